@@ -1,0 +1,1 @@
+"""Federated models that keep working at sites they never saw."""

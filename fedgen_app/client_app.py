@@ -1,0 +1,20 @@
+"""Flower's ClientApp. One message carries the work of all the clients that a node hosts."""
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from fedgen_app.node.work import introduce, serve
+
+app = ClientApp()
+
+
+@app.query("roster")
+def roster(message: Message, context: Context) -> Message:
+    return Message(introduce(message.content, context), reply_to=message)
+
+
+@app.query()
+@app.train()
+@app.evaluate()
+def work(message: Message, context: Context) -> Message:
+    return Message(serve(message.content, context), reply_to=message)

@@ -1,0 +1,1 @@
+"""Typed settings, gathered from presets, YAML files and overrides, and validated once."""

@@ -1,0 +1,1 @@
+"""The ways in which `fedgen run` can carry a run out."""

@@ -1,0 +1,23 @@
+"""Checks that are quick here, and slow or muddled once Flower and Ray have started."""
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.sites import Sites
+from fedgen_app.plugins import is_import_path
+
+
+def check_before_start(settings: Settings) -> None:
+    """For a simulation, whose nodes share this machine's data, code and devices."""
+    Sites(settings.data, settings.seed)
+    # The other checks bring torch, so each runs only where it could fail.
+    if settings.device in ("cuda", "mps"):
+        from fedgen_app.training.devices import choose_device
+
+        choose_device(settings.device)
+    if is_import_path(settings.model.name):
+        from fedgen_app.models.build import find_network
+
+        find_network(settings.model.name, settings.model.arguments)
+    if is_import_path(settings.strategy):
+        from fedgen_app.strategies.registry import build_strategy
+
+        build_strategy(settings)

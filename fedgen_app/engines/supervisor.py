@@ -1,0 +1,50 @@
+"""Runs a command until standard input closes, then ends all that it started and deletes a folder.
+
+    python supervisor.py FOLDER COMMAND...
+
+The input closes however the parent ends, even by `kill -9`. Flower's and Ray's processes detach
+from their parents, so a signal to one process group would miss them.
+"""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+import psutil
+
+PR_SET_CHILD_SUBREAPER = 36
+GRACE_SECONDS = 2
+
+
+def supervise(folder: str, command: list[str]) -> None:
+    if sys.platform == "linux":
+        # Orphans then become this process's children, rather than vanishing from its tree.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    parent = threading.Thread(target=os.read, args=(sys.stdin.fileno(), 1), daemon=True)
+    parent.start()
+    while parent.is_alive() and child.poll() is None:
+        parent.join(timeout=0.2)
+    _end_descendants(psutil.Process.terminate)
+    while _end_descendants(psutil.Process.kill):
+        pass
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end_descendants(end: Callable[[psutil.Process], None]) -> bool:
+    """Whether there were any."""
+    descendants = psutil.Process().children(recursive=True)
+    for process in descendants:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            end(process)
+    psutil.wait_procs(descendants, timeout=GRACE_SECONDS)
+    return bool(descendants)
+
+
+if __name__ == "__main__":
+    supervise(sys.argv[1], sys.argv[2:])

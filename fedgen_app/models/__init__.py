@@ -1,0 +1,1 @@
+"""Networks and their state. Needs only torch and numpy."""

@@ -1,0 +1,45 @@
+"""Building the network that the settings name, and checking that it fits the data."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from fedgen_app import plugins
+from fedgen_app.errors import FedGenError, blaming
+from fedgen_app.models.networks import NETWORKS
+from fedgen_app.models.state import weights_of
+
+
+def find_network(name: str, options: Mapping[str, Any]) -> Callable[[int, int], Any]:
+    """A function from the counts of inputs and classes to a new network."""
+    factory = NETWORKS.get(name) or plugins.load(name)
+    arguments = plugins.keywords(factory, options, "model.options")
+    return lambda inputs, classes: factory(inputs, classes, **arguments)
+
+
+def build_network(
+    name: str, options: Mapping[str, Any], row_shape: tuple[int, ...], classes: int
+) -> nn.Module:
+    """A network on the CPU, with weights drawn from torch's global generator."""
+    factory = find_network(name, options)
+    with blaming(f"Cannot build the model {name} as Name(inputs, classes, **options)"):
+        network = factory(row_shape[-1], classes)
+    if not isinstance(network, nn.Module):
+        raise FedGenError(f"The model {name} gave a {type(network).__name__}, not an nn.Module.")
+    shape = ", ".join(map(str, row_shape))
+    with (
+        blaming(f"The model {name} fails on inputs shaped [rows, {shape}] (see model.windows)"),
+        torch.no_grad(),
+    ):
+        logits = network.eval()(torch.zeros(2, *row_shape))
+    if not isinstance(logits, torch.Tensor) or logits.shape != (2, classes):
+        gave = list(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
+        raise FedGenError(
+            f"The model {name} must return logits shaped [rows, {classes}], but for 2 rows it "
+            f"returned {gave}."
+        )
+    if not weights_of(network):
+        raise FedGenError(f"The model {name} has no trainable parameters.")
+    return network

@@ -1,0 +1,31 @@
+"""Finding the weights that read a network's inputs. FedGen's masks follow their variance."""
+
+from torch import nn
+
+from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.models.state import weights_of
+
+
+def input_weight_name(network: nn.Module, inputs: int) -> str:
+    """The first weight shaped `[units, inputs, ...]`, unless `network.input_weight` names one."""
+    candidates = [
+        name
+        for name, weight in weights_of(network).items()
+        if weight.ndim >= 2 and weight.shape[1] == inputs
+    ]
+    kind = type(network).__name__
+    if not candidates:
+        raise FedGenError(
+            f"FedGen watches the layer that reads the inputs, but {kind} has no trainable weight "
+            f"shaped [units, {inputs}, ...]. Start it with a linear, convolutional or recurrent "
+            "layer, or choose a strategy without masks."
+        )
+    name = getattr(network, "input_weight", None)
+    if not isinstance(name, str):
+        return candidates[0]
+    if name not in candidates:
+        raise FedGenError(
+            f"{kind}.input_weight is '{name}', which is not a trainable weight shaped "
+            f"[units, {inputs}, ...]. {suggest(name, candidates)}"
+        )
+    return name

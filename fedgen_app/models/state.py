@@ -1,0 +1,59 @@
+"""A network's numbers, apart from the network."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+Arrays = dict[str, NDArray[Any]]
+
+# Where masks travel beside weights, they go by this name.
+MASKS = "fedgen/masks"
+
+
+@dataclass(frozen=True)
+class ModelState:
+    """`weights` are trained. `buffers` are the rest: BatchNorm statistics, frozen parameters."""
+
+    weights: Arrays
+    buffers: Arrays
+    masks: NDArray[Any] | None = None
+
+    @classmethod
+    def from_learned(cls, learned: Arrays, buffers: Arrays) -> "ModelState":
+        weights = {name: values for name, values in learned.items() if name != MASKS}
+        return cls(weights, buffers, learned.get(MASKS))
+
+    @property
+    def learned(self) -> Arrays:
+        """The weights and any masks: all that a strategy sees of the model."""
+        return self.weights if self.masks is None else self.weights | {MASKS: self.masks}
+
+
+def weights_of(network: "nn.Module") -> "dict[str, Tensor]":
+    """The trainable parameters. One that several layers share appears once."""
+    return {name: value for name, value in network.named_parameters() if value.requires_grad}
+
+
+def buffers_of(network: "nn.Module") -> "dict[str, Tensor]":
+    """Whatever else the network's `state_dict` holds."""
+    saved = network.state_dict().keys()
+    frozen = [each for each in network.named_parameters() if not each[1].requires_grad]
+    return {name: value for name, value in [*frozen, *network.named_buffers()] if name in saved}
+
+
+def to_arrays(tensors: "dict[str, Tensor]") -> Arrays:
+    return {name: value.detach().cpu().numpy().copy() for name, value in tensors.items()}
+
+
+def read_state(network: "nn.Module") -> ModelState:
+    return ModelState(to_arrays(weights_of(network)), to_arrays(buffers_of(network)))
+
+
+def load_state(network: "nn.Module", state: ModelState) -> None:
+    arrays = state.weights | state.buffers
+    for name, tensor in (weights_of(network) | buffers_of(network)).items():
+        tensor.detach().copy_(tensor.new_tensor(arrays[name]))

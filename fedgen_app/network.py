@@ -1,0 +1,15 @@
+"""The network of a run, which the server, every node and a saved model all build the same way."""
+
+import torch
+from torch import nn
+
+from fedgen_app.config.settings import ModelSettings
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.models.build import build_network
+from fedgen_app.seeds import derive_seed
+from fedgen_app.training.devices import seeded_torch
+
+
+def initial_network(model: ModelSettings, schema: Schema, seed: int) -> nn.Module:
+    with seeded_torch(derive_seed(seed, "network"), torch.device("cpu")):
+        return build_network(model.name, model.arguments, schema.row_shape, len(schema.classes))

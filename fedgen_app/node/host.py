@@ -1,0 +1,59 @@
+"""The clients that a node hosts, with whatever is worth keeping between messages."""
+
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
+
+from flwr.app import Context
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.datasets.sites import Sites
+from fedgen_app.errors import FedGenError
+from fedgen_app.transport.jobs import Briefing
+from fedgen_app.transport.roster import Member, NodeReport
+
+if TYPE_CHECKING:
+    from fedgen_app.node.workbench import Workbench
+
+
+class Host:
+    """A cache and no more: a Ray worker shares it among nodes, and a SuperNode starts afresh."""
+
+    def __init__(self, run_id: int, briefing: Briefing) -> None:
+        self.settings, self.sites = _open_data(run_id, briefing.settings)
+        self._schema = briefing.schema
+
+    def report(self, context: Context) -> NodeReport:
+        """Clients are dealt to the nodes in turn, so any number of nodes serves them all."""
+        place, nodes = (context.node_config.get(key) for key in ("partition-id", "num-partitions"))
+        if not (isinstance(place, int) and isinstance(nodes, int) and 0 <= place < nodes):
+            raise FedGenError(
+                f"Node {context.node_id} does not know which clients are its own. Start each of N "
+                'nodes with --node-config "partition-id=I num-partitions=N", I from 0 to N - 1.'
+            )
+        members = [
+            Member(
+                name=name,
+                held_out=self.sites.is_held_out(name),
+                rows={split: len(table) for split, table in self.sites.tables(name).items()},
+            )
+            for name in self.sites.names[place::nodes]
+        ]
+        return NodeReport(nodes_expected=nodes, members=members)
+
+    @cached_property
+    def workbench(self) -> "Workbench":
+        # It brings torch, which a message that only describes the data can do without.
+        from fedgen_app.node.workbench import Workbench
+
+        return Workbench(self.settings, Schema.model_validate_json(self._schema), self.sites)
+
+
+host_for = lru_cache(maxsize=1)(Host)
+
+
+@lru_cache(maxsize=1)
+def _open_data(run_id: int, settings_json: str) -> tuple[Settings, Sites]:
+    """`run_id` is part of the cache's key, so that a later run reads its data anew."""
+    settings = Settings.model_validate_json(settings_json)
+    return settings, Sites(settings.data, settings.seed)

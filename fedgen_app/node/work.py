@@ -1,0 +1,58 @@
+"""Doing what a message asks of a node and its clients."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from flwr.app import ConfigRecord, Context, RecordDict
+
+from fedgen_app.datasets.statistics import describe_table
+from fedgen_app.errors import FedGenError, describe
+from fedgen_app.node.host import Host, host_for
+from fedgen_app.transport.contents import CONFIG, DESCRIBE, TEST, TRAIN, VALIDATE
+from fedgen_app.transport.envelope import pack
+from fedgen_app.transport.jobs import Job, Outcome, pack_outcomes, unpack_jobs
+
+
+def introduce(envelope: RecordDict, context: Context) -> RecordDict:
+    """The node's clients, or why it cannot list them."""
+    briefing, _ = unpack_jobs(envelope)
+    try:
+        return pack(host_for(context.run_id, briefing).report(context).model_dump(), [])
+    except FedGenError as error:
+        return pack(str(error), [])
+
+
+def serve(envelope: RecordDict, context: Context) -> RecordDict:
+    briefing, jobs = unpack_jobs(envelope)
+    host = host_for(context.run_id, briefing)
+    return pack_outcomes([outcome for job in jobs for outcome in _attempt(host, job)])
+
+
+def _attempt(host: Host, job: Job) -> list[Outcome]:
+    if job.message_type not in HANDLERS:
+        return [f"it has no answer to a '{job.message_type}' message"] * len(job.clients)
+    try:
+        return list(HANDLERS[job.message_type](host, job))
+    except Exception as error:
+        if len(job.clients) == 1:
+            return [describe(error)]
+    # One client's trouble must not cost the others their turn, so each tries again alone.
+    return [_attempt(host, replace(job, clients=[client]))[0] for client in job.clients]
+
+
+def _describe(host: Host, job: Job) -> list[RecordDict]:
+    raw_windows = host.settings.model.raw_windows
+    reports = [
+        describe_table(host.sites.tables(name)["train"], raw_windows) for name in job.clients
+    ]
+    return [
+        RecordDict({CONFIG: ConfigRecord({"json": each.model_dump_json()})}) for each in reports
+    ]
+
+
+HANDLERS: dict[str, Callable[[Host, Job], list[RecordDict]]] = {
+    DESCRIBE: _describe,
+    TRAIN: lambda host, job: host.workbench.train(job),
+    VALIDATE: lambda host, job: host.workbench.score(job, "validation"),
+    TEST: lambda host, job: host.workbench.score(job, "test"),
+}

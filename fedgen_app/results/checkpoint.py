@@ -1,0 +1,48 @@
+"""All that a run needs to go on after a round."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.models.state import ModelState
+from fedgen_app.results.tensor_file import read_tensors, write_tensors
+from fedgen_app.strategies.memory import Memory
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    settings: Settings
+    schema: Schema
+    state: ModelState
+    memory: Memory
+    seconds: list[float]  # one for each completed round
+    record: dict[str, Any]  # the last round's metrics, which still await its validation
+
+    def write(self, file: Path) -> None:
+        groups = {
+            "learned": self.state.learned,
+            "buffers": self.state.buffers,
+            "strategy": self.memory.arrays,
+        }
+        about = {
+            "settings": self.settings.model_dump(),
+            "schema": self.schema.model_dump(),
+            "strategy": {"attributes": self.memory.attributes, "unsaved": self.memory.unsaved},
+            "seconds": self.seconds,
+            "record": self.record,
+        }
+        write_tensors(file, groups, about)
+
+    @classmethod
+    def read(cls, file: Path) -> "Checkpoint":
+        groups, about = read_tensors(file)
+        return cls(
+            Settings.model_validate(about["settings"]),
+            Schema.model_validate(about["schema"]),
+            ModelState.from_learned(groups["learned"], groups["buffers"]),
+            Memory(arrays=groups["strategy"], **about["strategy"]),
+            about["seconds"],
+            about["record"],
+        )

@@ -1,0 +1,68 @@
+"""What a run prints. Plain lines, which read the same in a terminal and in Flower's log stream."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.results.summary import UNSEEN_SITES
+from fedgen_app.strategies.exchange import list_reasons
+from fedgen_app.strategies.loop import Round
+from fedgen_app.transport.roster import Member
+from fedgen_app.wording import counted, some
+
+LIST_LENGTH = 8
+
+
+def say(*lines: str) -> None:
+    print("\n".join(lines), flush=True)
+
+
+def announce(settings: Settings, members: Collection[Member], schema: Schema, folder: Path) -> None:
+    training = [member for member in members if not member.held_out]
+    rows = sum(member.rows["train"] for member in training)
+    say(
+        f"Training {settings.model.name} with {settings.strategy} on the {settings.data.dataset} "
+        f"data, seed {settings.seed}.",
+        f"{counted(len(training), 'training site')} with {counted(rows, 'row')}, "
+        f"{counted(len(members) - len(training), 'unseen site')}, "
+        f"{counted(len(schema.features), 'feature')}, {len(schema.classes)} classes.",
+    )
+    if injected := [shortcut.name for shortcut in settings.data.inject]:
+        say(f"Shortcuts injected for this experiment, not in the real data: {_names(injected)}.")
+    say(f"Writing to {folder}", "")
+
+
+def show_round(number: int, total: int, played: Round, suppressed: Sequence[str]) -> None:
+    parts = [f"Round {number:>{len(str(total))}}/{total}"]
+    if "loss" in played.train:
+        parts.append(f"loss {played.train['loss']:.3f}")
+    if "accuracy" in played.validation_before:
+        parts.append(f"validation before it {played.validation_before['accuracy']:6.1%}")
+    if suppressed:
+        parts.append(f"{len(suppressed)} masked")
+    say("  ".join(parts))
+    if played.left_out:
+        say(f"  Left out {list_reasons(played.left_out)}")
+
+
+def show_result(summary: Mapping[str, Any], folder: Path) -> None:
+    accuracy = f"{summary['test_accuracy']:.1%}"
+    if summary["test_scope"] == UNSEEN_SITES:
+        clients = summary["clients"].items()
+        sites = [f"{name} {each['test_accuracy']:.1%}" for name, each in clients if each["unseen"]]
+        say("", f"Accuracy at unseen sites: {accuracy} ({_names(sites)})")
+    else:
+        say("", f"Accuracy on the training sites' own test rows: {accuracy} (no site was held out)")
+    if summary["untested"]:
+        say(f"Could not test {list_reasons(summary['untested'])}")
+    no_masks = "" if summary["gates"] else " (this strategy has no masks)"
+    say(f"Masked features: {_names(summary['suppressed']) or 'none'}{no_masks}")
+    if summary["gates"] and len(summary["suppressed"]) == len(summary["gates"]):
+        say("Every feature is masked, so the model can only guess. Lower fedgen.alpha.")
+    say(f"Results: {folder}")
+
+
+def _names(names: Sequence[str]) -> str:
+    return some(names, LIST_LENGTH)

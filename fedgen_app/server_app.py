@@ -1,0 +1,24 @@
+"""Flower's ServerApp: read the run config, then run the experiment on Flower's Grid."""
+
+import logging
+import sys
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedgen_app.config.run_config import read_run_config
+from fedgen_app.errors import FedGenError
+from fedgen_app.experiment import run_experiment
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    try:
+        run_experiment(grid, read_run_config(context.run_config))
+    except FedGenError as error:
+        print(f"Error: {error}", file=sys.stderr, flush=True)
+        # Only an exception makes Flower mark a run as failed, but a traceback would bury the fix.
+        logging.getLogger("flwr").addFilter(lambda record: not record.exc_info)
+        raise

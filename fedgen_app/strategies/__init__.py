@@ -1,0 +1,1 @@
+"""The server side: Flower strategies, and the one round loop that drives any of them."""

@@ -1,0 +1,62 @@
+"""FedAvg (McMahan et al. 2017): `w = sum_k n_k / N * w_k`.
+
+It asks every node that it is shown. Sampling, waiting and checking replies are the round loop's.
+"""
+
+import logging
+from collections.abc import Iterable
+
+from flwr.app import (
+    ArrayRecord,
+    ConfigRecord,
+    ConfigRecordValues,
+    Message,
+    MetricRecord,
+    RecordDict,
+)
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from fedgen_app.strategies.averaging import average_arrays, average_metrics, row_counts
+from fedgen_app.transport.contents import ARRAYS, CONFIG, TRAIN, VALIDATE, from_record, to_record
+
+
+class FedAvg(Strategy):
+    def local_training(self) -> dict[str, ConfigRecordValues]:
+        """Config that picks the parts of local training. Without any it is cross-entropy alone."""
+        return {}
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return _broadcast(TRAIN, arrays, ConfigRecord({**config, **self.local_training()}), grid)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        answers = [reply for reply in replies if reply.has_content()]
+        if not answers:
+            return None, None
+        models = [from_record(answer.content.array_records[ARRAYS]) for answer in answers]
+        return to_record(average_arrays(models, row_counts(answers))), average_metrics(answers)
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return _broadcast(VALIDATE, arrays, config, grid)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        answers = [reply for reply in replies if reply.has_content()]
+        return average_metrics(answers) if answers else None
+
+    def summary(self) -> None:
+        logging.getLogger("flwr").info("\t└──> Local training: %s", self.local_training())
+
+
+def _broadcast(
+    message_type: str, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+) -> list[Message]:
+    content = RecordDict({ARRAYS: arrays, CONFIG: config})
+    return [Message(content, node, message_type) for node in grid.get_node_ids()]

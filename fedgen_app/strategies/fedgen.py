@@ -1,0 +1,60 @@
+"""FedGen (Venkateswaran, Isahagian, Muthusamy and Venkatasubramanian), Algorithm 2.
+
+The network sees `sigmoid(m) * x`, with one mask `m` per feature. Clients minimise cross-entropy
+plus L1 plus an invariance penalty, and lower the masks of the features whose weights vary most.
+The server averages weights and masks by row count.
+
+Departures from the paper, each explained in docs/strategies.md:
+- A round starts from the averaged masks, not from 1, or averaging them would do nothing.
+- Variances are divided by their mean (`normalise`).
+- An averaged mask below `close-below` becomes exactly zero, and stays so.
+"""
+
+from collections.abc import Iterable
+from typing import cast
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, ConfigRecordValues, Message, MetricRecord
+from flwr.serverapp import Grid
+
+from fedgen_app.config.settings import FedGenSettings
+from fedgen_app.models.state import MASKS
+from fedgen_app.strategies.fedavg import FedAvg
+from fedgen_app.training.masks import CLOSED
+from fedgen_app.transport.contents import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY
+
+
+class FedGen(FedAvg):
+    def __init__(self, settings: FedGenSettings | None = None) -> None:
+        self.settings = settings or FedGenSettings()
+
+    def local_training(self) -> dict[str, ConfigRecordValues]:
+        return {
+            L1_STRENGTH: self.settings.l1,
+            L1_SCOPE: self.settings.l1_scope,
+            PENALTY: self.settings.penalty,
+            f"{MASK_RULE}.alpha": self.settings.alpha,
+            f"{MASK_RULE}.beta": self.settings.beta,
+            f"{MASK_RULE}.delta": self.settings.delta,
+            f"{MASK_RULE}.warm-up": self.settings.warm_up,
+            f"{MASK_RULE}.rate": self.settings.mask_rate,
+            f"{MASK_RULE}.normalise": self.settings.normalise,
+        }
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        if MASKS not in arrays:
+            features = cast(int, config[FEATURE_COUNT])
+            masks = np.full(features, self.settings.initial_mask, dtype=np.float32)
+            arrays = ArrayRecord({**arrays, MASKS: Array(masks)})
+        return super().configure_train(server_round, arrays, config, grid)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        arrays, metrics = super().aggregate_train(server_round, replies)
+        if arrays is not None and self.settings.close_below is not None:
+            masks = arrays[MASKS].numpy()
+            arrays[MASKS] = Array(np.where(masks < self.settings.close_below, CLOSED, masks))
+        return arrays, metrics

@@ -1,0 +1,156 @@
+"""The one round loop. It samples, waits and checks, so that a strategy need only do its method."""
+
+import logging
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.errors import FedGenError, blaming
+from fedgen_app.models.state import MASKS, ModelState
+from fedgen_app.seeds import derive_seed
+from fedgen_app.strategies.averaging import average_metrics, combine_buffers, row_counts
+from fedgen_app.strategies.exchange import Answers, array_fault, exchange, list_reasons
+from fedgen_app.transport.client_grid import ClientGrid
+from fedgen_app.transport.cohort import Cohort
+from fedgen_app.transport.contents import (
+    ARRAYS,
+    BUFFERS,
+    FEATURE_COUNT,
+    ROUND,
+    TEST,
+    from_record,
+    to_record,
+)
+
+Metrics = dict[str, Any]
+Configure = Callable[[int, ArrayRecord, ConfigRecord, Grid], Iterable[Message]]
+
+
+@dataclass(frozen=True)
+class Round:
+    state: ModelState
+    train: Metrics
+    validation_before: Metrics  # of the model that the round began with
+    trained: list[str]
+    left_out: dict[str, str]
+
+
+class RoundLoop:
+    def __init__(
+        self, grid: ClientGrid, strategy: Strategy, settings: Settings, features: int
+    ) -> None:
+        self._grid = grid
+        self._strategy = strategy
+        self._settings = settings
+        self._features = features
+        self._training_nodes = [node for node, each in grid.members.items() if not each.held_out]
+
+    def play(self, number: int, state: ModelState) -> Round:
+        """Round `number`, in one exchange: the last round's validation rides along."""
+        chosen = self._sample(number)
+        arrays = to_record(state.learned)
+        validate = self._ask_to_validate(number - 1, arrays, chosen) if number > 1 else []
+        train = self._ask(self._strategy.configure_train, number, arrays, chosen)
+        validated, trained = self._exchange(number, state, validate, train)
+        if train and not trained.replies:
+            raise FedGenError(
+                f"No client finished round {number}. {list_reasons(trained.left_out)}"
+            )
+        validation = self._hear_validation(number - 1, validated)
+        new_state, metrics = self._hear_training(number, state, trained.replies)
+        names = [self._grid.members[each.metadata.src_node_id].name for each in trained.replies]
+        return Round(new_state, metrics, validation, names, validated.left_out | trained.left_out)
+
+    def assess(self, number: int, state: ModelState) -> tuple[Metrics, Answers]:
+        """The final model's validation, and every client's test, which no strategy sees."""
+        arrays = to_record(state.learned)
+        validate = self._ask_to_validate(number, arrays, self._training_nodes)
+        content = RecordDict({ARRAYS: arrays})
+        members = self._grid.members.items()
+        test = [Message(content, node, TEST) for node, each in members if each.rows["test"]]
+        validated, tested = self._exchange(number, state, validate, test)
+        return self._hear_validation(number, validated), tested
+
+    def _sample(self, number: int) -> list[int]:
+        share, nodes = self._settings.federation.participation, self._training_nodes
+        generator = np.random.default_rng(derive_seed(self._settings.seed, "sample", number))
+        picks = generator.permutation(len(nodes))[: max(1, round(share * len(nodes)))]
+        return [nodes[pick] for pick in sorted(picks)]
+
+    def _ask_to_validate(self, number: int, arrays: ArrayRecord, nodes: list[int]) -> list[Message]:
+        able = [node for node in nodes if self._grid.members[node].rows["validation"]]
+        return self._ask(self._strategy.configure_evaluate, number, arrays, able) if able else []
+
+    def _ask(
+        self, configure: Configure, number: int, arrays: ArrayRecord, nodes: list[int]
+    ) -> list[Message]:
+        cohort = Cohort(self._grid, nodes, self._settings.federation.connect_timeout)
+        config = ConfigRecord({"server-round": number, FEATURE_COUNT: self._features})
+        with self._strategy_turn(number):
+            # A copy, since strategies keep and change the record that they are given.
+            return cohort.admit(configure(number, ArrayRecord(dict(arrays)), config, cohort))
+
+    def _exchange(self, number: int, state: ModelState, *batches: list[Message]) -> list[Answers]:
+        extras = {BUFFERS: to_record(state.buffers), ROUND: ConfigRecord({ROUND: number})}
+        for batch in batches:
+            for message in batch:
+                message.content = RecordDict({**message.content, **extras})  # type: ignore[dict-item]
+        return exchange(self._grid, self._settings.federation.round_timeout, *batches)
+
+    def _hear_validation(self, number: int, answers: Answers) -> Metrics:
+        if not answers.replies:
+            return {}
+        metrics = average_metrics(answers.replies)
+        with self._strategy_turn(number):
+            return _merged(metrics, self._strategy.aggregate_evaluate(number, answers.replies))
+
+    def _hear_training(
+        self, number: int, state: ModelState, replies: list[Message]
+    ) -> tuple[ModelState, Metrics]:
+        if not replies:
+            return state, {}
+        # Buffers bypass the strategy: a server optimiser would push variances below zero.
+        buffers = [from_record(reply.content.array_records.pop(BUFFERS)) for reply in replies]
+        combined = combine_buffers(buffers, row_counts(replies))
+        metrics = average_metrics(replies)
+        with self._strategy_turn(number):
+            arrays, own_metrics = self._strategy.aggregate_train(number, replies)
+            if arrays is not None:
+                state = self._accept(arrays, state, combined)
+            return state, _merged(metrics, own_metrics)
+
+    def _accept(self, arrays: ArrayRecord, old: ModelState, buffers: dict[str, Any]) -> ModelState:
+        template = dict(old.learned)
+        if MASKS in arrays:
+            template[MASKS] = np.zeros(self._features, dtype=np.float32)
+        if fault := array_fault(arrays, to_record(template)):
+            raise FedGenError(f"The model from the strategy {self._settings.strategy} {fault}.")
+        # Flower's server optimisers return double precision.
+        learned = {name: arrays[name].numpy().astype(each.dtype) for name, each in template.items()}
+        return ModelState.from_learned(learned, buffers)
+
+    @contextmanager
+    def _strategy_turn(self, number: int) -> Iterator[None]:
+        """Flower's strategies sample with the global `random`, and log several lines a round."""
+        logger = logging.getLogger("flwr")
+        level, generator = logger.level, random.getstate()
+        logger.setLevel(logging.WARNING)
+        random.seed(derive_seed(self._settings.seed, "strategy", number))
+        try:
+            with blaming(f"The strategy {self._settings.strategy} failed in round {number}"):
+                yield
+        finally:
+            logger.setLevel(level)
+            random.setstate(generator)
+
+
+def _merged(means: MetricRecord, from_strategy: MetricRecord | None) -> Metrics:
+    return {**means, **(from_strategy or {})}

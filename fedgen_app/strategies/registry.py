@@ -1,0 +1,44 @@
+"""From the `strategy` setting to a Strategy."""
+
+from collections.abc import Callable
+
+from flwr.serverapp import strategy as flower
+
+from fedgen_app import plugins
+from fedgen_app.config.settings import Settings
+from fedgen_app.errors import FedGenError, blaming
+from fedgen_app.strategies.fedavg import FedAvg
+from fedgen_app.strategies.fedgen import FedGen
+from fedgen_app.strategies.fedprox import FedProx
+
+BUILT_IN: dict[str, Callable[[Settings], flower.Strategy]] = {
+    "fedgen": lambda settings: FedGen(settings.fedgen),
+    "fedavg": lambda settings: FedAvg(),
+    "fedprox": lambda settings: FedProx(settings.fedprox.mu),
+    "fedavgm": lambda settings: flower.FedAvgM(**dict(settings.fedavgm)),
+    "fedadam": lambda settings: flower.FedAdam(**dict(settings.fedadam)),
+    "fedyogi": lambda settings: flower.FedYogi(**dict(settings.fedyogi)),
+    "fedmedian": lambda settings: flower.FedMedian(),
+    "fedtrimmedavg": lambda settings: flower.FedTrimmedAvg(**dict(settings.fedtrimmedavg)),
+}
+
+
+def build_strategy(settings: Settings) -> flower.Strategy:
+    strategy = BUILT_IN.get(settings.strategy, _imported)(settings)
+    if isinstance(strategy, flower.FedAvg):
+        # The round loop has chosen the clients. Flower's minimum of two would wait for more.
+        strategy.min_train_nodes = strategy.min_evaluate_nodes = strategy.min_available_nodes = 1
+    return strategy
+
+
+def _imported(settings: Settings) -> flower.Strategy:
+    factory = plugins.load(settings.strategy)
+    arguments = plugins.keywords(factory, settings.strategy_options, "strategy-options")
+    with blaming(f"Cannot build the strategy {settings.strategy} from strategy-options"):
+        strategy = factory(**arguments)
+    if not isinstance(strategy, flower.Strategy):
+        raise FedGenError(
+            f"The strategy {settings.strategy} gave a {type(strategy).__name__}. "
+            "It must be a subclass of flwr.serverapp.strategy.Strategy."
+        )
+    return strategy

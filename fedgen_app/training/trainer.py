@@ -1,0 +1,107 @@
+"""The one local training loop. It trains a stack: parameters carry a leading client axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fedgen_app.models.inputs import input_weight_name
+from fedgen_app.models.state import ModelState, weights_of
+from fedgen_app.training.batches import LocalWork, Rows, stacked_batches
+from fedgen_app.training.devices import seeded_torch
+from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
+from fedgen_app.training.objectives import Step, Term, cross_entropy
+from fedgen_app.training.optimizers import OPTIMIZERS
+from fedgen_app.training.stack import Stack, can_stack
+
+# A megabyte of weights per stack, so that working memory does not grow with the client count.
+STACK_PARAMETERS = 2**18
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The parts of local training. `terms` are added to the cross-entropy."""
+
+    work: LocalWork
+    optimizer: str
+    learning_rate: float
+    terms: Sequence[Term] = ()
+    mask_rule: MaskRule | None = None
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A client in one round. Its seed fixes its batches and any dropout."""
+
+    rows: Rows
+    seed: int
+
+
+@dataclass(frozen=True)
+class Trained:
+    state: ModelState
+    loss: float  # mean cross-entropy over the client's steps
+
+
+class Trainer:
+    """Trains clients from a shared state. A client's result does not depend on its company.
+
+    `feature_of` gives each input's feature, and lies on the same device as the network and rows.
+    """
+
+    def __init__(self, network: nn.Module, feature_of: Tensor) -> None:
+        self.network = network
+        self.feature_of = feature_of
+        parameters = sum(weight.numel() for weight in weights_of(network).values())
+        self.stack_size = max(1, STACK_PARAMETERS // parameters) if can_stack(network) else 1
+
+    def train(
+        self, start: ModelState, learners: Sequence[Learner], recipe: Recipe
+    ) -> list[Trained]:
+        """Each learner's result, in the order given."""
+        largest_first = sorted(range(len(learners)), key=lambda index: -len(learners[index].rows))
+        results: dict[int, Trained] = {}
+        for offset in range(0, len(learners), self.stack_size):
+            indices = largest_first[offset : offset + self.stack_size]
+            group = [learners[index] for index in indices]
+            # A network that draws random numbers is never stacked, so the first seed is its own.
+            with seeded_torch(group[0].seed, self.feature_of.device):
+                results.update(zip(indices, self._train_stack(start, group, recipe), strict=True))
+        return [results[index] for index in range(len(learners))]
+
+    def _train_stack(
+        self, start: ModelState, group: list[Learner], recipe: Recipe
+    ) -> list[Trained]:
+        stack = Stack(self.network, start, len(group))
+        optimizer = OPTIMIZERS[recipe.optimizer](stack.weights, recipe.learning_rate)
+        schedules = [recipe.work.batches(len(learner.rows), learner.seed) for learner in group]
+        step_counts = [len(schedule) for schedule in schedules]
+        updater = self._mask_updater(stack, recipe.mask_rule, step_counts)
+        loss_sums = stack.weights.new_zeros(len(group))
+
+        for batch, real in stacked_batches([learner.rows for learner in group], schedules):
+            active, inputs = len(real), batch.inputs
+            if stack.masks is not None:
+                inputs = apply_masks(inputs, stack.masks[:active], self.feature_of)
+            weights = stack.weights[:active].detach().requires_grad_()
+            named = stack.named(weights)
+            logits = stack.forward(named, inputs)
+            step = Step(logits, batch.labels, real, weights, named, stack.received)
+            loss = cross_entropy(step)
+            objective = sum((term(step) for term in recipe.terms), start=loss)
+            optimizer.step(*torch.autograd.grad(objective.sum(), weights))
+            loss_sums[:active] += loss.detach()
+            if updater is not None:
+                updater.update(active)
+
+        losses = loss_sums / loss_sums.new_tensor(step_counts)
+        return list(map(Trained, stack.states(), losses.tolist()))
+
+    def _mask_updater(
+        self, stack: Stack, rule: MaskRule | None, step_counts: list[int]
+    ) -> MaskUpdater | None:
+        if rule is None or stack.masks is None:
+            return None
+        watched = stack.named(stack.weights)[input_weight_name(self.network, len(self.feature_of))]
+        return MaskUpdater(rule, stack.masks, self.feature_of, watched, step_counts)

@@ -1,0 +1,1 @@
+"""How messages reach clients: in process, on Ray and on real SuperNodes alike."""

@@ -1,0 +1,42 @@
+"""The Grid that a strategy is shown: this round's clients, and no others."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fedgen_app.errors import FedGenError
+from fedgen_app.transport.polling_grid import PollingGrid
+
+
+class Cohort(PollingGrid):
+    def __init__(self, grid: Grid, node_ids: Sequence[int], patience: float) -> None:
+        super().__init__(grid.run)
+        self._grid = grid
+        self._node_ids = list(node_ids)
+        self._deadline = time.monotonic() + patience
+
+    def get_node_ids(self) -> list[int]:
+        # Flower's strategies ask again and again until they see enough nodes, and none will come.
+        if time.monotonic() > self._deadline:
+            raise FedGenError(
+                f"The strategy keeps waiting for more than the {len(self._node_ids)} clients of "
+                "this round. Lower its minimum number of nodes, or raise federation.participation."
+            )
+        return list(self._node_ids)
+
+    def admit(self, messages: Iterable[Message]) -> list[Message]:
+        messages = list(messages)
+        for node in {message.metadata.dst_node_id for message in messages} - {*self._node_ids}:
+            raise FedGenError(
+                f"The strategy addressed node {node}, which is not in this round. "
+                "Take node ids from grid.get_node_ids()."
+            )
+        return messages
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        return self._grid.push_messages(self.admit(messages))
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        return self._grid.pull_messages(message_ids)

@@ -1,0 +1,27 @@
+"""Every use of a name that Flower does not publish. This is why its version range is narrow."""
+
+from uuid import uuid4
+
+from flwr.app import Message
+from flwr.common.constant import SUPERLINK_NODE_ID
+from flwr.supercore.run import Run
+from flwr.supercore.task_identity import TaskIdentity
+
+__all__ = ["FIRST_NODE_ID", "Run", "assign_message_id", "begin_local_run"]
+
+FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
+
+
+def begin_local_run() -> Run:
+    """Stand in for Flower's runtime, without which `Message(content, node, type)` raises."""
+    run = Run.create_empty(uuid4().int >> 65)
+    TaskIdentity.run_id = run.run_id
+    TaskIdentity.node_id = SUPERLINK_NODE_ID
+    TaskIdentity.task_id = 1
+    return run
+
+
+def assign_message_id(message: Message) -> str:
+    """Give a message its id, as every Grid does on a push. Replies refer to it."""
+    message.metadata.__dict__["_message_id"] = uuid4().hex
+    return message.metadata.message_id

@@ -1,0 +1,55 @@
+"""What a node is asked in one exchange, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from flwr.app import RecordDict
+
+from fedgen_app.transport.envelope import pack, unpack
+
+# A client's reply, or the reason that it has none.
+Outcome = RecordDict | str
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What a node must know, as JSON. It comes with every message, since a node may restart."""
+
+    settings: str
+    schema: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One request to several of a node's clients, which can therefore work as a stack."""
+
+    message_type: str
+    content: RecordDict
+    clients: list[str]
+
+
+def pack_jobs(briefing: Briefing, jobs: Sequence[Job]) -> RecordDict:
+    header = [vars(briefing), [[job.message_type, job.clients] for job in jobs]]
+    return pack(header, [job.content for job in jobs])
+
+
+def unpack_jobs(envelope: RecordDict) -> tuple[Briefing, list[Job]]:
+    (briefing, addresses), contents = unpack(envelope)
+    return Briefing(**briefing), [
+        Job(message_type, content, clients)
+        for (message_type, clients), content in zip(addresses, contents, strict=True)
+    ]
+
+
+def pack_outcomes(outcomes: Sequence[Outcome]) -> RecordDict:
+    """One outcome per client of each job, in the order asked."""
+    reasons = [outcome if isinstance(outcome, str) else None for outcome in outcomes]
+    return pack(reasons, [RecordDict() if isinstance(each, str) else each for each in outcomes])
+
+
+def unpack_outcomes(envelope: RecordDict) -> list[Outcome]:
+    reasons, contents = unpack(envelope)
+    return [
+        content if reason is None else str(reason)
+        for reason, content in zip(reasons, contents, strict=True)
+    ]

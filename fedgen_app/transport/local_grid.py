@@ -1,0 +1,51 @@
+"""A Grid that runs a ClientApp in this process: no Ray, no sockets."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from fedgen_app.errors import describe
+from fedgen_app.transport.flower_internals import FIRST_NODE_ID, assign_message_id, begin_local_run
+from fedgen_app.transport.polling_grid import PollingGrid
+
+
+class LocalGrid(PollingGrid):
+    """Its nodes have the node config that Flower's simulation gives them."""
+
+    def __init__(self, app: ClientApp, nodes: int = 1) -> None:
+        super().__init__(begin_local_run())
+        self._app = app
+        self._replies: dict[str, Message] = {}
+        self._contexts = {
+            node_id: Context(
+                self.run.run_id,
+                node_id,
+                node_config={"partition-id": partition, "num-partitions": nodes},
+                state=RecordDict(),
+                run_config={},
+            )
+            for partition, node_id in enumerate(range(FIRST_NODE_ID, FIRST_NODE_ID + nodes))
+        }
+
+    def get_node_ids(self) -> list[int]:
+        return list(self._contexts)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        message_ids = []
+        for message in messages:
+            message_ids.append(assign_message_id(message))
+            self._replies[message_ids[-1]] = self._deliver(message)
+        return message_ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        return [self._replies.pop(each) for each in message_ids if each in self._replies]
+
+    def _deliver(self, message: Message) -> Message:
+        # Copies keep the two sides apart, as a wire would. Array data is immutable and not copied.
+        try:
+            context = self._contexts[message.metadata.dst_node_id]
+            return deepcopy(self._app(deepcopy(message), context))
+        except Exception as error:
+            return Message(Error(code=0, reason=describe(error)), reply_to=message)
