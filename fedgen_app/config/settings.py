@@ -135,11 +135,15 @@ class FedAvgMSettings(Section):
     server_momentum: BelowOne = 0.5
 
 
-class ServerOptimizerSettings(Section):
-    eta: Positive = 0.03
+class FedAdamSettings(Section):
+    eta: Positive = 0.1
     beta_1: BelowOne = 0.9
     beta_2: BelowOne = 0.99
     tau: Positive = 0.001
+
+
+class FedYogiSettings(FedAdamSettings):
+    eta: Positive = 0.03
 
 
 class FedTrimmedAvgSettings(Section):
@@ -160,8 +164,8 @@ class Settings(Section):
     fedgen: FedGenSettings = FedGenSettings()
     fedprox: FedProxSettings = FedProxSettings()
     fedavgm: FedAvgMSettings = FedAvgMSettings()
-    fedadam: ServerOptimizerSettings = ServerOptimizerSettings()
-    fedyogi: ServerOptimizerSettings = ServerOptimizerSettings()
+    fedadam: FedAdamSettings = FedAdamSettings()
+    fedyogi: FedYogiSettings = FedYogiSettings()
     fedtrimmedavg: FedTrimmedAvgSettings = FedTrimmedAvgSettings()
     strategy_options: dict[str, Any] = {}
 

@@ -35,6 +35,10 @@ class LocalWork:
     def step_count(self, rows: int) -> int:
         return self.steps or self.epochs * math.ceil(rows / self.batch_size)
 
+    def padded_width(self, rows: int) -> int:
+        """Rows per batch in a stack. It depends on the client alone, and so does its rounding."""
+        return min(self.batch_size, 1 << (rows - 1).bit_length())
+
     def batches(self, rows: int, seed: int) -> list[Indices]:
         return list(islice(self._endless_batches(rows, seed), self.step_count(rows)))
 
@@ -48,16 +52,17 @@ class LocalWork:
 
 
 def stacked_batches(
-    clients: Sequence[Rows], schedules: Sequence[list[Indices]]
+    clients: Sequence[Rows], schedules: Sequence[list[Indices]], width: int | None
 ) -> Iterator[tuple[Rows, Tensor]]:
     """Each step's rows as `[clients, batch, ...]`, and which of them are real rather than padding.
 
     The longest schedule comes first, so the clients still at work are always a prefix of the stack.
+    A lone client may do without a `width`, and then gets no padding.
     """
     inputs = _joined([client.inputs for client in clients])
     labels = _joined([client.labels for client in clients])
     starts = np.cumsum([0, *map(len, clients)])
-    widest = max(len(schedule[0]) for schedule in schedules)
+    widest = width or len(schedules[0][0])
     # Padding repeats the client's own first row, so that a bad value stays with its owner.
     table = np.tile(starts[None, :-1, None], (len(schedules[0]), 1, widest))
     sizes = np.zeros(table.shape[:2], dtype=np.int64)
@@ -69,9 +74,8 @@ def stacked_batches(
     picks = torch.from_numpy(table).to(inputs.device)
     real = torch.from_numpy(np.arange(widest) < sizes[..., None]).to(inputs.device, inputs.dtype)
     for step, step_sizes in enumerate(sizes):
-        active, width = np.count_nonzero(step_sizes), step_sizes.max()
-        pick = picks[step, :active, :width]
-        yield Rows(inputs[pick], labels[pick]), real[step, :active, :width]
+        used = np.s_[step, : np.count_nonzero(step_sizes), : width or step_sizes[0]]
+        yield Rows(inputs[picks[used]], labels[picks[used]]), real[used]
 
 
 def _joined(tensors: list[Tensor]) -> Tensor:

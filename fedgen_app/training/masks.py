@@ -27,7 +27,8 @@ class MaskRule:
 
 def apply_masks(inputs: Tensor, masks: Tensor, feature_of: Tensor) -> Tensor:
     """Gate `[clients, ..., inputs]` by `[clients, features]`, alike at every row and time step."""
-    gates = masks.sigmoid()[:, feature_of]
+    # Spelt out, because `sigmoid` rounds a tensor's last few numbers differently from the rest.
+    gates = (1 / (1 + torch.exp(-masks)))[:, feature_of]
     return inputs * gates.view(len(gates), *[1] * (inputs.ndim - 2), -1)
 
 

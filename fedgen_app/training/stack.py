@@ -29,11 +29,12 @@ def can_stack(network: nn.Module) -> bool:
 
 
 class Stack:
-    """`size` copies of `start`. A stack of one runs through the network's own `forward`."""
+    """`size` copies of `start`. A network that cannot be stacked comes as one, and runs itself."""
 
     def __init__(self, network: nn.Module, start: ModelState, size: int) -> None:
         load_state(network, start)
         self.network = network.train()
+        self.stackable = can_stack(network)
         self.shapes = {name: weight.shape for name, weight in weights_of(network).items()}
         self.received = nn.utils.parameters_to_vector(weights_of(network).values()).detach()
         self.weights = self.received.repeat(size, 1)
@@ -50,7 +51,7 @@ class Stack:
         }
 
     def forward(self, weights: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
-        if len(self.weights) == 1:
+        if not self.stackable:
             own = {name: value[0] for name, value in weights.items()}
             logits: Tensor = torch.func.functional_call(self.network, own, inputs[0])
             return logits[None]
@@ -63,7 +64,7 @@ class Stack:
 
     def states(self) -> list[ModelState]:
         weights = to_arrays(self.named(self.weights))
-        buffers = to_arrays(buffers_of(self.network))  # only a stack of one changes them
+        buffers = to_arrays(buffers_of(self.network))  # a stackable network has none
         masks = None if self.masks is None else self.masks.cpu().numpy()
         return [
             ModelState(

@@ -1,7 +1,8 @@
 """The one local training loop. It trains a stack: parameters carry a leading client axis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, islice
 
 import torch
 from torch import Tensor, nn
@@ -60,15 +61,20 @@ class Trainer:
         self, start: ModelState, learners: Sequence[Learner], recipe: Recipe
     ) -> list[Trained]:
         """Each learner's result, in the order given."""
-        largest_first = sorted(range(len(learners)), key=lambda index: -len(learners[index].rows))
         results: dict[int, Trained] = {}
-        for offset in range(0, len(learners), self.stack_size):
-            indices = largest_first[offset : offset + self.stack_size]
+        for indices in self._stacks([len(learner.rows) for learner in learners], recipe.work):
             group = [learners[index] for index in indices]
             # A network that draws random numbers is never stacked, so the first seed is its own.
             with seeded_torch(group[0].seed, self.feature_of.device):
                 results.update(zip(indices, self._train_stack(start, group, recipe), strict=True))
         return [results[index] for index in range(len(learners))]
+
+    def _stacks(self, sizes: list[int], work: LocalWork) -> Iterator[list[int]]:
+        """Who trains with whom: largest first, and only clients whose batches are equally wide."""
+        largest_first = sorted(range(len(sizes)), key=lambda index: -sizes[index])
+        for _, alike in groupby(largest_first, key=lambda index: work.padded_width(sizes[index])):
+            while indices := list(islice(alike, self.stack_size)):
+                yield indices
 
     def _train_stack(
         self, start: ModelState, group: list[Learner], recipe: Recipe
@@ -79,8 +85,9 @@ class Trainer:
         step_counts = [len(schedule) for schedule in schedules]
         updater = self._mask_updater(stack, recipe.mask_rule, step_counts)
         loss_sums = stack.weights.new_zeros(len(group))
+        width = recipe.work.padded_width(len(group[0].rows)) if stack.stackable else None
 
-        for batch, real in stacked_batches([learner.rows for learner in group], schedules):
+        for batch, real in stacked_batches([learner.rows for learner in group], schedules, width):
             active, inputs = len(real), batch.inputs
             if stack.masks is not None:
                 inputs = apply_masks(inputs, stack.masks[:active], self.feature_of)
