@@ -61,6 +61,8 @@ def show_result(summary: Mapping[str, Any], folder: Path) -> None:
     say(f"Masked features: {_names(summary['suppressed']) or 'none'}{no_masks}")
     if summary["gates"] and len(summary["suppressed"]) == len(summary["gates"]):
         say("Every feature is masked, so the model can only guess. Lower fedgen.alpha.")
+    elif summary["suppressed"]:
+        say("Masks close on what the model leans on most, shortcut or not: compare with fedavg.")
     say(f"Results: {folder}")
 
 

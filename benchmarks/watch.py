@@ -1,0 +1,36 @@
+"""Accuracy at the two unseen subjects of the `watch` preset: last round, seeds 0 to 2."""
+
+from statistics import mean, stdev
+
+from runs import AS_PRINTED, FEDAVG, NOTHING_INJECTED, ORACLE, Overrides, masked, run_cases
+
+SEEDS = [{"seed": seed} for seed in range(3)]
+# FedAvg's best local training in watch_tuning.py, with shortcuts and without.
+TUNED: Overrides = {"training.steps": 40}
+
+CASES: dict[str, Overrides] = {
+    "FedGen (the default run)": {},
+    "FedAvg": FEDAVG,
+    "FedAvg, its best tuning": FEDAVG | TUNED,
+    "FedProx": {"strategy": "fedprox"},
+    "Oracle: FedAvg without the shortcuts": ORACLE,
+    "Oracle, its best tuning": ORACLE | TUNED,
+    "FedGen, no shortcuts": NOTHING_INJECTED,
+    "FedGen, 30 rounds": {"rounds": 30},
+    "FedGen, 100 rounds": {"rounds": 100},
+    "FedGen, update as printed": AS_PRINTED,
+    "FedGen, update as printed, 30 rounds": AS_PRINTED | {"rounds": 30},
+    **{
+        f"{model.upper()}, {name}": overrides | {"model": model}
+        for model in ("cnn", "gru")
+        for name, overrides in {"FedGen": {}, "FedAvg": FEDAVG, "oracle": ORACLE}.items()
+    },
+}
+
+if __name__ == "__main__":
+    print("| Run | Accuracy, % | Shortcuts masked | Real channels masked |")
+    print("|---|---|---|---|")
+    for name, summaries in zip(CASES, run_cases(list(CASES.values()), SEEDS), strict=True):
+        scores = [100 * summary["test_accuracy"] for summary in summaries]
+        accuracy = f"{mean(scores):.1f} ± {stdev(scores):.1f}"
+        print(f"| {name} | {accuracy} | {masked(summaries)} |", flush=True)
