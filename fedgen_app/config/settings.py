@@ -40,7 +40,7 @@ class Section(BaseModel):
 
 
 class WindowSettings(Section):
-    length: Annotated[int, Field(ge=2)] = 100
+    length: Annotated[int, Field(ge=2, le=1_000_000)] = 100
     step: Count = 50
 
 

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+import fedgen_app.training  # noqa: F401  (it must configure MKL before any test multiplies)
+from fedgen_app.engines.superlink import QUIET
+from tests.support import Runner
+
+os.environ.update(QUIET)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Runner(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def default_run(tmp_path_factory):
+    """The `watch` preset, unchanged, in process."""
+    return Runner(tmp_path_factory.mktemp("default"), base={})()

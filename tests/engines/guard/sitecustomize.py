@@ -1,0 +1,24 @@
+"""On PYTHONPATH, this stops and records any Python process that reaches beyond loopback."""
+
+import os
+import socket
+import sys
+
+LOCAL = (None, "", "localhost", "::1", "0.0.0.0", "::", socket.gethostname())
+
+
+def guard(event, arguments):
+    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = arguments[0].decode() if isinstance(arguments[0], bytes) else arguments[0]
+    else:
+        return
+    local = host in LOCAL or host.startswith("127.")
+    with open(os.environ["GUARD_LOG"], "a") as log:  # noqa: PTH123
+        log.write(f"{'local' if local else 'outside'} {host}\n")
+    if not local:
+        raise OSError(f"{host} is not loopback")
+
+
+sys.addaudithook(guard)

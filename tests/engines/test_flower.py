@@ -1,0 +1,178 @@
+"""Real Flower processes, end to end."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from fedgen_app.config.run_config import RunRequest
+from fedgen_app.config.yaml_text import format_yaml
+from fedgen_app.engines import simulation
+from fedgen_app.engines.superlink import free_port, isolated_environment, supervised, wait_for_port
+from fedgen_app.errors import FedGenError
+from tests.support import PROJECT, Finished, assert_same_model
+from tests.test_cli import FEDGEN
+
+pytestmark = pytest.mark.flower
+PATIENCE = 400
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(tmp_path, monkeypatch):
+    log = tmp_path / "addresses.log"
+    log.touch()
+    monkeypatch.setenv("GUARD_LOG", str(log))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("guard")))
+    yield
+    lines = set(log.read_text().splitlines())
+    assert "local 127.0.0.1" in lines
+    assert not [line for line in lines if line.startswith("outside")]
+
+
+@pytest.fixture
+def home():
+    """A short path, for Ray's sockets. The supervisor deletes it."""
+    return Path(tempfile.mkdtemp(dir="/tmp"))
+
+
+class Watched:
+    """`fedgen ... --engine ray`, with every process that it was seen to start."""
+
+    def __init__(self, folder, *arguments):
+        self.log = folder / "output.log"
+        with self.log.open("w") as log:
+            command = [FEDGEN, *arguments, "--engine", "ray"]
+            self.process = psutil.Popen(command, cwd=folder, stdout=log, stderr=log)
+        self.started = set()
+
+    def wait(self, until=lambda: False):
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None and not until():
+            with suppress(psutil.NoSuchProcess):
+                self.started.update(self.process.children(recursive=True))
+            if time.monotonic() > deadline:
+                self.process.kill()
+            time.sleep(0.2)
+        return self.process.returncode
+
+    def survivors(self):
+        assert len(self.started) > 5
+        alive = []
+        for process in self.started:
+            with suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
+        return alive
+
+
+def test_a_bare_flwr_run_agrees_with_the_local_grid(tmp_path, home, default_run):
+    project = tmp_path / "project"
+    shutil.copytree(PROJECT / "fedgen_app", project / "fedgen_app")
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(PROJECT / name, project)
+    environment = isolated_environment(home) | {"UV_OFFLINE": "1"}
+    environment["FLWR_LOCAL_SUPERLINK_HTTP_API_PORT"] = str(free_port())
+    script = f"cd {shlex.quote(str(project))} && flwr run . --stream > ../output.log 2>&1"
+    with supervised(["sh", "-c", script], home, environment) as supervisor:
+        supervisor.wait(PATIENCE)
+
+    output = (tmp_path / "output.log").read_text()
+    assert "2 simulated SuperNodes" in output
+    assert "No additional application dependencies needed installation" in output
+    assert (project / "pyproject.toml").read_bytes() == (PROJECT / "pyproject.toml").read_bytes()
+    folder = Path(re.search(r"^Results: (.+)$", output, re.MULTILINE)[1])
+    assert folder.parent == project / "runs"
+    assert_same_model(Finished(folder), default_run)
+    for key in ("suppressed", "test_accuracy", "rounds_completed"):
+        assert Finished(folder).summary[key] == default_run.summary[key]
+
+
+def test_the_ray_engine_runs_a_users_files_on_more_nodes_than_clients(tmp_path, run):
+    folder = tmp_path / "user's wörk"
+    folder.mkdir()
+    (folder / "ray_example.py").write_text(
+        "from flwr.serverapp.strategy import FedMedian as Mine\n"
+        "from torch import nn\n"
+        "def net(inputs, classes):\n"
+        "    return nn.Sequential(nn.Linear(inputs, 9), nn.ReLU(), nn.Linear(9, classes))\n"
+    )
+    own = {"strategy": "ray_example:Mine", "model": "ray_example.py:net"}
+    (folder / "my.yaml").write_text(format_yaml(run.base | own))
+    command = Watched(folder, "run", "my.yaml", "--out", "out", "--nodes", "7")
+    assert command.wait() == 0, command.log.read_text()
+    assert command.survivors() == []
+    assert "7 simulated SuperNodes" in command.log.read_text()
+    subprocess.run([FEDGEN, "run", "my.yaml", "--out", "local"], cwd=folder, check=True)
+    assert_same_model(Finished(folder / "out"), Finished(folder / "local"))
+
+
+def test_a_failed_run_exits_non_zero_and_leaves_no_process(tmp_path):
+    shutil.copy(PROJECT / "tests" / "examples.py", tmp_path)
+    command = Watched(tmp_path, "run", "--set", "model=examples:FailsInTraining")
+    assert command.wait() == 1
+    assert command.survivors() == []
+    assert "Error: No client finished round 1. subject-01" in command.log.read_text()
+    assert "Traceback" not in command.log.read_text()
+
+
+def test_a_killed_run_leaves_no_process_and_resumes_from_an_installed_package(
+    tmp_path, run, monkeypatch, capfd
+):
+    (tmp_path / "my.yaml").write_text(format_yaml(run.base | {"rounds": 40}))
+    command = Watched(tmp_path, "run", "my.yaml", "--out", "out")
+    command.wait(until=(tmp_path / "out" / "checkpoint.safetensors").exists)
+    command.process.kill()
+    deadline = time.monotonic() + PATIENCE
+    while command.survivors() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    assert command.survivors() == []
+    assert not (tmp_path / "out" / "summary.json").exists()
+
+    monkeypatch.setattr(simulation, "_checkout", lambda: None)
+    simulation.run_on_ray(RunRequest.resumed(tmp_path / "out"), nodes=4)  # as many as clients
+    assert "Resuming after round" in capfd.readouterr().out
+    assert_same_model(Finished(tmp_path / "out"), run({"rounds": 40}))
+
+
+def test_real_supernodes_agree_with_the_local_grid(tmp_path, home, run):
+    port, environment = free_port(), isolated_environment(home)
+    (home / "config.toml").write_text(
+        f'[superlink.edge]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
+    )
+    (tmp_path / "my.yaml").write_text(format_yaml(run.base | {"rounds": 2}))
+    superlink = ["flower-superlink", "--insecure", "--host", "127.0.0.1", "--port", str(port)]
+    superlink.append("--disable-runtime-dependency-installation")
+    with ExitStack() as running:
+        server = running.enter_context(supervised(superlink, home, environment))
+        wait_for_port(port, server, home / "output.log")
+        for partition in range(2):
+            node_home = tmp_path / f"node-{partition}"
+            node_home.mkdir()
+            node = ["flower-supernode", "--insecure", "--superlink", f"127.0.0.1:{port}"]
+            node += ["--host", "127.0.0.1", "--port", str(free_port())]
+            node += ["--node-config", f"partition-id={partition} num-partitions=2"]
+            running.enter_context(supervised(node, node_home, isolated_environment(node_home)))
+        keys = f"config='{tmp_path / 'my.yaml'}' out='{tmp_path / 'out'}'"
+        command = ["flwr", "run", ".", "edge", "--stream", "--run-config", keys]
+        subprocess.run(command, cwd=PROJECT, env=environment, timeout=PATIENCE, check=True)
+    assert_same_model(Finished(tmp_path / "out"), run({"rounds": 2}))
+
+
+def test_a_superlink_that_dies_is_reported_with_its_last_words(home):
+    port = free_port()
+    code = f"import socket; socket.socket().connect_ex(('127.0.0.1', {port})); exit('bad flag')"
+    with (
+        supervised([sys.executable, "-c", code], home, dict(os.environ)) as process,
+        pytest.raises(FedGenError, match=r"did not start.*\n.*bad flag"),
+    ):
+        wait_for_port(port, process, home / "output.log")
+    assert not home.exists()

@@ -1,0 +1,128 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from fedgen_app.config.run_config import RunRequest
+from fedgen_app.config.sources import load_settings
+from fedgen_app.datasets.sites import Sites
+from fedgen_app.errors import FedGenError
+from fedgen_app.models.networks import MLP
+from fedgen_app.models.state import MASKS
+from fedgen_app.results.folder import RunFolder, write_whole
+from fedgen_app.results.saved_model import SavedModel
+from tests.support import EXAMPLES, Finished, carry_out
+
+FORMAT_1 = Path(__file__).with_name("format-1")
+
+
+def accuracy_of(finished, client):
+    settings = load_settings(str(finished.folder.config))
+    table = Sites(settings.data, settings.seed).tables(client)["test"]
+    picks = finished.model.probabilities(table.columns).argmax(axis=1)
+    return np.mean(np.array(finished.model.schema.classes)[picks] == table.labels)
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn", "gru", f"{EXAMPLES}:Normalised"])
+def test_the_saved_model_alone_gives_the_reported_accuracy(run, model):
+    finished = run({"model": model, "rounds": 2, "training.steps": 3})
+    assert accuracy_of(finished, "subject-08") == pytest.approx(finished.summary["test_accuracy"])
+    assert finished.model.sha256 == finished.sha256
+
+
+def test_the_model_file_holds_the_networks_own_names(default_run):
+    assert load_file(default_run.folder.model).keys() == {*MLP(86, 7).state_dict(), MASKS}
+
+
+def test_the_hash_covers_the_masks(default_run):
+    model = SavedModel.read(default_run.folder.model)
+    model.state.masks[0] += 1
+    assert model.sha256 != default_run.sha256
+
+
+def test_unseen_sites_are_pooled_by_row_and_no_other_site_counts(default_run):
+    summary = default_run.summary
+    sites = [summary["clients"][name] for name in ("subject-09", "subject-10")]
+    correct = sum(site["test_accuracy"] * site["test_rows"] for site in sites)
+    assert summary["test_scope"] == "unseen-sites"
+    assert summary["test_accuracy"] == pytest.approx(correct / sum(s["test_rows"] for s in sites))
+
+
+def test_without_unseen_sites_the_figure_is_labelled(run, capsys):
+    assert run({"data.test-clients": []}).summary["test_scope"] == "own-test-rows"
+    assert "own test rows" in capsys.readouterr().out
+
+
+def test_sites_too_short_to_validate_still_train(run):
+    summary = run({"data.window.length": 300}).summary
+    assert (summary["validation_accuracy"], summary["rounds_completed"]) == (None, 3)
+
+
+def test_no_run_overwrites_another(run):
+    request = run.request()
+    carry_out(request)
+    with pytest.raises(FedGenError, match=r"not empty.*fedgen resume"):
+        RunRequest.fresh(request.settings, request.folder.path)
+    with pytest.raises(FedGenError, match="not empty"):
+        carry_out(request)  # as if both had found the folder free
+    with pytest.raises(FedGenError, match="is a file"):
+        RunFolder.unused(request.folder.config / "below", "fedavg")
+    assert RunFolder.unused(None, "fedavg").path != RunFolder.unused(None, "fedavg").path
+
+
+def test_a_run_that_cannot_start_leaves_no_folder(run, tmp_path):
+    with pytest.raises(FedGenError):
+        run({"model": f"{EXAMPLES}:one_output"})
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_full_disk_keeps_the_old_file(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    write_whole(tmp_path / "file", b"old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(FedGenError, match="No space left"):
+        write_whole(tmp_path / "file", b"new")
+    assert [(each.name, each.read_bytes()) for each in tmp_path.iterdir()] == [("file", b"old")]
+
+
+@pytest.mark.parametrize("lost", ["nothing", "checkpoint.safetensors"])
+def test_resuming_a_finished_run_changes_nothing(run, lost):
+    first = run()
+    (first.folder.path / lost).unlink(missing_ok=True)
+    again = carry_out(RunRequest.resumed(first.folder.path))
+    assert (again.sha256, again.metrics) == (first.sha256, first.metrics)
+
+
+def test_resume_notices_an_edited_config(run):
+    folder = run().folder
+    folder.config.write_text(folder.config.read_text().replace("seed: 0", "seed: 1"))
+    with pytest.raises(FedGenError, match="has changed since the run began"):
+        carry_out(RunRequest.resumed(folder.path))
+
+
+def test_foreign_damaged_and_newer_files_are_refused(tmp_path, default_run):
+    file = tmp_path / "model.safetensors"
+    file.write_bytes(default_run.folder.model.read_bytes()[:-9])
+    with pytest.raises(FedGenError, match="damaged"):
+        SavedModel.read(file)
+    save_file({}, file)
+    with pytest.raises(FedGenError, match="not fedgen's"):
+        SavedModel.read(file)
+    save_file({}, file, metadata={"fedgen": '{"format_version": 99}'})
+    with pytest.raises(FedGenError, match=r"format 99.*Upgrade"):
+        SavedModel.read(file)
+
+
+def test_a_folder_stored_in_format_1_opens_whole(tmp_path):
+    """The stored files are a promise to users: add a new folder for a new format, never edit it."""
+    stored = Finished(FORMAT_1)
+    assert stored.model.sha256 == stored.sha256
+    assert accuracy_of(stored, "subject-08") == pytest.approx(stored.summary["test_accuracy"])
+    resumed = carry_out(RunRequest.resumed(shutil.copytree(FORMAT_1, tmp_path / "copy")))
+    assert resumed.sha256 == stored.sha256
+    assert resumed.summary.keys() >= stored.summary.keys()

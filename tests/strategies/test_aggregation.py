@@ -1,0 +1,91 @@
+"""Aggregation on cases small enough to work by hand."""
+
+import numpy as np
+import pytest
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+
+from fedgen_app.config.settings import FedGenSettings
+from fedgen_app.models.networks import MLP
+from fedgen_app.models.state import MASKS
+from fedgen_app.node.recipe import read_recipe
+from fedgen_app.strategies.averaging import combine_buffers
+from fedgen_app.strategies.fedavg import FedAvg
+from fedgen_app.strategies.fedgen import FedGen
+from fedgen_app.strategies.fedprox import FedProx
+from fedgen_app.training.masks import CLOSED, MaskRule
+from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal
+from fedgen_app.transport.contents import from_record, to_record
+from fedgen_app.transport.local_grid import LocalGrid
+
+
+@pytest.fixture(autouse=True)
+def grid():
+    return LocalGrid(ClientApp())
+
+
+def reply(rows, loss=0.0, **arrays):
+    named = {MASKS if key == "masks" else key: np.float32(each) for key, each in arrays.items()}
+    metrics = MetricRecord({"num-examples": rows, "loss": loss})
+    content = RecordDict({"arrays": to_record(named), "metrics": metrics})
+    return Message(content, reply_to=Message(RecordDict(), 2, "train"))
+
+
+def aggregate(strategy, *replies):
+    arrays, metrics = strategy.aggregate_train(1, replies)
+    assert all(array.dtype == "float32" for array in arrays.values())
+    return {name: values.tolist() for name, values in from_record(arrays).items()}, dict(metrics)
+
+
+@pytest.mark.parametrize("strategy", [FedAvg(), FedProx(0.1)])
+def test_weights_are_averaged_by_row_count(strategy):
+    failure = Message(Error(0, "lost"), reply_to=Message(RecordDict(), 2, "train"))
+    result = aggregate(strategy, reply(1, 4.0, w=[0, 8]), failure, reply(3, 0.0, w=[4, 0]))
+    assert result == ({"w": [3, 2]}, {"loss": 1})
+    assert strategy.aggregate_train(1, [failure]) == (None, None)
+
+
+def test_fedgen_averages_weights_and_masks():
+    arrays, _ = aggregate(FedGen(), reply(1, w=[0], masks=[-5, 2]), reply(3, w=[4], masks=[1, -2]))
+    assert arrays == {"w": [3], MASKS: [-0.5, -1]}
+
+
+@pytest.mark.parametrize(("close_below", "third"), [(-3.0, CLOSED), (None, -4)])
+def test_an_average_below_the_threshold_closes(close_below, third):
+    strategy = FedGen(FedGenSettings.model_validate({"close-below": close_below}))
+    arrays, _ = aggregate(strategy, reply(3, masks=[CLOSED, 0, 3]), reply(7, masks=[CLOSED, 0, -7]))
+    assert arrays[MASKS] == [CLOSED, 0, third]
+
+
+def test_buffers_keep_their_shape_and_type():
+    def buffers(mean, count, flags):
+        return {"mean": np.float32(mean), "count": np.array(count), "flags": np.array(flags)}
+
+    clients = [buffers([0, -np.inf], 9, [True, False]), buffers([4, -np.inf], 5, [False, False])]
+    combined = combine_buffers(clients, [1, 3])
+    for name, expected in buffers([3, -np.inf], 9, [True, False]).items():
+        np.testing.assert_array_equal(combined[name], expected, strict=True)
+
+
+def first_request(strategy, grid):
+    config = ConfigRecord({"num-features": 2})
+    [message] = strategy.configure_train(1, ArrayRecord(), config, grid)
+    training = {"batch-size": 8, "epochs": 1, "steps": None, "optimizer": "sgd", "learning-rate": 1}
+    recipe = read_recipe(training | dict(message.content["config"]), MLP(3, 2), inputs=3)
+    return from_record(message.content["arrays"]), recipe
+
+
+def test_every_fedgen_setting_reaches_the_client(grid):
+    settings = {"alpha": 2, "beta": 0.3, "delta": 0.4, "warm-up": 0.5, "mask-rate": 6}
+    settings |= {"normalise": False, "initial-mask": 7, "penalty": 8, "l1": 9}
+    strategy = FedGen(FedGenSettings.model_validate(settings | {"l1-scope": "first-layer"}))
+    arrays, recipe = first_request(strategy, grid)
+    assert arrays[MASKS].tolist() == [7, 7]
+    assert recipe.terms == [L1(9, "0.weight"), InvariancePenalty(8)]
+    assert recipe.mask_rule == MaskRule(2, 0.3, 0.4, 0.5, 6, normalise=False)
+
+
+@pytest.mark.parametrize(("strategy", "terms"), [(FedAvg(), []), (FedProx(0.2), [Proximal(0.2)])])
+def test_the_baselines_ask_for_no_masks(grid, strategy, terms):
+    arrays, recipe = first_request(strategy, grid)
+    assert (arrays, recipe.terms, recipe.mask_rule) == ({}, terms, None)

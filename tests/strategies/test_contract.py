@@ -1,0 +1,84 @@
+"""What every strategy must do. A new name in STRATEGY_NAMES is enrolled by itself."""
+
+import numpy as np
+import pytest
+
+from fedgen_app.client_app import app
+from fedgen_app.config.run_config import RunRequest
+from fedgen_app.config.settings import STRATEGY_NAMES
+from fedgen_app.models.state import read_state
+from fedgen_app.network import initial_network
+from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.strategies.registry import BUILT_IN
+from fedgen_app.transport.contents import ROUND
+from fedgen_app.transport.local_grid import LocalGrid
+from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
+
+IMPORTED = [f"{EXAMPLES}:FromScratch", "flwr.serverapp.strategy:FedAvg"]
+
+
+@pytest.fixture(params=[*STRATEGY_NAMES, *IMPORTED])
+def chosen(request):
+    return {"strategy": request.param}
+
+
+class Backwards(LocalGrid):
+    def get_node_ids(self):
+        return super().get_node_ids()[::-1]
+
+    def pull_messages(self, message_ids):
+        return super().pull_messages(list(message_ids)[-1:])
+
+
+def test_every_name_has_a_strategy():
+    assert set(BUILT_IN) == set(STRATEGY_NAMES)
+
+
+def test_it_learns(run, chosen):
+    finished = run(chosen | {"data.inject": [], "rounds": 6, "training.steps": 15})
+    assert finished.summary["test_accuracy"] > 0.5  # chance is 1 in 7
+    assert all(values.dtype == np.float32 for values in finished.model.state.learned.values())
+
+
+def test_a_seed_fixes_the_result_whatever_the_order_of_replies(run, chosen):
+    first = run(chosen, LocalGrid(app, nodes=3))
+    assert run(chosen, Backwards(app, nodes=3)).sha256 == first.sha256
+    assert run(chosen | {"seed": 1}).sha256 != first.sha256
+
+
+def test_hosting_changes_nothing(run, chosen):
+    on_one_node = run(chosen)
+    for nodes in (2, 4, 7):  # there are four clients
+        assert_same_model(run(chosen, LocalGrid(app, nodes)), on_one_node)
+
+
+def test_one_client_a_round_is_enough(run, chosen):
+    finished = run(chosen | {"federation.participation": 0.01})
+    assert [len(record["trained"]) for record in finished.metrics] == [1, 1, 1]
+
+
+def test_buffers_follow_the_policy(run, chosen):
+    finished = run(chosen | {"model": f"{EXAMPLES}:Normalised"})
+    model, buffers = finished.model, finished.model.state.buffers
+    initial = read_state(initial_network(model.settings, model.schema, seed=0)).buffers
+    np.testing.assert_array_equal(buffers["norm.num_batches_tracked"], np.array(18), strict=True)
+    assert (buffers["norm.running_var"] > 0).all()
+    assert (buffers["norm.running_mean"] != 0).all()
+    for name in ("frozen.weight", "floor", "used"):
+        np.testing.assert_array_equal(buffers[name], initial[name], strict=True)
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
+    def interrupt(job, client, outcome):
+        if job.message_type == "train" and job.content[ROUND][ROUND] == 3:
+            raise KeyboardInterrupt
+
+    settings = chosen | {"rounds": 4, "federation.participation": 0.7}
+    settings["model"] = f"{EXAMPLES}:Normalised"
+    request = run.request(settings)
+    with pytest.raises(KeyboardInterrupt):
+        carry_out(request, tapped_grid(interrupt))
+    assert Checkpoint.read(request.folder.checkpoint).memory.unsaved == []
+    resumed, whole = carry_out(RunRequest.resumed(request.folder.path)), run(settings)
+    assert resumed.sha256 == whole.sha256
+    assert resumed.metrics == whole.metrics

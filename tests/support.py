@@ -1,0 +1,85 @@
+"""Running the product from a test."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from flwr.clientapp import ClientApp
+
+from fedgen_app.client_app import app
+from fedgen_app.config.run_config import RunRequest
+from fedgen_app.config.sources import load_settings
+from fedgen_app.experiment import run_experiment
+from fedgen_app.results.folder import RunFolder
+from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.transport.jobs import pack_outcomes, unpack_jobs, unpack_outcomes
+from fedgen_app.transport.local_grid import LocalGrid
+
+PROJECT = Path(__file__).parents[1]
+EXAMPLES = "tests.examples"
+
+# Subjects 1 to 3 train and subject 8 is held out, with a third of the windows.
+SMALL = {
+    "data.skip-clients": [f"subject-{number:02d}" for number in (4, 5, 6, 7, 9, 10)],
+    "data.test-clients": ["subject-08"],
+    "data.window.step": 150,
+    "training.steps": 6,
+    "rounds": 3,
+    "device": "cpu",
+}
+
+
+class Finished:
+    def __init__(self, path):
+        self.folder = RunFolder(path)
+        self.summary = json.loads(self.folder.summary.read_text())
+        self.model = SavedModel.read(self.folder.model)
+        self.metrics = [json.loads(line) for line in self.folder.metrics.read_text().splitlines()]
+        self.sha256 = self.summary["weights_sha256"]
+
+
+class Runner:
+    def __init__(self, parent, base=SMALL):
+        self.parent, self.base, self.count = parent, base, 0
+
+    def request(self, overrides=None):
+        self.count += 1
+        settings = load_settings("watch", self.base | (overrides or {}))
+        return RunRequest.fresh(settings, self.parent / f"run-{self.count}")
+
+    def __call__(self, overrides=None, grid=None):
+        return carry_out(self.request(overrides), grid)
+
+
+def carry_out(request, grid=None):
+    run_experiment(grid or LocalGrid(app), request)
+    return Finished(request.folder.path)
+
+
+def assert_same_model(one, other):
+    """To float rounding, which is all that two transports may differ by."""
+    ours, theirs = (each.model.state.learned | each.model.state.buffers for each in (one, other))
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-5, atol=1e-6, err_msg=name)
+
+
+def tapped_grid(tap, nodes=1):
+    """A LocalGrid that calls `tap(job, client, outcome)`, and sends on what it returns, if any."""
+    tapped = ClientApp()
+
+    @tapped.query("roster")
+    def roster(message, context):
+        return app(message, context)
+
+    @tapped.query()
+    @tapped.train()
+    @tapped.evaluate()
+    def work(message, context):
+        asked = [(job, name) for job in unpack_jobs(message.content)[1] for name in job.clients]
+        reply = app(message, context)
+        outcomes = zip(asked, unpack_outcomes(reply.content), strict=True)
+        reply.content = pack_outcomes([tap(*ask, outcome) or outcome for ask, outcome in outcomes])
+        return reply
+
+    return LocalGrid(tapped, nodes)

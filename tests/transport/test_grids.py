@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import FedAvg
+
+from fedgen_app.client_app import app
+from fedgen_app.config.sources import load_settings
+from fedgen_app.errors import FedGenError
+from fedgen_app.transport.client_grid import ClientGrid
+from fedgen_app.transport.envelope import pack, unpack
+from fedgen_app.transport.jobs import Briefing, pack_outcomes, unpack_jobs
+from fedgen_app.transport.local_grid import LocalGrid
+from fedgen_app.transport.roster import Client, Member, gather_roster
+
+BRIEFING = Briefing(load_settings().model_dump_json())
+
+
+def test_an_envelope_returns_every_kind_of_value():
+    arrays = [np.array(3), np.eye(2, 3, dtype="f").T, np.zeros((0, 4)), np.array([True, False])]
+    config = {"text": "é\n", "flag": True, "raw": b"\0\xff", "raws": [b"a", b""], "none": []}
+    metrics = {"count": 2**60, "whole": 1.0, "list": [0.1, float("inf")]}
+    content = RecordDict(
+        {"a": ArrayRecord(arrays), "c": ConfigRecord(config), "m": MetricRecord(metrics)}
+    )
+    header, [opened, empty] = unpack(pack({"any": [1]}, [content, RecordDict()]))
+    assert (header, len(empty)) == ({"any": [1]}, 0)
+    assert repr(dict(opened["c"])) == repr(config)
+    assert repr(dict(opened["m"])) == repr(metrics)
+    for returned, sent in zip(opened["a"].to_numpy_ndarrays(), arrays, strict=True):
+        np.testing.assert_array_equal(returned, sent, strict=True)
+
+
+def test_shared_arrays_travel_once():
+    record = ArrayRecord([np.zeros(1000)])
+    envelope = pack(None, [RecordDict({"a": ArrayRecord(dict(record))}) for _ in range(5)])
+    assert len(envelope["payload"]["bytes"].data) == len(record["0"].data)
+
+
+def adding_grid(hosts, seen):
+    """Client "n" adds n to the arrays that it is sent, and has n rows."""
+    adder = ClientApp()
+
+    @adder.train()
+    def train(message, context):
+        _, jobs = unpack_jobs(message.content)
+        seen.append([job.clients for job in jobs])
+        if context.node_config["partition-id"] == 2:
+            raise RuntimeError("out of battery")
+        replies = [
+            RecordDict(
+                {
+                    "arrays": ArrayRecord([job.content["arrays"]["0"].numpy() + int(name)]),
+                    "metrics": MetricRecord({"num-examples": int(name)}),
+                }
+            )
+            for job in jobs
+            for name in job.clients
+        ]
+        return Message(pack_outcomes(replies), reply_to=message)
+
+    inner = LocalGrid(adder, nodes=3)
+    clients = [
+        Client(Member(name=str(number), held_out=False, rows={}), inner.get_node_ids()[host])
+        for number, host in enumerate(hosts, 1)
+    ]
+    return ClientGrid(inner, clients, BRIEFING)
+
+
+def train_message(node, value):
+    return Message(RecordDict({"arrays": ArrayRecord([np.array([value])])}), node, "train")
+
+
+def test_flowers_own_loop_runs_on_it_with_one_message_per_node():
+    seen = []
+    grid = adding_grid([0, 1, 0], seen)
+    result = FedAvg(fraction_evaluate=0.0).start(grid, ArrayRecord([np.zeros(1)]), num_rounds=1)
+    assert result.arrays["0"].numpy() == pytest.approx([(1 + 4 + 9) / 6])
+    assert sorted([sorted(job) for job in jobs] for jobs in seen) == [[["1", "3"]], [["2"]]]
+
+
+def test_each_client_answers_its_own_message():
+    grid = adding_grid([0, 1, 0], [])
+    one, two, three = grid.get_node_ids()
+    messages = [train_message(*each) for each in [(three, 10), (two, 20), (one, 30), (three, 40)]]
+    replies = grid.send_and_receive(messages)
+    assert [reply.content["arrays"]["0"].numpy().item() for reply in replies] == [13, 22, 31, 43]
+    assert [reply.metadata.src_node_id for reply in replies] == [three, two, one, three]
+
+
+def test_a_failed_node_fails_its_own_clients_only():
+    grid = adding_grid([2, 0, 2], [])
+    replies = grid.send_and_receive([train_message(node, 0) for node in grid.get_node_ids()])
+    assert [reply.has_error() for reply in replies] == [True, False, True]
+    assert "out of battery" in replies[0].error.reason
+
+
+def test_the_two_sides_of_a_local_grid_share_nothing():
+    vandal = ClientApp()
+
+    @vandal.train()
+    def train(message, context):
+        message.content["arrays"]["0"] = Array(np.array([-1]))
+        return Message(message.content, reply_to=message)
+
+    grid = LocalGrid(vandal)
+    message = train_message(grid.get_node_ids()[0], 5)
+    [reply] = grid.send_and_receive([message])
+    assert reply.content["arrays"]["0"].numpy() == [-1]
+    assert message.content["arrays"]["0"].numpy() == [5]
+
+
+class SlowToConnect(LocalGrid):
+    """It shows no node at first, then one more at each look, up to `most`."""
+
+    def __init__(self, nodes, most):
+        super().__init__(app, nodes)
+        self.looks, self.most = -1, most
+
+    def get_node_ids(self):
+        self.looks += 1
+        return super().get_node_ids()[::-1][: min(self.looks, self.most)]
+
+
+def test_the_roster_waits_for_every_node():
+    roster = gather_roster(SlowToConnect(nodes=3, most=3), BRIEFING, timeout=60)
+    assert [client.member.name for client in roster] == [f"subject-{n:02d}" for n in range(1, 11)]
+    assert len({client.host for client in roster}) == 3
+
+
+def test_waiting_for_nodes_has_a_deadline():
+    grid = SlowToConnect(nodes=3, most=2)
+    grid.looks = 2
+    with pytest.raises(FedGenError, match="2 had answered, of 3 expected"):
+        gather_roster(grid, BRIEFING, timeout=0.01)
+
+
+@pytest.mark.parametrize(
+    ("node_config", "message"),
+    [
+        ({}, "--node-config"),
+        ({"partition-id": 0, "num-partitions": 2}, "Two nodes host subject-01"),
+    ],
+)
+def test_misconfigured_nodes_are_told_the_fix(node_config, message):
+    misconfigured = ClientApp()
+
+    @misconfigured.query("roster")
+    def roster(query, context):
+        context.node_config = node_config
+        return app(query, context)
+
+    with pytest.raises(FedGenError, match=message):
+        gather_roster(LocalGrid(misconfigured, nodes=2), BRIEFING, timeout=60)
