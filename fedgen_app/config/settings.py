@@ -73,8 +73,6 @@ class ModelSettings(Section):
     def _fits_built_in(self) -> Self:
         if self.name in MODEL_NAMES and self.raw_windows == (self.name == "mlp"):
             raise ValueError(f"{self.name} cannot read {self.windows}. Remove model.windows.")
-        if self.name in MODEL_NAMES and self.options:
-            raise ValueError("options are for a model given by import path. Use model.hidden.")
         return self
 
     @property
@@ -83,7 +81,8 @@ class ModelSettings(Section):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return self.options if self.hidden is None else self.options | {"hidden": self.hidden}
+        options = {} if self.name in MODEL_NAMES else self.options
+        return options if self.hidden is None else options | {"hidden": self.hidden}
 
 
 class TrainingSettings(Section):

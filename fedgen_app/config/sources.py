@@ -70,7 +70,10 @@ def _find(config: str) -> Path:
 
 
 def _read(file: Path) -> Layer:
-    layer = parse_yaml(file.read_bytes(), str(file))
+    try:
+        layer = parse_yaml(file.read_bytes(), str(file))
+    except OSError as error:
+        raise FedGenError(f"Cannot read {file}: {error.strerror}.") from None
     if layer is not None and not isinstance(layer, dict):
         raise FedGenError(f"{file} must hold settings, one per line, such as 'rounds: 10'.")
     return _tidy(_nest(layer or {}), file.parent)

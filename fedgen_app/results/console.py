@@ -1,10 +1,10 @@
 """What a run prints. Plain lines, which read the same in a terminal and in Flower's log stream."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedgen_app.config.settings import Settings
+from fedgen_app.config.settings import MODEL_NAMES, STRATEGY_NAMES, Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.results.summary import UNSEEN_SITES
 from fedgen_app.strategies.exchange import list_reasons
@@ -31,7 +31,7 @@ def announce(settings: Settings, members: Collection[Member], schema: Schema, fo
     )
     if injected := [shortcut.name for shortcut in settings.data.inject]:
         say(f"Shortcuts injected for this experiment, not in the real data: {_names(injected)}.")
-    say(f"Writing to {folder}", "")
+    say(*_notes(settings), f"Writing to {folder}", "")
 
 
 def show_round(number: int, total: int, played: Round, suppressed: Sequence[str]) -> None:
@@ -39,7 +39,7 @@ def show_round(number: int, total: int, played: Round, suppressed: Sequence[str]
     if "loss" in played.train:
         parts.append(f"loss {played.train['loss']:.3f}")
     if "accuracy" in played.validation_before:
-        parts.append(f"validation before it {played.validation_before['accuracy']:6.1%}")
+        parts.append(f"previous round's validation {played.validation_before['accuracy']:6.1%}")
     if suppressed:
         parts.append(f"{len(suppressed)} masked")
     say("  ".join(parts))
@@ -64,6 +64,16 @@ def show_result(summary: Mapping[str, Any], folder: Path) -> None:
     elif summary["suppressed"]:
         say("Masks close on what the model leans on most, shortcut or not: compare with fedavg.")
     say(f"Results: {folder}")
+
+
+def _notes(settings: Settings) -> Iterator[str]:
+    """Settings that are valid, but may not do what the user hopes."""
+    if settings.strategy_options and settings.strategy in STRATEGY_NAMES:
+        yield "Note: strategy-options is unused. It is for a strategy given by import path."
+    if settings.model.options and settings.model.name in MODEL_NAMES:
+        yield "Note: model.options is unused. It is for a model given by import path."
+    if settings.strategy == "fedgen" and settings.model.raw_windows:
+        yield "Note: over raw windows FedGen often masks real signals. See docs/strategies.md."
 
 
 def _names(names: Sequence[str]) -> str:

@@ -25,8 +25,10 @@ from fedgen_app.transport.contents import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, 
 
 
 class FedGen(FedAvg):
-    def __init__(self, settings: FedGenSettings | None = None) -> None:
-        self.settings = settings or FedGenSettings()
+    def __init__(self, **settings: object) -> None:
+        """Takes the keys of the `fedgen` section, with underscores for hyphens."""
+        keys = {name.replace("_", "-"): value for name, value in settings.items()}
+        self.settings = FedGenSettings.model_validate(keys)
 
     def local_training(self) -> dict[str, ConfigRecordValues]:
         return {

@@ -7,12 +7,10 @@ from flwr.serverapp import strategy as flower
 from fedgen_app import plugins
 from fedgen_app.config.settings import Settings
 from fedgen_app.errors import FedGenError, blaming
-from fedgen_app.strategies.fedavg import FedAvg
-from fedgen_app.strategies.fedgen import FedGen
-from fedgen_app.strategies.fedprox import FedProx
+from fedgen_app.strategies import FedAvg, FedGen, FedProx
 
 BUILT_IN: dict[str, Callable[[Settings], flower.Strategy]] = {
-    "fedgen": lambda settings: FedGen(settings.fedgen),
+    "fedgen": lambda settings: FedGen(**dict(settings.fedgen)),
     "fedavg": lambda settings: FedAvg(),
     "fedprox": lambda settings: FedProx(settings.fedprox.mu),
     "fedavgm": lambda settings: flower.FedAvgM(**dict(settings.fedavgm)),

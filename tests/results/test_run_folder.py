@@ -56,6 +56,13 @@ def test_without_unseen_sites_the_figure_is_labelled(run, capsys):
     assert "own test rows" in capsys.readouterr().out
 
 
+def test_unused_options_are_pointed_out(run, capsys):
+    run({"strategy-options.eta": 1, "model.options.width": 3, "rounds": 1})
+    output = capsys.readouterr().out
+    assert "strategy-options is unused" in output
+    assert "model.options is unused" in output
+
+
 def test_sites_too_short_to_validate_still_train(run):
     summary = run({"data.window.length": 300}).summary
     assert (summary["validation_accuracy"], summary["rounds_completed"]) == (None, 3)

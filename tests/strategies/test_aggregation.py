@@ -5,7 +5,6 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedgen_app.config.settings import FedGenSettings
 from fedgen_app.models.networks import MLP
 from fedgen_app.models.state import MASKS
 from fedgen_app.node.recipe import read_recipe
@@ -52,7 +51,7 @@ def test_fedgen_averages_weights_and_masks():
 
 @pytest.mark.parametrize(("close_below", "third"), [(-3.0, CLOSED), (None, -4)])
 def test_an_average_below_the_threshold_closes(close_below, third):
-    strategy = FedGen(FedGenSettings.model_validate({"close-below": close_below}))
+    strategy = FedGen(close_below=close_below)
     arrays, _ = aggregate(strategy, reply(3, masks=[CLOSED, 0, 3]), reply(7, masks=[CLOSED, 0, -7]))
     assert arrays[MASKS] == [CLOSED, 0, third]
 
@@ -78,7 +77,7 @@ def first_request(strategy, grid):
 def test_every_fedgen_setting_reaches_the_client(grid):
     settings = {"alpha": 2, "beta": 0.3, "delta": 0.4, "warm-up": 0.5, "mask-rate": 6}
     settings |= {"normalise": False, "initial-mask": 7, "penalty": 8, "l1": 9}
-    strategy = FedGen(FedGenSettings.model_validate(settings | {"l1-scope": "first-layer"}))
+    strategy = FedGen(**settings, l1_scope="first-layer")
     arrays, recipe = first_request(strategy, grid)
     assert arrays[MASKS].tolist() == [7, 7]
     assert recipe.terms == [L1(9, "0.weight"), InvariancePenalty(8)]

@@ -1,0 +1,69 @@
+"""The docs agree with the code, and their examples run."""
+
+import re
+import shlex
+import sys
+
+import pytest
+
+from fedgen_app.cli import app
+from fedgen_app.config.keys import is_section, walk
+from fedgen_app.config.sources import load_settings
+from fedgen_app.config.yaml_text import parse_yaml
+from tests.support import PROJECT, Finished
+
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (PROJECT / page).read_text(), re.DOTALL)
+
+
+def test_every_setting_is_listed_with_its_default():
+    page = (PROJECT / "docs/settings.md").read_text()
+    rows = re.findall(r"^\| `([\w.-]+)` \|(?: `(.*?)`)? \|", page, re.MULTILINE)
+    assert {key: parse_yaml(default, key) for key, default in rows} == {
+        key: None if field.is_required() else field.default
+        for key, field in walk(into_lists=True)
+        if not is_section(field.annotation)
+    }
+
+
+def test_every_output_key_is_described(default_run):
+    page = (PROJECT / "docs/results.md").read_text()
+    files = [file.name for file in default_run.folder.path.iterdir()]
+    names = [*files, *default_run.summary, *default_run.metrics[0]]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]+\.md)#?([\w-]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.+)$", (page.parent / target).read_text(), re.MULTILINE)
+        assert anchor in [
+            "",
+            *(each.lower().replace("`", "").replace(" ", "-") for each in headings),
+        ]
+
+
+def test_the_readmes_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = "".join(blocks("README.md", "sh")).splitlines()
+    commands = [shlex.split(line, comments=True) for line in lines if line.startswith("fedgen ")]
+    for command in commands:
+        app(command[1:], standalone_mode=False)
+    assert len(list(tmp_path.glob("runs/*/summary.json"))) == len(commands) > 0
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/strategies.md", "docs/data-and-models.md"])
+def test_the_example_configs_run(tmp_path, monkeypatch, page):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for code in blocks(page, "python"):
+        (tmp_path / code.split()[1]).write_text(code)
+    [config] = blocks(page, "yaml")
+    (tmp_path / "my.yaml").write_text(config)
+    arguments = ["run", str(tmp_path / "my.yaml"), "--out", str(tmp_path / "out")]
+    app(arguments, standalone_mode=False)
+    finished = Finished(tmp_path / "out")
+    assert finished.summary["validation_accuracy"] > 0.8
+    assert load_settings(str(finished.folder.config)) == load_settings(str(tmp_path / "my.yaml"))
