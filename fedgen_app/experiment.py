@@ -39,8 +39,13 @@ def run_experiment(nodes: Grid, request: RunRequest) -> None:
     console.announce(settings, grid.members.values(), schema, folder.path)
 
     loop = RoundLoop(grid, strategy, settings, len(schema.features))
-    while len(progress.seconds) < settings.rounds:
-        progress = _advance(loop, strategy, progress, folder)
+    try:
+        while len(progress.seconds) < settings.rounds:
+            progress = _advance(loop, strategy, progress, folder)
+    except FedGenError:
+        if not request.resume:
+            folder.release_if_untrained()
+        raise
 
     model = SavedModel(settings.model, schema, progress.state)
     model.write(folder.model)
@@ -72,19 +77,24 @@ def _connect(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Schema]:
 
 def _starting_point(request: RunRequest, schema: Schema, strategy: Strategy) -> Checkpoint:
     settings, folder = request.settings, request.folder
+    initial = read_state(initial_network(settings.model, schema, settings.seed))
     if request.resume and folder.checkpoint.exists():
         progress = Checkpoint.read(folder.checkpoint)
         if progress.settings != settings:
             raise FedGenError(
                 f"{folder.config} has changed since the run began. Undo that, or start a new run."
             )
+        if initial.shapes != progress.state.shapes:
+            raise FedGenError(
+                f"The model {settings.model.name} has changed shape since the run began. "
+                "Undo that, or start a new run."
+            )
         recall(strategy, progress.memory)
         console.say(f"Resuming after round {len(progress.seconds)}.")
         if progress.memory.unsaved:
             console.say(f"The strategy starts afresh with: {', '.join(progress.memory.unsaved)}.")
     else:
-        state = read_state(initial_network(settings.model, schema, settings.seed))
-        progress = Checkpoint(settings, schema, state, remember(strategy), seconds=[], record={})
+        progress = Checkpoint(settings, schema, initial, remember(strategy), seconds=[], record={})
     if request.resume:
         folder.keep_metrics(max(len(progress.seconds) - 1, 0))
     else:

@@ -41,15 +41,18 @@ def load(import_path: str) -> Callable[..., Any]:
     return factory
 
 
-def keywords(factory: Callable[..., Any], options: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """The `options` found under the settings `key`, as arguments that `factory` accepts."""
+def keywords(
+    factory: Callable[..., Any], options: Mapping[str, Any], origin: str
+) -> dict[str, Any]:
+    """`options` from the settings, as arguments that `factory` accepts."""
     parameters = inspect.signature(factory).parameters
     arguments = {name.replace("-", "_"): value for name, value in options.items()}
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return arguments
-    for name in arguments.keys() - parameters.keys():
+    if unknown := [name for name in options if name.replace("-", "_") not in parameters]:
         accepted = [parameter.replace("_", "-") for parameter in parameters]
-        raise FedGenError(f"Unknown option '{key}.{name}'. {suggest(name, accepted)}")
+        advice = suggest(unknown[0], accepted) if accepted else "It takes none."
+        raise FedGenError(f"Unknown key '{unknown[0]}' in {origin}. {advice}")
     return arguments
 
 

@@ -5,6 +5,7 @@ import torch
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from fedgen_app.strategies.fedavg import FedAvg
 
@@ -26,6 +27,27 @@ class Normalised(nn.Module):
     def forward(self, inputs):
         hidden = self.dropout(self.norm(self.first(inputs)).relu()) * self.used
         return torch.maximum(self.head(hidden + self.frozen(hidden)) * self.temperature, self.floor)
+
+
+class Awkward(nn.Module):
+    """It aliases, recomputes and clamps weights, changes its input, and keeps an unsaved count."""
+
+    def __init__(self, inputs, classes):
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(1, inputs))
+        self.first, self.head = nn.Linear(inputs, 6), nn.Linear(6, classes)
+        self.chain = nn.Sequential(self.first, nn.Tanh(), *[nn.Linear(6, 6)] * 2)
+        self.listed = [self.scale]
+        self.register_buffer("calls", torch.zeros(()), persistent=False)
+
+    def forward(self, inputs):
+        inputs += 1
+        self.head.weight.data = torch.renorm(self.head.weight.data, 2, 0, maxnorm=0.25)
+        hidden = self.chain(inputs * self.listed[0])
+        if not self.training:
+            return self.head(hidden)
+        self.calls = self.calls + 1
+        return checkpoint(self.head, hidden, use_reentrant=True) / self.calls
 
 
 class FailsInTraining(nn.Linear):
@@ -72,6 +94,26 @@ class FromScratch(flower.Strategy):
 
     def summary(self):
         pass
+
+
+def clipped_by_clients():
+    return flower.DifferentialPrivacyClientSideFixedClipping(flower.FedAvg(), 0.1, 1.0, 3)
+
+
+def clipped_by_the_server():
+    return flower.DifferentialPrivacyServerSideFixedClipping(flower.FedAvg(), 0.0, 1.0, 1)
+
+
+class Curious(FedAvg):
+    """It holds an exchange of its own, and never returns a model."""
+
+    def configure_train(self, server_round, arrays, config, grid):
+        replies = grid.send_and_receive(self.configure_evaluate(0, arrays, config, grid))
+        self.answered = sum(reply.has_content() for reply in replies)
+        return super().configure_train(server_round, arrays, config, grid)
+
+    def aggregate_train(self, server_round, replies):
+        return None, MetricRecord({"answered": self.answered})
 
 
 class Faulty(FedAvg):

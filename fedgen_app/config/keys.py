@@ -28,3 +28,7 @@ def is_section(annotation: Any) -> bool:
 def value_keys() -> dict[str, FieldInfo]:
     """The keys that hold a value rather than a section."""
     return {key: field for key, field in walk() if not is_section(field.annotation)}
+
+
+def section_keys() -> set[str]:
+    return {key for key, field in walk() if is_section(field.annotation)}

@@ -1,8 +1,8 @@
 """Validation errors in the user's words: which key, what is wrong, and the nearest valid name."""
 
-from typing import get_args
+from typing import TypeVar, get_args
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from fedgen_app.config.keys import walk
@@ -14,22 +14,28 @@ EXPECTED = {
     "finite_number": "a finite number",
     "bool_type": "true or false",
     "string_type": "text",
-    "list_type": "a list, such as [a, b]",
+    "list_type": "a whole list, in [square brackets]",
     "dict_type": "a section of keys and values",
     "model_type": "a section of keys and values",
 }
 LONGEST_VALUE_SHOWN = 60
 
 
-def explain(error: ValidationError) -> FedGenError:
-    problems = [_problem(details) for details in error.errors()]
-    if len(problems) == 1:
-        return FedGenError(problems[0])
-    return FedGenError("\n  ".join([f"The settings have {len(problems)} problems:", *problems]))
+Model = TypeVar("Model", bound=BaseModel)
 
 
-def _problem(details: ErrorDetails) -> str:
-    location, kind = details["loc"], details["type"]
+def validate(model: type[Model], values: object, under: str | None = None) -> Model:
+    """`under` is the key of the section, when `model` is not the whole of the settings."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = [_problem(details, under) for details in error.errors()]
+    heading = [f"The settings have {len(problems)} problems:"] if len(problems) > 1 else []
+    raise FedGenError("\n  ".join([*heading, *problems]))
+
+
+def _problem(details: ErrorDetails, under: str | None) -> str:
+    location, kind = (under, *details["loc"]) if under else details["loc"], details["type"]
     shown = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
     key = ".".join(part for part in location if isinstance(part, str))
     if kind == "extra_forbidden":
@@ -49,15 +55,18 @@ def _problem(details: ErrorDetails) -> str:
 
 def _nearest_key(key: str) -> str:
     section, _, name = key.rpartition(".")
-    parts = {known: known.rpartition(".") for known, _ in walk(into_lists=True)}
-    siblings = {last: known for known, (parent, _, last) in parts.items() if parent == section}
-    anywhere = {last: known for known, (_, _, last) in reversed(parts.items())}
+    siblings: dict[str, str] = {}  # whole keys, by their last part
+    everywhere: dict[str, str] = {}
+    for known, _field in walk(into_lists=True):
+        parent, _, last = known.rpartition(".")
+        everywhere.setdefault(last, known)
+        if parent == section:
+            siblings[last] = everywhere[last] = known
     # The right name in the wrong section is a better guess than a vague likeness in this one.
-    candidates = anywhere | siblings
-    exact = candidates.get(name.lower().replace("_", "-"))
-    close = nearest(name, siblings) or nearest(name, candidates)
-    if match := exact or (close and candidates[close]):
-        return f"Did you mean '{match}'?"
+    if name in everywhere:
+        return f"Did you mean '{everywhere[name]}'?"
+    if match := nearest(name, siblings) or nearest(name, everywhere):
+        return f"Did you mean '{everywhere[match]}'?"
     return f"{section or 'The top level'} takes: {', '.join(siblings)}."
 
 

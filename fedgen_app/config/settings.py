@@ -1,8 +1,10 @@
 """Every setting, with its type, range and default. `docs/settings.md` is checked against this."""
 
+import json
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from fedgen_app.errors import suggest
 from fedgen_app.plugins import is_import_path
@@ -26,6 +28,17 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 AboveZero = Annotated[float, Field(gt=0, le=1)]
+
+
+def _survives_json(options: dict[str, Any]) -> dict[str, Any]:
+    """Options reach the nodes and the checkpoint as JSON, and must arrive unchanged."""
+    with suppress(TypeError, ValueError):
+        if json.loads(json.dumps(options, allow_nan=False)) == options:
+            return options
+    raise ValueError("use finite numbers, text, lists and sections with text keys. Quote the rest.")
+
+
+Options = Annotated[dict[str, Any], AfterValidator(_survives_json)]
 
 
 class Section(BaseModel):
@@ -62,7 +75,7 @@ class ModelSettings(Section):
     name: str = "mlp"
     hidden: list[Count] | None = None
     windows: Literal["summaries", "raw"] | None = None
-    options: dict[str, Any] = {}
+    options: Options = {}
 
     @field_validator("name")
     @classmethod
@@ -166,7 +179,7 @@ class Settings(Section):
     fedadam: FedAdamSettings = FedAdamSettings()
     fedyogi: FedYogiSettings = FedYogiSettings()
     fedtrimmedavg: FedTrimmedAvgSettings = FedTrimmedAvgSettings()
-    strategy_options: dict[str, Any] = {}
+    strategy_options: Options = {}
 
     @field_validator("format_version")
     @classmethod

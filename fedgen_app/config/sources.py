@@ -4,10 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from fedgen_app.config.keys import value_keys
-from fedgen_app.config.problems import explain
+from fedgen_app.config.keys import section_keys, value_keys
+from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.yaml_text import parse_yaml
 from fedgen_app.errors import FedGenError, nearest
@@ -31,10 +29,7 @@ def load_settings(
     merged: Layer = {}
     for layer in layers:
         merged = _merge(merged, layer)
-    try:
-        return Settings.model_validate(merged)
-    except ValidationError as error:
-        raise explain(error) from None
+    return validate(Settings, merged)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -79,12 +74,17 @@ def _read(file: Path) -> Layer:
     return _tidy(_nest(layer or {}), file.parent)
 
 
-def _nest(dotted: Mapping[Any, Any]) -> Layer:
+def _nest(dotted: Mapping[Any, Any], prefix: str = "") -> Layer:
+    """Turn dotted keys into sections, at any depth."""
     layer: Layer = {}
     for key, value in dotted.items():
+        path = f"{prefix}{key}"
+        if path == "model" and isinstance(value, str):
+            value = {"name": value}
+        elif path in section_keys() and isinstance(value, dict | None):
+            value = _nest(value or {}, f"{path}.")
         *sections, name = str(key).split(".")
-        # `model: cnn` is short for `model: {name: cnn}`.
-        entry = {name: {"name": value} if key == "model" and isinstance(value, str) else value}
+        entry = {name: value}
         for section in reversed(sections):
             entry = {section: entry}
         layer = _merge(layer, entry)

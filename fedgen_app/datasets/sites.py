@@ -32,8 +32,9 @@ class Sites:
         offered = self._dataset.clients
         listed = {"test-clients": settings.test_clients, "skip-clients": settings.skip_clients}
         for key, names in listed.items():
-            for name in sorted(set(names).difference(offered)):
-                raise FedGenError(f"data.{key}: there is no '{name}'. {suggest(name, offered)}")
+            if unknown := [name for name in names if name not in offered]:
+                advice = suggest(unknown[0], offered)
+                raise FedGenError(f"data.{key}: there is no '{unknown[0]}'. {advice}")
         self.names = [name for name in sorted(offered) if name not in settings.skip_clients]
         training = [name for name in self.names if name not in settings.test_clients]
         if not training:

@@ -9,13 +9,13 @@ from torch import nn
 from fedgen_app import plugins
 from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.models.networks import NETWORKS
-from fedgen_app.models.state import weights_of
+from fedgen_app.models.state import read_state
 
 
 def find_network(name: str, options: Mapping[str, Any]) -> Callable[[int, int], Any]:
     """A function from the counts of inputs and classes to a new network."""
     factory = NETWORKS.get(name) or plugins.load(name)
-    arguments = plugins.keywords(factory, options, "model.options")
+    arguments = plugins.keywords(factory, options, "the model's options")
     return lambda inputs, classes: factory(inputs, classes, **arguments)
 
 
@@ -40,6 +40,8 @@ def build_network(
             f"The model {name} must return logits shaped [rows, {classes}], but for 2 rows it "
             f"returned {gave}."
         )
-    if not weights_of(network):
+    with blaming(f"The model {name} holds a tensor that numpy cannot; make it float32"):
+        state = read_state(network)
+    if not state.weights:
         raise FedGenError(f"The model {name} has no trainable parameters.")
     return network

@@ -7,18 +7,20 @@ from fedgen_app.models.state import weights_of
 
 
 def input_weight_name(network: nn.Module, inputs: int) -> str:
-    """The first weight shaped `[units, inputs, ...]`, unless `network.input_weight` names one."""
+    """The first layer's weight shaped `[units, inputs, ...]`, or else `network.input_weight`."""
     candidates = [
         name
         for name, weight in weights_of(network).items()
         if weight.ndim >= 2 and weight.shape[1] == inputs
     ]
+    # A bare parameter of that shape is more likely a scale or a position code than a layer.
+    candidates.sort(key=lambda name: "weight" not in name.rpartition(".")[2])
     kind = type(network).__name__
     if not candidates:
         raise FedGenError(
             f"FedGen watches the layer that reads the inputs, but {kind} has no trainable weight "
-            f"shaped [units, {inputs}, ...]. Start it with a linear, convolutional or recurrent "
-            "layer, or choose a strategy without masks."
+            f"shaped [units, {inputs}, ...]. Let a linear, convolutional or recurrent layer read "
+            "each time step's inputs, unflattened, or choose a strategy without masks."
         )
     name = getattr(network, "input_weight", None)
     if not isinstance(name, str):

@@ -1,5 +1,7 @@
 """A network's numbers, apart from the network."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +28,10 @@ class ModelState:
     def from_learned(cls, learned: Arrays, buffers: Arrays) -> "ModelState":
         weights = {name: values for name, values in learned.items() if name != MASKS}
         return cls(weights, buffers, learned.get(MASKS))
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: values.shape for name, values in (self.weights | self.buffers).items()}
 
     @property
     def learned(self) -> Arrays:
@@ -57,3 +63,19 @@ def load_state(network: "nn.Module", state: ModelState) -> None:
     arrays = state.weights | state.buffers
     for name, tensor in (weights_of(network) | buffers_of(network)).items():
         tensor.detach().copy_(tensor.new_tensor(arrays[name]))
+
+
+@contextmanager
+def buffers_kept(network: "nn.Module") -> Iterator[None]:
+    """Put all buffers back afterwards, or one that is never saved would pass between clients."""
+    before = {name: buffer.clone() for name, buffer in network.named_buffers()}
+    try:
+        yield
+    finally:
+        for name, buffer in before.items():
+            owner, _, attribute = name.rpartition(".")
+            current = network.get_buffer(name)
+            if current.shape == buffer.shape:
+                current.detach().copy_(buffer)
+            else:
+                setattr(network.get_submodule(owner), attribute, buffer)

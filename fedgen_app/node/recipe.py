@@ -6,6 +6,9 @@ from typing import Any
 
 from torch import nn
 
+from fedgen_app.config.problems import validate
+from fedgen_app.config.settings import TrainingSettings
+from fedgen_app.errors import FedGenError
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.training.batches import LocalWork
 from fedgen_app.training.masks import MaskRule
@@ -14,8 +17,13 @@ from fedgen_app.training.trainer import Recipe
 from fedgen_app.transport.contents import L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY, PROXIMAL_MU
 
 
-def read_recipe(config: Mapping[str, Any], network: nn.Module, inputs: int) -> Recipe:
-    """`config` holds the `training` settings, overlaid with whatever the strategy sent."""
+def read_recipe(
+    training: TrainingSettings, config: Mapping[str, Any], network: nn.Module, inputs: int
+) -> Recipe:
+    """`config` is what the strategy sent."""
+    if "clipping_norm" in config:
+        # Ignoring it would leave the user believing in a privacy guarantee that does not hold.
+        raise FedGenError("clients do not clip their updates; use Flower's server-side clipping")
     terms: list[Term] = []
     if mu := config.get(PROXIMAL_MU):
         terms.append(Proximal(mu))
@@ -24,8 +32,19 @@ def read_recipe(config: Mapping[str, Any], network: nn.Module, inputs: int) -> R
         terms.append(L1(strength, input_weight_name(network, inputs) if first_only else None))
     if strength := config.get(PENALTY):
         terms.append(InvariancePenalty(strength))
-    work = LocalWork(config["batch-size"], config["epochs"] or 1, config["steps"])
-    return Recipe(work, config["optimizer"], config["learning-rate"], terms, _mask_rule(config))
+    training = _overridden(training, config)
+    work = LocalWork(training.batch_size, training.epochs or 1, training.steps)
+    return Recipe(work, training.optimizer, training.learning_rate, terms, _mask_rule(config))
+
+
+def _overridden(training: TrainingSettings, config: Mapping[str, Any]) -> TrainingSettings:
+    values = training.model_dump()
+    if "epochs" in config or "steps" in config:
+        values |= {"epochs": None, "steps": None}
+    if "lr" in config:  # the name in Flower's examples
+        values["learning-rate"] = config["lr"]
+    values |= {key: config[key] for key in values if key in config}
+    return validate(TrainingSettings, values, under="training")
 
 
 def _mask_rule(config: Mapping[str, Any]) -> MaskRule | None:

@@ -43,14 +43,13 @@ class Workbench:
 
     def train(self, job: Job) -> list[RecordDict]:
         record_name, start = _read_model(job.content)
-        config: dict[str, Any] = self._settings.training.model_dump()
-        for record in job.content.config_records.values():
-            config.update(record)
-        recipe = read_recipe(config, self._network, len(self._feature_of))
+        records = job.content.config_records.values()
+        config: dict[str, Any] = {key: value for each in records for key, value in each.items()}
+        recipe = read_recipe(self._settings.training, config, self._network, len(self._feature_of))
         learners = [
             Learner(
                 self._rows(client, "train"),
-                derive_seed(self._settings.seed, "train", config.get(ROUND, 0), client),
+                derive_seed(self._settings.seed, "train", config[ROUND], client),
             )
             for client in job.clients
         ]
@@ -88,7 +87,7 @@ class Workbench:
 def _read_model(content: RecordDict) -> tuple[str, ModelState]:
     """The model, and the name that the strategy gave its record."""
     arrays = {name: from_record(record) for name, record in content.array_records.items()}
-    buffers = arrays.pop(BUFFERS, {})
+    buffers = arrays.pop(BUFFERS)
     if len(arrays) != 1:
         raise FedGenError(f"the strategy sent {len(arrays)} ArrayRecords; send just the model's")
     name, learned = arrays.popitem()

@@ -42,6 +42,8 @@ def show_round(number: int, total: int, played: Round, suppressed: Sequence[str]
         parts.append(f"previous round's validation {played.validation_before['accuracy']:6.1%}")
     if suppressed:
         parts.append(f"{len(suppressed)} masked")
+    if not played.trained:
+        parts.append("the strategy left the model unchanged")
     say("  ".join(parts))
     if played.left_out:
         say(f"  Left out {list_reasons(played.left_out)}")
@@ -70,6 +72,10 @@ def _notes(settings: Settings) -> Iterator[str]:
     """Settings that are valid, but may not do what the user hopes."""
     if settings.strategy_options and settings.strategy in STRATEGY_NAMES:
         yield "Note: strategy-options is unused. It is for a strategy given by import path."
+    if settings.strategy not in STRATEGY_NAMES:
+        for name, section in settings:
+            if name in STRATEGY_NAMES and section != type(section)():
+                yield f"Note: the {name} section is unused. This strategy takes strategy-options."
     if settings.model.options and settings.model.name in MODEL_NAMES:
         yield "Note: model.options is unused. It is for a model given by import path."
     if settings.strategy == "fedgen" and settings.model.raw_windows:

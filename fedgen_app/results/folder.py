@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.model = self.path / "model.safetensors"
         self.summary = self.path / "summary.json"
+        self._existed = os.path.lexists(self.path)
 
     @classmethod
     def unused(cls, path: Path | None, strategy: str) -> "RunFolder":
@@ -56,6 +57,15 @@ class RunFolder:
             except FileExistsError:
                 raise self._taken() from None
         write_whole(self.config, format_yaml(settings.model_dump()).encode())
+
+    def release_if_untrained(self) -> None:
+        """A run that failed before its first checkpoint need not block a corrected one."""
+        if not self.checkpoint.exists():
+            with suppress(OSError):
+                self.config.unlink()
+                self.metrics.unlink()
+                if not self._existed:
+                    self.path.rmdir()
 
     def add_metrics(self, record: dict[str, Any]) -> None:
         with _writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:

@@ -15,7 +15,7 @@ from fedgen_app.results.folder import FORMAT_VERSION, write_whole
 
 
 def write_tensors(file: Path, groups: dict[str, Arrays], about: dict[str, Any]) -> None:
-    """Arrays keep their own names, except that a group called `memory` adds `memory/` and so on."""
+    """A model's arrays keep their own names, for other tools. Others get their group's in front."""
     tensors, layout = {}, defaultdict(list)
     for group, arrays in groups.items():
         for name, values in arrays.items():

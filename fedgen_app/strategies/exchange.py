@@ -70,8 +70,10 @@ def array_fault(
     record: ArrayRecord, template: ArrayRecord, may_keep_infinities: bool = False
 ) -> str | None:
     """How `record` fails to be a finite model of `template`'s shape."""
-    for name in sorted(template.keys() ^ record.keys()):
-        return f"{'lacks the' if name in template else 'has an unknown'} array '{name}'"
+    if missing := template.keys() - record.keys():
+        return f"lacks the array '{min(missing)}'"
+    if unknown := record.keys() - template.keys():
+        return f"has an unknown array '{min(unknown)}'"
     for name, array in record.items():
         values, shape = array.numpy(), tuple(template[name].shape)
         if values.shape != shape:

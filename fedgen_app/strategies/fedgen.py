@@ -17,6 +17,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, ConfigRecordValues, Message, MetricRecord
 from flwr.serverapp import Grid
 
+from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import FedGenSettings
 from fedgen_app.models.state import MASKS
 from fedgen_app.strategies.fedavg import FedAvg
@@ -28,7 +29,7 @@ class FedGen(FedAvg):
     def __init__(self, **settings: object) -> None:
         """Takes the keys of the `fedgen` section, with underscores for hyphens."""
         keys = {name.replace("_", "-"): value for name, value in settings.items()}
-        self.settings = FedGenSettings.model_validate(keys)
+        self.settings = validate(FedGenSettings, keys, under="fedgen")
 
     def local_training(self) -> dict[str, ConfigRecordValues]:
         return {

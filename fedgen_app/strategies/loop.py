@@ -43,6 +43,21 @@ class Round:
     left_out: dict[str, str]
 
 
+@dataclass(frozen=True)
+class _Parcel:
+    """A model ready to send: the part that a strategy sees, and the part that it does not."""
+
+    arrays: ArrayRecord
+    extras: RecordDict
+
+    @classmethod
+    def of(cls, number: int, state: ModelState) -> "_Parcel":
+        extras = RecordDict(
+            {BUFFERS: to_record(state.buffers), ROUND: ConfigRecord({ROUND: number})}
+        )
+        return cls(to_record(state.learned), extras)
+
+
 class RoundLoop:
     def __init__(
         self, grid: ClientGrid, strategy: Strategy, settings: Settings, features: int
@@ -50,16 +65,16 @@ class RoundLoop:
         self._grid = grid
         self._strategy = strategy
         self._settings = settings
+        self._federation = settings.federation
         self._features = features
         self._training_nodes = [node for node, each in grid.members.items() if not each.held_out]
 
     def play(self, number: int, state: ModelState) -> Round:
         """Round `number`, in one exchange: the last round's validation rides along."""
-        chosen = self._sample(number)
-        arrays = to_record(state.learned)
-        validate = self._ask_to_validate(number - 1, arrays, chosen) if number > 1 else []
-        train = self._ask(self._strategy.configure_train, number, arrays, chosen)
-        validated, trained = self._exchange(number, state, validate, train)
+        chosen, parcel = self._sample(number), _Parcel.of(number, state)
+        validate = self._ask_to_validate(number - 1, parcel, chosen) if number > 1 else []
+        train = self._ask(self._strategy.configure_train, number, parcel, chosen)
+        validated, trained = exchange(self._grid, self._federation.round_timeout, validate, train)
         if train and not trained.replies:
             raise FedGenError(
                 f"No client finished round {number}. {list_reasons(trained.left_out)}"
@@ -67,43 +82,37 @@ class RoundLoop:
         validation = self._hear_validation(number - 1, validated)
         new_state, metrics = self._hear_training(number, state, trained.replies)
         names = [self._grid.members[each.metadata.src_node_id].name for each in trained.replies]
-        return Round(new_state, metrics, validation, names, validated.left_out | trained.left_out)
+        used = [] if new_state is state else names
+        return Round(new_state, metrics, validation, used, validated.left_out | trained.left_out)
 
     def assess(self, number: int, state: ModelState) -> tuple[Metrics, Answers]:
         """The final model's validation, and every client's test, which no strategy sees."""
-        arrays = to_record(state.learned)
-        validate = self._ask_to_validate(number, arrays, self._training_nodes)
-        content = RecordDict({ARRAYS: arrays})
+        parcel = _Parcel.of(number, state)
+        validate = self._ask_to_validate(number, parcel, self._training_nodes)
+        content = RecordDict({ARRAYS: parcel.arrays, **parcel.extras})
         members = self._grid.members.items()
         test = [Message(content, node, TEST) for node, each in members if each.rows["test"]]
-        validated, tested = self._exchange(number, state, validate, test)
+        validated, tested = exchange(self._grid, self._federation.round_timeout, validate, test)
         return self._hear_validation(number, validated), tested
 
     def _sample(self, number: int) -> list[int]:
-        share, nodes = self._settings.federation.participation, self._training_nodes
+        share, nodes = self._federation.participation, self._training_nodes
         generator = np.random.default_rng(derive_seed(self._settings.seed, "sample", number))
         picks = generator.permutation(len(nodes))[: max(1, round(share * len(nodes)))]
         return [nodes[pick] for pick in sorted(picks)]
 
-    def _ask_to_validate(self, number: int, arrays: ArrayRecord, nodes: list[int]) -> list[Message]:
+    def _ask_to_validate(self, number: int, parcel: _Parcel, nodes: list[int]) -> list[Message]:
         able = [node for node in nodes if self._grid.members[node].rows["validation"]]
-        return self._ask(self._strategy.configure_evaluate, number, arrays, able) if able else []
+        return self._ask(self._strategy.configure_evaluate, number, parcel, able) if able else []
 
     def _ask(
-        self, configure: Configure, number: int, arrays: ArrayRecord, nodes: list[int]
+        self, configure: Configure, number: int, parcel: _Parcel, nodes: list[int]
     ) -> list[Message]:
-        cohort = Cohort(self._grid, nodes, self._settings.federation.connect_timeout)
+        cohort = Cohort(self._grid, nodes, parcel.extras, self._federation.connect_timeout)
         config = ConfigRecord({"server-round": number, FEATURE_COUNT: self._features})
         with self._strategy_turn(number):
             # A copy, since strategies keep and change the record that they are given.
-            return cohort.admit(configure(number, ArrayRecord(dict(arrays)), config, cohort))
-
-    def _exchange(self, number: int, state: ModelState, *batches: list[Message]) -> list[Answers]:
-        extras = {BUFFERS: to_record(state.buffers), ROUND: ConfigRecord({ROUND: number})}
-        for batch in batches:
-            for message in batch:
-                message.content = RecordDict({**message.content, **extras})  # type: ignore[dict-item]
-        return exchange(self._grid, self._settings.federation.round_timeout, *batches)
+            return cohort.admit(configure(number, ArrayRecord(dict(parcel.arrays)), config, cohort))
 
     def _hear_validation(self, number: int, answers: Answers) -> Metrics:
         if not answers.replies:
@@ -153,4 +162,4 @@ class RoundLoop:
 
 
 def _merged(means: MetricRecord, from_strategy: MetricRecord | None) -> Metrics:
-    return {**means, **(from_strategy or {})}
+    return {**means, **MetricRecord(dict(from_strategy or {}))}  # which checks the types

@@ -23,9 +23,10 @@ BUILT_IN: dict[str, Callable[[Settings], flower.Strategy]] = {
 
 def build_strategy(settings: Settings) -> flower.Strategy:
     strategy = BUILT_IN.get(settings.strategy, _imported)(settings)
-    if isinstance(strategy, flower.FedAvg):
-        # The round loop has chosen the clients. Flower's minimum of two would wait for more.
-        strategy.min_train_nodes = strategy.min_evaluate_nodes = strategy.min_available_nodes = 1
+    for part in (strategy, *vars(strategy).values()):  # it may wrap another
+        if isinstance(part, flower.FedAvg):
+            # The round loop has chosen the clients. Flower's minimum of two would wait for more.
+            part.min_train_nodes = part.min_evaluate_nodes = part.min_available_nodes = 1
     return strategy
 
 
@@ -37,6 +38,7 @@ def _imported(settings: Settings) -> flower.Strategy:
     if not isinstance(strategy, flower.Strategy):
         raise FedGenError(
             f"The strategy {settings.strategy} gave a {type(strategy).__name__}. "
-            "It must be a subclass of flwr.serverapp.strategy.Strategy."
+            "It must be a subclass of flwr.serverapp.strategy.Strategy, not of the legacy "
+            "class in flwr.server."
         )
     return strategy

@@ -45,7 +45,7 @@ class LocalWork:
     def _endless_batches(self, rows: int, seed: int) -> Iterator[Indices]:
         generator = np.random.default_rng(seed)
         while True:
-            # Near-equal batches: a last batch of one row would upset BatchNorm and the penalty.
+            # Near-equal batches: a tiny last batch would upset BatchNorm and the penalty.
             yield from np.array_split(
                 generator.permutation(rows), math.ceil(rows / self.batch_size)
             )

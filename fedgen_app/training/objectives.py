@@ -15,7 +15,7 @@ class Step:
     labels: Tensor  # [clients, batch]
     real: Tensor  # [clients, batch]: 1 for a row, 0 for padding
     weights: Tensor  # [clients, parameters]
-    named_weights: dict[str, Tensor]  # views of `weights`
+    by_name: Callable[[Tensor], dict[str, Tensor]]  # splits `weights` as the network does
     received: Tensor  # [parameters]: the global weights that the round began with
 
 
@@ -45,7 +45,7 @@ class L1:
     only: str | None = None
 
     def __call__(self, step: Step) -> Tensor:
-        weights = step.weights if self.only is None else step.named_weights[self.only]
+        weights = step.weights if self.only is None else step.by_name(step.weights)[self.only]
         return self.strength * weights.abs().flatten(1).sum(dim=1)
 
 

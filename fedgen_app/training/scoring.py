@@ -44,5 +44,5 @@ class Scorer:
 
     def _gated(self, inputs: Tensor) -> Tensor:
         if self.masks is None:
-            return inputs
+            return inputs.clone()  # a network may change its input in place
         return apply_masks(inputs[None], self.masks, self.feature_of)[0]

@@ -1,6 +1,7 @@
 """Many clients' copies of one network, held as a single `[clients, parameters]` tensor."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -28,43 +29,38 @@ def can_stack(network: nn.Module) -> bool:
     )
 
 
-class Stack:
-    """`size` copies of `start`. A network that cannot be stacked comes as one, and runs itself."""
+class Stack(ABC):
+    """`size` copies of `start`."""
 
     def __init__(self, network: nn.Module, start: ModelState, size: int) -> None:
         load_state(network, start)
         self.network = network.train()
-        self.stackable = can_stack(network)
-        self.shapes = {name: weight.shape for name, weight in weights_of(network).items()}
-        self.received = nn.utils.parameters_to_vector(weights_of(network).values()).detach()
+        self.parameters = weights_of(network)
+        self.received = _flat(self.parameters.values()).detach()
         self.weights = self.received.repeat(size, 1)
         self.masks: Tensor | None = None
         if start.masks is not None:
             self.masks = self.weights.new_tensor(start.masks).repeat(size, 1)
 
+    @abstractmethod
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits of the first `len(inputs)` clients, and their weights as part of the graph."""
+
+    @abstractmethod
+    def gradient(self, objective: Tensor, weights: Tensor) -> Tensor:
+        """With respect to the `weights` that `forward` returned."""
+
     def named(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of `[clients, parameters]` under the network's names and shapes."""
-        parts = torch.split(weights, [shape.numel() for shape in self.shapes.values()], dim=1)
+        parts = torch.split(weights, [each.numel() for each in self.parameters.values()], dim=1)
         return {
-            name: part.view(len(weights), *shape)
-            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+            name: part.view(len(weights), *parameter.shape)
+            for (name, parameter), part in zip(self.parameters.items(), parts, strict=True)
         }
-
-    def forward(self, weights: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
-        if not self.stackable:
-            own = {name: value[0] for name, value in weights.items()}
-            logits: Tensor = torch.func.functional_call(self.network, own, inputs[0])
-            return logits[None]
-        for name, layer in self.network.named_children():
-            if isinstance(layer, nn.Linear):
-                inputs = _linear(inputs, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
-            else:
-                inputs = layer(inputs)
-        return inputs
 
     def states(self) -> list[ModelState]:
         weights = to_arrays(self.named(self.weights))
-        buffers = to_arrays(buffers_of(self.network))  # a stackable network has none
+        buffers = to_arrays(buffers_of(self.network))  # only a lone network has any
         masks = None if self.masks is None else self.masks.cpu().numpy()
         return [
             ModelState(
@@ -74,6 +70,50 @@ class Stack:
             )
             for client in range(len(self.weights))
         ]
+
+
+class BatchedStack(Stack):
+    """For a network that `can_stack`: each layer is one batched product for all the clients."""
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        weights = self.weights[: len(inputs)].detach().requires_grad_()
+        named = self.named(weights)
+        for name, layer in self.network.named_children():
+            if isinstance(layer, nn.Linear):
+                inputs = _linear(inputs, named[f"{name}.weight"], named.get(f"{name}.bias"))
+            else:
+                inputs = layer(inputs)
+        return inputs, weights
+
+    def gradient(self, objective: Tensor, weights: Tensor) -> Tensor:
+        return torch.autograd.grad(objective, weights)[0]
+
+
+class LoneStack(Stack):
+    """One client of any network. It runs on the network's own parameters, as a plain loop would.
+
+    Swapping other tensors in would break networks that alias, recompute or clamp their weights.
+    """
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        for name, values in self.named(self.weights).items():
+            self.parameters[name].detach().copy_(values[0])
+        logits = self.network(inputs[0])
+        weights = _flat(self.parameters.values())[None]
+        self.weights.copy_(weights.detach())  # the forward pass may have changed them
+        return logits[None], weights
+
+    def gradient(self, objective: Tensor, weights: Tensor) -> Tensor:
+        self.network.zero_grad()
+        torch.autograd.backward(objective)
+        return _flat(
+            torch.zeros_like(each) if each.grad is None else each.grad.to_dense()
+            for each in self.parameters.values()
+        )[None]
+
+
+def _flat(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors])
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 
-import torch
 from torch import Tensor, nn
 
 from fedgen_app.models.inputs import input_weight_name
-from fedgen_app.models.state import ModelState, weights_of
+from fedgen_app.models.state import ModelState, buffers_kept, weights_of
 from fedgen_app.training.batches import LocalWork, Rows, stacked_batches
 from fedgen_app.training.devices import seeded_torch
 from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
 from fedgen_app.training.objectives import Step, Term, cross_entropy
 from fedgen_app.training.optimizers import OPTIMIZERS
-from fedgen_app.training.stack import Stack, can_stack
+from fedgen_app.training.stack import BatchedStack, LoneStack, Stack, can_stack
 
 # A megabyte of weights per stack, so that working memory does not grow with the client count.
 STACK_PARAMETERS = 2**18
@@ -55,7 +54,8 @@ class Trainer:
         self.network = network
         self.feature_of = feature_of
         parameters = sum(weight.numel() for weight in weights_of(network).values())
-        self.stack_size = max(1, STACK_PARAMETERS // parameters) if can_stack(network) else 1
+        self.batched = can_stack(network)
+        self.stack_size = max(1, STACK_PARAMETERS // parameters) if self.batched else 1
 
     def train(
         self, start: ModelState, learners: Sequence[Learner], recipe: Recipe
@@ -65,7 +65,7 @@ class Trainer:
         for indices in self._stacks([len(learner.rows) for learner in learners], recipe.work):
             group = [learners[index] for index in indices]
             # A network that draws random numbers is never stacked, so the first seed is its own.
-            with seeded_torch(group[0].seed, self.feature_of.device):
+            with seeded_torch(group[0].seed, self.feature_of.device), buffers_kept(self.network):
                 results.update(zip(indices, self._train_stack(start, group, recipe), strict=True))
         return [results[index] for index in range(len(learners))]
 
@@ -79,25 +79,23 @@ class Trainer:
     def _train_stack(
         self, start: ModelState, group: list[Learner], recipe: Recipe
     ) -> list[Trained]:
-        stack = Stack(self.network, start, len(group))
+        stack = (BatchedStack if self.batched else LoneStack)(self.network, start, len(group))
         optimizer = OPTIMIZERS[recipe.optimizer](stack.weights, recipe.learning_rate)
         schedules = [recipe.work.batches(len(learner.rows), learner.seed) for learner in group]
         step_counts = [len(schedule) for schedule in schedules]
         updater = self._mask_updater(stack, recipe.mask_rule, step_counts)
         loss_sums = stack.weights.new_zeros(len(group))
-        width = recipe.work.padded_width(len(group[0].rows)) if stack.stackable else None
+        width = recipe.work.padded_width(len(group[0].rows)) if self.batched else None
 
         for batch, real in stacked_batches([learner.rows for learner in group], schedules, width):
             active, inputs = len(real), batch.inputs
             if stack.masks is not None:
                 inputs = apply_masks(inputs, stack.masks[:active], self.feature_of)
-            weights = stack.weights[:active].detach().requires_grad_()
-            named = stack.named(weights)
-            logits = stack.forward(named, inputs)
-            step = Step(logits, batch.labels, real, weights, named, stack.received)
+            logits, weights = stack.forward(inputs)
+            step = Step(logits, batch.labels, real, weights, stack.named, stack.received)
             loss = cross_entropy(step)
             objective = sum((term(step) for term in recipe.terms), start=loss)
-            optimizer.step(*torch.autograd.grad(objective.sum(), weights))
+            optimizer.step(stack.gradient(objective.sum(), weights))
             loss_sums[:active] += loss.detach()
             if updater is not None:
                 updater.update(active)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from flwr.app import Message
+from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedgen_app.errors import FedGenError
@@ -11,10 +11,15 @@ from fedgen_app.transport.polling_grid import PollingGrid
 
 
 class Cohort(PollingGrid):
-    def __init__(self, grid: Grid, node_ids: Sequence[int], patience: float) -> None:
+    """`extras` are records that every message must carry, and that no strategy need know of."""
+
+    def __init__(
+        self, grid: Grid, node_ids: Sequence[int], extras: RecordDict, patience: float
+    ) -> None:
         super().__init__(grid.run)
         self._grid = grid
         self._node_ids = list(node_ids)
+        self._extras = extras
         self._deadline = time.monotonic() + patience
 
     def get_node_ids(self) -> list[int]:
@@ -28,11 +33,13 @@ class Cohort(PollingGrid):
 
     def admit(self, messages: Iterable[Message]) -> list[Message]:
         messages = list(messages)
-        for node in {message.metadata.dst_node_id for message in messages} - {*self._node_ids}:
+        if strangers := {each.metadata.dst_node_id for each in messages} - {*self._node_ids}:
             raise FedGenError(
-                f"The strategy addressed node {node}, which is not in this round. "
+                f"The strategy addressed node {min(strangers)}, which is not in this round. "
                 "Take node ids from grid.get_node_ids()."
             )
+        for message in messages:
+            message.content = RecordDict({**message.content, **self._extras})
         return messages
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:

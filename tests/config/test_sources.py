@@ -40,6 +40,12 @@ def test_a_config_that_names_its_data_stands_alone(config):
     assert settings.training.steps is None
 
 
+def test_keys_may_be_dotted_at_any_depth_and_sections_empty(config):
+    settings = load_settings(config("data: {window.length: 40}\nfedgen.alpha: 2\ntraining:"))
+    assert (settings.data.window.length, settings.fedgen.alpha) == (40, 2)
+    assert settings.training.steps == 20
+
+
 def test_epochs_replace_an_earlier_layers_steps():
     training = with_set("training.epochs=2").training
     assert (training.epochs, training.steps) == (2, None)
@@ -92,6 +98,9 @@ def test_resolved_settings_read_back_the_same(config):
         ("model={name: gru, windows: summaries}", "gru cannot read summaries"),
         ("model.hidden=[4, x]", "model.hidden[1] must be a whole number"),
         ("model.hidden=[4", "The value of model.hidden, line 1: not valid YAML"),
+        ("model.options={sizes: {0: 1}}", "sections with text keys"),
+        ("model.options.limit=.inf", "finite numbers"),
+        ("strategy-options.since=2026-01-01", "Quote the rest"),
         ("format-version=2", "Upgrade fedgen"),
         ("strategy=mine.py", "Write module:Name"),
         ("rounds", "--set takes KEY=VALUE"),

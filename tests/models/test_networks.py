@@ -11,7 +11,7 @@ from fedgen_app.models.networks import NETWORKS
 from fedgen_app.models.state import ModelState, read_state
 from fedgen_app.training.masks import CLOSED
 from fedgen_app.training.scoring import Scorer
-from tests.examples import Normalised
+from tests.examples import Awkward, Normalised
 from tests.support import EXAMPLES
 
 
@@ -38,6 +38,10 @@ def test_frozen_parameters_count_as_buffers():
     state = read_state(Normalised(5, 3))
     assert {"frozen.weight", "norm.num_batches_tracked", "used"} <= state.buffers.keys()
     assert "frozen.weight" not in state.weights
+
+
+def test_a_layer_is_watched_in_preference_to_a_bare_parameter():
+    assert input_weight_name(Awkward(5, 3), 5) == "first.weight"
 
 
 def test_a_model_may_name_its_input_weight():

@@ -80,9 +80,10 @@ def test_no_run_overwrites_another(run):
     assert RunFolder.unused(None, "fedavg").path != RunFolder.unused(None, "fedavg").path
 
 
-def test_a_run_that_cannot_start_leaves_no_folder(run, tmp_path):
+@pytest.mark.parametrize("model", ["one_output", "FailsInTraining"])
+def test_a_run_that_trains_nothing_leaves_no_folder(run, tmp_path, model):
     with pytest.raises(FedGenError):
-        run({"model": f"{EXAMPLES}:one_output"})
+        run({"model": f"{EXAMPLES}:{model}"})
     assert list(tmp_path.iterdir()) == []
 
 
@@ -109,6 +110,13 @@ def test_resume_notices_an_edited_config(run):
     folder = run().folder
     folder.config.write_text(folder.config.read_text().replace("seed: 0", "seed: 1"))
     with pytest.raises(FedGenError, match="has changed since the run began"):
+        carry_out(RunRequest.resumed(folder.path))
+
+
+def test_resume_notices_an_edited_model(run, monkeypatch):
+    folder = run().folder
+    monkeypatch.setattr(MLP.__init__, "__defaults__", ((8, 8),))
+    with pytest.raises(FedGenError, match="has changed shape"):
         carry_out(RunRequest.resumed(folder.path))
 
 

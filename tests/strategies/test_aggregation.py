@@ -5,6 +5,8 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
+from fedgen_app.config.settings import TrainingSettings
+from fedgen_app.errors import FedGenError
 from fedgen_app.models.networks import MLP
 from fedgen_app.models.state import MASKS
 from fedgen_app.node.recipe import read_recipe
@@ -69,8 +71,7 @@ def test_buffers_keep_their_shape_and_type():
 def first_request(strategy, grid):
     config = ConfigRecord({"num-features": 2})
     [message] = strategy.configure_train(1, ArrayRecord(), config, grid)
-    training = {"batch-size": 8, "epochs": 1, "steps": None, "optimizer": "sgd", "learning-rate": 1}
-    recipe = read_recipe(training | dict(message.content["config"]), MLP(3, 2), inputs=3)
+    recipe = read_recipe(TrainingSettings(), message.content["config"], MLP(3, 2), inputs=3)
     return from_record(message.content["arrays"]), recipe
 
 
@@ -88,3 +89,19 @@ def test_every_fedgen_setting_reaches_the_client(grid):
 def test_the_baselines_ask_for_no_masks(grid, strategy, terms):
     arrays, recipe = first_request(strategy, grid)
     assert (arrays, recipe.terms, recipe.mask_rule) == ({}, terms, None)
+
+
+def test_fedgen_names_a_misspelt_argument():
+    with pytest.raises(FedGenError, match=r"Did you mean 'fedgen\.alpha'"):
+        FedGen(alfa=1)
+
+
+def test_a_strategy_may_override_local_training():
+    def recipe(**config):
+        return read_recipe(TrainingSettings(steps=20), config, MLP(3, 2), inputs=3)
+
+    assert recipe().work.step_count(rows=64) == 20
+    assert recipe(epochs=5).work.step_count(rows=64) == 10
+    assert recipe(lr=0.5).learning_rate == 0.5
+    with pytest.raises(FedGenError, match="Did you mean 'adam'"):
+        recipe(optimizer="adamw")

@@ -128,6 +128,21 @@ def test_a_strategys_own_metrics_are_recorded(run):
     assert (record["train"]["models"], record["validation"]) == (3, {})
 
 
+def test_a_strategy_may_hold_its_own_exchange_and_return_no_model(run, capsys):
+    settings = {"strategy": f"{EXAMPLES}:Curious", "model": f"{EXAMPLES}:Normalised", "rounds": 1}
+    [record] = run(settings | {"fedprox.mu": 1}).metrics
+    assert (record["train"]["answered"], record["trained"]) == (3, [])
+    output = capsys.readouterr().out
+    assert "left the model unchanged" in output
+    assert "the fedprox section is unused" in output
+
+
+def test_a_wrapped_strategy_does_not_wait_for_a_second_client(run):
+    federation = {"participation": 0.01, "connect-timeout": 0.5}
+    finished = run({"strategy": f"{EXAMPLES}:clipped_by_the_server", "federation": federation})
+    assert [len(record["trained"]) for record in finished.metrics] == [1, 1, 1]
+
+
 def spoil(name, values):
     def tap(job, client, outcome):
         if client == "subject-02" and job.message_type == "train":
@@ -215,6 +230,8 @@ def test_a_faulty_strategy_is_named_and_the_last_good_model_survives(run, fault,
         (f"{EXAMPLES}:Faulty", {"fault": "stranger"}, "node 999, which is not in this round"),
         (f"{EXAMPLES}:Faulty", {"fault": "wait"}, "keeps waiting for more than the 3 clients"),
         (f"{EXAMPLES}:Faulty", {"falt": 1}, "Did you mean 'fault'"),
+        (f"{EXAMPLES}:clipped_by_clients", {}, "clients do not clip"),
+        (f"{EXAMPLES}:FromScratch", {"any": 1}, "It takes none"),
         ("pathlib:Path", {}, "must be a subclass of"),
         (f"{FLOWER}:Strategy", {}, "Cannot build the strategy"),
     ],

@@ -20,7 +20,7 @@ def step(logits=((0.0, 0.0),), labels=(0,), real=None, weights=(0.0,), received=
         torch.tensor([labels]),
         torch.tensor([real or [1.0] * len(labels)]),
         weights,
-        {"first": weights[:, :1], "rest": weights[:, 1:]},
+        lambda flat: {"first": flat[:, :1], "rest": flat[:, 1:]},
         torch.tensor(received),
     )
 

@@ -16,7 +16,7 @@ from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal
 from fedgen_app.training.scoring import Scorer
 from fedgen_app.training.stack import can_stack
 from fedgen_app.training.trainer import Learner, Recipe, Trainer
-from tests.examples import Normalised
+from tests.examples import Awkward, Normalised
 from tests.training.textbook import train_one
 
 FEATURE_OF = torch.tensor([0, 0, 1, 2, 2])
@@ -31,11 +31,13 @@ OBJECTIVES = {
     "fedgen-as-printed": {"l1": 0.001, "penalty": 1.0, "rule": PRINTED},
     "fedgen": {"l1": 0.001, "penalty": 1.0, "rule": NORMALISED},
 }
+ALIASES = {f"chain.{layer}.{kind}" for layer in (0, 3) for kind in ("weight", "bias")}
 NETWORKS = {
     "mlp": (lambda: MLP(5, 3, (7, 6)), ()),
     "no-bias": (lambda: nn.Sequential(nn.Linear(5, 4, False), nn.Tanh(), nn.Linear(4, 3)), ()),
     "cnn": (lambda: CNN(5, 3, (4, 4)), (9,)),
     "gru": (lambda: GRU(5, 3, (4,)), (6,)),
+    "awkward": (lambda: Awkward(5, 3), ()),
     "batchnorm": (lambda: Normalised(5, 3), ()),
 }
 
@@ -73,7 +75,7 @@ def check_against_textbook(kind, sizes, parts, work, optimizer):
     results = Trainer(network, FEATURE_OF).train(start_of(network, parts), learners, recipe)
     for result, (tensors, masks, loss) in zip(results, expected, strict=True):
         arrays = result.state.weights | result.state.buffers
-        assert arrays.keys() == tensors.keys()
+        assert arrays.keys() == tensors.keys() - ALIASES
         for name, values in arrays.items():
             np.testing.assert_allclose(values, tensors[name], atol=1e-8, err_msg=name)
         assert result.loss == pytest.approx(loss)
@@ -89,7 +91,7 @@ def test_a_stack_of_unequal_clients_equals_the_plain_loop(objective, optimizer, 
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
-@pytest.mark.parametrize("kind", ["no-bias", "cnn", "gru", "batchnorm"])
+@pytest.mark.parametrize("kind", ["no-bias", "cnn", "gru", "batchnorm", "awkward"])
 def test_other_networks_equal_the_plain_loop(kind, objective):
     check_against_textbook(kind, [9, 20, 3], OBJECTIVES[objective], LocalWork(8), "adam")
 
@@ -165,6 +167,12 @@ def test_an_unknown_class_scores_as_wrong():
     score = scorer.score(Rows(inputs, torch.tensor([0, 0, 1, -1])))
     assert score.accuracy == 0.5
     assert score.loss == pytest.approx((2 * np.log(4 / 3) + np.log(4)) / 3)
+
+
+def test_scoring_does_not_let_a_network_change_the_rows():
+    network, inputs = Awkward(5, 3), torch.zeros(4, 5)
+    Scorer(network, FEATURE_OF, read_state(network)).logits(inputs)
+    assert not inputs.any()
 
 
 @pytest.mark.parametrize(
