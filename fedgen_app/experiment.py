@@ -13,8 +13,7 @@ from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.build import find_network
-from fedgen_app.models.state import read_state
-from fedgen_app.network import initial_network
+from fedgen_app.network import initial_state
 from fedgen_app.results import console
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
@@ -77,7 +76,7 @@ def _connect(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Schema]:
 
 def _starting_point(request: RunRequest, schema: Schema, strategy: Strategy) -> Checkpoint:
     settings, folder = request.settings, request.folder
-    initial = read_state(initial_network(settings.model, schema, settings.seed))
+    initial = initial_state(settings.model, schema, settings.seed)
     if request.resume and folder.checkpoint.exists():
         progress = Checkpoint.read(folder.checkpoint)
         if progress.settings != settings:

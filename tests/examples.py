@@ -69,6 +69,12 @@ def nothing_to_train(inputs, classes):
     return nn.Linear(inputs, classes).requires_grad_(False)
 
 
+def half_precision_buffer(inputs, classes):
+    network = nn.Linear(inputs, classes)
+    network.register_buffer("table", torch.zeros(2, dtype=torch.bfloat16))
+    return network
+
+
 def not_a_network(inputs, classes):
     return 3
 

@@ -1,6 +1,7 @@
 """Running the product from a test."""
 
 import json
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedgen_app.transport.jobs import pack_outcomes, unpack_jobs, unpack_outcome
 from fedgen_app.transport.local_grid import LocalGrid
 
 PROJECT = Path(__file__).parents[1]
+FEDGEN = Path(sysconfig.get_path("scripts")) / "fedgen"
 EXAMPLES = "tests.examples"
 
 # Subjects 1 to 3 train and subject 8 is held out, with a third of the windows.

@@ -1,13 +1,9 @@
 import signal
 import subprocess
-import sysconfig
-from pathlib import Path
 
 import pytest
 
-from tests.support import Finished
-
-FEDGEN = Path(sysconfig.get_path("scripts")) / "fedgen"
+from tests.support import FEDGEN, Finished
 
 
 def fedgen(*arguments, cwd):

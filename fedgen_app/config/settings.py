@@ -112,6 +112,13 @@ class TrainingSettings(Section):
         return self
 
 
+def replacing_work(training: dict[str, Any]) -> dict[str, Any]:
+    """A layer of training settings whose epochs or steps replace both of the layer below."""
+    if training.get("epochs") or training.get("steps"):
+        return {"epochs": None, "steps": None} | training
+    return training
+
+
 class FederationSettings(Section):
     participation: AboveZero = 1.0
     connect_timeout: Positive = 300.0

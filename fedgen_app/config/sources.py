@@ -6,7 +6,7 @@ from typing import Any
 
 from fedgen_app.config.keys import section_keys, value_keys
 from fedgen_app.config.problems import validate
-from fedgen_app.config.settings import Settings
+from fedgen_app.config.settings import Settings, replacing_work
 from fedgen_app.config.yaml_text import parse_yaml
 from fedgen_app.errors import FedGenError, nearest
 from fedgen_app.plugins import anchor
@@ -98,8 +98,8 @@ def _tidy(layer: Layer, folder: Path) -> Layer:
     model, training = layer.get("model"), layer.get("training")
     if isinstance(model, dict) and isinstance(model.get("name"), str):
         layer["model"] = model | {"name": anchor(model["name"], folder)}
-    if isinstance(training, dict) and (training.get("epochs") or training.get("steps")):
-        layer["training"] = {"epochs": None, "steps": None} | training
+    if isinstance(training, dict):
+        layer["training"] = replacing_work(training)
     return layer
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from fedgen_app import plugins
 from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.models.networks import NETWORKS
-from fedgen_app.models.state import read_state
+from fedgen_app.models.state import weights_of
 
 
 def find_network(name: str, options: Mapping[str, Any]) -> Callable[[int, int], Any]:
@@ -40,8 +40,6 @@ def build_network(
             f"The model {name} must return logits shaped [rows, {classes}], but for 2 rows it "
             f"returned {gave}."
         )
-    with blaming(f"The model {name} holds a tensor that numpy cannot; make it float32"):
-        state = read_state(network)
-    if not state.weights:
+    if not weights_of(network):
         raise FedGenError(f"The model {name} has no trainable parameters.")
     return network

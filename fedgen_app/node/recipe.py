@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from fedgen_app.config.problems import validate
-from fedgen_app.config.settings import TrainingSettings
+from fedgen_app.config.settings import TrainingSettings, replacing_work
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.training.batches import LocalWork
@@ -39,11 +39,9 @@ def read_recipe(
 
 def _overridden(training: TrainingSettings, config: Mapping[str, Any]) -> TrainingSettings:
     values = training.model_dump()
-    if "epochs" in config or "steps" in config:
-        values |= {"epochs": None, "steps": None}
     if "lr" in config:  # the name in Flower's examples
         values["learning-rate"] = config["lr"]
-    values |= {key: config[key] for key in values if key in config}
+    values |= replacing_work({key: config[key] for key in values if key in config})
     return validate(TrainingSettings, values, under="training")
 
 

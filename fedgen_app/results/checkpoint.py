@@ -21,11 +21,6 @@ class Checkpoint:
     record: dict[str, Any]  # the last round's metrics, which still await its validation
 
     def write(self, file: Path) -> None:
-        groups = {
-            "learned": self.state.learned,
-            "buffers": self.state.buffers,
-            "strategy": self.memory.arrays,
-        }
         about = {
             "settings": self.settings.model_dump(),
             "schema": self.schema.model_dump(),
@@ -33,15 +28,15 @@ class Checkpoint:
             "seconds": self.seconds,
             "record": self.record,
         }
-        write_tensors(file, groups, about)
+        write_tensors(file, self.state, about, strategy=self.memory.arrays)
 
     @classmethod
     def read(cls, file: Path) -> "Checkpoint":
-        groups, about = read_tensors(file)
+        state, about, groups = read_tensors(file)
         return cls(
             Settings.model_validate(about["settings"]),
             Schema.model_validate(about["schema"]),
-            ModelState.from_learned(groups["learned"], groups["buffers"]),
+            state,
             Memory(arrays=groups["strategy"], **about["strategy"]),
             about["seconds"],
             about["record"],

@@ -28,17 +28,16 @@ class SavedModel:
     state: ModelState
 
     def write(self, file: Path) -> None:
-        groups = {"learned": self.state.learned, "buffers": self.state.buffers}
         about = {"model": self.settings.model_dump(), "schema": self.schema.model_dump()}
-        write_tensors(file, groups, about)
+        write_tensors(file, self.state, about)
 
     @classmethod
     def read(cls, file: Path) -> "SavedModel":
-        groups, about = read_tensors(file)
+        state, about, _ = read_tensors(file)
         return cls(
             ModelSettings.model_validate(about["model"]),
             Schema.model_validate(about["schema"]),
-            ModelState.from_learned(groups["learned"], groups["buffers"]),
+            state,
         )
 
     def probabilities(self, columns: Columns) -> NDArray[np.float32]:

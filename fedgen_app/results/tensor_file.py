@@ -10,12 +10,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fedgen_app.errors import FedGenError
-from fedgen_app.models.state import Arrays
+from fedgen_app.models.state import Arrays, ModelState
 from fedgen_app.results.folder import FORMAT_VERSION, write_whole
 
 
-def write_tensors(file: Path, groups: dict[str, Arrays], about: dict[str, Any]) -> None:
+def write_tensors(file: Path, state: ModelState, about: dict[str, Any], **others: Arrays) -> None:
     """A model's arrays keep their own names, for other tools. Others get their group's in front."""
+    groups = {"learned": state.learned, "buffers": state.buffers, **others}
     tensors, layout = {}, defaultdict(list)
     for group, arrays in groups.items():
         for name, values in arrays.items():
@@ -25,7 +26,8 @@ def write_tensors(file: Path, groups: dict[str, Arrays], about: dict[str, Any]) 
     write_whole(file, save(tensors, metadata={"fedgen": json.dumps(header)}))
 
 
-def read_tensors(file: Path) -> tuple[dict[str, Arrays], dict[str, Any]]:
+def read_tensors(file: Path) -> tuple[ModelState, dict[str, Any], dict[str, Arrays]]:
+    """What `write_tensors` was given. A group that is absent reads as empty."""
     try:
         with safe_open(file, framework="numpy") as stored:
             about = json.loads(stored.metadata()["fedgen"])
@@ -42,7 +44,8 @@ def read_tensors(file: Path) -> tuple[dict[str, Arrays], dict[str, Any]]:
         raise FedGenError(
             f"{file} is missing, damaged or not fedgen's ({error}). Restore it, or run again."
         ) from None
-    return defaultdict(dict, groups), about
+    state = ModelState.from_learned(groups.pop("learned", {}), groups.pop("buffers", {}))
+    return state, about, defaultdict(dict, groups)
 
 
 def _key(group: str, name: str) -> str:

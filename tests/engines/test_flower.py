@@ -19,8 +19,7 @@ from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.engines import simulation
 from fedgen_app.engines.superlink import free_port, isolated_environment, supervised, wait_for_port
 from fedgen_app.errors import FedGenError
-from tests.support import PROJECT, Finished, assert_same_model
-from tests.test_cli import FEDGEN
+from tests.support import FEDGEN, PROJECT, Finished, assert_same_model
 
 pytestmark = pytest.mark.flower
 PATIENCE = 400

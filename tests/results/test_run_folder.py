@@ -80,7 +80,7 @@ def test_no_run_overwrites_another(run):
     assert RunFolder.unused(None, "fedavg").path != RunFolder.unused(None, "fedavg").path
 
 
-@pytest.mark.parametrize("model", ["one_output", "FailsInTraining"])
+@pytest.mark.parametrize("model", ["one_output", "half_precision_buffer", "FailsInTraining"])
 def test_a_run_that_trains_nothing_leaves_no_folder(run, tmp_path, model):
     with pytest.raises(FedGenError):
         run({"model": f"{EXAMPLES}:{model}"})

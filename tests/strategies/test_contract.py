@@ -6,8 +6,7 @@ import pytest
 from fedgen_app.client_app import app
 from fedgen_app.config.run_config import RunRequest
 from fedgen_app.config.settings import STRATEGY_NAMES
-from fedgen_app.models.state import read_state
-from fedgen_app.network import initial_network
+from fedgen_app.network import initial_state
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.strategies.registry import BUILT_IN
 from fedgen_app.transport.contents import ROUND
@@ -60,7 +59,7 @@ def test_one_client_a_round_is_enough(run, chosen):
 def test_buffers_follow_the_policy(run, chosen):
     finished = run(chosen | {"model": f"{EXAMPLES}:Normalised"})
     model, buffers = finished.model, finished.model.state.buffers
-    initial = read_state(initial_network(model.settings, model.schema, seed=0)).buffers
+    initial = initial_state(model.settings, model.schema, seed=0).buffers
     np.testing.assert_array_equal(buffers["norm.num_batches_tracked"], np.array(18), strict=True)
     assert (buffers["norm.running_var"] > 0).all()
     assert (buffers["norm.running_mean"] != 0).all()
