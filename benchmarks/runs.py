@@ -2,8 +2,8 @@
 
 import contextlib
 import io
-import json
 import multiprocessing
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from fedgen_app.config.run_config import RunRequest
-from fedgen_app.config.sources import load_settings
-from fedgen_app.engines.local import run_locally
+import fedgen_app
+from fedgen_app.config.keys import is_name
+from fedgen_app.config.yaml_text import parse_yaml
 
 Overrides = dict[str, Any]
 Summary = dict[str, Any]
@@ -25,12 +25,15 @@ AS_PRINTED: Overrides = {"fedgen.normalise": False, "fedgen.alpha": 10, "fedgen.
 
 
 def summary_of(overrides: Overrides) -> Summary:
+    """The key `config` names a file in `configs/`, whose paths start from `FEDGEN_DATA`."""
     torch.set_num_threads(1)
+    config: Any = overrides.pop("config", "watch")
+    if config != "watch":
+        file = Path(__file__).with_name("configs") / f"{config}.yaml"
+        config = parse_yaml(file.read_bytes(), file.name, is_name)
+        os.chdir(os.environ["FEDGEN_DATA"])
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-        request = RunRequest.fresh(load_settings("watch", overrides), Path(out))
-        run_locally(request, nodes=1)
-        summary: Summary = json.loads(request.folder.summary.read_text())
-    return summary
+        return fedgen_app.run(config, overrides, out=out).summary
 
 
 def run_cases(cases: Sequence[Overrides], repeats: Sequence[Overrides]) -> Iterator[list[Summary]]:

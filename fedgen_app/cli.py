@@ -1,15 +1,18 @@
 """The `fedgen` command. Each command imports what it needs, so that help is instant."""
 
+import io
+import json
 import shlex
 import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
 from fedgen_app.errors import FedGenError
+from fedgen_app.wording import printable, say, warn
 
 if TYPE_CHECKING:
     from fedgen_app.config.run_config import RunRequest
@@ -28,6 +31,16 @@ class Engine(StrEnum):
     RAY = "ray"
 
 
+ConfigArgument = Annotated[str, typer.Argument(help="A YAML file, or a preset's name.")]
+FolderArgument = Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")]
+FileArgument = Annotated[str, typer.Argument(help="In any format that training reads.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
+]
+ClientOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The file's site, for its renames and units.")
+]
 EngineOption = Annotated[
     Engine, typer.Option(help="'local' runs in this process; 'ray' goes through 'flwr run'.")
 ]
@@ -39,11 +52,8 @@ NodesOption = Annotated[
 
 @app.command()
 def run(
-    config: Annotated[str, typer.Argument(help="A YAML file, or a preset's name.")] = "watch",
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
-    ] = None,
+    config: ConfigArgument = "watch",
+    assignments: SetOption = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="A new or empty folder. [default: a new one in runs/]"),
@@ -61,7 +71,7 @@ def run(
 
 @app.command()
 def resume(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")],
+    folder: FolderArgument,
     engine: EngineOption = Engine.LOCAL,
     nodes: NodesOption = None,
 ) -> None:
@@ -71,19 +81,102 @@ def resume(
     _carry_out(RunRequest.resumed(folder), engine, nodes)
 
 
+@app.command()
+def init(
+    files: Annotated[list[str], typer.Argument(help="The sites' files, or a pattern in quotes.")],
+    label: Annotated[
+        str | None, typer.Option(help="The column to predict. [default: a guess]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file. [default: standard output]")
+    ] = None,
+) -> None:
+    """Draft a commented config for your files."""
+    from fedgen_app.onboarding.draft import draft_config
+
+    if out and out.exists():
+        raise FedGenError(f"{out} exists. Name a new file, so that nothing is lost.")
+    text = draft_config(files, label, out.parent if out else Path())
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(text, encoding="utf-8")
+        say(f"Wrote {out}. Read it, then run: {shlex.join(['fedgen', 'check', str(out)])}")
+    else:
+        _utf8_output().write(text)
+
+
+@app.command()
+def check(
+    config: ConfigArgument = "watch",
+    assignments: SetOption = None,
+    everything: Annotated[bool, typer.Option("--all", help="Show every site and column.")] = False,
+) -> None:
+    """Show how the data is read, site by site, without training."""
+    from fedgen_app.config.sources import load_settings, parse_assignments
+    from fedgen_app.onboarding.check import report
+
+    say(*report(load_settings(config, parse_assignments(assignments or [])), everything))
+
+
+@app.command()
+def predict(
+    folder: FolderArgument,
+    file: FileArgument,
+    client: ClientOption = None,
+    assignments: SetOption = None,
+) -> None:
+    """Apply a run's model to a file, and print CSV."""
+    from fedgen_app.config.sources import parse_assignments
+    from fedgen_app.inference.csv_text import write_csv
+    from fedgen_app.inference.model import Model
+
+    model = Model(folder, warn)
+    columns = model._predict(file, client, parse_assignments(assignments or []), model.classes)
+    write_csv(columns, _utf8_output())
+
+
+@app.command()
+def evaluate(
+    folder: FolderArgument,
+    file: FileArgument,
+    client: ClientOption = None,
+    assignments: SetOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Score a run's model on a new site's labelled file."""
+    from fedgen_app.config.sources import parse_assignments
+    from fedgen_app.inference.model import Model
+    from fedgen_app.results.scores import in_words
+
+    scores = Model(folder, warn).evaluate(file, client, parse_assignments(assignments or []))
+    say(*([json.dumps(scores, indent=2)] if as_json else in_words(scores)))
+
+
+@app.command()
+def export(
+    folder: FolderArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="[default: DIR/model.onnx]")
+    ] = None,
+) -> None:
+    """Write a run's network as ONNX, checked against onnxruntime."""
+    from fedgen_app.inference.model import Model
+
+    say(f"Wrote {Model(folder, warn).export(out)}. onnxruntime gives the same probabilities.")
+
+
+def _utf8_output() -> TextIO:
+    """Data must not depend on the terminal's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    return sys.stdout
+
+
 def _carry_out(request: "RunRequest", engine: Engine, nodes: int | None) -> None:
-    from fedgen_app.engines.preflight import check_before_start
+    from fedgen_app.engines.launch import launch
 
-    check_before_start(request.settings)
     try:
-        if engine is Engine.LOCAL:
-            from fedgen_app.engines.local import run_locally
-
-            run_locally(request, nodes or 1)
-        else:
-            from fedgen_app.engines.simulation import run_on_ray
-
-            run_on_ray(request, nodes or 2)
+        launch(request, engine, nodes)
     except KeyboardInterrupt:
         if request.folder.config.exists():
             command = shlex.join(["fedgen", "resume", str(request.folder.path)])
@@ -93,7 +186,9 @@ def _carry_out(request: "RunRequest", engine: Engine, nodes: int | None) -> None
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     try:
         app()
     except (FedGenError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))

@@ -5,9 +5,23 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from traceback import extract_tb
 
+from fedgen_app.wording import some
+
+LONGEST_CELL_SHOWN = 40
+MOST_CHOICES_SHOWN = 30
+
 
 class FedGenError(Exception):
     """The message names the cause and the fix."""
+
+
+class CellError(FedGenError):
+    """About one cell. Its value is for the site's own screen, so `describe` leaves it out."""
+
+    def __init__(self, place: str, value: object, problem: str) -> None:
+        shown = repr(str(value)[:LONGEST_CELL_SHOWN])
+        super().__init__(f"{place}: {shown} {problem}")
+        self.without_value = f"{place}: the value {problem}"
 
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:
@@ -21,12 +35,14 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence or two offering the nearest choice, then all of them."""
     choices = list(choices)
     match = nearest(name, choices)
-    listing = f"Choose from: {', '.join(choices)}."
+    listing = f"Choose from: {some(choices, MOST_CHOICES_SHOWN)}."
     return f"Did you mean '{match}'? {listing}" if match else listing
 
 
 def describe(error: BaseException) -> str:
     """One line on any exception. A foreign one gets its type and last place outside a library."""
+    if isinstance(error, CellError):
+        return error.without_value
     if isinstance(error, FedGenError):
         return str(error)
     places = [
@@ -34,7 +50,20 @@ def describe(error: BaseException) -> str:
         for frame in extract_tb(error.__traceback__)
         if "site-packages" not in frame.filename and not frame.filename.startswith("<")
     ]
-    return f"{type(error).__name__}: {error}{places[-1] if places else ''}"
+    message = " ".join(str(error).split())
+    return f"{type(error).__name__}: {message}{places[-1] if places else ''}"
+
+
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional package."""
+    try:
+        yield
+    except ImportError as error:
+        raise FedGenError(
+            f"{purpose} needs the '{extra}' extra ({error}). "
+            f"In fedgen's folder, run: pip install '.[{extra}]'"
+        ) from None
 
 
 @contextmanager

@@ -3,14 +3,13 @@
 import time
 from dataclasses import replace
 
-from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fedgen_app.agreement import agree_schema
 from fedgen_app.config.run_config import RunRequest
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.build import find_network
 from fedgen_app.network import initial_state
@@ -18,24 +17,27 @@ from fedgen_app.results import console
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.results.summary import summarise_run
-from fedgen_app.strategies.exchange import exchange, list_reasons
+from fedgen_app.results.summary import summarise_run, tally_in
 from fedgen_app.strategies.loop import RoundLoop
 from fedgen_app.strategies.memory import recall, remember
 from fedgen_app.strategies.registry import build_strategy
+from fedgen_app.training.metrics import Tally
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.contents import CONFIG, DESCRIBE
 from fedgen_app.transport.jobs import Briefing
 from fedgen_app.transport.roster import gather_roster
+from fedgen_app.wording import say
 
 
 def run_experiment(nodes: Grid, request: RunRequest) -> None:
     settings, folder = request.settings, request.folder
     strategy = build_strategy(settings)
     find_network(settings.model.name, settings.model.arguments)  # fail before waiting for nodes
-    grid, schema = _connect(nodes, settings)
+    grid = _connect(nodes, settings)
+    schema, notices = agree_schema(grid, settings)
     progress = _starting_point(request, schema, strategy)
-    console.announce(settings, grid.members.values(), schema, folder.path)
+    schema = progress.schema  # a resumed run goes on with the very same numbers
+    grid.briefing = replace(grid.briefing, schema=schema.model_dump_json())
+    console.announce(settings, grid.members.values(), schema, notices, folder.path)
 
     loop = RoundLoop(grid, strategy, settings, len(schema.features))
     try:
@@ -46,32 +48,41 @@ def run_experiment(nodes: Grid, request: RunRequest) -> None:
             folder.release_if_untrained()
         raise
 
-    model = SavedModel(settings.model, schema, progress.state)
+    clients = [member.name for member in grid.members.values()]
+    threshold = _threshold(loop, progress)
+    model = SavedModel(settings.model, schema, progress.state, settings.data, clients, threshold)
     model.write(folder.model)
-    validation, tested = loop.assess(settings.rounds, progress.state)
+    validation, tested = loop.assess(settings.rounds, progress.state, threshold)
     folder.add_metrics(progress.record | {"validation": validation})
-    summary = summarise_run(settings, model, progress.seconds, validation, tested, grid.members)
+    summary = summarise_run(
+        settings, model, progress.seconds, validation, tested, grid.members, notices
+    )
     folder.write_summary(summary)
     console.show_result(summary, folder.path)
 
 
-def _connect(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Schema]:
-    """Find the clients, and agree an encoding from the training sites' statistics."""
+def _connect(nodes: Grid, settings: Settings) -> ClientGrid:
     briefing = Briefing(settings.model_dump_json())
     roster = gather_roster(nodes, briefing, settings.federation.connect_timeout)
-    grid = ClientGrid(nodes, roster, briefing)
-    training = [node for node, member in grid.members.items() if not member.held_out]
-    queries = [Message(RecordDict(), node, DESCRIBE) for node in training]
-    [answers] = exchange(grid, settings.federation.round_timeout, queries)
-    if answers.left_out:
+    members = [client.member for client in roster]
+    if not any(member.rows["test"] for member in members):
+        data = settings.data
+        fix = "lower data.window.length" if data.window.length else "raise data.test-share"
         raise FedGenError(
-            f"Not every site could describe its data. {list_reasons(answers.left_out)}"
+            f"No client has a {data.noun} to test on. Give data.test-clients, or {fix}."
         )
-    texts = [str(reply.content.config_records[CONFIG]["json"]) for reply in answers.replies]
-    statistics = [SiteStatistics.model_validate_json(text) for text in texts]
-    schema = Schema.agree(statistics, settings.model.raw_windows)
-    grid.briefing = replace(briefing, schema=schema.model_dump_json())
-    return grid, schema
+    return ClientGrid(nodes, roster, briefing)
+
+
+def _threshold(loop: RoundLoop, progress: Checkpoint) -> float | None:
+    goal, positive = progress.settings.threshold, progress.schema.positive
+    if not isinstance(goal, str) or positive is None:
+        return goal if isinstance(goal, float) else None
+    replies = loop.tally_validation(progress.settings.rounds, progress.state).replies
+    chosen = Tally.total(map(tally_in, replies)).best_threshold(positive, goal) if replies else None
+    if chosen is None:
+        say("Note: the validation rows lack a class, so no threshold was chosen.")
+    return chosen
 
 
 def _starting_point(request: RunRequest, schema: Schema, strategy: Strategy) -> Checkpoint:
@@ -83,15 +94,19 @@ def _starting_point(request: RunRequest, schema: Schema, strategy: Strategy) -> 
             raise FedGenError(
                 f"{folder.config} has changed since the run began. Undo that, or start a new run."
             )
+        if not schema.encodes_like(progress.schema):
+            raise FedGenError(
+                "The training data has changed since the run began. Restore it, or start a new run."
+            )
         if initial.shapes != progress.state.shapes:
             raise FedGenError(
                 f"The model {settings.model.name} has changed shape since the run began. "
                 "Undo that, or start a new run."
             )
         recall(strategy, progress.memory)
-        console.say(f"Resuming after round {len(progress.seconds)}.")
+        say(f"Resuming after round {len(progress.seconds)}.")
         if progress.memory.unsaved:
-            console.say(f"The strategy starts afresh with: {', '.join(progress.memory.unsaved)}.")
+            say(f"The strategy starts afresh with: {', '.join(progress.memory.unsaved)}.")
     else:
         progress = Checkpoint(settings, schema, initial, remember(strategy), seconds=[], record={})
     if request.resume:

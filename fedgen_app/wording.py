@@ -1,6 +1,11 @@
-"""Counts and lists for people to read."""
+"""Counts, lists and notices for people to read."""
 
+import re
+import sys
 from collections.abc import Sequence
+
+NOTICES_SHOWN = 15
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def counted(count: int, noun: str) -> str:
@@ -11,3 +16,24 @@ def some(items: Sequence[str], limit: int, separator: str = ", ") -> str:
     """The first `limit` items, and how many more there are."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return separator.join(items[:limit]) + more
+
+
+def printable(text: str) -> str:
+    """A name from a user's file must not be able to steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def say(*lines: str) -> None:
+    print(printable("\n".join(lines)), flush=True)
+
+
+def show_notices(notices: Sequence[str]) -> None:
+    for notice in notices[:NOTICES_SHOWN]:
+        say(f"Note: {notice}")
+    if len(notices) > NOTICES_SHOWN:
+        say(f"Note: 'fedgen check' lists {len(notices) - NOTICES_SHOWN:,} more of these.")
+
+
+def warn(notice: str) -> None:
+    """For a command whose standard output is data."""
+    print(printable(f"Note: {notice}"), file=sys.stderr)

@@ -1,10 +1,12 @@
 """Validation errors in the user's words: which key, what is wrong, and the nearest valid name."""
 
-from typing import TypeVar, get_args
+import re
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from fedgen_app.config.data import SiteSettings
 from fedgen_app.config.keys import walk
 from fedgen_app.errors import FedGenError, nearest, suggest
 
@@ -19,6 +21,7 @@ EXPECTED = {
     "model_type": "a section of keys and values",
 }
 LONGEST_VALUE_SHOWN = 60
+MOST_PROBLEMS_SHOWN = 20
 
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -31,22 +34,25 @@ def validate(model: type[Model], values: object, under: str | None = None) -> Mo
     except ValidationError as error:
         problems = [_problem(details, under) for details in error.errors()]
     heading = [f"The settings have {len(problems)} problems:"] if len(problems) > 1 else []
-    raise FedGenError("\n  ".join([*heading, *problems]))
+    raise FedGenError("\n  ".join([*heading, *problems[:MOST_PROBLEMS_SHOWN]]))
 
 
 def _problem(details: ErrorDetails, under: str | None) -> str:
     location, kind = (under, *details["loc"]) if under else details["loc"], details["type"]
     shown = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
     key = ".".join(part for part in location if isinstance(part, str))
+    if kind == "extra_forbidden" and key.startswith("data.sites."):
+        choices = [str(field.alias) for field in SiteSettings.model_fields.values()]
+        return f"Unknown setting '{shown}'. {suggest(str(location[-1]), choices)}"
     if kind == "extra_forbidden":
         return f"Unknown setting '{shown}'. {_nearest_key(key)}"
     if kind == "missing":
         return f"{shown} is required."
     if kind == "value_error":
-        return f"{shown}: {details['ctx']['error']}"
+        return f"{shown or 'Settings'}: {details['ctx']['error']}"
     value = repr(details["input"])[:LONGEST_VALUE_SHOWN]
     if kind == "literal_error":
-        choices = _choices(dict(walk(into_lists=True))[key].annotation)
+        choices = re.findall(r"'(.*?)'", details["ctx"]["expected"])
         return f"{shown} cannot be {value}. {suggest(str(details['input']), choices)}"
     if kind in EXPECTED:
         return f"{shown} must be {EXPECTED[kind]}, not {value}."
@@ -68,9 +74,3 @@ def _nearest_key(key: str) -> str:
     if match := nearest(name, siblings) or nearest(name, everywhere):
         return f"Did you mean '{everywhere[match]}'?"
     return f"{section or 'The top level'} takes: {', '.join(siblings)}."
-
-
-def _choices(annotation: object) -> list[str]:
-    if isinstance(annotation, str):
-        return [annotation]
-    return [choice for part in get_args(annotation) for choice in _choices(part)]

@@ -1,11 +1,14 @@
 """Every setting, with its type, range and default. `docs/settings.md` is checked against this."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
+from fedgen_app.config.data import DataSettings
+from fedgen_app.config.section import AboveZero, BelowOne, Count, NonNegative, Positive, Section
 from fedgen_app.errors import suggest
 from fedgen_app.plugins import is_import_path
 
@@ -20,14 +23,7 @@ STRATEGY_NAMES = (
     "fedmedian",
     "fedtrimmedavg",
 )
-MODEL_NAMES = ("mlp", "cnn", "gru")
-
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
-BelowOne = Annotated[float, Field(ge=0, lt=1)]
-AboveZero = Annotated[float, Field(gt=0, le=1)]
+MODEL_NAMES = ("auto", "mlp", "cnn", "gru")
 
 
 def _survives_json(options: dict[str, Any]) -> dict[str, Any]:
@@ -41,38 +37,8 @@ def _survives_json(options: dict[str, Any]) -> dict[str, Any]:
 Options = Annotated[dict[str, Any], AfterValidator(_survives_json)]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(
-        alias_generator=lambda name: name.replace("_", "-"),
-        serialize_by_alias=True,
-        extra="forbid",
-        strict=True,
-        frozen=True,
-        allow_inf_nan=False,
-    )
-
-
-class WindowSettings(Section):
-    length: Annotated[int, Field(ge=2, le=1_000_000)] = 100
-    step: Count = 50
-
-
-class ShortcutSettings(Section):
-    name: Annotated[str, Field(min_length=1)]
-    train: Annotated[list[Share], Field(min_length=1)] = [0.8, 0.9]
-    test: Share = 0.1
-
-
-class DataSettings(Section):
-    dataset: Literal["watch"]
-    test_clients: list[str] = []
-    skip_clients: list[str] = []
-    window: WindowSettings = WindowSettings()
-    inject: list[ShortcutSettings] = []
-
-
 class ModelSettings(Section):
-    name: str = "mlp"
+    name: str = "auto"
     hidden: list[Count] | None = None
     windows: Literal["summaries", "raw"] | None = None
     options: Options = {}
@@ -84,7 +50,7 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _fits_built_in(self) -> Self:
-        if self.name in MODEL_NAMES and self.raw_windows == (self.name == "mlp"):
+        if self.name in MODEL_NAMES[1:] and self.raw_windows == (self.name == "mlp"):
             raise ValueError(f"{self.name} cannot read {self.windows}. Remove model.windows.")
         return self
 
@@ -104,6 +70,12 @@ class TrainingSettings(Section):
     batch_size: Count = 32
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Positive = 0.003
+    class_weights: Literal["balanced"] | dict[str, Positive] | None = None
+
+    @field_validator("class_weights", mode="wrap")
+    @classmethod
+    def _one_message(cls, weights: Any, validate: Callable[[Any], Any]) -> Any:
+        return _either(weights, validate, "balanced, or weights above 0, as in {fault: 10}")
 
     @model_validator(mode="after")
     def _one_measure_of_work(self) -> Self:
@@ -176,6 +148,9 @@ class Settings(Section):
     strategy: str = "fedgen"
     rounds: Count = 10
     seed: int = 0
+    threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["balanced-accuracy", "f1"] | None = (
+        None
+    )
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     training: TrainingSettings = TrainingSettings()
     federation: FederationSettings = FederationSettings()
@@ -188,6 +163,15 @@ class Settings(Section):
     fedtrimmedavg: FedTrimmedAvgSettings = FedTrimmedAvgSettings()
     strategy_options: Options = {}
 
+    @model_validator(mode="after")
+    def _something_to_test_on(self) -> Self:
+        data = self.data
+        if not (data.test_share or data.test or data.test_clients):
+            raise ValueError("with data.test-share 0, give data.test or data.test-clients.")
+        if isinstance(self.threshold, str) and not data.validation_share:
+            raise ValueError("threshold is chosen on validation rows. Raise data.validation-share.")
+        return self
+
     @field_validator("format_version")
     @classmethod
     def _readable_format(cls, version: int) -> int:
@@ -197,10 +181,23 @@ class Settings(Section):
             )
         return version
 
+    @field_validator("threshold", mode="wrap")
+    @classmethod
+    def _one_message(cls, threshold: Any, validate: Callable[[Any], Any]) -> Any:
+        return _either(threshold, validate, "balanced-accuracy, f1, or a number between 0 and 1")
+
     @field_validator("strategy")
     @classmethod
     def _known_strategy(cls, name: str) -> str:
         return _known(name, STRATEGY_NAMES, "strategy")
+
+
+def _either(value: Any, validate: Callable[[Any], Any], choices: str) -> Any:
+    """Pydantic would complain once for each of the types that the setting may have."""
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError(f"give {choices}, not {str(value)[:60]}.") from None
 
 
 def _known(name: str, built_in: tuple[str, ...], kind: str) -> str:

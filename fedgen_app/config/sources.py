@@ -1,10 +1,13 @@
 """Gathering settings. Later layers win: the default preset, then a config, then overrides."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fedgen_app.config.keys import section_keys, value_keys
+from fedgen_app import limits
+from fedgen_app.config.data import HUB, DataSettings
+from fedgen_app.config.keys import is_name, section_keys, split_key, value_keys
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings, replacing_work
 from fedgen_app.config.yaml_text import parse_yaml
@@ -18,18 +21,27 @@ Layer = dict[str, Any]
 
 
 def load_settings(
-    config: str = DEFAULT_PRESET, overrides: Mapping[str, Any] | None = None
+    config: str | Mapping[str, Any] = DEFAULT_PRESET, overrides: Mapping[str, Any] | None = None
 ) -> Settings:
-    """Settings from a preset's name or a YAML file's path, changed by dotted `overrides`."""
-    file = _find(config)
-    layers = [_read(file), _tidy(_nest(overrides or {}), Path.cwd())]
-    data = layers[0].get("data")
-    if not (isinstance(data, dict) and "dataset" in data):
+    """Settings from a preset's name, a YAML file's path or a mapping, changed by `overrides`."""
+    base = _read(_find(config)) if isinstance(config, str) else _tidy(_nest(config), Path.cwd())
+    layers = [base, _tidy(_nest(overrides or {}), Path.cwd())]
+    if not (_sets(base, "dataset") or any(_sets(layer, "train") for layer in layers)):
         layers.insert(0, _read(PRESETS[DEFAULT_PRESET]))
+    elif config == DEFAULT_PRESET and _sets(layers[1], "train"):
+        del layers[0]  # the user's files take the preset's place
     merged: Layer = {}
     for layer in layers:
         merged = _merge(merged, layer)
     return validate(Settings, merged)
+
+
+def change_data(data: DataSettings, overrides: Mapping[str, Any]) -> DataSettings:
+    """A saved model's `data` section, for a file that is spelt or cut in another way."""
+    layer = _nest(overrides)
+    if others := layer.keys() - {"data"}:
+        raise FedGenError(f"A saved model takes only data settings, not '{min(others)}'.")
+    return validate(DataSettings, _merge({"data": data.model_dump()}, layer)["data"], "data")
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -46,7 +58,16 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 def parse_value(key: str, text: str) -> Any:
     """The value that `text` spells in YAML, unless the setting is itself text."""
     field = value_keys().get(key)
-    return text if field and field.annotation is str else parse_yaml(text, f"The value of {key}")
+    one_name = is_name(key) and text != "null" and not text.startswith(tuple("[{'\""))
+    if one_name or (field and field.annotation is str):
+        return text
+    return parse_yaml(
+        text, f"The value of {key}", lambda at: is_name(f"{key}.{at.lstrip('.')}".rstrip("."))
+    )
+
+
+def _sets(layer: Layer, key: str) -> bool:
+    return isinstance(layer.get("data"), dict) and key in layer["data"]
 
 
 def _find(config: str) -> Path:
@@ -66,7 +87,8 @@ def _find(config: str) -> Path:
 
 def _read(file: Path) -> Layer:
     try:
-        layer = parse_yaml(file.read_bytes(), str(file))
+        with file.open("rb") as stream:
+            layer = parse_yaml(stream.read(limits.CONFIG_BYTES + 1), str(file), is_name)
     except OSError as error:
         raise FedGenError(f"Cannot read {file}: {error.strerror}.") from None
     if layer is not None and not isinstance(layer, dict):
@@ -83,7 +105,7 @@ def _nest(dotted: Mapping[Any, Any], prefix: str = "") -> Layer:
             value = {"name": value}
         elif path in section_keys() and isinstance(value, dict | None):
             value = _nest(value or {}, f"{path}.")
-        *sections, name = str(key).split(".")
+        *sections, name = split_key(str(key), prefix)
         entry = {name: value}
         for section in reversed(sections):
             entry = {section: entry}
@@ -100,7 +122,21 @@ def _tidy(layer: Layer, folder: Path) -> Layer:
         layer["model"] = model | {"name": anchor(model["name"], folder)}
     if isinstance(training, dict):
         layer["training"] = replacing_work(training)
+    if isinstance(data := layer.get("data"), dict):
+        for key in data.keys() & {"train", "test"}:
+            paths = data[key] if isinstance(data[key], list) else [data[key]]
+            data[key] = [_anchor_path(path, folder) for path in paths if path is not None]
+        for section in (data.get("text"), data.get("image")):
+            name = section.get("model") if isinstance(section, dict) else None
+            if section and isinstance(name, str) and name and (folder / name).is_dir():
+                section["model"] = _anchor_path(name, folder)
     return layer
+
+
+def _anchor_path(path: Any, folder: Path) -> Any:
+    if not isinstance(path, str | Path) or not path or str(path).startswith(HUB):
+        return path
+    return str(folder / os.path.expanduser(str(path).replace("\\", "/")))  # noqa: PTH111
 
 
 def _merge(lower: Layer, upper: Layer) -> Layer:

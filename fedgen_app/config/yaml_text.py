@@ -1,15 +1,26 @@
 """YAML, read as people expect it to be."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import yaml
 
+from fedgen_app import limits
 from fedgen_app.errors import FedGenError
 
 # PyYAML follows YAML 1.1, where 1e-3 is text.
 EXPONENT = ("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
+TEXT, NULL, MERGE = (f"tag:yaml.org,2002:{name}" for name in ("str", "null", "merge"))
+# PyYAML's words for a problem, and what to do about it.
+ADVICE = {
+    "alias": " Put a value that starts with * in quotes.",
+    "'\\t'": " Indent with spaces, not tabs.",
+    "escape": " Write paths with / or in 'single quotes'.",
+    "mapping values": " Check the indentation, and put a value that holds ': ' in quotes.",
+}
+
+IsName = Callable[[str], bool]
 
 
 class _Loader(yaml.SafeLoader):
@@ -23,6 +34,12 @@ class _Loader(yaml.SafeLoader):
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
+    def fetch_more_tokens(self) -> None:
+        # The scanner's time grows with the square of the depth, so this cannot wait for its end.
+        if self.flow_level + len(self.indents) > limits.CONFIG_DEPTH:
+            raise _too_deep()
+        super().fetch_more_tokens()
+
 
 class _Dumper(yaml.SafeDumper):
     """Quotes text such as 1e3, which the loader would read as a number."""
@@ -32,13 +49,23 @@ _Loader.add_implicit_resolver(*EXPONENT)
 _Dumper.add_implicit_resolver(*EXPONENT)
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, origin: str, is_name: IsName = lambda key: False) -> Any:
+    """Values whose dotted key `is_name` stay as they are spelt: `No` and `007` name columns."""
+    if len(text) > limits.CONFIG_BYTES:
+        raise FedGenError(f"{origin} is over {limits.CONFIG_BYTES:,} bytes. Is it a config?")
     try:
-        return yaml.load(text, _Loader)
+        loader = _Loader(_decoded(text) if isinstance(text, bytes) else text)
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        _prepare(root, is_name)
+        return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise FedGenError(f"{origin}{line}: not valid YAML: {error.problem}.") from None
-    except yaml.YAMLError:
+        said = f"{error.context} {error.problem}"
+        advice = next((fix for words, fix in ADVICE.items() if words in said), "")
+        raise FedGenError(f"{origin}{line}: not valid YAML: {error.problem}.{advice}") from None
+    except (yaml.YAMLError, UnicodeError):
         raise FedGenError(f"{origin} is not readable as text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise FedGenError(f"{origin}: not valid YAML: {error}.") from None
@@ -46,3 +73,46 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
 
 def format_yaml(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def format_inline(value: Any) -> str:
+    """One line of YAML, which reads back as `value` after any key."""
+    text = yaml.dump(
+        [value], Dumper=_Dumper, allow_unicode=True, default_flow_style=True, width=float("inf")
+    )
+    return " ".join(text.strip()[1:-1].splitlines())
+
+
+def _decoded(content: bytes) -> str:
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
+
+
+def _prepare(root: yaml.Node, is_name: IsName) -> None:
+    """Mark names as text. Aliases are followed, since a few can stand for billions of values."""
+    pending, visited = [(root, "", 0)], 0
+    while pending:
+        node, key, depth = pending.pop()
+        visited += 1
+        if depth > limits.CONFIG_DEPTH:
+            raise _too_deep()
+        if visited > limits.CONFIG_VALUES:
+            raise ValueError(f"it holds over {limits.CONFIG_VALUES:,} values; shorten it")
+        if isinstance(node, yaml.MappingNode):
+            for name, value in node.value:
+                inner = key if name.tag == MERGE else f"{key}.{name.value}".lstrip(".")
+                if name.tag != MERGE and isinstance(name, yaml.ScalarNode) and is_name(f"{key}.*"):
+                    name.tag = TEXT
+                pending += [(name, "", depth + 1), (value, inner, depth + 1)]
+        elif isinstance(node, yaml.SequenceNode):
+            pending += [(item, key, depth + 1) for item in node.value]
+        elif node.tag != NULL and is_name(key):
+            node.tag = TEXT
+
+
+def _too_deep() -> ValueError:
+    return ValueError(f"it is nested over {limits.CONFIG_DEPTH} levels deep; flatten it")

@@ -1,92 +1,70 @@
 """The encoding that all sites share, agreed from their statistics without pooling rows.
 
-Every input is standardised, one-hot columns too: FedGen compares the weights of different
+Numbers and one-hot columns alike are standardised: FedGen compares the weights of different
 features, and that is fair only when their inputs are on one scale.
 """
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, cast
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from fedgen_app.datasets.statistics import CategoryStatistics, SignalStatistics, SiteStatistics
-from fedgen_app.datasets.table import Columns
-from fedgen_app.datasets.windows import summarise
-
-# Standardising would otherwise blow a rare category's one-hot column up without limit.
-SMALLEST_CATEGORY_SCALE = 0.1
-
-
-class Feature(BaseModel):
-    """One of the user's columns. It becomes `len(mean)` inputs, which share a mask."""
-
-    name: str
-    mean: list[float]
-    scale: list[float]
-
-    def standardise(self, values: NDArray[Any]) -> NDArray[np.float32]:
-        return np.asarray((values - np.array(self.mean)) / np.array(self.scale), dtype=np.float32)
-
-
-class Signal(Feature):
-    kind: Literal["signal"] = "signal"
-    length: int
-
-    @classmethod
-    def agree(cls, name: str, sites: Sequence[SignalStatistics], rows: list[int]) -> "Signal":
-        means = np.array([site.mean for site in sites])
-        mean = np.average(means, axis=0, weights=rows)
-        variances = np.array([site.variance for site in sites]) + (means - mean) ** 2
-        spread = np.sqrt(np.average(variances, axis=0, weights=rows))
-        # A constant input has a spread of rounding error, which must not be magnified.
-        scale = np.where(spread > 1e-12 * np.abs(mean), spread, 1)
-        return cls(name=name, length=sites[0].length, mean=mean.tolist(), scale=scale.tolist())
-
-    def encode(self, column: NDArray[Any], steps: int | None) -> NDArray[np.float32]:
-        return self.standardise(summarise(column) if steps is None else column[:, :, None])
-
-
-class Category(Feature):
-    kind: Literal["category"] = "category"
-    values: list[str]
-
-    @classmethod
-    def agree(cls, name: str, sites: Sequence[CategoryStatistics], rows: list[int]) -> "Category":
-        counts: Counter[str] = Counter()
-        for site in sites:
-            counts.update(site.counts)
-        values = sorted(counts)
-        shares = np.array([counts[value] for value in values]) / sum(rows)
-        scale = np.maximum(np.sqrt(shares * (1 - shares)), SMALLEST_CATEGORY_SCALE)
-        return cls(name=name, values=values, mean=shares.tolist(), scale=scale.tolist())
-
-    def encode(self, column: NDArray[Any], steps: int | None) -> NDArray[np.float32]:
-        inputs = self.standardise(column[:, None] == np.array(self.values))
-        return inputs if steps is None else np.repeat(inputs[:, None], steps, axis=1)
+from fedgen_app import limits
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.features.base import Inputs, Reports, Standardised
+from fedgen_app.datasets.features.media import Pixels
+from fedgen_app.datasets.labels import agree_classes, class_index, class_indices
+from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.spelling import TRUTHS, is_boolean_pair, value_key
+from fedgen_app.datasets.statistics import FEATURES, AnyFeature, SiteStatistics
+from fedgen_app.datasets.table import Columns, Indices
+from fedgen_app.errors import FedGenError
+from fedgen_app.wording import some
 
 
 class Schema(BaseModel):
     classes: list[str]
-    features: list[Signal | Category]
+    features: list[Annotated[AnyFeature, Field(discriminator="kind")]]
     steps: int | None  # the time steps in a row, for a model of raw windows
+    plan: Plan = Plan()
+    class_rows: list[int] = []
+    positive: int | None = None  # of two classes, the one that a threshold is for
+    match_case: bool = False
 
     @classmethod
-    def agree(cls, sites: Sequence[SiteStatistics], raw_windows: bool) -> "Schema":
-        rows = [site.rows for site in sites]
-        features: list[Signal | Category] = []
-        for name, first in sites[0].features.items():
-            encoder = Signal if first.kind == "signal" else Category
-            reports = cast(Any, [site.features[name] for site in sites])
-            features.append(encoder.agree(name, reports, rows))
-        lengths = [feature.length for feature in features if isinstance(feature, Signal)]
-        return cls(
-            classes=sorted({label for site in sites for label in site.classes}),
-            features=features,
-            steps=lengths[0] if raw_windows else None,
+    def agree(
+        cls, sites: Sequence[SiteStatistics], plan: Plan, data: DataSettings, raw_windows: bool
+    ) -> "Schema":
+        classes = agree_classes([site.classes for site in sites], data)
+        longest = max(
+            (each.longest for site in sites for each in site.features.values()), default=0
         )
+        steps, rows = longest if raw_windows and longest else None, [site.rows for site in sites]
+        features, left_out = [], dict(plan.left_out)
+        for name, kind in sites[0].kinds.items():
+            reports = Reports(name, [site.features[name] for site in sites], rows, data, steps)
+            if feature := FEATURES[kind].agree(reports):
+                features.append(feature)
+            else:
+                holders = "groups" if data.group else "rows"
+                left_out[name] = (
+                    f"has no value in {data.min_count} {holders} at a site (data.min-count)"
+                )
+        kept = [column for column in plan.columns if column.name not in left_out]
+        schema = cls(
+            classes=list(classes),
+            features=features,  # type: ignore[arg-type]
+            steps=steps,
+            plan=Plan(columns=kept, left_out=left_out),
+            class_rows=list(classes.values()),
+            positive=_positive(classes, data),
+            match_case=data.match_case,
+        )
+        schema._check_size()
+        return schema
 
     @property
     def names(self) -> list[str]:
@@ -95,18 +73,98 @@ class Schema(BaseModel):
     @property
     def feature_of(self) -> list[int]:
         """For each input, the index of the feature that it came from."""
-        return [index for index, feature in enumerate(self.features) for _ in feature.mean]
+        return [index for index, each in enumerate(self.features) for _ in range(each.width)]
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        inputs = len(self.feature_of)
+        """Inputs come last. A feature without time or space is repeated along those axes."""
+        inputs = sum(feature.width for feature in self.features)
+        if sizes := [each.size for each in self.features if isinstance(each, Pixels)]:
+            return sizes[0], sizes[0], inputs
         return (inputs,) if self.steps is None else (self.steps, inputs)
 
-    def encode(self, columns: Columns) -> NDArray[np.float32]:
-        parts = [feature.encode(columns[feature.name], self.steps) for feature in self.features]
-        return np.concatenate(parts, axis=-1)
+    def encodes_like(self, other: "Schema") -> bool:
+        """To within rounding, which differs between machines."""
+        if (self.classes, self.names, self.feature_of) != (
+            other.classes,
+            other.names,
+            other.feature_of,
+        ):
+            return False
+        return all(
+            np.allclose(ours.standardise(np.array(theirs.mean)), 0, atol=1e-6)
+            and getattr(ours, "values", None) == getattr(theirs, "values", None)
+            for ours, theirs in zip(self.features, other.features, strict=True)
+            if isinstance(ours, Standardised) and isinstance(theirs, Standardised)
+        )
 
-    def encode_labels(self, labels: NDArray[Any]) -> NDArray[np.int64]:
-        """Class indices, with -1 for a class that no training site has."""
-        index = {label: position for position, label in enumerate(self.classes)}
-        return np.array([index.get(label, -1) for label in labels.tolist()], dtype=np.int64)
+    def prepare(self, columns: Columns) -> "Prepared":
+        return Prepared(
+            self, [each.prepare(columns[each.name], self.steps) for each in self.features]
+        )
+
+    def encode_labels(self, labels: NDArray[Any]) -> Indices:
+        """Class indices, with -1 for a class that no training site named."""
+        return class_indices(labels, self.classes, self.match_case)
+
+    def class_index(self, name: str, setting: str) -> int:
+        return class_index(name, self.classes, self.match_case, setting)
+
+    def _check_size(self) -> None:
+        if not self.features:
+            reasons = [f"'{name}' {why}" for name, why in self.plan.left_out.items()]
+            raise FedGenError(
+                f"No column is left to learn from. {some(reasons, 5, '; ') or 'Add some'}. "
+                "data.types can say how to read one."
+            )
+        if (inputs := self.row_shape[-1]) > limits.INPUTS:
+            widest = max(self.features, key=lambda each: each.width)
+            raise FedGenError(
+                f"The columns come to {inputs:,} inputs, and the limit is {limits.INPUTS:,}. Add "
+                f"some to data.ignore; the widest is '{widest.name}'."
+            )
+        if self.steps and len(self.row_shape) == 3:
+            raise FedGenError(
+                "No network reads both images and raw sequences. Set data.image.model."
+            )
+        if (self.steps or 0) > limits.STEPS:
+            raise FedGenError(
+                f"The longest sequence has about {self.steps:,} steps, and the limit for raw ones "
+                f"is {limits.STEPS:,}. Shorten data.window.length or data.prefix, or use the mlp."
+            )
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Rows in compact form. One-hot columns, words and pixels are many times larger as inputs."""
+
+    schema: Schema
+    parts: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    def __getitem__(self, rows: Indices | slice) -> Inputs:
+        parts = [part[rows] for part in self.parts]
+        inputs = np.empty((len(parts[0]), *self.schema.row_shape), dtype=np.float32)
+        start = 0
+        for feature, part in zip(self.schema.features, parts, strict=True):
+            block = feature.expand(part, self.schema.steps)
+            lacking = tuple(range(1, 1 + inputs.ndim - block.ndim))
+            inputs[..., start : start + feature.width] = np.expand_dims(block, lacking)
+            start += feature.width
+        return inputs
+
+
+def _positive(classes: dict[str, int], data: DataSettings) -> int | None:
+    """The class that was named, or the one that says yes, or the rarer."""
+    names = list(classes)
+    if len(names) != 2:
+        if data.positive:
+            raise FedGenError(f"data.positive is for two classes, not {len(names)}. Remove it.")
+        return None
+    if data.positive:
+        return class_index(data.positive, names, data.match_case, "data.positive")
+    if is_boolean_pair(names):
+        return int(TRUTHS[value_key(names[1])])
+    return int(classes[names[1]] <= classes[names[0]])

@@ -1,9 +1,13 @@
 """Injected shortcuts: made-up categories that give the label away, as in the FedGen paper."""
 
+from collections import ChainMap
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
+from fedgen_app.datasets.labels import class_indices
 from fedgen_app.datasets.table import Table
 from fedgen_app.errors import FedGenError
 
@@ -13,11 +17,12 @@ def inject(table: Table, name: str, agreement: float, classes: Sequence[str], se
 
     A row takes its own class's value with probability `agreement`, or else any other, evenly.
     """
-    if name in table.columns:
+    if name in table.kinds:
         raise FedGenError(f"data.inject: there is already a feature '{name}'. Choose another name.")
     generator = np.random.default_rng(seed)
-    own = np.array([classes.index(label) for label in table.labels], dtype=int)
+    own = class_indices(table.labels, classes, match_case=False)
     other = (own + generator.integers(1, len(classes), len(table))) % len(classes)
     chosen = np.where(generator.random(len(table)) < agreement, own, other)
     values = np.array([f"type-{index + 1}" for index in range(len(classes))])
-    return Table(table.columns | {name: values[chosen]}, table.labels)
+    columns = ChainMap({name: values[chosen]}, cast(Any, table.columns))
+    return replace(table, columns=columns, kinds={**table.kinds, name: "category"})

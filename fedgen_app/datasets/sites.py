@@ -1,10 +1,12 @@
 """The clients that a data set offers, and each one's rows."""
 
-from collections.abc import Callable
 from typing import Protocol
 
-from fedgen_app.config.settings import DataSettings, WindowSettings
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.plan import Plan, Survey
 from fedgen_app.datasets.shortcuts import inject
+from fedgen_app.datasets.spelling import value_key
+from fedgen_app.datasets.statistics import SiteStatistics, describe_table
 from fedgen_app.datasets.table import Split, Table
 from fedgen_app.datasets.watch import Watch
 from fedgen_app.errors import FedGenError, suggest
@@ -13,58 +15,84 @@ from fedgen_app.seeds import derive_seed
 
 class Dataset(Protocol):
     clients: list[str]
-    classes: list[str]
+    unseen: list[str]  # those that it holds out itself
 
-    def tables(self, client: str, window: WindowSettings, held_out: bool) -> dict[Split, Table]: ...
+    @property
+    def classes(self) -> list[str]: ...
+    def row_counts(self, client: str, held_out: bool) -> dict[Split, int]: ...
+    def notices(self, client: str, held_out: bool) -> list[str]: ...
+    def survey(self, client: str, held_out: bool) -> Survey: ...
+    def tables(self, client: str, held_out: bool, plan: Plan) -> dict[Split, Table]: ...
+    def close(self) -> None: ...
 
 
-DATASETS: dict[str, Callable[[], Dataset]] = {"watch": Watch}
+def _open(settings: DataSettings, seed: int, shared: bool) -> Dataset:
+    if settings.dataset:
+        return Watch(settings.window)
+    from fedgen_app.datasets.own_files import OwnFiles  # it brings pyarrow
+
+    return OwnFiles(settings, seed, shared)
 
 
 class Sites:
-    """Rows are prepared when first asked for, and are the same whichever node asks."""
+    """Rows are prepared when first asked for, and are the same whichever node asks.
 
-    def __init__(self, settings: DataSettings, seed: int) -> None:
+    With `shared`, parsed files go through the disk, for the other processes of this machine.
+    """
+
+    def __init__(self, settings: DataSettings, seed: int, shared: bool = False) -> None:
         self._settings = settings
         self._seed = seed
-        self._dataset = DATASETS[settings.dataset]()
-        self._tables: dict[str, dict[Split, Table]] = {}
-        offered = self._dataset.clients
-        listed = {"test-clients": settings.test_clients, "skip-clients": settings.skip_clients}
-        for key, names in listed.items():
-            if unknown := [name for name in names if name not in offered]:
-                advice = suggest(unknown[0], offered)
-                raise FedGenError(f"data.{key}: there is no '{unknown[0]}'. {advice}")
-        self.names = [name for name in sorted(offered) if name not in settings.skip_clients]
-        training = [name for name in self.names if name not in settings.test_clients]
-        if not training:
+        self._dataset = _open(settings, seed, shared)
+        self._statistics: dict[tuple[str, bool], tuple[Plan, SiteStatistics]] = {}
+        skipped = self._named("skip-clients", settings.skip_clients)
+        unseen = self._named("test-clients", settings.test_clients) | set(self._dataset.unseen)
+        self.names = sorted(set(self._dataset.clients) - skipped)
+        self.training = [name for name in self.names if name not in unseen]
+        if not self.training:
             raise FedGenError(
                 "No client is left to train. Shorten data.test-clients or skip-clients."
             )
-        self._positions = {name: position for position, name in enumerate(training)}
+        self._positions = {name: position for position, name in enumerate(self.training)}
 
     def is_held_out(self, name: str) -> bool:
         return name not in self._positions
 
-    def tables(self, name: str) -> dict[Split, Table]:
-        if name not in self._tables:
-            held_out, window = self.is_held_out(name), self._settings.window
-            tables = self._dataset.tables(name, window, held_out)
-            if not len(tables["test" if held_out else "train"]):
-                raise FedGenError(
-                    f"{name} has too few readings for a window of {window.length}. "
-                    "Lower data.window.length."
-                )
-            self._tables[name] = {
-                split: self._with_shortcuts(table, name, split) for split, table in tables.items()
-            }
-        return self._tables[name]
+    def row_counts(self, name: str) -> dict[Split, int]:
+        return self._dataset.row_counts(name, self.is_held_out(name))
 
-    def _with_shortcuts(self, table: Table, client: str, split: Split) -> Table:
+    def notices(self, name: str) -> list[str]:
+        return self._dataset.notices(name, self.is_held_out(name))
+
+    def survey(self, name: str) -> Survey:
+        return self._dataset.survey(name, self.is_held_out(name))
+
+    def table(self, name: str, split: Split, plan: Plan) -> Table:
+        table = self._dataset.tables(name, self.is_held_out(name), plan)[split]
         for number, shortcut in enumerate(self._settings.inject):
             agreement = shortcut.test
-            if not self.is_held_out(client):
-                agreement = shortcut.train[self._positions[client] % len(shortcut.train)]
-            seed = derive_seed(self._seed, "shortcut", number, client, split)
+            if not self.is_held_out(name):
+                agreement = shortcut.train[self._positions[name] % len(shortcut.train)]
+            seed = derive_seed(self._seed, "shortcut", number, name, split)
             table = inject(table, shortcut.name, agreement, self._dataset.classes, seed)
         return table
+
+    def statistics(self, name: str, plan: Plan, raw_windows: bool) -> SiteStatistics:
+        """Of a client's training rows; for an unseen site, which tells nobody, of all."""
+        known = self._statistics.get((name, raw_windows))
+        if known is None or known[0] != plan:
+            table = self.table(name, "test" if self.is_held_out(name) else "train", plan)
+            known = plan, describe_table(table, self._settings, raw_windows)
+            self._statistics[name, raw_windows] = known
+        return known[1]
+
+    def close(self) -> None:
+        self._dataset.close()
+
+    def _named(self, setting: str, names: list[str]) -> set[str]:
+        offered = self._dataset.clients
+        by_key = {value_key(name): name for name in offered} | {name: name for name in offered}
+        for name in names:
+            if name not in by_key and value_key(name) not in by_key:
+                raise FedGenError(f"data.{setting}: there is no '{name}'. {suggest(name, offered)}")
+        return {by_key.get(name) or by_key[value_key(name)] for name in names}

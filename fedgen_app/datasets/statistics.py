@@ -1,50 +1,43 @@
-"""What a training site tells the server about its training rows: counts, means and variances."""
+"""What a training site tells the server about its training rows. No row is in it."""
 
-from collections import Counter
-from typing import Any, Literal
-
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from fedgen_app.datasets.table import Table
-from fedgen_app.datasets.windows import summarise
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.features.base import Context, Feature, Statistics
+from fedgen_app.datasets.features.categorical import Category, Events
+from fedgen_app.datasets.features.media import Pixels, Words
+from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
+from fedgen_app.datasets.labels import shareable_classes
+from fedgen_app.datasets.table import Kind, Table
 
-
-class SignalStatistics(BaseModel):
-    """Of each summary or, for a model of raw windows, of the readings."""
-
-    kind: Literal["signal"] = "signal"
-    length: int
-    mean: list[float]
-    variance: list[float]
-
-
-class CategoryStatistics(BaseModel):
-    kind: Literal["category"] = "category"
-    counts: dict[str, int]
+AnyFeature = Signal | Category | Number | Date | Vector | Events | Words | Pixels
+FEATURES: dict[Kind, type[Feature]] = {
+    "signal": Signal,
+    "category": Category,
+    "number": Number,
+    "date": Date,
+    "vector": Vector,
+    "events": Events,
+    "words": Words,
+    "pixels": Pixels,
+}
 
 
 class SiteStatistics(BaseModel):
     rows: int
-    classes: list[str]
-    features: dict[str, SignalStatistics | CategoryStatistics]
+    classes: dict[str, int]
+    kinds: dict[str, Kind]
+    features: dict[str, Statistics]
 
 
-def describe_table(table: Table, raw_windows: bool) -> SiteStatistics:
+def describe_table(table: Table, data: DataSettings, raw_windows: bool) -> SiteStatistics:
+    context = Context(data, raw_windows, table.groups)
     return SiteStatistics(
         rows=len(table),
-        classes=sorted(set(table.labels.tolist())),
-        features={name: _describe(values, raw_windows) for name, values in table.columns.items()},
-    )
-
-
-def _describe(column: NDArray[Any], raw_windows: bool) -> SignalStatistics | CategoryStatistics:
-    if column.ndim == 1:
-        # Sorted, or the order of the counts would tell of the order of the rows.
-        return CategoryStatistics(counts=dict(sorted(Counter(column.tolist()).items())))
-    values = column.reshape(-1, 1) if raw_windows else summarise(column)
-    return SignalStatistics(
-        length=column.shape[1],
-        mean=values.mean(axis=0).tolist(),
-        variance=values.var(axis=0).tolist(),
+        classes=shareable_classes(table.labels, data),
+        kinds=dict(table.kinds),
+        features={
+            name: FEATURES[kind].describe(table.columns[name], context)
+            for name, kind in table.kinds.items()
+        },
     )

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fedgen_app.config.settings import WindowSettings
+from fedgen_app.config.data import WindowSettings
+from fedgen_app.datasets.plan import Plan, Survey
 from fedgen_app.datasets.table import Split, Table
 from fedgen_app.datasets.windows import Recording, split_windows
 from fedgen_app.errors import FedGenError
@@ -23,19 +24,42 @@ REINSTALL = "Run: pip install --force-reinstall --no-deps seglearn==1.2.5"
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, window: WindowSettings) -> None:
         self._data = _read(_locate())
+        self._window = window
         self._owners = [f"subject-{number:02d}" for number in self._data["subject"]]
+        self._tables: dict[str, dict[Split, Table]] = {}
         self.clients: list[str] = sorted(set(self._owners))
+        self.unseen: list[str] = []
         self.classes: list[str] = list(self._data["y_labels"])
 
-    def tables(self, client: str, window: WindowSettings, held_out: bool) -> dict[Split, Table]:
-        recordings = [
-            Recording(self._data["X"][index], self.classes[self._data["y"][index]])
-            for index, owner in enumerate(self._owners)
-            if owner == client
-        ]
-        return split_windows(recordings, self._data["X_labels"], window, held_out)
+    def row_counts(self, client: str, held_out: bool) -> dict[Split, int]:
+        return {split: len(table) for split, table in self.tables(client, held_out, Plan()).items()}
+
+    def notices(self, client: str, held_out: bool) -> list[str]:
+        return []
+
+    def survey(self, client: str, held_out: bool) -> Survey:
+        return Survey()
+
+    def tables(self, client: str, held_out: bool, plan: Plan) -> dict[Split, Table]:
+        if client not in self._tables:
+            recordings = [
+                Recording(self._data["X"][index], self.classes[self._data["y"][index]])
+                for index, owner in enumerate(self._owners)
+                if owner == client
+            ]
+            tables = split_windows(recordings, self._data["X_labels"], self._window, held_out)
+            if not len(tables["test" if held_out else "train"]):
+                raise FedGenError(
+                    f"{client} has too few readings for a window of {self._window.length}. "
+                    "Lower data.window.length."
+                )
+            self._tables[client] = tables
+        return self._tables[client]
+
+    def close(self) -> None:
+        pass
 
 
 def _locate() -> Path:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.config.settings import WindowSettings
-from fedgen_app.datasets.table import Split, Table
+from fedgen_app.config.data import WindowSettings
+from fedgen_app.datasets.table import Sequences, Split, Table
+
+ORDERLESS_SUMMARIES, SUMMARIES = 12, 15
 
 # Each split's stretch of a recording, in percent of its length.
 Stretches = dict[Split, tuple[int, int]]
@@ -25,28 +27,47 @@ def split_windows(
     recordings: Sequence[Recording], channels: Sequence[str], window: WindowSettings, held_out: bool
 ) -> dict[Split, Table]:
     """Windows overlap, so time is split first: no reading lands in two splits."""
-    tables = {}
+    tables, size = {}, window.length or 1
     for split, (begin, end) in (HELD_OUT_SITE if held_out else TRAINING_SITE).items():
         windows, labels = [], []
         for recording in recordings:
             length = len(recording.readings)
             stretch = recording.readings[length * begin // 100 : length * end // 100]
-            for start in range(0, len(stretch) - window.length + 1, window.step):
-                windows.append(stretch[start : start + window.length])
+            for start in range(0, len(stretch) - size + 1, window.step or 1):
+                windows.append(stretch[start : start + size])
                 labels.append(recording.label)
-        readings = np.array(windows).reshape(-1, window.length, len(channels))
-        columns = {name: readings[:, :, index] for index, name in enumerate(channels)}
-        tables[split] = Table(columns, np.array(labels, dtype=str))
+        readings = np.array(windows).reshape(-1, size, len(channels))
+        columns = {name: Sequences.of(readings[:, :, index]) for index, name in enumerate(channels)}
+        tables[split] = Table(
+            columns, dict.fromkeys(columns, "signal"), np.array(labels, dtype=str)
+        )
     return tables
 
 
-def summarise(signal: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Twelve numbers per `[rows, time]` window: its level, its spread and how fast it moves.
+def summarise_sequences(sequences: Sequences) -> NDArray[np.float64]:
+    """As `summarise`, for any lengths. A missing reading is skipped; with none left, all is NaN."""
+    parts = []
+    for piece in sequences.pieces():
+        owners, readings = piece.flat()
+        present = ~np.isnan(readings)
+        lengths = np.bincount(owners[present], minlength=len(piece))
+        kept = Sequences(readings[present], np.cumsum(lengths) - lengths, lengths)
+        summaries = np.full((len(piece), SUMMARIES), np.nan)
+        for length in np.unique(lengths[lengths > 0]):
+            signal = kept[np.flatnonzero(lengths == length)].last(length, np.nan)
+            summaries[lengths == length] = summarise(signal if length > 1 else signal.repeat(2, 1))
+        parts.append(summaries)
+    return np.concatenate(parts)
 
-    Saved models depend on these and their order.
+
+def summarise(signal: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Of each `[rows, time]` window: its level, spread and speed, then where it has got to.
+
+    The last three are what a forecast needs. Saved models depend on these and their order.
     """
     mean = signal.mean(axis=1, keepdims=True)
     changes = np.diff(signal, axis=1)
+    quarter = max(1, signal.shape[1] // 4)
     crossings = np.diff(signal > mean, axis=1)
     return np.column_stack(
         [
@@ -56,5 +77,8 @@ def summarise(signal: NDArray[np.float64]) -> NDArray[np.float64]:
             np.abs(changes).mean(axis=1),
             changes.std(axis=1),
             crossings.mean(axis=1),
+            signal[:, -1],
+            signal[:, -quarter:].mean(axis=1),
+            signal[:, -quarter:].mean(axis=1) - signal[:, :quarter].mean(axis=1),
         ]
     )

@@ -2,9 +2,13 @@
 
 from fedgen_app.client_app import app
 from fedgen_app.config.run_config import RunRequest
+from fedgen_app.datasets.sites import Sites
 from fedgen_app.experiment import run_experiment
+from fedgen_app.node.host import lending
 from fedgen_app.transport.local_grid import LocalGrid
 
 
-def run_locally(request: RunRequest, nodes: int) -> None:
-    run_experiment(LocalGrid(app, nodes), request)
+def run_locally(request: RunRequest, sites: Sites, nodes: int) -> None:
+    grid = LocalGrid(app, nodes)
+    with lending(sites, grid.run.run_id):
+        run_experiment(grid, request)

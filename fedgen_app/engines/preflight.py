@@ -1,14 +1,15 @@
 """Checks that are quick here, and slow or muddled once Flower and Ray have started."""
 
 from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.inspection import Inspection, inspect_sites
 from fedgen_app.datasets.sites import Sites
+from fedgen_app.decisions import check_against_schema
 from fedgen_app.plugins import is_import_path
 
 
-def check_before_start(settings: Settings) -> None:
+def check_before_start(settings: Settings, sites: Sites) -> Inspection:
     """For a simulation, whose nodes share this machine's data, code and devices."""
-    Sites(settings.data, settings.seed)
-    # The other checks bring torch, so each runs only where it could fail.
+    # These bring torch, so each runs only where it could fail.
     if settings.device in ("cuda", "mps"):
         from fedgen_app.training.devices import choose_device
 
@@ -21,3 +22,6 @@ def check_before_start(settings: Settings) -> None:
         from fedgen_app.strategies.registry import build_strategy
 
         build_strategy(settings)
+    inspection = inspect_sites(sites, settings)
+    check_against_schema(settings, inspection.schema)
+    return inspection

@@ -8,13 +8,18 @@ from torch import nn
 
 from fedgen_app import plugins
 from fedgen_app.errors import FedGenError, blaming
-from fedgen_app.models.networks import NETWORKS
+from fedgen_app.models.networks import NETWORKS, ImageCNN
 from fedgen_app.models.state import weights_of
 
 
-def find_network(name: str, options: Mapping[str, Any]) -> Callable[[int, int], Any]:
-    """A function from the counts of inputs and classes to a new network."""
-    factory = NETWORKS.get(name) or plugins.load(name)
+def settle_auto(name: str, axes: int) -> str:
+    return name if name != "auto" else "mlp" if axes == 1 else "cnn"
+
+
+def find_network(name: str, options: Mapping[str, Any], axes: int = 1) -> Callable[[int, int], Any]:
+    """A function from the counts of inputs and classes to a network for rows of so many `axes`."""
+    name = settle_auto(name, axes)
+    factory = ImageCNN if (name, axes) == ("cnn", 3) else NETWORKS.get(name) or plugins.load(name)
     arguments = plugins.keywords(factory, options, "the model's options")
     return lambda inputs, classes: factory(inputs, classes, **arguments)
 
@@ -23,7 +28,7 @@ def build_network(
     name: str, options: Mapping[str, Any], row_shape: tuple[int, ...], classes: int
 ) -> nn.Module:
     """A network on the CPU, with weights drawn from torch's global generator."""
-    factory = find_network(name, options)
+    factory = find_network(name, options, len(row_shape))
     with blaming(f"Cannot build the model {name} as Name(inputs, classes, **options)"):
         network = factory(row_shape[-1], classes)
     if not isinstance(network, nn.Module):

@@ -1,12 +1,14 @@
 """The built-in networks.
 
 Each is built as `Network(inputs, classes, hidden)` and returns logits. Inputs lie on the last
-axis, which is the one that masks gate: `[rows, inputs]` or `[rows, time, inputs]`.
+axis, which is the one that masks gate: `[rows, inputs]`, `[rows, time, inputs]` or
+`[rows, height, width, inputs]`.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 
@@ -38,6 +40,30 @@ class CNN(nn.Module):
         for convolution in self.convolutions:
             signal = convolution(signal).relu()
         logits: Tensor = self.head(signal.mean(dim=2))
+        return logits
+
+
+class ImageCNN(nn.Module):
+    """Convolutions that each halve the image, then a mean over each of its quarters."""
+
+    def __init__(self, inputs: int, classes: int, hidden: Sequence[int] = (16, 32, 64)) -> None:
+        super().__init__()
+        widths = [inputs, *hidden]
+        self.convolutions = nn.ModuleList(
+            nn.Conv2d(before, after, kernel_size=3, padding=1) for before, after in pairwise(widths)
+        )
+        self.head = nn.Linear(4 * widths[-1], classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = images.permute(0, 3, 1, 2)
+        for convolution in self.convolutions:
+            maps = nn.functional.max_pool2d(convolution(maps), 2, ceil_mode=True).relu()
+        size = (maps.shape[2] + 1) // 2
+        halves = (slice(None, size), slice(-size, None))
+        quarters = [
+            maps[:, :, rows, columns].mean(dim=(2, 3)) for rows in halves for columns in halves
+        ]
+        logits: Tensor = self.head(torch.cat(quarters, dim=1))
         return logits
 
 

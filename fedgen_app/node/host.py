@@ -1,5 +1,7 @@
 """The clients that a node hosts, with whatever is worth keeping between messages."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -35,7 +37,8 @@ class Host:
             Member(
                 name=name,
                 held_out=self.sites.is_held_out(name),
-                rows={split: len(table) for split, table in self.sites.tables(name).items()},
+                rows=dict(self.sites.row_counts(name).items()),
+                notices=self.sites.notices(name),
             )
             for name in self.sites.names[place::nodes]
         ]
@@ -50,10 +53,23 @@ class Host:
 
 
 host_for = lru_cache(maxsize=1)(Host)
+_lent: dict[int, Sites] = {}
+
+
+@contextmanager
+def lending(sites: Sites, run_id: int) -> Iterator[None]:
+    """Nodes in this process use the data that it has read already, and let go of it afterwards."""
+    _lent[run_id] = sites
+    try:
+        yield
+    finally:
+        del _lent[run_id]
+        host_for.cache_clear()
+        _open_data.cache_clear()
 
 
 @lru_cache(maxsize=1)
 def _open_data(run_id: int, settings_json: str) -> tuple[Settings, Sites]:
     """`run_id` is part of the cache's key, so that a later run reads its data anew."""
     settings = Settings.model_validate_json(settings_json)
-    return settings, Sites(settings.data, settings.seed)
+    return settings, _lent.get(run_id) or Sites(settings.data, settings.seed, shared=True)

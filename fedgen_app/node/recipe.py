@@ -8,6 +8,8 @@ from torch import nn
 
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import TrainingSettings, replacing_work
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.decisions import class_weights
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.training.batches import LocalWork
@@ -18,7 +20,7 @@ from fedgen_app.transport.contents import L1_SCOPE, L1_STRENGTH, MASK_RULE, PENA
 
 
 def read_recipe(
-    training: TrainingSettings, config: Mapping[str, Any], network: nn.Module, inputs: int
+    training: TrainingSettings, config: Mapping[str, Any], network: nn.Module, schema: Schema
 ) -> Recipe:
     """`config` is what the strategy sent."""
     if "clipping_norm" in config:
@@ -29,12 +31,15 @@ def read_recipe(
         terms.append(Proximal(mu))
     if strength := config.get(L1_STRENGTH):
         first_only = config.get(L1_SCOPE) == "first-layer"
-        terms.append(L1(strength, input_weight_name(network, inputs) if first_only else None))
+        terms.append(
+            L1(strength, input_weight_name(network, schema.row_shape[-1]) if first_only else None)
+        )
     if strength := config.get(PENALTY):
         terms.append(InvariancePenalty(strength))
     training = _overridden(training, config)
     work = LocalWork(training.batch_size, training.epochs or 1, training.steps)
-    return Recipe(work, training.optimizer, training.learning_rate, terms, _mask_rule(config))
+    rule, by_class = _mask_rule(config), class_weights(training, schema)
+    return Recipe(work, training.optimizer, training.learning_rate, terms, rule, by_class)
 
 
 def _overridden(training: TrainingSettings, config: Mapping[str, Any]) -> TrainingSettings:

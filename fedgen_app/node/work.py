@@ -3,12 +3,21 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from flwr.app import ConfigRecord, Context, RecordDict
+from flwr.app import Context, RecordDict
 
-from fedgen_app.datasets.statistics import describe_table
+from fedgen_app.datasets.plan import Plan
 from fedgen_app.errors import FedGenError, describe
 from fedgen_app.node.host import Host, host_for
-from fedgen_app.transport.contents import CONFIG, DESCRIBE, TEST, TRAIN, VALIDATE
+from fedgen_app.transport.contents import (
+    DESCRIBE,
+    SURVEY,
+    TALLY_VALIDATION,
+    TEST,
+    TRAIN,
+    VALIDATE,
+    from_json,
+    to_json,
+)
 from fedgen_app.transport.envelope import pack
 from fedgen_app.transport.jobs import Job, Outcome, pack_outcomes, unpack_jobs
 
@@ -19,7 +28,7 @@ def introduce(envelope: RecordDict, context: Context) -> RecordDict:
     try:
         return pack(host_for(context.run_id, briefing).report(context).model_dump(), [])
     except FedGenError as error:
-        return pack(str(error), [])
+        return pack(describe(error), [])
 
 
 def serve(envelope: RecordDict, context: Context) -> RecordDict:
@@ -40,19 +49,22 @@ def _attempt(host: Host, job: Job) -> list[Outcome]:
     return [_attempt(host, replace(job, clients=[client]))[0] for client in job.clients]
 
 
+def _survey(host: Host, job: Job) -> list[RecordDict]:
+    return [to_json(host.sites.survey(name).model_dump_json()) for name in job.clients]
+
+
 def _describe(host: Host, job: Job) -> list[RecordDict]:
-    raw_windows = host.settings.model.raw_windows
-    reports = [
-        describe_table(host.sites.tables(name)["train"], raw_windows) for name in job.clients
-    ]
+    plan, raw = Plan.model_validate_json(from_json(job.content)), host.settings.model.raw_windows
     return [
-        RecordDict({CONFIG: ConfigRecord({"json": each.model_dump_json()})}) for each in reports
+        to_json(host.sites.statistics(name, plan, raw).model_dump_json()) for name in job.clients
     ]
 
 
 HANDLERS: dict[str, Callable[[Host, Job], list[RecordDict]]] = {
+    SURVEY: _survey,
     DESCRIBE: _describe,
     TRAIN: lambda host, job: host.workbench.train(job),
-    VALIDATE: lambda host, job: host.workbench.score(job, "validation"),
-    TEST: lambda host, job: host.workbench.score(job, "test"),
+    VALIDATE: lambda host, job: host.workbench.score(job),
+    TALLY_VALIDATION: lambda host, job: host.workbench.tally(job, "validation"),
+    TEST: lambda host, job: host.workbench.tally(job, "test"),
 }

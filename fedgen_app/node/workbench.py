@@ -1,7 +1,8 @@
-"""Training and scoring for a node's clients, with their encoded rows kept on the device."""
+"""Training and scoring for a node's clients."""
 
 from typing import Any
 
+import numpy as np
 import torch
 from flwr.app import MetricRecord, RecordDict
 
@@ -12,17 +13,20 @@ from fedgen_app.datasets.table import Split
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import ModelState
 from fedgen_app.network import initial_network
+from fedgen_app.node.encoded import EncodedRows
 from fedgen_app.node.recipe import read_recipe
 from fedgen_app.seeds import derive_seed
-from fedgen_app.training.batches import Rows
 from fedgen_app.training.devices import choose_device, make_repeatable
-from fedgen_app.training.scoring import Scorer
+from fedgen_app.training.metrics import Tally, decide
+from fedgen_app.training.scoring import Score, Scorer
 from fedgen_app.training.trainer import Learner, Trainer
 from fedgen_app.transport.contents import (
     BUFFERS,
     METRICS,
     ROUND,
     ROW_COUNT,
+    TALLY,
+    THRESHOLD,
     from_record,
     to_record,
 )
@@ -33,22 +37,21 @@ class Workbench:
     def __init__(self, settings: Settings, schema: Schema, sites: Sites) -> None:
         self._settings = settings
         self._schema = schema
-        self._sites = sites
         self._device = choose_device(settings.device)
         make_repeatable(self._device)
         self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
         self._feature_of = torch.tensor(schema.feature_of, device=self._device)
         self._trainer = Trainer(self._network, self._feature_of)
-        self._encoded: dict[tuple[str, Split], Rows] = {}
+        self._rows = EncodedRows(schema, sites, self._device)
 
     def train(self, job: Job) -> list[RecordDict]:
         record_name, start = _read_model(job.content)
         records = job.content.config_records.values()
         config: dict[str, Any] = {key: value for each in records for key, value in each.items()}
-        recipe = read_recipe(self._settings.training, config, self._network, len(self._feature_of))
+        recipe = read_recipe(self._settings.training, config, self._network, self._schema)
         learners = [
             Learner(
-                self._rows(client, "train"),
+                self._rows.of(client, "train"),
                 derive_seed(self._settings.seed, "train", config[ROUND], client),
             )
             for client in job.clients
@@ -65,23 +68,28 @@ class Workbench:
             for learner, result in zip(learners, results, strict=True)
         ]
 
-    def score(self, job: Job, split: Split) -> list[RecordDict]:
+    def score(self, job: Job) -> list[RecordDict]:
         scorer = Scorer(self._network, self._feature_of, _read_model(job.content)[1])
-        return [
-            RecordDict({METRICS: MetricRecord({ROW_COUNT: len(rows), **vars(scorer.score(rows))})})
-            for rows in (self._rows(client, split) for client in job.clients)
-        ]
-
-    def _rows(self, client: str, split: Split) -> Rows:
-        if (client, split) not in self._encoded:
-            table = self._sites.tables(client)[split]
-            if not len(table):
-                raise FedGenError(f"it has no {split} rows")
-            self._encoded[client, split] = Rows(
-                torch.from_numpy(self._schema.encode(table.columns)).to(self._device),
-                torch.from_numpy(self._schema.encode_labels(table.labels)).to(self._device),
+        replies = []
+        for rows in (self._rows.of(client, "validation") for client in job.clients):
+            score = Score.of(scorer.logits(rows.inputs), rows.labels)
+            replies.append(
+                RecordDict({METRICS: MetricRecord({ROW_COUNT: len(rows), **vars(score)})})
             )
-        return self._encoded[client, split]
+        return replies
+
+    def tally(self, job: Job, split: Split) -> list[RecordDict]:
+        scorer = Scorer(self._network, self._feature_of, _read_model(job.content)[1])
+        threshold: Any = job.content[THRESHOLD][THRESHOLD] if THRESHOLD in job.content else None
+        replies = []
+        for rows in (self._rows.of(client, split) for client in job.clients):
+            logits = scorer.logits(rows.inputs).cpu().numpy()
+            if not np.isfinite(logits).all():
+                raise FedGenError("its scores are not finite; try a lower training.learning-rate")
+            picks = decide(logits, self._schema.positive, threshold)
+            tally = Tally.of(logits, rows.labels.cpu().numpy(), picks)
+            replies.append(RecordDict({TALLY: to_record(vars(tally))}))
+        return replies
 
 
 def _read_model(content: RecordDict) -> tuple[str, ModelState]:

@@ -8,5 +8,6 @@ data:
   inject:
     - {name: injected-watch-model, train: [0.8, 0.9], test: 0.1}
     - {name: injected-strap, train: [0.8, 0.8, 0.9, 0.9], test: 0.1}
+model: mlp
 rounds: 10
 training: {steps: 20}

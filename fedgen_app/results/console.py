@@ -6,32 +6,40 @@ from typing import Any
 
 from fedgen_app.config.settings import MODEL_NAMES, STRATEGY_NAMES, Settings
 from fedgen_app.datasets.schema import Schema
+from fedgen_app.models.build import settle_auto
+from fedgen_app.results.scores import beside_accuracy
 from fedgen_app.results.summary import UNSEEN_SITES
 from fedgen_app.strategies.exchange import list_reasons
 from fedgen_app.strategies.loop import Round
 from fedgen_app.transport.roster import Member
-from fedgen_app.wording import counted, some
+from fedgen_app.wording import counted, say, show_notices, some
 
 LIST_LENGTH = 8
 
 
-def say(*lines: str) -> None:
-    print("\n".join(lines), flush=True)
-
-
-def announce(settings: Settings, members: Collection[Member], schema: Schema, folder: Path) -> None:
+def announce(
+    settings: Settings,
+    members: Collection[Member],
+    schema: Schema,
+    notices: list[str],
+    folder: Path,
+) -> None:
     training = [member for member in members if not member.held_out]
     rows = sum(member.rows["train"] for member in training)
+    network = settle_auto(settings.model.name, len(schema.row_shape))
+    data = settings.data
+    noun = "row" if data.dataset else data.noun
+    source = f"on the {data.dataset} data" if data.dataset else f"to predict '{data.label}'"
     say(
-        f"Training {settings.model.name} with {settings.strategy} on the {settings.data.dataset} "
-        f"data, seed {settings.seed}.",
-        f"{counted(len(training), 'training site')} with {counted(rows, 'row')}, "
+        f"Training {network} with {settings.strategy} {source}, seed {settings.seed}.",
+        f"{counted(len(training), 'training site')} with {counted(rows, noun)}, "
         f"{counted(len(members) - len(training), 'unseen site')}, "
         f"{counted(len(schema.features), 'feature')}, {len(schema.classes)} classes.",
     )
     if injected := [shortcut.name for shortcut in settings.data.inject]:
         say(f"Shortcuts injected for this experiment, not in the real data: {_names(injected)}.")
-    say(*_notes(settings), f"Writing to {folder}", "")
+    show_notices(notices)
+    say(*_notes(settings, bool(schema.steps)), f"Writing to {folder}", "")
 
 
 def show_round(number: int, total: int, played: Round, suppressed: Sequence[str]) -> None:
@@ -57,6 +65,16 @@ def show_result(summary: Mapping[str, Any], folder: Path) -> None:
         say("", f"Accuracy at unseen sites: {accuracy} ({_names(sites)})")
     else:
         say("", f"Accuracy on the training sites' own test rows: {accuracy} (no site was held out)")
+    worst = summary["worst_client"]
+    say(
+        f"{beside_accuracy(summary, 'test_')}. "
+        f"Worst site: {worst['name']}, {worst['test_accuracy']:.1%}"
+    )
+    if summary["threshold"] is not None:
+        say(
+            f"It predicts '{summary['positive_class']}' "
+            f"from a probability of {summary['threshold']:.3g}."
+        )
     if summary["untested"]:
         say(f"Could not test {list_reasons(summary['untested'])}")
     no_masks = "" if summary["gates"] else " (this strategy has no masks)"
@@ -68,7 +86,7 @@ def show_result(summary: Mapping[str, Any], folder: Path) -> None:
     say(f"Results: {folder}")
 
 
-def _notes(settings: Settings) -> Iterator[str]:
+def _notes(settings: Settings, raw_windows: bool) -> Iterator[str]:
     """Settings that are valid, but may not do what the user hopes."""
     if settings.strategy_options and settings.strategy in STRATEGY_NAMES:
         yield "Note: strategy-options is unused. It is for a strategy given by import path."
@@ -78,7 +96,7 @@ def _notes(settings: Settings) -> Iterator[str]:
                 yield f"Note: the {name} section is unused. This strategy takes strategy-options."
     if settings.model.options and settings.model.name in MODEL_NAMES:
         yield "Note: model.options is unused. It is for a model given by import path."
-    if settings.strategy == "fedgen" and settings.model.raw_windows:
+    if settings.strategy == "fedgen" and raw_windows:
         yield "Note: over raw windows FedGen often masks real signals. See docs/strategies.md."
 
 

@@ -2,18 +2,25 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedgen_app.config.data import DataSettings
 from fedgen_app.config.settings import ModelSettings
+from fedgen_app.datasets.features.numeric import Signal
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Columns
+from fedgen_app.errors import blaming
 from fedgen_app.models.state import ModelState
 from fedgen_app.network import initial_network
+from fedgen_app.node.encoded import OnDemand
 from fedgen_app.results.tensor_file import read_tensors, write_tensors
 from fedgen_app.training.scoring import Scorer
 
@@ -26,27 +33,55 @@ class SavedModel:
     settings: ModelSettings
     schema: Schema
     state: ModelState
+    data: DataSettings | None = None
+    clients: Sequence[str] = ()
+    threshold: float | None = None  # for the probability of `schema.positive`
 
     def write(self, file: Path) -> None:
-        about = {"model": self.settings.model_dump(), "schema": self.schema.model_dump()}
+        about = {
+            "model": self.settings.model_dump(),
+            "schema": self.schema.model_dump(),
+            "data": self.data and _without_paths(self.data),
+            "clients": list(self.clients),
+            "threshold": self.threshold,
+        }
         write_tensors(file, self.state, about)
 
     @classmethod
     def read(cls, file: Path) -> "SavedModel":
         state, about, _ = read_tensors(file)
-        return cls(
-            ModelSettings.model_validate(about["model"]),
-            Schema.model_validate(about["schema"]),
-            state,
-        )
+        with blaming(f"{file} is damaged, or not a saved model"):
+            return cls(
+                ModelSettings.model_validate(about["model"]),
+                Schema.model_validate(about["schema"]),
+                state,
+                DataSettings.model_validate(about["data"]) if about.get("data") else None,
+                about.get("clients", ()),
+                about.get("threshold"),
+            )
 
-    def probabilities(self, columns: Columns) -> NDArray[np.float32]:
-        """`[rows, classes]`, with the classes in the order of `schema.classes`."""
+    @cached_property
+    def reading(self) -> DataSettings:
+        """How to read a new file. For the built-in data it holds a long table of readings."""
+        if self.data and not self.data.dataset:
+            return self.data
+        lengths = [each.length for each in self.schema.features if isinstance(each, Signal)]
+        window = {"length": lengths[0], "step": self.data.window.step if self.data else None}
+        return DataSettings.model_validate({"train": "watch", "window": window})
+
+    @cached_property
+    def scorer(self) -> Scorer:
         network = initial_network(self.settings, self.schema, seed=0)
-        scorer = Scorer(network, torch.tensor(self.schema.feature_of), self.state)
-        return scorer.logits(torch.from_numpy(self.schema.encode(columns))).softmax(dim=1).numpy()
+        with blaming(f"The model {self.settings.name} has changed since it was trained"):
+            return Scorer(network, torch.tensor(self.schema.feature_of), self.state)
 
-    @property
+    def logits(self, columns: Columns) -> NDArray[np.float32]:
+        """`[rows, classes]`, with the classes in the order of `schema.classes`."""
+        prepared = self.schema.prepare(columns)
+        inputs = OnDemand(prepared, np.arange(len(prepared)), torch.device("cpu"))
+        return self.scorer.logits(inputs).numpy()
+
+    @cached_property
     def gates(self) -> dict[str, float]:
         """The share of each feature that reaches the network. Empty for a model without masks."""
         if self.state.masks is None:
@@ -54,7 +89,7 @@ class SavedModel:
         shares = torch.tensor(self.state.masks).sigmoid().tolist()
         return dict(zip(self.schema.names, shares, strict=True))
 
-    @property
+    @cached_property
     def suppressed(self) -> list[str]:
         return [name for name, gate in self.gates.items() if gate < SUPPRESSED_BELOW]
 
@@ -65,3 +100,8 @@ class SavedModel:
             digest.update(json.dumps([name, values.dtype.str, values.shape]).encode())
             digest.update(values.tobytes())
         return digest.hexdigest()
+
+
+def _without_paths(data: DataSettings) -> dict[str, Any]:
+    """A model gets passed on, and need not tell where its training files lay."""
+    return data.model_dump() | {"train": [Path(each).name for each in data.train], "test": []}

@@ -2,17 +2,24 @@
 
 from collections.abc import Mapping
 from statistics import median
-from typing import Any, cast
+from typing import Any
+
+from flwr.app import Message
 
 from fedgen_app.config.settings import Settings
 from fedgen_app.errors import FedGenError
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.strategies.averaging import average_metrics
+from fedgen_app.results.scores import HEADLINES, figures
 from fedgen_app.strategies.exchange import Answers, list_reasons
-from fedgen_app.transport.contents import METRICS, ROW_COUNT
+from fedgen_app.training.metrics import Tally
+from fedgen_app.transport.contents import TALLY, from_record
 from fedgen_app.transport.roster import Member
 
 UNSEEN_SITES, OWN_TEST_ROWS = "unseen-sites", "own-test-rows"
+
+
+def tally_in(reply: Message) -> Tally:
+    return Tally(**from_record(reply.content.array_records[TALLY]))
 
 
 def summarise_run(
@@ -22,29 +29,38 @@ def summarise_run(
     validation: Mapping[str, Any],
     tested: Answers,
     members: Mapping[int, Member],
+    notices: list[str],
 ) -> dict[str, Any]:
     any_unseen = any(member.held_out for member in members.values())
-    clients, counted = {}, []
+    clients, counted, schema = {}, {}, model.schema
     for reply in tested.replies:
-        member, metrics = members[reply.metadata.src_node_id], reply.content.metric_records[METRICS]
+        member, tally = members[reply.metadata.src_node_id], tally_in(reply)
         clients[member.name] = {
             "unseen": member.held_out,
-            "test_rows": metrics[ROW_COUNT],
-            "test_accuracy": metrics["accuracy"],
+            "test_rows": int(tally.actual.sum()),
+            **{f"test_{name}": getattr(tally, name) for name in HEADLINES},
         }
         if member.held_out == any_unseen:
-            counted.append(reply)
+            counted[member.name] = tally
     if not counted:
-        reasons = (
-            list_reasons(tested.left_out) or "No client has a test row: lower data.window.length."
+        raise FedGenError(
+            f"The model is saved, but it could not be tested. {list_reasons(tested.left_out)}"
         )
-        raise FedGenError(f"The model is saved, but it could not be tested. {reasons}")
+    worst = min(counted, key=lambda name: counted[name].accuracy)
+    pooled = figures(Tally.total(counted.values()), schema.classes)
     return {
         "strategy": settings.strategy,
         "seed": settings.seed,
-        "test_accuracy": cast(float, average_metrics(counted)["accuracy"]),
+        **{f"test_{name}": value for name, value in pooled.items()},
+        "worst_client": {"name": worst, "test_accuracy": counted[worst].accuracy},
         "test_scope": UNSEEN_SITES if any_unseen else OWN_TEST_ROWS,
         "validation_accuracy": validation.get("accuracy"),
+        "classes": schema.classes,
+        "positive_class": None if schema.positive is None else schema.classes[schema.positive],
+        "threshold": model.threshold,
+        "features": schema.names,
+        "columns_left_out": schema.plan.left_out,
+        "notices": notices,
         "suppressed": model.suppressed,
         "injected": [shortcut.name for shortcut in settings.data.inject],
         "gates": model.gates,

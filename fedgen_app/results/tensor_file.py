@@ -11,7 +11,10 @@ from safetensors.numpy import save
 
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import Arrays, ModelState
-from fedgen_app.results.folder import FORMAT_VERSION, write_whole
+from fedgen_app.results.folder import write_whole
+
+# Format 2 added kinds of feature and optional keys, so a file of format 1 reads as it is.
+FORMAT_VERSION = 2
 
 
 def write_tensors(file: Path, state: ModelState, about: dict[str, Any], **others: Arrays) -> None:
@@ -31,10 +34,10 @@ def read_tensors(file: Path) -> tuple[ModelState, dict[str, Any], dict[str, Arra
     try:
         with safe_open(file, framework="numpy") as stored:
             about = json.loads(stored.metadata()["fedgen"])
-            if about["format_version"] != FORMAT_VERSION:
+            if about["format_version"] not in range(1, FORMAT_VERSION + 1):
                 raise FedGenError(
                     f"{file} has format {about['format_version']}, and this release reads "
-                    f"{FORMAT_VERSION}. Upgrade fedgen."
+                    f"up to {FORMAT_VERSION}. Upgrade fedgen."
                 )
             groups = {
                 group: {name: stored.get_tensor(_key(group, name)) for name in names}

@@ -25,7 +25,9 @@ from fedgen_app.transport.contents import (
     BUFFERS,
     FEATURE_COUNT,
     ROUND,
+    TALLY_VALIDATION,
     TEST,
+    THRESHOLD,
     from_record,
     to_record,
 )
@@ -85,11 +87,25 @@ class RoundLoop:
         used = [] if new_state is state else names
         return Round(new_state, metrics, validation, used, validated.left_out | trained.left_out)
 
-    def assess(self, number: int, state: ModelState) -> tuple[Metrics, Answers]:
+    def tally_validation(self, number: int, state: ModelState) -> Answers:
+        """How the training sites' validation rows score, for choosing a threshold."""
+        parcel = _Parcel.of(number, state)
+        content = RecordDict({ARRAYS: parcel.arrays, **parcel.extras})
+        messages = [
+            Message(content, node, TALLY_VALIDATION)
+            for node in self._able_to_validate(self._training_nodes)
+        ]
+        return exchange(self._grid, self._federation.round_timeout, messages)[0]
+
+    def assess(
+        self, number: int, state: ModelState, threshold: float | None
+    ) -> tuple[Metrics, Answers]:
         """The final model's validation, and every client's test, which no strategy sees."""
         parcel = _Parcel.of(number, state)
         validate = self._ask_to_validate(number, parcel, self._training_nodes)
         content = RecordDict({ARRAYS: parcel.arrays, **parcel.extras})
+        if threshold is not None:
+            content[THRESHOLD] = ConfigRecord({THRESHOLD: threshold})
         members = self._grid.members.items()
         test = [Message(content, node, TEST) for node, each in members if each.rows["test"]]
         validated, tested = exchange(self._grid, self._federation.round_timeout, validate, test)
@@ -101,8 +117,11 @@ class RoundLoop:
         picks = generator.permutation(len(nodes))[: max(1, round(share * len(nodes)))]
         return [nodes[pick] for pick in sorted(picks)]
 
+    def _able_to_validate(self, nodes: list[int]) -> list[int]:
+        return [node for node in nodes if self._grid.members[node].rows["validation"]]
+
     def _ask_to_validate(self, number: int, parcel: _Parcel, nodes: list[int]) -> list[Message]:
-        able = [node for node in nodes if self._grid.members[node].rows["validation"]]
+        able = self._able_to_validate(nodes)
         return self._ask(self._strategy.configure_evaluate, number, parcel, able) if able else []
 
     def _ask(

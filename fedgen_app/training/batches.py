@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -12,12 +13,21 @@ from torch import Tensor
 
 Indices = NDArray[np.int64]
 
+NUMBERS_AT_ONCE = 2**22
+
+
+class Inputs(Protocol):
+    """A tensor, or something that makes the rows that it is asked for."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Any, /) -> Tensor: ...
+
 
 @dataclass(frozen=True)
 class Rows:
     """Encoded rows. A label of -1 is a class that the model does not know."""
 
-    inputs: Tensor
+    inputs: Inputs
     labels: Tensor
 
     def __len__(self) -> int:
@@ -53,30 +63,29 @@ class LocalWork:
 
 def stacked_batches(
     clients: Sequence[Rows], schedules: Sequence[list[Indices]], width: int | None
-) -> Iterator[tuple[Rows, Tensor]]:
-    """Each step's rows as `[clients, batch, ...]`, and which of them are real rather than padding.
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Each step's inputs and labels as `[clients, batch, ...]`, and which rows are not padding.
 
     The longest schedule comes first, so the clients still at work are always a prefix of the stack.
     A lone client may do without a `width`, and then gets no padding.
     """
-    inputs = _joined([client.inputs for client in clients])
-    labels = _joined([client.labels for client in clients])
-    starts = np.cumsum([0, *map(len, clients)])
     widest = width or len(schedules[0][0])
     # Padding repeats the client's own first row, so that a bad value stays with its owner.
-    table = np.tile(starts[None, :-1, None], (len(schedules[0]), 1, widest))
+    table = np.zeros((len(schedules[0]), len(clients), widest), dtype=np.int64)
     sizes = np.zeros(table.shape[:2], dtype=np.int64)
     for client, schedule in enumerate(schedules):
         for step, batch in enumerate(schedule):
-            table[step, client, : len(batch)] += batch
+            table[step, client, : len(batch)] = batch
             sizes[step, client] = len(batch)
 
-    picks = torch.from_numpy(table).to(inputs.device)
-    real = torch.from_numpy(np.arange(widest) < sizes[..., None]).to(inputs.device, inputs.dtype)
-    for step, step_sizes in enumerate(sizes):
-        used = np.s_[step, : np.count_nonzero(step_sizes), : width or step_sizes[0]]
-        yield Rows(inputs[picks[used]], labels[picks[used]]), real[used]
-
-
-def _joined(tensors: list[Tensor]) -> Tensor:
-    return tensors[0] if len(tensors) == 1 else torch.cat(tensors)
+    # Rows are fetched for a block of steps at once: few calls, and no copy of all the data.
+    steps = max(1, NUMBERS_AT_ONCE // (table[0].size * clients[0].inputs[:1].numel()))
+    for first in range(0, len(table), steps):
+        block = np.s_[first : first + steps, : np.count_nonzero(sizes[first])]
+        picks = list(zip(clients, table[block].swapaxes(0, 1), strict=False))
+        inputs = torch.stack([client.inputs[rows] for client, rows in picks], dim=1)
+        labels = torch.stack([client.labels[rows] for client, rows in picks], dim=1)
+        real = torch.from_numpy(np.arange(widest) < sizes[block][..., None]).to(inputs)
+        for step, step_sizes in enumerate(sizes[block]):
+            used = np.s_[step, : np.count_nonzero(step_sizes), : width or step_sizes[0]]
+            yield inputs[used], labels[used], real[used]

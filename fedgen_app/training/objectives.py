@@ -14,6 +14,7 @@ class Step:
     logits: Tensor  # [clients, batch, classes]
     labels: Tensor  # [clients, batch]
     real: Tensor  # [clients, batch]: 1 for a row, 0 for padding
+    emphasis: Tensor  # [clients, batch]: a row's class weight, and 0 for padding
     weights: Tensor  # [clients, parameters]
     by_name: Callable[[Tensor], dict[str, Tensor]]  # splits `weights` as the network does
     received: Tensor  # [parameters]: the global weights that the round began with
@@ -24,7 +25,7 @@ Term = Callable[[Step], Tensor]
 
 def cross_entropy(step: Step) -> Tensor:
     log_likelihood = step.logits.log_softmax(dim=2).gather(2, step.labels[..., None])
-    return -_row_mean(log_likelihood.squeeze(2), step.real)
+    return -_row_mean(log_likelihood.squeeze(2), step)
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,11 @@ class InvariancePenalty:
     def __call__(self, step: Step) -> Tensor:
         expected = (step.logits.softmax(dim=2) * step.logits).sum(dim=2)
         slopes = expected - step.logits.gather(2, step.labels[..., None]).squeeze(2)
-        even = _row_mean(slopes[:, 0::2], step.real[:, 0::2])
-        odd = _row_mean(slopes[:, 1::2], step.real[:, 1::2])
+        even = _row_mean(slopes, step, slice(0, None, 2))
+        odd = _row_mean(slopes, step, slice(1, None, 2))
         return self.strength * even * odd
 
 
-def _row_mean(values: Tensor, real: Tensor) -> Tensor:
-    return (values * real).sum(dim=1) / torch.clamp(real.sum(dim=1), min=1)
+def _row_mean(values: Tensor, step: Step, rows: slice = slice(None)) -> Tensor:
+    total = (values[:, rows] * step.emphasis[:, rows]).sum(dim=1)
+    return total / torch.clamp(step.real[:, rows].sum(dim=1), min=1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fedgen_app.models.state import ModelState, load_state
-from fedgen_app.training.batches import Rows
+from fedgen_app.training.batches import NUMBERS_AT_ONCE, Inputs
 from fedgen_app.training.masks import apply_masks
 
 ROWS_AT_ONCE = 1024
@@ -16,6 +16,14 @@ ROWS_AT_ONCE = 1024
 class Score:
     loss: float
     accuracy: float
+
+    @classmethod
+    def of(cls, logits: Tensor, labels: Tensor) -> "Score":
+        """A row of an unknown class counts as wrong, and has no loss."""
+        loss = nn.functional.cross_entropy(logits, labels, ignore_index=-1, reduction="sum")
+        known = int((labels >= 0).sum())
+        correct = int((logits.argmax(dim=1) == labels).sum())
+        return cls(loss.item() / max(known, 1), correct / len(labels))
 
 
 class Scorer:
@@ -29,18 +37,11 @@ class Scorer:
         if state.masks is not None:
             self.masks = torch.tensor(state.masks, device=feature_of.device)[None]
 
-    def logits(self, inputs: Tensor) -> Tensor:
+    def logits(self, inputs: Inputs) -> Tensor:
+        rows = max(1, min(ROWS_AT_ONCE, NUMBERS_AT_ONCE // inputs[:1].numel()))
         with torch.no_grad():
-            chunks = torch.split(inputs, ROWS_AT_ONCE)
+            chunks = (inputs[start : start + rows] for start in range(0, len(inputs), rows))
             return torch.cat([self.network(self._gated(chunk)) for chunk in chunks])
-
-    def score(self, rows: Rows) -> Score:
-        """A row of an unknown class counts as wrong, and has no loss."""
-        logits = self.logits(rows.inputs)
-        loss = nn.functional.cross_entropy(logits, rows.labels, ignore_index=-1, reduction="sum")
-        known = int((rows.labels >= 0).sum())
-        correct = int((logits.argmax(dim=1) == rows.labels).sum())
-        return Score(loss.item() / max(known, 1), correct / len(rows))
 
     def _gated(self, inputs: Tensor) -> Tensor:
         if self.masks is None:

@@ -28,6 +28,7 @@ class Recipe:
     learning_rate: float
     terms: Sequence[Term] = ()
     mask_rule: MaskRule | None = None
+    class_weights: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,16 @@ class Trainer:
         updater = self._mask_updater(stack, recipe.mask_rule, step_counts)
         loss_sums = stack.weights.new_zeros(len(group))
         width = recipe.work.padded_width(len(group[0].rows)) if self.batched else None
+        by_class = recipe.class_weights and stack.weights.new_tensor(recipe.class_weights)
+        batches = stacked_batches([learner.rows for learner in group], schedules, width)
 
-        for batch, real in stacked_batches([learner.rows for learner in group], schedules, width):
-            active, inputs = len(real), batch.inputs
+        for inputs, labels, real in batches:
+            active = len(real)
             if stack.masks is not None:
                 inputs = apply_masks(inputs, stack.masks[:active], self.feature_of)
             logits, weights = stack.forward(inputs)
-            step = Step(logits, batch.labels, real, weights, stack.named, stack.received)
+            emphasis = real * by_class[labels] if isinstance(by_class, Tensor) else real
+            step = Step(logits, labels, real, emphasis, weights, stack.named, stack.received)
             loss = cross_entropy(step)
             objective = sum((term(step) for term in recipe.terms), start=loss)
             optimizer.step(stack.gradient(objective.sum(), weights))

@@ -1,6 +1,6 @@
 """The vocabulary of a client's messages."""
 
-from flwr.app import Array, ArrayRecord, MessageType
+from flwr.app import Array, ArrayRecord, ConfigRecord, MessageType, RecordDict
 
 from fedgen_app.models.state import Arrays
 
@@ -8,6 +8,8 @@ from fedgen_app.models.state import Arrays
 TRAIN = MessageType.TRAIN
 VALIDATE = MessageType.EVALUATE
 TEST = "evaluate.test"
+TALLY_VALIDATION = "evaluate.tally"
+SURVEY = "query.survey"
 DESCRIBE = "query.describe"
 
 # Records, under the names that Flower's own strategies use.
@@ -19,6 +21,10 @@ ROW_COUNT = "num-examples"
 # Records that the round loop adds after a strategy has spoken, and removes before it listens.
 BUFFERS = "fedgen/buffers"
 ROUND = "fedgen/round"
+
+# In a request to test, and in its reply.
+THRESHOLD = "fedgen/threshold"
+TALLY = "fedgen/tally"
 
 # Keys of the training config by which a strategy picks the parts of local training.
 PROXIMAL_MU = "proximal-mu"
@@ -35,3 +41,11 @@ def to_record(arrays: Arrays) -> ArrayRecord:
 
 def from_record(record: ArrayRecord) -> Arrays:
     return {name: array.numpy() for name, array in record.items()}
+
+
+def to_json(text: str) -> RecordDict:
+    return RecordDict({CONFIG: ConfigRecord({"json": text})})
+
+
+def from_json(content: RecordDict) -> str:
+    return str(content.config_records[CONFIG]["json"])

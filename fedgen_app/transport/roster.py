@@ -19,6 +19,7 @@ class Member(BaseModel):
     name: str
     held_out: bool  # an unseen site, which only ever tests
     rows: dict[str, int]  # by split
+    notices: list[str] = []  # on how its files were read
 
 
 class NodeReport(BaseModel):

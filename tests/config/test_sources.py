@@ -78,7 +78,7 @@ def test_resolved_settings_read_back_the_same(config):
         ("training.batch_size=3", "Did you mean 'training.batch-size'?"),
         ("epochs=3", "Did you mean 'training.epochs'?"),
         ("training.rounds=3", "Did you mean 'rounds'?"),
-        ("training.lr=3", "training takes: epochs, steps, batch-size, optimizer, learning-rate."),
+        ("training.lr=3", "training takes: epochs, steps, batch-size, optimizer, learning-rate,"),
         ("trainig.epochs=3", "Did you mean 'training'?"),
         ("fedgen.alfa=3", "Did you mean 'fedgen.alpha'?"),
         ("data.inject=[{name: a, tets: 1}]", "Did you mean 'data.inject.test'?"),

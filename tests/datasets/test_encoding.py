@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgen_app.config.settings import WindowSettings
+from fedgen_app.config.data import DataSettings, WindowSettings
+from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import describe_table
-from fedgen_app.datasets.table import Table
+from fedgen_app.datasets.table import Sequences, Table
 from fedgen_app.datasets.windows import Recording, split_windows, summarise
 
 
@@ -14,7 +15,7 @@ def clock_windows(readings, length, step, held_out=False):
     """Windows of a channel that reads the time."""
     recording = Recording(np.arange(readings, dtype=float)[:, None], "a")
     tables = split_windows([recording], ["t"], WindowSettings(length=length, step=step), held_out)
-    return {split: table.columns["t"] for split, table in tables.items()}
+    return {split: table.columns["t"].last(length, 0) for split, table in tables.items()}
 
 
 def test_windows_are_cut_within_each_stretch_of_time():
@@ -39,17 +40,23 @@ def test_a_held_out_site_only_tests():
 def test_summaries_by_hand():
     [summaries] = summarise(np.array([[0.0, 4, 0, 4, 2]]))
     quantiles = [0, 0, 0, 2, 4, 4, 4]
-    assert summaries == pytest.approx([2, 3.2**0.5, *quantiles, 3.5, 12.75**0.5, 1])
+    assert summaries == pytest.approx([2, 3.2**0.5, *quantiles, 3.5, 12.75**0.5, 1, 2, 2, 2])
 
 
 def site(rows, centre, colours, labels):
     generator = np.random.default_rng(rows)
     columns = {
-        "signal": generator.normal(centre, 2, (rows, 6)),
+        "signal": Sequences.of(generator.normal(centre, 2, (rows, 6))),
         "colour": np.resize(colours, rows),
-        "stuck": np.full((rows, 6), 0.1),
+        "stuck": Sequences.of(np.full((rows, 6), 0.1)),
     }
-    return Table(columns, np.resize(labels, rows))
+    kinds = {"signal": "signal", "colour": "category", "stuck": "signal"}
+    return Table(columns, kinds, np.resize(labels, rows))
+
+
+def agree(tables, raw=False):
+    data = DataSettings(train="any.csv")
+    return Schema.agree([describe_table(each, data, raw) for each in tables], Plan(), data, raw)
 
 
 SITES = [site(30, 1e6, ["red", "blue"], ["y", "x"]), site(10, 1e6 + 5, ["green"], ["z"])]
@@ -57,10 +64,10 @@ SITES = [site(30, 1e6, ["red", "blue"], ["y", "x"]), site(10, 1e6 + 5, ["green"]
 
 @pytest.mark.parametrize("raw", [False, True])
 def test_site_statistics_standardise_as_pooled_rows_would(raw):
-    schema = Schema.agree([describe_table(each, raw) for each in SITES], raw)
-    inputs = np.concatenate([schema.encode(each.columns) for each in SITES])
+    schema = agree(SITES, raw)
+    inputs = np.concatenate([schema.prepare(each.columns)[:] for each in SITES])
     assert inputs.shape == (40, *schema.row_shape)
-    assert schema.feature_of == ([0, 1, 1, 1, 2] if raw else [0] * 12 + [1] * 3 + [2] * 12)
+    assert schema.feature_of == ([0, 1, 1, 1, 2] if raw else [0] * 15 + [1] * 3 + [2] * 15)
     flat, varying = inputs.reshape(-1, inputs.shape[-1]), np.array(schema.feature_of) < 2
     np.testing.assert_allclose(flat.mean(axis=0), 0, atol=1e-5)
     np.testing.assert_allclose(flat.std(axis=0), varying, atol=1e-5)
@@ -68,9 +75,9 @@ def test_site_statistics_standardise_as_pooled_rows_would(raw):
 
 
 def test_unknown_categories_and_classes_are_survivable():
-    schema = Schema.agree([describe_table(each, False) for each in SITES], False)
+    schema = agree(SITES)
     assert schema.encode_labels(np.array(["z", "new", "x"])).tolist() == [2, -1, 0]
     colour = schema.features[1]
     assert colour.values == ["blue", "green", "red"]
-    [unknown] = colour.encode(np.array(["pink"]), steps=None)
+    [unknown] = colour.expand(colour.prepare(np.array(["pink"]), None), None)
     assert unknown == pytest.approx([-(0.6**0.5), -(3**-0.5), -(0.6**0.5)])

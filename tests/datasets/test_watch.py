@@ -4,8 +4,10 @@ from importlib import metadata
 import numpy as np
 import pytest
 
+from fedgen_app.config.data import WindowSettings
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets import watch
+from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.errors import FedGenError
 
@@ -17,7 +19,7 @@ def sites(overrides=None, seed=0):
 
 
 def agreement(table, name):
-    classes = watch.Watch().classes
+    classes = watch.Watch(WindowSettings()).classes
     own = [f"type-{classes.index(label) + 1}" for label in table.labels]
     return table.columns[name] == own
 
@@ -26,7 +28,7 @@ def test_a_client_per_subject_with_two_held_out():
     data = sites()
     assert len(data.names) == 10
     assert [name for name in data.names if data.is_held_out(name)] == ["subject-09", "subject-10"]
-    table = data.tables("subject-01")["train"]
+    table = data.table("subject-01", "train", Plan())
     assert list(table.columns) == ["ax", "ay", "az", "wx", "wy", "wz", *SHORTCUTS]
     assert len(set(table.labels)) == 7
 
@@ -42,7 +44,7 @@ def test_a_client_per_subject_with_two_held_out():
     ],
 )
 def test_shortcuts_hold_at_their_rates_and_independently(client, split, rates):
-    table = sites({"data.window.step": 2}).tables(client)[split]
+    table = sites({"data.window.step": 2}).table(client, split, Plan())
     first, second = (agreement(table, name) for name in SHORTCUTS)
     assert [first.mean(), second.mean()] == pytest.approx(rates, abs=0.025)
     assert (first & second).mean() == pytest.approx(rates[0] * rates[1], abs=0.025)
@@ -50,10 +52,10 @@ def test_shortcuts_hold_at_their_rates_and_independently(client, split, rates):
 
 def test_rows_depend_on_the_seed_and_not_on_who_was_loaded_first():
     def strap(data):
-        return data.tables("subject-05")["train"].columns["injected-strap"].tolist()
+        return data.table("subject-05", "train", Plan()).columns["injected-strap"].tolist()
 
     busy = sites()
-    busy.tables("subject-01")
+    busy.table("subject-01", "train", Plan())
     assert strap(busy) == strap(sites())
     assert strap(busy) != strap(sites(seed=1))
 
@@ -68,7 +70,7 @@ def test_an_altered_file_is_never_unpickled(tmp_path, monkeypatch):
     (tmp_path / "watch.npy").write_bytes(content.getvalue())
     monkeypatch.setattr(watch, "_locate", lambda: tmp_path / "watch.npy")
     with pytest.raises(FedGenError, match=r"checksum.*seglearn==1\.2\.5"):
-        watch.Watch()
+        watch.Watch(WindowSettings())
     assert not (tmp_path / "opened").exists()
 
 
@@ -78,7 +80,7 @@ def test_a_missing_package_is_named(monkeypatch):
 
     monkeypatch.setattr(metadata, "distribution", absent)
     with pytest.raises(FedGenError, match=r"pip install .*seglearn"):
-        watch.Watch()
+        watch.Watch(WindowSettings())
 
 
 @pytest.mark.parametrize(
@@ -93,4 +95,4 @@ def test_a_missing_package_is_named(monkeypatch):
 )
 def test_impossible_data_settings_are_refused(overrides, message):
     with pytest.raises(FedGenError, match=message):
-        sites(overrides).tables("subject-01")
+        sites(overrides).table("subject-01", "train", Plan())

@@ -21,8 +21,8 @@ FORMAT_1 = Path(__file__).with_name("format-1")
 
 def accuracy_of(finished, client):
     settings = load_settings(str(finished.folder.config))
-    table = Sites(settings.data, settings.seed).tables(client)["test"]
-    picks = finished.model.probabilities(table.columns).argmax(axis=1)
+    table = Sites(settings.data, settings.seed).table(client, "test", finished.model.schema.plan)
+    picks = finished.model.logits(table.columns).argmax(axis=1)
     return np.mean(np.array(finished.model.schema.classes)[picks] == table.labels)
 
 

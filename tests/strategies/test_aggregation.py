@@ -6,6 +6,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, Re
 from flwr.clientapp import ClientApp
 
 from fedgen_app.config.settings import TrainingSettings
+from fedgen_app.datasets.features.media import Words
+from fedgen_app.datasets.schema import Schema
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.networks import MLP
 from fedgen_app.models.state import MASKS
@@ -68,10 +70,13 @@ def test_buffers_keep_their_shape_and_type():
         np.testing.assert_array_equal(combined[name], expected, strict=True)
 
 
+SCHEMA = Schema(classes=["a", "b"], features=[Words(name="text", buckets=3)], steps=None)
+
+
 def first_request(strategy, grid):
     config = ConfigRecord({"num-features": 2})
     [message] = strategy.configure_train(1, ArrayRecord(), config, grid)
-    recipe = read_recipe(TrainingSettings(), message.content["config"], MLP(3, 2), inputs=3)
+    recipe = read_recipe(TrainingSettings(), message.content["config"], MLP(3, 2), SCHEMA)
     return from_record(message.content["arrays"]), recipe
 
 
@@ -98,7 +103,7 @@ def test_fedgen_names_a_misspelt_argument():
 
 def test_a_strategy_may_override_local_training():
     def recipe(**config):
-        return read_recipe(TrainingSettings(steps=20), config, MLP(3, 2), inputs=3)
+        return read_recipe(TrainingSettings(steps=20), config, MLP(3, 2), SCHEMA)
 
     assert recipe().work.step_count(rows=64) == 20
     assert recipe(epochs=5).work.step_count(rows=64) == 10

@@ -10,6 +10,7 @@ from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import MASKS
 from fedgen_app.node.workbench import Workbench
 from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.training.metrics import BINS
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
 from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
@@ -47,10 +48,16 @@ def test_nothing_that_a_client_sends_grows_with_its_rows(run):
         shapes = []
 
         def note(job, client, outcome):
+            # The last reply holds a histogram of scores, less its empty bins.
+            histogram = ("cells", "sizes")
             for record in outcome.values():
+                assert all(
+                    record[key].shape <= (7 * 2 * BINS,) for key in histogram if key in record
+                )
                 shapes.extend(
                     value.shape if isinstance(value, Array) else str(value).count(",")
-                    for value in record.values()
+                    for key, value in record.items()
+                    if key not in histogram
                 )
 
         run({"data.window.step": window_step}, tapped_grid(note))
@@ -65,7 +72,7 @@ def test_test_rows_decide_nothing(run, monkeypatch):
     def with_wrong_test_rows(self, *arguments):
         split = tables(self, *arguments)
         split["test"].labels[:] = split["test"].labels[::-1].copy()
-        split["test"].columns["ax"][:] += 100
+        split["test"].columns["ax"].values[:] += 100
         return split
 
     monkeypatch.setattr(Watch, "tables", with_wrong_test_rows)

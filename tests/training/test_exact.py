@@ -15,10 +15,12 @@ LN3 = math.log(3)
 
 def step(logits=((0.0, 0.0),), labels=(0,), real=None, weights=(0.0,), received=(0.0,)):
     weights = torch.tensor([weights])
+    real = torch.tensor([real or [1.0] * len(labels)])
     return Step(
         torch.tensor([logits]),
         torch.tensor([labels]),
-        torch.tensor([real or [1.0] * len(labels)]),
+        real,
+        real,
         weights,
         lambda flat: {"first": flat[:, :1], "rest": flat[:, 1:]},
         torch.tensor(received),

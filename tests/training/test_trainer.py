@@ -13,7 +13,7 @@ from fedgen_app.training.batches import LocalWork, Rows
 from fedgen_app.training.devices import choose_device
 from fedgen_app.training.masks import MaskRule
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal
-from fedgen_app.training.scoring import Scorer
+from fedgen_app.training.scoring import Score, Scorer
 from fedgen_app.training.stack import can_stack
 from fedgen_app.training.trainer import Learner, Recipe, Trainer
 from tests.examples import Awkward, Normalised
@@ -164,7 +164,7 @@ def test_an_unknown_class_scores_as_wrong():
     network = nn.Linear(2, 2, bias=False)
     scorer = Scorer(network, torch.arange(2), ModelState({"weight": np.eye(2, dtype="f")}, {}))
     inputs = torch.tensor([[np.log(3), 0]] * 4, dtype=torch.float32)
-    score = scorer.score(Rows(inputs, torch.tensor([0, 0, 1, -1])))
+    score = Score.of(scorer.logits(inputs), torch.tensor([0, 0, 1, -1]))
     assert score.accuracy == 0.5
     assert score.loss == pytest.approx((2 * np.log(4 / 3) + np.log(4)) / 3)
 

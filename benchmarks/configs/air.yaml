@@ -1,0 +1,13 @@
+# Beijing air at twelve stations (Chen 2017; CC BY 4.0). From a day of readings: will PM2.5 be
+# above 75 six hours later?
+data:
+  train: beijing_air/*.csv.gz
+  client: station
+  test-clients: [Dingling, Nongzhanguan, Wanshouxigong]
+  label: PM2.5 > 75
+  time: [year, month, day, hour]
+  window: {length: 24, step: 12, horizon: 6}
+  ignore: wd
+  types: {PM2.5: log, PM10: log, SO2: log, NO2: log, CO: log, O3: log}
+strategy: fedavg
+rounds: 60

@@ -1,0 +1,32 @@
+"""The Python interface: `fedgen_app.run` and `fedgen_app.load`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedgen_app.config.run_config import RunRequest
+from fedgen_app.config.sources import DEFAULT_PRESET, load_settings
+from fedgen_app.engines.launch import launch
+from fedgen_app.inference.model import Model
+
+__all__ = ["Model", "load", "run"]
+
+
+def run(
+    config: str | Path | Mapping[str, Any] = DEFAULT_PRESET,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path | None = None,
+    engine: str = "local",
+    nodes: int | None = None,
+) -> Model:
+    """As `fedgen run`. `config` may also be a mapping, and `overrides` has dotted keys."""
+    settings = load_settings(config if isinstance(config, Mapping) else str(config), overrides)
+    request = RunRequest.fresh(settings, Path(out) if out else None)
+    launch(request, engine, nodes)
+    return load(request.folder.path)
+
+
+def load(path: str | Path) -> Model:
+    """The model in a run's folder, or in a copy of its `model.safetensors`."""
+    return Model(Path(path).expanduser())

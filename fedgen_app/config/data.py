@@ -1,0 +1,188 @@
+"""The `data` section: where the rows are, how they are read, and how they become examples."""
+
+import codecs
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from fedgen_app import limits
+from fedgen_app.config.section import BelowOne, Count, Positive, Section, Share
+
+Name = Annotated[str, Field(min_length=1)]
+# One name will do for a list of one.
+Names = Annotated[
+    list[Name], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+]
+ColumnType = Literal[
+    "number", "log", "boolean", "date", "category", "text", "list", "tokens", "image"
+]
+
+HUB = "hf://"
+EVERY_COLUMN = "*"
+XES_CASE, XES_TIME = "case:concept:name", "time:timestamp"
+WATCH_WINDOW = {"length": 100, "step": 50}
+
+
+class Reading(Section):
+    """How a file is spelt. Whatever is left unsaid is worked out from the file."""
+
+    header: bool | None = None
+    columns: Names = []
+    rename: dict[str, Name] = {}
+    missing: dict[str, Names] = {}
+    decimal: Literal["point", "comma"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _for_every_column(cls, markers: Any) -> Any:
+        return {EVERY_COLUMN: markers} if isinstance(markers, list | str) else markers
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            if name is not None:
+                "a".encode(codecs.lookup(name).name)
+        except LookupError:
+            raise ValueError(f"'{name}' is unknown. Try utf-8, cp1250 or shift-jis.") from None
+        return name
+
+
+class SiteSettings(Reading):
+    factors: dict[str, float] = {}
+    offsets: dict[str, float] = {}
+
+
+class WindowSettings(Section):
+    length: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
+    step: Count | None = None
+    horizon: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    max_gap: Positive | None = None
+
+
+class PartitionSettings(Section):
+    clients: Annotated[int, Field(ge=1, le=limits.CLIENTS)] | None = None
+    method: Literal["iid", "dirichlet"] = "iid"
+    alpha: Positive = 0.5
+
+
+class TextSettings(Section):
+    buckets: Annotated[int, Field(ge=2, le=limits.INPUTS)] = 4096
+    model: Name | None = None
+
+
+class ImageSettings(Section):
+    size: Annotated[int, Field(ge=4, le=512)] = 32
+    model: Name | None = None
+
+
+class ShortcutSettings(Section):
+    name: Name
+    train: Annotated[list[Share], Field(min_length=1)] = [0.8, 0.9]
+    test: Share = 0.1
+
+
+class DataSettings(Reading):
+    dataset: Literal["watch"] | None = None
+    train: Names = []
+    test: Names = []
+    label: Name = "label"
+    classes: Annotated[Names, Field(max_length=limits.CLASSES)] = []
+    positive: Name | None = None
+    match_case: bool = False
+
+    client: Name | None = None
+    partition: PartitionSettings = PartitionSettings()
+    test_clients: Names = []
+    skip_clients: Names = []
+    sites: dict[str, SiteSettings] = {}
+
+    group: Names = []
+    time: Annotated[Names, Field(max_length=6)] = []
+    validation_share: BelowOne = 0.1
+    test_share: BelowOne = 0.2
+
+    features: Names = []
+    ignore: Names = []
+    types: dict[str, ColumnType] = {}
+    min_count: Count = 5
+    text: TextSettings = TextSettings()
+    image: ImageSettings = ImageSettings()
+
+    recording: Names = []
+    window: WindowSettings = WindowSettings()
+    case: Names = []
+    prefix: Count | None = None
+
+    inject: list[ShortcutSettings] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_the_source(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("dataset") and isinstance(window := given.get("window", {}), dict):
+            chosen = {key: value for key, value in window.items() if value is not None}
+            # Public data has no rare value to protect.
+            return {"min-count": 1} | given | {"window": WATCH_WINDOW | chosen}
+        return _with_xes_defaults(given)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        windows = self.window.length is not None
+        problems = {
+            "say where the rows are, as in 'train: sites/*.csv'.": not (self.dataset or self.train),
+            "give train or dataset, not both.": self.dataset and self.train,
+            "give client or partition, not both.": self.client and self.partition.clients,
+            "partition needs its number of clients, as in 'partition: {clients: 10}'.": (
+                not self.partition.clients and self.partition != PartitionSettings()
+            ),
+            "window needs a length, in rows.": not windows and self.window != WindowSettings(),
+            "recording needs window.length. To classify whole recordings, use case.": (
+                self.recording and not windows
+            ),
+            "give case for whole traces, or recording for windows, not both.": (
+                self.case and windows
+            ),
+            "prefix needs case, the column that names each trace.": self.prefix and not self.case,
+            "validation-share and test-share must leave some rows for training.": (
+                self.validation_share + self.test_share >= 1
+            ),
+        }
+        for problem, present in problems.items():
+            if present:
+                raise ValueError(problem)
+        if self.dataset and (unused := self._keys_for_files()):
+            raise ValueError(f"{unused[0]} is for your own files. Name them with data.train.")
+        return self
+
+    def _keys_for_files(self) -> list[str]:
+        shared = {"dataset", "test-clients", "skip-clients", "window", "inject", "min-count"}
+        changed = self.model_dump(exclude_defaults=True)
+        window = [f"window.{key}" for key in changed.get("window", {}) if key not in WATCH_WINDOW]
+        return [key for key in changed if key not in shared] + window
+
+    @property
+    def noun(self) -> str:
+        """What one example is."""
+        return "window" if self.window.length else "trace" if self.case else "row"
+
+    def reading_at(self, site: str | None) -> Reading:
+        """How one site's files are spelt: its own settings, over those of all sites."""
+        values = self.model_dump(include=set(Reading.model_fields))
+        own = self.sites.get(site or "", SiteSettings())
+        changed = own.model_dump(include=set(Reading.model_fields), exclude_defaults=True)
+        for key, value in changed.items():
+            values[key] = values[key] | value if isinstance(value, dict) else value
+        return Reading.model_validate(values)
+
+
+def _with_xes_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """An XES log says itself which attributes name the case and give the time."""
+    train = given.get("train")
+    first = train[0] if isinstance(train, list) and train else train
+    is_xes = isinstance(first, str) and ".xes" in first.lower().rpartition("/")[2]
+    return {"case": [XES_CASE], "time": [XES_TIME]} | given if is_xes else given

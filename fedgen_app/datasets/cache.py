@@ -1,0 +1,47 @@
+"""Work that processes on one machine share through the disk. Only its owner can read it."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from fedgen_app.errors import FedGenError
+
+DAY = 86_400
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("FEDGEN_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedgen"
+
+
+def cached_file(shelf: str, key: str, write: Callable[[Path], None], days_kept: int) -> Path:
+    """The entry for `key`, which the first process to ask writes while the others wait."""
+    folder = cache_folder() / shelf
+    entry = folder / hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:32]
+    partial = entry.with_suffix(".partial")
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with FileLock(entry.with_suffix(".lock")):
+            if not entry.exists():
+                try:
+                    write(partial)
+                    partial.replace(entry)
+                finally:
+                    partial.unlink(missing_ok=True)
+            entry.touch()
+    except OSError as error:
+        raise FedGenError(
+            f"Cannot write to {folder}: {error.strerror or error}. Free some space, or set "
+            "FEDGEN_CACHE to another folder."
+        ) from None
+    for other in folder.iterdir():
+        with suppress(OSError):  # another process may have been quicker
+            if other.stat().st_mtime < time.time() - days_kept * DAY:
+                other.unlink()
+    return entry

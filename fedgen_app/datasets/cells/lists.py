@@ -1,0 +1,77 @@
+"""Columns with a list in each cell: stored as lists, or spelt as `[1, 2, 3]`."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedgen_app.datasets.cells.column import LARGEST, Column
+from fedgen_app.datasets.spelling import MISSING
+from fedgen_app.datasets.table import Sequences
+
+_ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|\'([^\']*)\'|([^,;"\']+)')
+_SPACED_NUMBERS = re.compile(r"(\s*[-+.\deE]+|\s*nan)*+\s*")  # as numpy prints an array
+
+
+def is_list_type(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return any(test(kind) for test in tests)
+
+
+def looks_like_list(text: str) -> bool:
+    return text.startswith("[") and text.endswith("]")
+
+
+def split_list(text: str) -> list[str]:
+    inner = text[1:-1] if looks_like_list(text) else text
+    if _SPACED_NUMBERS.fullmatch(inner):
+        return inner.split()
+    items = ("".join(groups).strip() for groups in _ITEM.findall(inner))
+    return [item for item in items if item]
+
+
+def read_number_lists(column: Column) -> Sequences:
+    items, lengths = _items(column)
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+
+    def rows_of(flags: Any) -> Any:
+        return np.isin(np.arange(len(lengths)), owners[flags])
+
+    try:
+        values = items.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        values = column.parse_numbers(items.fill_null(""), rows_of)
+    if (huge := np.abs(values) > LARGEST).any():
+        column.refuse(rows_of(huge), "holds a number that is too large to compute with. Mend it.")
+    values = column.without_markers(values)
+    return Sequences(values, np.cumsum(lengths) - lengths, lengths)
+
+
+def read_token_lists(column: Column, form: Callable[[str], str]) -> Sequences:
+    items, lengths = _items(column)
+    encoded = items.cast(pa.large_string()).fill_null("").dictionary_encode()
+    formed = np.array([form(text) for text in encoded.dictionary.to_pylist()], dtype=object)
+    return Sequences(formed[encoded.indices.to_numpy()], np.cumsum(lengths) - lengths, lengths)
+
+
+def _items(column: Column) -> tuple[pa.Array, Any]:
+    if is_list_type(column.cells.type):
+        lists = column.cells.combine_chunks()
+    else:
+        texts = column.words(str.strip, MISSING)
+        lists = pa.array([split_list(text) for text in texts], pa.large_list(pa.large_string()))
+        nested = np.array([text.startswith(("[[", "[{")) for text in texts])
+        cut_short = np.array(
+            [text[:1] == "[" and (text[-1] != "]" or " ... " in text) for text in texts]
+        )
+        if cut_short.any():
+            column.refuse(cut_short, "is a list that was cut short. Export it whole, as Parquet.")
+        if nested.any():
+            column.refuse(nested, "is not a flat list. Give each channel a column of its own.")
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+    if pa.types.is_nested(lists.type.value_type):
+        column.refuse(lengths >= 0, "is not a flat list. Give each channel a column of its own.")
+    return lists.flatten(), lengths

@@ -1,0 +1,214 @@
+"""From a client's rows to examples: single rows, windows of a recording, or traces."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen_app.config.data import XES_CASE, DataSettings
+from fedgen_app.datasets.plan import Plan, PlannedColumn
+from fedgen_app.datasets.records import Records
+from fedgen_app.datasets.table import (
+    Indices,
+    Kind,
+    LazyColumns,
+    Sequences,
+    Table,
+    Values,
+    factorise,
+)
+from fedgen_app.wording import counted
+
+GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
+NUMERIC = ("number", "log", "boolean", "elapsed")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Example `i` is the rows `order[starts[i] : starts[i] + lengths[i]]`."""
+
+    records: Records
+    order: Indices
+    starts: Indices
+    lengths: Indices
+    labels: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, picks: Any) -> "Examples":
+        parts = (self.starts[picks], self.lengths[picks], self.labels[picks])
+        return Examples(self.records, self.order, *parts)
+
+    @property
+    def first_rows(self) -> Indices:
+        return self.order[self.starts]
+
+    @cached_property
+    def last_rows(self) -> Indices:
+        return self.order[self.starts + self.lengths - 1]
+
+    def table(self, plan: Plan, data: DataSettings, groups: Indices | None = None) -> Table:
+        kinds = {column.name: _kind(column, data) for column in plan.columns}
+        makers = {each.name: partial(self._values, each, kinds[each.name]) for each in plan.columns}
+        return Table(LazyColumns(makers), kinds, self.labels, groups)
+
+    def _values(self, column: PlannedColumn, kind: Kind) -> Values:
+        if column.type == "elapsed":
+            times = self.records.gather(lambda file: file.times, self.order)
+            pauses = np.log1p(np.diff(times, prepend=times[:1]).clip(min=0))
+            pauses[self.starts] = 0
+            return Sequences(pauses, self.starts, self.lengths)
+        if kind in ("signal", "events") and column.type not in ("list", "tokens"):
+            values = self.records.read(column.name, column.type, self.order)
+            return Sequences(values, self.starts, self.lengths)
+        if self.lengths.max(initial=1) == 1 or kind not in ("number", "date", "category", "words"):
+            return self.records.read(column.name, column.type, self.last_rows)
+        values = self.records.read(column.name, column.type, self.order)
+        return _last_present(values, self.starts, self.lengths)
+
+
+@dataclass
+class Timeline:
+    """A client's rows in order: by recording or case, then by time."""
+
+    records: Records
+    data: DataSettings
+    notices: list[str] = field(default_factory=list)
+
+    @cached_property
+    def owners(self) -> Indices:
+        """Each row's recording or case."""
+        data = self.data
+        if data.case:
+            codes = self.records.identify(data.case, "data.case")[1]
+            if data.case == [XES_CASE]:  # each log numbers its own cases
+                codes = factorise(codes * len(self.records.pieces) + self.records.file_numbers())[1]
+            return codes
+        # A window must not join two people's readings either.
+        clients = [data.client] if data.client and self._all_have(data.client) else []
+        groups = [name for name in data.group if self._all_have(name)]
+        return self.records.identify([*clients, *groups, *data.recording], "data.recording")[1]
+
+    @cached_property
+    def times(self) -> NDArray[np.float64]:
+        if not self.data.time:
+            return np.arange(len(self.records), dtype=np.float64)
+        times: NDArray[np.float64] = self.records.gather(lambda file: file.times)
+        if (unknown := np.isnan(times)).any():
+            blank = {
+                name: unknown & (self.records.read(name, "category") == "")
+                for name in self.data.time
+            }
+            name = max(blank, key=lambda each: blank[each].sum())
+            self.records.refuse(name, unknown, "is no time, and data.time needs one in every row.")
+        return times
+
+    @cached_property
+    def order(self) -> Indices:
+        return np.lexsort((self.times, self.owners))
+
+    def examples(self, labelled: bool, parts: Indices | None = None) -> Examples:
+        """No window spans two `parts`, which give each row a number."""
+        blanks = np.full(len(self.records), "", dtype=object)
+        labels = self.records.gather(lambda file: file.labels) if labelled else blanks
+        if self.data.window.length:
+            found = self._windows(labels, labelled, parts)
+        elif self.data.case:
+            starts, lengths = _runs(np.diff(self.owners[self.order]) != 0)
+            outcomes = _last_present(labels[self.order], starts, lengths)
+            seen = np.minimum(lengths, self.data.prefix or lengths)
+            found = Examples(self.records, self.order, starts, seen, outcomes)
+        else:
+            rows = np.arange(len(labels))
+            found = Examples(self.records, rows, rows, np.ones_like(rows), labels)
+        if labelled and (unlabelled := int((found.labels == "").sum())):
+            self.notices.append(f"left out {counted(unlabelled, self.data.noun)} without a label.")
+            return found[found.labels != ""]
+        return found
+
+    def varies(self, name: str) -> bool:
+        """Whether a column takes two values within one recording or case."""
+        if not (self.data.window.length or self.data.case):
+            return False
+        numeric = all(file.column(name).is_numeric for file, _ in self.records.pieces)
+        values = self.records.read(name, "number" if numeric else "category", self.order)
+        present = _is_present(values)
+        values, owners = values[present], self.owners[self.order][present]
+        return bool(((values[1:] != values[:-1]) & (owners[1:] == owners[:-1])).any())
+
+    def _windows(self, labels: NDArray[Any], labelled: bool, parts: Indices | None) -> Examples:
+        window = self.data.window
+        length = window.length or 1
+        span, step = length + window.horizon * labelled, window.step or max(1, length // 2)
+        breaks = self._breaks if parts is None else self._breaks | (np.diff(parts[self.order]) != 0)
+        firsts, sizes = _runs(breaks)
+        counts = ((sizes - span) // step + 1).clip(min=0)
+        within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        starts = np.repeat(firsts, counts) + within * step
+        if unused := int(sizes[counts == 0].sum()):
+            self.notices.append(
+                f"left out {counted(unused, 'row')} in stretches too short for a window."
+            )
+        outcomes = labels[self.order[starts + span - 1]]
+        return Examples(self.records, self.order, starts, np.full(len(starts), length), outcomes)
+
+    @cached_property
+    def _breaks(self) -> NDArray[np.bool_]:
+        """Between each two rows in order: whether a new recording starts, or time jumps."""
+        new: NDArray[np.bool_] = np.diff(self.owners[self.order]) != 0
+        if not self.data.time or new.all():
+            return new
+        steps, longest = np.diff(self.times[self.order]), self.data.window.max_gap
+        if longest is None:
+            if (repeats := (steps == 0) & ~new).any():
+                self.records.refuse(
+                    self.data.time[-1],
+                    np.isin(np.arange(len(self.order)), self.order[1:][repeats]),
+                    "repeats an earlier row's time. If the file holds several recordings, name "
+                    "their column in data.recording. If not, set data.window.max-gap.",
+                )
+            longest = GAP_FACTOR * float(np.median(steps[~new]))
+        if gaps := int(((steps > longest) & ~new).sum()):
+            self.notices.append(
+                f"has {counted(gaps, 'gap')} in time of over {longest:g} (data.window.max-gap), "
+                "which no window crosses."
+            )
+        return new | (steps > longest)
+
+    def _all_have(self, name: str) -> bool:
+        return all(file.has(name) for file, _ in self.records.pieces)
+
+
+def _kind(column: PlannedColumn, data: DataSettings) -> Kind:
+    if column.type in NUMERIC:
+        return "signal" if column.per_step else "number"
+    kinds: dict[str, Kind] = {
+        "category": "events" if column.per_step else "category",
+        "date": "date",
+        "list": "signal",
+        "tokens": "events",
+        "text": "vector" if data.text.model else "words",
+        "image": "vector" if data.image.model else "pixels",
+    }
+    return kinds[column.type]
+
+
+def _runs(breaks: NDArray[np.bool_]) -> tuple[Indices, Indices]:
+    """The starts and lengths of the stretches between breaks."""
+    starts = np.flatnonzero(np.concatenate([[True], breaks]))
+    return starts, np.diff(starts, append=len(breaks) + 1)
+
+
+def _is_present(values: NDArray[Any]) -> NDArray[np.bool_]:
+    present: NDArray[np.bool_] = values != "" if values.dtype == object else ~np.isnan(values)
+    return present
+
+
+def _last_present(values: NDArray[Any], starts: Indices, lengths: Indices) -> NDArray[Any]:
+    """A case's attribute is often given on only one of its rows."""
+    latest = np.maximum.accumulate(np.where(_is_present(values), np.arange(len(values)), -1))
+    ends = starts + lengths - 1
+    return values[np.where(latest[ends] >= starts, latest[ends], ends)]

@@ -1,0 +1,1 @@
+"""How each kind of column is described by a site, agreed by the server, and encoded."""

@@ -1,0 +1,123 @@
+"""Features that are values from a vocabulary: one per row, or a sequence of them.
+
+A value that is rare at a site stays there. One that no site names is encoded as none of the others.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen_app import limits
+from fedgen_app.datasets.features.base import (
+    Context,
+    Inputs,
+    Reports,
+    Standardised,
+    Statistics,
+    describe_lengths,
+    indicator_scale,
+)
+from fedgen_app.datasets.table import Indices, Sequences, Values, factorise
+from fedgen_app.errors import FedGenError
+
+UNKNOWN = -1
+
+
+class Categorical(Standardised):
+    values: list[str]
+
+    @classmethod
+    def agree(cls, reports: Reports) -> Self | None:
+        counts: Counter[str] = Counter()
+        for site in reports.sites:
+            counts.update(site.counts)
+        if len(counts) > limits.CATEGORIES:
+            raise FedGenError(
+                f"'{reports.name}' has {len(counts):,} common values, and the limit is "
+                f"{limits.CATEGORIES:,}. Raise data.min-count, make it text in data.types, or add "
+                "it to data.ignore."
+            )
+        if not counts.keys() - {""}:
+            return None
+        values = sorted(counts)
+        mean, scale = cls._scaling(
+            np.array([counts[each] for each in values]) / sum(reports.rows), reports
+        )
+        return cls(name=reports.name, values=values, mean=mean.tolist(), scale=scale.tolist())
+
+    @classmethod
+    def _scaling(cls, shares: NDArray[Any], reports: Reports) -> tuple[NDArray[Any], NDArray[Any]]:
+        return shares, indicator_scale(shares)
+
+    def _codes(self, texts: NDArray[Any]) -> NDArray[np.int16]:
+        places = {value: place for place, value in enumerate(self.values)}
+        distinct, codes = factorise(texts)
+        return np.array([places.get(each, UNKNOWN) for each in distinct], dtype=np.int16)[codes]
+
+    def _one_hot(self, codes: NDArray[Any]) -> Inputs:
+        off, on = (self.standardise(np.array(each)).astype(np.float32) for each in (0, 1))
+        return np.where(codes[..., None] == np.arange(self.width), on, off)
+
+
+class Category(Categorical):
+    kind: Literal["category"] = "category"
+
+    @classmethod
+    def describe(cls, values: Values, context: Context) -> Statistics:
+        distinct, codes = factorise(values)
+        counts = _common(distinct, codes, np.arange(len(codes)), context)
+        return Statistics(counts=counts, missing=float((values == "").mean()))
+
+    def prepare(self, values: Values, steps: int | None) -> Any:
+        return self._codes(values)
+
+    def expand(self, prepared: Any, steps: int | None) -> Inputs:
+        return self._one_hot(prepared)
+
+
+class Events(Categorical):
+    """Raw, a one-hot per step. Summarised, how often each value occurs, and which came last."""
+
+    kind: Literal["events"] = "events"
+
+    @classmethod
+    def describe(cls, values: Sequences, context: Context) -> Statistics:
+        distinct, codes = factorise(values.values)
+        pairs, first_row = [], 0
+        for piece in replace(values, values=codes).pieces():
+            owners, held = piece.flat()
+            pairs.append(np.unique((owners + first_row) * len(distinct) + held))
+            first_row += len(piece)
+        rows, held = np.divmod(np.concatenate(pairs), max(len(distinct), 1))
+        return Statistics(counts=_common(distinct, held, rows, context), **describe_lengths(values))
+
+    @classmethod
+    def _scaling(cls, shares: NDArray[Any], reports: Reports) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Every input lies between 0 and a few already, and most are 0."""
+        inputs = len(shares) * (1 if reports.steps else 2)
+        return np.zeros(inputs), np.ones(inputs)
+
+    def prepare(self, values: Sequences, steps: int | None) -> Any:
+        return replace(values, values=self._codes(values.values))
+
+    def expand(self, prepared: Sequences, steps: int | None) -> Inputs:
+        if steps:
+            return self._one_hot(prepared.last(steps, UNKNOWN))
+        count, (owners, codes) = len(self.values), prepared.flat()
+        cells = (owners * count + codes)[codes != UNKNOWN]
+        times = np.bincount(cells, minlength=len(prepared) * count).reshape(-1, count)
+        last = prepared.last(1, UNKNOWN) == np.arange(count)
+        return np.concatenate([np.log2(1 + times), last], axis=1, dtype=np.float32)
+
+
+def _common(distinct: list[str], codes: Indices, rows: Indices, context: Context) -> dict[str, int]:
+    """Row `rows[i]` holds the value `codes[i]`. Sorted, or the order would tell of the rows'."""
+    counts = holders = np.bincount(codes, minlength=len(distinct))
+    if context.groups is not None and distinct:
+        pairs = np.unique(context.groups[rows] * len(distinct) + codes)
+        holders = np.bincount(pairs % len(distinct), minlength=len(distinct))
+    common = np.flatnonzero(holders >= context.data.min_count)
+    return dict(sorted((distinct[code], int(counts[code])) for code in common))

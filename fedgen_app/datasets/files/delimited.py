@@ -1,0 +1,94 @@
+"""CSV and its relatives."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from fedgen_app import limits
+from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row, first_full_row, is_blank, read_grid
+from fedgen_app.datasets.files.sheet import Request, Sheet
+from fedgen_app.datasets.files.text import open_text
+from fedgen_app.errors import FedGenError
+
+# Between equals the earlier wins: `1,5;2,5` holds two numbers.
+SEPARATORS = "\t;|,"
+_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
+
+
+def read_delimited(file: Path, request: Request) -> Sheet:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
+    notices: list[str] = []
+    with open_text(file, request.reading.encoding, notices) as stream:
+        head = list(islice(stream, 2 * ROWS_SEARCHED))
+        if head and (declared := _DECLARED.fullmatch(head[0])):
+            separator, head[0] = declared[1], "\n"
+        else:
+            separator = max(SEPARATORS, key=lambda each: _fit(head, each, request))
+        rows = _rows(str(file), chain(head, stream), separator)
+        usual = separator == "," or not any(separator in line for line in head)
+        sheet = read_grid(str(file), rows, request, points_are_usual=usual)
+    sheet.notices.extend(notices)
+    return sheet
+
+
+def _fit(lines: list[str], separator: str, request: Request) -> tuple[bool, bool, bool, float, int]:
+    """How well a separator explains the first lines. Larger is better."""
+    split = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [cells for cells in split if not is_blank(cells)]
+    except csv.Error:
+        rows = []
+    if not rows:
+        return False, False, False, 0, 0
+    rows = rows[first_full_row(rows, request) :]
+    width, recognised = len(rows[0]), request.recognises(rows[0])
+    regular = sum(len(cells) == width for cells in rows) / len(rows)
+    as_given = 0 <= len(request.reading.columns) - width <= 1 < width
+    return recognised, as_given, recognised or width > 1, round(regular, 1), min(width, 2)
+
+
+def _rows(source: str, lines: Iterable[str], separator: str) -> Iterator[Row]:
+    taken: list[str] = []
+
+    def taking() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            # Files joined end to end keep their byte-order marks, and DOS ended one with Ctrl-Z.
+            yield line.strip("\ufeff\x1a\0")
+
+    reader = csv.reader(taking(), delimiter=separator, skipinitialspace=True, strict=True)
+    while True:
+        number = reader.line_num + 1
+        taken.clear()
+        try:
+            yield number, next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            yield from _loosely_quoted(source, number, taken, separator, error)
+
+
+def _loosely_quoted(
+    source: str, number: int, lines: list[str], separator: str, error: csv.Error
+) -> Iterator[Row]:
+    """A quote that neither opens nor closes a value."""
+    if "limit" in str(error):
+        raise FedGenError(
+            f"{source}, row {number} has a value of over {limits.CELL_CHARACTERS:,} characters. "
+            "Is a quote left open?"
+        )
+    if separator == "\t":  # which is often written without any quoting
+        yield from enumerate((line.rstrip("\r\n").split("\t") for line in lines), start=number)
+    elif len(lines) == 1 and lines[0].count('"') % 2 == 0:
+        escape = "\\" if '\\"' in lines[0] else None
+        yield (
+            number,
+            next(csv.reader(lines, delimiter=separator, skipinitialspace=True, escapechar=escape)),
+        )
+    else:
+        raise FedGenError(
+            f'{source}, row {number} opens a quote that is not closed. Close it, and write "" for '
+            "a quote inside a value."
+        )

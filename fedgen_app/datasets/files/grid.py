@@ -1,0 +1,119 @@
+"""Rows of text, as in a CSV file or a workbook: finding the header, and checking what follows."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+
+from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
+from fedgen_app.datasets.spelling import MISSING, column_key
+from fedgen_app.errors import FedGenError
+from fedgen_app.wording import counted
+
+Row = tuple[int, list[str]]  # its number, and its cells
+
+ROWS_SEARCHED = 100
+CELLS_AT_ONCE = 1_000_000
+FEWEST_ROWS_AT_ONCE = 1_000
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*")
+
+
+class NoHeaderError(FedGenError):
+    pass
+
+
+def read_grid(source: str, rows: Iterator[Row], request: Request, points_are_usual: bool) -> Sheet:
+    rows = (row for row in rows if not is_blank(row[1]))
+    head = list(islice(rows, ROWS_SEARCHED))
+    builder = SheetBuilder(source, request)
+    if not head:
+        return builder.finish([])
+    header, first = _header(builder, [cells for _, cells in head], request)
+    names = builder.name_columns(header)
+    body = _checked(builder, chain(head[first:], rows), header)
+    numbers: list[int] = []
+    while batch := list(islice(body, max(CELLS_AT_ONCE // len(names), FEWEST_ROWS_AT_ONCE))):
+        numbers += [number for number, _ in batch]
+        cells = pa.array([row for _, row in batch], pa.list_(pa.large_string())).flatten()
+        for place, name in enumerate(names):
+            builder.add(name, cells.take(np.arange(place, len(cells), len(names))))
+    return builder.finish(numbers, points_are_usual)
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def first_full_row(head: Sequence[list[str]], request: Request) -> int:
+    """Where the table begins. A title or a note above it fills few of the cells."""
+    filled = [sum(map(bool, map(str.strip, cells))) for cells in head]
+    usual = sorted(filled)[len(filled) * 3 // 4]
+    full = [index for index, count in enumerate(filled) if count > usual / 2]
+    named = [index for index in full if request.recognises(head[index])]
+    # Of two rows that both name a column, the fuller is the header.
+    close = [index for index in named if index <= named[0] + 10 and _is_wordy(head[index])]
+    return max(close, key=filled.__getitem__, default=(named or full)[0])
+
+
+def _header(
+    builder: SheetBuilder, head: list[list[str]], request: Request
+) -> tuple[list[str], int]:
+    """The columns' names, and the index of the first row of data."""
+    start, reading = first_full_row(head, request), request.reading
+    cells, given = head[start], reading.columns
+    has_header = reading.header
+    if has_header is None:
+        known = {column_key(name) for name in given}
+        has_header = not given or 2 * sum(column_key(cell) in known for cell in cells) > len(cells)
+        if not (given or request.recognises(cells) or _is_wordy(cells)):
+            raise NoHeaderError(
+                f"{builder.source} seems to have no header. Name its {len(cells)} columns with "
+                "data.columns, or set data.header: false to call them column-1, column-2 and so on."
+            )
+    if not has_header:  # a sparse first row is data, unless it is a lone title
+        start = next(index for index, row in enumerate(head) if index == start or any(row[1:]))
+    if start:
+        builder.notices.append(f"skipped {counted(start, 'line')} above the table.")
+    if has_header and not (given and reading.header):
+        return cells, start + 1
+    unlabelled = [name for name in given if column_key(name) != column_key(request.label)]
+    numbered = [f"column-{place}" for place in range(1, len(cells) + 1)]
+    names = unlabelled if len(unlabelled) == len(cells) and cells[-1] else given or numbered
+    return names, start + has_header
+
+
+def _is_wordy(cells: Sequence[str]) -> bool:
+    """Whether the cells could be names. Columns may be numbered, so long as they count up."""
+    cells = [cell.strip() for cell in cells if cell.strip()]
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell) or cell.lower() in MISSING]
+    counting = len(numbers) > 2 and all(map(str.isdigit, numbers))
+    counting = counting and all(np.diff([int(each[:18]) for each in numbers]) == 1)
+    return 2 * len(numbers) < len(cells) or counting
+
+
+def _checked(builder: SheetBuilder, rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+    width = len(header)
+    named = len(header) - next((count for count, name in enumerate(header[::-1]) if name), 0)
+    repeats = comments = 0
+    for number, cells in rows:
+        if cells == header:
+            repeats += 1
+        elif len(cells) == width:
+            yield number, cells
+        elif len(cells) >= named and is_blank(cells[width:]):
+            yield number, (cells + [""] * width)[:width]
+        elif cells[0].startswith("#"):
+            comments += 1
+        else:
+            fix = "Put a value that holds the separator in quotes."
+            raise FedGenError(
+                f"{builder.source}, row {number} has {counted(len(cells), 'value')} for "
+                f"{counted(width, 'column')}. "
+                + (fix if len(cells) > width else "Complete the row, or remove it.")
+            )
+    if repeats:
+        builder.notices.append(f"skipped {counted(repeats, 'repeat')} of the header.")
+    if comments:
+        builder.notices.append(f"skipped {counted(comments, 'comment line')}.")

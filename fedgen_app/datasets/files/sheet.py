@@ -1,0 +1,162 @@
+"""A parsed file, and the one way of building it from columns of cells."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fedgen_app import limits
+from fedgen_app.config.data import Reading
+from fedgen_app.datasets.cells.numbers import LARGEST_EXACT, Mark, compact, spell
+from fedgen_app.datasets.spelling import column_key, tidy
+from fedgen_app.errors import FedGenError
+
+UNNAMED = "unnamed-"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a reader is told. Names are those after `reading.rename`."""
+
+    reading: Reading
+    label: str = ""
+    expected: Sequence[str] = ()  # names by which the header is recognised
+    verbatim: Sequence[str] = ()  # columns in which 007 is not 7
+
+    def renamed(self, name: str) -> str:
+        return self.reading.rename.get(name) or self._renames.get(column_key(name), tidy(name))
+
+    def recognises(self, cells: Iterable[str]) -> bool:
+        return any(column_key(self.renamed(cell)) in self._expected for cell in cells)
+
+    def keeps_text(self, name: str) -> bool:
+        return column_key(name) in map(column_key, self.verbatim)
+
+    @cached_property
+    def _expected(self) -> set[str]:
+        return {column_key(name) for name in (self.label, *self.expected) if name}
+
+    @cached_property
+    def _renames(self) -> dict[str, str]:
+        return {column_key(old): new for old, new in self.reading.rename.items()}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    source: str
+    table: pa.Table
+    rows: NDArray[np.int64]  # each row's number, as the user's editor shows it
+    marks: list[Mark] = field(default_factory=list)  # the decimal marks that the file shows
+    points_are_usual: bool = True  # whether its format makes 1.234 a little over 1
+    notices: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The columns as this file spells them, by `column_key`."""
+        return {column_key(name): name for name in self.table.column_names}
+
+    def place(self, name: str, index: int) -> str:
+        return f"{self.source}, column '{self.names[column_key(name)]}', row {self.rows[index]}"
+
+
+class SheetBuilder:
+    """Takes a column a piece at a time, and keeps numbers as doubles from the start."""
+
+    def __init__(self, source: str, request: Request) -> None:
+        self.source = source
+        self.notices: list[str] = []
+        self._request = request
+        self._pieces: dict[str, list[pa.Array]] = {}
+        self._marks: set[Mark] = set()
+
+    def name_columns(self, header: Sequence[str]) -> list[str]:
+        if len(header) > limits.COLUMNS:
+            raise FedGenError(
+                f"{self.source} has {len(header):,} columns, and the limit is {limits.COLUMNS:,}. "
+                "If they are readings over time, put them in one list column."
+            )
+        names = [
+            self._request.renamed(name) or self._request.renamed(f"{UNNAMED}{place}")
+            for place, name in enumerate(header, start=1)
+        ]
+        first_place: dict[str, int] = {}
+        for place, name in enumerate(names):
+            if (other := first_place.setdefault(column_key(name), place)) != place:
+                raise FedGenError(
+                    f"{self.source}: columns {other + 1} and {place + 1} are both called "
+                    f"'{name}', letter case aside. Rename one, in the file or with data.rename."
+                )
+        return names
+
+    def add(self, name: str, cells: pa.Array) -> None:
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.dictionary_decode()
+        verbatim = self._request.keeps_text(name)
+        if _is_numeric(cells.type):
+            numbers = cells.cast(pa.float64(), safe=False)
+            too_long = pa.types.is_integer(cells.type) and (
+                pc.any(pc.greater_equal(pc.abs(numbers), LARGEST_EXACT)).as_py()
+            )
+            cells = cells.cast(pa.string()) if too_long else numbers
+        elif _is_spelt_out(cells.type):
+            cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+            cells = pc.if_else(pc.equal(cells, ""), None, cells)
+            if not verbatim:
+                cells, marks = compact(cells)
+                self._marks |= marks
+        self._pieces.setdefault(name, []).append(cells)
+
+    def finish(self, rows: Any, points_are_usual: bool = True) -> Sheet:
+        if not len(rows):
+            raise FedGenError(f"{self.source} has no rows. Leave it out, or export it again.")
+        columns = {}
+        for name in list(self._pieces):
+            column = self._joined(name, self._pieces.pop(name))
+            # A separator at the end of each line makes a column without a name or a value.
+            if not (name.startswith(UNNAMED) and _is_empty(column)):
+                columns[name] = column
+        pa.default_memory_pool().release_unused()
+        numbers = np.asarray(rows, dtype=np.int64)
+        marks = sorted(self._marks)
+        return Sheet(self.source, pa.table(columns), numbers, marks, points_are_usual, self.notices)
+
+    def _joined(self, name: str, pieces: list[pa.Array]) -> pa.Array | pa.ChunkedArray:
+        if all(piece.type == pa.float64() for piece in pieces):
+            # One block without nulls, which numpy can use where it lies.
+            return pa.concat_arrays([piece.fill_null(np.nan) for piece in pieces])
+        filled = [piece for piece in pieces if not _is_empty(piece)] or pieces
+        kinds = {pa.string() if piece.type == pa.float64() else piece.type for piece in filled}
+        if len(kinds) > 1:
+            raise FedGenError(f"{self.source}: column '{name}' mixes lists and single values.")
+        kind = kinds.pop()
+        return pa.chunked_array(
+            [
+                pa.nulls(len(piece), kind)
+                if _is_empty(piece)
+                else (spell(piece) if piece.type == pa.float64() else piece)
+                for piece in pieces
+            ],
+            kind,
+        )
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+    return any(test(kind) for test in tests)
+
+
+def _is_spelt_out(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view)
+    return any(test(kind) for test in (*tests, pa.types.is_boolean, pa.types.is_time))
+
+
+def _is_empty(cells: pa.Array | pa.ChunkedArray) -> bool:
+    return bool(pc.all(pc.is_null(cells, nan_is_null=True), min_count=0).as_py())

@@ -1,0 +1,54 @@
+"""Reading every site in one process, as a run's first exchanges do on the nodes."""
+
+from dataclasses import dataclass
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.notices import schema_notices, site_notices
+from fedgen_app.datasets.plan import Plan, Survey, other_name_advice
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.datasets.sites import Sites
+from fedgen_app.datasets.spelling import column_key
+from fedgen_app.datasets.statistics import SiteStatistics
+from fedgen_app.errors import FedGenError, nearest
+
+
+@dataclass(frozen=True)
+class Inspection:
+    schema: Schema
+    statistics: dict[str, SiteStatistics]
+    training_notices: list[str]
+    unseen_notices: list[str]  # a server cannot give these, as an unseen site tells it nothing
+
+
+def inspect_sites(sites: Sites, settings: Settings) -> Inspection:
+    data, raw = settings.data, settings.model.raw_windows
+    surveys = {name: sites.survey(name) for name in sites.training}
+    plan = Plan.agree(surveys, data)
+    training = {name: sites.statistics(name, plan, raw) for name in sites.training}
+    schema = Schema.agree(list(training.values()), plan, data, raw)
+    known = {key for survey in surveys.values() for key in _names(survey)}
+    unseen = {}
+    for name in filter(sites.is_held_out, sites.names):
+        _check_names(name, _names(sites.survey(name)), known, schema.plan)
+        unseen[name] = sites.statistics(name, schema.plan, raw)
+    return Inspection(
+        schema,
+        training | unseen,
+        list(schema_notices(schema, training)),
+        list(site_notices(schema, unseen, training)),
+    )
+
+
+def _names(survey: Survey) -> dict[str, str]:
+    return {column_key(each.name): each.name for each in survey.sightings}
+
+
+def _check_names(site: str, own: dict[str, str], known: set[str], plan: Plan) -> None:
+    absent = [
+        each.name for each in plan.columns if not each.optional and column_key(each.name) not in own
+    ]
+    strange = [name for key, name in own.items() if key not in known]
+    if absent and strange:
+        raise FedGenError(
+            other_name_advice(site, absent[0], nearest(absent[0], strange) or strange[0])
+        )

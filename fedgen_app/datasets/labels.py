@@ -1,0 +1,171 @@
+"""The label: a column or a comparison, and the classes that its spellings come to."""
+
+import operator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen_app import limits
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.spelling import TRUTHS, column_key, is_boolean_pair, value_key
+from fedgen_app.datasets.table import Indices, factorise
+from fedgen_app.errors import FedGenError, suggest
+
+COMPARISONS = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">": operator.gt,
+    "<": operator.lt,
+    "=": operator.eq,
+}
+OUTCOMES = ("False", "True")
+MANY_CLASSES = 20
+_COMPARISON = re.compile(rf"(.+?)\s*({'|'.join(COMPARISONS)})\s*(.+)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class LabelRule:
+    column: str
+    operator: str = ""
+    operand: str = ""
+
+    @classmethod
+    def parse(cls, label: str, column_keys: Iterable[str] = ()) -> "LabelRule":
+        """A column may itself be called `age > 50`."""
+        match = _COMPARISON.fullmatch(label)
+        if not match or column_key(label) in column_keys:
+            return cls(label)
+        rule = cls(match[1].strip("'\"`"), match[2], match[3].strip("'\""))
+        if rule.bound is None and rule.operator[0] in "<>":
+            raise FedGenError(
+                f"data.label: '{rule.operand}' is not a number. Write as in 'num > 0'."
+            )
+        return rule
+
+    @property
+    def bound(self) -> float | None:
+        return _as_number(self.operand)
+
+
+def check_discrete(labels: NDArray[Any], source: str, data: DataSettings) -> None:
+    """Refuse a quantity or an identifier at its site, before any of its values could leave."""
+    counts = Counter(labels.tolist())
+    counts.pop("", None)
+    if len(counts) > limits.CLASSES:
+        _refuse_many(counts, source, data, f"over the limit of {limits.CLASSES:,} classes")
+    if _is_declared(data):
+        return
+    repeats = counts.total() / max(len(counts), 1)
+    numbers = [_as_number(text) for text in counts]
+    fractional = None not in numbers and any(number and number % 1 for number in numbers)
+    if fractional and (len(counts) > MANY_CLASSES / 2 or repeats < 2):
+        _refuse_many(counts, source, data, "so it is continuous")
+    if len(counts) > MANY_CLASSES and repeats < (1.5 if None in numbers else 3):
+        _refuse_many(counts, source, data, "too few rows each to be classes")
+
+
+def shareable_classes(labels: NDArray[Any], data: DataSettings) -> dict[str, int]:
+    """Rows by class, for those that may be named outside the site."""
+    listed = {value_key(name, data.match_case) for name in data.classes}
+    return {
+        name: count
+        for name, count in _merged(Counter(labels.tolist()), data.match_case).items()
+        if count >= data.min_count
+        or count >= max(2, len(labels) / 10)  # a tiny site could otherwise name no class
+        or value_key(name) in TRUTHS
+        or value_key(name, data.match_case) in listed
+    }
+
+
+def agree_classes(sites: Sequence[Mapping[str, int]], data: DataSettings) -> dict[str, int]:
+    """Training rows by class, in the order of the model's outputs."""
+    counts: Counter[str] = Counter()
+    for site in sites:
+        counts.update(site)
+    if data.classes:
+        places = class_indices(np.array(list(counts), dtype=object), data.classes, data.match_case)
+        totals = np.bincount(places + 1, list(counts.values()), len(data.classes) + 1)[1:]
+        classes = dict(zip(data.classes, map(int, totals), strict=True))
+    else:
+        one_pair_each = all(
+            len(site) < 2 or (len(site) == 2 and is_boolean_pair(site)) for site in sites
+        )
+        classes = _merged(counts, data.match_case, one_pair_each and is_boolean_pair(counts))
+        _check_not_a_quantity(classes, data)
+    if sum(count > 0 for count in classes.values()) < 2:
+        found = next((f"only '{name}'" for name in classes if classes[name]), "no class")
+        raise FedGenError(
+            f"The training sites name {found} for '{data.label}', and a model needs two. A class "
+            f"with under {data.min_count} training rows at each site stays there unless "
+            "data.classes lists it. Check data.label, or list the classes."
+        )
+    return classes
+
+
+def class_indices(labels: NDArray[Any], classes: Sequence[str], match_case: bool) -> Indices:
+    """Each label's place among the classes, or -1. A yes or a no may be spelt in any way."""
+    by_truth = len(classes) == 2 and is_boolean_pair(classes)
+    places = {_key(name, match_case, by_truth): place for place, name in enumerate(classes)}
+    spellings, codes = factorise(labels)
+    found = [places.get(_key(text, match_case, by_truth), -1) for text in spellings]
+    return np.array(found, dtype=np.int64)[codes]
+
+
+def class_index(name: str, classes: Sequence[str], match_case: bool, setting: str) -> int:
+    [index] = class_indices(np.array([name], dtype=object), classes, match_case)
+    if index < 0:
+        raise FedGenError(f"{setting}: there is no class '{name}'. {suggest(name, classes)}")
+    return int(index)
+
+
+def _key(text: str, match_case: bool, by_truth: bool) -> str | bool:
+    key = value_key(text, match_case)
+    return TRUTHS.get(key.casefold(), key) if by_truth else key
+
+
+def _merged(counts: Counter[str], match_case: bool, by_truth: bool = False) -> dict[str, int]:
+    """Each class under its commonest spelling. Numbers sort by value, and no before yes."""
+    spellings: dict[str | bool, Counter[str]] = defaultdict(Counter)
+    for text in sorted(counts):
+        spellings[_key(text, match_case, by_truth)][text] = counts[text]
+    numeric = all(_as_number(str(key)) is not None for key in spellings)
+    order = sorted(spellings, key=lambda key: (_as_number(str(key)) or 0 if numeric else 0, key))
+    return {spellings[key].most_common(1)[0][0]: spellings[key].total() for key in order}
+
+
+def _check_not_a_quantity(classes: Mapping[str, int], data: DataSettings) -> None:
+    """Many numbers are classes only if they are codes, which count up from 0 or 1."""
+    if len(classes) > limits.CLASSES:
+        _refuse_many(classes, "The sites", data, f"over the limit of {limits.CLASSES:,} classes")
+    numbers = [number for name in classes if (number := _as_number(name)) is not None]
+    if not len(numbers) == len(classes) > MANY_CLASSES or _is_declared(data):
+        return
+    if min(numbers) not in (0, 1) or max(numbers) >= 1.1 * len(numbers):
+        _refuse_many(classes, "The sites", data, "which look like a quantity")
+
+
+def _is_declared(data: DataSettings) -> bool:
+    return bool(data.classes) or column_key(data.label) in map(column_key, data.types)
+
+
+def _refuse_many(counts: Mapping[str, int], source: str, data: DataSettings, why: str) -> None:
+    raise FedGenError(
+        f"{source}: the label '{data.label}' has {len(counts):,} different values, {why}. fedgen "
+        f'predicts classes, not continuous values. Give a threshold, as in "label: {data.label} > '
+        f'10", or another column. If they are classes, set data.types: {{{data.label}: category}}.'
+    )
+
+
+def _as_number(text: str) -> float | None:
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        return None
+    return number if np.isfinite(number) else None

@@ -1,0 +1,75 @@
+"""What the user should know about how the sites' data was read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from fedgen_app.datasets.features.base import Statistics
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.datasets.statistics import SiteStatistics
+from fedgen_app.wording import counted, some
+
+NAMES_SHOWN = 4
+FEWEST_TO_COMPARE = 10
+
+
+def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Iterator[str]:
+    """From the training sites' statistics."""
+    by_reason = defaultdict(list)
+    for name, reason in schema.plan.left_out.items():
+        by_reason[reason].append(f"'{name}'")
+    for reason, names in by_reason.items():
+        each = " each" * (len(names) > 1)
+        yield f"Left out {some(names, 2 * NAMES_SHOWN)}:{each or ' it'} {reason}."
+    yield from site_notices(schema, sites, sites)
+
+
+def site_notices(
+    schema: Schema, sites: Mapping[str, SiteStatistics], training: Mapping[str, SiteStatistics]
+) -> Iterator[str]:
+    for name in (column.name for column in schema.plan.columns):
+        if empty := [site for site, each in sites.items() if each.features[name].missing == 1]:
+            yield f"{some(empty, NAMES_SHOWN)}: '{name}' is empty or absent, so all missing."
+        if next(iter(training.values())).kinds[name] in ("number", "signal"):
+            yield from _scale_notices(name, sites, training)
+    for site, each in sites.items():
+        named = schema.encode_labels(np.array(list(each.classes), dtype=object))
+        if unknown := int(np.array(list(each.classes.values()))[named < 0].sum()):
+            yield f"{site}: {counted(unknown, 'row')} of a class that the model will not know."
+
+
+def scale_mismatch(own: Statistics, mean: float, spread: float) -> str | None:
+    """How a site's values differ from the usual ones, if by more than populations do."""
+    if own.count < FEWEST_TO_COMPARE or not (spread and own.variance[0]):
+        return None
+    own_mean, own_spread = own.mean[0], own.variance[0] ** 0.5
+    wider = abs(np.log(own_spread / spread))
+    apart = abs(own_mean - mean) / min(own_spread, spread)
+    # Another unit scales the mean and the spread together. Temperatures only shift.
+    scaled = own_mean * mean > 0 and np.log(own_mean / mean) * np.sign(
+        own_spread - spread
+    ) > np.log(1.5)
+    if wider > np.log(8) or (scaled and wider > np.log(1.4) and apart > 2.5) or apart > 6:
+        return f"averages {own_mean:.4g} ± {own_spread:.3g}, against {mean:.4g} ± {spread:.3g}"
+    return None
+
+
+def _scale_notices(
+    name: str, sites: Mapping[str, SiteStatistics], training: Mapping[str, SiteStatistics]
+) -> Iterator[str]:
+    told = [each.features[name] for each in training.values() if each.features[name].count]
+    # The middle site stands for the usual, as it is unmoved by the odd one.
+    usual = sorted(told, key=lambda each: abs(each.mean[0]) + each.variance[0] ** 0.5)[
+        (len(told) - 1) // 2
+    ]
+    found = {
+        site: scale_mismatch(each.features[name], usual.mean[0], usual.variance[0] ** 0.5)
+        for site, each in sites.items()
+    }
+    if odd := [site for site in found if found[site]]:
+        others = f" So does {some(odd[1:], NAMES_SHOWN)}." if odd[1:] else ""
+        yield (
+            f"{odd[0]}: scale mismatch: '{name}' {found[odd[0]]} elsewhere.{others} If its unit "
+            f"differs, set data.sites.{odd[0]}.factors."
+        )

@@ -1,0 +1,73 @@
+"""One client's rows, which may be part of a file or come from several."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen_app.datasets.site_file import SiteFile
+from fedgen_app.datasets.spelling import value_key
+from fedgen_app.datasets.table import Indices, Sequences, Values, factorise
+
+
+@dataclass(frozen=True)
+class Records:
+    pieces: list[tuple[SiteFile, Indices]]
+
+    @classmethod
+    def of(cls, *files: SiteFile) -> "Records":
+        return cls([(file, np.arange(len(file.sheet))) for file in files])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def only(self, rows: Indices) -> "Records":
+        """`rows` must ascend."""
+        parts = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
+        pieces = zip(self.pieces, parts, self._starts, strict=False)
+        return Records(
+            [(file, own[part - start]) for (file, own), part, start in pieces if len(part)]
+        )
+
+    def gather(self, read: Callable[[SiteFile], Values], rows: Indices | None = None) -> Values:
+        if len(self.pieces) == 1:
+            [(file, own)] = self.pieces
+            return read(file)[own if rows is None else own[rows]]
+        parts = [read(file)[own] for file, own in self.pieces]
+        joined = Sequences.join(parts) if isinstance(parts[0], Sequences) else np.concatenate(parts)
+        return joined if rows is None else joined[rows]
+
+    def read(self, name: str, kind: str, rows: Indices | None = None) -> Values:
+        return self.gather(lambda file: file.read(name, kind), rows)
+
+    def identify(self, columns: Sequence[str], setting: str) -> tuple[list[str], Indices]:
+        """The different values of `columns` taken together, and each row's place among them."""
+        joined = np.full(len(self), "", dtype=object)
+        for name in columns:
+            for file, _ in self.pieces:
+                file.require(name, setting)
+            spellings, codes = factorise(self.read(name, "name"))
+            if "" in spellings:
+                self.refuse(
+                    name, codes == spellings.index(""), f"is empty, and {setting} needs it."
+                )
+            joined += np.array([f"{value_key(each)}\n" for each in spellings], dtype=object)[codes]
+        keys, codes = factorise(joined)
+        return [key.removesuffix("\n") for key in keys], codes
+
+    def refuse(self, name: str, rows: NDArray[np.bool_], problem: str) -> NoReturn:
+        for (file, own), flags in zip(self.pieces, np.split(rows, self._starts[1:-1]), strict=True):
+            if flags.any():
+                file.column(name).refuse(np.isin(np.arange(len(file.sheet)), own[flags]), problem)
+        raise AssertionError("no row is flagged")
+
+    def file_numbers(self) -> NDArray[Any]:
+        """For each row, which of the pieces it is in."""
+        return np.repeat(np.arange(len(self.pieces)), np.diff(self._starts))
+
+    @cached_property
+    def _starts(self) -> Indices:
+        return np.cumsum([0, *(len(rows) for _, rows in self.pieces)])

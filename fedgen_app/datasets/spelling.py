@@ -1,0 +1,43 @@
+"""When two spellings mean the same thing."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+
+MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
+# Among numbers and dates these mean nothing too. Among words they may be answers.
+MISSING_AMONG_NUMBERS = MISSING | {"none", "missing", "-", "--", "\u2013", "\u2014", "."}
+
+TRUTHS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero", "ja"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "falsch", "faux", "falso", "nein"], False),
+}
+
+_PLAIN_NUMBER = re.compile(r"[+-]?\d{1,30}([.,]\d{1,30})?", re.ASCII)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+
+
+def tidy(text: str) -> str:
+    """Without stray or invisible spaces, and with accents composed."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
+def value_key(text: str, match_case: bool = False) -> str:
+    """One form for a category or class: `Red ` is `red`, and `1,0` and `01` are `1`."""
+    text = tidy(text)
+    if _PLAIN_NUMBER.fullmatch(text) and not _THOUSANDS.fullmatch(text):
+        plain = f"{Decimal(text.replace(',', '.')):f}"
+        return plain.rstrip("0").rstrip(".") if "." in plain else plain
+    return text if match_case else text.casefold()
+
+
+def column_key(name: str) -> str:
+    """One form for a column's name: `Blood Pressure` is `blood_pressure`."""
+    return re.sub(r"[ _-]+", " ", tidy(name).casefold())
+
+
+def is_boolean_pair(spellings: Iterable[str]) -> bool:
+    """Whether there is a yes and a no among them, and nothing else."""
+    return {TRUTHS.get(value_key(each)) for each in spellings} == {True, False}

@@ -1,0 +1,38 @@
+"""The settings that favour a rare class, once the classes are known."""
+
+from fedgen_app.config.settings import Settings, TrainingSettings
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.errors import FedGenError
+
+
+def class_weights(training: TrainingSettings, schema: Schema) -> list[float] | None:
+    """Scaled so that the mean training row weighs 1, and the learning rate keeps its meaning."""
+    chosen, rows = training.class_weights, schema.class_rows
+    if not chosen:
+        return None
+    if isinstance(chosen, dict):
+        named = {
+            schema.class_index(name, "training.class-weights"): chosen[name] for name in chosen
+        }
+        weights = [named.get(index, 1.0) for index in range(len(rows))]
+    else:
+        weights = [1 / max(count, 1) for count in rows]
+    mean = sum(weight * count for weight, count in zip(weights, rows, strict=True)) / sum(rows)
+    return [weight / mean for weight in weights]
+
+
+def check_against_schema(settings: Settings, schema: Schema) -> None:
+    """Refuse now what would otherwise fail after training, or on every client."""
+    class_weights(settings.training, schema)
+    if settings.threshold is not None and len(schema.classes) != 2:
+        raise FedGenError(
+            f"threshold is for two classes, and there are {len(schema.classes)}. Remove it; "
+            "training.class-weights works with any number."
+        )
+    reads = {"mlp": [1], "gru": [2], "cnn": [2, 3]}.get(settings.model.name, [1, 2, 3])
+    if len(schema.row_shape) not in reads:
+        holds = "images" if len(schema.row_shape) == 3 else "no sequences"
+        raise FedGenError(
+            f"The {settings.model.name} cannot read this data, which has {holds}. Remove the "
+            "model setting, or see docs/sequences.md."
+        )

@@ -1,0 +1,93 @@
+"""The network as ONNX: encoded inputs in, probabilities out, with the masks built in."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedgen_app.errors import FedGenError, blaming, needing
+from fedgen_app.results.folder import write_whole
+from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.results.tensor_file import FORMAT_VERSION
+from fedgen_app.training.metrics import softmax
+
+INPUT, OUTPUT = "inputs", "probabilities"
+TOLERANCE = 1e-4
+ROWS_CHECKED = (1, 37)  # neither is the count that the exporter sees
+
+
+class _Delivered(nn.Module):
+    def __init__(self, model: SavedModel) -> None:
+        super().__init__()
+        self.network = model.scorer.network
+        gates = [model.gates.get(name, 1.0) for name in model.schema.names]
+        self.gates = nn.Buffer(torch.tensor(gates)[model.schema.feature_of])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self.network(inputs * self.gates)
+        return logits.softmax(dim=1)
+
+
+def export_onnx(model: SavedModel, file: Path) -> None:
+    """Nothing is written unless onnxruntime gives the probabilities that PyTorch does."""
+    with needing("onnx", "Exporting"):
+        import onnx
+        import onnxruntime
+        import onnxscript  # noqa: F401  (torch's exporter needs it)
+
+    if file.suffix.lower() != ".onnx":
+        raise FedGenError(
+            f"{file} does not end in .onnx. Name the file to write, as in model.onnx."
+        )
+    with blaming(f"The model {model.settings.name} cannot be written as ONNX"):
+        graph = _graph(model)
+        about = {
+            "format_version": FORMAT_VERSION,
+            "schema": model.schema.model_dump(),
+            "threshold": model.threshold,
+        }
+        onnx.helper.set_model_props(graph, {"fedgen": json.dumps(about)})
+        content = graph.SerializeToString()
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        for rows in ROWS_CHECKED:
+            inputs = _random_inputs(model, rows)
+            [theirs] = session.run([OUTPUT], {INPUT: inputs.numpy()})
+            difference = np.abs(theirs - softmax(model.scorer.logits(inputs).numpy())).max()
+            if not difference <= TOLERANCE:
+                raise FedGenError(
+                    f"onnxruntime's probabilities differ from PyTorch's by {difference:.2g}, so "
+                    "nothing was written. Does the network branch on its inputs, or draw at random?"
+                )
+    write_whole(file, content)
+
+
+def _graph(model: SavedModel) -> Any:
+    # The exporter reports at length on its own workings.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            _Delivered(model).eval(),
+            (_random_inputs(model, 3),),
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_shapes=({0: "rows"},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    graph = program.model_proto
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    return graph
+
+
+def _random_inputs(model: SavedModel, rows: int) -> Tensor:
+    return torch.randn(rows, *model.schema.row_shape, generator=torch.Generator().manual_seed(rows))

@@ -1,0 +1,70 @@
+"""A node's encoded rows: kept on the device while there is room, and else encoded as needed."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgen_app.datasets.schema import Prepared, Schema
+from fedgen_app.datasets.sites import Sites
+from fedgen_app.datasets.table import Indices, Split
+from fedgen_app.errors import FedGenError
+from fedgen_app.training.batches import NUMBERS_AT_ONCE, Rows
+
+NUMBERS_KEPT = 2**26  # 256 MB
+
+
+@dataclass(frozen=True)
+class OnDemand:
+    """Stands in for a tensor of inputs, and gives the very same numbers."""
+
+    prepared: Prepared
+    rows: Indices
+    device: torch.device
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, picks: Indices | slice) -> Tensor:
+        rows = self.rows[picks]
+        inputs = torch.from_numpy(self.prepared[rows.reshape(-1)]).to(self.device)
+        return inputs.view(*rows.shape, *inputs.shape[1:])
+
+    def whole(self) -> Tensor:
+        shape = self.prepared.schema.row_shape
+        inputs = torch.empty(len(self), *shape, device=self.device)
+        rows = max(1, NUMBERS_AT_ONCE // math.prod(shape))
+        for start in range(0, len(self), rows):
+            inputs[start : start + rows] = self[start : start + rows]
+        return inputs
+
+
+class EncodedRows:
+    def __init__(self, schema: Schema, sites: Sites, device: torch.device) -> None:
+        self._schema = schema
+        self._sites = sites
+        self._device = device
+        self._room = NUMBERS_KEPT
+        self._rows: dict[tuple[str, Split], Rows] = {}
+
+    def of(self, client: str, split: Split) -> Rows:
+        if (client, split) not in self._rows:
+            self._rows[client, split] = self._encode(client, split)
+        return self._rows[client, split]
+
+    def _encode(self, client: str, split: Split) -> Rows:
+        table = self._sites.table(client, split, self._schema.plan)
+        labels = self._schema.encode_labels(table.labels)
+        # A class that the model lacks cannot be learnt, but must still count against it.
+        rows = np.flatnonzero((labels >= 0) | (split != "train"))
+        if not len(rows):
+            raise FedGenError(f"it has no {split} rows{' of a known class' * bool(len(table))}")
+        inputs = OnDemand(self._schema.prepare(table.columns), rows, self._device)
+        size = len(rows) * math.prod(self._schema.row_shape)
+        fits = size <= self._room
+        self._room -= size * fits
+        return Rows(
+            inputs.whole() if fits else inputs, torch.from_numpy(labels[rows]).to(self._device)
+        )

@@ -1,0 +1,1 @@
+"""Getting from files to a config that reads them rightly."""

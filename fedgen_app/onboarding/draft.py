@@ -1,0 +1,166 @@
+"""`fedgen init`: a commented config for some files, with its guesses marked."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedgen_app.config.data import HUB, XES_CASE, Reading
+from fedgen_app.config.yaml_text import format_inline
+from fedgen_app.datasets.cells.column import Column
+from fedgen_app.datasets.cells.guess import guess_type
+from fedgen_app.datasets.files.grid import NoHeaderError
+from fedgen_app.datasets.files.locate import find_sources, name_sites
+from fedgen_app.datasets.files.read import read_source
+from fedgen_app.datasets.files.sheet import Request, Sheet
+from fedgen_app.datasets.labels import LabelRule
+from fedgen_app.datasets.plan import LEFT_OUT
+from fedgen_app.datasets.spelling import column_key
+from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.wording import counted
+
+COLUMNS_SHOWN = 100
+DISCRETE = ("bits", "boolean", "codes", "category")
+WORDING = {"bits": "number", "codes": "number (few values: is it a category?)"}
+_LABEL = re.compile(r"(^|[ :])(label|target|class|outcome|diagnosis|y)$")
+_CLIENT = re.compile(
+    r"(site|client|hospital|station|cent(er|re)|clinic|subject|device)( id| name)?$"
+)
+
+
+def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> str:
+    """Paths are written as seen from `folder`, where the config will be."""
+    sources = find_sources(patterns, "train")
+    reading, sheet = _first_sheet(sources[0], label)
+    rows = np.arange(len(sheet))
+    guesses: dict[str, str] = {
+        name: guess_type(Column(sheet, name, reading), rows) for name in sheet.names.values()
+    }
+    if (
+        label
+        and column_key(column := LabelRule.parse(label, sheet.names).column) not in sheet.names
+    ):
+        raise FedGenError(f"{sheet.source} has no column '{column}'. {suggest(column, guesses)}")
+    chosen = label or _likely_label(guesses)
+    lines = [
+        "# Drafted by 'fedgen init'. Try it with 'fedgen check', then 'fedgen run'.",
+        "data:",
+        _line("train", _paths(patterns, folder), counted(len(sources), "file")),
+        _line(
+            "label",
+            chosen,
+            "the column to predict, or a test such as 'score > 3'"
+            if label
+            else "A GUESS: is this the column to predict?",
+        ),
+        *(
+            [_line("header", False, "or name the columns, as in 'columns: [age, sex]'")]
+            if reading.header is False
+            else []
+        ),
+        *_client_lines(sources, [name for name in guesses if name != chosen]),
+        *_optional_lines(guesses),
+        "",
+        "  # How the first file reads. To change a type, uncomment this line and that one.",
+        "  # types:",
+        *(
+            _type_line(name, guess)
+            for name, guess in list(guesses.items())[:COLUMNS_SHOWN]
+            if name != chosen
+        ),
+        "",
+        "# FedGen masks the feature that the model leans on most, so compare it with fedavg.",
+        "strategy: fedgen",
+        "rounds: 10",
+        "# For a rare class:",
+        "# training: {class-weights: balanced}",
+        "# threshold: f1  # chosen on validation rows",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _first_sheet(source: str, label: str | None) -> tuple[Reading, Sheet]:
+    name = LabelRule.parse(label).column if label else ""
+    try:
+        return Reading(), read_source(source, Request(Reading(), name))
+    except NoHeaderError:
+        return Reading(header=False), read_source(source, Request(Reading(header=False), name))
+
+
+def _likely_label(guesses: dict[str, str]) -> str:
+    named = [name for name in guesses if _LABEL.search(column_key(name))]
+    discrete = [
+        name
+        for name in guesses
+        if guesses[name] in DISCRETE and not _CLIENT.match(column_key(name))
+    ]
+    return (named or discrete or list(guesses))[-1]
+
+
+def _paths(patterns: Sequence[str], folder: Path) -> str | list[str]:
+    """A shell has often expanded a pattern already. It is put back if it means the same files."""
+    first = Path(patterns[0])
+    glob = (
+        str(
+            first.with_name(
+                "*" + "".join(first.suffixes[-2:] if first.suffix == ".gz" else [first.suffix])
+            )
+        )
+        if first.name
+        else ""
+    )
+    if (
+        len(patterns) > 1
+        and first.is_file()
+        and sorted(find_sources([glob], "train")) == sorted(find_sources(patterns, "train"))
+    ):
+        patterns = [glob]
+    paths = [
+        each if each.startswith(HUB) else Path(os.path.relpath(each, folder)).as_posix()
+        for each in patterns
+    ]
+    return paths[0] if len(paths) == 1 else paths
+
+
+def _client_lines(sources: Sequence[str], columns: Sequence[str]) -> Iterator[str]:
+    named = next((name for name in columns if _CLIENT.match(column_key(name))), None)
+    if len(sources) > 1:
+        if named:
+            yield _line("ignore", [named], "it only names the site")
+        yield _line(
+            "# test-clients", name_sites(sources)[-1:], "hold sites out, to test at ones never seen"
+        )
+    elif named:
+        yield _line("client", named, "A GUESS: a client for each of its values")
+    else:
+        yield _line("# client", "site", "a column that tells each row's site; or else:")
+        yield _line("partition", {"clients": 3}, "made-up clients, as there is only one file")
+    yield _line("# test", "new-site.csv", "files from sites that take no part in training")
+
+
+def _optional_lines(guesses: dict[str, str]) -> Iterator[str]:
+    if XES_CASE in guesses:
+        yield _line("# prefix", 10, "predict from a case's first events alone")
+        yield _line(
+            "# features", ["concept:name"], "leave out whatever is known only at a case's end"
+        )
+        return
+    identifier = next((name for name in guesses if guesses[name] == "identifier"), "patient")
+    time = next((name for name in guesses if guesses[name] == "date"), "time")
+    yield _line("# group", identifier, "keeps one person's rows in one split")
+    yield _line("# time", time, "test on each site's latest rows")
+    yield _line("# window", {"length": 24, "step": 12}, "cut a series of readings into windows")
+
+
+def _type_line(name: str, guess: str) -> str:
+    if guess in LEFT_OUT:
+        return f"  #   # {format_inline(name)} is left out: it {LEFT_OUT[guess]}"
+    kind, _, remark = WORDING.get(guess, guess).partition(" ")
+    return f"  #   {format_inline(name)}: {kind}{f'  # {remark[1:-1]}' if remark else ''}"
+
+
+def _line(key: str, value: Any, comment: str) -> str:
+    return f"  {key}: {format_inline(value)}  # {comment}"

@@ -1,0 +1,113 @@
+"""Classification metrics from counts, which clients can add up without sharing a row."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Counts = NDArray[np.int64]
+
+# Scores are counted in bins of log-odds, which are narrowest near even odds.
+BINS = 1024
+EDGES = np.sinh(np.linspace(-4.2, 4.2, BINS - 1))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The first three count rows by class, with one more place for classes the model lacks."""
+
+    actual: Counts
+    predicted: Counts
+    correct: Counts
+    # A sparse histogram over [class, whether a row is of it, the bin of the row's score for it].
+    cells: Counts
+    sizes: Counts
+
+    @classmethod
+    def of(cls, logits: NDArray[Any], labels: Counts, picks: Counts) -> "Tally":
+        classes = logits.shape[1]
+        is_own = labels[:, None] == np.arange(classes)
+        bins = np.searchsorted(EDGES, log_odds(logits), side="right")
+        cells, sizes = np.unique(
+            (np.arange(classes) * 2 + is_own) * BINS + bins, return_counts=True
+        )
+        actual, predicted, correct = (
+            np.bincount(each % (classes + 1), minlength=classes + 1)
+            for each in (labels, picks, picks[picks == labels])
+        )
+        return cls(actual, predicted, correct, cells, sizes)
+
+    @classmethod
+    def total(cls, tallies: Iterable["Tally"]) -> "Tally":
+        tallies = list(tallies)
+        parts = {
+            each.name: [getattr(tally, each.name) for tally in tallies] for each in fields(cls)
+        }
+        cells, places = np.unique(np.concatenate(parts.pop("cells")), return_inverse=True)
+        sizes = np.bincount(places, np.concatenate(parts.pop("sizes"))).astype(np.int64)
+        return cls(
+            **{name: np.sum(each, axis=0) for name, each in parts.items()}, cells=cells, sizes=sizes
+        )
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.correct.sum() / self.actual.sum())
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """Mean recall over the classes that occur."""
+        occurs = self.actual > 0
+        return float(np.mean(self.correct[occurs] / self.actual[occurs]))
+
+    @property
+    def macro_f1(self) -> float:
+        """Over the classes that occur or are predicted."""
+        both = self.actual + self.predicted
+        return float(np.mean(2 * self.correct[both > 0] / both[both > 0]))
+
+    @property
+    def auc(self) -> float | None:
+        """The mean of each class against the rest, or None if all rows are of one class."""
+        areas = [
+            own @ (np.cumsum(others) - others / 2) / (own.sum() * others.sum())
+            for others, own in self._histogram
+            if own.any() and others.any()
+        ]
+        return float(np.mean(areas)) if areas else None
+
+    def best_threshold(self, positive: int, goal: str) -> float | None:
+        """The middle of those that serve `goal` best, or None unless both classes occur."""
+        others, own = self._histogram[positive]
+        if not (own.any() and others.any()):
+            return None
+        found, alarms = (each.sum() - np.cumsum(each)[:-1] for each in (own, others))
+        if goal == "f1":
+            merit = 2 * found / (found + alarms + own.sum())
+        else:
+            merit = found / own.sum() - alarms / others.sum()
+        best = np.flatnonzero(merit >= merit.max() - 1e-12)
+        return float(1 / (1 + np.exp(-EDGES[best[len(best) // 2]])))
+
+    @property
+    def _histogram(self) -> NDArray[Any]:
+        classes = len(self.actual) - 1
+        return np.bincount(self.cells, self.sizes, classes * 2 * BINS).reshape(classes, 2, BINS)
+
+
+def softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
+    weights = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def log_odds(logits: NDArray[Any]) -> NDArray[np.float64]:
+    shares = softmax(logits).clip(1e-15, 1 - 1e-15)
+    return np.subtract(np.log(shares), np.log1p(-shares), dtype=np.float64)
+
+
+def decide(logits: NDArray[Any], positive: int | None, threshold: float | None) -> Counts:
+    """The likeliest class or, of two, the `positive` one if its probability reaches `threshold`."""
+    if threshold is None or positive is None:
+        return np.asarray(logits.argmax(axis=1), dtype=np.int64)
+    return np.where(softmax(logits)[:, positive] >= threshold, positive, 1 - positive)
