@@ -54,6 +54,8 @@ def _problem(details: ErrorDetails, under: str | None) -> str:
     if kind == "literal_error":
         choices = re.findall(r"'(.*?)'", details["ctx"]["expected"])
         return f"{shown} cannot be {value}. {suggest(str(details['input']), choices)}"
+    if kind in ("int_type", "float_type") and re.fullmatch(r"'[-+]?[\d.,]+'", value):
+        return f"{shown} must be {EXPECTED[kind]}, not {value}. Use no quotes, and no commas."
     if kind in EXPECTED:
         return f"{shown} must be {EXPECTED[kind]}, not {value}."
     return f"{shown} cannot be {value}: {details['msg'][0].lower()}{details['msg'][1:]}."

@@ -20,6 +20,9 @@ ADVICE = {
     "mapping values": " Check the indentation, and put a value that holds ': ' in quotes.",
 }
 
+# Web pages and word processors hand over no-break spaces, which YAML takes for letters.
+_PASTED_SPACES = re.compile("(?:^|(?<=:))[ \u00a0]*\u00a0", re.MULTILINE)
+
 IsName = Callable[[str], bool]
 
 
@@ -54,7 +57,8 @@ def parse_yaml(text: str | bytes, origin: str, is_name: IsName = lambda key: Fal
     if len(text) > limits.CONFIG_BYTES:
         raise FedGenError(f"{origin} is over {limits.CONFIG_BYTES:,} bytes. Is it a config?")
     try:
-        loader = _Loader(_decoded(text) if isinstance(text, bytes) else text)
+        text = _decoded(text) if isinstance(text, bytes) else text
+        loader = _Loader(_PASTED_SPACES.sub(lambda match: " " * len(match[0]), text))
         root = loader.get_single_node()
         if root is None:
             return None

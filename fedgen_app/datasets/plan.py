@@ -22,6 +22,9 @@ COMPATIBLE: list[tuple[set[str], ColumnType]] = [
     ({"bits", "boolean"}, "boolean"),
     ({"bits", "codes", "boolean", "category"}, "category"),
     ({"category", "text"}, "text"),
+    # Reading these as numbers or dates names the first cell that is none.
+    ({"bits", "codes", "number", "category"}, "number"),
+    ({"date", "number", "category"}, "date"),
 ]
 LEFT_OUT = {
     "identifier": "looks like a row identifier",
@@ -169,14 +172,6 @@ def _agree_type(name: str, sightings: list[tuple[str, Sighting]], is_listed: boo
             return kind
     if len(guesses) == 1:
         return guesses.pop()
-    if ("date" in guesses and guesses <= {"date", "category"}) or guesses <= {
-        "number",
-        "codes",
-        "bits",
-        "category",
-    }:
-        # Reading it as numbers or dates then names the first cell that is none.
-        return "date" if "date" in guesses else "number"
     parts = [f"{guess} at {some(sites, NAMES_SHOWN)}" for guess, sites in sites_by_guess.items()]
     raise FedGenError(
         f"The sites disagree on what '{name}' holds: {'; '.join(parts)}. Give its type in "

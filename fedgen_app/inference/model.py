@@ -26,7 +26,7 @@ PREDICTION = "prediction"
 
 
 def _warn(notice: str) -> None:
-    warnings.warn(notice, stacklevel=4)
+    warnings.warn(notice, stacklevel=5)
 
 
 class Model:

@@ -30,6 +30,8 @@ _DAY = re.compile(
 )
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)", re.ASCII)
 _MONTH_ONLY = re.compile(r"((?:19|20)\d\d)-(\d\d)", re.ASCII)
+_SERIAL = re.compile(r"[1-7]\d{4}([.,]\d+)?", re.ASCII)  # a spreadsheet's day, from 1927 on
+SERIAL_OF_1970 = 25_569
 ORDERS = ("dmy", "mdy", "ymd")
 
 
@@ -85,6 +87,8 @@ def _split_clock(text: str) -> tuple[str, float]:
 
 
 def _read_day(text: str) -> list[float]:
+    if _SERIAL.fullmatch(text):
+        return [round((float(text.replace(",", ".")) - SERIAL_OF_1970) * DAY)] * len(ORDERS)
     if match := _COMPACT.fullmatch(text) or _MONTH_ONLY.fullmatch(text):
         return [_midnight([*match.groups(), "1"][:3], "ymd")] * len(ORDERS)
     if not (match := _DAY.fullmatch(text)):

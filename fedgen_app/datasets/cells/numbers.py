@@ -54,9 +54,11 @@ class Readings:
 
 
 def read_numbers(texts: pa.Array) -> Readings:
+    wide = pc.match_substring_regex(texts, r"[\x{ff0b}-\x{ff19}]")  # as East Asian keyboards type
+    texts = pc.if_else(wide, pc.utf8_normalize(texts, "NFKC"), texts)
     texts = pc.replace_substring(texts, "\u2212", "-")
     hundredths = np.where(_flags(pc.ends_with(texts, "%")), 100, 1)
-    texts = pc.replace_substring_regex(texts, r"^\((.*)\)$", r"-\1")  # as accountants write
+    texts = pc.replace_substring_regex(texts, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")  # accounts
     texts = pc.replace_substring_regex(texts, r"^([+-]?)\p{Sc}\pZ?|\pZ?[\p{Sc}%]$", r"\1")
     joined = pc.replace_substring_regex(texts, r"[\pZ'\x{2019}]", "")
     texts = pc.if_else(pc.match_substring_regex(texts, _SPACED), joined, texts)

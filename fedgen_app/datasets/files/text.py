@@ -66,7 +66,7 @@ def _encoding(file: Path, given: str | None) -> str:
         if max(even, odd) > 4 * min(even, odd) + min(len(block), 400) // 8:
             return "utf-16-be" if even > odd else "utf-16-le"
         if b"\0" in block.rstrip(b"\0"):
-            raise FedGenError(f"{file} is not text. Save it as CSV, Parquet or xlsx.")
+            raise FedGenError(f"{file} holds NUL bytes, so it is not text. Save it as CSV.")
         return _utf8_or_western(file, block, stream)
 
 
