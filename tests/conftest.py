@@ -7,9 +7,14 @@ import fedgen_app.training  # noqa: F401  (it must configure MKL before any test
 from fedgen_app.engines.superlink import QUIET
 from tests.support import Runner
 
-os.environ.update(QUIET)
+os.environ.update(QUIET, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["FEDGEN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

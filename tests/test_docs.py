@@ -1,16 +1,20 @@
 """The docs agree with the code, and their examples run."""
 
+import os
 import re
 import shlex
+import shutil
+import subprocess
 import sys
 
 import pytest
 
+from fedgen_app import limits
 from fedgen_app.cli import app
 from fedgen_app.config.keys import is_section, walk
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import parse_yaml
-from tests.support import PROJECT, Finished
+from tests.support import FEDGEN, PROJECT, Finished
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
@@ -42,7 +46,7 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.+)$", (page.parent / target).read_text(), re.MULTILINE)
         assert anchor in [
             "",
-            *(each.lower().replace("`", "").replace(" ", "-") for each in headings),
+            *(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings),
         ]
 
 
@@ -55,7 +59,7 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("runs/*/summary.json"))) == len(commands) > 0
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/strategies.md", "docs/data-and-models.md"])
+@pytest.mark.parametrize("page", ["docs/strategies.md", "docs/data-and-models.md"])
 def test_the_example_configs_run(tmp_path, monkeypatch, page):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for code in blocks(page, "python"):
@@ -67,3 +71,37 @@ def test_the_example_configs_run(tmp_path, monkeypatch, page):
     finished = Finished(tmp_path / "out")
     assert finished.summary["validation_accuracy"] > 0.8
     assert load_settings(str(finished.folder.config)) == load_settings(str(tmp_path / "my.yaml"))
+
+
+def test_the_readmes_config_is_whole(tmp_path):
+    (tmp_path / "examples").symlink_to(PROJECT / "examples")
+    (tmp_path / "my.yaml").write_text(blocks("README.md", "yaml")[0])
+    app(["run", str(tmp_path / "my.yaml"), "--out", str(tmp_path / "out")], standalone_mode=False)
+    assert Finished(tmp_path / "out").summary["test_auc"] > 0.85
+
+
+def test_the_tutorial_runs_as_written(tmp_path):
+    page, folder = "docs/tutorial.md", tmp_path / "examples" / "pumps"
+    shutil.copytree(
+        PROJECT / "examples/pumps", folder, ignore=shutil.ignore_patterns("runs", "*.yaml")
+    )
+    (folder / "pumps.yaml").write_text(blocks(page, "yaml")[0])
+    (folder / "example.py").write_text(blocks(page, "python")[0])
+    script = "".join(blocks(page, "sh")) + "head -1 predictions.csv\npython example.py\n"
+    environment = os.environ | {"PATH": f"{FEDGEN.parent}{os.pathsep}{os.environ['PATH']}"}
+    result = subprocess.run(
+        ["sh", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    for shown in blocks(page, "text"):
+        assert shown in result.stdout
+    accuracy = Finished(folder / "runs/pumps").summary["test_accuracy"]
+    assert float(result.stdout.split()[-1]) == accuracy > 0.8
+
+
+@pytest.mark.parametrize("limit", [name for name in vars(limits) if name.isupper()])
+def test_every_limit_is_stated(limit):
+    assert (
+        f" {getattr(limits, limit):,} "
+        in (PROJECT / "docs/own-data.md").read_text().split("## Limits")[1]
+    )

@@ -22,6 +22,12 @@ def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Itera
     for reason, names in by_reason.items():
         each = " each" * (len(names) > 1)
         yield f"Left out {some(names, 2 * NAMES_SHOWN)}:{each or ' it'} {reason}."
+    withheld = {site: each.rows - sum(each.classes.values()) for site, each in sites.items()}
+    if rare := [f"{site} ({count:,})" for site, count in withheld.items() if count]:
+        yield (
+            f"Some rows have a class too rare to name outside their site: {some(rare, NAMES_SHOWN)}. "
+            "They train only if another site names it, or data.classes lists it."
+        )
     yield from site_notices(schema, sites, sites)
 
 

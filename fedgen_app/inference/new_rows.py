@@ -1,7 +1,8 @@
 """A new file or frame, read as the model's training files were."""
 
+import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from fedgen_app.datasets.features.numeric import Number, Signal
 from fedgen_app.datasets.files.columnar import read_frame
 from fedgen_app.datasets.files.locate import find_sources, name_sites
 from fedgen_app.datasets.files.read import read_source
+from fedgen_app.datasets.files.sheet import Sheet
+from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.datasets.notices import scale_mismatch
 from fedgen_app.datasets.plan import LEFT_OUT, Plan, PlannedColumn, role_columns
 from fedgen_app.datasets.records import Records
@@ -58,8 +61,7 @@ class NewRows:
     def identifiers(self) -> dict[str, NDArray[Any]]:
         """The columns by which a user can tell which row, window or trace each example is."""
         sheet, last = self._file.sheet, self.examples.last_rows
-        roles = [name for names in role_columns(self._data).values() for name in names]
-        names = self._data.case or [*self._row_ids, *roles]
+        names = self._data.case or [*self._row_ids, *self._roles]
         if Path(sheet.source).is_dir() and self._file.has("image"):
             names = ["image"]
         found = {
@@ -125,24 +127,27 @@ class NewRows:
         data, site, names = self._data, self.client, self.model.schema.names
         if site and site not in (known := sorted({*data.sites, *self.model.clients})):
             raise FedGenError(f"The model knows no client '{site}'. {suggest(site, known)}")
-        if not isinstance(self.source, str | Path):
-            return SiteFile(
-                read_frame(self.source, request_for(data, site, names, self._row_ids)), data, site
-            )
-        sources = find_sources(
-            [
-                str(Path(self.source).expanduser())
-                if "://" not in str(self.source)
-                else str(self.source)
-            ],
-            "test",
-        )
-        if len(sources) > 1:
-            raise FedGenError(f"{self.source} stands for {len(sources)} files. Give one at a time.")
-        site = site or name_sites(sources)[0]
-        return SiteFile(
-            read_source(sources[0], request_for(data, site, names, self._row_ids)), data, site
-        )
+        if isinstance(self.source, str | Path):
+            source, *others = find_sources([os.path.expanduser(self.source)], "test")  # noqa: PTH111
+            if others:
+                raise FedGenError(f"{self.source} stands for several files. Give one at a time.")
+            site = site or name_sites([source])[0]
+            sheet = read_source(source, request_for(data, site, names, self._row_ids))
+        else:
+            sheet = read_frame(self.source, request_for(data, site, names, self._row_ids))
+        return SiteFile(self._without_closed(sheet), data, site)
+
+    def _without_closed(self, sheet: Sheet) -> Sheet:
+        """What a closed mask hides cannot matter, and so cannot be an error either."""
+        label = LabelRule.parse(self._data.label, sheet.names).column
+        needed = set(map(column_key, [label, *self._roles]))
+        closed = {column_key(name) for name, gate in self.model.gates.items() if not gate} - needed
+        names = [name for key, name in sheet.names.items() if key in closed]
+        return replace(sheet, table=sheet.table.drop_columns(names))
+
+    @cached_property
+    def _roles(self) -> list[str]:
+        return [name for names in role_columns(self._data).values() for name in names]
 
     @cached_property
     def _timeline(self) -> Timeline:

@@ -8,18 +8,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
+import fedgen_app
 from fedgen_app.config.run_config import RunRequest
 from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.engines import simulation
 from fedgen_app.engines.superlink import free_port, isolated_environment, supervised, wait_for_port
 from fedgen_app.errors import FedGenError
 from tests.support import FEDGEN, PROJECT, Finished, assert_same_model
+from tests.tables import patients, write_sites
 
 pytestmark = pytest.mark.flower
 PATIENCE = 400
@@ -35,6 +38,21 @@ def only_loopback(tmp_path, monkeypatch):
     lines = set(log.read_text().splitlines())
     assert "local 127.0.0.1" in lines
     assert not [line for line in lines if line.startswith("outside")]
+
+
+def readers_by_file(tmp_path):
+    """How many processes have opened each CSV file."""
+    lines = set((tmp_path / "addresses.log").read_text().splitlines())
+    return Counter(Path(line).name for line in lines if line.startswith("opened"))
+
+
+def pooled_config(folder):
+    """Every node needs both files, since a column names the clients."""
+    halves = {
+        name: patients(seed=seed).assign(site=[1, 2, 3, 4] * 30) for seed, name in enumerate("ab")
+    }
+    data = write_sites(folder, **halves) | {"client": "site", "test-clients": ["4"]}
+    return {"data": data, "rounds": 2, "threshold": "f1", "device": "cpu"}
 
 
 @pytest.fixture
@@ -95,7 +113,8 @@ def test_a_bare_flwr_run_agrees_with_the_local_grid(tmp_path, home, default_run)
         assert Finished(folder).summary[key] == default_run.summary[key]
 
 
-def test_the_ray_engine_runs_a_users_files_on_more_nodes_than_clients(tmp_path, run):
+def test_the_ray_engine_runs_a_users_files_on_more_nodes_than_clients(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDGEN_CACHE", str(tmp_path / "cache"))
     folder = tmp_path / "user's wörk"
     folder.mkdir()
     (folder / "ray_example.py").write_text(
@@ -105,11 +124,13 @@ def test_the_ray_engine_runs_a_users_files_on_more_nodes_than_clients(tmp_path, 
         "    return nn.Sequential(nn.Linear(inputs, 9), nn.ReLU(), nn.Linear(9, classes))\n"
     )
     own = {"strategy": "ray_example:Mine", "model": "ray_example.py:net"}
-    (folder / "my.yaml").write_text(format_yaml(run.base | own))
+    (folder / "my.yaml").write_text(format_yaml(pooled_config(folder) | own))
     command = Watched(folder, "run", "my.yaml", "--out", "out", "--nodes", "7")
     assert command.wait() == 0, command.log.read_text()
     assert command.survivors() == []
     assert "7 simulated SuperNodes" in command.log.read_text()
+    assert readers_by_file(tmp_path) == {"a.csv": 1, "b.csv": 1}
+    assert {file.suffix for file in (tmp_path / "cache" / "parsed").iterdir()} <= {".lock"}
     subprocess.run([FEDGEN, "run", "my.yaml", "--out", "local"], cwd=folder, check=True)
     assert_same_model(Finished(folder / "out"), Finished(folder / "local"))
 
@@ -142,12 +163,12 @@ def test_a_killed_run_leaves_no_process_and_resumes_from_an_installed_package(
     assert_same_model(Finished(tmp_path / "out"), run({"rounds": 40}))
 
 
-def test_real_supernodes_agree_with_the_local_grid(tmp_path, home, run):
+def test_real_supernodes_agree_with_the_local_grid(tmp_path, home):
     port, environment = free_port(), isolated_environment(home)
     (home / "config.toml").write_text(
         f'[superlink.edge]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
     )
-    (tmp_path / "my.yaml").write_text(format_yaml(run.base | {"rounds": 2}))
+    (tmp_path / "my.yaml").write_text(format_yaml(pooled_config(tmp_path)))
     superlink = ["flower-superlink", "--insecure", "--host", "127.0.0.1", "--port", str(port)]
     superlink.append("--disable-runtime-dependency-installation")
     with ExitStack() as running:
@@ -163,7 +184,10 @@ def test_real_supernodes_agree_with_the_local_grid(tmp_path, home, run):
         keys = f"config='{tmp_path / 'my.yaml'}' out='{tmp_path / 'out'}'"
         command = ["flwr", "run", ".", "edge", "--stream", "--run-config", keys]
         subprocess.run(command, cwd=PROJECT, env=environment, timeout=PATIENCE, check=True)
-    assert_same_model(Finished(tmp_path / "out"), run({"rounds": 2}))
+    assert readers_by_file(tmp_path) == {"a.csv": 1, "b.csv": 1}
+    local = fedgen_app.run(tmp_path / "my.yaml", out=tmp_path / "local")
+    assert_same_model(Finished(tmp_path / "out"), Finished(local.folder))
+    assert Finished(tmp_path / "out").summary["threshold"] == local.summary["threshold"]
 
 
 def test_a_superlink_that_dies_is_reported_with_its_last_words(home):

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from fedgen_app.datasets.cells.column import Column
-from fedgen_app.errors import CellError
+from fedgen_app.errors import LONGEST_CELL_SHOWN, CellError
 
 
 def image_contents(column: Column) -> Iterator[bytes]:
@@ -49,6 +50,7 @@ def read_pixels(column: Column, size: int) -> NDArray[np.uint8]:
     return pixels
 
 
-def _refuse(column: Column, index: int, problem: str) -> None:
+def _refuse(column: Column, index: int, problem: str) -> NoReturn:
     path = column.cells[index].as_py() if column.cells.type == pa.string() else None
-    raise CellError(column.sheet.place(column.name, index), (path or "")[-60:], problem)
+    end = "/".join(Path(path or "").parts[-2:])[-LONGEST_CELL_SHOWN:]
+    raise CellError(column.sheet.place(column.name, index), end, problem)

@@ -1,4 +1,7 @@
-"""On PYTHONPATH, this stops and records any Python process that reaches beyond loopback."""
+"""On PYTHONPATH, this stops and records any Python process that reaches beyond loopback.
+
+It also records who opens a CSV file.
+"""
 
 import os
 import socket
@@ -8,6 +11,9 @@ LOCAL = (None, "", "localhost", "::1", "0.0.0.0", "::", socket.gethostname())
 
 
 def guard(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".csv"):
+        with open(os.environ["GUARD_LOG"], "a") as log:  # noqa: PTH123
+            log.write(f"opened {os.getpid()} {arguments[0]}\n")
     if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
         host = arguments[1][0]
     elif event in ("socket.getaddrinfo", "socket.gethostbyname"):

@@ -1,0 +1,204 @@
+"""Sites that differ agree one schema, and keep their rare values."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedgen_app import limits
+from fedgen_app.errors import FedGenError
+from tests.tables import Read, patients, three_sites, write_sites
+
+A, B = patients(seed=0), patients(seed=1)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def make(b=B, a=A, **data):
+        return Read(write_sites(tmp_path, a=a, b=b) | data)
+
+    return make
+
+
+def test_types_and_scaling_are_those_of_the_pooled_training_rows(read):
+    found = read()
+    assert found.types == {
+        "cost": "number",
+        "dose": "number",
+        "seen": "date",
+        "smoker": "boolean",
+        "ward": "category",
+    }
+    assert "Left out 'patient_id': it looks like a row identifier" in found.notices
+    pooled = np.concatenate([found.table(site).columns["cost"] for site in "ab"])
+    cost = found.schema.features[0]
+    assert cost.mean == pytest.approx([np.nanmean(pooled), np.isnan(pooled).mean()])
+    assert cost.scale[0] == pytest.approx(np.nanstd(pooled))
+    assert cost.prepare(np.array([np.nan, 1e99]), None)[:, 0].tolist() == [0, 100]
+
+
+def test_types_and_features_can_be_chosen(read):
+    found = read(types={"Patient ID": "log", "smoker": "category"}, ignore=["seen", "cost"])
+    assert found.types == {
+        "dose": "number",
+        "patient_id": "log",
+        "smoker": "category",
+        "ward": "category",
+    }
+    assert read(features=["dose"]).schema.names == ["dose"]
+
+
+def test_order_case_names_and_units_may_differ(read):
+    expected = read().encoded()
+    other = B.assign(
+        dose=(B["dose"] - 2) / 4, ward=B["ward"].str.upper(), outcome=B["outcome"].str.title()
+    )
+    other = other.rename(columns={"dose": "amount"}).rename(columns=str.title).iloc[:, ::-1]
+    site = {"rename": {"amount": "dose"}, "factors": {"dose": 4}, "offsets": {"dose": 2}}
+    np.testing.assert_allclose(read(other, sites={"b": site}).encoded(), expected, atol=1e-6)
+
+
+def test_units_may_differ_between_the_clients_of_one_file(tmp_path, read):
+    expected = read().encoded()
+    pd.concat([A.assign(site="a"), B.assign(site="b", dose=B["dose"] / 4)]).to_csv(
+        tmp_path / "all.tsv", sep="\t"
+    )
+    data = {"train": str(tmp_path / "all.tsv"), "label": "outcome", "client": "site"}
+    found = Read(data | {"sites": {"b": {"factors": {"dose": 4}}}})
+    np.testing.assert_allclose(found.encoded(), expected, atol=1e-6)
+
+
+def test_what_one_site_lacks(read):
+    found = read(B.assign(cost=np.nan, ward="d", outcome="dead").drop(columns="smoker"))
+    assert found.schema.classes == ["dead", "ill", "well"]
+    assert found.schema.features[-1].values == ["a", "b", "d", "ç"]
+    assert "b: 'cost' is empty" in found.notices
+    assert "b: 'smoker' is empty or absent" in found.notices
+    assert np.isfinite(found.encoded()).all()
+
+
+@pytest.mark.parametrize("change", [lambda x: x * 1000, lambda x: x * 2.2, lambda x: x * 1.8 + 32])
+def test_another_unit_is_flagged_at_training_and_unseen_sites(tmp_path, change):
+    data = three_sites(tmp_path)
+    assert "mismatch" not in Read(data).notices
+    write_sites(tmp_path, b=B.assign(dose=change(B["dose"])))
+    for more in ({}, {"test-clients": "b"}):
+        assert "b: scale mismatch: 'dose'" in Read(data | more).notices
+
+
+def test_an_older_population_is_no_mismatch(read):
+    assert "mismatch" not in read(B.assign(dose=B["dose"] * 1.2 + 8)).notices
+
+
+def test_rare_values_stay_at_their_site(read):
+    private = B.assign(weight=np.nan)
+    private.loc[:3, "ward"], private.loc[5, "outcome"], private.loc[:3, "weight"] = (
+        "Quill",
+        "Zorn",
+        77.125,
+    )
+    found = read(private, **{"test-share": 0.01, "validation-share": 0.0})
+    told = found.statistics["b"].model_dump_json() + found.sites.survey("b").model_dump_json()
+    assert not [
+        secret for secret in ("quill", "zorn", "77.125") if secret in (told + found.notices).lower()
+    ]
+    assert "Left out 'weight'" in found.notices
+    assert "too rare to name outside their site: b (1)" in found.notices
+    assert "quill" in read(private, **{"min-count": 1}).schema.features[-2].values
+
+
+def test_with_groups_a_value_must_be_held_by_several_people(read):
+    visits = B.assign(
+        patient_id=np.arange(120) // 10, ward=np.where(np.arange(120) < 40, "quill", "a")
+    )
+    assert "quill" in read(visits).statistics["b"].features["ward"].counts
+    assert "quill" not in read(visits, group="patient_id").statistics["b"].features["ward"].counts
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "classes"),
+    [
+        (["no", "yes"], [0, 1], 2),
+        (["False", "True"], ["N", "Y"], 2),
+        ([2, 10], ["2.0", "10.0"], ["2", "10"]),
+        (["007", "=1"], ["007", "=1"], ["007", "=1"]),
+        (["F", "N"], ["N", "F"], ["F", "N"]),
+        (["None", "mild"], ["None", "mild"], ["mild", "None"]),
+    ],
+)
+def test_labels_in_any_spelling(read, ours, theirs, classes):
+    found = read(B.assign(outcome=theirs * 60)[:60], A.assign(outcome=ours * 60))
+    assert found.schema.classes == classes or len(found.schema.classes) == classes
+    if classes == 2:
+        assert found.schema.encode_labels(np.array([*map(str, ours + theirs)])).tolist() == [
+            0,
+            1,
+            0,
+            1,
+        ]
+
+
+def test_letter_case_can_tell_classes_apart(read):
+    letters = B.assign(outcome=["a", "A", "b"] * 40)
+    assert len(read(letters, letters).schema.classes) == 2
+    assert read(letters, letters, **{"match-case": True}).schema.classes == ["A", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("label", "truth"), [("dose >= 50", A["dose"] >= 50), ("ward == 'A'", A["ward"] == "a")]
+)
+def test_a_label_may_be_a_comparison(read, label, truth):
+    found = read(label=label, **{"test-clients": "a"})
+    assert found.table("a", "test").labels.tolist() == truth.astype(str).tolist()
+    assert label.split()[0] not in found.schema.names
+
+
+def test_rows_without_a_label_are_counted(read):
+    found = read(label="cost > 3000")
+    assert "a: left out 14 rows without a label" in found.notices
+    assert sum(found.sites.row_counts("a").values()) == 106
+
+
+def test_many_classes_are_fine_if_they_are_codes(tmp_path):
+    frame = pd.concat([A] * 10).assign(outcome=np.arange(1200) % 60)
+    assert Read(write_sites(tmp_path, a=frame)).schema.classes == [*map(str, range(60))]
+    data = write_sites(tmp_path, a=frame.assign(outcome=frame["outcome"] + 18))
+    with pytest.raises(FedGenError, match="look like a quantity"):
+        Read(data)
+    assert len(Read(data | {"types": {"outcome": "category"}}).schema.classes) == 60
+
+
+@pytest.mark.parametrize(
+    ("b", "data", "message"),
+    [
+        (B, {"label": "dose"}, r"a\.csv.*'dose'.*continuous.*dose > "),
+        (B, {"label": "patient_id"}, "too few rows each"),
+        (B, {"label": "outcme"}, "Did you mean 'outcome'"),
+        (B, {"label": "dose > high"}, "not a number"),
+        (B, {"label": "dose > 1000"}, "only 'False'"),
+        (B, {"features": ["outcome"]}, "the label"),
+        (B, {"ignore": ["wart"]}, "data.ignore.*Did you mean 'ward'"),
+        (B, {"ignore": ["dose", "cost", "ward", "smoker", "seen"]}, "No column is left"),
+        (B, {"sites": {"c": {}}}, "there is no 'c'"),
+        (B, {"sites": {"b": {"factors": {"doze": 2}}}}, "Did you mean 'dose'"),
+        (B, {"sites": {"b": {"rename": {"doze": "x"}}}}, "Did you mean 'dose'"),
+        (B, {"positive": "il"}, "Did you mean 'ill'"),
+        (B, {"client": "patient_id"}, "Name the column that tells the site"),
+        (B, {"time": "cost"}, "column 'cost', row 2.*no time"),
+        (B.rename(columns={"dose": "mg"}), {}, "b has no column 'dose', but has 'mg'.*rename"),
+        (B.rename(columns={"dose": "mg"}), {"test-clients": "b"}, "b has no column 'dose'"),
+        (B.assign(dose="high"), {}, r"b\.csv, column 'dose', row 2"),
+        (B.assign(dose="[1, 2]"), {}, "disagree on what 'dose' holds: number at a; list at b"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_its_fix(read, b, data, message):
+    with pytest.raises(FedGenError, match=message):
+        read(b, **data)
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"), [("CATEGORIES", "'ward' has 3"), ("INPUTS", "widest is 'seen'")]
+)
+def test_limits(read, monkeypatch, limit, message):
+    monkeypatch.setattr(limits, limit, 2)
+    with pytest.raises(FedGenError, match=message):
+        read()

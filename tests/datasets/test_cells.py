@@ -1,0 +1,163 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedgen_app.datasets.cells.guess import guess_type
+from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
+from fedgen_app.datasets.cells.numbers import compact, read_numbers, spell
+from fedgen_app.datasets.spelling import value_key
+from fedgen_app.errors import CellError, describe
+from tests.tables import column_of
+
+NAN = float("nan")
+
+
+@pytest.fixture
+def column(tmp_path):
+    def make(cells, name="x", separator=";", **reading):
+        quoted = [f'"{cell}"{separator}k' for cell in cells]
+        (tmp_path / "f.csv").write_text("\n".join([f"{name}{separator}other", *quoted]))
+        return column_of(tmp_path / "f.csv", name, **reading)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,5", "1.234", "1.234,5", "-,5"], [1.5, 1234, 1234.5, -0.5]),
+        (["1.5", "1,234", "12,34,567.5", "1e3"], [1.5, 1234, 1234567.5, 1000]),
+        (["0,123", "1,234"], [0.123, 1.234]),
+        (["1 234,5", "1\u202f000", "2'000.25"], [1234.5, 1000, 2000.25]),
+        (["$12", "3 €", "(4)", "5-", "\u22126", "+7", "12%"], [12, 3, -4, -5, -6, 7, 0.12]),
+        ([" 1 ", "NA", "?", "n/a", "None", "-", "", "\uff12"], [1, *[NAN] * 6, 2]),
+    ],
+)
+def test_numbers_as_people_write_them(column, cells, values):
+    np.testing.assert_array_equal(column(cells).numbers(), values)
+
+
+@pytest.mark.parametrize(("mark", "value"), [("point", 1.234), ("comma", 1234)])
+def test_a_number_with_two_readings_needs_a_setting(column, mark, value):
+    with pytest.raises(CellError, match=r"f\.csv, column 'x', row 3: '1\.234'.*data\.decimal"):
+        column(["7", "1.234"]).numbers()
+    assert column(["7", "1.234"], decimal=mark).numbers().tolist() == [7, value]
+
+
+def test_the_rest_of_the_file_settles_the_mark(tmp_path):
+    (tmp_path / "f.csv").write_text("x;y\n1.234;0,5\n")
+    assert column_of(tmp_path / "f.csv").numbers().tolist() == [1234]
+    (tmp_path / "f.csv").write_text("x,y\n1.234,5\n")
+    assert column_of(tmp_path / "f.csv").numbers().tolist() == [1.234]
+
+
+@pytest.mark.parametrize("stray", ["Smith", "inf", "1.2.3", "12 kg"])
+def test_a_stray_cell_is_named_but_its_value_stays_at_the_site(column, stray):
+    cells = [*map(str, np.arange(300) / 8), stray]
+    assert guess_type(column(cells), np.arange(301)) == "number"
+    with pytest.raises(CellError, match=r"column 'x', row 302.*data\.missing") as caught:
+        column(cells).numbers()
+    assert "row 302" in describe(caught.value)
+    if stray != "inf":
+        assert stray in str(caught.value)
+        assert stray not in describe(caught.value)
+        assert np.isnan(column(cells, missing=[stray]).numbers()[-1])
+
+
+def test_a_marker_may_be_for_one_column(column):
+    assert np.isnan(column(["0", "2"], missing={"X": "0"}).numbers()).tolist() == [True, False]
+    assert column(["0", "2"], missing={"other": "0"}).numbers().tolist() == [0, 2]
+
+
+@given(st.lists(st.floats(-1e9, 1e9), min_size=1), st.sampled_from([".", ","]), st.integers(0, 5))
+def test_the_compact_path_agrees_with_the_plain_one(values, mark, digits):
+    texts = pa.array([f"{value:.{digits}f}".replace(".", mark) for value in values])
+    compacted, _ = compact(texts)
+    plain = read_numbers(texts).under("point" if mark == "." else "comma")
+    if compacted.type == pa.float64():
+        assert compacted.to_pylist() == plain.tolist()
+    respelt = read_numbers(spell(pa.array(plain)))
+    assert not respelt.is_ambiguous.any()
+    assert respelt.under(None).tolist() == plain.tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-12-31 13:05",
+        "2024-12-31T13:05:00Z",
+        "2024-12-31T14:05:00.000+01:00",
+        "2024/12/31 13:05:00",
+        "31/12/2024 13:05",
+        "12/31/24 1:05 PM",
+        "31.12.2024, 13:05",
+        "31-Dec-24 13:05",
+        "Tuesday, December 31st, 2024 1:05 p.m.",
+        "45657.545138889",
+    ],
+)
+def test_dates_as_people_write_them(column, text):
+    assert column([text]).dates().tolist() == [
+        datetime(2024, 12, 31, 13, 5, tzinfo=UTC).timestamp()
+    ]
+
+
+def test_the_order_of_day_and_month_is_never_guessed(column):
+    days = 86_400 * np.array([31, 12])
+    with pytest.raises(CellError, match=r"row 3.*data\.date-order"):
+        column(["01/01/1970", "01/02/1970"]).dates()
+    assert column(["01/02/1970", "13/01/1970"]).dates().tolist() == days.tolist()
+    assert column(["01/02/1970"], **{"date-order": "mdy"}).dates().tolist() == [86_400]
+    with pytest.raises(CellError, match="not a date like the others"):
+        column(["13/01/1970", "14/01/1970", "01/13/1970"]).dates()
+    with pytest.raises(CellError, match="row 2"):
+        column(["2023-02-29"]).dates()
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "guess"),
+    [
+        ("x", range(1, 41), "identifier"),
+        ("x", [f"P{n}" for n in range(40)], "identifier"),
+        ("patientId", [7 * (n // 2) for n in range(80)], "identifier"),
+        ("income", [n * n for n in range(40)], "number"),
+        ("acid", [n * n for n in range(40)], "number"),
+        ("x", [1, 2, 3] * 9, "codes"),
+        ("x", ["1", "2", "3+"] * 9, "category"),
+        ("x", [0, 1] * 9 + ["oops"], "number"),
+        ("x", ["Yes", "no", "?"] * 9, "boolean"),
+        ("x", ["F", "N"] * 9, "category"),
+        ("x", ["F", "M"] * 9, "category"),
+        ("x", ["3 May 2020", "4 May 2020"], "date"),
+        ("x", [f"it broke {n} times" for n in range(9)], "text"),
+        ("x", ["[1, 2]", "[3]"], "list"),
+        ("x", ["['a', 'b']", "[]"], "tokens"),
+        ("x", ["a.PNG", "b/c.jpg"], "image"),
+        ("x", ["", "NA"], "empty"),
+    ],
+)
+def test_types_are_inferred(column, name, cells, guess):
+    assert guess_type(column(cells, name), np.arange(len(cells))) == guess
+
+
+def test_lists_in_text(column):
+    numbers = read_number_lists(column(["[1, 2.5]", "", "[3 4 nan]", "[None, 5]"]))
+    assert numbers.lengths.tolist() == [2, 0, 3, 2]
+    np.testing.assert_array_equal(numbers.values, [1, 2.5, 3, 4, NAN, NAN, 5])
+    assert read_token_lists(column(["['A b', 'c, d']"]), str.lower).values.tolist() == [
+        "a b",
+        "c, d",
+    ]
+    for cell, problem in [("[1, x]", "not a number"), ("[[1], [2]]", "flat"), ("[1 ... 9]", "cut")]:
+        with pytest.raises(CellError, match=f"row 3.*{problem}"):
+            read_number_lists(column(["[1]", cell]))
+
+
+def test_spellings_of_one_value():
+    assert {value_key(each) for each in ["1", "1.0", "01", "1,00", "+1"]} == {"1"}
+    assert {value_key(each) for each in ["Café  noir", " cafe\u0301\u00a0NOIR"]} == {"café noir"}
+    assert len({value_key(each) for each in ["10", "1", "100", "1,000", "0.1"]}) == 5

@@ -1,0 +1,192 @@
+import gzip
+import os
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedgen_app import limits
+from fedgen_app.config.data import Reading
+from fedgen_app.datasets.files import grid, records, shared
+from fedgen_app.datasets.files.locate import find_sources, name_sites
+from fedgen_app.datasets.files.read import read_source
+from fedgen_app.datasets.files.sheet import Request
+from fedgen_app.errors import FedGenError
+from tests.tables import Read, column_of, patients
+
+FRAME = patients()
+CLEAN = FRAME.to_csv(index=False)
+HEADER, *LINES = CLEAN.splitlines()
+EUROPEAN = FRAME.assign(seen=pd.to_datetime(FRAME["seen"]).dt.strftime("%d.%m.%Y")).to_csv(
+    index=False, sep=";", decimal=",", na_rep="?"
+)
+SPELLINGS = {
+    "european.csv": EUROPEAN.encode("cp1252"),
+    "bom.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old-mac.csv": CLEAN.replace("\n", "\r").encode(),
+    "unicode.txt": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
+    "no-bom.csv": CLEAN.encode("utf-16-be"),
+    "packed.tsv.gz": gzip.compress(FRAME.to_csv(index=False, sep="\t", na_rep="NA").encode()),
+    "title.csv": f"Outcome,,,,,,\nExported 2024, by ward\n\n{CLEAN}".encode(),
+    "declared.csv": f"sep=;\n{EUROPEAN}".encode(),
+    "gaps.csv": "\n,,,,,,\n \n".join([HEADER, *LINES]).encode(),
+    "joined.csv": "\n".join([HEADER, *LINES[:9], HEADER, "# more", *LINES[9:]]).encode(),
+    "spaces.csv": CLEAN.replace(",", " , ").encode(),
+    "trailing.csv": CLEAN.replace("\n", ",\n").encode(),
+    "shuffled.csv": FRAME[FRAME.columns[::-1]].rename(columns=str.upper).to_csv().encode(),
+    "american.csv": FRAME.assign(
+        seen=pd.to_datetime(FRAME["seen"]).dt.strftime("%m/%d/%Y"),
+        cost=FRAME["cost"].map("${:,.2f}".format, na_action="ignore"),
+        smoker=FRAME["smoker"] == "yes",
+    )
+    .to_csv(index=False)
+    .encode(),
+    "lines.jsonl": FRAME.to_json(orient="records", lines=True).encode(),
+    "array.json": FRAME.to_json(orient="records", indent=1).encode(),
+}
+
+
+def encoded(source, **data):
+    return Read({"train": str(source), "label": "outcome", **data}).encoded()
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    file = tmp_path_factory.mktemp("clean") / "clean.csv"
+    file.write_text(CLEAN, encoding="utf-8")
+    return encoded(file)
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, clean, name):
+    (tmp_path / name).write_bytes(SPELLINGS[name])
+    np.testing.assert_array_equal(encoded(tmp_path / name), clean)
+
+
+@pytest.mark.parametrize("name", ["european.csv", "lines.jsonl", "gaps.csv"])
+def test_reading_in_pieces_changes_nothing(tmp_path, clean, name, monkeypatch):
+    monkeypatch.setattr(grid, "CELLS_AT_ONCE", 1)
+    monkeypatch.setattr(grid, "FEWEST_ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(records, "RECORDS_AT_ONCE", 1)
+    (tmp_path / name).write_bytes(SPELLINGS[name])
+    np.testing.assert_array_equal(encoded(tmp_path / name), clean)
+
+
+def test_typed_formats_read_as_the_clean_file(tmp_path, clean):
+    typed = FRAME.assign(seen=pd.to_datetime(FRAME["seen"]), ward=FRAME["ward"].astype("category"))
+    typed.to_parquet(tmp_path / "f.parquet")
+    np.testing.assert_array_equal(encoded(tmp_path / "f.parquet"), clean)
+    with pd.ExcelWriter(tmp_path / "f.xlsx") as book:
+        pd.DataFrame({"About": ["this study"]}).to_excel(book, sheet_name="notes")
+        typed.to_excel(book, sheet_name="rows", index=False, startrow=2, startcol=1)
+    np.testing.assert_array_equal(encoded(tmp_path / "f.xlsx"), clean)
+    with pytest.raises(FedGenError, match=r"no sheet 'row'\. Did you mean 'rows'"):
+        encoded(tmp_path / "f.xlsx", sheet="row")
+
+
+def test_hugging_face_data_sets_by_address_and_from_disk(tmp_path, clean, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    rows = datasets.Dataset.from_pandas(FRAME).class_encode_column("outcome")
+    splits = datasets.DatasetDict(train=rows, other=rows.select(range(30)))
+    splits.save_to_disk(tmp_path / "saved")
+    np.testing.assert_array_equal(encoded(tmp_path / "saved"), clean)
+    with pytest.raises(FedGenError, match=r"no split 'test'.*train, other"):
+        encoded(tmp_path / "saved", test=str(tmp_path / "saved"))
+
+    monkeypatch.setattr(datasets, "load_dataset", lambda *asked: {("me/ward", "v2"): splits}[asked])
+    address = "hf://me/ward?config=v2"
+    read = Read({"train": address, "test": f"{address}&split=other", "label": "outcome"})
+    assert read.schema.classes == ["ill", "well"]
+    assert (read.sites.names, len(read.table("ward-test", "test"))) == (["ward", "ward-test"], 30)
+
+
+def test_a_file_without_a_header(tmp_path, clean):
+    (tmp_path / "f.data").write_text("\n".join(LINES), encoding="utf-8")
+    np.testing.assert_array_equal(encoded(tmp_path / "f.data", columns=list(FRAME)), clean)
+    assert len(encoded(tmp_path / "f.data", header=False, label="column-7")) == len(clean)
+    (tmp_path / "g.csv").write_text("1.5,2,0\n2.5,7,1\n")
+    with pytest.raises(FedGenError, match=r"no header.*3 columns.*data\.columns"):
+        encoded(tmp_path / "g.csv")
+
+
+def test_quotes(tmp_path):
+    (tmp_path / "f.csv").write_text('x,y\n"a, ""b""\nc",1\n5" nail,2\n"d" ,3\n')
+    column = column_of(tmp_path / "f.csv")
+    assert column.words(str).tolist() == ['a, "b"\nc', '5" nail', "d"]
+    assert column.sheet.rows.tolist() == [2, 4, 5]
+    (tmp_path / "f.tsv").write_text('x\ty\n"Hi" he said\t1\n"open\t2\nlast\t3\n')
+    assert column_of(tmp_path / "f.tsv").words(str).tolist() == ['"Hi" he said', '"open', "last"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("f.csv", b"", "has no rows"),
+        ("f.csv", b"x,y\n", "has no rows"),
+        ("f.csv", b"x,y\n1,2\n\n3,4,5\n6,7\n", "row 4 has 3 values for 2 columns"),
+        ("f.csv", b"x,y,z\n1,2,3\n4,5", "row 3 has 2 values for 3 columns"),
+        ("f.csv", b'x,y\n1,2\n3,"open\n4,5\n', "row 3 opens a quote"),
+        ("f.csv", b"x,y,X\n1,2,3\n", "columns 1 and 3 are both called"),
+        ("f.csv", "x,y\né,1\n".encode() + b"\xe9,2\n", "line 3 is not UTF-8"),
+        ("f.csv", b"x," + b",".join(b"c%d" % n for n in range(limits.COLUMNS)), "limit is 20,000"),
+        ("f.csv.gz", gzip.compress(CLEAN.encode())[:-90], "Cannot read"),
+        ("f.parquet", b"PAR1 and no more", "Cannot read"),
+        ("f.xlsx", b"PK\x03\x04 and no more", "Cannot read"),
+        ("f.xls", b"\xd0\xcf\x11\xe0", "Save as CSV"),
+        ("f.jsonl", b'{"x": 1}\n{"x": \n', "line 2 is not valid JSON"),
+        ("f.jsonl", b'{"x": 1}\n7\n', "row 2 must be an object"),
+        ("f.xes", b"<log><trace>", "not valid XES"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_broken_file_is_refused_by_name(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(FedGenError, match=re.escape(message)) as caught:
+        column_of(tmp_path / name)
+    assert name in str(caught.value)
+
+
+def test_json_keys_may_come_late_or_nested(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "RECORDS_AT_ONCE", 1)
+    (tmp_path / "f.jsonl").write_text('{"y": 1}\n{"a": {"b": 1.234}}\n{"a": {"b": "2,5"}}\n')
+    np.testing.assert_array_equal(
+        column_of(tmp_path / "f.jsonl", "a.b").numbers(), [np.nan, 1.234, 2.5]
+    )
+
+
+def test_sources_are_found_and_named(tmp_path):
+    folder = tmp_path / "study [1]"
+    for name in ["a/rows.csv", "b/rows.csv", "b/~$rows.csv", "b/.hidden.csv", "b/notes.md"]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    found = find_sources([f"{folder}/*/*.csv"], "train")
+    assert found == find_sources([f"{folder}/*"], "train")
+    assert name_sites(found) == ["a", "b"]
+    assert name_sites(["x/v1.2.csv.gz", "x/north.xes"]) == ["v1.2", "north"]
+    with pytest.raises(FedGenError, match=r"Did you mean 'rows\.csv'"):
+        find_sources([f"{folder}/a/row.csv"], "train")
+
+
+def test_processes_share_one_parse_until_the_file_changes(tmp_path, monkeypatch):
+    parsed, file = [], tmp_path / "f.csv"
+    monkeypatch.setenv("FEDGEN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(
+        shared, "read_source", lambda *asked: parsed.append(1) or read_source(*asked)
+    )
+    file.write_bytes(SPELLINGS["title.csv"])
+    request, reader = Request(Reading(), "outcome"), shared.SharedSheets()
+    direct = read_source(str(file), request)
+    for sheet in (reader.read(str(file), request), shared.SharedSheets().read(str(file), request)):
+        assert sheet.table.to_pandas().equals(direct.table.to_pandas())
+        assert (sheet.rows.tolist(), sheet.notices) == (direct.rows.tolist(), direct.notices)
+    assert len(parsed) == 1
+
+    shelf = tmp_path / "cache" / "parsed"
+    assert shelf.stat().st_mode & 0o077 == 0
+    (shelf / "stale").touch()
+    os.utime(shelf / "stale", (0, 0))
+    file.write_text("outcome\nill\n")
+    assert len(reader.read(str(file), request)) == 1
+    reader.forget()
+    assert {each.suffix for each in shelf.iterdir()} <= {".lock"}

@@ -1,0 +1,223 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedgen_app
+from fedgen_app.cli import app
+from fedgen_app.errors import FedGenError
+from fedgen_app.inference.csv_text import write_csv
+from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.training.masks import CLOSED
+from tests.support import FEDGEN, PROJECT
+from tests.tables import patients, three_sites, write_sites
+
+NEW = patients(60, seed=7)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Its training files are gone, and its mask for `cost` is closed."""
+    folder = tmp_path_factory.mktemp("trained")
+    data = three_sites(folder / "sites")
+    write_sites(
+        folder / "sites",
+        new=NEW,
+        b=patients(seed=1).eval("dose = dose / 2").rename(columns={"dose": "half"}),
+    )
+    data |= {
+        "test-clients": "new",
+        "sites": {"b": {"rename": {"half": "dose"}, "factors": {"dose": 2}}},
+    }
+    config = {"data": data, "threshold": "f1", "training": {"steps": 8}, "fedgen": {"alpha": 0}}
+    trained = fedgen_app.run(config, out=folder / "out")
+    shutil.rmtree(folder / "sites")
+    return trained
+
+
+@pytest.fixture(scope="module")
+def masked(model, tmp_path_factory):
+    saved, file = (
+        SavedModel.read(model.folder / "model.safetensors"),
+        tmp_path_factory.mktemp("masked") / "m",
+    )
+    masks = np.where(
+        np.isin(model.features, ["cost", "smoker"]), np.float32(CLOSED), saved.state.masks
+    )
+    replace(saved, state=replace(saved.state, masks=masks)).write(file)
+    return fedgen_app.load(file)
+
+
+def test_a_fresh_process_predicts_what_the_run_scored(model, tmp_path):
+    NEW.drop(columns="outcome").iloc[:, ::-1].to_csv(
+        tmp_path / "f.csv", sep=";", decimal=",", index=False
+    )
+    result = subprocess.run(
+        [FEDGEN, "predict", model.folder, tmp_path / "f.csv"], capture_output=True, check=True
+    )
+    answers = pd.read_csv(io.BytesIO(result.stdout))
+    assert (list(answers), result.stderr) == (
+        ["patient_id", "prediction", "probability_ill", "probability_well"],
+        b"",
+    )
+    assert answers["patient_id"].tolist() == NEW["patient_id"].tolist()
+    assert (answers["prediction"] == NEW["outcome"]).mean() == model.summary["test_accuracy"] > 0.85
+    np.testing.assert_allclose(
+        answers["probability_ill"], model.predict(NEW)["probability_ill"], rtol=1e-6
+    )
+
+
+def test_evaluate_gives_the_runs_figures(model, tmp_path, capsys):
+    NEW.to_parquet(tmp_path / "f.parquet")
+    app(
+        ["evaluate", str(model.folder), str(tmp_path / "f.parquet"), "--json"],
+        standalone_mode=False,
+    )
+    scores = json.loads(capsys.readouterr().out)
+    assert scores == {key: model.summary[f"test_{key}"] for key in scores} == model.evaluate(NEW)
+    with pytest.raises(FedGenError, match=r"No label is one of the model's classes \(ill, well\)"):
+        model.evaluate(NEW.assign(outcome="sick"))
+
+
+def test_a_row_predicts_the_same_alone_and_keeps_its_index(model):
+    together = model.predict(NEW)
+    alone = pd.concat([model.predict(NEW.loc[[place]]) for place in (1, 5, 40)])
+    pd.testing.assert_frame_equal(alone, together.loc[[1, 5, 40]], rtol=1e-5)
+
+
+def test_a_frames_types_change_nothing(model):
+    typed = NEW.convert_dtypes().assign(
+        seen=pd.to_datetime(NEW["seen"]),
+        smoker=NEW["smoker"] == "yes",
+        ward=NEW["ward"].astype("category"),
+        dose=[str(value) if place % 2 else value for place, value in enumerate(NEW["dose"])],
+    )
+    np.testing.assert_array_equal(model.encode(typed), model.encode(NEW))
+
+
+def test_a_sites_names_and_units_apply_by_client(model):
+    theirs = NEW.assign(half=NEW["dose"] / 2).drop(columns="dose")
+    np.testing.assert_array_equal(model.encode(theirs, client="b"), model.encode(NEW))
+    with pytest.raises(FedGenError, match="lacks 'dose'"):
+        model.predict(theirs)
+    with pytest.raises(FedGenError, match="no client 'z'"):
+        model.predict(theirs, client="z")
+
+
+@pytest.mark.parametrize(
+    ("change", "notice"),
+    [
+        ({"ward": "new"}, "'ward' has a value.*60 rows"),
+        ({"dose": NEW["dose"] * 9}, "Scale mismatch: 'dose'"),
+        ({"dose": None}, "'dose' is empty"),
+    ],
+)
+def test_surprising_values_get_an_answer_and_a_notice(model, change, notice):
+    with pytest.warns(UserWarning, match=notice):
+        answers = model.predict(NEW.assign(**change))
+    assert answers.filter(like="probability").sum(axis=1).tolist() == pytest.approx([1] * 60)
+
+
+def test_a_masked_column_may_be_absent_or_unreadable(masked):
+    assert masked.suppressed == ["cost", "smoker"]
+    pd.testing.assert_frame_equal(
+        masked.predict(NEW.drop(columns=masked.suppressed)), masked.predict(NEW)
+    )
+    pd.testing.assert_frame_equal(masked.predict(NEW.assign(cost="unknown")), masked.predict(NEW))
+
+
+def test_reading_can_be_set_for_one_file(model):
+    row = NEW[:1].assign(seen="02/03/2022")
+    with pytest.raises(FedGenError, match="date-order"):
+        model.predict(row)
+    expected = model.encode(row.assign(seen="2022-03-02"))
+    np.testing.assert_array_equal(model.encode(row, overrides={"data.date-order": "dmy"}), expected)
+    with pytest.raises(FedGenError, match="only data settings"):
+        model.predict(row, overrides={"rounds": 1})
+
+
+def test_windows_run_to_the_end_of_a_file_without_labels(tmp_path):
+    frame = pd.DataFrame({"t": range(300), "level": np.sin(np.arange(300) / 3)})
+    data = write_sites(tmp_path / "sites", a=frame) | {"label": "level > 0", "time": "t"}
+    data["window"] = {"length": 6, "step": 2, "horizon": 2}
+    model = fedgen_app.run(
+        {"data": data, "strategy": "fedavg", "training": {"steps": 15}}, out=tmp_path / "out"
+    )
+    answers = model.predict(frame[:60])
+    assert answers[["t", "first_row", "last_row"]].iloc[[0, -1]].to_numpy().tolist() == [
+        ["5", 1, 6],
+        ["59", 55, 60],
+    ]
+    assert (answers["prediction"] == (frame["level"][7:63:2] > 0).to_numpy()).mean() > 0.9
+    with pytest.raises(FedGenError, match=r"no window to use\. It needs 6 rows"):
+        model.predict(frame[:5])
+
+
+def test_a_model_in_format_1_predicts_from_a_table_of_readings():
+    stored = fedgen_app.load(PROJECT / "tests/results/format-1")
+    frame = pd.DataFrame(
+        {name: "type-1" if "injected" in name else np.sin(range(200)) for name in stored.features}
+    )
+    assert stored.predict(frame)["last_row"].tolist() == [100, 150, 200]
+
+
+def test_a_spreadsheet_takes_no_text_for_a_formula():
+    stream = io.StringIO()
+    write_csv(
+        {"=a": np.array(["=1+1", "@x", "-ve", "+1+cmd", "-1", "+", 'a,"b'], dtype=object)}, stream
+    )
+    assert stream.getvalue().split("\n") == [
+        "'=a",
+        "'=1+1",
+        "'@x",
+        "'-ve",
+        "'+1+cmd",
+        "-1",
+        "+",
+        '"a,""b"',
+        "",
+    ]
+
+
+def test_onnx_gives_the_same_probabilities_with_the_masks(masked, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    file = masked.export(tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(file)
+    [shares] = session.run(["probabilities"], {"inputs": masked.encode(NEW)})
+    np.testing.assert_allclose(shares, masked.predict(NEW).filter(like="probability"), atol=1e-5)
+    assert (
+        json.loads(session.get_modelmeta().custom_metadata_map["fedgen"])["schema"]["classes"]
+        == masked.classes
+    )
+    assert str(PROJECT).encode() not in file.read_bytes()
+
+
+@pytest.mark.parametrize("network", ["cnn", "gru"])
+def test_sequence_networks_export(run, network):
+    pytest.importorskip("onnxruntime")
+    folder = run(
+        {"model": network, "rounds": 1, "training.steps": 1, "data.window.length": 10}
+    ).folder.path
+    assert fedgen_app.load(folder).export().stat().st_size > 1000
+
+
+def test_an_export_that_disagrees_or_lacks_its_extra_writes_nothing(model, tmp_path, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    monkeypatch.setattr("fedgen_app.inference.export.softmax", np.zeros_like)
+    with pytest.raises(FedGenError, match="differ from PyTorch's"):
+        model.export(tmp_path / "m.onnx")
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(FedGenError, match=r"pip install '\.\[onnx\]'"):
+        model.export(tmp_path / "m.onnx")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_without_a_model_is_refused(tmp_path):
+    with pytest.raises(FedGenError, match="holds no model"):
+        fedgen_app.load(tmp_path)

@@ -1,0 +1,64 @@
+import re
+
+import pandas as pd
+import pytest
+
+from fedgen_app.cli import app
+from fedgen_app.config.sources import load_settings
+from fedgen_app.errors import FedGenError
+from tests.tables import patients, three_sites, write_sites
+
+
+@pytest.fixture
+def fedgen(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        app(list(arguments), standalone_mode=False)
+        return capsys.readouterr().out
+
+    return call
+
+
+def test_a_draft_reads_its_files_from_wherever_it_is_saved(tmp_path, fedgen):
+    three_sites(tmp_path / "sites")
+    fedgen("init", "sites/a.csv", "sites/b.csv", "sites/c.csv", "--out", "configs/my.yaml")
+    assert "train: ../sites/*.csv" in (tmp_path / "configs/my.yaml").read_text()
+    shown = fedgen("check", "configs/my.yaml")
+    for line in [
+        r"3 training sites, 0 unseen sites, 5 features",
+        r"Classes of 'outcome': ill, well",
+        r"b: 120 rows, of which 84 train, 12 validate, 24 test",
+        r"  cost +number +\d+ ± \d+; [\d.]+% missing",
+        r"Note: Left out 'patient_id'",
+    ]:
+        assert re.search(line, shown)
+    assert not (tmp_path / "runs").exists()
+    with pytest.raises(FedGenError, match="exists"):
+        fedgen("init", "sites", "--out", "configs/my.yaml")
+
+
+def test_awkward_names_stay_text_in_a_draft(tmp_path, fedgen):
+    names = {
+        "outcome": "No",
+        "dose": "a: b # c",
+        "ward": "x\nrounds: 99",
+        "cost": "\x1b[2J",
+        "seen": "[1.0]",
+    }
+    write_sites(tmp_path, all=patients().rename(columns=names).assign(Site=["p", "q"] * 60))
+    draft = fedgen("init", "all.csv", "--label", "No")
+    (tmp_path / "my.yaml").write_text(re.sub(r"# (types:|  (?!#))", r"\1", draft))
+    settings = load_settings("my.yaml")
+    assert (settings.data.label, settings.data.client, settings.rounds) == ("No", "Site", 10)
+    assert settings.data.types["a: b # c"] == "number"
+    assert "\x1b" not in draft + fedgen("check", "my.yaml")
+
+
+def test_a_draft_for_one_file_without_a_header(tmp_path, fedgen):
+    pd.concat([patients()] * 2)[["dose", "cost"]].assign(y=[0, 1] * 120).to_csv(
+        "f.data", header=False, index=False
+    )
+    fedgen("init", "f.data", "--out", "my.yaml")
+    assert "3 training sites" in fedgen("check", "my.yaml")
+    assert load_settings("my.yaml").data.label == "column-3"

@@ -1,0 +1,79 @@
+"""Small files to test with, and ways to see how they are read."""
+
+import numpy as np
+import pandas as pd
+
+from fedgen_app.config.data import Reading
+from fedgen_app.config.sources import load_settings
+from fedgen_app.datasets.cells.column import Column
+from fedgen_app.datasets.files.read import read_source
+from fedgen_app.datasets.files.sheet import Request
+from fedgen_app.datasets.inspection import inspect_sites
+from fedgen_app.datasets.sites import Sites
+
+
+def patients(rows=120, seed=0):
+    """`outcome` follows from `dose` and `ward` together."""
+    generator = np.random.default_rng(seed)
+    dose, ward = generator.normal(50, 10, rows).round(2), generator.choice(["a", "b", "ç"], rows)
+    days = pd.to_timedelta(generator.integers(0, 900, rows), "D")
+    return pd.DataFrame(
+        {
+            "patient_id": np.arange(rows) + 1000 * seed,
+            "dose": dose,
+            "cost": np.where(
+                np.arange(rows) % 9, generator.normal(3000, 900, rows).round(1), np.nan
+            ),
+            "ward": ward,
+            "smoker": generator.choice(["yes", "no"], rows),
+            "seen": (pd.Timestamp("2022-01-01") + days).strftime("%Y-%m-%d"),
+            "outcome": np.where(dose + 12 * (ward == "a") > 54, "ill", "well"),
+        }
+    )
+
+
+def write_sites(folder, **frames):
+    """A CSV file per frame, and the `data` section that reads them."""
+    folder.mkdir(exist_ok=True)
+    for name, frame in frames.items():
+        frame.to_csv(folder / f"{name}.csv", index=False)
+    return {"train": str(folder / "*.csv"), "label": "outcome"}
+
+
+def three_sites(folder):
+    return write_sites(folder, **{name: patients(seed=seed) for seed, name in enumerate("abc")})
+
+
+def column_of(file, name="x", **reading):
+    reading = Reading.model_validate(reading)
+    return Column(read_source(str(file), Request(reading, expected=[name])), name, reading)
+
+
+class Read:
+    """All that a run would make of some data, short of training."""
+
+    def __init__(self, data, **others):
+        settings = load_settings({"data": data, **others})
+        self.sites = Sites(settings.data, settings.seed)
+        found = inspect_sites(self.sites, settings)
+        self.schema, self.statistics = found.schema, found.statistics
+        self.types = {column.name: column.type for column in self.schema.plan.columns}
+        of_rows = [notice for name in self.sites.names for notice in self.sites.notices(name)]
+        self.notices = "\n".join([*of_rows, *found.training_notices, *found.unseen_notices])
+
+    def table(self, client=None, split="train"):
+        return self.sites.table(client or self.sites.names[0], split, self.schema.plan)
+
+    def encoded(self):
+        """Every input and label of every client, as one array."""
+        tables = [
+            self.table(name, split) for name in self.sites.names for split in ("train", "test")
+        ]
+        return np.concatenate(
+            [
+                np.column_stack(
+                    [self.schema.prepare(each.columns)[:], self.schema.encode_labels(each.labels)]
+                )
+                for each in tables
+            ]
+        )
