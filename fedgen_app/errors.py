@@ -15,13 +15,21 @@ class FedGenError(Exception):
     """The message names the cause and the fix."""
 
 
-class CellError(FedGenError):
-    """About one cell. Its value is for the site's own screen, so `describe` leaves it out."""
+class PrivateError(FedGenError):
+    """It quotes a site's data, which is for that site's own screen. `describe` gives `public`."""
 
+    def __init__(self, message: str, public: str) -> None:
+        super().__init__(message)
+        self.public = public
+
+    def __reduce__(self) -> tuple[type[Exception], tuple[str, str]]:
+        return PrivateError, (str(self), self.public)  # so that it can leave a worker process
+
+
+class CellError(PrivateError):
     def __init__(self, place: str, value: object, problem: str) -> None:
         shown = repr(str(value)[:LONGEST_CELL_SHOWN])
-        super().__init__(f"{place}: {shown} {problem}")
-        self.without_value = f"{place}: the value {problem}"
+        super().__init__(f"{place}: {shown} {problem}", f"{place}: the value {problem}")
 
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:
@@ -41,8 +49,8 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """One line on any exception. A foreign one gets its type and last place outside a library."""
-    if isinstance(error, CellError):
-        return error.without_value
+    if isinstance(error, PrivateError):
+        return error.public
     if isinstance(error, FedGenError):
         return str(error)
     places = [

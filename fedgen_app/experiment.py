@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
@@ -90,7 +91,7 @@ def _starting_point(request: RunRequest, schema: Schema, strategy: Strategy) -> 
     initial = initial_state(settings.model, schema, settings.seed)
     if request.resume and folder.checkpoint.exists():
         progress = Checkpoint.read(folder.checkpoint)
-        if progress.settings != settings:
+        if _wherever_the_files_are(progress.settings) != _wherever_the_files_are(settings):
             raise FedGenError(
                 f"{folder.config} has changed since the run began. Undo that, or start a new run."
             )
@@ -114,6 +115,11 @@ def _starting_point(request: RunRequest, schema: Schema, strategy: Strategy) -> 
     else:
         folder.claim(settings)
     return progress
+
+
+def _wherever_the_files_are(settings: Settings) -> dict[str, Any]:
+    """Files may move between a run and its resumption. Their contents are checked apart."""
+    return settings.model_dump(exclude={"data": {"train", "test"}})
 
 
 def _advance(

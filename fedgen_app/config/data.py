@@ -7,11 +7,19 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedgen_app import limits
 from fedgen_app.config.section import BelowOne, Count, Positive, Section, Share
+from fedgen_app.spelling import value_key
 
-Name = Annotated[str, Field(min_length=1)]
+
+def _spelt(name: Any) -> Any:
+    """Python programs name classes and clients by numbers too."""
+    return str(name) if isinstance(name, int | float) else name
+
+
+Name = Annotated[str, Field(min_length=1), BeforeValidator(_spelt)]
 # One name will do for a list of one.
 Names = Annotated[
-    list[Name], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+    list[Name],
+    BeforeValidator(lambda names: [names] if isinstance(names, str | int | float) else names),
 ]
 ColumnType = Literal[
     "number", "log", "boolean", "date", "category", "text", "list", "tokens", "image"
@@ -38,7 +46,7 @@ class Reading(Section):
     @field_validator("missing", mode="before")
     @classmethod
     def _for_every_column(cls, markers: Any) -> Any:
-        return {EVERY_COLUMN: markers} if isinstance(markers, list | str) else markers
+        return {EVERY_COLUMN: markers} if isinstance(markers, list | str | int | float) else markers
 
     @field_validator("encoding")
     @classmethod
@@ -61,6 +69,10 @@ class WindowSettings(Section):
     step: Count | None = None
     horizon: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     max_gap: Positive | None = None
+
+    @property
+    def stride(self) -> int:
+        return self.step or max(1, (self.length or 1) // 2)
 
 
 class PartitionSettings(Section):
@@ -98,7 +110,7 @@ class DataSettings(Reading):
     partition: PartitionSettings = PartitionSettings()
     test_clients: Names = []
     skip_clients: Names = []
-    sites: dict[str, SiteSettings] = {}
+    sites: dict[Name, SiteSettings] = {}
 
     group: Names = []
     time: Annotated[Names, Field(max_length=6)] = []
@@ -146,6 +158,9 @@ class DataSettings(Reading):
             ),
             "give case for whole traces, or recording for windows, not both.": (
                 self.case and windows
+            ),
+            "classes lists one class twice. If spelling tells them apart, set match-case.": (
+                len({value_key(name, self.match_case) for name in self.classes}) < len(self.classes)
             ),
             "prefix needs case, the column that names each trace.": self.prefix and not self.case,
             "validation-share and test-share must leave some rows for training.": (

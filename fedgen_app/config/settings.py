@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
-from fedgen_app.config.data import DataSettings
+from fedgen_app.config.data import DataSettings, Name
 from fedgen_app.config.section import AboveZero, BelowOne, Count, NonNegative, Positive, Section
 from fedgen_app.errors import suggest
 from fedgen_app.plugins import is_import_path
@@ -70,7 +70,7 @@ class TrainingSettings(Section):
     batch_size: Count = 32
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Positive = 0.003
-    class_weights: Literal["balanced"] | dict[str, Positive] | None = None
+    class_weights: Literal["balanced"] | dict[Name, Positive] | None = None
 
     @field_validator("class_weights", mode="wrap")
     @classmethod

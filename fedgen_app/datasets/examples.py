@@ -19,6 +19,7 @@ from fedgen_app.datasets.table import (
     Values,
     factorise,
 )
+from fedgen_app.datasets.times import read_times
 from fedgen_app.wording import counted
 
 GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
@@ -57,7 +58,7 @@ class Examples:
 
     def _values(self, column: PlannedColumn, kind: Kind) -> Values:
         if column.type == "elapsed":
-            times = self.records.gather(lambda file: file.times, self.order)
+            times = self.records.gather(read_times, self.order)
             pauses = np.log1p(np.diff(times, prepend=times[:1]).clip(min=0))
             pauses[self.starts] = 0
             return Sequences(pauses, self.starts, self.lengths)
@@ -84,19 +85,23 @@ class Timeline:
         data = self.data
         if data.case:
             codes = self.records.identify(data.case, "data.case")[1]
-            if data.case == [XES_CASE]:  # each log numbers its own cases
-                codes = factorise(codes * len(self.records.pieces) + self.records.file_numbers())[1]
+        else:  # a window must not join two people's readings either
+            people = [name for name in [data.client or "", *data.group] if self._all_have(name)]
+            codes = self.records.identify([*people, *data.recording], "data.recording")[1]
+        # Files continue each other only if they are one client's, and a time or a name joins them.
+        if data.client and data.case != [XES_CASE] and (data.case or data.time):
             return codes
-        # A window must not join two people's readings either.
-        clients = [data.client] if data.client and self._all_have(data.client) else []
-        groups = [name for name in data.group if self._all_have(name)]
-        return self.records.identify([*clients, *groups, *data.recording], "data.recording")[1]
+        return factorise(codes * len(self.records.pieces) + self.records.file_numbers())[1]
+
+    @cached_property
+    def groups(self) -> tuple[list[str], Indices]:
+        return self.records.identify(self.data.group, "data.group")
 
     @cached_property
     def times(self) -> NDArray[np.float64]:
         if not self.data.time:
             return np.arange(len(self.records), dtype=np.float64)
-        times: NDArray[np.float64] = self.records.gather(lambda file: file.times)
+        times: NDArray[np.float64] = self.records.gather(read_times)
         if (unknown := np.isnan(times)).any():
             blank = {
                 name: unknown & (self.records.read(name, "category") == "")
@@ -142,7 +147,7 @@ class Timeline:
     def _windows(self, labels: NDArray[Any], labelled: bool, parts: Indices | None) -> Examples:
         window = self.data.window
         length = window.length or 1
-        span, step = length + window.horizon * labelled, window.step or max(1, length // 2)
+        span, step = length + window.horizon * labelled, window.stride
         breaks = self._breaks if parts is None else self._breaks | (np.diff(parts[self.order]) != 0)
         firsts, sizes = _runs(breaks)
         counts = ((sizes - span) // step + 1).clip(min=0)

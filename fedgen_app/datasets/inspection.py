@@ -7,9 +7,9 @@ from fedgen_app.datasets.notices import schema_notices, site_notices
 from fedgen_app.datasets.plan import Plan, Survey, other_name_advice
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.datasets.spelling import column_key
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.errors import FedGenError, nearest
+from fedgen_app.spelling import column_key
 
 
 @dataclass(frozen=True)

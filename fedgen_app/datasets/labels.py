@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from fedgen_app import limits
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.spelling import TRUTHS, column_key, is_boolean_pair, value_key
 from fedgen_app.datasets.table import Indices, factorise
 from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.spelling import TRUTHS, column_key, is_boolean_pair, value_key
 
 COMPARISONS = {
     ">=": operator.ge,
@@ -94,10 +94,7 @@ def agree_classes(sites: Sequence[Mapping[str, int]], data: DataSettings) -> dic
         totals = np.bincount(places + 1, list(counts.values()), len(data.classes) + 1)[1:]
         classes = dict(zip(data.classes, map(int, totals), strict=True))
     else:
-        one_pair_each = all(
-            len(site) < 2 or (len(site) == 2 and is_boolean_pair(site)) for site in sites
-        )
-        classes = _merged(counts, data.match_case, one_pair_each and is_boolean_pair(counts))
+        classes = _merged(counts, data.match_case, is_boolean_pair(counts))
         _check_not_a_quantity(classes, data)
     if sum(count > 0 for count in classes.values()) < 2:
         found = next((f"only '{name}'" for name in classes if classes[name]), "no class")

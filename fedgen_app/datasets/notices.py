@@ -25,8 +25,9 @@ def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Itera
     withheld = {site: each.rows - sum(each.classes.values()) for site, each in sites.items()}
     if rare := [f"{site} ({count:,})" for site, count in withheld.items() if count]:
         yield (
-            f"Some rows have a class too rare to name outside their site: {some(rare, NAMES_SHOWN)}. "
-            "They train only if another site names it, or data.classes lists it."
+            f"Some rows have a class too rare to name outside their site: "
+            f"{some(rare, NAMES_SHOWN)}. They train only if another site names it, or "
+            "data.classes lists it."
         )
     yield from site_notices(schema, sites, sites)
 
@@ -47,7 +48,9 @@ def site_notices(
 
 def scale_mismatch(own: Statistics, mean: float, spread: float) -> str | None:
     """How a site's values differ from the usual ones, if by more than populations do."""
-    if own.count < FEWEST_TO_COMPARE or not (spread and own.variance[0]):
+    if own.count < FEWEST_TO_COMPARE or min(spread, own.variance[0] ** 0.5) <= 1e-9 * abs(
+        own.mean[0]
+    ):
         return None
     own_mean, own_spread = own.mean[0], own.variance[0] ** 0.5
     wider = abs(np.log(own_spread / spread))

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from fedgen_app.config.data import EVERY_COLUMN, ColumnType, DataSettings
 from fedgen_app.datasets.labels import LabelRule
-from fedgen_app.datasets.spelling import column_key
 from fedgen_app.errors import FedGenError, nearest, suggest
+from fedgen_app.spelling import column_key
 from fedgen_app.wording import some
 
 # `bits` are numbers that are all 0 or 1, and `codes` are a few whole numbers.

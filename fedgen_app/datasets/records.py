@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.datasets.site_file import SiteFile
-from fedgen_app.datasets.spelling import value_key
 from fedgen_app.datasets.table import Indices, Sequences, Values, factorise
+from fedgen_app.spelling import name_key
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Records:
                 self.refuse(
                     name, codes == spellings.index(""), f"is empty, and {setting} needs it."
                 )
-            joined += np.array([f"{value_key(each)}\n" for each in spellings], dtype=object)[codes]
+            joined += np.array([f"{name_key(each)}\n" for each in spellings], dtype=object)[codes]
         keys, codes = factorise(joined)
         return [key.removesuffix("\n") for key in keys], codes
 

@@ -18,10 +18,10 @@ from fedgen_app.datasets.features.base import Inputs, Reports, Standardised
 from fedgen_app.datasets.features.media import Pixels
 from fedgen_app.datasets.labels import agree_classes, class_index, class_indices
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.spelling import TRUTHS, is_boolean_pair, value_key
 from fedgen_app.datasets.statistics import FEATURES, AnyFeature, SiteStatistics
 from fedgen_app.datasets.table import Columns, Indices
 from fedgen_app.errors import FedGenError
+from fedgen_app.spelling import TRUTHS, is_boolean_pair, value_key
 from fedgen_app.wording import some
 
 

@@ -1,6 +1,6 @@
 """One file's columns as values, with its site's settings applied. Each is worked out once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,15 +9,21 @@ from numpy.typing import NDArray
 
 from fedgen_app.config.data import EVERY_COLUMN, DataSettings, SiteSettings
 from fedgen_app.datasets.cells.column import Column
-from fedgen_app.datasets.cells.dates import DAY, from_calendar
-from fedgen_app.datasets.cells.guess import guess_type
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.labels import COMPARISONS, OUTCOMES, LabelRule
 from fedgen_app.datasets.plan import role_columns
-from fedgen_app.datasets.spelling import MISSING, column_key, tidy, value_key
 from fedgen_app.datasets.table import Sequences, Values
-from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.errors import PrivateError, suggest
+from fedgen_app.spelling import (
+    MISSING,
+    TRUTHS,
+    column_key,
+    is_boolean_pair,
+    name_key,
+    tidy,
+    value_key,
+)
 
 ONLY_BLANKS = frozenset({""})  # NA may be North America
 
@@ -28,6 +34,7 @@ def request_for(
     label = LabelRule.parse(data.label)
     roles = role_columns(data)
     names = [name for role in roles if role != "time" for name in roles[role]]
+    verbatim = verbatim + [name for name, kind in data.types.items() if kind == "category"]
     return Request(
         data.reading_at(site),
         label.column,
@@ -41,10 +48,10 @@ class SiteFile:
 
     def __init__(self, sheet: Sheet, data: DataSettings, site: str | None) -> None:
         self.sheet = sheet
-        self._data = data
+        self.data = data
         self._site = site
         self._reading = data.reading_at(site)
-        self._values: dict[tuple[str, str], Values] = {}
+        self._values: dict[Hashable, Values] = {}
 
     def has(self, name: str) -> bool:
         return column_key(name) in self.sheet.names
@@ -54,14 +61,15 @@ class SiteFile:
 
     def require(self, name: str, setting: str) -> None:
         if not self.has(name):
-            raise FedGenError(
-                f"{self.sheet.source} has no column '{name}' ({setting}). "
-                + suggest(name, self.sheet.names.values())
-            )
+            # Without a header, the names on offer are some row's values.
+            problem = f"{self.sheet.source} has no column '{name}' ({setting})."
+            advice = "If the file has no header, set data.columns."
+            choices = suggest(name, self.sheet.names.values())
+            raise PrivateError(f"{problem} {choices} {advice}", f"{problem} {advice}")
 
     def check_settings(self) -> None:
         """A misspelt name in its site's section would otherwise do nothing, in silence."""
-        own = self._data.sites.get(self._site or "", SiteSettings())
+        own = self.data.sites.get(self._site or "", SiteSettings())
         for old, new in own.rename.items():
             if not self.has(new):
                 self.require(old, f"data.sites.{self._site}.rename")
@@ -71,13 +79,17 @@ class SiteFile:
 
     def read(self, name: str, kind: str) -> Values:
         """`kind` is a column type, or `name` for a column that names clients, groups or cases."""
-        if (name, kind) not in self._values:
-            self._values[name, kind] = self._readers[kind](self.column(name))
-        return self._values[name, kind]
+        return self.once((name, kind), lambda: self._readers[kind](self.column(name)))
+
+    def once(self, key: Hashable, work: Callable[[], Values]) -> Values:
+        """Many clients may share a file."""
+        if key not in self._values:
+            self._values[key] = work()
+        return self._values[key]
 
     @cached_property
     def label_rule(self) -> LabelRule:
-        return LabelRule.parse(self._data.label, self.sheet.names)
+        return LabelRule.parse(self.data.label, self.sheet.names)
 
     @cached_property
     def labels(self) -> NDArray[Any]:
@@ -85,50 +97,23 @@ class SiteFile:
         rule = self.label_rule
         self.require(rule.column, "data.label")
         if not rule.operator:
-            listed = set(map(value_key, self._data.classes))
+            listed = set(map(value_key, self.data.classes))
             return self.column(rule.column).words(tidy, MISSING - listed)
         operand: str | float
         if rule.bound is None:
             values, operand = self.read(rule.column, "category"), self._category(rule.operand)
-            missing = values == ""
+            missing, spellings = values == "", set(values) - {""}
+            if (
+                operand in TRUTHS
+                and spellings <= TRUTHS.keys()
+                and is_boolean_pair({*spellings, operand})
+            ):
+                values, operand = self.read(rule.column, "boolean"), TRUTHS[operand]
         else:
             values, operand = self.read(rule.column, "number"), rule.bound
             missing = np.isnan(values)
         holds = COMPARISONS[rule.operator](values, operand)
         return np.array([*OUTCOMES, ""], dtype=object)[np.where(missing, 2, holds)]
-
-    @cached_property
-    def times(self) -> NDArray[np.float64]:
-        """Seconds if the time is a date, and otherwise the column's own numbers."""
-        names, everything = self._data.time, np.arange(len(self.sheet))
-        for name in names:
-            self.require(name, "data.time")
-        declared = {column_key(name): kind for name, kind in self._data.types.items()}
-        guesses = [
-            declared.get(column_key(name)) or guess_type(self.column(name), everything)
-            for name in names
-        ]
-        are_dates = [guess in ("date", "category", "text") for guess in guesses]
-        if not any(are_dates) and len(names) > 1:
-            parts = [self.read(name, "number") for name in names]
-            times = from_calendar(parts)
-            if (impossible := np.isnan(times) & ~np.isnan(np.sum(parts, axis=0))).any():
-                self.column(names[0]).refuse(
-                    impossible,
-                    "starts a date that does not exist. data.time must list the year, month, day, "
-                    "hour, minute and second, in that order, as far as they go.",
-                )
-            return times
-        first, *rest = (
-            self.read(name, "date" if dated else "number")
-            for name, dated in zip(names, are_dates, strict=True)
-        )
-        # After a date come either a time of day, or the hour, the minute and the second.
-        units = [1 if dated else 3600 / 60**place for place, dated in enumerate(are_dates[1:])]
-        parts = [
-            each % DAY if unit == 1 else each * unit for each, unit in zip(rest, units, strict=True)
-        ]
-        return sum(parts, start=first)
 
     @cached_property
     def _readers(self) -> dict[str, Callable[[Column], Values]]:
@@ -146,21 +131,21 @@ class SiteFile:
         }
 
     def _category(self, text: str) -> str:
-        return value_key(text, self._data.match_case)
+        return value_key(text, self.data.match_case)
 
     def _texts(self, column: Column) -> Values:
         texts = column.words(tidy)
-        if not self._data.text.model:
+        if not self.data.text.model:
             return texts
         from fedgen_app.datasets.pretrained import embed_texts
 
-        return embed_texts(texts, self._data.text.model)
+        return embed_texts(texts, self.data.text.model)
 
     def _images(self, column: Column) -> Values:
         from fedgen_app.datasets.cells.images import read_pixels
         from fedgen_app.datasets.pretrained import embed_images
 
-        image = self._data.image
+        image = self.data.image
         return embed_images(column, image.model) if image.model else read_pixels(column, image.size)
 
     def _converted(self, values: Values, name: str) -> Values:
@@ -185,12 +170,10 @@ class SiteFile:
     def _sites_here(self) -> list[tuple[NDArray[np.bool_], SiteSettings]]:
         """Each section of `data.sites` that applies to this file, after the rows it is for."""
         found = []
-        for name, site in self._data.sites.items():
+        for name, site in self.data.sites.items():
             rows = np.full(len(self.sheet), name == self._site)
-            if name != self._site and self._data.client and (site.factors or site.offsets):
-                rows = self.column(self._data.client).words(value_key, ONLY_BLANKS) == value_key(
-                    name
-                )
+            if name != self._site and self.data.client and (site.factors or site.offsets):
+                rows = self.column(self.data.client).words(name_key, ONLY_BLANKS) == name_key(name)
             if rows.any():
                 found.append((rows, site))
         return found

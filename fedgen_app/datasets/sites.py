@@ -5,12 +5,12 @@ from typing import Protocol
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.plan import Plan, Survey
 from fedgen_app.datasets.shortcuts import inject
-from fedgen_app.datasets.spelling import value_key
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
 from fedgen_app.datasets.table import Split, Table
 from fedgen_app.datasets.watch import Watch
 from fedgen_app.errors import FedGenError, suggest
 from fedgen_app.seeds import derive_seed
+from fedgen_app.spelling import name_key
 
 
 class Dataset(Protocol):
@@ -91,8 +91,8 @@ class Sites:
 
     def _named(self, setting: str, names: list[str]) -> set[str]:
         offered = self._dataset.clients
-        by_key = {value_key(name): name for name in offered} | {name: name for name in offered}
+        by_key = {name_key(name): name for name in offered} | {name: name for name in offered}
         for name in names:
-            if name not in by_key and value_key(name) not in by_key:
+            if name not in by_key and name_key(name) not in by_key:
                 raise FedGenError(f"data.{setting}: there is no '{name}'. {suggest(name, offered)}")
-        return {by_key.get(name) or by_key[value_key(name)] for name in names}
+        return {by_key.get(name) or by_key[name_key(name)] for name in names}

@@ -42,7 +42,7 @@ def _placed(positions: NDArray[np.float64], data: DataSettings) -> Indices:
 
 
 def _by_group(timeline: Timeline, seed: int) -> Indices:
-    groups, codes = timeline.records.identify(timeline.data.group, "data.group")
+    groups, codes = timeline.groups
     draws = np.array([derive_seed(seed, "group", group) / 2**63 for group in groups])
     place = _placed if len(groups) >= GROUPS_FOR_PLACING_ALONE else _by_rank
     return place(draws, timeline.data)[codes]

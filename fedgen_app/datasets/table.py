@@ -86,7 +86,7 @@ class Table:
     columns: Columns
     kinds: Mapping[str, Kind]
     labels: NDArray[Any]
-    groups: Indices | None = None  # whose each row is, where one person has several
+    groups: Indices | None = None  # whose each row is, if some share one; -1 counts as nobody's
 
     def __len__(self) -> int:
         return len(self.labels)

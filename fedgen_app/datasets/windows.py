@@ -33,7 +33,7 @@ def split_windows(
         for recording in recordings:
             length = len(recording.readings)
             stretch = recording.readings[length * begin // 100 : length * end // 100]
-            for start in range(0, len(stretch) - size + 1, window.step or 1):
+            for start in range(0, len(stretch) - size + 1, window.stride):
                 windows.append(stretch[start : start + size])
                 labels.append(recording.label)
         readings = np.array(windows).reshape(-1, size, len(channels))

@@ -16,7 +16,7 @@ from fedgen_app.datasets.features.base import Context
 from fedgen_app.datasets.features.categorical import Category
 from fedgen_app.datasets.features.numeric import Number, Signal
 from fedgen_app.datasets.files.columnar import read_frame
-from fedgen_app.datasets.files.locate import find_sources, name_sites
+from fedgen_app.datasets.files.locate import find_sources, site_names
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Sheet
 from fedgen_app.datasets.labels import LabelRule
@@ -24,10 +24,10 @@ from fedgen_app.datasets.notices import scale_mismatch
 from fedgen_app.datasets.plan import LEFT_OUT, Plan, PlannedColumn, role_columns
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import ONLY_BLANKS, SiteFile, request_for
-from fedgen_app.datasets.spelling import column_key, tidy
 from fedgen_app.datasets.table import Table
 from fedgen_app.errors import FedGenError, nearest, suggest
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.spelling import column_key, tidy
 from fedgen_app.wording import counted, some
 
 
@@ -127,14 +127,17 @@ class NewRows:
         data, site, names = self._data, self.client, self.model.schema.names
         if site and site not in (known := sorted({*data.sites, *self.model.clients})):
             raise FedGenError(f"The model knows no client '{site}'. {suggest(site, known)}")
+        verbatim = self._row_ids + [
+            each.name for each in self._plan.columns if each.type == "category"
+        ]
         if isinstance(self.source, str | Path):
             source, *others = find_sources([os.path.expanduser(self.source)], "test")  # noqa: PTH111
             if others:
                 raise FedGenError(f"{self.source} stands for several files. Give one at a time.")
-            site = site or name_sites([source])[0]
-            sheet = read_source(source, request_for(data, site, names, self._row_ids))
+            site = site or next((name for name in site_names(source) if name in data.sites), None)
+            sheet = read_source(source, request_for(data, site, names, verbatim))
         else:
-            sheet = read_frame(self.source, request_for(data, site, names, self._row_ids))
+            sheet = read_frame(self.source, request_for(data, site, names, verbatim))
         return SiteFile(self._without_closed(sheet), data, site)
 
     def _without_closed(self, sheet: Sheet) -> Sheet:

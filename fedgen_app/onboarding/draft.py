@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgen_app.config.data import HUB, XES_CASE, Reading
+from fedgen_app.config.data import HUB, XES_CASE, XES_TIME, Reading
 from fedgen_app.config.yaml_text import format_inline
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.guess import guess_type
@@ -18,8 +18,8 @@ from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.datasets.plan import LEFT_OUT
-from fedgen_app.datasets.spelling import column_key
 from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.spelling import column_key
 from fedgen_app.wording import counted
 
 COLUMNS_SHOWN = 100
@@ -45,23 +45,21 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
     ):
         raise FedGenError(f"{sheet.source} has no column '{column}'. {suggest(column, guesses)}")
     chosen = label or _likely_label(guesses)
+    remark = (
+        "the column to predict, or a test such as 'score > 3'" if label else "A GUESS: check it"
+    )
+    site = next(
+        (name for name in guesses if name != chosen and _CLIENT.match(column_key(name))), None
+    )
+    is_constant = bool(site) and len(Column(sheet, site or "", reading).distinct[0]) == 1
     lines = [
         "# Drafted by 'fedgen init'. Try it with 'fedgen check', then 'fedgen run'.",
         "data:",
         _line("train", _paths(patterns, folder), counted(len(sources), "file")),
-        _line(
-            "label",
-            chosen,
-            "the column to predict, or a test such as 'score > 3'"
-            if label
-            else "A GUESS: is this the column to predict?",
-        ),
-        *(
-            [_line("header", False, "or name the columns, as in 'columns: [age, sex]'")]
-            if reading.header is False
-            else []
-        ),
-        *_client_lines(sources, [name for name in guesses if name != chosen]),
+        _line("label", chosen, remark),
+        *[_line("header", False, "or name them, as in 'columns: [age, sex]'")]
+        * (reading.header is False),
+        *_client_lines(sources, site, is_constant),
         *_optional_lines(guesses),
         "",
         "  # How the first file reads. To change a type, uncomment this line and that one.",
@@ -125,10 +123,9 @@ def _paths(patterns: Sequence[str], folder: Path) -> str | list[str]:
     return paths[0] if len(paths) == 1 else paths
 
 
-def _client_lines(sources: Sequence[str], columns: Sequence[str]) -> Iterator[str]:
-    named = next((name for name in columns if _CLIENT.match(column_key(name))), None)
+def _client_lines(sources: Sequence[str], named: str | None, is_constant: bool) -> Iterator[str]:
     if len(sources) > 1:
-        if named:
+        if named and is_constant:
             yield _line("ignore", [named], "it only names the site")
         yield _line(
             "# test-clients", name_sites(sources)[-1:], "hold sites out, to test at ones never seen"
@@ -143,6 +140,9 @@ def _client_lines(sources: Sequence[str], columns: Sequence[str]) -> Iterator[st
 
 def _optional_lines(guesses: dict[str, str]) -> Iterator[str]:
     if XES_CASE in guesses:
+        yield _line("case", XES_CASE, "each trace is one example")
+        if XES_TIME in guesses:
+            yield _line("time", XES_TIME, "orders a trace's events")
         yield _line("# prefix", 10, "predict from a case's first events alone")
         yield _line(
             "# features", ["concept:name"], "leave out whatever is known only at a case's end"

@@ -202,3 +202,24 @@ def test_limits(read, monkeypatch, limit, message):
     monkeypatch.setattr(limits, limit, 2)
     with pytest.raises(FedGenError, match=message):
         read()
+
+
+@pytest.mark.parametrize("label", ["smoker == yes", "smoker == 1", "smoker"])
+def test_a_yes_is_a_yes_however_it_is_spelt(read, label):
+    spelt = B["smoker"].map({"yes": True, "no": False})
+    found = read(B.assign(smoker=spelt), label=label, **{"test-clients": "b"})
+    assert found.schema.encode_labels(found.table("b", "test").labels).tolist() == spelt.tolist()
+
+
+def test_one_site_may_mix_its_yeses_but_three_answers_stay_three(read):
+    for answers, classes in [(["Y", "N", "yes", "no"], 2), (["T", "F", "N"], 3), ([0, 1, "N"], 3)]:
+        frame = B.assign(outcome=np.resize(answers, 120))
+        assert len(read(frame, frame).schema.classes) == classes
+
+
+def test_codes_that_differ_by_a_zero(read):
+    frame = B.assign(outcome=["1.1", "1.10"] * 60, site=["2.1"] * 60 + ["2.10"] * 60)
+    found = read(frame, frame, client="site", **{"match-case": True})
+    assert (found.schema.classes, found.sites.names) == (["1.1", "1.10"], ["2.1", "2.10"])
+    with pytest.raises(FedGenError, match=r"twice.*match-case"):
+        read(frame, frame, classes=["1.1", "1.10"])

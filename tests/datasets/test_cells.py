@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from fedgen_app.datasets.cells.guess import guess_type
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
 from fedgen_app.datasets.cells.numbers import compact, read_numbers, spell
-from fedgen_app.datasets.spelling import value_key
 from fedgen_app.errors import CellError, describe
+from fedgen_app.spelling import value_key
 from tests.tables import column_of
 
 NAN = float("nan")
@@ -114,6 +114,8 @@ def test_the_order_of_day_and_month_is_never_guessed(column):
     assert column(["01/02/1970"], **{"date-order": "mdy"}).dates().tolist() == [86_400]
     with pytest.raises(CellError, match="not a date like the others"):
         column(["13/01/1970", "14/01/1970", "01/13/1970"]).dates()
+    with pytest.raises(CellError, match="two orders"):
+        column(["24-01-31"]).dates()
     with pytest.raises(CellError, match="row 2"):
         column(["2023-02-29"]).dates()
 
@@ -146,6 +148,7 @@ def test_types_are_inferred(column, name, cells, guess):
 
 def test_lists_in_text(column):
     numbers = read_number_lists(column(["[1, 2.5]", "", "[3 4 nan]", "[None, 5]"]))
+    assert read_number_lists(column(["[1,5; 2,5]"])).values.tolist() == [1.5, 2.5]
     assert numbers.lengths.tolist() == [2, 0, 3, 2]
     np.testing.assert_array_equal(numbers.values, [1, 2.5, 3, 4, NAN, NAN, 5])
     assert read_token_lists(column(["['A b', 'c, d']"]), str.lower).values.tolist() == [

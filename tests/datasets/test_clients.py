@@ -113,3 +113,24 @@ def test_a_partition_deals_whole_groups(tmp_path):
     assert sum(len(ids(read, name, split)) for name in read.sites.names for split in SPLITS) == 120
     with pytest.raises(FedGenError, match="120 labelled groups cannot fill 121 clients"):
         Read(data | {"partition": {"clients": 121}})
+
+
+def test_a_link_cannot_bring_a_test_file_into_training(tmp_path):
+    data = three_sites(tmp_path / "sites")
+    (tmp_path / "link").symlink_to(tmp_path / "sites")
+    assert Read(data | {"test": str(tmp_path / "link/c.csv")}).sites.training == ["a", "b"]
+
+
+def test_a_sites_test_file_shares_its_section_and_is_owned_up_to(tmp_path):
+    data = three_sites(tmp_path / "sites") | {"sites": {"a": {"factors": {"dose": 2}}}}
+    read = Read(data | {"test": write_sites(tmp_path / "later", a=patients())["train"]})
+    assert (
+        read.table("a-test", "test").columns["dose"].tolist() == (2 * patients()["dose"]).tolist()
+    )
+    assert "data.test has rows of a, which also trains" in read.notices
+
+
+def test_a_folders_unread_files_are_named(tmp_path):
+    data = three_sites(tmp_path) | {"train": str(tmp_path)}
+    (tmp_path / "d.txt").touch()
+    assert "Not read: d.txt" in Read(data).notices

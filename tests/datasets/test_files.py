@@ -190,3 +190,44 @@ def test_processes_share_one_parse_until_the_file_changes(tmp_path, monkeypatch)
     assert len(reader.read(str(file), request)) == 1
     reader.forget()
     assert {each.suffix for each in shelf.iterdir()} <= {".lock"}
+
+
+def test_a_row_that_holds_the_labels_name_is_no_header(tmp_path):
+    pd.DataFrame({"y": ["a", "b", "c"], "x": ["ham", "x", "ham"]}).to_csv(tmp_path / "f.csv")
+    assert column_of(tmp_path / "f.csv").words(str).tolist() == ["ham", "x", "ham"]
+
+
+def test_two_stray_quotes_swallow_no_rows_between_tabs(tmp_path):
+    (tmp_path / "f.tsv").write_text('y\tx\n1\t"a\n2\tb\n3\tc"\n4\t"two\nlines"\n')
+    assert column_of(tmp_path / "f.tsv").words(str).tolist() == ['"a', "b", 'c"', "two\nlines"]
+
+
+def test_sparse_rows_are_kept_and_empty_ones_counted(tmp_path):
+    (tmp_path / "f.csv").write_text("1,,\n,,\n# by, Ann, 2024\n2,3,4\n5,6,7\n8,9,1\n,,\n")
+    column = column_of(tmp_path / "f.csv", columns=["x", "y", "z"])
+    assert column.numbers().tolist() == [1, 2, 5, 8]
+    assert sorted(column.sheet.notices) == ["skipped 1 comment line.", "skipped 1 empty row."]
+
+
+def test_given_names_do_not_overrule_a_header_that_has_them(tmp_path):
+    (tmp_path / "f.csv").write_text("y,x\n1,2\n")
+    assert column_of(tmp_path / "f.csv", header=True, columns=["x", "y"]).numbers().tolist() == [2]
+
+
+def test_typed_columns_match_markers_as_text_does(tmp_path):
+    days = pd.to_datetime(["1900-03-01", "1970-01-02"])
+    frame = pd.DataFrame({"x": np.float32([-999.9, 0.1]), "day": days, "span": days.to_period("D")})
+    frame.to_parquet(tmp_path / "f.parquet")
+    missing = [-999.9, "1900-03-01"]
+    np.testing.assert_array_equal(
+        column_of(tmp_path / "f.parquet", missing=missing).numbers(), [np.nan, 0.1]
+    )
+    for name in ("day", "span"):
+        np.testing.assert_array_equal(
+            column_of(tmp_path / "f.parquet", name, missing=missing).dates(), [np.nan, 86_400]
+        )
+
+
+def test_a_decimal_comma_setting_leaves_a_plain_file_alone(tmp_path):
+    (tmp_path / "f.csv").write_text("x,y\n1.391,0.5\n")
+    assert column_of(tmp_path / "f.csv", decimal="comma").numbers().tolist() == [1.391]

@@ -63,6 +63,8 @@ def test_image_folders_train_a_cnn(tmp_path, folders):
     assert (model.classes, model.summary["test_accuracy"]) == (["left", "right"], 1)
     answers = model.predict(tmp_path / "new" / "right")
     assert set(answers["prediction"]) == {"right"}
+    frame = pd.DataFrame({"image": [picture("left", 999), picture("right", 999)]})
+    assert model.predict(frame)["prediction"].tolist() == ["left", "right"]
     assert answers["image"][0].endswith("right/0.png")
 
 

@@ -57,7 +57,9 @@ def test_interleaved_recordings_are_kept_apart_or_refused(tmp_path):
         windows(tmp_path, frame, window)
 
 
-@pytest.mark.parametrize("time", [["y", "m", "d", "h"], ["day", "h"], ["day", "clock"]])
+@pytest.mark.parametrize(
+    "time", [["y", "m", "d", "h"], ["day", "h"], ["day", "clock"], ["clock", "day"]]
+)
 def test_time_over_several_columns(tmp_path, time):
     frame = clock([*range(100), *range(101, 200)])
     when = frame.pop("when").dt
@@ -185,3 +187,37 @@ def test_events_by_hand_and_a_prefix_hides_the_rest(tmp_path):
     assert read.schema.features[0].values == ["check", "drop", "pay"]
     assert read.encoded()[2, :6].tolist() == [2, 0, 1, 0, 0, 1]  # check, check, check, pay
     assert Read(data | {"prefix": 1}).schema.features[0].values == ["check"]
+
+
+def test_one_rows_value_stays_at_its_site_however_many_windows_hold_it(tmp_path):
+    frame = clock(range(300), note=["a", "b"] * 150, weight=np.nan, dose=np.nan)
+    frame.loc[50, ["note", "weight"]] = "quill", 77.125
+    frame.loc[[50, 51], "dose"] = 77.125, 77.126
+    read = Read(write_sites(tmp_path, a=frame) | {"window": {"length": 10, "step": 1}})
+    told = read.statistics["a"].model_dump_json()
+    assert '"b"' in told
+    assert "quill" not in told
+    assert "77.12" not in told
+
+
+def test_pooled_files_do_not_run_into_each_other(tmp_path):
+    named = {"label": "case:outcome", "case": "case:concept:name", "partition": {"clients": 1}}
+    read = Read(write_sites(tmp_path / "logs", a=event_log(), b=event_log()) | named)
+    assert sum(read.sites.row_counts("client-1").values()) == 100
+    data = write_sites(
+        tmp_path / "series", a=clock(range(99), site="x"), b=clock(range(500, 599), site="x")
+    )
+    read = Read(data | {"client": "site", "window": {"length": 4, "step": 1}, "features": "level"})
+    assert (np.diff(read.table().columns["level"].last(4, 0)) == 1).all()
+
+
+def test_an_hour_that_no_clock_shows_is_refused(tmp_path):
+    data = write_sites(tmp_path, a=clock(range(99), day="2024-01-01", hhmm=range(0, 9900, 100)))
+    with pytest.raises(FedGenError, match="column 'hhmm', row 3"):
+        Read(data | {"time": ["day", "hhmm"]})
+
+
+def test_xes_logs_are_never_taken_for_plain_rows(tmp_path):
+    (tmp_path / "a.xes").write_text(as_xes(event_log()))
+    with pytest.raises(FedGenError, match="holds XES logs"):
+        Read({"train": str(tmp_path), "label": "case:outcome"})

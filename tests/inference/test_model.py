@@ -101,9 +101,11 @@ def test_a_frames_types_change_nothing(model):
     np.testing.assert_array_equal(model.encode(typed), model.encode(NEW))
 
 
-def test_a_sites_names_and_units_apply_by_client(model):
+def test_a_sites_names_and_units_apply_by_client(model, tmp_path):
     theirs = NEW.assign(half=NEW["dose"] / 2).drop(columns="dose")
     np.testing.assert_array_equal(model.encode(theirs, client="b"), model.encode(NEW))
+    write_sites(tmp_path / "b", rows=theirs)
+    np.testing.assert_array_equal(model.encode(tmp_path / "b/rows.csv"), model.encode(NEW))
     with pytest.raises(FedGenError, match="lacks 'dose'"):
         model.predict(theirs)
     with pytest.raises(FedGenError, match="no client 'z'"):

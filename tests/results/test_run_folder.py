@@ -3,9 +3,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
 
+import fedgen_app
 from fedgen_app.config.run_config import RunRequest
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.sites import Sites
@@ -139,5 +141,16 @@ def test_a_folder_stored_in_format_1_opens_whole(tmp_path):
     assert stored.model.sha256 == stored.sha256
     assert accuracy_of(stored, "subject-08") == pytest.approx(stored.summary["test_accuracy"])
     resumed = carry_out(RunRequest.resumed(shutil.copytree(FORMAT_1, tmp_path / "copy")))
+    assert resumed.sha256 == stored.sha256
+    assert resumed.summary.keys() >= stored.summary.keys()
+
+
+def test_a_folder_stored_in_format_2_opens_whole(tmp_path):
+    """Its table has a column of every kind that is encoded without a pretrained model."""
+    folder = shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "copy")
+    stored, expected = Finished(folder), pd.read_csv(folder / "predictions.csv")
+    answers = fedgen_app.load(folder).predict(folder / "rows.csv")
+    pd.testing.assert_frame_equal(answers, expected, atol=1e-5, check_dtype=False)
+    resumed = carry_out(RunRequest.resumed(folder))
     assert resumed.sha256 == stored.sha256
     assert resumed.summary.keys() >= stored.summary.keys()

@@ -13,15 +13,15 @@ from fedgen_app.config.data import EVERY_COLUMN, Reading
 from fedgen_app.datasets.cells.dates import read_dates
 from fedgen_app.datasets.cells.numbers import Mark, read_numbers, spell
 from fedgen_app.datasets.files.sheet import Sheet
-from fedgen_app.datasets.spelling import (
+from fedgen_app.datasets.table import Indices
+from fedgen_app.errors import CellError, FedGenError
+from fedgen_app.spelling import (
     MISSING,
     MISSING_AMONG_NUMBERS,
     TRUTHS,
     column_key,
     value_key,
 )
-from fedgen_app.datasets.table import Indices
-from fedgen_app.errors import CellError, FedGenError
 
 Numbers = NDArray[np.float64]
 IF_MISSING = "If it means 'missing', add it to data.missing"
@@ -80,6 +80,13 @@ class Column:
             values = self.without_markers(self.cells.to_numpy())
         else:
             texts, codes = self.distinct
+            spelt = (
+                set(texts.filter(~self.are_missing(texts, MISSING)).to_pylist())
+                if len(texts) < 9
+                else set()
+            )
+            if spelt and {each.lower() for each in spelt} <= {"true", "false", "yes", "no"}:
+                return self.booleans()  # where the other sites write 1 and 0
             values = self.parse_numbers(texts, lambda bad: bad[codes])[codes]
         if (huge := np.abs(values) > LARGEST).any():
             self.refuse(huge, f"is too large to compute with. {IF_MISSING}.")
@@ -99,7 +106,7 @@ class Column:
                 rows_of(stray),
                 f"is not a number. {IF_MISSING}; if the column is words, set its data.types.",
             )
-        mark = self.reading.decimal or self._mark(readings.marks_shown, texts)
+        mark = self._mark(readings.marks_shown, texts)
         if mark is None and (doubtful := readings.is_ambiguous & ~missing).any():
             self.refuse(
                 rows_of(doubtful),
@@ -120,6 +127,11 @@ class Column:
         return np.where(missing, np.nan, truths)[codes]
 
     def dates(self) -> Numbers:
+        values = self._dates()
+        markers = read_dates(self._markers).by_order[self.reading.date_order or "dmy"]
+        return np.where(np.isin(values, markers), np.nan, values)
+
+    def _dates(self) -> Numbers:
         if self.is_stamped:
             return (self.cells.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         texts, codes = self.distinct
@@ -141,7 +153,7 @@ class Column:
             if (doubtful := (other != first) & ~missing).any():
                 self.refuse(
                     doubtful[codes],
-                    "may have the day or the month first. Set data.date-order to dmy or mdy.",
+                    "may be read in two orders. Set data.date-order to dmy, mdy or ymd.",
                 )
         return first[codes]
 
@@ -161,8 +173,12 @@ class Column:
         raise CellError(place, "" if value is None or value != value else value, problem)
 
     def _mark(self, shown: set[Mark], texts: pa.Array) -> Mark | None:
-        """What the column shows, or else what the rest of the file does."""
-        if marks := shown or set(self.sheet.marks):
+        """The setting, or else what the column shows, or else what the rest of the file does."""
+        marks = shown or set(self.sheet.marks)
+        usual = self.sheet.points_are_usual and not pc.any(pc.match_substring(texts, ",")).as_py()
+        # A setting meant for semicolon files must not garble a plain one beside them.
+        if self.reading.decimal and not (usual and marks == {"point"}):
+            return self.reading.decimal
+        if marks:
             return marks.pop() if len(marks) == 1 else None
-        has_comma = pc.any(pc.match_substring(texts, ",")).as_py()
-        return "point" if self.sheet.points_are_usual and not has_comma else None
+        return "point" if usual else None

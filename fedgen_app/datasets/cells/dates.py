@@ -28,6 +28,7 @@ _DAY = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_PART}([-/., ]+){_PART}[-/., ]+{_PART}\.?",
     re.ASCII,
 )
+_LIKE_ISO = re.compile(r"\d\d-\d\d-\d\d")
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)", re.ASCII)
 _MONTH_ONLY = re.compile(r"((?:19|20)\d\d)-(\d\d)", re.ASCII)
 _SERIAL = re.compile(r"[1-7]\d{4}([.,]\d+)?", re.ASCII)  # a spreadsheet's day, from 1927 on
@@ -40,16 +41,17 @@ class Readings:
     """Each text's value under each order of day, month and year, or NaN."""
 
     by_order: dict[str, NDArray[np.float64]]
+    like_iso: bool  # as 24-01-31 is
 
     @property
     def is_date(self) -> NDArray[np.bool_]:
         return np.logical_or.reduce([~np.isnan(each) for each in self.by_order.values()])
 
     def orders_that_fit(self) -> list[str]:
-        """Those that read the most texts. A short year comes first only if nothing else fits."""
+        """Those that read the most texts. A short year seldom comes first, except with dashes."""
         read = {order: int((~np.isnan(values)).sum()) for order, values in self.by_order.items()}
         best = [order for order in ORDERS if read[order] == max(read.values())]
-        return [order for order in best if order != "ymd"] or best
+        return [order for order in best if order != "ymd" or self.like_iso] or best
 
 
 def read_dates(texts: Sequence[str]) -> Readings:
@@ -60,18 +62,16 @@ def read_dates(texts: Sequence[str]) -> Readings:
         if day not in days:
             days[day] = _read_day(day)
         values[index] = [each + seconds for each in days[day]]
-    return Readings(dict(zip(ORDERS, values.T, strict=True)))
+    return Readings(dict(zip(ORDERS, values.T, strict=True)), any(map(_LIKE_ISO.fullmatch, days)))
 
 
 def from_calendar(parts: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """From year, month, day, hour, minute and second, as far as given. NaN if impossible."""
-    unsaid = [np.full_like(parts[0], first) for first in (1, 1, 1, 0, 0, 0)[len(parts) :]]
-    year, month, day, hour, minute, second = chain(parts, unsaid)
+    """From the year, the month and perhaps the day. NaN where there is no such date."""
+    year, month, day = chain(parts, [np.ones_like(parts[0])] * (3 - len(parts)))
     valid = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1)
     months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype("datetime64[M]")
     first, after = (each.astype("datetime64[D]").astype(float) for each in (months, months + 1))
-    seconds = (first + day - 1) * DAY + hour * 3600 + minute * 60 + second
-    return np.where(valid & (first + day <= after), seconds, np.nan)
+    return np.where(valid & (first + day <= after), (first + day - 1) * DAY, np.nan)
 
 
 def _split_clock(text: str) -> tuple[str, float]:

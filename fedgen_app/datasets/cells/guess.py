@@ -13,14 +13,14 @@ from fedgen_app.datasets.cells.numbers import read_numbers
 from fedgen_app.datasets.files.locate import IMAGES
 from fedgen_app.datasets.files.sheet import UNNAMED
 from fedgen_app.datasets.plan import Guess
-from fedgen_app.datasets.spelling import (
+from fedgen_app.datasets.table import Indices
+from fedgen_app.spelling import (
     MISSING_AMONG_NUMBERS,
     TRUTHS,
     column_key,
     is_boolean_pair,
     value_key,
 )
-from fedgen_app.datasets.table import Indices
 
 ROWS_SAMPLED = 5_000
 FEW = 20  # distinct values, which could as well be codes

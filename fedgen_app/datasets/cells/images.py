@@ -31,8 +31,11 @@ def open_images(column: Column) -> Iterator[Image.Image]:
     for index, content in enumerate(image_contents(column)):
         try:
             image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-            if image.mode.startswith("I"):  # sixteen bits, which `convert` would clip to eight
-                image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+            if image.mode[0] in "IF":  # more than eight bits, which `convert` would clip
+                levels = np.nan_to_num(np.asarray(image, dtype=np.float64))
+                white = next((top for top in (1, 255) if levels.max() <= top), 65_535)
+                white = 65_535 if image.mode.startswith("I;16") else white
+                image = Image.fromarray((levels * 255 / white).clip(0, 255).astype(np.uint8))
             elif image.has_transparency_data:
                 image = Image.alpha_composite(
                     Image.new("RGBA", image.size, "white"), image.convert("RGBA")

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgen_app.datasets.cells.column import LARGEST, Column
-from fedgen_app.datasets.spelling import MISSING
 from fedgen_app.datasets.table import Sequences
+from fedgen_app.spelling import MISSING
 
 _ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|\'([^\']*)\'|([^,;"\']+)')
 _SPACED_NUMBERS = re.compile(r"(\s*[-+.\deE]+|\s*nan)*+\s*")  # as numpy prints an array
@@ -27,6 +27,8 @@ def looks_like_list(text: str) -> bool:
 
 def split_list(text: str) -> list[str]:
     inner = text[1:-1] if looks_like_list(text) else text
+    if ";" in inner and not {"'", '"'} & set(inner):  # the commas are decimal marks then
+        return [item.strip() for item in inner.split(";") if item.strip()]
     if _SPACED_NUMBERS.fullmatch(inner):
         return inner.split()
     items = ("".join(groups).strip() for groups in _ITEM.findall(inner))
@@ -42,7 +44,8 @@ def read_number_lists(column: Column) -> Sequences:
 
     try:
         values = items.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
+    except pa.ArrowException:
+        items = items.cast(pa.large_string())
         values = column.parse_numbers(items.fill_null(""), rows_of)
     if (huge := np.abs(values) > LARGEST).any():
         column.refuse(rows_of(huge), "holds a number that is too large to compute with. Mend it.")

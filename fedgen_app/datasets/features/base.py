@@ -35,11 +35,13 @@ class Statistics(BaseModel):
 class Context:
     data: DataSettings
     raw: bool  # whether the network reads sequences step by step
-    groups: Indices | None = None
+    groups: Indices | None = None  # as in a Table
 
     def enough(self, present: NDArray[np.bool_]) -> bool:
         """Whether so many rows, or people, are behind a figure that it may leave the site."""
-        holders = present.sum() if self.groups is None else len(np.unique(self.groups[present]))
+        holders = (
+            present.sum() if self.groups is None else len(set(self.groups[present].tolist()) - {-1})
+        )
         return bool(holders >= self.data.min_count)
 
 

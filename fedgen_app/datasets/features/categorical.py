@@ -118,6 +118,6 @@ def _common(distinct: list[str], codes: Indices, rows: Indices, context: Context
     counts = holders = np.bincount(codes, minlength=len(distinct))
     if context.groups is not None and distinct:
         pairs = np.unique(context.groups[rows] * len(distinct) + codes)
-        holders = np.bincount(pairs % len(distinct), minlength=len(distinct))
+        holders = np.bincount(pairs[pairs >= 0] % len(distinct), minlength=len(distinct))
     common = np.flatnonzero(holders >= context.data.min_count)
     return dict(sorted((distinct[code], int(counts[code])) for code in common))

@@ -1,5 +1,6 @@
 """Sources whose columns have types already: Parquet, Hugging Face `datasets` and data frames."""
 
+import io
 import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from fedgen_app.config.data import HUB
 from fedgen_app.datasets.files.records import to_cells
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
 from fedgen_app.errors import FedGenError, needing, suggest
+from fedgen_app.wording import some
 
 
 def read_parquet(file: Path, request: Request) -> Sheet:
@@ -39,16 +41,27 @@ def read_frame(frame: Any, request: Request) -> Sheet:
         raise FedGenError(
             f"Give a pandas DataFrame or a file's path, not a {type(frame).__name__}."
         )
-    names, given = list(map(str, frame.columns)), request.reading.columns
+    names = list(map(str, frame.columns))
     if list(frame.columns) == list(range(len(names))):  # as pandas reads a file without a header
-        names = given[: len(names)] + names[len(given) :]
+        names = request.names_for(len(names))
+        if len(names) != frame.shape[1]:
+            raise FedGenError(f"The frame's columns have no names. Give them: {some(names, 8)}.")
     columns = []
     for _, series in frame.items():
         try:
             columns.append(pa.array(series, from_pandas=True))
         except (pa.ArrowException, OverflowError):
-            columns.append(to_cells(series.astype(object).where(series.notna(), None).tolist()))
+            values = series.astype(object).where(series.notna(), None).tolist()
+            are_images = all(hasattr(value, "getpixel") for value in values)
+            columns.append(pa.array(map(_as_tiff, values)) if are_images else to_cells(values))
     return read_table("The frame", pa.table(columns, names=names), request)
+
+
+def _as_tiff(image: Any) -> bytes:
+    """It holds every mode of a Pillow image without loss."""
+    content = io.BytesIO()
+    image.save(content, "tiff", compression="raw")
+    return content.getvalue()
 
 
 def read_dataset(address: str, request: Request) -> Sheet:
@@ -104,7 +117,8 @@ def _named(codes: pa.Array, classes: Sequence[str]) -> pa.Array:
 
 def _flat(name: str, cells: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     if isinstance(cells, pa.ExtensionArray):
-        cells = cells.storage
+        is_period = cells.type.extension_name == "pandas.period"
+        cells = pa.array(cells.to_pandas().dt.to_timestamp()) if is_period else cells.storage
     if pa.types.is_duration(cells.type):
         yield name, pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
     elif not pa.types.is_struct(cells.type):

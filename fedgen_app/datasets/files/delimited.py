@@ -63,11 +63,21 @@ def _rows(source: str, lines: Iterable[str], separator: str) -> Iterator[Row]:
         number = reader.line_num + 1
         taken.clear()
         try:
-            yield number, next(reader)
+            cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
             yield from _loosely_quoted(source, number, taken, separator, error)
+            continue
+        # Two stray quotes in a file that never quotes would swallow the rows between them.
+        if len(taken) > 1 and all(line.count("\t") == len(cells) - 1 > 0 for line in taken):
+            yield from _unquoted(number, taken)
+        else:
+            yield number, cells
+
+
+def _unquoted(first: int, lines: list[str]) -> Iterator[Row]:
+    return enumerate((line.rstrip("\r\n").split("\t") for line in lines), start=first)
 
 
 def _loosely_quoted(
@@ -80,7 +90,7 @@ def _loosely_quoted(
             "Is a quote left open?"
         )
     if separator == "\t":  # which is often written without any quoting
-        yield from enumerate((line.rstrip("\r\n").split("\t") for line in lines), start=number)
+        yield from _unquoted(number, lines)
     elif len(lines) == 1 and lines[0].count('"') % 2 == 0:
         escape = "\\" if '\\"' in lines[0] else None
         yield (

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
-from fedgen_app.datasets.spelling import MISSING, column_key
 from fedgen_app.errors import FedGenError
+from fedgen_app.spelling import MISSING, column_key
 from fedgen_app.wording import counted
 
 Row = tuple[int, list[str]]  # its number, and its cells
@@ -25,9 +25,9 @@ class NoHeaderError(FedGenError):
 
 
 def read_grid(source: str, rows: Iterator[Row], request: Request, points_are_usual: bool) -> Sheet:
-    rows = (row for row in rows if not is_blank(row[1]))
-    head = list(islice(rows, ROWS_SEARCHED))
     builder = SheetBuilder(source, request)
+    rows = _filled(builder, rows)
+    head = list(islice(rows, ROWS_SEARCHED))
     if not head:
         return builder.finish([])
     header, first = _header(builder, [cells for _, cells in head], request)
@@ -46,15 +46,29 @@ def is_blank(cells: Sequence[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
+def _filled(builder: SheetBuilder, rows: Iterator[Row]) -> Iterator[Row]:
+    """A row of empty cells within the table could have been meant, so the user is told."""
+    passed = pending = within = 0
+    for row in rows:
+        if is_blank(row[1]):
+            pending += bool(row[1])
+        else:
+            within, pending, passed = within + pending * (passed > 0), 0, passed + 1
+            yield row
+    if within:
+        builder.notices.append(f"skipped {counted(within, 'empty row')}.")
+
+
 def first_full_row(head: Sequence[list[str]], request: Request) -> int:
     """Where the table begins. A title or a note above it fills few of the cells."""
     filled = [sum(map(bool, map(str.strip, cells))) for cells in head]
     usual = sorted(filled)[len(filled) * 3 // 4]
     full = [index for index, count in enumerate(filled) if count > usual / 2]
     named = [index for index in full if request.recognises(head[index])]
-    # Of two rows that both name a column, the fuller is the header.
-    close = [index for index in named if index <= named[0] + 10 and _is_wordy(head[index])]
-    return max(close, key=filled.__getitem__, default=(named or full)[0])
+    # A note such as `Label: outcome` names a column too, but stops short of the table's last.
+    reach = [max(place for place, cell in enumerate(cells) if cell.strip()) for cells in head]
+    whole = [index for index in named if reach[index] >= sorted(reach)[len(reach) // 2]]
+    return (whole or named or full)[0]
 
 
 def _header(
@@ -63,25 +77,27 @@ def _header(
     """The columns' names, and the index of the first row of data."""
     start, reading = first_full_row(head, request), request.reading
     cells, given = head[start], reading.columns
-    has_header = reading.header
-    if has_header is None:
-        known = {column_key(name) for name in given}
-        has_header = not given or 2 * sum(column_key(cell) in known for cell in cells) > len(cells)
-        if not (given or request.recognises(cells) or _is_wordy(cells)):
-            raise NoHeaderError(
-                f"{builder.source} seems to have no header. Name its {len(cells)} columns with "
-                "data.columns, or set data.header: false to call them column-1, column-2 and so on."
-            )
-    if not has_header:  # a sparse first row is data, unless it is a lone title
-        start = next(index for index, row in enumerate(head) if index == start or any(row[1:]))
+    known = set(map(column_key, given))
+    repeats_given = 2 * sum(column_key(cell) in known for cell in cells) > len(cells)
+    has_header = (not given or repeats_given) if reading.header is None else reading.header
+    if reading.header is None and not (given or request.recognises(cells) or _is_wordy(cells)):
+        raise NoHeaderError(
+            f"{builder.source} seems to have no header. Name its {len(cells)} columns with "
+            "data.columns, or set data.header: false to call them column-1, column-2 and so on."
+        )
+    if not has_header:  # a sparse first row is data, unless it reads as a title
+        start = next(
+            index for index, row in enumerate(head) if index == start or not _is_title(row)
+        )
     if start:
         builder.notices.append(f"skipped {counted(start, 'line')} above the table.")
-    if has_header and not (given and reading.header):
+    if has_header and (repeats_given or not given):
         return cells, start + 1
-    unlabelled = [name for name in given if column_key(name) != column_key(request.label)]
-    numbered = [f"column-{place}" for place in range(1, len(cells) + 1)]
-    names = unlabelled if len(unlabelled) == len(cells) and cells[-1] else given or numbered
-    return names, start + has_header
+    return request.names_for(len(cells)), start + has_header
+
+
+def _is_title(cells: Sequence[str]) -> bool:
+    return is_blank(cells[1:]) and (len(cells) == 1 or len(cells[0].split()) > 1)
 
 
 def _is_wordy(cells: Sequence[str]) -> bool:
@@ -100,12 +116,12 @@ def _checked(builder: SheetBuilder, rows: Iterator[Row], header: list[str]) -> I
     for number, cells in rows:
         if cells == header:
             repeats += 1
+        elif cells[0].startswith("#") and (cells[0][1:2] == " " or len(cells) < named):
+            comments += 1
         elif len(cells) == width:
             yield number, cells
         elif len(cells) >= named and is_blank(cells[width:]):
             yield number, (cells + [""] * width)[:width]
-        elif cells[0].startswith("#"):
-            comments += 1
         else:
             fix = "Put a value that holds the separator in quotes."
             raise FedGenError(

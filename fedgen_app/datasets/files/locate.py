@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePath
 
 from fedgen_app.config.data import HUB
@@ -11,7 +11,19 @@ from fedgen_app.errors import FedGenError, nearest
 COMPRESSED = (".gz", ".bz2", ".xz")
 TABLES = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xlsm", ".xes")
 PLAIN_TEXT = (".txt", ".data", ".dat", ".tab")
-IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+IMAGES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".jfif",
+    ".ppm",
+    ".pgm",
+)
 SAVED_DATASET_MARKERS = ("state.json", "dataset_dict.json")
 
 
@@ -38,6 +50,21 @@ def find_sources(patterns: Sequence[str], split: str) -> list[str]:
     """`split` is the part to take of a data set that has several, unless its address says."""
     found = [source for pattern in patterns for source in _expand(pattern)]
     return list(dict.fromkeys(_with_split(source, split) for source in found))
+
+
+def passed_over(patterns: Sequence[str], sources: Collection[str]) -> list[str]:
+    """The files that could be tables in the folders that were named, but are no sources."""
+    folders = [Path(each) for each in patterns if Path(each).is_dir() and each not in sources]
+    files = [
+        file for folder in folders for file in sorted(folder.iterdir()) if _is_visible(file.name)
+    ]
+    return [file.name for file in files if suffix_of(file) in (*PLAIN_TEXT, ".xls", ".ods")]
+
+
+def site_names(source: str) -> list[str]:
+    """What `name_sites` may have called this source, the most telling first."""
+    [stem], parent = name_sites([source]), Path(source).absolute().parent.name
+    return [f"{parent}-{stem}", stem, parent]
 
 
 def name_sites(sources: Sequence[str]) -> list[str]:

@@ -13,6 +13,7 @@ from fedgen_app.datasets.files.records import read_json
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.files.xes import read_xes
 from fedgen_app.errors import FedGenError
+from fedgen_app.wording import counted
 
 FORMATS = "CSV, TSV, Parquet, JSON Lines, xlsx or XES"
 UNREAD = (".xls", ".ods", ".numbers", ".zip", ".pkl", ".pickle", ".npy", ".sav", ".dta", ".pdf")
@@ -67,4 +68,7 @@ def _read_images(path: Path, request: Request) -> Sheet:
     columns = {"image": [os.path.abspath(file) for file in files]}  # noqa: PTH100
     classes = [None if path in (file, file.parent) else file.parent.name for file in files]
     labels = {request.label or "label": classes} if any(classes) else {}
-    return read_table(str(path), pa.table(columns | labels), request)
+    sheet = read_table(str(path), pa.table(columns | labels), request)
+    if (others := sum(file.is_file() for file in path.rglob("[!.]*")) - len(files)) > 0:
+        sheet.notices.append(f"skipped {counted(others, 'file')} without an image's extension.")
+    return sheet

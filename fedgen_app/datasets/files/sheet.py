@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from fedgen_app import limits
 from fedgen_app.config.data import Reading
 from fedgen_app.datasets.cells.numbers import LARGEST_EXACT, Mark, compact, spell
-from fedgen_app.datasets.spelling import column_key, tidy
 from fedgen_app.errors import FedGenError
+from fedgen_app.spelling import column_key, tidy
 
 UNNAMED = "unnamed-"
 
@@ -33,6 +33,13 @@ class Request:
 
     def recognises(self, cells: Iterable[str]) -> bool:
         return any(column_key(self.renamed(cell)) in self._expected for cell in cells)
+
+    def names_for(self, width: int) -> list[str]:
+        """For a table without a header. One that is to be predicted may lack the label."""
+        given = self.reading.columns
+        unlabelled = [name for name in given if column_key(name) != column_key(self.label)]
+        numbered = [f"column-{place}" for place in range(1, width + 1)]
+        return unlabelled if len(unlabelled) == width else given or numbered
 
     def keeps_text(self, name: str) -> bool:
         return column_key(name) in map(column_key, self.verbatim)
@@ -101,7 +108,9 @@ class SheetBuilder:
             cells = cells.dictionary_decode()
         verbatim = self._request.keeps_text(name)
         if _is_numeric(cells.type):
-            numbers = cells.cast(pa.float64(), safe=False)
+            # By way of text, so that a float32's 0.1 equals the 0.1 of a CSV file or a config.
+            exact = cells.cast(pa.string()) if cells.type == pa.float32() else cells
+            numbers = exact.cast(pa.float64(), safe=False)
             too_long = pa.types.is_integer(cells.type) and (
                 pc.any(pc.greater_equal(pc.abs(numbers), LARGEST_EXACT)).as_py()
             )

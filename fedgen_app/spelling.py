@@ -27,10 +27,18 @@ def tidy(text: str) -> str:
 def value_key(text: str, match_case: bool = False) -> str:
     """One form for a category or class: `Red ` is `red`, and `1,0` and `01` are `1`."""
     text = tidy(text)
+    if match_case:
+        return text
     if _PLAIN_NUMBER.fullmatch(text) and not _THOUSANDS.fullmatch(text):
         plain = f"{Decimal(text.replace(',', '.')):f}"
         return plain.rstrip("0").rstrip(".") if "." in plain else plain
-    return text if match_case else text.casefold()
+    return text.casefold()
+
+
+def name_key(text: str) -> str:
+    """As `value_key`, for what names a client, group or recording: 1.1 and 1.10 are two."""
+    key = value_key(text)
+    return tidy(text).casefold() if "." in key else key
 
 
 def column_key(name: str) -> str:
@@ -40,4 +48,8 @@ def column_key(name: str) -> str:
 
 def is_boolean_pair(spellings: Iterable[str]) -> bool:
     """Whether there is a yes and a no among them, and nothing else."""
-    return {TRUTHS.get(value_key(each)) for each in spellings} == {True, False}
+    keys = set(map(value_key, spellings))
+    # T, F and N are three answers, where Y, N, yes and no are two.
+    letters = "".join(sorted(key for key in keys if key.isalpha() and len(key) == 1))
+    in_pairs = len(keys) == 2 or letters in ("", "ft", "ny", "fnty")
+    return in_pairs and {TRUTHS.get(key) for key in keys} == {True, False}

@@ -1,0 +1,141 @@
+"""Who the clients in the user's files are, and which rows are whose."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from fedgen_app import limits
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.examples import Timeline
+from fedgen_app.datasets.files.locate import find_sources, name_sites, passed_over, suffix_of
+from fedgen_app.datasets.files.sheet import Request, Sheet
+from fedgen_app.datasets.partitions import deal
+from fedgen_app.datasets.records import Records
+from fedgen_app.datasets.site_file import SiteFile, request_for
+from fedgen_app.datasets.table import factorise, rows_by_code
+from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.seeds import derive_seed
+from fedgen_app.spelling import value_key
+from fedgen_app.wording import counted, some
+
+Clients = dict[str, Callable[[], Records]]
+
+
+class FileClients:
+    """Where a file is a client, it is opened only on the node that hosts it."""
+
+    def __init__(
+        self, data: DataSettings, seed: int, read: Callable[[str, Request], Sheet]
+    ) -> None:
+        self._data = data
+        self._seed = seed
+        self._read = read
+        self._files: dict[str, SiteFile] = {}
+
+        # By real path, or a link could bring a test file into training.
+        test, train = (
+            {os.path.realpath(source): source for source in find_sources(patterns, split)}
+            for patterns, split in ((data.test, "test"), (data.train, "train"))
+        )
+        training, testing = [train[each] for each in train if each not in test], [*test.values()]
+        if not training:
+            raise FedGenError("Every file of data.train is in data.test too. Leave some to train.")
+        if not (data.case or data.window.length) and ".xes" in map(suffix_of, training):
+            raise FedGenError("data.train holds XES logs. Name them by a pattern, as in logs/*.xes")
+        self.site_of = dict(
+            zip([*training, *testing], name_sites(training) + name_sites(testing), strict=True)
+        )
+        self.records = self._clients(training, may_partition=True)
+        unseen = self._clients(testing, may_partition=False)
+        self.unseen = [f"{name}-test" if name in self.records else name for name in unseen]
+        self.notices = self._notices([name for name in unseen if name in self.records])
+        self.records |= dict(zip(self.unseen, unseen.values(), strict=True))
+        self._check_site_sections()
+
+    def _notices(self, in_both: list[str]) -> list[str]:
+        notices = []
+        if in_both:
+            notices.append(
+                f"data.test has rows of {some(in_both, 4)}, which also trains. They are reported "
+                "as an unseen site, but say nothing of new ones."
+            )
+        if others := passed_over([*self._data.train, *self._data.test], self.site_of):
+            notices.append(f"Not read: {some(others, 6)}. A pattern such as sites/* takes all.")
+        return notices
+
+    def _open(self, source: str) -> SiteFile:
+        if source not in self._files:
+            site = self.site_of[source]
+            sheet = self._read(source, request_for(self._data, site, [], []))
+            self._files[source] = SiteFile(sheet, self._data, site)
+            self._files[source].check_settings()
+        return self._files[source]
+
+    def _clients(self, sources: list[str], may_partition: bool) -> Clients:
+        column = self._data.client
+        if may_partition and self._data.partition.clients:
+            return self._partitioned(Records.of(*map(self._open, sources)))
+        pooled = [
+            each for each in sources if column and (may_partition or self._open(each).has(column))
+        ]
+        clients: Clients = {
+            self.site_of[each]: lambda source=each: Records.of(self._open(source))  # type: ignore[misc]
+            for each in sources
+            if each not in pooled
+        }
+        return clients | (self._by_column(Records.of(*map(self._open, pooled))) if pooled else {})
+
+    def _by_column(self, pool: Records) -> Clients:
+        column = self._data.client or ""
+        keys, codes = pool.identify([column], "data.client")
+        if len(keys) > limits.CLIENTS or len(keys) > max(len(pool) / 2, 10):
+            raise FedGenError(
+                f"data.client: '{column}' has {len(keys):,} different values in {len(pool):,} "
+                f"rows. Name the column that tells the site; the limit is {limits.CLIENTS:,}."
+            )
+        spellings = pool.read(column, "name")
+        return {
+            Counter(spellings[rows]).most_common(1)[0][0]: lambda rows=rows: pool.only(rows)  # type: ignore[misc]
+            for rows in rows_by_code(codes, len(keys))
+        }
+
+    def _partitioned(self, pool: Records) -> Clients:
+        data, clients = self._data, self._data.partition.clients or 1
+        labels = pool.gather(lambda file: file.labels)
+        if data.group:
+            units, noun = pool.identify(data.group, "data.group")[1], "group"
+        elif data.case or data.window.length:
+            units, noun = Timeline(pool, data).owners, "case" if data.case else "recording"
+        else:
+            units, noun = np.arange(len(pool)), "row"
+        spellings, codes = factorise(labels)
+        keys = [value_key(each, data.match_case) for each in spellings]
+        classes = np.full(units.max() + 1, -1)  # of a unit's last labelled row
+        classes[units[labels != ""]] = np.unique(keys, return_inverse=True)[1][codes][labels != ""]
+        usable = classes >= 0
+        if usable.sum() < clients:
+            raise FedGenError(
+                f"{counted(int(usable.sum()), f'labelled {noun}')} cannot fill {clients:,} "
+                "clients. Lower data.partition.clients."
+            )
+        owners = np.arange(len(classes)) % clients
+        owners[usable] = deal(classes[usable], data.partition, derive_seed(self._seed, "partition"))
+        return {
+            f"client-{number:0{len(str(clients))}}": lambda rows=rows: pool.only(rows)  # type: ignore[misc]
+            for number, rows in enumerate(rows_by_code(owners[units], clients), start=1)
+        }
+
+    def _check_site_sections(self) -> None:
+        files = set(self.site_of.values())
+        for name, site in self._data.sites.items():
+            if name not in files and name not in self.records:
+                choices = sorted({*files, *self.records})
+                raise FedGenError(f"data.sites: there is no '{name}'. {suggest(name, choices)}")
+            spelling = site.model_dump(exclude_defaults=True, exclude={"factors", "offsets"})
+            if name not in files and spelling:
+                raise FedGenError(
+                    f"data.sites.{name}.{min(spelling)} applies to a file, and {name} has none of "
+                    "its own. Only factors and offsets can differ within a file."
+                )

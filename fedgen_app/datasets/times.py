@@ -1,0 +1,54 @@
+"""Each row's time, from the one or several columns of `data.time`."""
+
+import numpy as np
+
+from fedgen_app.datasets.cells.column import Numbers
+from fedgen_app.datasets.cells.dates import DAY, from_calendar
+from fedgen_app.datasets.cells.guess import guess_type
+from fedgen_app.datasets.site_file import SiteFile
+from fedgen_app.spelling import column_key
+
+# The seconds in an hour, a minute and a second, and the most of each that a clock shows.
+CLOCK = ((3600, 24), (60, 59), (1, 61))
+ADVICE = (
+    "does not fit its place in data.time. List the year, month, day, hour, minute and second, in "
+    "that order and as far as they go. One column may hold the date, and one the time of day."
+)
+
+
+def read_times(file: SiteFile) -> Numbers:
+    """Seconds if the time is a date, and otherwise the column's own numbers."""
+    return file.once("times", lambda: _times(file))
+
+
+def _times(file: SiteFile) -> Numbers:
+    names = file.data.time
+    for name in names:
+        file.require(name, "data.time")
+    dated = [name for name in names if _holds_dates(file, name)]
+    counted = [name for name in names if name not in dated]
+    if len(names) == 1:
+        return file.read(names[0], "date" if dated else "number")
+    if dated:
+        # A bare time of day is the smaller, whichever is listed first.
+        stamps = [file.read(name, "date") for name in dated]
+        day, *clocks = sorted(stamps, key=lambda each: -np.nan_to_num(np.abs(each)).max())
+        times = day - day % DAY + clocks[0] % DAY if clocks else day
+    else:
+        parts, counted = [file.read(name, "number") for name in counted[:3]], counted[3:]
+        times = from_calendar(parts)
+        if (impossible := np.isnan(times) & ~np.isnan(np.sum(parts, axis=0))).any():
+            file.column(names[0]).refuse(impossible, ADVICE)
+    for name, (seconds, most) in zip(counted, CLOCK, strict=False):
+        values = file.read(name, "number")
+        if (impossible := (values < 0) | (values > most)).any():
+            file.column(name).refuse(impossible, ADVICE)
+        times = times + values * seconds
+    return times
+
+
+def _holds_dates(file: SiteFile, name: str) -> bool:
+    declared = {column_key(each): kind for each, kind in file.data.types.items()}
+    rows = np.arange(len(file.sheet))
+    kind = declared.get(column_key(name)) or guess_type(file.column(name), rows)
+    return kind in ("date", "category", "text")
