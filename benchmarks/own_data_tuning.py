@@ -33,10 +33,32 @@ GRID = [
     {"rounds": rounds, "training.learning-rate": rate}
     for rounds, rate in product([10, 30, 60], [0.001, 0.003])
 ]
+# HAR was still gaining at the grid's edge, so it also tries these changes to its best.
+HAR_CHANGES: list[Overrides] = [
+    {"training.epochs": 3},
+    {"model.hidden": [64, 64, 64]},
+    {"training.epochs": 3, "model.hidden": [32, 32]},
+    {"training.epochs": 3, "model.name": "mlp"},
+    {"training.epochs": 3, "model.name": "mlp", "model.hidden": [128, 128]},
+    {"model.hidden": [32] * 5},
+    {"training.learning-rate": 0.01},
+    {"training.batch-size": 8},
+    {"rounds": 150},
+    {"model.hidden": [32] * 5, "rounds": 150},
+]
+# Settings as they were before `configs/` chose.
+UNTUNED: Overrides = {
+    "rounds": 60,
+    "model.hidden": None,
+    "training.epochs": 1,
+    "training.batch-size": 32,
+    "training.learning-rate": 0.003,
+}
 
 if __name__ == "__main__":
     for config in sys.argv[1:] or VALIDATION:
         figure, repeats = VALIDATION[config]
-        cases = [{"config": config} | settings for settings in GRID]
-        for settings, summaries in zip(GRID, run_cases(cases, repeats), strict=True):
+        grid = GRID + HAR_CHANGES * (config == "har")
+        cases = [{"config": config} | UNTUNED | settings for settings in grid]
+        for settings, summaries in zip(grid, run_cases(cases, repeats), strict=True):
             print(config, settings, f"{mean(each[figure] for each in summaries):.1%}", flush=True)

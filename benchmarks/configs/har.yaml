@@ -7,4 +7,4 @@ data:
   label: label
 model: cnn
 strategy: fedavg
-rounds: 60
+rounds: 150

@@ -20,12 +20,12 @@ def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Itera
     for name, reason in schema.plan.left_out.items():
         by_reason[reason].append(f"'{name}'")
     for reason, names in by_reason.items():
-        each = " each" * (len(names) > 1)
-        yield f"Left out {some(names, 2 * NAMES_SHOWN)}:{each or ' it'} {reason}."
+        subject = "each" if len(names) > 1 else "it"
+        yield f"Left out {some(names, 2 * NAMES_SHOWN)}: {subject} {reason}."
     withheld = {site: each.rows - sum(each.classes.values()) for site, each in sites.items()}
     if rare := [f"{site} ({count:,})" for site, count in withheld.items() if count]:
         yield (
-            f"Some rows have a class too rare to name outside their site: "
+            "Some rows have a class too rare to name outside their site: "
             f"{some(rare, NAMES_SHOWN)}. They train only if another site names it, or "
             "data.classes lists it."
         )
@@ -48,17 +48,18 @@ def site_notices(
 
 def scale_mismatch(own: Statistics, mean: float, spread: float) -> str | None:
     """How a site's values differ from the usual ones, if by more than populations do."""
-    if own.count < FEWEST_TO_COMPARE or min(spread, own.variance[0] ** 0.5) <= 1e-9 * abs(
-        own.mean[0]
-    ):
+    if own.count < FEWEST_TO_COMPARE:
         return None
     own_mean, own_spread = own.mean[0], own.variance[0] ** 0.5
+    is_constant = min(spread, own_spread) <= 1e-9 * abs(own_mean)
+    is_flag = np.isclose(own.variance[0], own_mean * (1 - own_mean)) and 0 <= mean <= 1
+    if is_constant or is_flag:
+        return None
     wider = abs(np.log(own_spread / spread))
     apart = abs(own_mean - mean) / min(own_spread, spread)
     # Another unit scales the mean and the spread together. Temperatures only shift.
-    scaled = own_mean * mean > 0 and np.log(own_mean / mean) * np.sign(
-        own_spread - spread
-    ) > np.log(1.5)
+    growth = np.log(own_mean / mean) if own_mean * mean > 0 else 0
+    scaled = growth * np.sign(own_spread - spread) > np.log(1.5)
     if wider > np.log(8) or (scaled and wider > np.log(1.4) and apart > 2.5) or apart > 6:
         return f"averages {own_mean:.4g} ± {own_spread:.3g}, against {mean:.4g} ± {spread:.3g}"
     return None

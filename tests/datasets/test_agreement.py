@@ -85,8 +85,9 @@ def test_another_unit_is_flagged_at_training_and_unseen_sites(tmp_path, change):
         assert "b: scale mismatch: 'dose'" in Read(data | more).notices
 
 
-def test_an_older_population_is_no_mismatch(read):
-    assert "mismatch" not in read(B.assign(dose=B["dose"] * 1.2 + 8)).notices
+def test_another_population_is_no_mismatch(read):
+    older = B.assign(dose=B["dose"] * 1.2 + 8, smoker=[1] * 3 + [0] * 117)
+    assert "mismatch" not in read(older).notices
 
 
 def test_rare_values_stay_at_their_site(read):

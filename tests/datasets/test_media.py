@@ -66,6 +66,8 @@ def test_image_folders_train_a_cnn(tmp_path, folders):
     frame = pd.DataFrame({"image": [picture("left", 999), picture("right", 999)]})
     assert model.predict(frame)["prediction"].tolist() == ["left", "right"]
     assert answers["image"][0].endswith("right/0.png")
+    pytest.importorskip("onnxruntime")
+    assert model.export().stat().st_size > 90_000
 
 
 def test_images_in_a_table_read_as_in_folders(tmp_path, folders):

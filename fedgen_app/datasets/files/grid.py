@@ -14,7 +14,7 @@ from fedgen_app.wording import counted
 
 Row = tuple[int, list[str]]  # its number, and its cells
 
-ROWS_SEARCHED = 100
+ROWS_SEARCHED, CELLS_SEARCHED = 100, 20_000
 CELLS_AT_ONCE = 1_000_000
 FEWEST_ROWS_AT_ONCE = 1_000
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*")
@@ -61,6 +61,8 @@ def _filled(builder: SheetBuilder, rows: Iterator[Row]) -> Iterator[Row]:
 
 def first_full_row(head: Sequence[list[str]], request: Request) -> int:
     """Where the table begins. A title or a note above it fills few of the cells."""
+    widest = max(map(len, head))
+    head = head[: max(CELLS_SEARCHED // widest, 5)]
     filled = [sum(map(bool, map(str.strip, cells))) for cells in head]
     usual = sorted(filled)[len(filled) * 3 // 4]
     full = [index for index, count in enumerate(filled) if count > usual / 2]

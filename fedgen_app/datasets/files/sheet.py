@@ -17,6 +17,7 @@ from fedgen_app.errors import FedGenError
 from fedgen_app.spelling import column_key, tidy
 
 UNNAMED = "unnamed-"
+LONGEST_NAME = 1_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Request:
         return self.reading.rename.get(name) or self._renames.get(column_key(name), tidy(name))
 
     def recognises(self, cells: Iterable[str]) -> bool:
-        return any(column_key(self.renamed(cell)) in self._expected for cell in cells)
+        return any(
+            column_key(self.renamed(cell[:LONGEST_NAME])) in self._expected for cell in cells
+        )
 
     def names_for(self, width: int) -> list[str]:
         """For a table without a header. One that is to be predicted may lack the label."""
