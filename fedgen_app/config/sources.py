@@ -41,7 +41,22 @@ def change_data(data: DataSettings, overrides: Mapping[str, Any]) -> DataSetting
     layer = _nest(overrides)
     if others := layer.keys() - {"data"}:
         raise FedGenError(f"A saved model takes only data settings, not '{min(others)}'.")
-    return validate(DataSettings, _merge({"data": data.model_dump()}, layer)["data"], "data")
+    changed = validate(DataSettings, _merge({"data": data.model_dump()}, layer)["data"], "data")
+    for name in (
+        "types",
+        "features",
+        "ignore",
+        "classes",
+        "positive",
+        "match_case",
+        "text",
+        "image",
+    ):
+        if getattr(changed, name) != getattr(data, name):
+            raise FedGenError(
+                f"data.{name.replace('_', '-')} is fixed by training. Train again to change it."
+            )
+    return changed
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from fedgen_app.config.settings import ModelSettings
 from fedgen_app.datasets.features.numeric import Signal
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Columns
-from fedgen_app.errors import blaming
+from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.models.state import ModelState
 from fedgen_app.network import initial_network
 from fedgen_app.node.encoded import OnDemand
@@ -50,7 +50,9 @@ class SavedModel:
     @classmethod
     def read(cls, file: Path) -> "SavedModel":
         state, about, _ = read_tensors(file)
-        with blaming(f"{file} is damaged, or not a saved model"):
+        if "model" not in about:
+            raise FedGenError(f"{file} is not a delivered model. Name the run's folder.")
+        with blaming(f"{file} is damaged"):
             return cls(
                 ModelSettings.model_validate(about["model"]),
                 Schema.model_validate(about["schema"]),

@@ -142,6 +142,8 @@ def test_reading_can_be_set_for_one_file(model):
     np.testing.assert_array_equal(model.encode(row, overrides={"data.date-order": "dmy"}), expected)
     with pytest.raises(FedGenError, match="only data settings"):
         model.predict(row, overrides={"rounds": 1})
+    with pytest.raises(FedGenError, match=r"data\.image is fixed by training"):
+        model.predict(row, overrides={"data.image.size": 8})
 
 
 def test_windows_run_to_the_end_of_a_file_without_labels(tmp_path):

@@ -97,7 +97,7 @@ def _expand(pattern: str) -> list[str]:
         match = nearest(PurePath(rest).parts[0], nearby)
         raise FedGenError(
             f"No file matches {pattern}. "
-            + (f"Did you mean '{match}'?" if match else "A config's paths start from its folder.")
+            + (f"Did you mean '{match}'?" if match else "In a config, paths start from its folder.")
         )
     return [os.path.normpath(source) for match in matches for source in _inside(match)]
 
