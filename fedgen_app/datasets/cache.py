@@ -9,9 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from fedgen_app.datasets.cells.dates import DAY
 from fedgen_app.errors import FedGenError
-
-DAY = 86_400
 
 
 def cache_folder() -> Path:

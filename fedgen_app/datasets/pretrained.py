@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from fedgen_app.datasets.cache import cached_file
 from fedgen_app.datasets.cells.column import Column
@@ -33,8 +34,6 @@ def embed_texts(texts: NDArray[Any], model: str) -> Vectors:
 
 def embed_images(column: Column, model: str) -> Vectors:
     def compute() -> Vectors:
-        from PIL import Image
-
         if column.is_absent:
             [blank] = _pooled(model, [Image.new("RGB", (32, 32))])
             return np.tile(blank * np.nan, (len(column.sheet), 1))

@@ -44,6 +44,7 @@ class Sites:
         self._settings = settings
         self._seed = seed
         self._dataset = _open(settings, seed, shared)
+        self._surveys: dict[str, Survey] = {}
         self._statistics: dict[tuple[str, bool], tuple[Plan, SiteStatistics]] = {}
         skipped = self._named("skip-clients", settings.skip_clients)
         unseen = self._named("test-clients", settings.test_clients) | set(self._dataset.unseen)
@@ -65,7 +66,9 @@ class Sites:
         return self._dataset.notices(name, self.is_held_out(name))
 
     def survey(self, name: str) -> Survey:
-        return self._dataset.survey(name, self.is_held_out(name))
+        if name not in self._surveys:  # a local run asks before it starts, and again by message
+            self._surveys[name] = self._dataset.survey(name, self.is_held_out(name))
+        return self._surveys[name]
 
     def table(self, name: str, split: Split, plan: Plan) -> Table:
         table = self._dataset.tables(name, self.is_held_out(name), plan)[split]

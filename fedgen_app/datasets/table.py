@@ -22,15 +22,20 @@ class Sequences:
     lengths: Indices
 
     @classmethod
+    def packed(cls, values: NDArray[Any], lengths: Indices) -> "Sequences":
+        """Stretches that follow one another."""
+        return cls(values, np.cumsum(lengths) - lengths, lengths)
+
+    @classmethod
     def of(cls, matrix: NDArray[Any]) -> "Sequences":
         rows, length = matrix.shape
-        return cls(matrix.reshape(-1), np.arange(rows) * length, np.full(rows, length))
+        return cls.packed(matrix.reshape(-1), np.full(rows, length))
 
     @classmethod
     def join(cls, parts: Sequence["Sequences"]) -> "Sequences":
         lengths = np.concatenate([part.lengths for part in parts])
         values = np.concatenate([part.flat()[1] for part in parts])
-        return cls(values, np.cumsum(lengths) - lengths, lengths)
+        return cls.packed(values, lengths)
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -51,7 +51,7 @@ def summarise_sequences(sequences: Sequences) -> NDArray[np.float64]:
         owners, readings = piece.flat()
         present = ~np.isnan(readings)
         lengths = np.bincount(owners[present], minlength=len(piece))
-        kept = Sequences(readings[present], np.cumsum(lengths) - lengths, lengths)
+        kept = Sequences.packed(readings[present], lengths)
         summaries = np.full((len(piece), SUMMARIES), np.nan)
         for length in np.unique(lengths[lengths > 0]):
             signal = kept[np.flatnonzero(lengths == length)].last(length, np.nan)

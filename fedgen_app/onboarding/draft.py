@@ -101,21 +101,11 @@ def _likely_label(guesses: dict[str, str]) -> str:
 def _paths(patterns: Sequence[str], folder: Path) -> str | list[str]:
     """A shell has often expanded a pattern already. It is put back if it means the same files."""
     first = Path(patterns[0])
-    glob = (
-        str(
-            first.with_name(
-                "*" + "".join(first.suffixes[-2:] if first.suffix == ".gz" else [first.suffix])
-            )
-        )
-        if first.name
-        else ""
-    )
-    if (
-        len(patterns) > 1
-        and first.is_file()
-        and sorted(find_sources([glob], "train")) == sorted(find_sources(patterns, "train"))
-    ):
-        patterns = [glob]
+    if len(patterns) > 1 and first.is_file():
+        suffixes = first.suffixes[-2:] if first.suffix == ".gz" else [first.suffix]
+        glob = str(first.with_name("*" + "".join(suffixes)))
+        if sorted(find_sources([glob], "train")) == sorted(find_sources(patterns, "train")):
+            patterns = [glob]
     paths = [
         each if each.startswith(HUB) else Path(os.path.relpath(each, folder)).as_posix()
         for each in patterns

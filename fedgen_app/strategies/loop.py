@@ -59,6 +59,10 @@ class _Parcel:
         )
         return cls(to_record(state.learned), extras)
 
+    def content(self) -> RecordDict:
+        """For a request that no strategy makes."""
+        return RecordDict({ARRAYS: self.arrays, **self.extras})
+
 
 class RoundLoop:
     def __init__(
@@ -89,8 +93,7 @@ class RoundLoop:
 
     def tally_validation(self, number: int, state: ModelState) -> Answers:
         """How the training sites' validation rows score, for choosing a threshold."""
-        parcel = _Parcel.of(number, state)
-        content = RecordDict({ARRAYS: parcel.arrays, **parcel.extras})
+        content = _Parcel.of(number, state).content()
         messages = [
             Message(content, node, TALLY_VALIDATION)
             for node in self._able_to_validate(self._training_nodes)
@@ -103,7 +106,7 @@ class RoundLoop:
         """The final model's validation, and every client's test, which no strategy sees."""
         parcel = _Parcel.of(number, state)
         validate = self._ask_to_validate(number, parcel, self._training_nodes)
-        content = RecordDict({ARRAYS: parcel.arrays, **parcel.extras})
+        content = parcel.content()
         if threshold is not None:
             content[THRESHOLD] = ConfigRecord({THRESHOLD: threshold})
         members = self._grid.members.items()

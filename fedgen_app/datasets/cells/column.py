@@ -36,8 +36,9 @@ class Column:
         self.name = sheet.names.get(column_key(name), name)
         self.reading = reading
         self.is_absent = column_key(name) not in sheet.names
-        self.cells = pa.chunked_array([pa.nulls(len(sheet), pa.string())])
-        if not self.is_absent:
+        if self.is_absent:
+            self.cells = pa.chunked_array([pa.nulls(len(sheet), pa.string())])
+        else:
             self.cells = sheet.table.column(self.name)
         self._markers = [
             marker

@@ -50,14 +50,14 @@ def read_number_lists(column: Column) -> Sequences:
     if (huge := np.abs(values) > LARGEST).any():
         column.refuse(rows_of(huge), "holds a number that is too large to compute with. Mend it.")
     values = column.without_markers(values)
-    return Sequences(values, np.cumsum(lengths) - lengths, lengths)
+    return Sequences.packed(values, lengths)
 
 
 def read_token_lists(column: Column, form: Callable[[str], str]) -> Sequences:
     items, lengths = _items(column)
     encoded = items.cast(pa.large_string()).fill_null("").dictionary_encode()
     formed = np.array([form(text) for text in encoded.dictionary.to_pylist()], dtype=object)
-    return Sequences(formed[encoded.indices.to_numpy()], np.cumsum(lengths) - lengths, lengths)
+    return Sequences.packed(formed[encoded.indices.to_numpy()], lengths)
 
 
 def _items(column: Column) -> tuple[pa.Array, Any]:

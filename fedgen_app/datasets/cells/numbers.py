@@ -92,8 +92,11 @@ def compact(texts: pa.Array) -> tuple[pa.Array, set[Mark]]:
         numbers = plain.cast(pa.float64())
     except pa.ArrowInvalid:
         return texts, marks
-    too_long = pc.any(pc.greater_equal(pc.abs(numbers), LARGEST_EXACT)).as_py()
-    return texts if too_long else numbers, marks
+    return texts if may_have_lost_digits(numbers) else numbers, marks
+
+
+def may_have_lost_digits(numbers: pa.Array) -> bool:
+    return bool(pc.any(pc.greater_equal(pc.abs(numbers), LARGEST_EXACT)).as_py())
 
 
 def spell(numbers: pa.Array) -> pa.Array:

@@ -37,7 +37,7 @@ class Words(Feature):
         ]
         lengths = np.array([len(bag) for bag in bags], dtype=np.int64)
         buckets = np.fromiter((bucket for bag in bags for bucket in bag), np.int32)
-        return Sequences(buckets, np.cumsum(lengths) - lengths, lengths)
+        return Sequences.packed(buckets, lengths)
 
     def expand(self, prepared: Sequences, steps: int | None) -> Inputs:
         owners, buckets = prepared.flat()

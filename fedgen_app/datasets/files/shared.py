@@ -19,9 +19,8 @@ class SharedSheets:
         self._entries: list[Path] = []
 
     def read(self, source: str, request: Request) -> Sheet:
-        if not Path(
-            source
-        ).is_file():  # a data set keeps its own cache, and a folder is only listed
+        # A data set keeps its own cache, and a folder is only listed.
+        if not Path(source).is_file():
             return read_source(source, request)
         status = Path(source).stat()
         key = repr(

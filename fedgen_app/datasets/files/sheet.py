@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedgen_app import limits
 from fedgen_app.config.data import Reading
-from fedgen_app.datasets.cells.numbers import LARGEST_EXACT, Mark, compact, spell
+from fedgen_app.datasets.cells.numbers import Mark, compact, may_have_lost_digits, spell
 from fedgen_app.errors import FedGenError
 from fedgen_app.spelling import column_key, tidy
 
@@ -45,7 +45,11 @@ class Request:
         return unlabelled if len(unlabelled) == width else given or numbered
 
     def keeps_text(self, name: str) -> bool:
-        return column_key(name) in map(column_key, self.verbatim)
+        return column_key(name) in self._verbatim
+
+    @cached_property
+    def _verbatim(self) -> set[str]:
+        return set(map(column_key, self.verbatim))
 
     @cached_property
     def _expected(self) -> set[str]:
@@ -114,9 +118,7 @@ class SheetBuilder:
             # By way of text, so that a float32's 0.1 equals the 0.1 of a CSV file or a config.
             exact = cells.cast(pa.string()) if cells.type == pa.float32() else cells
             numbers = exact.cast(pa.float64(), safe=False)
-            too_long = pa.types.is_integer(cells.type) and (
-                pc.any(pc.greater_equal(pc.abs(numbers), LARGEST_EXACT)).as_py()
-            )
+            too_long = pa.types.is_integer(cells.type) and may_have_lost_digits(numbers)
             cells = cells.cast(pa.string()) if too_long else numbers
         elif _is_spelt_out(cells.type):
             cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
