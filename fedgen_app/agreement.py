@@ -1,8 +1,10 @@
-"""A run's first exchanges: the training sites agree how to read and encode their columns."""
+"""A run's first exchanges: who the clients are, and how their columns are read and encoded."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
 from pydantic import BaseModel
 
 from fedgen_app.config.settings import Settings
@@ -15,8 +17,16 @@ from fedgen_app.errors import FedGenError
 from fedgen_app.strategies.exchange import exchange, list_reasons
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.contents import DESCRIBE, SURVEY, from_json, to_json
+from fedgen_app.transport.jobs import Briefing
+from fedgen_app.transport.roster import gather_roster
 
 Answer = TypeVar("Answer", bound=BaseModel)
+
+
+def connect(nodes: Grid, settings: Settings) -> ClientGrid:
+    briefing = Briefing(settings.model_dump_json())
+    roster = gather_roster(nodes, briefing, settings.federation.connect_timeout)
+    return ClientGrid(nodes, roster, briefing)
 
 
 def agree_schema(grid: ClientGrid, settings: Settings) -> tuple[Schema, list[str]]:
@@ -30,6 +40,11 @@ def agree_schema(grid: ClientGrid, settings: Settings) -> tuple[Schema, list[str
     check_against_schema(settings, schema)
     of_rows = [notice for member in grid.members.values() for notice in member.notices]
     return schema, [*dict.fromkeys(of_rows), *schema_notices(schema, sites)]
+
+
+def brief(grid: ClientGrid, schema: Schema) -> None:
+    """From now on every message tells the nodes the encoding."""
+    grid.briefing = replace(grid.briefing, schema=schema.model_dump_json())
 
 
 def _ask(

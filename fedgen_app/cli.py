@@ -41,6 +41,7 @@ SetOption = Annotated[
 ClientOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The file's site, for its renames and units.")
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 EngineOption = Annotated[
     Engine, typer.Option(help="'local' runs in this process; 'ray' goes through 'flwr run'.")
 ]
@@ -119,6 +120,25 @@ def check(
 
 
 @app.command()
+def audit(
+    config: ConfigArgument = "watch",
+    assignments: SetOption = None,
+    everything: Annotated[bool, typer.Option("--all", help="Explain every feature.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge which features are shortcuts, without training."""
+    from fedgen_app.config.sources import load_settings, parse_assignments
+    from fedgen_app.engines.audit import audit_locally
+    from fedgen_app.results import folder, verdicts
+
+    report = audit_locally(load_settings(config, parse_assignments(assignments or [])))
+    if as_json:
+        _utf8_output().write(folder.as_json(report))
+    else:
+        say(*verdicts.in_full(report, everything))
+
+
+@app.command()
 def predict(
     folder: FolderArgument,
     file: FileArgument,
@@ -141,7 +161,7 @@ def evaluate(
     file: FileArgument,
     client: ClientOption = None,
     assignments: SetOption = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Score a run's model on a new site's labelled file."""
     from fedgen_app.config.sources import parse_assignments

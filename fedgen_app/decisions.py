@@ -1,8 +1,9 @@
-"""The settings that favour a rare class, once the classes are known."""
+"""The settings that name classes or features, once those are known."""
 
-from fedgen_app.config.settings import Settings, TrainingSettings
+from fedgen_app.config.settings import FedGenSettings, Settings, TrainingSettings
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.spelling import column_key
 
 
 def class_weights(training: TrainingSettings, schema: Schema) -> list[float] | None:
@@ -21,9 +22,30 @@ def class_weights(training: TrainingSettings, schema: Schema) -> list[float] | N
     return [weight / mean for weight in weights]
 
 
+def named_features(fedgen: FedGenSettings, schema: Schema) -> tuple[set[int], set[int]]:
+    """The places of the features to trust, and of those to drop."""
+    places = {column_key(name): place for place, name in enumerate(schema.names)}
+    left_out = {column_key(name): why for name, why in schema.plan.left_out.items()}
+
+    def place_of(name: str, setting: str) -> int:
+        if (key := column_key(name)) in places:
+            return places[key]
+        fix = f"It {left_out[key]}." if key in left_out else suggest(name, schema.names)
+        raise FedGenError(f"fedgen.{setting}: there is no feature '{name}'. {fix}")
+
+    trusted = {place_of(name, "trust") for name in fedgen.trust}
+    # A column that is no feature is dropped already.
+    dropped = {place_of(name, "drop") for name in fedgen.drop if column_key(name) not in left_out}
+    if len(dropped) == len(schema.features):
+        raise FedGenError("fedgen.drop names every feature. Leave at least one to learn from.")
+    return trusted, dropped
+
+
 def check_against_schema(settings: Settings, schema: Schema) -> None:
     """Refuse now what would otherwise fail after training, or on every client."""
     class_weights(settings.training, schema)
+    if settings.strategy == "fedgen":
+        named_features(settings.fedgen, schema)
     if settings.threshold is not None and len(schema.classes) != 2:
         raise FedGenError(
             f"threshold is for two classes, and there are {len(schema.classes)}. Remove it; "

@@ -7,25 +7,28 @@ from typing import Any
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedgen_app.agreement import agree_schema
+from fedgen_app.agreement import agree_schema, brief, connect
+from fedgen_app.config.data import DataSettings
 from fedgen_app.config.run_config import RunRequest
-from fedgen_app.config.settings import Settings
+from fedgen_app.config.settings import FedGenSettings, Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.errors import FedGenError
+from fedgen_app.guard import audit_sites, starting_masks
 from fedgen_app.models.build import find_network
-from fedgen_app.network import initial_state
+from fedgen_app.models.state import ModelState
+from fedgen_app.network import initial_state, masked_start
 from fedgen_app.results import console
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.summary import summarise_run, tally_in
+from fedgen_app.results.verdicts import in_brief
+from fedgen_app.strategies import FedGen
 from fedgen_app.strategies.loop import RoundLoop
 from fedgen_app.strategies.memory import recall, remember
 from fedgen_app.strategies.registry import build_strategy
 from fedgen_app.training.metrics import Tally
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.jobs import Briefing
-from fedgen_app.transport.roster import gather_roster
 from fedgen_app.wording import say
 
 
@@ -33,15 +36,18 @@ def run_experiment(nodes: Grid, request: RunRequest) -> None:
     settings, folder = request.settings, request.folder
     strategy = build_strategy(settings)
     find_network(settings.model.name, settings.model.arguments)  # fail before waiting for nodes
-    grid = _connect(nodes, settings)
+    grid = connect(nodes, settings)
+    _require_test_rows(grid, settings.data)
     schema, notices = agree_schema(grid, settings)
     progress = _starting_point(request, schema, strategy)
     schema = progress.schema  # a resumed run goes on with the very same numbers
-    grid.briefing = replace(grid.briefing, schema=schema.model_dump_json())
+    brief(grid, schema)
     console.announce(settings, grid.members.values(), schema, notices, folder.path)
 
     loop = RoundLoop(grid, strategy, settings, len(schema.features))
     try:
+        if isinstance(strategy, FedGen) and not progress.seconds:
+            progress = replace(progress, state=_masked(grid, progress, strategy.settings, folder))
         while len(progress.seconds) < settings.rounds:
             progress = _advance(loop, strategy, progress, folder)
     except FedGenError:
@@ -58,21 +64,31 @@ def run_experiment(nodes: Grid, request: RunRequest) -> None:
     summary = summarise_run(
         settings, model, progress.seconds, validation, tested, grid.members, notices
     )
+    audited = folder.read_audit()
+    summary["verdicts"] = {name: each["verdict"] for name, each in audited.items()}
     folder.write_summary(summary)
-    console.show_result(summary, folder.path)
+    console.show_result(summary, audited, folder.path)
 
 
-def _connect(nodes: Grid, settings: Settings) -> ClientGrid:
-    briefing = Briefing(settings.model_dump_json())
-    roster = gather_roster(nodes, briefing, settings.federation.connect_timeout)
-    members = [client.member for client in roster]
-    if not any(member.rows["test"] for member in members):
-        data = settings.data
+def _require_test_rows(grid: ClientGrid, data: DataSettings) -> None:
+    if not any(member.rows["test"] for member in grid.members.values()):
         fix = "lower data.window.length" if data.window.length else "raise data.test-share"
         raise FedGenError(
             f"No client has a {data.noun} to test on. Give data.test-clients, or {fix}."
         )
-    return ClientGrid(nodes, roster, briefing)
+
+
+def _masked(
+    grid: ClientGrid, start: Checkpoint, fedgen: FedGenSettings, folder: RunFolder
+) -> ModelState:
+    settings, schema, report = start.settings, start.schema, None
+    if fedgen.guard:
+        report = audit_sites(grid, settings, schema, fedgen)
+        folder.write_audit(report)
+        say(*in_brief(report))
+    return masked_start(
+        settings.model, schema, settings.seed, starting_masks(fedgen, schema, report)
+    )
 
 
 def _threshold(loop: RoundLoop, progress: Checkpoint) -> float | None:

@@ -2,9 +2,10 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 NOTICES_SHOWN = 15
+WIDEST_COLUMN = 32
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -16,6 +17,12 @@ def some(items: Sequence[str], limit: int, separator: str = ", ") -> str:
     """The first `limit` items, and how many more there are."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return separator.join(items[:limit]) + more
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Indented lines with their columns aligned. A very long cell pushes the rest of its row."""
+    widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    return ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def printable(text: str) -> str:

@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
-from fedgen_app.config.data import DataSettings, Name
+from fedgen_app.config.data import DataSettings, Name, Names
 from fedgen_app.config.section import AboveZero, BelowOne, Count, NonNegative, Positive, Section
 from fedgen_app.errors import suggest
 from fedgen_app.plugins import is_import_path
+from fedgen_app.spelling import column_key
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STRATEGY_NAMES = (
     "fedgen",
     "fedavg",
@@ -98,6 +99,10 @@ class FederationSettings(Section):
 
 
 class FedGenSettings(Section):
+    guard: bool = True
+    unverified: Literal["keep", "mask"] = "keep"
+    trust: Names = []
+    drop: Names = []
     alpha: NonNegative = 0.8
     beta: AboveZero = 0.1
     delta: BelowOne = 0.9
@@ -106,14 +111,21 @@ class FedGenSettings(Section):
     normalise: bool = True
     initial_mask: float = 1.0
     close_below: float | None = -3.0
-    penalty: NonNegative = 1.0
-    l1: NonNegative = 1e-5
+    penalty: NonNegative | None = None
+    l1: NonNegative | None = None
     l1_scope: Literal["all", "first-layer"] = "all"
 
     @model_validator(mode="after")
     def _masks_start_open(self) -> Self:
         if self.close_below is not None and self.initial_mask <= self.close_below:
             raise ValueError("initial-mask must be above close-below, or every mask starts closed.")
+        return self
+
+    @model_validator(mode="after")
+    def _one_wish_each(self) -> Self:
+        trusted = set(map(column_key, self.trust))
+        if both := [name for name in self.drop if column_key(name) in trusted]:
+            raise ValueError(f"'{both[0]}' is in both trust and drop. Take it out of one.")
         return self
 
 
@@ -163,6 +175,16 @@ class Settings(Section):
     fedtrimmedavg: FedTrimmedAvgSettings = FedTrimmedAvgSettings()
     strategy_options: Options = {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_one(cls, given: Any) -> Any:
+        """Format 1 had no guard, and a run's stored settings must repeat that run."""
+        if not (isinstance(given, dict) and given.get("format-version") == 1):
+            return given
+        fedgen = given.get("fedgen", {})
+        fedgen = {"guard": False} | fedgen if isinstance(fedgen, dict) else fedgen
+        return given | {"format-version": FORMAT_VERSION, "fedgen": fedgen}
+
     @model_validator(mode="after")
     def _something_to_test_on(self) -> Self:
         data = self.data
@@ -177,7 +199,7 @@ class Settings(Section):
     def _readable_format(cls, version: int) -> int:
         if version != FORMAT_VERSION:
             raise ValueError(
-                f"this release reads format {FORMAT_VERSION}, not {version}. Upgrade fedgen."
+                f"this release reads formats up to {FORMAT_VERSION}, not {version}. Upgrade fedgen."
             )
         return version
 

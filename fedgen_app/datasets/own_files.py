@@ -1,6 +1,7 @@
 """The user's files as a data set: each client's survey, examples and notices."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -66,8 +67,15 @@ class OwnFiles:
 
     def tables(self, client: str, held_out: bool, plan: Plan) -> dict[Split, Table]:
         timeline, splits = self._prepare(client, held_out)
+        if held_out:
+            return {split: each.table(plan, self._data) for split, each in splits.items()}
+        windows = bool(self._data.window.length)
         return {
-            split: each.table(plan, self._data, None if held_out else self._holders(timeline, each))
+            split: replace(
+                each.table(plan, self._data, self._holders(timeline, each)),
+                times=timeline.times[each.first_rows] if self._data.time or windows else None,
+                recordings=timeline.owners[each.first_rows] if windows else None,
+            )
             for split, each in splits.items()
         }
 

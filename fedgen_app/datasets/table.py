@@ -92,6 +92,8 @@ class Table:
     kinds: Mapping[str, Kind]
     labels: NDArray[Any]
     groups: Indices | None = None  # whose each row is, if some share one; -1 counts as nobody's
+    times: NDArray[np.float64] | None = None  # when each row begins, if that is known
+    recordings: Indices | None = None  # that each window is cut from
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -10,6 +10,7 @@ from fedgen_app.config.data import WindowSettings
 from fedgen_app.datasets.table import Sequences, Split, Table
 
 ORDERLESS_SUMMARIES, SUMMARIES = 12, 15
+LAST_READING = 12  # its place among them
 
 # Each split's stretch of a recording, in percent of its length.
 Stretches = dict[Split, tuple[int, int]]
@@ -29,17 +30,24 @@ def split_windows(
     """Windows overlap, so time is split first: no reading lands in two splits."""
     tables, size = {}, window.length or 1
     for split, (begin, end) in (HELD_OUT_SITE if held_out else TRAINING_SITE).items():
-        windows, labels = [], []
-        for recording in recordings:
+        windows, labels, times, owners = [], [], [], []
+        for number, recording in enumerate(recordings):
             length = len(recording.readings)
-            stretch = recording.readings[length * begin // 100 : length * end // 100]
-            for start in range(0, len(stretch) - size + 1, window.stride):
-                windows.append(stretch[start : start + size])
+            for start in range(
+                length * begin // 100, length * end // 100 - size + 1, window.stride
+            ):
+                windows.append(recording.readings[start : start + size])
                 labels.append(recording.label)
+                times.append(start)
+                owners.append(number)
         readings = np.array(windows).reshape(-1, size, len(channels))
         columns = {name: Sequences.of(readings[:, :, index]) for index, name in enumerate(channels)}
         tables[split] = Table(
-            columns, dict.fromkeys(columns, "signal"), np.array(labels, dtype=str)
+            columns,
+            dict.fromkeys(columns, "signal"),
+            np.array(labels, dtype=str),
+            times=np.array(times, dtype=np.float64),
+            recordings=np.array(owners, dtype=np.int64),
         )
     return tables
 

@@ -14,6 +14,8 @@ Arrays = dict[str, NDArray[Any]]
 
 # Where masks travel beside weights, they go by this name.
 MASKS = "fedgen/masks"
+# Masks that no rule moves. Their sigmoids are exactly zero and exactly one.
+CLOSED, OPEN = -1000.0, 1000.0
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.errors import FedGenError
+from fedgen_app.node.audit_rows import AuditRows
 from fedgen_app.transport.jobs import Briefing
 from fedgen_app.transport.roster import Member, NodeReport
 
@@ -23,7 +24,8 @@ class Host:
 
     def __init__(self, run_id: int, briefing: Briefing) -> None:
         self.settings, self.sites = _open_data(run_id, briefing.settings)
-        self._schema = briefing.schema
+        self._briefing = briefing
+        self._audit_rows: dict[str, AuditRows] = {}
 
     def report(self, context: Context) -> NodeReport:
         """Clients are dealt to the nodes in turn, so any number of nodes serves them all."""
@@ -45,11 +47,22 @@ class Host:
         return NodeReport(nodes_expected=nodes, members=members)
 
     @cached_property
+    def schema(self) -> Schema:
+        return Schema.model_validate_json(self._briefing.schema)
+
+    def audit_rows(self, client: str, last_use: bool) -> AuditRows:
+        rows = self._audit_rows.pop(client, None)
+        rows = rows or AuditRows.of(self.sites, client, self.schema, self.settings.data)
+        if not last_use:
+            self._audit_rows[client] = rows
+        return rows
+
+    @cached_property
     def workbench(self) -> "Workbench":
         # It brings torch, which a message that only describes the data can do without.
         from fedgen_app.node.workbench import Workbench
 
-        return Workbench(self.settings, Schema.model_validate_json(self._schema), self.sites)
+        return Workbench(self.settings, self.schema, self.sites)
 
 
 host_for = lru_cache(maxsize=1)(Host)

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from flwr.app import Context, RecordDict
 
+from fedgen_app.audit.measure import PROFILE, SCATTER, TRIAL, answer
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.errors import FedGenError, describe
 from fedgen_app.node.host import Host, host_for
 from fedgen_app.transport.contents import (
+    ARRAYS,
+    AUDIT,
     DESCRIBE,
     SURVEY,
     TALLY_VALIDATION,
@@ -16,7 +20,9 @@ from fedgen_app.transport.contents import (
     TRAIN,
     VALIDATE,
     from_json,
+    from_record,
     to_json,
+    to_record,
 )
 from fedgen_app.transport.envelope import pack
 from fedgen_app.transport.jobs import Job, Outcome, pack_outcomes, unpack_jobs
@@ -60,9 +66,18 @@ def _describe(host: Host, job: Job) -> list[RecordDict]:
     ]
 
 
+def _audit(stage: str, host: Host, job: Job) -> list[RecordDict]:
+    question, replies = from_record(job.content.array_records[ARRAYS]), []
+    for name in job.clients:
+        told = answer(stage, host.audit_rows(name, last_use=stage == TRIAL).sample(), question)
+        replies.append(RecordDict({ARRAYS: to_record(told)}))
+    return replies
+
+
 HANDLERS: dict[str, Callable[[Host, Job], list[RecordDict]]] = {
     SURVEY: _survey,
     DESCRIBE: _describe,
+    **{f"{AUDIT}_{stage}": partial(_audit, stage) for stage in (PROFILE, SCATTER, TRIAL)},
     TRAIN: lambda host, job: host.workbench.train(job),
     VALIDATE: lambda host, job: host.workbench.score(job),
     TALLY_VALIDATION: lambda host, job: host.workbench.tally(job, "validation"),

@@ -1,6 +1,6 @@
 """`fedgen check`: how the data was read, site by site."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from fedgen_app.config.settings import Settings
@@ -8,7 +8,7 @@ from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.inspection import Inspection
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.preflight import check_before_start
-from fedgen_app.wording import counted, some
+from fedgen_app.wording import counted, some, table
 
 SITES_SHOWN, COLUMNS_SHOWN, VALUES_SHOWN = 12, 60, 5
 WIDEST_NAME = 32
@@ -35,7 +35,7 @@ def report(settings: Settings, everything: bool) -> Iterator[str]:
         yield f"{name}: {counted(sum(counts.values()), data.noun)}, " + (
             "unseen" if sites.is_held_out(name) else f"of which {split}; below, those that train"
         )
-        yield from _table(
+        yield from table(
             list(_columns(found, name, data.label))[: None if everything else COLUMNS_SHOWN]
         )
     if len(shown) < len(sites.names) or (not everything and len(schema.features) >= COLUMNS_SHOWN):
@@ -80,10 +80,3 @@ def _commonest(counts: dict[str, int], rows: int) -> str:
     rare = rows - sum(counts.values())
     listing = some([f"{value[:WIDEST_NAME]} ({counts[value]:,})" for value in ranked], VALUES_SHOWN)
     return listing + (f"; {rare:,} with a rare value" if rare > 0 else "")
-
-
-def _table(rows: Sequence[tuple[str, str, str]]) -> Iterator[str]:
-    first, second = (min(max(len(row[at]) for row in rows), WIDEST_NAME) for at in (0, 1))
-    return (
-        f"  {name:<{first}}  {kind:<{second}}  {values}".rstrip() for name, kind, values in rows
-    )

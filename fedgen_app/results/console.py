@@ -9,12 +9,14 @@ from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.build import settle_auto
 from fedgen_app.results.scores import beside_accuracy
 from fedgen_app.results.summary import UNSEEN_SITES
+from fedgen_app.results.verdicts import open_doubts
 from fedgen_app.strategies.exchange import list_reasons
 from fedgen_app.strategies.loop import Round
 from fedgen_app.transport.roster import Member
 from fedgen_app.wording import counted, say, show_notices, some
 
 LIST_LENGTH = 8
+GUARDED_KEYS = ("unverified", "trust", "drop", "penalty", "l1", "l1-scope")
 
 
 def announce(
@@ -57,7 +59,7 @@ def show_round(number: int, total: int, played: Round, suppressed: Sequence[str]
         say(f"  Left out {list_reasons(played.left_out)}")
 
 
-def show_result(summary: Mapping[str, Any], folder: Path) -> None:
+def show_result(summary: Mapping[str, Any], audited: Mapping[str, Any], folder: Path) -> None:
     accuracy = f"{summary['test_accuracy']:.1%}"
     if summary["test_scope"] == UNSEEN_SITES:
         clients = summary["clients"].items()
@@ -81,8 +83,10 @@ def show_result(summary: Mapping[str, Any], folder: Path) -> None:
     say(f"Masked features: {_names(summary['suppressed']) or 'none'}{no_masks}")
     if summary["gates"] and len(summary["suppressed"]) == len(summary["gates"]):
         say("Every feature is masked, so the model can only guess. Lower fedgen.alpha.")
-    elif summary["suppressed"]:
-        say("Masks close on what the model leans on most, shortcut or not: compare with fedavg.")
+    elif summary["suppressed"] and not audited:
+        say("Without the guard, masks close on what the model leans on most, shortcut or not.")
+    if doubts := open_doubts(audited):
+        say(doubts)
     say(f"Results: {folder}")
 
 
@@ -96,8 +100,18 @@ def _notes(settings: Settings, raw_windows: bool) -> Iterator[str]:
                 yield f"Note: the {name} section is unused. This strategy takes strategy-options."
     if settings.model.options and settings.model.name in MODEL_NAMES:
         yield "Note: model.options is unused. It is for a model given by import path."
-    if settings.strategy == "fedgen" and raw_windows:
-        yield "Note: over raw windows FedGen often masks real signals. See docs/strategies.md."
+    fedgen = settings.fedgen
+    changed = list(fedgen.model_dump(exclude_defaults=True))
+    if settings.strategy == "fedgen" and fedgen.guard:
+        if idle := [key for key in changed if key not in GUARDED_KEYS]:
+            yield f"Note: fedgen.{idle[0]} is unused. It takes effect with fedgen.guard=false."
+    elif settings.strategy == "fedgen":
+        if "unverified" in changed:
+            yield "Note: fedgen.unverified is unused, as without the guard there is no audit."
+        if raw_windows:
+            yield "Note: over raw windows the paper's rule often masks real signals."
+    elif fedgen.drop and settings.strategy in STRATEGY_NAMES:
+        yield f"Note: {settings.strategy} has no masks and ignores fedgen.drop. Use data.ignore."
 
 
 def _names(names: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import FedGenError, blaming
 
 FORMAT_VERSION = 1
 
@@ -24,6 +24,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.model = self.path / "model.safetensors"
         self.summary = self.path / "summary.json"
+        self.audit = self.path / "audit.json"
         self._existed = os.path.lexists(self.path)
 
     @classmethod
@@ -64,6 +65,7 @@ class RunFolder:
             with suppress(OSError):
                 self.config.unlink()
                 self.metrics.unlink()
+                self.audit.unlink(missing_ok=True)
                 if not self._existed:
                     self.path.rmdir()
 
@@ -77,14 +79,26 @@ class RunFolder:
         write_whole(self.metrics, b"".join(lines[:rounds]))
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        text = json.dumps(
-            {"format_version": FORMAT_VERSION} | summary, indent=2, ensure_ascii=False
-        )
-        write_whole(self.summary, f"{text}\n".encode())
+        write_whole(self.summary, as_json(summary).encode())
+
+    def write_audit(self, report: dict[str, Any]) -> None:
+        write_whole(self.audit, as_json(report).encode())
+
+    def read_audit(self) -> dict[str, Any]:
+        """The entries by feature, or none if the run had no audit."""
+        if not self.audit.exists():
+            return {}
+        with blaming(f"{self.audit} is damaged. Delete it to go on without the verdicts"):
+            return dict(json.loads(self.audit.read_bytes())["features"])
 
     def _taken(self) -> FedGenError:
         hint = ", or continue that run with 'fedgen resume'" if self.config.exists() else ""
         return FedGenError(f"{self.path} is not empty. Name a new folder for the results{hint}.")
+
+
+def as_json(contents: dict[str, Any]) -> str:
+    versioned = {"format_version": FORMAT_VERSION} | contents
+    return json.dumps(versioned, indent=2, ensure_ascii=False) + "\n"
 
 
 def write_whole(file: Path, content: bytes) -> None:

@@ -4,6 +4,9 @@ The network sees `sigmoid(m) * x`, with one mask `m` per feature. Clients minimi
 plus L1 plus an invariance penalty, and lower the masks of the features whose weights vary most.
 The server averages weights and masks by row count.
 
+Under the guard, the run's audit has opened or closed every mask before round 1. Then none is left
+to learn, and clients minimise cross-entropy alone unless `l1` or `penalty` is set.
+
 Departures from the paper, each explained in docs/strategies.md:
 - A round starts from the averaged masks, not from 1, or averaging them would do nothing.
 - Variances are divided by their mean (`normalise`).
@@ -19,23 +22,31 @@ from flwr.serverapp import Grid
 
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import FedGenSettings
-from fedgen_app.models.state import MASKS
+from fedgen_app.models.state import CLOSED, MASKS, OPEN
 from fedgen_app.strategies.fedavg import FedAvg
-from fedgen_app.training.masks import CLOSED
 from fedgen_app.transport.contents import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY
+
+PAPERS_PENALTY, PAPERS_L1 = 1.0, 1e-5
 
 
 class FedGen(FedAvg):
+    _learning_masks = True
+
     def __init__(self, **settings: object) -> None:
         """Takes the keys of the `fedgen` section, with underscores for hyphens."""
         keys = {name.replace("_", "-"): value for name, value in settings.items()}
         self.settings = validate(FedGenSettings, keys, under="fedgen")
 
     def local_training(self) -> dict[str, ConfigRecordValues]:
-        return {
-            L1_STRENGTH: self.settings.l1,
+        l1, penalty, learning = self.settings.l1, self.settings.penalty, self._learning_masks
+        terms: dict[str, ConfigRecordValues] = {
+            L1_STRENGTH: PAPERS_L1 * learning if l1 is None else l1,
             L1_SCOPE: self.settings.l1_scope,
-            PENALTY: self.settings.penalty,
+            PENALTY: PAPERS_PENALTY * learning if penalty is None else penalty,
+        }
+        if not learning:
+            return terms
+        return terms | {
             f"{MASK_RULE}.alpha": self.settings.alpha,
             f"{MASK_RULE}.beta": self.settings.beta,
             f"{MASK_RULE}.delta": self.settings.delta,
@@ -51,6 +62,8 @@ class FedGen(FedAvg):
             features = cast(int, config[FEATURE_COUNT])
             masks = np.full(features, self.settings.initial_mask, dtype=np.float32)
             arrays = ArrayRecord({**arrays, MASKS: Array(masks)})
+        settled = np.isin(arrays[MASKS].numpy(), (OPEN, CLOSED)).all()
+        self._learning_masks = not (self.settings.guard and settled)
         return super().configure_train(server_round, arrays, config, grid)
 
     def aggregate_train(

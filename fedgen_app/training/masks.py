@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-# The value of a closed mask. Its sigmoid is exactly zero, and the rule never moves it.
-CLOSED = -1000.0
+from fedgen_app.models.state import CLOSED, OPEN
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ class MaskUpdater:
         self.rule = rule
         self.masks = masks
         self.is_open = masks > CLOSED
+        self.is_free = self.is_open & (masks != OPEN)
         self.feature_of = feature_of
         self.widths = self._sum_by_feature(masks.new_ones(1, len(feature_of)))
         self.input_weights = input_weights  # a live view: [clients, units, inputs, ...]
@@ -70,7 +70,7 @@ class MaskUpdater:
         move = average - self.rule.alpha * variance
         if self.rule.normalise:
             move = torch.where(average > 0, move / average, 0)
-        moving = is_open & (self.steps > self.resting_steps[:active, None])
+        moving = self.is_free[:active] & (self.steps > self.resting_steps[:active, None])
         self.masks[:active] += torch.where(moving, self.rule.rate * move, 0)
 
     def _sum_by_feature(self, by_input: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ TEST = "evaluate.test"
 TALLY_VALIDATION = "evaluate.tally"
 SURVEY = "query.survey"
 DESCRIBE = "query.describe"
+AUDIT = "query.audit"  # a prefix: query.audit_profile and so on
 
 # Records, under the names that Flower's own strategies use.
 ARRAYS = "arrays"

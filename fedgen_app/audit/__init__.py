@@ -1,0 +1,1 @@
+"""The shortcut audit: sites' statistics in, verdicts out. docs/audit.md gives the method."""

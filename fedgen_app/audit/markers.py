@@ -1,0 +1,70 @@
+"""Site markers: features that predict the label between sites, and not within them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fedgen_app.audit.profiles import ROUNDING, Pooled
+from fedgen_app.audit.sample import Array, ratio, spans_of, sum_by
+
+# Shares of a feature's variance that lie between sites.
+MOSTLY_SITE, ONLY_SITE = 0.5, 0.98
+# Within sites a marker keeps less than this share of its pooled relation to the label,
+LEFT_WITHIN = 0.25
+# and the label explains less than this share of its variance.
+EXPLAINED_WITHIN = 0.01
+SIGNIFICANCE = 0.01
+LEAST_LABEL_SHIFT = 0.002  # chi-square per row: two halves with rates of 48% and 52%
+SAME_LEVEL = 0.25  # sites' means that lie closer, in standard deviations, count as one
+
+
+@dataclass(frozen=True)
+class Marker:
+    site_share: float  # of the feature's variance
+    label_shift: float  # the widest gap in a class's share between the sites that it tells apart
+
+
+def find_markers(pooled: Pooled) -> dict[int, Marker]:
+    rows, sites = pooled.sampled.sum(), len(pooled.profiles)
+    within = sum(each.scatter.astype(np.float64) for each in pooled.profiles) / rows
+    by_class = sum(each.class_scatter.astype(np.float64) for each in pooled.profiles) / rows
+    between = pooled.by_feature(pooled.between_sites)
+    site_share = ratio(between * (between > ROUNDING), between + within)
+
+    freedom = np.count_nonzero(pooled.sampled) - sites
+    excess, error = by_class - within * freedom / rows, within * np.sqrt(2 * freedom) / rows
+    # Sites of one class each could show no relation within them, whatever the feature.
+    expected = pooled.by_feature(pooled.between_classes) * _mixing(pooled.sampled)
+    silent_within = (excess + 2 * error < LEFT_WITHIN * expected) & (
+        excess < np.maximum(EXPLAINED_WITHIN * within, 3 * error)
+    )
+    spans, markers = spans_of(pooled.widths), {}
+    for feature in np.flatnonzero(
+        (site_share > ONLY_SITE) | ((site_share > MOSTLY_SITE) & silent_within)
+    ):
+        means = pooled.site_means[:, spans[feature]]
+        levels = np.unique(np.round(means / SAME_LEVEL), axis=0, return_inverse=True)[1]
+        if shift := _label_shift(sum_by(levels.ravel(), pooled.class_rows)):
+            markers[int(feature)] = Marker(float(site_share[feature]), shift)
+    return markers
+
+
+def _mixing(counts: Array) -> float:
+    """The share of the label's variance that lies within sites."""
+
+    def impurity(table: Array) -> float:
+        return float(table.sum() - (np.square(table).sum(axis=-1) / table.sum(axis=-1)).sum())
+
+    return impurity(counts) / impurity(counts.sum(axis=0))
+
+
+def _label_shift(counts: Array) -> float:
+    """Of a table of levels by classes. Zero unless the classes' shares clearly differ."""
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    statistic = (np.square(counts - expected) / expected).sum()
+    freedom = (len(counts) - 1) * (counts.shape[1] - 1)
+    if statistic - freedom < LEAST_LABEL_SHIFT * counts.sum():
+        return 0
+    gap = np.ptp(counts / counts.sum(axis=1, keepdims=True), axis=0).max()
+    return float(gap) if chdtrc(freedom, statistic) < SIGNIFICANCE else 0

@@ -1,0 +1,123 @@
+"""The first exchange: each input's mean by class. Its size grows only in step with the inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fedgen_app.audit.disclosure import Usual, hide_small_cells
+from fedgen_app.audit.sample import MISSING, Array, Sample, ratio, starts_of
+
+# An input's variance within classes counts as at least this share of its whole variance.
+LEAST_NOISE = 0.02
+ROUNDING = 1e-9
+SIGNIFICANCE = 0.001
+PATCHY_ABOVE = 0.1  # the share of the variance of being missing that lies between sites
+FAINTEST_SIGNAL = 0.0025  # two classes a tenth of a standard deviation apart
+
+
+@dataclass(frozen=True)
+class Profile:
+    widths: Array
+    roles: Array
+    class_rows: Array
+    sampled_rows: Array
+    class_means: Array  # [classes, inputs]
+    mean: Array
+    variance: Array
+    scatter: Array  # each feature's sum of squares about the site's mean
+    class_scatter: Array  # the part of that which lies between the classes
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Profile":
+        floor, present = sample.floor, np.flatnonzero(sample.class_rows)
+        sampled = np.bincount(sample.labels, minlength=sample.classes)
+        means, within, usual = [], 0, []
+        for _, rows in sample.by_class():
+            inputs = sample.inputs[rows]
+            usual.append(Usual.of(inputs, sample.holders[rows], floor))
+            means.append(inputs.mean(axis=0, dtype=np.float64))
+            inputs -= means[-1].astype(inputs.dtype)
+            within += np.einsum("ri,ri->i", inputs, inputs)
+        mean = sampled[present] @ means / sampled.sum()
+        between = sampled[present] @ np.square(means - mean)
+        told = np.zeros((sample.classes, len(mean)), dtype=np.float32)
+        told[present] = hide_small_cells(np.array(means), usual, floor)
+        overall = Usual.of(sample.inputs, sample.holders, floor)
+        rare, starts = overall.exceptions < floor, starts_of(sample.widths)
+        return cls(
+            sample.widths.astype(np.int32),
+            sample.roles,
+            sample.class_rows,
+            sampled,
+            told,
+            np.where(rare, overall.value, mean).astype(np.float32),
+            np.where(rare, 0, (within + between) / sampled.sum()).astype(np.float32),
+            np.add.reduceat(within + between, starts).astype(np.float32),
+            np.add.reduceat(between, starts).astype(np.float32),
+        )
+
+
+class Pooled:
+    """All sites' profiles together, over the classes that some site told of."""
+
+    def __init__(self, profiles: Sequence[Profile]) -> None:
+        self.profiles = profiles
+        self.widths = profiles[0].widths.astype(np.int64)
+        self.roles = profiles[0].roles
+        self.classes = np.flatnonzero(sum(each.class_rows for each in profiles))
+        self.sampled = np.array([each.sampled_rows[self.classes] for each in profiles])
+        self.class_rows = np.array([each.class_rows[self.classes] for each in profiles])
+        self.site_means = np.array([each.mean for each in profiles], dtype=np.float64)
+        self.site_shares = self.sampled.sum(axis=1) / self.sampled.sum()
+        sums = sum(each.sampled_rows[:, None] * each.class_means for each in profiles)
+        self.class_means = np.asarray(sums)[self.classes] / self.sampled.sum(axis=0)[:, None]
+        self.offsets = self.class_means - self.class_means.mean(axis=0)
+
+    @cached_property
+    def between_sites(self) -> Array:
+        return _variance(self.site_means, self.site_shares)
+
+    @cached_property
+    def between_classes(self) -> Array:
+        return _variance(self.class_means, self.sampled.sum(axis=0) / self.sampled.sum())
+
+    @cached_property
+    def noise(self) -> Array:
+        """Each input's variance within classes, and zero for a constant."""
+        whole = self.site_shares @ [each.variance for each in self.profiles] + self.between_sites
+        noise = np.maximum(whole - self.between_classes, LEAST_NOISE * whole)
+        return np.where(whole > ROUNDING, noise, 0)
+
+    @cached_property
+    def signal(self) -> Array:
+        """For each input, how far apart the classes lie, less what chance would give."""
+        rows = self.sampled.sum(axis=0)
+        chance = (1 / rows).mean() * (1 - 1 / len(rows))
+        return (ratio(np.square(self.offsets).mean(axis=0), self.noise) - chance).clip(min=0)
+
+    @cached_property
+    def explained(self) -> Array:
+        """The share of each input's variance that lies between the classes."""
+        return self.signal / (1 + self.signal)
+
+    @cached_property
+    def informative(self) -> Array:
+        """For each feature, whether an input of it differs by class."""
+        spread = ratio(self.between_classes * self.sampled.sum(), self.noise)
+        chance = chdtrc(len(self.classes) - 1, spread) * np.repeat(self.widths, self.widths)
+        return self.by_feature((chance < SIGNIFICANCE) & (self.signal > FAINTEST_SIGNAL)) > 0
+
+    @cached_property
+    def patchy(self) -> Array:
+        """For each feature, whether some sites record it far more often than others."""
+        return self.by_feature(self.between_sites * (self.roles == MISSING)) > PATCHY_ABOVE
+
+    def by_feature(self, by_input: Array) -> Array:
+        return np.add.reduceat(by_input, starts_of(self.widths), dtype=np.float64)
+
+
+def _variance(values: Array, shares: Array) -> Array:
+    return shares @ np.square(values - shares @ values)

@@ -1,0 +1,153 @@
+"""From figures to verdicts, and from verdicts and the user's wishes to masks."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fedgen_app.audit.isolation import Standing
+from fedgen_app.audit.measure import Figures, Measurements
+
+FALSE_ALARMS = 0.015  # the chance of any, in a run whose features are the same everywhere
+# How far a feature alone gets from guessing to always being right, for it to be called
+STRONG_FOR_A_SHORTCUT = 0.3
+STRONG_FOR_A_DOUBT = 0.5
+DOMINANT = 0.65
+WHOLLY_APART_BELOW = 0.015
+NEGLIGIBLE_COST = 0.01
+
+# How many measurements a feature counts as. A text or an image is countless ones under one name.
+ONE, SIGNAL, COUNTLESS = 1.0, 3.0, math.inf
+
+
+class Reason(StrEnum):
+    SITES_DISAGREE = "sites-disagree"
+    DRIFTS = "drifts"
+    SITE_MARKER = "site-marker"
+    NEAR_COPY = "near-copy"
+    NO_EVIDENCE = "no-evidence"
+    INDISPENSABLE = "indispensable"
+    TOO_FEW_ROWS = "too-few-rows"
+    CORROBORATED = "corroborated"
+    COMPOSITE = "composite"
+    WEAK = "weak"
+    OUTRANKED = "outranked"
+    NO_SIGNAL = "no-signal"
+    CONSTANT = "constant"
+
+    @property
+    def verdict(self) -> str:
+        return next(verdict for verdict, reasons in VERDICTS.items() if self in reasons)
+
+
+SHORTCUT, UNVERIFIED, ORDINARY, UNUSED = "shortcut", "unverified", "ordinary", "unused"
+VERDICTS = {
+    SHORTCUT: (Reason.SITES_DISAGREE, Reason.DRIFTS, Reason.SITE_MARKER, Reason.NEAR_COPY),
+    UNVERIFIED: (Reason.NO_EVIDENCE, Reason.INDISPENSABLE, Reason.TOO_FEW_ROWS),
+    ORDINARY: (Reason.CORROBORATED, Reason.COMPOSITE, Reason.WEAK, Reason.OUTRANKED),
+    UNUSED: (Reason.NO_SIGNAL, Reason.CONSTANT),
+}
+
+
+@dataclass(frozen=True)
+class Wishes:
+    trusted: Collection[int] = ()
+    dropped: Collection[int] = ()
+    mask_unverified: bool = False
+
+
+@dataclass(frozen=True)
+class Ruling:
+    reasons: list[Reason]
+    masked: set[int]
+
+
+def rule(found: Measurements, sizes: Sequence[float], wishes: Wishes) -> Ruling:
+    """`sizes` tell how many measurements each feature counts as."""
+    masked = set(wishes.dropped)
+    if not found.features:
+        return Ruling([Reason.TOO_FEW_ROWS] * len(sizes), masked)
+    reasons, suspects = _reasons(found, sizes)
+    useful = {index for index, reason in enumerate(reasons) if reason.verdict != UNUSED}
+    for group in suspects:
+        closing = set(group) - set(wishes.trusted) - masked
+        if not closing or not (reasons[group[0]].verdict == SHORTCUT or wishes.mask_unverified):
+            continue
+        left = set(range(len(sizes))) - masked - closing
+        if reasons[group[0]] != Reason.SITE_MARKER:  # which is no use at a new site in any case
+            left &= useful
+        # Two things that have nothing to do with each other may both be real. Keep the larger.
+        if sum(sizes[index] for index in left) >= max(sizes[index] for index in closing):
+            masked |= closing
+        else:
+            for index in closing:
+                reasons[index] = Reason.INDISPENSABLE
+    return Ruling(reasons, masked)
+
+
+def _reasons(
+    found: Measurements, sizes: Sequence[float]
+) -> tuple[list[Reason], list[tuple[int, ...]]]:
+    """Also the groups that might be masked, the most deserving first."""
+    features = found.features
+    reasons = [_plain_reason(each, size) for each, size in zip(features, sizes, strict=True)]
+    strengths = [_strength(each, found.classes) for each in features]
+    markers = [(index,) for index, each in enumerate(reasons) if each == Reason.SITE_MARKER]
+    standings = {each.standing.group: each.standing for each in features if each.standing}
+    groups = [
+        group
+        for group, standing in standings.items()
+        if _is_suspect(standing, max(strengths[index] for index in group))
+        and all(sizes[index] < COUNTLESS and (index,) not in markers for index in group)
+    ]
+    groups.sort(key=lambda group: (sum(sizes[at] for at in group), -strengths[group[0]]))
+    proven, doubted = [], []
+    for group in groups:
+        level = FALSE_ALARMS / len(groups) / len(group)
+        proofs = {index: _proof(features[index], level) for index in group}
+        if any(proofs.values()):
+            proven.append(group)
+            for index, proof in proofs.items():
+                reasons[index] = proof or Reason.NEAR_COPY
+        elif max(strengths[index] for index in group) >= STRONG_FOR_A_DOUBT:
+            doubted.append(group)
+            for index in group:
+                reasons[index] = Reason.NO_EVIDENCE
+    return reasons, [*markers, *proven, *doubted]
+
+
+def _is_suspect(standing: Standing, strength: float) -> bool:
+    """The weaker a feature, the more wholly it must stand apart."""
+    apart = standing.apart if strength >= DOMINANT else standing.foretold < WHOLLY_APART_BELOW
+    return apart and strength >= STRONG_FOR_A_SHORTCUT
+
+
+def _plain_reason(figures: Figures, size: float) -> Reason:
+    if size == COUNTLESS:
+        return Reason.COMPOSITE
+    if figures.constant:
+        return Reason.CONSTANT
+    if figures.marker:
+        return Reason.SITE_MARKER
+    if not figures.informative and (figures.cost or 0) < NEGLIGIBLE_COST:
+        return Reason.NO_SIGNAL
+    if figures.standing and figures.standing.foretold >= WHOLLY_APART_BELOW:
+        return Reason.CORROBORATED
+    return Reason.OUTRANKED if figures.informative and not figures.standing else Reason.WEAK
+
+
+def _strength(figures: Figures, classes: int) -> float:
+    found = figures.disagreement
+    rate = min(found.strength, found.inner_strength) if found else 0
+    above_guessing = (rate - 1 / classes) / (1 - 1 / classes)
+    if classes == 2 or (figures.standing and figures.standing.by_latest):
+        return above_guessing
+    # A number may put many classes in order, and yet seldom pick the very one.
+    return max(above_guessing, figures.explained)
+
+
+def _proof(figures: Figures, level: float) -> Reason | None:
+    found = figures.disagreement
+    if found is None or min(found.site_chance, found.time_chance) >= level:
+        return None
+    return Reason.SITES_DISAGREE if found.site_chance <= found.time_chance else Reason.DRIFTS

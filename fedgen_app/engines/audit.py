@@ -1,0 +1,22 @@
+"""The audit alone, in this process: the same exchanges as in a run, and no training."""
+
+from contextlib import closing
+
+from fedgen_app.agreement import agree_schema, brief, connect
+from fedgen_app.client_app import app
+from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.sites import Sites
+from fedgen_app.engines.preflight import check_before_start
+from fedgen_app.guard import Report, audit_sites
+from fedgen_app.node.host import lending
+from fedgen_app.transport.local_grid import LocalGrid
+
+
+def audit_locally(settings: Settings) -> Report:
+    nodes = LocalGrid(app)
+    with closing(Sites(settings.data, settings.seed)) as sites, lending(sites, nodes.run.run_id):
+        check_before_start(settings, sites)
+        grid = connect(nodes, settings)
+        schema, _ = agree_schema(grid, settings)
+        brief(grid, schema)
+        return audit_sites(grid, settings, schema, settings.fedgen)

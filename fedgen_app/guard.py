@@ -1,0 +1,84 @@
+"""The shortcut audit as part of a run: asking the sites, and choosing the masks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from flwr.app import Message, RecordDict
+from numpy.typing import NDArray
+
+from fedgen_app.audit.evidence import write_up
+from fedgen_app.audit.measure import Arrays, measure
+from fedgen_app.audit.verdicts import COUNTLESS, ONE, SIGNAL, Wishes, rule
+from fedgen_app.config.settings import FedGenSettings, Settings
+from fedgen_app.datasets.features.base import Feature
+from fedgen_app.datasets.features.categorical import Events
+from fedgen_app.datasets.features.media import Pixels, Words
+from fedgen_app.datasets.features.numeric import Signal, Vector
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.decisions import named_features
+from fedgen_app.errors import FedGenError
+from fedgen_app.models.state import CLOSED, OPEN
+from fedgen_app.strategies.exchange import exchange, list_reasons
+from fedgen_app.transport.client_grid import ClientGrid
+from fedgen_app.transport.contents import ARRAYS, AUDIT, from_record, to_record
+
+Report = dict[str, Any]
+
+FEW_EVENTS = 12  # kinds of them, or one and a half per class: more make a log, and not a flag
+
+
+def audit_sites(
+    grid: ClientGrid, settings: Settings, schema: Schema, fedgen: FedGenSettings
+) -> Report:
+    """A site that fails to answer is left out, and the report says so."""
+    wishes = Wishes(*named_features(fedgen, schema), fedgen.unverified == "mask")
+    nodes = {member.name: node for node, member in grid.members.items() if not member.held_out}
+    left_out: dict[str, str] = {}
+
+    def ask(stage: str, question: Arrays, sites: Sequence[str]) -> dict[str, Arrays]:
+        content = RecordDict({ARRAYS: to_record(question)})
+        messages = [Message(content, nodes[name], f"{AUDIT}_{stage}") for name in sites]
+        [answers] = exchange(grid, settings.federation.round_timeout, messages)
+        told = {}
+        for reply in answers.replies:
+            name = grid.members[reply.metadata.src_node_id].name
+            arrays = from_record(reply.content.array_records[ARRAYS])
+            if not arrays:
+                left_out[name] = "too few rows of any one class (data.min-count)"
+            elif all(np.isfinite(each).all() for each in arrays.values()):
+                told[name] = arrays
+            else:
+                answers.left_out[name] = "its figures are not finite"
+        if len(answers.left_out) == len(sites):
+            raise FedGenError(f"No site could be audited. {list_reasons(answers.left_out)}")
+        left_out.update(answers.left_out)
+        return told
+
+    sizes = [_measurements(feature, len(schema.classes)) for feature in schema.features]
+    found = measure(ask, list(nodes), settings.data.min_count, sizes)
+    report = write_up(found, rule(found, sizes, wishes), schema.names, wishes)
+    return report | {"left_out": left_out}
+
+
+def starting_masks(
+    fedgen: FedGenSettings, schema: Schema, report: Report | None
+) -> NDArray[np.float32]:
+    """After an audit every mask is open or closed. Without one, the paper's rule moves the rest."""
+    if report:
+        masks = [CLOSED if report["features"][name]["masked"] else OPEN for name in schema.names]
+    else:
+        trusted, dropped = named_features(fedgen, schema)
+        masks = [
+            OPEN if index in trusted else CLOSED if index in dropped else fedgen.initial_mask
+            for index in range(len(schema.features))
+        ]
+    return np.array(masks, dtype=np.float32)
+
+
+def _measurements(feature: Feature, classes: int) -> float:
+    if isinstance(feature, Events):
+        return ONE if len(feature.values) <= max(FEW_EVENTS, 1.5 * classes) else COUNTLESS
+    if isinstance(feature, Words | Pixels | Vector):
+        return COUNTLESS
+    return SIGNAL if isinstance(feature, Signal) else ONE

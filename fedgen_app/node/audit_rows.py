@@ -1,0 +1,176 @@
+"""The rows that a training site audits: its training and validation rows, never its test rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedgen_app.audit.disclosure import shareable_rows
+from fedgen_app.audit.sample import LATEST, MISSING, PLAIN, Array, Sample, spans_of
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.features.base import Feature
+from fedgen_app.datasets.features.categorical import Category, Events
+from fedgen_app.datasets.features.numeric import Numeric, Signal
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.datasets.sites import Sites
+from fedgen_app.datasets.table import Split, Table
+from fedgen_app.datasets.windows import LAST_READING, SUMMARIES
+
+AUDITED: tuple[Split, ...] = ("train", "validation")
+MOST_ROWS, MOST_NUMBERS = 20_000, 2**24  # of a site, shared evenly among its classes
+FEWEST_CLASS_ROWS = 50  # to which that may thin a class
+NUMBERS_AT_ONCE = 2**22
+FURTHEST = 5  # standard deviations, so that a wild value counts for little
+IMAGE_SIDE = 8
+
+MOST_BLOCKS, BLOCK_ROWS, BLOCK_ROWS_PER_CLASS = 4, 60, 15
+FEWEST_RECORDINGS = 4
+OVERLAPS_PER_CLUSTER = 4
+
+
+@dataclass(frozen=True)
+class AuditRows:
+    """In compact form, which is small enough to keep between the exchanges."""
+
+    schema: Schema
+    parts: list[list[Any]]  # by split, then by feature
+    outline: Sample  # all but the inputs
+
+    @classmethod
+    def of(cls, sites: Sites, client: str, schema: Schema, data: DataSettings) -> "AuditRows":
+        tables = [sites.table(client, split, schema.plan) for split in AUDITED]
+        split_of = np.repeat(range(len(tables)), [len(table) for table in tables])
+        labels = np.concatenate([schema.encode_labels(table.labels) for table in tables])
+        holders = _holders(tables, split_of, data)
+        rows = np.flatnonzero(shareable_rows(labels, holders, split_of == 0, data.min_count))
+        class_rows = np.bincount(labels[rows], minlength=len(schema.classes))
+        clusters, times = _clusters(tables, data), _joined(tables, lambda table: table.times)
+        most = min(MOST_ROWS, MOST_NUMBERS // schema.row_shape[-1])
+        rows = rows[_thinned(labels[rows], holders[rows], most)]
+        blocks = _blocks(None if times is None else times[rows], labels[rows])
+        parts = []
+        for split, table in enumerate(tables):
+            if len(own := rows[split_of[rows] == split] - np.count_nonzero(split_of < split)):
+                columns = ((each, table.columns[each.name][own]) for each in schema.features)
+                parts.append([each.prepare(values, schema.steps) for each, values in columns])
+        nothing = np.empty(0)
+        outline = Sample(
+            nothing,
+            nothing,
+            nothing,
+            labels[rows],
+            class_rows,
+            holders[rows],
+            clusters[rows],
+            blocks,
+            data.min_count,
+        )
+        return cls(schema, parts, outline)
+
+    def sample(self) -> Sample:
+        if not self.parts:
+            return self.outline
+        repeats = math.prod(self.schema.row_shape[:-1])
+        blocks = [
+            [piece for part in parts for piece in self._flat(feature, part, repeats)]
+            for feature, *parts in zip(self.schema.features, *self.parts, strict=True)
+        ]
+        inputs = np.concatenate([np.concatenate(pieces) for pieces in blocks], axis=1)
+        widths = np.array([pieces[0].shape[1] for pieces in blocks])
+        roles = np.full(inputs.shape[1], PLAIN, dtype=np.int8)
+        for feature, span in zip(self.schema.features, spans_of(widths), strict=True):
+            roles[span][_latest_inputs(feature, bool(self.schema.steps))] = LATEST
+            roles[span][_missing_input(feature)] = MISSING
+        inputs.clip(-FURTHEST, FURTHEST, out=inputs)
+        return replace(self.outline, inputs=inputs, widths=widths, roles=roles)
+
+    def _flat(self, feature: Feature, part: Any, repeats: int) -> list[Array]:
+        rows = max(1, NUMBERS_AT_ONCE // (feature.width * repeats))
+        return [
+            _without_axes(feature.expand(part[start : start + rows], self.schema.steps))
+            for start in range(0, len(part), rows)
+        ]
+
+
+def _without_axes(inputs: Array) -> Array:
+    """Raw sequences by their level, spread, speed and end; images by a coarse grid."""
+    if inputs.ndim == 3:
+        speed = np.abs(np.diff(inputs, axis=1, prepend=inputs[:, :1])).mean(axis=1)
+        return np.hstack([inputs.mean(axis=1), inputs.std(axis=1), speed, inputs[:, -1]])
+    if inputs.ndim == 4:
+        side = inputs.shape[1]
+        edges = np.unique(np.arange(IMAGE_SIDE) * side // IMAGE_SIDE)
+        sums = np.add.reduceat(np.add.reduceat(inputs, edges, axis=1), edges, axis=2)
+        return sums.reshape(len(inputs), -1) * (len(edges) / side) ** 2
+    return inputs
+
+
+def _latest_inputs(feature: Feature, raw: bool) -> slice:
+    if raw and isinstance(feature, Signal | Events):
+        return slice(-feature.width, None)
+    if isinstance(feature, Events):
+        return slice(len(feature.values), None)
+    if isinstance(feature, Signal) and feature.width >= SUMMARIES:
+        return slice(LAST_READING, LAST_READING + 1)
+    return slice(0)
+
+
+def _missing_input(feature: Feature) -> list[int]:
+    if isinstance(feature, Numeric) and feature.marks_missing:
+        return [feature.width - 1]
+    if isinstance(feature, Category) and "" in feature.values:
+        return [feature.values.index("")]
+    return []
+
+
+def _joined(tables: list[Table], field: Callable[[Table], Array | None]) -> Array | None:
+    parts = [field(table) for table in tables]
+    return None if parts[0] is None else np.concatenate(parts)  # type: ignore[arg-type]
+
+
+def _holders(tables: list[Table], split_of: Array, data: DataSettings) -> Array:
+    groups, rows = _joined(tables, lambda table: table.groups), np.arange(len(split_of))
+    if groups is None:
+        return rows
+    # Windows are numbered within their split, and people across all.
+    return groups if data.group else np.where(groups < 0, -1, rows)
+
+
+def _clusters(tables: list[Table], data: DataSettings) -> Array:
+    """People or recordings, or failing those, runs of rows that follow one another."""
+    sources = _joined(tables, lambda table: table.groups if data.group else table.recordings)
+    if sources is not None and (data.group or len(np.unique(sources)) >= FEWEST_RECORDINGS):
+        return sources
+    count, times = sum(map(len, tables)), _joined(tables, lambda table: table.times)
+    keys = [key for key in (times, sources) if key is not None]
+    ranks = np.lexsort(keys).argsort() if keys else np.arange(count)
+    overlap = math.ceil((data.window.length or 1) / data.window.stride)
+    return ranks // max(math.isqrt(count), OVERLAPS_PER_CLUSTER * overlap)
+
+
+def _thinned(labels: Array, holders: Array, most: int) -> Array:
+    """Rows at even steps through each large class. A rare class keeps all of its own."""
+    if len(labels) <= most:
+        return np.arange(len(labels))
+    classes = np.unique(labels)
+    share, kept = max(most // len(classes), FEWEST_CLASS_ROWS), []
+    for label in classes:
+        rows = np.flatnonzero(labels == label)
+        if len(rows) > share:
+            rows = rows[holders[rows] >= 0]
+            # Taking the first row of each holder too leaves as many holders behind a figure.
+            firsts = np.unique(holders[rows], return_index=True)[1][:FEWEST_CLASS_ROWS]
+            rows = rows[np.union1d(np.arange(share) * len(rows) // share, firsts)]
+        kept.append(rows)
+    return np.sort(np.concatenate(kept))
+
+
+def _blocks(times: Array | None, labels: Array) -> Array:
+    """Stretches of time with equally many rows. Rows of one time stay together."""
+    if times is None or not len(labels):
+        return np.zeros(len(labels), dtype=np.int64)
+    size = max(BLOCK_ROWS, BLOCK_ROWS_PER_CLASS * len(np.unique(labels)))
+    count = min(max(len(labels) // size, 1), MOST_BLOCKS)
+    return np.searchsorted(np.sort(times), times) * count // len(times)
