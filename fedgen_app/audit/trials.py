@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgen_app.audit.slopes import Steepness, of_a_number, of_two_classes
 from fedgen_app.audit.dependence import dependence_sums, pairs_in
 from fedgen_app.audit.disclosure import blur, count_holders
 from fedgen_app.audit.sample import Array, Sample, sum_by
 from fedgen_app.audit.sketch import Sketch
+from fedgen_app.audit.slopes import Steepness, of_a_number, of_two_classes
 
 
 @dataclass(frozen=True)

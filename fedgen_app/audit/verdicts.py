@@ -4,8 +4,9 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import chain
 
-from fedgen_app.audit.isolation import Standing
+from fedgen_app.audit.isolation import Group
 from fedgen_app.audit.measure import Figures, Measurements
 
 FALSE_ALARMS = 0.015  # the chance of any, in a run whose features are the same everywhere
@@ -85,41 +86,50 @@ def rule(found: Measurements, sizes: Sequence[float], wishes: Wishes) -> Ruling:
     return Ruling(reasons, masked)
 
 
-def _reasons(
-    found: Measurements, sizes: Sequence[float]
-) -> tuple[list[Reason], list[tuple[int, ...]]]:
+def _reasons(found: Measurements, sizes: Sequence[float]) -> tuple[list[Reason], list[Group]]:
     """Also the groups that might be masked, the most deserving first."""
     features = found.features
     reasons = [_plain_reason(each, size) for each, size in zip(features, sizes, strict=True)]
     strengths = [_strength(each, found.classes) for each in features]
     markers = [(index,) for index, each in enumerate(reasons) if each == Reason.SITE_MARKER]
-    standings = {each.standing.group: each.standing for each in features if each.standing}
     groups = [
         group
-        for group, standing in standings.items()
-        if _is_suspect(standing, max(strengths[index] for index in group))
+        for group in dict.fromkeys(each.standing.group for each in features if each.standing)
+        if any(_is_suspect(features[index], strengths[index]) for index in group)
         and all(sizes[index] < COUNTLESS and (index,) not in markers for index in group)
     ]
     groups.sort(key=lambda group: (sum(sizes[at] for at in group), -strengths[group[0]]))
-    proven, doubted = [], []
-    for group in groups:
-        level = FALSE_ALARMS / len(groups) / len(group)
-        proofs = {index: _proof(features[index], level) for index in group}
-        if any(proofs.values()):
-            proven.append(group)
-            for index, proof in proofs.items():
-                reasons[index] = proof or Reason.NEAR_COPY
-        elif max(strengths[index] for index in group) >= STRONG_FOR_A_DOUBT:
-            doubted.append(group)
-            for index in group:
-                reasons[index] = Reason.NO_EVIDENCE
-    return reasons, [*markers, *proven, *doubted]
+
+    def chance(group: Group) -> float:
+        return len(group) * min(_proof(features[index])[0] for index in group)
+
+    proven = []
+    for place, group in enumerate(sorted(groups, key=chance)):  # Holm's procedure
+        if chance(group) * (len(groups) - place) >= FALSE_ALARMS:
+            break
+        proven.append(group)
+        for index in group:
+            own, proof = _proof(features[index])
+            reasons[index] = proof if own < FALSE_ALARMS else Reason.NEAR_COPY
+    doubted = [
+        group
+        for group in groups
+        if group not in proven and max(strengths[index] for index in group) >= STRONG_FOR_A_DOUBT
+    ]
+    for index in chain(*doubted):
+        reasons[index] = Reason.NO_EVIDENCE
+    return reasons, [*markers, *sorted(proven, key=groups.index), *doubted]
 
 
-def _is_suspect(standing: Standing, strength: float) -> bool:
+def _is_suspect(figures: Figures, strength: float) -> bool:
     """The weaker a feature, the more wholly it must stand apart."""
+    standing, found = figures.standing, figures.disagreement
+    if not (standing and found):
+        return False
     apart = standing.apart if strength >= DOMINANT else standing.foretold < WHOLLY_APART_BELOW
-    return apart and strength >= STRONG_FOR_A_SHORTCUT
+    # One that is reversed at some sites is weak on average, and strong at each.
+    typical = math.hypot(strength, 2 * max(found.site_spread, found.time_spread))
+    return apart and min(typical, 2 * strength) >= STRONG_FOR_A_SHORTCUT
 
 
 def _plain_reason(figures: Figures, size: float) -> Reason:
@@ -146,8 +156,9 @@ def _strength(figures: Figures, classes: int) -> float:
     return max(above_guessing, figures.explained)
 
 
-def _proof(figures: Figures, level: float) -> Reason | None:
+def _proof(figures: Figures) -> tuple[float, Reason]:
+    """The better evidence of disagreement: its chance, and its kind."""
     found = figures.disagreement
-    if found is None or min(found.site_chance, found.time_chance) >= level:
-        return None
-    return Reason.SITES_DISAGREE if found.site_chance <= found.time_chance else Reason.DRIFTS
+    if found and found.time_chance < found.site_chance:
+        return found.time_chance, Reason.DRIFTS
+    return found.site_chance if found else 1, Reason.SITES_DISAGREE
