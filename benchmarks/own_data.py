@@ -3,10 +3,11 @@
 import sys
 from statistics import mean, stdev
 
-from runs import Summary, run_cases
+from runs import FEDAVG, PAPER, Summary, run_cases
 
 SEEDS = {"heart": 5, "air": 3, "har": 3, "bpic": 3}
-STRATEGIES = ("fedavg", "fedgen")
+STRATEGIES = {"fedavg": FEDAVG, "fedgen": {"strategy": "fedgen"}}
+STRATEGIES["paper's rule"] = STRATEGIES["fedgen"] | PAPER
 
 
 def row(summaries: list[Summary]) -> str:
@@ -32,7 +33,7 @@ if __name__ == "__main__":
     print("| Config | Strategy | Accuracy, % | Balanced | Macro F1 | AUC | Worst site |", end="")
     print(" Commonest class | Masked |\n" + "|---" * 9 + "|")
     for config in sys.argv[1:] or SEEDS:
-        cases = [{"config": config, "strategy": strategy} for strategy in STRATEGIES]
+        cases = [{"config": config} | overrides for overrides in STRATEGIES.values()]
         seeds = [{"seed": seed} for seed in range(SEEDS[config])]
         for strategy, summaries in zip(STRATEGIES, run_cases(cases, seeds), strict=True):
             print(f"| {config} | {strategy} | {row(summaries)} |", flush=True)

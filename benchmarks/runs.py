@@ -21,7 +21,8 @@ Summary = dict[str, Any]
 FEDAVG: Overrides = {"strategy": "fedavg"}
 NOTHING_INJECTED: Overrides = {"data.inject": []}
 ORACLE = FEDAVG | NOTHING_INJECTED
-AS_PRINTED: Overrides = {"fedgen.normalise": False, "fedgen.alpha": 10, "fedgen.close-below": None}
+PAPER: Overrides = {"fedgen.guard": False}
+AS_PRINTED = PAPER | {"fedgen.normalise": False, "fedgen.alpha": 10, "fedgen.close-below": None}
 
 
 def summary_of(overrides: Overrides) -> Summary:

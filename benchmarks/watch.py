@@ -2,11 +2,13 @@
 
 from statistics import mean, stdev
 
-from runs import AS_PRINTED, FEDAVG, NOTHING_INJECTED, ORACLE, Overrides, masked, run_cases
+from runs import AS_PRINTED, FEDAVG, NOTHING_INJECTED, ORACLE, PAPER, Overrides, masked, run_cases
 
 SEEDS = [{"seed": seed} for seed in range(3)]
 # FedAvg's best local training in watch_tuning.py, with shortcuts and without.
 TUNED: Overrides = {"training.steps": 40}
+
+METHODS = {"FedGen": {}, "paper's rule": PAPER, "FedAvg": FEDAVG, "oracle": ORACLE}
 
 CASES: dict[str, Overrides] = {
     "FedGen (the default run)": {},
@@ -16,14 +18,16 @@ CASES: dict[str, Overrides] = {
     "Oracle: FedAvg without the shortcuts": ORACLE,
     "Oracle, its best tuning": ORACLE | TUNED,
     "FedGen, no shortcuts": NOTHING_INJECTED,
-    "FedGen, 30 rounds": {"rounds": 30},
-    "FedGen, 100 rounds": {"rounds": 100},
-    "FedGen, update as printed": AS_PRINTED,
-    "FedGen, update as printed, 30 rounds": AS_PRINTED | {"rounds": 30},
+    "FedGen, with the paper's penalty and L1": {"fedgen.penalty": 1, "fedgen.l1": 1e-5},
+    "Paper's rule": PAPER,
+    "Paper's rule, no shortcuts": PAPER | NOTHING_INJECTED,
+    "Paper's rule, 30 rounds": PAPER | {"rounds": 30},
+    "Paper's rule, update as printed": AS_PRINTED,
+    "Paper's rule, update as printed, 30 rounds": AS_PRINTED | {"rounds": 30},
     **{
         f"{model.upper()}, {name}": overrides | {"model": model}
         for model in ("cnn", "gru")
-        for name, overrides in {"FedGen": {}, "FedAvg": FEDAVG, "oracle": ORACLE}.items()
+        for name, overrides in METHODS.items()
     },
 }
 

@@ -6,7 +6,7 @@ Subjects 1 to 8 take turns, two at a time, as validation sites at which the shor
 from itertools import product
 from statistics import mean
 
-from runs import FEDAVG, NOTHING_INJECTED, ORACLE, Overrides, masked, run_cases
+from runs import FEDAVG, NOTHING_INJECTED, ORACLE, PAPER, Overrides, masked, run_cases
 
 FOLDS = [
     {
@@ -28,11 +28,11 @@ LOCAL_TRAINING: dict[str, list[object]] = {
     "training.steps": [10, 20, 40],
 }
 CASES = [
-    *grid({"strategy": "fedgen"}, LOCAL_TRAINING),
+    *grid(PAPER, LOCAL_TRAINING),
     *grid(FEDAVG, LOCAL_TRAINING),
     *grid(ORACLE, LOCAL_TRAINING),
-    *grid({}, {"fedgen.alpha": [0.7, 0.8, 0.9, 1.0], "fedgen.mask-rate": [0.3, 1, 3]}),
-    *grid({}, {"fedgen.l1-scope": ["all", "first-layer"], "fedgen.penalty": [0, 1]}),
+    *grid(PAPER, {"fedgen.alpha": [0.7, 0.8, 0.9, 1.0], "fedgen.mask-rate": [0.3, 1, 3]}),
+    *grid(PAPER, {"fedgen.l1-scope": ["all", "first-layer"], "fedgen.penalty": [0, 1]}),
     # These have no defence against shortcuts, so they are tuned on data without any.
     *grid(NOTHING_INJECTED, {"strategy": ["fedprox"], "fedprox.mu": [0.001, 0.01, 0.1]}),
     *grid(NOTHING_INJECTED, {"strategy": ["fedavgm"], "fedavgm.server-momentum": [0.3, 0.5, 0.9]}),

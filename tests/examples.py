@@ -144,3 +144,8 @@ class Faulty(FedAvg):
         if self.fault == "drop":
             del arrays["0.bias"]
         return arrays, metrics
+
+
+def fixed_width(inputs, classes):
+    """For the watch's 72 summaries and two one-hot shortcuts, whatever it is told."""
+    return nn.Linear(86, classes)

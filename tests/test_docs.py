@@ -1,5 +1,6 @@
 """The docs agree with the code, and their examples run."""
 
+import json
 import os
 import re
 import shlex
@@ -10,6 +11,7 @@ import sys
 import pytest
 
 from fedgen_app import limits
+from fedgen_app.audit.verdicts import Reason
 from fedgen_app.cli import app
 from fedgen_app.config.keys import is_section, walk
 from fedgen_app.config.sources import load_settings
@@ -36,7 +38,9 @@ def test_every_setting_is_listed_with_its_default():
 def test_every_output_key_is_described(default_run):
     page = (PROJECT / "docs/results.md").read_text()
     files = [file.name for file in default_run.folder.path.iterdir()]
-    names = [*files, *default_run.summary, *default_run.metrics[0]]
+    audit = json.loads(default_run.folder.audit.read_text())
+    names = [*files, *default_run.summary, *default_run.metrics[0], *audit, *Reason]
+    names += audit["features"]["ax"]
     assert [name for name in names if f"`{name}`" not in page] == []
 
 
@@ -56,7 +60,8 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("fedgen ")]
     for command in commands:
         app(command[1:], standalone_mode=False)
-    assert len(list(tmp_path.glob("runs/*/summary.json"))) == len(commands) > 0
+    runs = [command for command in commands if command[1] == "run"]
+    assert len(list(tmp_path.glob("runs/*/summary.json"))) == len(runs) > 0
 
 
 @pytest.mark.parametrize("page", ["docs/strategies.md", "docs/data-and-models.md"])
@@ -71,6 +76,14 @@ def test_the_example_configs_run(tmp_path, monkeypatch, page):
     finished = Finished(tmp_path / "out")
     assert finished.summary["validation_accuracy"] > 0.8
     assert load_settings(str(finished.folder.config)) == load_settings(str(tmp_path / "my.yaml"))
+
+
+def test_the_audits_example_config_is_followed(tmp_path, capsys):
+    (tmp_path / "my.yaml").write_text(blocks("docs/audit.md", "yaml")[0])
+    app(["audit", str(tmp_path / "my.yaml")], standalone_mode=False)
+    output = capsys.readouterr().out
+    assert "injected-strap: shortcut, kept by fedgen.trust" in output
+    assert "wz: ordinary, masked by fedgen.drop" in output
 
 
 def test_the_readmes_config_is_whole(tmp_path):

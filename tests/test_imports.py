@@ -25,12 +25,13 @@ def importing(*folders):
     ("code", "forbidden"),
     [
         (importing("training", "models"), {"flwr", "pydantic", "yaml", "safetensors"}),
+        (importing("audit"), {"torch", "flwr", "pydantic", "fedgen_app.datasets"}),
         (importing("strategies"), {"fedgen_app.datasets", "fedgen_app.node"}),
         (importing("datasets", "config"), {"torch", "flwr"}),
         ("import fedgen_app.client_app", {"torch", "ray"}),
         ("import fedgen_app.cli", {"torch", "flwr", "numpy", "pydantic"}),
     ],
-    ids=["training", "strategies", "datasets", "client_app", "cli"],
+    ids=["training", "audit", "strategies", "datasets", "client_app", "cli"],
 )
 def test_a_part_loads_only_what_it_needs(code, forbidden):
     assert not loaded_by(code) & forbidden

@@ -70,7 +70,7 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
             if name != chosen
         ),
         "",
-        "# FedGen masks the feature that the model leans on most, so compare it with fedavg.",
+        "# FedGen masks the features that prove to be shortcuts; 'fedgen audit' shows why.",
         "strategy: fedgen",
         "rounds: 10",
         "# For a rare class:",

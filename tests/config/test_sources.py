@@ -101,7 +101,7 @@ def test_resolved_settings_read_back_the_same(config):
         ("model.options={sizes: {0: 1}}", "sections with text keys"),
         ("model.options.limit=.inf", "finite numbers"),
         ("strategy-options.since=2026-01-01", "Quote the rest"),
-        ("format-version=2", "Upgrade fedgen"),
+        ("format-version=3", "Upgrade fedgen"),
         ("strategy=mine.py", "Write module:Name"),
         ("rounds", "--set takes KEY=VALUE"),
     ],

@@ -13,8 +13,8 @@ import fedgen_app
 from fedgen_app.cli import app
 from fedgen_app.errors import FedGenError
 from fedgen_app.inference.csv_text import write_csv
+from fedgen_app.models.state import CLOSED
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.training.masks import CLOSED
 from tests.support import FEDGEN, PROJECT
 from tests.tables import patients, three_sites, write_sites
 

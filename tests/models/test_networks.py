@@ -8,8 +8,7 @@ from fedgen_app.errors import FedGenError
 from fedgen_app.models.build import build_network
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.models.networks import NETWORKS
-from fedgen_app.models.state import ModelState, read_state
-from fedgen_app.training.masks import CLOSED
+from fedgen_app.models.state import CLOSED, ModelState, read_state
 from fedgen_app.training.scoring import Scorer
 from tests.examples import Awkward, Normalised
 from tests.support import EXAMPLES

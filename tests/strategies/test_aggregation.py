@@ -10,13 +10,13 @@ from fedgen_app.datasets.features.media import Words
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.networks import MLP
-from fedgen_app.models.state import MASKS
+from fedgen_app.models.state import CLOSED, MASKS
 from fedgen_app.node.recipe import read_recipe
 from fedgen_app.strategies.averaging import combine_buffers
 from fedgen_app.strategies.fedavg import FedAvg
 from fedgen_app.strategies.fedgen import FedGen
 from fedgen_app.strategies.fedprox import FedProx
-from fedgen_app.training.masks import CLOSED, MaskRule
+from fedgen_app.training.masks import MaskRule
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal
 from fedgen_app.transport.contents import from_record, to_record
 from fedgen_app.transport.local_grid import LocalGrid

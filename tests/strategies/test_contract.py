@@ -16,8 +16,10 @@ from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
 IMPORTED = [f"{EXAMPLES}:FromScratch", "flwr.serverapp.strategy:FedAvg"]
 
 
-@pytest.fixture(params=[*STRATEGY_NAMES, *IMPORTED])
+@pytest.fixture(params=[*STRATEGY_NAMES, "unguarded", *IMPORTED])
 def chosen(request):
+    if request.param == "unguarded":
+        return {"fedgen.guard": False}
     return {"strategy": request.param}
 
 

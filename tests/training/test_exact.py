@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from fedgen_app.models.state import CLOSED
 from fedgen_app.training.batches import LocalWork
-from fedgen_app.training.masks import CLOSED, MaskRule, MaskUpdater, apply_masks
+from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal, Step, cross_entropy
 
 LN3 = math.log(3)

@@ -1,0 +1,156 @@
+"""How often the audit raises an alarm on made-up tables, many times over. Nothing is trained.
+
+A table has four real columns, which move together, and one column on trial.
+"""
+
+import multiprocessing
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedgen_app.audit.disclosure import shareable_rows
+from fedgen_app.audit.measure import answer, measure
+from fedgen_app.audit.sample import Sample
+from fedgen_app.audit.verdicts import ONE, SHORTCUT, UNVERIFIED, Wishes, rule
+
+FLOOR = 5
+
+
+@dataclass(frozen=True)
+class Site:
+    number: int
+    labels: np.ndarray
+    people: np.ndarray
+    classes: int
+    generator: np.random.Generator
+
+    def category(self, agreement: object, per_person: bool = False) -> np.ndarray:
+        draws = self.generator.random(len(self.labels))[self.people if per_person else ...]
+        others = self.labels + self.generator.integers(1, self.classes, len(self.labels))
+        codes = np.where(draws < agreement, self.labels, others % self.classes)
+        return np.eye(self.classes)[codes] * np.sqrt(self.classes)
+
+    def number_with(self, gain: float = 1, noise: float = 0.5, offset: float = 0) -> np.ndarray:
+        errors = self.generator.normal(offset, noise, len(self.labels))
+        return (gain * self.labels + errors)[:, None] / (self.classes / 2)
+
+    def turn(self, *values: float) -> float:
+        return values[self.number % len(values)]
+
+
+@dataclass(frozen=True)
+class Design:
+    column: Callable[[Site], np.ndarray]
+    rows: int = 2000
+    sites: int = 4
+    classes: int = 2
+    skew: bool = False
+    visits: int = 1
+    timed: bool = False
+
+
+def stable(site: Site) -> np.ndarray:
+    return site.category(0.85)
+
+
+def differing(site: Site) -> np.ndarray:
+    return site.category(site.turn(0.8, 0.9))
+
+
+def drifting(site: Site) -> np.ndarray:
+    return site.category(np.linspace(0.95, 0.7, len(site.labels)))
+
+
+def in_one_class(site: Site) -> np.ndarray:
+    return site.category(np.where(site.labels, site.turn(0.6, 0.9), 0.95))
+
+
+STABLE, DIFFERING = Design(stable), Design(differing)
+HUNDRED = {"rows": 8000, "sites": 100}
+DESIGNS = {
+    "Stable": STABLE,
+    "Stable, with time": replace(STABLE, timed=True),
+    "Stable, label skew": replace(STABLE, skew=True, sites=10),
+    "Stable, 7 classes, label skew": replace(STABLE, skew=True, classes=7, sites=10),
+    "Stable, 100 sites, label skew": replace(STABLE, skew=True, **HUNDRED),
+    "Stable, 100 sites, 7 classes": replace(STABLE, classes=7, **HUNDRED),
+    "Stable, as a number, 7 classes, label skew": Design(
+        lambda site: stable(site).argmax(axis=1)[:, None] / 2, 8000, classes=7, skew=True
+    ),
+    "Stable at 99%": Design(lambda site: site.category(0.99), sites=10, timed=True),
+    "Stable, ten visits a patient": Design(lambda site: site.category(0.85, True), visits=10),
+    "Stable, with an offset per site, label skew": Design(
+        lambda site: site.number_with(offset=site.turn(-0.25, 0, 0.25)), 20_000, 6, skew=True
+    ),
+    "80% and 90%": DIFFERING,
+    "80% and 90%, 10 sites": replace(DIFFERING, sites=10),
+    "80% and 90%, 10 sites, with time": replace(DIFFERING, sites=10, timed=True),
+    "80% and 90%, 10 sites, label skew": replace(DIFFERING, sites=10, skew=True),
+    "80% and 90%, 7 classes, label skew": replace(DIFFERING, classes=7, skew=True),
+    "80% and 90%, 100 sites": replace(DIFFERING, **HUNDRED),
+    "80% and 90%, 100 sites, 7 classes": replace(DIFFERING, classes=7, **HUNDRED),
+    "80% and 90%, 600 rows": replace(DIFFERING, rows=600),
+    "60% and 90% in one class": Design(in_one_class),
+    "From 95% to 70% over time, one site": Design(drifting, sites=1, timed=True),
+    "A number, noisier at some sites": Design(
+        lambda site: site.number_with(noise=site.turn(0.4, 0.6))
+    ),
+    "A number, steeper at some sites, 7 classes": Design(
+        lambda site: site.number_with(gain=site.turn(1, 1.5)), classes=7
+    ),
+}
+
+
+def sample_of(design: Design, number: int, generator: np.random.Generator) -> Sample:
+    """Four fifths of a site's rows: its test rows take no part."""
+    rows, classes = design.rows * 4 // 5 // design.sites, design.classes
+    people = np.arange(rows) // design.visits
+    shares = generator.dirichlet([0.5] * classes) if design.skew else None
+    labels = generator.choice(classes, rows, p=shares)[people]
+    centres = np.random.default_rng(classes).normal(0, 0.6, (classes, 4))
+    real = (
+        centres[labels] + generator.normal(0, 0.7, (rows, 4)) + generator.normal(0, 0.7, (rows, 1))
+    )
+    column = design.column(Site(number, labels, people, classes, generator))
+    kept = shareable_rows(labels, people, np.ones(rows, dtype=bool), FLOOR)
+    blocks = min(max(rows // max(60, 15 * classes), 1), 4) if design.timed else 1
+    return Sample(
+        np.hstack([real, column], dtype=np.float32)[kept],
+        np.array([1, 1, 1, 1, column.shape[1]]),
+        np.zeros(4 + column.shape[1], dtype=np.int8),
+        labels[kept],
+        np.bincount(labels[kept], minlength=classes),
+        people[kept],
+        (people if design.visits > 1 else people // int(rows**0.5))[kept],
+        (np.arange(rows) * blocks // rows)[kept],
+        FLOOR,
+    )
+
+
+def verdict_in(job: tuple[str, int]) -> str:
+    design, generator = DESIGNS[job[0]], np.random.default_rng(job[1])
+    samples = {str(site): sample_of(design, site, generator) for site in range(design.sites)}
+
+    def ask(stage, question, sites):
+        answers = {name: answer(stage, samples[name], question) for name in sites}
+        return {name: told for name, told in answers.items() if told}
+
+    reasons = rule(measure(ask, list(samples), FLOOR, [ONE] * 5), [ONE] * 5, Wishes()).reasons
+    if any(reason.verdict == SHORTCUT for reason in reasons[:4]):
+        return "real"
+    return reasons[4].verdict
+
+
+if __name__ == "__main__":
+    repeats = int(sys.argv[1]) if sys.argv[1:] else 400
+    print("| Column on trial | Rows | Shortcut, % | Unverified, % | A real column named, % |")
+    print("|---|---|---|---|---|")
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for name, design in DESIGNS.items():
+            runs = repeats if design.sites < HUNDRED["sites"] else repeats // 4
+            counts = Counter(pool.map(verdict_in, [(name, seed) for seed in range(runs)]))
+            shares = (f"{100 * counts[each] / runs:.1f}" for each in (SHORTCUT, UNVERIFIED, "real"))
+            print(f"| {name} | {design.rows:,} | {' | '.join(shares)} |", flush=True)

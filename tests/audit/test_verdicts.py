@@ -1,0 +1,257 @@
+"""Whole audits of made-up files."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.audit.made_up import Study, audit, judged, masked, named
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+EVEN = ((0.5, 0.5),) * 4
+SKEWED = ((0.9, 0.1), (0.15, 0.85), (0.4, 0.6), (0.7, 0.3))
+FIVE_SKEWED = np.random.default_rng(0).dirichlet([1.5] * 5, 6)
+every_federation = pytest.mark.parametrize(
+    "shares", [EVEN, SKEWED, FIVE_SKEWED], ids=["even", "skewed", "five-classes"]
+)
+
+
+def near_copies(study):
+    codes = study.codes(study.by_site(0.8, 0.9))
+    copy, number = study.codes(0.95, of=codes), codes + study.noise() / 5
+    return {"x": named(codes), "copy": named(copy), "number": number}
+
+
+SHORTCUTS = {
+    "one": lambda study: {"x": study.category(study.by_site(0.8, 0.9))},
+    "two": lambda study: {
+        "x": study.category(study.by_site(0.8, 0.9)),
+        "z": study.category(study.by_site(0.8, 0.8, 0.9, 0.9)),
+    },
+    "near-copies": near_copies,
+    "noisier": lambda study: {"x": study.label + study.noise() * study.by_site(0.35, 0.6)},
+    "steeper": lambda study: {"x": study.label * study.by_site(1, 2) + study.noise() * 0.7},
+    "reversed": lambda study: {"x": study.category(study.by_site(0.9, 0.9, 0.6, 0.1))},
+}
+
+
+@every_federation
+@pytest.mark.parametrize("case", SHORTCUTS)
+def test_shortcuts_whose_strength_differs_are_named_exactly(tmp_path, shares, case):
+    study = Study(shares=shares)
+    columns = SHORTCUTS[case](study)
+    features = study.audit(tmp_path, **columns)
+    assert judged(features, "shortcut") == masked(features) == set(columns)
+    assert judged(features, "ordinary") == set("abcd")
+
+
+@every_federation
+def test_a_strong_feature_that_is_the_same_everywhere_is_unverified(tmp_path, shares):
+    study = Study(shares=shares, seed=1)
+    column = study.category(0.85)
+    features = study.audit(tmp_path, x=column)
+    assert (judged(features, "unverified"), masked(features)) == ({"x"}, set())
+    assert features["x"]["strength"] == pytest.approx(0.85, abs=0.02)
+    assert masked(study.audit(tmp_path, settings={"fedgen.unverified": "mask"}, x=column)) == {"x"}
+
+
+def test_false_alarms_are_rare(tmp_path):
+    """One is expected in about seventy."""
+    studies = (Study(1500, FIVE_SKEWED, seed) for seed in range(40))
+    assert sum(bool(masked(each.audit(tmp_path, x=each.category(0.85)))) for each in studies) <= 2
+
+
+def test_the_evidence_recovers_each_sites_rate_despite_label_skew(tmp_path):
+    study = Study(20_000, SKEWED)
+    entry = study.audit(tmp_path, x=study.category(study.by_site(0.8, 0.9)))["x"]
+    assert list(entry["by_site"].values()) == pytest.approx([0.8, 0.9, 0.8, 0.9], abs=0.03)
+    assert entry["site_spread"] == pytest.approx(0.055, abs=0.015)
+    assert 0.03 < entry["cost"] < 0.15
+
+
+@pytest.mark.parametrize("sites", [1, 2])
+def test_a_drift_is_caught_with_one_or_two_sites_but_only_with_a_clock(tmp_path, sites):
+    study = Study(2500, EVEN[:sites])
+    day = study.generator.permutation(2500)
+    columns = {"x": study.category(0.95 - 0.25 * day / 2500), "day": day}
+    features = study.audit(tmp_path, {"time": "day"}, **columns)
+    assert (masked(features), features["x"]["reason"]) == ({"x"}, "drifts")
+    course = features["x"]["over_time"]["0"]
+    assert course[0] > course[-1] + 0.08
+    assert study.audit(tmp_path, {"ignore": "day"}, **columns)["x"]["verdict"] == "unverified"
+
+
+def test_a_change_in_only_one_class_is_caught(tmp_path):
+    study = Study()
+    column = study.category(np.where(study.label, study.by_site(0.55, 0.9), 0.95))
+    assert masked(study.audit(tmp_path, x=column)) == {"x"}
+
+
+MARKERS = {
+    "category": lambda study: named(study.site),
+    "number in no order": lambda study: study.by_site(3.0, 1.0, 4.0, 2.0),
+    "noisy": lambda study: study.by_site(0, 3, 2, 1) + study.noise() / 3,
+    "missing-value code": lambda study: np.where(study.site == 1, -999, study.noise()),
+}
+MILD = ((0.6, 0.4), (0.4, 0.6), (0.45, 0.55), (0.55, 0.45))
+
+
+@pytest.mark.parametrize("case", MARKERS)
+def test_a_site_marker_is_masked_under_mild_skew_and_unused_without(tmp_path, case):
+    skewed, even = Study(shares=MILD), Study()
+    features = skewed.audit(tmp_path, x=MARKERS[case](skewed))
+    assert (masked(features), features["x"]["reason"]) == ({"x"}, "site-marker")
+    assert even.audit(tmp_path, x=MARKERS[case](even))["x"]["verdict"] == "unused"
+
+
+def test_sites_of_one_class_each_do_not_make_a_strong_feature_a_marker(tmp_path):
+    study = Study(shares=((1, 0), (0, 1)) * 2)
+    assert not masked(study.audit(tmp_path, x=3 * study.label + study.noise()))
+
+
+INNOCENT = {
+    "offset": lambda study: 2 * study.label + study.noise() + study.by_site(-0.6, 0, 0.7),
+    "unit": lambda study: (2 * study.label + study.noise()) * study.by_site(0.7, 1, 1.4),
+    "seldom recorded at some sites": lambda study: np.where(
+        study.generator.random(len(study.site)) < study.by_site(0, 0, 0.1, 0.7),
+        np.nan,
+        3 * study.label + study.noise(),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", INNOCENT)
+def test_an_innocent_difference_between_sites_is_no_proof(tmp_path, case):
+    study = Study(20_000, SKEWED)
+    assert study.audit(tmp_path, x=INNOCENT[case](study))["x"]["verdict"] == "unverified"
+
+
+def test_a_cause_with_a_wider_range_at_some_sites_is_no_shortcut(tmp_path):
+    study = Study(20_000)
+    cause = study.noise() * study.by_site(0.7, 1, 1.4)
+    study.frame["y"] = outcome = (3 * cause + study.generator.logistic(size=20_000) > 0) * 1
+    study.frame[["a", "b"]] = outcome[:, None] + study.noise(2) + study.noise(1)
+    entry = study.audit(tmp_path, {"ignore": ["c", "d"]}, x=cause)["x"]
+    assert entry["site_spread"] > 0.03
+    assert entry["verdict"] == "unverified"
+
+
+def test_repeat_patients_are_not_taken_for_independent_evidence(tmp_path):
+    def alarms(data):
+        count = 0
+        for seed in range(6):
+            study = Study(300, seed=seed)
+            study.frame = study.frame.assign(x=study.category(0.85), patient=range(300))
+            study.frame = study.frame.sample(frac=20, replace=True, random_state=seed)
+            study.frame[list("abcd")] += study.generator.normal(0, 0.3, (6000, 4))
+            count += "x" in masked(study.audit(tmp_path, data))
+        return count
+
+    assert alarms({"ignore": "patient"}) >= 3
+    assert alarms({"group": "patient"}) == 0
+
+
+def recordings(folder, flag, seed=0, rows=6000):
+    """Four long series in which the label changes slowly. `flag(site, label, generator)`."""
+    generator = np.random.default_rng(seed)
+    for site in range(4):
+        label = np.repeat(generator.integers(0, 2, rows // 60), 60)
+        shared = np.repeat(generator.normal(size=rows // 10), 10)
+        real = {name: 0.5 * label + shared + generator.normal(size=rows) for name in "ab"}
+        frame = pd.DataFrame(real).assign(x=flag(site, label, generator), y=label)
+        frame.to_parquet(folder / f"site-{site}.parquet")
+    return {"data": {"train": str(folder / "*.parquet"), "label": "y"}}
+
+
+def test_overlapping_windows_are_not_taken_for_independent_evidence(tmp_path):
+    def stable(site, label, generator):
+        return label + np.repeat(generator.normal(0, 0.5, len(label) // 60), 60)
+
+    for seed in range(4):
+        features = audit(
+            recordings(tmp_path, stable, seed), {"data.window": {"length": 20, "step": 2}}
+        )
+        assert features["x"]["verdict"] == "unverified"
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn"])
+@pytest.mark.parametrize("spell", [named, lambda codes: codes * 2.5], ids=["words", "numbers"])
+def test_a_leak_in_every_reading_of_a_series_is_caught(tmp_path, model, spell):
+    def leak(site, label, generator):
+        return spell(np.where(generator.random(len(label)) < 0.8 + site % 2 / 10, label, 1 - label))
+
+    settings = {"data.window": {"length": 12, "step": 6}, "model": model}
+    assert masked(audit(recordings(tmp_path, leak), settings)) == {"x"}
+
+
+@every_federation
+def test_awkward_columns_cause_no_alarm(tmp_path, shares):
+    study = Study(shares=shares)
+    frame, chance = study.frame, study.generator.random(4000)
+    awkward = {
+        "constant": 1.5,
+        "one word": "same",
+        "duplicate": frame["a"],
+        "doubled": 2 * frame["b"],
+        "heavy": study.noise() / study.noise(),
+        "heavy and real": np.exp(4 * frame["d"]),
+        "huge": study.noise() * 1e30,
+        "mostly missing": frame["c"].where(chance < 0.03),
+        "mostly blank": np.where(chance > 0.95, "note", ""),
+        "rare": chance < 0.004,
+    }
+    features = study.audit(tmp_path, **awkward)
+    assert not judged(features, "shortcut") | judged(features, "unverified")
+    assert features["heavy"]["verdict"] == features["huge"]["verdict"] == "unused"
+    assert masked(study.audit(tmp_path, **awkward, **SHORTCUTS["one"](study))) == {"x"}
+
+
+@pytest.mark.parametrize("rows", [12, 40, 100, 300])
+def test_with_thin_evidence_a_shortcut_is_never_called_safe(tmp_path, rows):
+    study = Study(rows)
+    features = study.audit(
+        tmp_path,
+        {"types": {"x": "category"}, "min-count": 2 + (rows > 40) * 3},
+        x=study.category(study.by_site(0.85, 0.95)),
+    )
+    assert features["x"]["verdict"] in ("shortcut", "unverified")
+
+
+def test_the_last_feature_that_predicts_is_never_masked(tmp_path):
+    study = Study()
+    columns = SHORTCUTS["one"](study) | {"noise": study.noise()}
+    features = study.audit(
+        tmp_path, {"features": list(columns)}, {"fedgen.unverified": "mask"}, **columns
+    )
+    assert (features["x"]["reason"], masked(features)) == ("indispensable", set())
+
+
+def test_real_columns_are_not_masked_together_for_a_stable_one(tmp_path):
+    study = Study(12_000)
+    study.frame[list("abcd")] += study.label[:, None] * study.by_site(0, 2)[:, None]
+    assert not masked(study.audit(tmp_path, x=study.category(0.85)))
+
+
+def test_a_text_is_kept_though_sites_disagree_and_a_shortcut_beside_it_is_masked(tmp_path):
+    study = Study(2000)
+    tones = study.codes(study.by_site(0.7, 0.95))
+    words = study.generator.integers(0, 300, (2000, 6))
+    texts = [
+        f"{['dull', 'fine'][tone]} " + " ".join(f"w{each}" for each in row)
+        for tone, row in zip(tones, words, strict=True)
+    ]
+    columns = {"text": texts, "x": study.category(study.by_site(0.9, 0.75))}
+    features = study.audit(
+        tmp_path, {"features": list(columns)}, {"fedgen.unverified": "mask"}, **columns
+    )
+    assert (masked(features), features["text"]["reason"]) == ({"x"}, "composite")
+
+
+@pytest.mark.parametrize("signal", [0, 3], ids=["noise", "stronger"])
+def test_a_shortcut_is_found_among_hundreds_of_columns(tmp_path, signal):
+    study = Study(3000)
+    values = signal * study.label[:, None] + study.noise(60) + study.noise(1) * (signal > 0)
+    wide = pd.DataFrame(np.hstack([values, study.noise(240)])).add_prefix("w")
+    study.frame = study.frame.join(wide)
+    features = study.audit(tmp_path, **SHORTCUTS["one"](study))
+    assert judged(features, "shortcut") | judged(features, "unverified") == {"x"}
