@@ -65,8 +65,7 @@ if __name__ == "__main__":
             request, grid = RunRequest.fresh(settings, Path(folder) / "run"), Metered()
             run_experiment(grid, request)
             masked = [name for name, each in request.folder.read_audit().items() if each["masked"]]
-        print(
-            f"| {kind} | {grid.seconds[AUDIT]:.1f} | {grid.seconds[TRAIN]:.1f} | "
-            f"{grid.sent[AUDIT] / SITES / 1000:.0f} | {grid.sent[TRAIN] / SITES / ROUNDS / 1000:.0f} | "
-            f"{', '.join(masked)} |"
-        )
+        times = f"{grid.seconds[AUDIT]:.1f} | {grid.seconds[TRAIN]:.1f}"
+        audit, one_round = grid.sent[AUDIT] / SITES, grid.sent[TRAIN] / SITES / ROUNDS
+        sizes = f"{audit / 1000:,.0f} | {one_round / 1000:,.0f}"
+        print(f"| {kind} | {times} | {sizes} | {', '.join(masked)} |")

@@ -13,7 +13,7 @@ import numpy as np
 
 from fedgen_app.audit.disclosure import shareable_rows
 from fedgen_app.audit.measure import answer, measure
-from fedgen_app.audit.sample import Sample
+from fedgen_app.audit.sample import ONE_HOT, PLAIN, Sample
 from fedgen_app.audit.verdicts import ONE, SHORTCUT, UNVERIFIED, Wishes, rule
 
 FLOOR = 5
@@ -31,7 +31,7 @@ class Site:
         draws = self.generator.random(len(self.labels))[self.people if per_person else ...]
         others = self.labels + self.generator.integers(1, self.classes, len(self.labels))
         codes = np.where(draws < agreement, self.labels, others % self.classes)
-        return np.eye(self.classes)[codes] * np.sqrt(self.classes)
+        return (np.eye(self.classes)[codes] * self.classes - 1) / np.sqrt(self.classes - 1)
 
     def number_with(self, gain: float = 1, noise: float = 0.5, offset: float = 0) -> np.ndarray:
         errors = self.generator.normal(offset, noise, len(self.labels))
@@ -120,7 +120,7 @@ def sample_of(design: Design, number: int, generator: np.random.Generator) -> Sa
     return Sample(
         np.hstack([real, column], dtype=np.float32)[kept],
         np.array([1, 1, 1, 1, column.shape[1]]),
-        np.zeros(4 + column.shape[1], dtype=np.int8),
+        np.array([PLAIN] * 4 + [ONE_HOT if column.shape[1] > 1 else PLAIN] * column.shape[1]),
         labels[kept],
         np.bincount(labels[kept], minlength=classes),
         people[kept],

@@ -1,9 +1,8 @@
 """Whether a feature's strength differs between sites, or over time within them.
 
-There are two measures. The hit rate uses every row, even at a site with one class. The slope needs
-two classes, but also sees a change in only one of them. Each is set aside if it has an innocent
-explanation: a true cause with a wider range gets more hits at the same slope, and a feature in
-another unit gets another slope at the same clarity.
+The hit rate uses every row, even at a site with one class. Clarity and slope need two classes, but
+also see a change in only one of them. A difference in one measure is excused if the others clearly
+fail to follow it, as they do for a true cause with a wider range or a feature in another unit.
 """
 
 from collections.abc import Sequence
@@ -20,13 +19,15 @@ from fedgen_app.audit.sample import Array, ratio, sum_by
 from fedgen_app.audit.trials import Trial
 
 LEAST_HIT_SPREAD = 0.015  # a standard deviation of hit rates
-LEAST_SLOPE_SPREAD = 0.15  # and of slopes, as a share of their mean
+LEAST_STEEP_SPREAD = 0.15  # and of clarities or slopes, as a share of their mean
 LEAST_VARIANCE = 0.01  # of a hit, so that a class with hardly a miss is not taken as certain
-CLARITY_PER_SLOPE = 0.5  # the least that a shortcut shows, which is when its noise changes
+FULL_CLASS = 30  # rows
+IN_STEP = 0.7  # a shortcut changes its clarity and its slope by about so much of each other
+EXCUSED_BELOW = 0.01
 # If hits vary less than this within cells, whole recordings hit or miss, and rows are no evidence.
 LUMPY_BELOW = 0.25
 # The tests' shares of the chance of a false alarm: between sites, between blocks, and for a trend.
-HIT_SHARES, SLOPE_SHARES = np.array([0.5, 0.1, 0.15]), np.array([0.15, 0.05, 0.05])
+HIT_SHARES, STEEP_SHARES = np.array([0.5, 0.1, 0.15]), np.array([0.15, 0.05, 0.05])
 
 # Figures for the sites, and for their blocks of time.
 Levels = tuple[Effects, Effects]
@@ -43,6 +44,8 @@ class Disagreement:
     site_chance: float  # allowing for the several tests; 1 if the spread is small or innocent
     time_chance: float
     detectable: float  # a spread between sites that these rows would seldom miss
+    clarity: float  # within sites, or 0 if it was not measured
+    excused: bool  # whether there is a clear difference, with an innocent explanation
 
 
 class Comparison:
@@ -72,34 +75,41 @@ class Comparison:
         effects = self._hit_effects(excess, information, rates, dependence.shared)
         tests = _tests(effects, dependence.freedom)
         chances = _chances(tests, LEAST_HIT_SPREAD / scale) / HIT_SHARES
+        plain, clarity = chances.min(), 0.0
         if patchy:
             chances[:] = np.inf
-
         lumpy = self._squares[0, place] < LUMPY_BELOW * (rows * rates * (1 - rates)).sum()
         if place in self._sloped and not lumpy:
-            sloped = self._sloped.index(place)
-            slopes, clarities = (self._steepness(sloped, each) for each in (slice(2), slice(2, 4)))
+            clarities, slopes, clarity = self._steepness(self._sloped.index(place))
+            # Clarity suffers from missing values, and with more classes from label skew.
+            by_clarity = rows.shape[1] == 2 and not patchy
+            tested, check = (clarities, slopes) if by_clarity else (slopes, clarities)
+            steep = _chances(_tests(tested, dependence.freedom), LEAST_STEEP_SPREAD) / STEEP_SHARES
+            plain = min(plain, steep.min())
+            steep[_fail_to_follow(check, tested, IN_STEP)] = np.inf
+            # For a shortcut, a slope grows as the log odds of a hit do.
+            expected = 1 / logit(np.clip(strength, 0.6, 0.99))
             if rows.shape[1] == 2:
-                expected = 1 / logit(np.clip(strength, 0.6, 0.99))
                 chances[_fail_to_follow(slopes, effects, expected)] = np.inf
-            of_slopes = _chances(_tests(slopes, dependence.freedom), LEAST_SLOPE_SPREAD)
-            of_slopes[_fail_to_follow(clarities, slopes, CLARITY_PER_SLOPE)] = np.inf
-            chances = np.minimum(chances, of_slopes / SLOPE_SHARES)
+            chances = np.minimum(chances, steep)
+        excused = bool(plain < EXCUSED_BELOW <= chances.min())
         if len(sites) == len(self._site_pairs):  # no tests of time were made
-            chances[0] *= HIT_SHARES[0] + SLOPE_SHARES[0]
+            chances[0] *= HIT_SHARES[0] + STEEP_SHARES[0]
 
-        by_site = sum_by(sites, excess).sum(axis=1) / sum_by(sites, rows).sum(axis=1)
-        by_block = (strength + excess.sum(axis=1) / rows.sum(axis=1)).clip(0, 1)
+        site_rows = sum_by(sites, rows)
+        by_block = _own_rates(strength, excess, rows)
         return Disagreement(
             strength,
-            _inner_strength(sum_by(sites, hits), sum_by(sites, rows), strength),
-            (strength + by_site).clip(0, 1),
+            _inner_strength(sum_by(sites, hits), site_rows, strength),
+            _own_rates(strength, sum_by(sites, excess), site_rows),
             np.split(by_block, np.flatnonzero(np.diff(sites)) + 1),
             tests[0].spread * scale,
             max(tests[1].spread, tests[2].spread) * scale,
             float(min(chances[0], 1)),
             float(min(*chances[1:], 1)),
             scale * effects[0].detectable,
+            clarity,
+            excused,
         )
 
     def _hit_effects(
@@ -114,12 +124,24 @@ class Comparison:
             replace(blocks, sets=sites, borrowed=0),
         )
 
-    def _steepness(self, sloped: int, part: slice) -> Levels:
-        whole, blocks = self._site_slopes[:, sloped, part], self._block_slopes[:, sloped, part]
-        return (
-            Effects(whole[:, 0], whole[:, 1], np.zeros(len(whole), dtype=np.int64)).relative(),
-            Effects(blocks[:, 0], blocks[:, 1], self._sites).relative(),
+    def _steepness(self, sloped: int) -> tuple[Levels, Levels, float]:
+        """Clarities and slopes as shares of their means, and the mean clarity."""
+        whole, blocks = self._site_slopes[:, sloped].T, self._block_slopes[:, sloped].T
+        one_set = np.zeros(whole.shape[1], dtype=np.int64)
+        clarities, slopes = (
+            (
+                Effects(whole[at], whole[at + 1], one_set).relative(),
+                Effects(blocks[at], blocks[at + 1], self._sites).relative(),
+            )
+            for at in (0, 2)
         )
+        return clarities, slopes, float(ratio(whole[0] @ whole[1], whole[1].sum()))
+
+
+def _own_rates(pooled: float, excess: Array, rows: Array) -> Array:
+    """For people to read: each unit's classes weigh alike, unless one is too small to tell."""
+    weights = np.minimum(rows, FULL_CLASS)
+    return (pooled + (weights * ratio(excess, rows)).sum(axis=1) / weights.sum(axis=1)).clip(0, 1)
 
 
 def _inner_strength(hits: Array, rows: Array, pooled: float) -> float:

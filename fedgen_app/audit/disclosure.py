@@ -11,6 +11,11 @@ def count_holders(holders: Array) -> int:
     return len(np.unique(holders[holders >= 0]))
 
 
+def in_large_cells(cells: Array, holders: Array, floor: int) -> Array:
+    large = [cell for cell in np.unique(cells) if count_holders(holders[cells == cell]) >= floor]
+    return np.isin(cells, large)
+
+
 def shareable_rows(labels: Array, holders: Array, described: Array, floor: int) -> Array:
     """Which rows take part: none of a small class.
 
@@ -19,9 +24,7 @@ def shareable_rows(labels: Array, holders: Array, described: Array, floor: int) 
     """
     kept: Array = labels >= 0
     while True:
-        for label in np.unique(labels[kept]):
-            if count_holders(holders[kept & (labels == label)]) < floor:
-                kept &= labels != label
+        kept[kept] = in_large_cells(labels[kept], holders[kept], floor)
         apart = kept != described
         lacking = floor - count_holders(holders[apart])
         if lacking <= 0 or not apart.any() or not kept.any():
@@ -54,15 +57,18 @@ class Usual:
         return cls(np.where(common, median, 0), np.maximum(exceptions, differs.any(axis=0)))
 
 
-def hide_small_cells(means: Array, usual: list[Usual], floor: int) -> Array:
-    """Classes' `means`, `[classes, inputs]`, as if no class had only a few exceptions."""
+def hide_small_cells(means: Array, rows: Array, usual: list[Usual], floor: int) -> Array:
+    """Classes' `means`, `[classes, inputs]`, as if no class had only a few exceptions.
+
+    The site's mean less the other classes' would give a small cell away, so its exceptions are
+    counted with the class that has the most.
+    """
     exceptions = np.array([each.exceptions for each in usual])
-    hidden = (exceptions > 0) & (exceptions < floor)
-    # The site's mean less the other classes' would give a lone small cell away.
-    exposed = np.flatnonzero(hidden.any(axis=0) & ((exceptions * hidden).sum(axis=0) < floor))
-    next_smallest = np.where(exceptions >= floor, exceptions, np.inf).argmin(axis=0)
-    hidden[next_smallest[exposed], exposed] = True
-    return np.where(hidden, [each.value for each in usual], means)
+    told = np.where(exceptions < floor, [each.value for each in usual], means)
+    inputs = np.flatnonzero(exceptions.max(axis=0) >= floor)
+    hosts = exceptions.argmax(axis=0)[inputs]
+    told[hosts, inputs] += (rows @ (means - told))[inputs] / rows[hosts]
+    return told
 
 
 def blur(hits: Array, rows: Array, floor: int, generator: np.random.Generator) -> Array:

@@ -22,10 +22,10 @@ WHY = {
     Reason.INDISPENSABLE: (
         "It may be a shortcut, but too little else predicts the label to do without it."
     ),
-    Reason.TOO_FEW_ROWS: "No two classes have enough rows at a site to be audited.",
-    Reason.CORROBORATED: "It moves with the other features, as real measurements do.",
+    Reason.TOO_FEW_ROWS: "Too few rows could take part to judge it, so only fedgen.drop masks it.",
+    Reason.CORROBORATED: "It is related to other features, as real measurements are.",
     Reason.COMPOSITE: "It is many measurements under one name, and the audit does not look inside.",
-    Reason.WEAK: "It is too weak for a model to lean on it alone.",
+    Reason.WEAK: "Within a site, and by itself, it is too weak to be suspected.",
     Reason.OUTRANKED: "So many features are stronger that it was not examined closely.",
     Reason.NO_SIGNAL: "It shows no relation to the label by itself. A network may still use it.",
     Reason.CONSTANT: "It is the same in all, or nearly all, rows.",
@@ -83,7 +83,7 @@ def _sentences(
 ) -> Iterator[str]:
     if marker := figures.marker:
         yield (
-            f"{marker.site_share:.0%} of its variation lies between sites, and a class's share "
+            f"It goes {marker.site_share:.0%} with the site, and a class's share "
             f"differs by {_points(marker.label_shift)} between the sites that it tells apart."
         )
     elif rates := figures.disagreement:
@@ -116,13 +116,18 @@ def _by_site(rates: Disagreement, sites: list[str], reason: Reason) -> Iterator[
     yield f"By site: {', '.join(ranked)}."
     if rates.site_chance < FALSE_ALARMS:
         yield f"Sites differ {_by(rates.site_spread)} ({_p(rates.site_chance)})."
+    elif rates.excused:
+        yield (
+            "Its strength differs, but as that of a real feature does with missing values, another "
+            "unit or a wider range."
+        )
     elif reason == Reason.NO_EVIDENCE and np.isfinite(rates.detectable):
         yield (
             "Sites do not clearly differ. With these rows, a spread below "
             f"{_points(rates.detectable)} could go unseen."
         )
     else:
-        yield "Sites do not clearly differ in the way that they would for a shortcut."
+        yield "Sites do not clearly differ."
 
 
 def _over_time(rates: Disagreement, sites: list[str]) -> Iterator[str]:
@@ -133,7 +138,7 @@ def _over_time(rates: Disagreement, sites: list[str]) -> Iterator[str]:
             f"Over time it varies {_by(rates.time_spread)} "
             f"({_p(rates.time_chance)}), most at {sites[widest]}: {course}."
         )
-    elif any(len(each) > 1 for each in rates.by_block):
+    elif not rates.excused and any(len(each) > 1 for each in rates.by_block):
         yield "It does not clearly change over time."
 
 

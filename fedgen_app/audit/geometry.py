@@ -10,6 +10,8 @@ from fedgen_app.audit.sketch import Scatter, Sketch
 
 RIDGE = 0.02  # a column's variance within classes is about 1
 FOLDS = 5
+COUNTS_FROM = 0.2
+MINOR_DIRECTION = 0.1  # as a share of the separation along the best
 
 
 class Geometry:
@@ -51,10 +53,10 @@ class Geometry:
         total = (self.discriminant(columns)[0].T * self.offsets).sum()
         return float(2 * total / (len(self.means) - 1))
 
-    def foretold(self, own: Array, rest: Array) -> float:
+    def foretold(self, own: Array, rest: Array, in_any_way: bool) -> float:
         """The share of the variance of the columns `own`, within a class, that `rest` foretell.
 
-        It is the larger for two views of them: their class scores, and their canonical direction.
+        That is of their class scores, or `in_any_way` also of their best foretold direction.
         A fit is tried on sites that had no part in it, so dependent rows cannot flatter it.
         """
         if not len(rest):
@@ -73,14 +75,20 @@ class Geometry:
                     np.sum(guess * (_part(fold, rest) @ guess)),
                     np.sum(view * (_part(fold, own) @ view)),
                 ]
-        return float(ratio(sums[:, 0].clip(min=0) ** 2, sums[:, 1] * sums[:, 2]).max())
+        shares = ratio(sums[:, 0].clip(min=0) ** 2, sums[:, 1] * sums[:, 2])
+        return float(shares.max() if in_any_way else shares[0])
 
-    def likeness(self) -> Array:
-        """For each two features, the largest correlation between any views of them."""
+    def likeness(self, in_any_way: bool) -> Array:
+        """For each two features, the largest correlation of their class scores, or of any kind."""
         whitening, spans = np.zeros_like(self.within), self.sketch.spans
         for span in spans:
             variances, axes = np.linalg.eigh(self.within[span, span])
-            whitening[span, span] = axes * ratio(1, np.sqrt(variances * (variances > RIDGE)))
+            views = axes * ratio(1, np.sqrt(variances * (variances > RIDGE)))
+            if not in_any_way:
+                gaps = self.offsets[:, span] @ views
+                separations, axes = np.linalg.eigh(gaps.T @ gaps)
+                views = views @ axes * (separations >= MINOR_DIRECTION * separations[-1])
+            whitening[span, span] = views
         white = whitening.T @ self.within @ whitening
         likeness = np.abs(white[np.ix_(*[[span.start for span in spans]] * 2)])
         for wide in np.flatnonzero(self.sketch.columns > 1):
@@ -88,6 +96,20 @@ class Geometry:
                 np.linalg.norm(white[spans[wide], span], 2) for span in spans
             ]
         return likeness
+
+    def completing(self, column: int, others: Array) -> Array:
+        """Which of the `others` count in the best fit of a column."""
+        covariance = _part(self.within, others) + RIDGE * np.eye(len(others))
+        return np.abs(np.linalg.solve(covariance, self.within[others, column])) > COUNTS_FROM
+
+    def chances(self, columns: Array, share: float) -> tuple[float, float]:
+        """The line from a two-class score to the chance of the second class, which has `share`.
+
+        A category's score is linear in that chance, where a number's is in its log odds.
+        """
+        separation, mixing = self.separation(columns), share * (1 - share)
+        slope = mixing / (1 + mixing * separation)
+        return share - slope * (share - 0.5) * separation, slope
 
 
 def _part(matrix: Array, columns: Array) -> Array:

@@ -21,19 +21,17 @@ SAME_LEVEL = 0.25  # sites' means that lie closer, in standard deviations, count
 
 @dataclass(frozen=True)
 class Marker:
-    site_share: float  # of the feature's variance
+    site_share: float  # how much of the feature the site accounts for
     label_shift: float  # the widest gap in a class's share between the sites that it tells apart
 
 
 def find_markers(pooled: Pooled) -> dict[int, Marker]:
-    rows, sites = pooled.sampled.sum(), len(pooled.profiles)
-    within = sum(each.scatter.astype(np.float64) for each in pooled.profiles) / rows
-    by_class = sum(each.class_scatter.astype(np.float64) for each in pooled.profiles) / rows
+    within, excess, error = pooled.within_sites
     between = pooled.by_feature(pooled.between_sites)
     site_share = ratio(between * (between > ROUNDING), between + within)
-
-    freedom = np.count_nonzero(pooled.sampled) - sites
-    excess, error = by_class - within * freedom / rows, within * np.sqrt(2 * freedom) / rows
+    # Values that each occur at one site, several to a site, mark it as well as a single one does.
+    per_site = (pooled.widths - 1) / max(len(pooled.sampled) - 1, 1)
+    telling = (site_share * np.where(pooled.is_category, per_site, 1).clip(min=1)).clip(max=1)
     # Sites of one class each could show no relation within them, whatever the feature.
     expected = pooled.by_feature(pooled.between_classes) * _mixing(pooled.sampled)
     silent_within = (excess + 2 * error < LEFT_WITHIN * expected) & (
@@ -41,12 +39,12 @@ def find_markers(pooled: Pooled) -> dict[int, Marker]:
     )
     spans, markers = spans_of(pooled.widths), {}
     for feature in np.flatnonzero(
-        (site_share > ONLY_SITE) | ((site_share > MOSTLY_SITE) & silent_within)
+        (site_share > ONLY_SITE) | ((telling > MOSTLY_SITE) & silent_within)
     ):
         means = pooled.site_means[:, spans[feature]]
         levels = np.unique(np.round(means / SAME_LEVEL), axis=0, return_inverse=True)[1]
         if shift := _label_shift(sum_by(levels.ravel(), pooled.class_rows)):
-            markers[int(feature)] = Marker(float(site_share[feature]), shift)
+            markers[int(feature)] = Marker(float(telling[feature]), shift)
     return markers
 
 

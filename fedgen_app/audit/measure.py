@@ -44,6 +44,7 @@ class Measurements:
     sites: list[str] = field(default_factory=list)  # in the order of `Disagreement.by_site`
     rows: int = 0
     classes: int = 0
+    balanced_rows: float = 0  # in equal classes, so many rows would tell as much
     accuracy: float = 0  # balanced, of a linear model of all the examined features
 
 
@@ -77,12 +78,12 @@ def measure(ask: Ask, sites: Sequence[str], floor: int, sizes: Sequence[float]) 
     geometry = Geometry(pooled, sketch, [Scatter(**told) for told in scatters])
     # Tiny sites can tell little of a text, but a network still learns from it.
     useful = np.where(pooled.informative | np.isinf(sizes), sizes, 0)
-    isolation = Isolation(geometry, sketch.latest(pooled), useful)
+    isolation = Isolation(geometry, sketch.roles(pooled), useful)
     standings = isolation.standings()
     removals = {place: (place,) for place in geometry.places[:STRONGEST]} | {
         place: each.group for place, each in standings.items()
     }
-    probes = _probes(pooled.classes, geometry, isolation, standings, list(removals.values()))
+    probes = _probes(pooled, geometry, isolation, standings, list(removals.values()))
 
     told = ask(TRIAL, _write(sketch) | _write(probes), list(profiles))
     if not (trials := [Trial(**each) for each in told.values()]):
@@ -102,7 +103,10 @@ def measure(ask: Ask, sites: Sequence[str], floor: int, sizes: Sequence[float]) 
             standing=standing,
             cost=costs.get(place),
         )
-    return Measurements(figures, list(told), int(rows.sum()), len(pooled.classes), accuracy)
+    balanced = np.count_nonzero(rows) ** 2 / (1 / rows[rows > 0]).sum()
+    return Measurements(
+        figures, list(told), int(rows.sum()), len(pooled.classes), balanced, accuracy
+    )
 
 
 def _first_figures(pooled: Pooled) -> list[Figures]:
@@ -115,7 +119,7 @@ def _first_figures(pooled: Pooled) -> list[Figures]:
 
 
 def _probes(
-    classes: Array,
+    pooled: Pooled,
     geometry: Geometry,
     isolation: Isolation,
     standings: dict[int, Standing],
@@ -124,20 +128,26 @@ def _probes(
     views = (isolation.view(place, standings.get(place)) for place in geometry.places)
     lone = [geometry.discriminant(columns) for columns in views]
     joint = [geometry.discriminant(geometry.columns_without(group)) for group in [(), *removals]]
+    two_classes = len(pooled.classes) == 2
     sloped = [
         place
         for place, each in sorted(standings.items())
         if each.apart
         and not each.by_latest
-        and (len(classes) == 2 or geometry.sketch.columns[place] == 1)
-    ]
+        and (two_classes or geometry.sketch.columns[place] == 1)
+    ][:MOST_SLOPES]
+    lines, share = np.zeros((len(sloped), 2)), pooled.sampled[:, -1].sum() / pooled.sampled.sum()
+    for line, place in zip(lines, sloped, strict=True):
+        if two_classes and pooled.is_category[geometry.sketch.features[place]]:
+            line[:] = geometry.chances(geometry.columns([place]), share)
     return Probes(
-        classes,
+        pooled.classes,
         np.sum([weights for weights, _ in lone], axis=0),
         np.array([biases for _, biases in lone]),
         np.array([weights for weights, _ in joint], dtype=np.float32),
         np.array([biases for _, biases in joint]),
-        np.array(sloped[:MOST_SLOPES], dtype=np.int64),
+        np.array(sloped, dtype=np.int64),
+        lines,
         geometry.means,
     )
 

@@ -8,13 +8,14 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgen_app.audit.disclosure import Usual, hide_small_cells
-from fedgen_app.audit.sample import MISSING, Array, Sample, ratio, starts_of
+from fedgen_app.audit.sample import MISSING, ONE_HOT, Array, Sample, ratio, starts_of
 
 # An input's variance within classes counts as at least this share of its whole variance.
 LEAST_NOISE = 0.02
 ROUNDING = 1e-9
 SIGNIFICANCE = 0.001
-PATCHY_ABOVE = 0.1  # the share of the variance of being missing that lies between sites
+EXPLAINED_LOCALLY = 0.1
+PATCHY_ABOVE = 0.02  # the share of the variance of being missing that lies between sites
 FAINTEST_SIGNAL = 0.0025  # two classes a tenth of a standard deviation apart
 
 
@@ -44,7 +45,7 @@ class Profile:
         mean = sampled[present] @ means / sampled.sum()
         between = sampled[present] @ np.square(means - mean)
         told = np.zeros((sample.classes, len(mean)), dtype=np.float32)
-        told[present] = hide_small_cells(np.array(means), usual, floor)
+        told[present] = hide_small_cells(np.array(means), sampled[present], usual, floor)
         overall = Usual.of(sample.inputs, sample.holders, floor)
         rare, starts = overall.exceptions < floor, starts_of(sample.widths)
         return cls(
@@ -104,16 +105,40 @@ class Pooled:
         return self.signal / (1 + self.signal)
 
     @cached_property
+    def within_sites(self) -> tuple[Array, Array, Array]:
+        """By feature: its variance within sites, the part that the label explains, its error."""
+        rows, freedom = self.sampled.sum(), np.count_nonzero(self.sampled) - len(self.sampled)
+        whole, by_class = (
+            np.sum(
+                [(each.scatter, each.class_scatter) for each in self.profiles],
+                axis=0,
+                dtype=np.float64,
+            )
+            / rows
+        )
+        # A category's inputs err apart from each other. A signal's summaries err together.
+        parts = np.where(self.is_category, np.maximum(self.widths - 1, 1), 1)
+        return whole, by_class - whole * freedom / rows, whole * np.sqrt(2 * freedom / parts) / rows
+
+    @cached_property
     def informative(self) -> Array:
-        """For each feature, whether an input of it differs by class."""
+        """For each feature, whether it differs by class: over all sites, or in each its own way."""
         spread = ratio(self.between_classes * self.sampled.sum(), self.noise)
         chance = chdtrc(len(self.classes) - 1, spread) * np.repeat(self.widths, self.widths)
-        return self.by_feature((chance < SIGNIFICANCE) & (self.signal > FAINTEST_SIGNAL)) > 0
+        overall = self.by_feature((chance < SIGNIFICANCE) & (self.signal > FAINTEST_SIGNAL)) > 0
+        whole, by_class, error = self.within_sites
+        return overall | ((by_class > 5 * error) & (by_class > EXPLAINED_LOCALLY * whole))
+
+    @cached_property
+    def is_category(self) -> Array:
+        return self.by_feature(self.roles == ONE_HOT) > 0
 
     @cached_property
     def patchy(self) -> Array:
-        """For each feature, whether some sites record it far more often than others."""
-        return self.by_feature(self.between_sites * (self.roles == MISSING)) > PATCHY_ABOVE
+        """For each feature, whether some sites record it more often than others."""
+        by_chance = 2 * len(self.sampled) / self.sampled.sum()
+        gaps = self.by_feature(self.between_sites * (self.roles == MISSING))
+        return gaps > PATCHY_ABOVE + by_chance
 
     def by_feature(self, by_input: Array) -> Array:
         return np.add.reduceat(by_input, starts_of(self.widths), dtype=np.float64)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-# An input may be a sequence's last reading, or say that the feature is missing.
-PLAIN, LATEST, MISSING = range(3)
+# An input may be a sequence's last reading, a category's value, or say that the feature is missing.
+PLAIN, LATEST, ONE_HOT, MISSING = range(4)
 
 
 @dataclass(frozen=True)

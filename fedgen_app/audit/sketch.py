@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgen_app.audit.disclosure import Usual
 from fedgen_app.audit.profiles import Pooled
-from fedgen_app.audit.sample import LATEST, PLAIN, Array, Sample, centred, ratio, spans_of
+from fedgen_app.audit.sample import PLAIN, Array, Sample, centred, ratio, spans_of
 
 COLUMNS = 256
 COLUMNS_PER_FEATURE = 32
@@ -47,14 +47,14 @@ class Sketch:
     def spans(self) -> list[slice]:
         return spans_of(self.columns)
 
-    def latest(self, pooled: Pooled) -> Array:
-        """The columns that hold a sequence's last reading."""
+    def roles(self, pooled: Pooled) -> Array:
+        """Of each column. A projection has none."""
         spans = spans_of(pooled.widths)
         roles = [
             pooled.roles[spans[feature]] if count == pooled.widths[feature] else [PLAIN] * count
             for feature, count in zip(self.features, self.columns, strict=True)
         ]
-        return np.flatnonzero(np.concatenate(roles) == LATEST)
+        return np.concatenate(roles)
 
     def apply(self, inputs: Array, widths: Array) -> Array:
         spans, projections = spans_of(widths), spans_of(widths[self.features] * self.columns)

@@ -4,12 +4,15 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logit
 
 from fedgen_app.audit.dependence import dependence_sums, pairs_in
-from fedgen_app.audit.disclosure import blur, count_holders
+from fedgen_app.audit.disclosure import blur, in_large_cells
 from fedgen_app.audit.sample import Array, Sample, sum_by
 from fedgen_app.audit.sketch import Sketch
 from fedgen_app.audit.slopes import Steepness, of_a_number, of_two_classes
+
+SUREST = 0.01
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Probes:
     joint_weights: Array  # [models, columns, classes]: all features, then all but a few
     joint_biases: Array
     sloped: Array  # the features whose slopes are wanted: of one column, unless classes are two
+    lines: Array  # [sloped features, 2]: from a score to a chance, or zeros to leave it as it is
     means: Array  # [classes, columns]
 
 
@@ -39,7 +43,7 @@ class Trial:
 
     @classmethod
     def of(cls, sample: Sample, sketch: Sketch, probes: Probes) -> "Trial | None":
-        if not (kept := _in_large_cells(sample)).any():
+        if not (kept := in_large_cells(sample.cells, sample.holders, sample.floor)).any():
             return None
         columns = sketch.apply(sample.inputs, sample.widths)[kept]
         labels = np.searchsorted(probes.classes, sample.labels[kept])
@@ -57,15 +61,18 @@ class Trial:
         right = [(columns @ weights + bias).argmax(axis=1) == labels for weights, bias in joint]
         units = [*(blocks == block for block in range(shape[0])), blocks >= 0]
 
-        def slope(place: int, unit: Array) -> Steepness:
+        def slope(place: int, line: Array, unit: Array) -> Steepness:
             if len(probes.classes) == 2:
                 leads = np.diff(scores(place)[unit])[:, 0]
+                if line.any():
+                    leads = logit((line[0] + line[1] * leads).clip(SUREST, 1 - SUREST))
                 return of_two_classes(leads, labels[unit] == 1, clusters[unit])
             column = sketch.spans[place].start
             expected = probes.means[labels[unit], column]
             return of_a_number(columns[unit, column], expected, clusters[unit])
 
-        slopes = [[slope(place, unit) for place in probes.sloped] for unit in units]
+        wanted = list(zip(probes.sloped, probes.lines, strict=True))
+        slopes = [[slope(place, line, unit) for place, line in wanted] for unit in units]
         rows = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
         counts = sum_by(cells, hits, rows.size).reshape(*shape, -1)
         # From the order of the labels: the same on every node, and unknown to the server.
@@ -80,13 +87,3 @@ class Trial:
             np.reshape(slopes, (len(units), len(probes.sloped), len(Steepness()))),
             blur(joint_hits, rows.sum(axis=0), sample.floor, generator),
         )
-
-
-def _in_large_cells(sample: Sample) -> Array:
-    cells = sample.cells
-    large = [
-        cell
-        for cell in np.unique(cells)
-        if count_holders(sample.holders[cells == cell]) >= sample.floor
-    ]
-    return np.isin(cells, large)

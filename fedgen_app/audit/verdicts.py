@@ -15,6 +15,7 @@ STRONG_FOR_A_SHORTCUT = 0.3
 STRONG_FOR_A_DOUBT = 0.5
 DOMINANT = 0.65
 WHOLLY_APART_BELOW = 0.015
+FEWEST_ROWS = 100
 NEGLIGIBLE_COST = 0.01
 
 # How many measurements a feature counts as. A text or an image is countless ones under one name.
@@ -90,6 +91,9 @@ def _reasons(found: Measurements, sizes: Sequence[float]) -> tuple[list[Reason],
     """Also the groups that might be masked, the most deserving first."""
     features = found.features
     reasons = [_plain_reason(each, size) for each, size in zip(features, sizes, strict=True)]
+    if 0 < found.balanced_rows < FEWEST_ROWS:  # then a strong feature may well look weak
+        faint = (Reason.WEAK, Reason.NO_SIGNAL)
+        reasons = [Reason.TOO_FEW_ROWS if each in faint else each for each in reasons]
     strengths = [_strength(each, found.classes) for each in features]
     markers = [(index,) for index, each in enumerate(reasons) if each == Reason.SITE_MARKER]
     groups = [
@@ -129,7 +133,7 @@ def _is_suspect(figures: Figures, strength: float) -> bool:
     apart = standing.apart if strength >= DOMINANT else standing.foretold < WHOLLY_APART_BELOW
     # One that is reversed at some sites is weak on average, and strong at each.
     typical = math.hypot(strength, 2 * max(found.site_spread, found.time_spread))
-    return apart and min(typical, 2 * strength) >= STRONG_FOR_A_SHORTCUT
+    return apart and (typical >= DOMINANT or min(typical, 2 * strength) >= STRONG_FOR_A_SHORTCUT)
 
 
 def _plain_reason(figures: Figures, size: float) -> Reason:
@@ -150,8 +154,10 @@ def _strength(figures: Figures, classes: int) -> float:
     found = figures.disagreement
     rate = min(found.strength, found.inner_strength) if found else 0
     above_guessing = (rate - 1 / classes) / (1 - 1 / classes)
-    if classes == 2 or (figures.standing and figures.standing.by_latest):
+    if figures.standing and figures.standing.by_latest:
         return above_guessing
+    if classes == 2:  # a skewed number parts them better than one cut through the middle does
+        return max(above_guessing, math.erf(found.clarity / math.sqrt(8)) if found else 0)
     # A number may put many classes in order, and yet seldom pick the very one.
     return max(above_guessing, figures.explained)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fedgen_app.audit.disclosure import shareable_rows
-from fedgen_app.audit.sample import LATEST, MISSING, PLAIN, Array, Sample, spans_of
+from fedgen_app.audit.disclosure import in_large_cells, shareable_rows
+from fedgen_app.audit.sample import LATEST, MISSING, ONE_HOT, PLAIN, Array, Sample, spans_of
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Category, Events
@@ -26,6 +26,7 @@ FURTHEST = 5  # standard deviations, so that a wild value counts for little
 IMAGE_SIDE = 8
 
 MOST_BLOCKS, BLOCK_ROWS, BLOCK_ROWS_PER_CLASS = 4, 60, 15
+KEPT_IN_BLOCKS = 0.9  # of the rows: a class that is small within a block takes no part there
 FEWEST_RECORDINGS = 4
 OVERLAPS_PER_CLUSTER = 4
 
@@ -49,7 +50,9 @@ class AuditRows:
         clusters, times = _clusters(tables, data), _joined(tables, lambda table: table.times)
         most = min(MOST_ROWS, MOST_NUMBERS // schema.row_shape[-1])
         rows = rows[_thinned(labels[rows], holders[rows], most)]
-        blocks = _blocks(None if times is None else times[rows], labels[rows])
+        blocks = _blocks(
+            None if times is None else times[rows], labels[rows], holders[rows], data.min_count
+        )
         parts = []
         for split, table in enumerate(tables):
             if len(own := rows[split_of[rows] == split] - np.count_nonzero(split_of < split)):
@@ -79,8 +82,9 @@ class AuditRows:
         ]
         inputs = np.concatenate([np.concatenate(pieces) for pieces in blocks], axis=1)
         widths = np.array([pieces[0].shape[1] for pieces in blocks])
-        roles = np.full(inputs.shape[1], PLAIN, dtype=np.int8)
+        roles = np.empty(inputs.shape[1], dtype=np.int8)
         for feature, span in zip(self.schema.features, spans_of(widths), strict=True):
+            roles[span] = ONE_HOT if isinstance(feature, Category) else PLAIN
             roles[span][_latest_inputs(feature, bool(self.schema.steps))] = LATEST
             roles[span][_missing_input(feature)] = MISSING
         inputs.clip(-FURTHEST, FURTHEST, out=inputs)
@@ -167,10 +171,13 @@ def _thinned(labels: Array, holders: Array, most: int) -> Array:
     return np.sort(np.concatenate(kept))
 
 
-def _blocks(times: Array | None, labels: Array) -> Array:
+def _blocks(times: Array | None, labels: Array, holders: Array, floor: int) -> Array:
     """Stretches of time with equally many rows. Rows of one time stay together."""
-    if times is None or not len(labels):
-        return np.zeros(len(labels), dtype=np.int64)
-    size = max(BLOCK_ROWS, BLOCK_ROWS_PER_CLASS * len(np.unique(labels)))
-    count = min(max(len(labels) // size, 1), MOST_BLOCKS)
-    return np.searchsorted(np.sort(times), times) * count // len(times)
+    if times is not None and len(labels):
+        size = max(BLOCK_ROWS, BLOCK_ROWS_PER_CLASS * len(np.unique(labels)))
+        ranks = np.searchsorted(np.sort(times), times)
+        for count in range(min(len(labels) // size, MOST_BLOCKS), 1, -1):
+            blocks = ranks * count // len(times)
+            if in_large_cells(labels * count + blocks, holders, floor).mean() >= KEPT_IN_BLOCKS:
+                return blocks
+    return np.zeros(len(labels), dtype=np.int64)

@@ -38,12 +38,12 @@ def test_a_lone_row_of_a_rare_class_takes_four_others_with_it():
     assert np.bincount(labels[kept]).tolist() == [16]
 
 
-def test_a_small_cell_is_hidden_together_with_the_next_smallest():
+def test_a_small_cell_is_counted_with_another_class():
     ones = [[2, 10], [7, 10], [12, 10]]  # of 30 rows, by class and input
     classes = [(np.arange(30)[:, None] < each) * 1.0 for each in ones]
     usual = [Usual.of(each[::-1], np.arange(30), FLOOR) for each in classes]
-    told = hide_small_cells(np.array(ones) / 30, usual, FLOOR)
-    assert (told * 30).round().tolist() == [[0, 10], [0, 10], [12, 10]]
+    told = hide_small_cells(np.array(ones) / 30, np.full(3, 30), usual, FLOOR)
+    assert (told * 30).round().tolist() == [[0, 10], [7, 10], [14, 10]]
 
 
 def test_many_rows_of_one_patient_are_one_exception():

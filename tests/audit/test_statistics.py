@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy.special import logit
+from scipy.special import logit, ndtri
 from scipy.stats import chi2_contingency
 
 from fedgen_app.audit.dependence import Dependence, dependence_sums, pairs_in
@@ -73,10 +73,12 @@ def test_a_flags_slope_is_its_log_odds_ratio_whatever_the_skew(skew):
     assert 1 / found.slope_weight == pytest.approx(sum(1 / each for each in counts), rel=0.15)
 
 
-def test_classes_that_do_not_overlap_give_a_finite_slope():
+def test_clarity_follows_from_the_order_of_the_scores_alone():
     truth = np.arange(100) < 50
-    found = of_two_classes(truth * 1.0, truth, np.arange(100))
-    assert found.slope == pytest.approx(2 * logit(50.5 / 51), abs=0.01)
+    scores = np.where(truth, np.arange(100) >= 10, 0)  # the area under the curve is 0.9
+    found = of_two_classes(np.exp(9 * scores), truth, np.arange(100))
+    assert found.clarity == pytest.approx(math.sqrt(2) * ndtri(0.9))
+    assert found.slope_weight == 0  # no flag is wrong, so the odds are infinite
 
 
 def test_a_numbers_slope_ignores_an_offset_and_needs_a_second_class():

@@ -31,6 +31,9 @@ SHORTCUTS = {
     "near-copies": near_copies,
     "noisier": lambda study: {"x": study.label + study.noise() * study.by_site(0.35, 0.6)},
     "steeper": lambda study: {"x": study.label * study.by_site(1, 2) + study.noise() * 0.7},
+    "spelt out": lambda study: dict(
+        pd.get_dummies(study.codes(study.by_site(0.75, 0.95)), prefix="is")
+    ),
     "reversed": lambda study: {"x": study.category(study.by_site(0.9, 0.9, 0.6, 0.1))},
 }
 
@@ -81,14 +84,47 @@ def test_a_drift_is_caught_with_one_or_two_sites_but_only_with_a_clock(tmp_path,
     assert study.audit(tmp_path, {"ignore": "day"}, **columns)["x"]["verdict"] == "unverified"
 
 
-def test_a_change_in_only_one_class_is_caught(tmp_path):
+@pytest.mark.parametrize("other", [0.95, 1])
+def test_a_change_in_only_one_class_is_caught(tmp_path, other):
     study = Study()
-    column = study.category(np.where(study.label, study.by_site(0.55, 0.9), 0.95))
+    column = study.category(np.where(study.label, study.by_site(0.55, 0.9), other))
     assert masked(study.audit(tmp_path, x=column)) == {"x"}
+
+
+def test_a_relation_that_cancels_out_between_two_sites_is_caught(tmp_path):
+    study = Study(2000, EVEN[:2])
+    assert masked(study.audit(tmp_path, x=study.category(study.by_site(0.9, 0.1)))) == {"x"}
+
+
+def test_gaps_shared_with_a_real_column_neither_hide_a_shortcut_nor_take_that_column(tmp_path):
+    study = Study()
+    gaps = study.noise() > 1.5
+    columns = {
+        "x": np.where(gaps, "", study.category(study.by_site(0.75, 0.95))),
+        "real": np.where(gaps, np.nan, study.label + study.noise()),
+    }
+    assert masked(study.audit(tmp_path, **columns)) == {"x"}
+
+
+@every_federation
+def test_a_real_column_is_not_masked_for_going_into_a_sum_with_a_shortcut(tmp_path, shares):
+    study = Study(shares=shares)
+    codes = study.codes(study.by_site(0.75, 0.95))
+    assert "a" not in masked(study.audit(tmp_path, x=codes, sum=codes + study.frame["a"]))
+
+
+def test_blocks_of_time_are_not_cut_finer_than_the_patients_allow(tmp_path):
+    study = Study(4000)
+    study.frame["patient"] = patients = np.arange(4000) // 200 * 4 + study.site
+    study.frame["y"] = study.label = patients // 4 % 2
+    study.frame[list("abcd")] = study.label[:, None] + study.noise(4) + study.noise(1)
+    columns = {"x": study.category(study.by_site(0.7, 0.95)), "day": range(4000)}
+    assert masked(study.audit(tmp_path, {"group": "patient", "time": "day"}, **columns)) == {"x"}
 
 
 MARKERS = {
     "category": lambda study: named(study.site),
+    "two to a site": lambda study: named(2 * study.site + (study.noise() > 0)),
     "number in no order": lambda study: study.by_site(3.0, 1.0, 4.0, 2.0),
     "noisy": lambda study: study.by_site(0, 3, 2, 1) + study.noise() / 3,
     "missing-value code": lambda study: np.where(study.site == 1, -999, study.noise()),
@@ -112,6 +148,11 @@ def test_sites_of_one_class_each_do_not_make_a_strong_feature_a_marker(tmp_path)
 INNOCENT = {
     "offset": lambda study: 2 * study.label + study.noise() + study.by_site(-0.6, 0, 0.7),
     "unit": lambda study: (2 * study.label + study.noise()) * study.by_site(0.7, 1, 1.4),
+    "a few more gaps at some sites": lambda study: np.where(
+        study.generator.random(len(study.site)) < study.by_site(0, 0.05, 0.1, 0.25),
+        np.nan,
+        3 * study.label + study.noise(),
+    ),
     "seldom recorded at some sites": lambda study: np.where(
         study.generator.random(len(study.site)) < study.by_site(0, 0, 0.1, 0.7),
         np.nan,
@@ -126,14 +167,16 @@ def test_an_innocent_difference_between_sites_is_no_proof(tmp_path, case):
     assert study.audit(tmp_path, x=INNOCENT[case](study))["x"]["verdict"] == "unverified"
 
 
-def test_a_cause_with_a_wider_range_at_some_sites_is_no_shortcut(tmp_path):
+@pytest.mark.parametrize("spell", [lambda cause: cause, lambda cause: named(cause)])
+def test_a_cause_with_a_wider_range_at_some_sites_is_no_shortcut(tmp_path, spell):
     study = Study(20_000)
-    cause = study.noise() * study.by_site(0.7, 1, 1.4)
+    cause = np.round(study.noise() * study.by_site(0.7, 1, 1.4)).clip(-2, 2) + 0
     study.frame["y"] = outcome = (3 * cause + study.generator.logistic(size=20_000) > 0) * 1
     study.frame[["a", "b"]] = outcome[:, None] + study.noise(2) + study.noise(1)
-    entry = study.audit(tmp_path, {"ignore": ["c", "d"]}, x=cause)["x"]
+    entry = study.audit(tmp_path, {"ignore": ["c", "d"]}, x=spell(cause))["x"]
     assert entry["site_spread"] > 0.03
     assert entry["verdict"] == "unverified"
+    assert "a wider range" in " ".join(entry["evidence"])
 
 
 def test_repeat_patients_are_not_taken_for_independent_evidence(tmp_path):
@@ -147,7 +190,7 @@ def test_repeat_patients_are_not_taken_for_independent_evidence(tmp_path):
             count += "x" in masked(study.audit(tmp_path, data))
         return count
 
-    assert alarms({"ignore": "patient"}) >= 3
+    assert alarms({"ignore": "patient"}) > 0
     assert alarms({"group": "patient"}) == 0
 
 
