@@ -28,7 +28,7 @@ def importing(*folders):
         (importing("audit"), {"torch", "flwr", "pydantic", "fedgen_app.datasets"}),
         (importing("strategies"), {"fedgen_app.datasets", "fedgen_app.node"}),
         (importing("datasets", "config"), {"torch", "flwr"}),
-        ("import fedgen_app.client_app", {"torch", "ray"}),
+        ("import fedgen_app.client_app", {"torch", "ray", "scipy"}),
         ("import fedgen_app.cli", {"torch", "flwr", "numpy", "pydantic"}),
     ],
     ids=["training", "audit", "strategies", "datasets", "client_app", "cli"],

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fedgen_app.audit import PROFILE, SCATTER, TRIAL
 from fedgen_app.audit.disagreement import Comparison, Disagreement
 from fedgen_app.audit.geometry import Geometry
 from fedgen_app.audit.isolation import STRONGEST, Group, Isolation, Standing
@@ -20,7 +21,6 @@ Arrays = dict[str, Array]
 Ask = Callable[[str, Arrays, Sequence[str]], Mapping[str, Arrays]]
 Told = TypeVar("Told")
 
-PROFILE, SCATTER, TRIAL = "profile", "scatter", "trial"
 MOST_SLOPES = 8
 SITES_FOR_SCATTER = 200
 

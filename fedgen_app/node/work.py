@@ -6,7 +6,7 @@ from functools import partial
 
 from flwr.app import Context, RecordDict
 
-from fedgen_app.audit.measure import PROFILE, SCATTER, TRIAL, answer
+from fedgen_app.audit import STAGES, TRIAL
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.errors import FedGenError, describe
 from fedgen_app.node.host import Host, host_for
@@ -67,6 +67,8 @@ def _describe(host: Host, job: Job) -> list[RecordDict]:
 
 
 def _audit(stage: str, host: Host, job: Job) -> list[RecordDict]:
+    from fedgen_app.audit.measure import answer  # it brings scipy
+
     question, replies = from_record(job.content.array_records[ARRAYS]), []
     for name in job.clients:
         told = answer(stage, host.audit_rows(name, last_use=stage == TRIAL).sample(), question)
@@ -77,7 +79,7 @@ def _audit(stage: str, host: Host, job: Job) -> list[RecordDict]:
 HANDLERS: dict[str, Callable[[Host, Job], list[RecordDict]]] = {
     SURVEY: _survey,
     DESCRIBE: _describe,
-    **{f"{AUDIT}_{stage}": partial(_audit, stage) for stage in (PROFILE, SCATTER, TRIAL)},
+    **{f"{AUDIT}_{stage}": partial(_audit, stage) for stage in STAGES},
     TRAIN: lambda host, job: host.workbench.train(job),
     VALIDATE: lambda host, job: host.workbench.score(job),
     TALLY_VALIDATION: lambda host, job: host.workbench.tally(job, "validation"),

@@ -145,6 +145,17 @@ def test_a_folder_stored_in_format_1_opens_whole(tmp_path):
     assert resumed.summary.keys() >= stored.summary.keys()
 
 
+def test_a_stored_guarded_run_opens_whole(tmp_path):
+    """It has a config of format 2, an audit, and masks that are held open."""
+    folder = shutil.copytree(FORMAT_1.with_name("guarded"), tmp_path / "copy")
+    stored = Finished(folder)
+    assert accuracy_of(stored, "subject-08") == pytest.approx(stored.summary["test_accuracy"])
+    resumed = carry_out(RunRequest.resumed(folder))
+    assert resumed.sha256 == stored.sha256
+    assert resumed.summary["verdicts"] == stored.summary["verdicts"] != {}
+    assert resumed.summary.keys() >= stored.summary.keys()
+
+
 def test_a_folder_stored_in_format_2_opens_whole(tmp_path):
     """Its table has a column of every kind that is encoded without a pretrained model."""
     folder = shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "copy")
