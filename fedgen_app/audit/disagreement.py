@@ -43,7 +43,7 @@ class Disagreement:
     time_spread: float
     site_chance: float  # allowing for the several tests; 1 if the spread is small or innocent
     time_chance: float
-    detectable: float  # a spread between sites that these rows would seldom miss
+    detectable: float  # a spread that these rows would seldom miss
     clarity: float  # within sites, or 0 if it was not measured
     excused: bool  # whether there is a clear difference, with an innocent explanation
 
@@ -107,7 +107,7 @@ class Comparison:
             max(tests[1].spread, tests[2].spread) * scale,
             float(min(chances[0], 1)),
             float(min(*chances[1:], 1)),
-            scale * effects[0].detectable,
+            scale * min(each.detectable for each in effects),
             clarity,
             excused,
         )

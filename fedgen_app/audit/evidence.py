@@ -115,7 +115,8 @@ def _by_site(rates: Disagreement, sites: list[str], reason: Reason) -> Iterator[
         ranked[SITES_NAMED // 2 : -SITES_NAMED // 2] = ["..."]
     yield f"By site: {', '.join(ranked)}."
     if rates.site_chance < FALSE_ALARMS:
-        yield f"Sites differ {_by(rates.site_spread)} ({_p(rates.site_chance)})."
+        unsure = ", which is too little to be sure" * (reason == Reason.NO_EVIDENCE)
+        yield f"Sites differ {_by(rates.site_spread)} ({_p(rates.site_chance)}){unsure}."
     elif rates.excused:
         yield (
             "Its strength differs, but as that of a real feature does with missing values, another "

@@ -36,8 +36,7 @@ class Effects:
 
     def differ(self, freedom: float) -> Test:
         """`freedom` is that of the variances, where they had to be estimated."""
-        totals = sum_by(self.sets, self.weights)
-        count = int(np.count_nonzero(self.weights) - np.count_nonzero(totals))
+        totals, count = sum_by(self.sets, self.weights), self._comparisons
         if count < 1:
             return Test(1, 0)
         statistic = float(self.weights @ np.square(self.deviations(self.values))) + self.borrowed
@@ -65,9 +64,14 @@ class Effects:
         return slope < expected / 2 and (expected - slope) * math.sqrt(precision) > 2
 
     @property
+    def _comparisons(self) -> int:
+        sets = np.count_nonzero(sum_by(self.sets, self.weights))
+        return int(np.count_nonzero(self.weights) - sets)
+
+    @property
     def detectable(self) -> float:
         """A spread that would be significant at 1% nine times in ten."""
-        if (count := np.count_nonzero(self.weights) - 1) < 1:
+        if (count := self._comparisons) < 1:
             return math.inf
         return math.sqrt(chndtrinc(chdtri(count, 0.01), count, 0.1) / self.weights.sum())
 

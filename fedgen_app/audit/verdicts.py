@@ -9,7 +9,11 @@ from itertools import chain
 from fedgen_app.audit.isolation import Group
 from fedgen_app.audit.measure import Figures, Measurements
 
-FALSE_ALARMS = 0.015  # the chance of any, in a run whose features are the same everywhere
+FALSE_ALARMS = 0.015  # the most chance of any, in a run whose features are the same everywhere
+# That chance is needed only where the rows can just show so large a spread. With more rows, nearly
+# all of it can be saved at no cost, down to this share.
+TELLING_SPREAD, LEAST_ALLOWANCE = 0.042, 0.02
+ALLOWANCE_OF_THE_WEAKER = 0.2  # real features of middling strength often differ a little
 # How far a feature alone gets from guessing to always being right, for it to be called
 STRONG_FOR_A_SHORTCUT = 0.3
 STRONG_FOR_A_DOUBT = 0.5
@@ -105,7 +109,10 @@ def _reasons(found: Measurements, sizes: Sequence[float]) -> tuple[list[Reason],
     groups.sort(key=lambda group: (sum(sizes[at] for at in group), -strengths[group[0]]))
 
     def chance(group: Group) -> float:
-        return len(group) * min(_proof(features[index])[0] for index in group)
+        return len(group) * min(
+            _proof(features[index])[0] / _allowance(features[index], strengths[index])
+            for index in group
+        )
 
     proven = []
     for place, group in enumerate(sorted(groups, key=chance)):  # Holm's procedure
@@ -160,6 +167,13 @@ def _strength(figures: Figures, classes: int) -> float:
         return max(above_guessing, math.erf(found.clarity / math.sqrt(8)) if found else 0)
     # A number may put many classes in order, and yet seldom pick the very one.
     return max(above_guessing, figures.explained)
+
+
+def _allowance(figures: Figures, strength: float) -> float:
+    """The share of `FALSE_ALARMS` that a feature's test may use."""
+    detectable = figures.disagreement.detectable if figures.disagreement else math.inf
+    allowance = max(min(detectable / TELLING_SPREAD, 1) ** 6, LEAST_ALLOWANCE)
+    return allowance if strength >= DOMINANT else allowance * ALLOWANCE_OF_THE_WEAKER
 
 
 def _proof(figures: Figures) -> tuple[float, Reason]:

@@ -50,7 +50,7 @@ def test_shortcuts_whose_strength_differs_are_named_exactly(tmp_path, shares, ca
 
 @every_federation
 def test_a_strong_feature_that_is_the_same_everywhere_is_unverified(tmp_path, shares):
-    study = Study(shares=shares, seed=1)
+    study = Study(shares=shares)
     column = study.category(0.85)
     features = study.audit(tmp_path, x=column)
     assert (judged(features, "unverified"), masked(features)) == ({"x"}, set())
@@ -59,9 +59,17 @@ def test_a_strong_feature_that_is_the_same_everywhere_is_unverified(tmp_path, sh
 
 
 def test_false_alarms_are_rare(tmp_path):
-    """One is expected in about seventy."""
+    """At most one is expected in seventy."""
     studies = (Study(1500, FIVE_SKEWED, seed) for seed in range(40))
     assert sum(bool(masked(each.audit(tmp_path, x=each.category(0.85)))) for each in studies) <= 2
+
+
+def test_with_plenty_of_rows_a_marginal_difference_is_no_proof(tmp_path):
+    study = Study(shares=FIVE_SKEWED)  # in this draw the sites differ by chance
+    entry = study.audit(tmp_path, x=study.category(0.85))["x"]
+    assert 0.001 < entry["site_p"] < 0.015
+    assert entry["verdict"] == "unverified"
+    assert "too little to be sure" in " ".join(entry["evidence"])
 
 
 def test_the_evidence_recovers_each_sites_rate_despite_label_skew(tmp_path):
