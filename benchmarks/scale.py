@@ -37,6 +37,7 @@ def write_table(folder: Path, rows: int, files: int, categories: int, extension:
         write = csv.write_csv if extension == "csv" else parquet.write_table
         write(pa.table(columns), folder / f"part-{file}.{extension}")
     config = f"data: {{train: '*.{extension}', label: outcome, client: site}}\n"
+    config += "fedgen: {guard: false}\n"  # audit_cost.py times the audit
     (folder / "config.yaml").write_text(config)
 
 
