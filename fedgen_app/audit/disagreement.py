@@ -15,7 +15,7 @@ from fedgen_app.audit.dependence import Dependence
 from fedgen_app.audit.disclosure import blur_variance
 from fedgen_app.audit.heterogeneity import Effects, Test
 from fedgen_app.audit.hit_effects import hit_effects
-from fedgen_app.audit.sample import Array, ratio, sum_by
+from fedgen_app.audit.sample import Array, mixed_rows, ratio, sum_by
 from fedgen_app.audit.trials import Trial
 
 LEAST_HIT_SPREAD = 0.015  # a standard deviation of hit rates
@@ -146,7 +146,7 @@ def _own_rates(pooled: float, excess: Array, rows: Array) -> Array:
 
 def _inner_strength(hits: Array, rows: Array, pooled: float) -> float:
     """Of counts by site and class. A site counts for as many rows as its classes are mixed."""
-    weights = rows.sum(axis=1) - np.square(rows).sum(axis=1) / rows.sum(axis=1)
+    weights = mixed_rows(rows)
     rates = ratio(hits, rows).sum(axis=1) / np.count_nonzero(rows, axis=1)
     return float(weights @ rates / weights.sum()) if weights.sum() > 0 else pooled
 

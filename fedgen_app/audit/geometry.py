@@ -61,14 +61,16 @@ class Geometry:
         """
         if not len(rest):
             return 0
-        scores, sums = self.discriminant(own)[0][own], np.zeros((2, 3))
+        scores, sums = self.discriminant(own)[0][own], np.zeros((1 + in_any_way, 3))
         for fold in self.folds:
             fitted = self.within - fold + RIDGE * np.eye(len(fold))
             slopes = np.linalg.solve(_part(fitted, rest), fitted[np.ix_(rest, own)])
-            whitening = np.linalg.inv(np.linalg.cholesky(_part(fitted, own)))
-            explained = whitening @ fitted[np.ix_(own, rest)] @ slopes @ whitening.T
-            canonical = whitening.T @ np.linalg.eigh(explained)[1][:, -1:]
-            for total, view in zip(sums, (scores, canonical), strict=True):
+            views = [scores]
+            if in_any_way:
+                whitening = np.linalg.inv(np.linalg.cholesky(_part(fitted, own)))
+                explained = whitening @ fitted[np.ix_(own, rest)] @ slopes @ whitening.T
+                views.append(whitening.T @ np.linalg.eigh(explained)[1][:, -1:])
+            for total, view in zip(sums, views, strict=True):
                 guess = slopes @ view
                 total += [
                     np.sum(guess * (fold[np.ix_(rest, own)] @ view)),
@@ -76,7 +78,7 @@ class Geometry:
                     np.sum(view * (_part(fold, own) @ view)),
                 ]
         shares = ratio(sums[:, 0].clip(min=0) ** 2, sums[:, 1] * sums[:, 2])
-        return float(shares.max() if in_any_way else shares[0])
+        return float(shares.max())
 
     def likeness(self, in_any_way: bool) -> Array:
         """For each two features, the largest correlation of their class scores, or of any kind."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgen_app.audit.profiles import ROUNDING, Pooled
-from fedgen_app.audit.sample import Array, ratio, spans_of, sum_by
+from fedgen_app.audit.sample import Array, mixed_rows, ratio, spans_of, sum_by
 
 # Shares of a feature's variance that lie between sites.
 MOSTLY_SITE, ONLY_SITE = 0.5, 0.98
@@ -50,11 +50,7 @@ def find_markers(pooled: Pooled) -> dict[int, Marker]:
 
 def _mixing(counts: Array) -> float:
     """The share of the label's variance that lies within sites."""
-
-    def impurity(table: Array) -> float:
-        return float(table.sum() - (np.square(table).sum(axis=-1) / table.sum(axis=-1)).sum())
-
-    return impurity(counts) / impurity(counts.sum(axis=0))
+    return float(mixed_rows(counts).sum() / mixed_rows(counts.sum(axis=0)))
 
 
 def _label_shift(counts: Array) -> float:

@@ -36,7 +36,7 @@ class Profile:
         floor, present = sample.floor, np.flatnonzero(sample.class_rows)
         sampled = np.bincount(sample.labels, minlength=sample.classes)
         means, within, usual = [], 0, []
-        for _, rows in sample.by_class():
+        for rows in sample.by_class():
             inputs = sample.inputs[rows]
             usual.append(Usual.of(inputs, sample.holders[rows], floor))
             means.append(inputs.mean(axis=0, dtype=np.float64))

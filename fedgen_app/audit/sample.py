@@ -34,9 +34,9 @@ class Sample:
         """A number for each pair of a block and a class."""
         return self.blocks * self.classes + self.labels
 
-    def by_class(self) -> Iterator[tuple[int, Array]]:
-        for label in np.flatnonzero(self.class_rows).tolist():
-            yield label, np.flatnonzero(self.labels == label)
+    def by_class(self) -> Iterator[Array]:
+        """The rows of each class that the site has."""
+        return (np.flatnonzero(self.labels == label) for label in np.flatnonzero(self.class_rows))
 
 
 def starts_of(widths: Array) -> Array:
@@ -59,6 +59,11 @@ def sum_by(codes: Array, values: Array, count: int = 0) -> Array:
 def centred(values: Array, cells: Array) -> Array:
     """Each row less the mean of its cell."""
     return values - sum_by(cells, values)[cells] / np.bincount(cells)[cells, None]
+
+
+def mixed_rows(counts: Array) -> Array:
+    """Rows times the Gini impurity of their classes, which lie along the last axis."""
+    return counts.sum(axis=-1) - np.square(counts).sum(axis=-1) / counts.sum(axis=-1)
 
 
 def ratio(top: Any, bottom: Any) -> Array:

@@ -94,7 +94,7 @@ class Scatter:
             # Products with a column that stands out in only a few rows would spell those rows out.
             exceptions = sum(
                 Usual.of(columns[own], sample.holders[own], sample.floor).exceptions
-                for own in (np.intersect1d(rows, each) for _, each in sample.by_class())
+                for own in (np.intersect1d(rows, each) for each in sample.by_class())
                 if (sample.holders[own] >= 0).any()
             )
             residuals = centred(columns[rows], sample.cells[rows]) * (exceptions >= sample.floor)

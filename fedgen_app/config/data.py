@@ -1,6 +1,7 @@
 """The `data` section: where the rows are, how they are read, and how they become examples."""
 
 import codecs
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -73,6 +74,11 @@ class WindowSettings(Section):
     @property
     def stride(self) -> int:
         return self.step or max(1, (self.length or 1) // 2)
+
+    @property
+    def overlap(self) -> int:
+        """How many windows a row is in, at most."""
+        return math.ceil((self.length or 1) / self.stride)
 
 
 class PartitionSettings(Section):

@@ -1,6 +1,5 @@
 """The user's files as a data set: each client's survey, examples and notices."""
 
-import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -88,7 +87,7 @@ class OwnFiles:
             return None
         # One row is in many windows, so only windows that do not overlap count.
         places = np.arange(len(examples))
-        return np.where(places % math.ceil(window.length / window.stride), -1, places)
+        return np.where(places % window.overlap, -1, places)
 
     def close(self) -> None:
         if self._shared:

@@ -150,8 +150,7 @@ def _clusters(tables: list[Table], data: DataSettings) -> Array:
     count, times = sum(map(len, tables)), _joined(tables, lambda table: table.times)
     keys = [key for key in (times, sources) if key is not None]
     ranks = np.lexsort(keys).argsort() if keys else np.arange(count)
-    overlap = math.ceil((data.window.length or 1) / data.window.stride)
-    return ranks // max(math.isqrt(count), OVERLAPS_PER_CLUSTER * overlap)
+    return ranks // max(math.isqrt(count), OVERLAPS_PER_CLUSTER * data.window.overlap)
 
 
 def _thinned(labels: Array, holders: Array, most: int) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from fedgen_app.audit.disclosure import count_holders
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.table import Indices, Sequences, Values
 
@@ -39,9 +40,7 @@ class Context:
 
     def enough(self, present: NDArray[np.bool_]) -> bool:
         """Whether so many rows, or people, are behind a figure that it may leave the site."""
-        holders = (
-            present.sum() if self.groups is None else len(set(self.groups[present].tolist()) - {-1})
-        )
+        holders = present.sum() if self.groups is None else count_holders(self.groups[present])
         return bool(holders >= self.data.min_count)
 
 
