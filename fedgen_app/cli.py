@@ -39,7 +39,8 @@ SetOption = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
 ]
 ClientOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The file's site, for its renames and units.")
+    str | None,
+    typer.Option(metavar="NAME", help="A site, for its personal model, renames and units."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 EngineOption = Annotated[
@@ -178,11 +179,13 @@ def export(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="[default: DIR/model.onnx]")
     ] = None,
+    client: ClientOption = None,
 ) -> None:
     """Write a run's network as ONNX, checked against onnxruntime."""
     from fedgen_app.inference.model import Model
 
-    say(f"Wrote {Model(folder, warn).export(out)}. onnxruntime gives the same probabilities.")
+    file = Model(folder, warn).export(out, client)
+    say(f"Wrote {file}. onnxruntime gives the same probabilities.")
 
 
 def _utf8_output() -> TextIO:

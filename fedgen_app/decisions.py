@@ -44,7 +44,7 @@ def named_features(fedgen: FedGenSettings, schema: Schema) -> tuple[set[int], se
 def check_against_schema(settings: Settings, schema: Schema) -> None:
     """Refuse now what would otherwise fail after training, or on every client."""
     class_weights(settings.training, schema)
-    if settings.strategy == "fedgen":
+    if settings.global_strategy == "fedgen":
         named_features(settings.fedgen, schema)
     if settings.threshold is not None and len(schema.classes) != 2:
         raise FedGenError(

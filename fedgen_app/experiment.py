@@ -17,15 +17,17 @@ from fedgen_app.guard import audit_sites, starting_masks
 from fedgen_app.models.build import find_network
 from fedgen_app.models.state import ModelState
 from fedgen_app.network import initial_state, masked_start
+from fedgen_app.personalisation import personalise
 from fedgen_app.results import console
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.results.summary import summarise_run, tally_in
+from fedgen_app.results.summary import summarise_local, summarise_run, tally_in
 from fedgen_app.results.verdicts import in_brief
 from fedgen_app.strategies import FedGen
 from fedgen_app.strategies.loop import RoundLoop
 from fedgen_app.strategies.memory import recall, remember
+from fedgen_app.strategies.personalised import Personalised
 from fedgen_app.strategies.registry import build_strategy
 from fedgen_app.training.metrics import Tally
 from fedgen_app.transport.client_grid import ClientGrid
@@ -44,30 +46,50 @@ def run_experiment(nodes: Grid, request: RunRequest) -> None:
     brief(grid, schema)
     console.announce(settings, grid.members.values(), schema, notices, folder.path)
 
+    clients = [member.name for member in grid.members.values()]
+    personal = strategy if isinstance(strategy, Personalised) else None
+    model = SavedModel(
+        settings.model, schema, progress.state, settings.data, clients, personalised=bool(personal)
+    )
     loop = RoundLoop(grid, strategy, settings, len(schema.features))
+    if settings.global_strategy:
+        progress = _train(grid, loop, strategy, progress, request)
+    model = replace(model, state=progress.state, threshold=_threshold(loop, progress))
+
+    if settings.global_strategy:
+        model.write(folder.model)
+    figures, seconds = (
+        personalise(grid, personal, progress, model, folder) if personal else ({}, [])
+    )
+    if settings.global_strategy:
+        validation, tested = loop.assess(settings.rounds, model.state, model.threshold)
+        folder.add_metrics(progress.record | {"validation": validation})
+        summary = summarise_run(
+            settings, model, progress.seconds, validation, tested, grid.members, notices
+        )
+    else:
+        summary = summarise_local(settings, model, seconds, figures, grid.members, notices)
+    audited = folder.read_audit()
+    summary["verdicts"] = {name: each["verdict"] for name, each in audited.items()}
+    summary |= {"personal": figures} if personal else {}
+    folder.write_summary(summary)
+    console.show_result(summary, audited, folder.path)
+
+
+def _train(
+    grid: ClientGrid, loop: RoundLoop, strategy: Strategy, progress: Checkpoint, request: RunRequest
+) -> Checkpoint:
+    base, folder = strategy.base if isinstance(strategy, Personalised) else strategy, request.folder
     try:
-        if isinstance(strategy, FedGen) and not progress.seconds:
-            progress = replace(progress, state=_masked(grid, progress, strategy.settings, folder))
-        while len(progress.seconds) < settings.rounds:
+        if isinstance(base, FedGen) and not progress.seconds:
+            progress = replace(progress, state=_masked(grid, progress, base.settings, folder))
+        while len(progress.seconds) < request.settings.rounds:
             progress = _advance(loop, strategy, progress, folder)
     except FedGenError:
         if not request.resume:
             folder.release_if_untrained()
         raise
-
-    clients = [member.name for member in grid.members.values()]
-    threshold = _threshold(loop, progress)
-    model = SavedModel(settings.model, schema, progress.state, settings.data, clients, threshold)
-    model.write(folder.model)
-    validation, tested = loop.assess(settings.rounds, progress.state, threshold)
-    folder.add_metrics(progress.record | {"validation": validation})
-    summary = summarise_run(
-        settings, model, progress.seconds, validation, tested, grid.members, notices
-    )
-    audited = folder.read_audit()
-    summary["verdicts"] = {name: each["verdict"] for name, each in audited.items()}
-    folder.write_summary(summary)
-    console.show_result(summary, audited, folder.path)
+    return progress
 
 
 def _require_test_rows(grid: ClientGrid, data: DataSettings) -> None:
@@ -121,7 +143,11 @@ def _starting_point(request: RunRequest, schema: Schema, strategy: Strategy) -> 
                 "Undo that, or start a new run."
             )
         recall(strategy, progress.memory)
-        say(f"Resuming after round {len(progress.seconds)}.")
+        rounds, kind = (
+            (progress.personal or progress).seconds,
+            "personal " * bool(progress.personal),
+        )
+        say(f"Resuming after {kind}round {len(rounds)}.")
         if progress.memory.unsaved:
             say(f"The strategy starts afresh with: {', '.join(progress.memory.unsaved)}.")
     else:

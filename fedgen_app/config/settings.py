@@ -8,23 +8,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from fedgen_app.config.data import DataSettings, Name, Names
+from fedgen_app.config.names import ADAPTING_STRATEGIES, MODEL_NAMES, STRATEGY_NAMES, known
+from fedgen_app.config.personal import (
+    DittoSettings,
+    FineTuneSettings,
+    LGFLSettings,
+    PersonalSettings,
+)
 from fedgen_app.config.section import AboveZero, BelowOne, Count, NonNegative, Positive, Section
-from fedgen_app.errors import suggest
-from fedgen_app.plugins import is_import_path
 from fedgen_app.spelling import column_key
 
 FORMAT_VERSION = 2
-STRATEGY_NAMES = (
-    "fedgen",
-    "fedavg",
-    "fedprox",
-    "fedavgm",
-    "fedadam",
-    "fedyogi",
-    "fedmedian",
-    "fedtrimmedavg",
-)
-MODEL_NAMES = ("auto", "mlp", "cnn", "gru")
 
 
 def _survives_json(options: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +41,7 @@ class ModelSettings(Section):
     @field_validator("name")
     @classmethod
     def _known_model(cls, name: str) -> str:
-        return _known(name, MODEL_NAMES, "model")
+        return known(name, MODEL_NAMES, "model")
 
     @model_validator(mode="after")
     def _fits_built_in(self) -> Self:
@@ -166,6 +160,7 @@ class Settings(Section):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     training: TrainingSettings = TrainingSettings()
     federation: FederationSettings = FederationSettings()
+    personal: PersonalSettings = PersonalSettings()
     # A section per strategy, so that changing `strategy` never means editing a second key.
     fedgen: FedGenSettings = FedGenSettings()
     fedprox: FedProxSettings = FedProxSettings()
@@ -173,7 +168,17 @@ class Settings(Section):
     fedadam: FedAdamSettings = FedAdamSettings()
     fedyogi: FedYogiSettings = FedYogiSettings()
     fedtrimmedavg: FedTrimmedAvgSettings = FedTrimmedAvgSettings()
+    lgfl: LGFLSettings = LGFLSettings()
+    finetune: FineTuneSettings = FineTuneSettings()
+    ditto: DittoSettings = DittoSettings()
     strategy_options: Options = {}
+
+    @property
+    def global_strategy(self) -> str | None:
+        """What trains the global model. With `local` there is none."""
+        if self.strategy in ADAPTING_STRATEGIES:
+            return getattr(self, self.strategy).base
+        return None if self.strategy == "local" else self.strategy
 
     @model_validator(mode="before")
     @classmethod
@@ -194,6 +199,14 @@ class Settings(Section):
             raise ValueError("threshold is chosen on validation rows. Raise data.validation-share.")
         return self
 
+    @model_validator(mode="after")
+    def _fits_the_strategy(self) -> Self:
+        if self.strategy == "lgfl" and not self.data.validation_share:
+            raise ValueError("lgfl reviews models on validation rows. Raise data.validation-share.")
+        if self.strategy == "local" and isinstance(self.threshold, str):
+            raise ValueError("local has no global model to choose a threshold for. Give a number.")
+        return self
+
     @field_validator("format_version")
     @classmethod
     def _readable_format(cls, version: int) -> int:
@@ -211,7 +224,7 @@ class Settings(Section):
     @field_validator("strategy")
     @classmethod
     def _known_strategy(cls, name: str) -> str:
-        return _known(name, STRATEGY_NAMES, "strategy")
+        return known(name, STRATEGY_NAMES, "strategy")
 
 
 def _either(value: Any, validate: Callable[[Any], Any], choices: str) -> Any:
@@ -220,13 +233,3 @@ def _either(value: Any, validate: Callable[[Any], Any], choices: str) -> Any:
         return validate(value)
     except ValidationError:
         raise ValueError(f"give {choices}, not {str(value)[:60]}.") from None
-
-
-def _known(name: str, built_in: tuple[str, ...], kind: str) -> str:
-    if is_import_path(name):
-        return name
-    if name.lower() in built_in:
-        return name.lower()
-    raise ValueError(
-        f"unknown {kind} '{name}'. {suggest(name, built_in)} Or give your own as module:Name."
-    )

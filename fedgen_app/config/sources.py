@@ -8,6 +8,7 @@ from typing import Any
 from fedgen_app import limits
 from fedgen_app.config.data import HUB, DataSettings
 from fedgen_app.config.keys import is_name, section_keys, split_key, value_keys
+from fedgen_app.config.names import ADAPTING_STRATEGIES
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings, replacing_work
 from fedgen_app.config.yaml_text import parse_yaml
@@ -132,6 +133,9 @@ def _tidy(layer: Layer, folder: Path) -> Layer:
     """Settle what only this layer knows: where its paths start, and how it measures work."""
     if isinstance(layer.get("strategy"), str):
         layer["strategy"] = anchor(layer["strategy"], folder)
+    for own in map(layer.get, ADAPTING_STRATEGIES):
+        if isinstance(own, dict) and isinstance(own.get("base"), str):
+            own["base"] = anchor(own["base"], folder)
     model, training = layer.get("model"), layer.get("training")
     if isinstance(model, dict) and isinstance(model.get("name"), str):
         layer["model"] = model | {"name": anchor(model["name"], folder)}

@@ -18,7 +18,7 @@ def check_before_start(settings: Settings, sites: Sites) -> Inspection:
         from fedgen_app.models.build import find_network
 
         find_network(settings.model.name, settings.model.arguments)
-    if is_import_path(settings.strategy):
+    if is_import_path(settings.global_strategy or ""):
         from fedgen_app.strategies.registry import build_strategy
 
         build_strategy(settings)

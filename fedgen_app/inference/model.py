@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import FedGenError, suggest
 from fedgen_app.inference.new_rows import NewRows
+from fedgen_app.inference.shelf import Shelf
 from fedgen_app.results.folder import RunFolder
-from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.scores import figures
 from fedgen_app.training.metrics import Tally, decide, softmax
 from fedgen_app.wording import counted, some
@@ -33,19 +33,15 @@ class Model:
     """Comes from `fedgen_app.load` or `fedgen_app.run`.
 
     Rows are a pandas frame, or the path of any file that training could read. `client` applies
-    that site's section of `data.sites`, and `overrides` are dotted `data` settings, such as
-    `{"data.decimal": "comma"}`.
+    that site's section of `data.sites`, and its personal model if the folder has one. `overrides`
+    are dotted `data` settings, such as `{"data.decimal": "comma"}`.
     """
 
     def __init__(self, path: Path, notify: Callable[[str], None] = _warn) -> None:
-        file = RunFolder(path).model if path.is_dir() else path
-        if not file.is_file():
-            unfinished = RunFolder(path).config.is_file()
-            fix = "Finish the run with 'fedgen resume'" if unfinished else "Name a run's folder"
-            raise FedGenError(f"{path} holds no model. {fix}.")
-        self._saved = SavedModel.read(file)
+        self._shelf = Shelf(path)
+        self._saved = self._shelf.first
         self._notify = notify
-        self.folder = file.parent.absolute()
+        self.folder = self._shelf.folder
 
     @property
     def classes(self) -> list[str]:
@@ -84,7 +80,8 @@ class Model:
         self, rows: Any, client: str | None = None, overrides: Overrides = None
     ) -> dict[str, Any]:
         """Accuracy and the other figures, on rows that have labels."""
-        saved, new = self._saved, self._read(rows, client, overrides, labelled=True)
+        new = self._read(rows, client, overrides, labelled=True)
+        saved = new.model
         labels = saved.schema.encode_labels(new.table.labels)
         if (labels < 0).all():
             raise FedGenError(
@@ -106,18 +103,27 @@ class Model:
         new = self._read(rows, client, overrides, labelled=False)
         return self._saved.schema.prepare(new.table.columns)[:]
 
-    def export(self, file: str | Path | None = None) -> Path:
-        """Write the network as ONNX, by default to `model.onnx` in the run's folder."""
+    def export(self, file: str | Path | None = None, client: str | None = None) -> Path:
+        """Write the network as ONNX. By default it goes beside its safetensors file."""
         from fedgen_app.inference.export import export_onnx
 
-        target = Path(file).expanduser() if file else self.folder / "model.onnx"
-        export_onnx(self._saved, target)
+        if client and client not in (known := self._saved.clients):
+            raise FedGenError(f"The model knows no client '{client}'. {suggest(client, known)}")
+        saved, notices = self._shelf.model_for(client)
+        for notice in notices:
+            self._notify(notice)
+        beside = self.folder / "model.onnx"
+        if client and saved.record:
+            beside = RunFolder(self.folder).personal_model(client).with_suffix(".onnx")
+        target = Path(file).expanduser() if file else beside
+        export_onnx(saved, target)
         return target
 
     def _predict(
         self, rows: Any, client: str | None, overrides: Overrides, classes: list[Any]
     ) -> dict[str, NDArray[Any]]:
-        saved, new = self._saved, self._read(rows, client, overrides, labelled=False)
+        new = self._read(rows, client, overrides, labelled=False)
+        saved = new.model
         logits = saved.logits(new.table.columns)
         picks = decide(logits, saved.schema.positive, saved.threshold)
         shares = zip(self.classes, softmax(logits).T, strict=True)
@@ -129,9 +135,10 @@ class Model:
         } | answers
 
     def _read(self, rows: Any, client: str | None, overrides: Overrides, labelled: bool) -> NewRows:
-        new = NewRows(self._saved, rows, client, overrides or {}, labelled)
+        saved, notices = self._shelf.model_for(client)
+        new = NewRows(saved, rows, client, overrides or {}, labelled)
         _ = new.table  # an error should come before any notice
-        for notice in new.notices():
+        for notice in [*notices, *new.notices()]:
             self._notify(notice)
         return new
 

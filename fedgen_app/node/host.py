@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from flwr.app import Context
 
+from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.errors import FedGenError
 from fedgen_app.node.audit_rows import AuditRows
+from fedgen_app.node.consent import check_consent
 from fedgen_app.transport.jobs import Briefing
 from fedgen_app.transport.roster import Member, NodeReport
 
@@ -35,6 +37,8 @@ class Host:
                 f"Node {context.node_id} does not know which clients are its own. Start each of N "
                 'nodes with --node-config "partition-id=I num-partitions=N", I from 0 to N - 1.'
             )
+        if self.settings.strategy in PERSONAL_STRATEGIES:
+            check_consent(context)
         members = [
             Member(
                 name=name,

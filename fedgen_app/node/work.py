@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from typing import TypeVar
 
 from flwr.app import Context, RecordDict
 
@@ -10,6 +12,7 @@ from fedgen_app.audit import STAGES, TRIAL
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.errors import FedGenError, describe
 from fedgen_app.node.host import Host, host_for
+from fedgen_app.transport import personal
 from fedgen_app.transport.contents import (
     ARRAYS,
     AUDIT,
@@ -27,6 +30,8 @@ from fedgen_app.transport.contents import (
 from fedgen_app.transport.envelope import pack
 from fedgen_app.transport.jobs import Job, Outcome, pack_outcomes, unpack_jobs
 
+Task = TypeVar("Task")
+
 
 def introduce(envelope: RecordDict, context: Context) -> RecordDict:
     """The node's clients, or why it cannot list them."""
@@ -40,19 +45,49 @@ def introduce(envelope: RecordDict, context: Context) -> RecordDict:
 def serve(envelope: RecordDict, context: Context) -> RecordDict:
     briefing, jobs = unpack_jobs(envelope)
     host = host_for(context.run_id, briefing)
-    return pack_outcomes([outcome for job in jobs for outcome in _attempt(host, job)])
+    outcomes: list[Outcome] = []
+    for message_type, alike in groupby(jobs, key=lambda job: job.message_type):
+        if message_type in personal.EXCHANGES:
+            # Each client has its own post, but they still train as a stack and share a node's cap.
+            errands = [(client, job.content) for job in alike for client in job.clients]
+            outcomes += _attempt(partial(_personal, message_type, host, context), errands)
+        else:
+            for job in alike:
+                outcomes += _attempt(partial(_shared, host, job), job.clients)
+    return pack_outcomes(outcomes)
 
 
-def _attempt(host: Host, job: Job) -> list[Outcome]:
-    if job.message_type not in HANDLERS:
-        return [f"it has no answer to a '{job.message_type}' message"] * len(job.clients)
+def _attempt(work: Callable[[list[Task]], list[RecordDict]], tasks: list[Task]) -> list[Outcome]:
     try:
-        return list(HANDLERS[job.message_type](host, job))
+        return list(work(tasks))
     except Exception as error:
-        if len(job.clients) == 1:
+        if len(tasks) == 1:
             return [describe(error)]
     # One client's trouble must not cost the others their turn, so each tries again alone.
-    return [_attempt(host, replace(job, clients=[client]))[0] for client in job.clients]
+    return [_attempt(work, [task])[0] for task in tasks]
+
+
+def _shared(host: Host, job: Job, clients: list[str]) -> list[RecordDict]:
+    if job.message_type not in HANDLERS:
+        raise FedGenError(f"it has no answer to a '{job.message_type}' message")
+    return HANDLERS[job.message_type](host, replace(job, clients=clients))
+
+
+def _personal(
+    message_type: str, host: Host, context: Context, post: list[tuple[str, RecordDict]]
+) -> list[RecordDict]:
+    from fedgen_app.node import author, reviewer  # they bring torch
+    from fedgen_app.node.desk import Desk, Errand, enrol
+
+    handlers = {
+        personal.ENROL: enrol,
+        personal.ADAPT: author.adapt,
+        personal.REVIEW: reviewer.review,
+        personal.SETTLE: author.settle,
+        personal.TEST_PERSONAL: reviewer.test_personal,
+    }
+    errands = [Errand.read(client, content) for client, content in post]
+    return handlers[message_type](Desk(host, context, errands[0].request), errands)
 
 
 def _survey(host: Host, job: Job) -> list[RecordDict]:

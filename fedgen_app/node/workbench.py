@@ -1,10 +1,13 @@
 """Training and scoring for a node's clients."""
 
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from flwr.app import MetricRecord, RecordDict
+from numpy.typing import NDArray
 
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
@@ -16,8 +19,10 @@ from fedgen_app.network import initial_network
 from fedgen_app.node.encoded import EncodedRows
 from fedgen_app.node.recipe import read_recipe
 from fedgen_app.seeds import derive_seed
+from fedgen_app.training.adaptation import freeze_body
+from fedgen_app.training.batches import Rows
 from fedgen_app.training.devices import choose_device, make_repeatable
-from fedgen_app.training.metrics import Tally, decide
+from fedgen_app.training.metrics import Tally, accuracy, decide
 from fedgen_app.training.scoring import Score, Scorer
 from fedgen_app.training.trainer import Learner, Trainer
 from fedgen_app.transport.contents import (
@@ -31,6 +36,7 @@ from fedgen_app.transport.contents import (
     to_record,
 )
 from fedgen_app.transport.jobs import Job
+from fedgen_app.transport.personal import Method
 
 
 class Workbench:
@@ -68,6 +74,40 @@ class Workbench:
             for learner, result in zip(learners, results, strict=True)
         ]
 
+    def adapt(
+        self, start: ModelState, states: Mapping[str, ModelState], method: Method, number: int
+    ) -> dict[str, ModelState]:
+        """Each client goes on from its own state. There is no mask rule, so masks stay fixed."""
+        trainer = self._trainer
+        if method.head_only:
+            inputs = torch.zeros(2, *self._schema.row_shape, device=self._device)
+            trainer = Trainer(freeze_body(deepcopy(self._network), inputs), self._feature_of)
+        recipe = read_recipe(self._settings.training, method.training, self._network, self._schema)
+        learners = [
+            Learner(
+                self._rows.of(client, "train"),
+                derive_seed(self._settings.seed, "adapt", number, client),
+                state,
+            )
+            for client, state in states.items()
+        ]
+        results = trainer.train(start, learners, recipe)
+        return {client: result.state for client, result in zip(states, results, strict=True)}
+
+    def accuracies(
+        self,
+        state: ModelState,
+        clients: Sequence[str],
+        split: Split,
+        threshold: float | None,
+        balanced: bool,
+    ) -> list[float]:
+        scorer, scores = Scorer(self._network, self._feature_of, state), []
+        for rows in (self._rows.of(client, split) for client in clients):
+            picks = decide(_logits(scorer, rows), self._schema.positive, threshold)
+            scores.append(accuracy(rows.labels.cpu().numpy(), picks, balanced))
+        return scores
+
     def score(self, job: Job) -> list[RecordDict]:
         scorer = Scorer(self._network, self._feature_of, _read_model(job.content)[1])
         replies = []
@@ -83,13 +123,18 @@ class Workbench:
         threshold: Any = job.content[THRESHOLD][THRESHOLD] if THRESHOLD in job.content else None
         replies = []
         for rows in (self._rows.of(client, split) for client in job.clients):
-            logits = scorer.logits(rows.inputs).cpu().numpy()
-            if not np.isfinite(logits).all():
-                raise FedGenError("its scores are not finite; try a lower training.learning-rate")
+            logits = _logits(scorer, rows)
             picks = decide(logits, self._schema.positive, threshold)
             tally = Tally.of(logits, rows.labels.cpu().numpy(), picks)
             replies.append(RecordDict({TALLY: to_record(vars(tally))}))
         return replies
+
+
+def _logits(scorer: Scorer, rows: Rows) -> NDArray[np.float32]:
+    logits = scorer.logits(rows.inputs).cpu().numpy()
+    if not np.isfinite(logits).all():
+        raise FedGenError("its scores are not finite; try a lower training.learning-rate")
+    return logits
 
 
 def _read_model(content: RecordDict) -> tuple[str, ModelState]:

@@ -9,6 +9,7 @@ from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.state import ModelState
 from fedgen_app.results.tensor_file import read_tensors, write_tensors
 from fedgen_app.strategies.memory import Memory
+from fedgen_app.strategies.personal_loop import Progress
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Checkpoint:
     memory: Memory
     seconds: list[float]  # one for each completed round
     record: dict[str, Any]  # the last round's metrics, which still await its validation
+    personal: Progress | None = None
 
     def write(self, file: Path) -> None:
         about = {
@@ -27,6 +29,7 @@ class Checkpoint:
             "strategy": {"attributes": self.memory.attributes, "unsaved": self.memory.unsaved},
             "seconds": self.seconds,
             "record": self.record,
+            "personal": self.personal and self.personal.model_dump(),
         }
         write_tensors(file, self.state, about, strategy=self.memory.arrays)
 
@@ -40,4 +43,5 @@ class Checkpoint:
             Memory(arrays=groups["strategy"], **about["strategy"]),
             about["seconds"],
             about["record"],
+            Progress.model_validate(about["personal"]) if about.get("personal") else None,
         )

@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedgen_app.config.settings import MODEL_NAMES, STRATEGY_NAMES, Settings
+from fedgen_app.config.names import GLOBAL_STRATEGIES, MODEL_NAMES, STRATEGY_NAMES
+from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.build import settle_auto
+from fedgen_app.results.personal_console import in_words, unused_settings
 from fedgen_app.results.scores import beside_accuracy
 from fedgen_app.results.summary import UNSEEN_SITES
 from fedgen_app.results.verdicts import open_doubts
@@ -32,8 +34,9 @@ def announce(
     data = settings.data
     noun = "row" if data.dataset else data.noun
     source = f"on the {data.dataset} data" if data.dataset else f"to predict '{data.label}'"
+    strategies = dict.fromkeys(filter(None, [settings.global_strategy, settings.strategy]))
     say(
-        f"Training {network} with {settings.strategy} {source}, seed {settings.seed}.",
+        f"Training {network} with {' and '.join(strategies)} {source}, seed {settings.seed}.",
         f"{counted(len(training), 'training site')} with {counted(rows, noun)}, "
         f"{counted(len(members) - len(training), 'unseen site')}, "
         f"{counted(len(schema.features), 'feature')}, {len(schema.classes)} classes.",
@@ -60,6 +63,14 @@ def show_round(number: int, total: int, played: Round, suppressed: Sequence[str]
 
 
 def show_result(summary: Mapping[str, Any], audited: Mapping[str, Any], folder: Path) -> None:
+    if summary["weights_sha256"]:
+        _show_global(summary, audited)
+    if "personal" in summary:
+        say("", *in_words(summary["personal"]))
+    say(f"Results: {folder}")
+
+
+def _show_global(summary: Mapping[str, Any], audited: Mapping[str, Any]) -> None:
     accuracy = f"{summary['test_accuracy']:.1%}"
     if summary["test_scope"] == UNSEEN_SITES:
         clients = summary["clients"].items()
@@ -87,31 +98,32 @@ def show_result(summary: Mapping[str, Any], audited: Mapping[str, Any], folder: 
         say("Without the guard, masks close on what the model leans on most, shortcut or not.")
     if doubts := open_doubts(audited):
         say(doubts)
-    say(f"Results: {folder}")
 
 
 def _notes(settings: Settings, raw_windows: bool) -> Iterator[str]:
     """Settings that are valid, but may not do what the user hopes."""
-    if settings.strategy_options and settings.strategy in STRATEGY_NAMES:
+    yield from unused_settings(settings)
+    strategy = settings.global_strategy or settings.strategy
+    if settings.strategy_options and strategy in STRATEGY_NAMES:
         yield "Note: strategy-options is unused. It is for a strategy given by import path."
-    if settings.strategy not in STRATEGY_NAMES:
+    if strategy not in STRATEGY_NAMES:
         for name, section in settings:
-            if name in STRATEGY_NAMES and section != type(section)():
+            if name in GLOBAL_STRATEGIES and section != type(section)():
                 yield f"Note: the {name} section is unused. This strategy takes strategy-options."
     if settings.model.options and settings.model.name in MODEL_NAMES:
         yield "Note: model.options is unused. It is for a model given by import path."
     fedgen = settings.fedgen
     changed = list(fedgen.model_dump(exclude_defaults=True))
-    if settings.strategy == "fedgen" and fedgen.guard:
+    if strategy == "fedgen" and fedgen.guard:
         if idle := [key for key in changed if key not in GUARDED_KEYS]:
             yield f"Note: fedgen.{idle[0]} is unused. It takes effect with fedgen.guard=false."
-    elif settings.strategy == "fedgen":
+    elif strategy == "fedgen":
         if "unverified" in changed:
             yield "Note: fedgen.unverified is unused, as without the guard there is no audit."
         if raw_windows:
             yield "Note: over raw windows the paper's rule often masks real signals."
-    elif fedgen.drop and settings.strategy in STRATEGY_NAMES:
-        yield f"Note: {settings.strategy} has no masks and ignores fedgen.drop. Use data.ignore."
+    elif fedgen.drop and strategy in STRATEGY_NAMES:
+        yield f"Note: {strategy} has no masks and ignores fedgen.drop. Use data.ignore."
 
 
 def _names(names: Sequence[str]) -> str:

@@ -1,7 +1,9 @@
 """A run's folder. No run overwrites another's, and a stored file is whole or absent."""
 
+import hashlib
 import json
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -25,6 +27,8 @@ class RunFolder:
         self.model = self.path / "model.safetensors"
         self.summary = self.path / "summary.json"
         self.audit = self.path / "audit.json"
+        self.personal = self.path / "personal"
+        self.personal_work = self.personal / "work"
         self._existed = os.path.lexists(self.path)
 
     @classmethod
@@ -33,7 +37,7 @@ class RunFolder:
         label = strategy.replace(":", ".").rpartition(".")[2].lower()
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{secrets.token_hex(2)}"
         folder = cls(path or Path("runs") / name)
-        with _writing(folder.path):
+        with writing(folder.path):
             nearest = next(each for each in [folder.path, *folder.path.parents] if each.exists())
             if not nearest.is_dir():
                 raise FedGenError(
@@ -50,8 +54,14 @@ class RunFolder:
             raise FedGenError(f"{folder.path} is not a run's folder: it has no config.yaml.")
         return folder
 
+    def personal_model(self, client: str) -> Path:
+        return self.personal / f"{_file_name(client)}.safetensors"
+
+    def personal_journal(self, client: str) -> Path:
+        return self.personal_work / f"{_file_name(client)}.journal"
+
     def claim(self, settings: Settings) -> None:
-        with _writing(self.path):
+        with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 self.metrics.touch(exist_ok=False)  # of two runs racing here, one fails
@@ -70,7 +80,7 @@ class RunFolder:
                     self.path.rmdir()
 
     def add_metrics(self, record: dict[str, Any]) -> None:
-        with _writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
+        with writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"format_version": FORMAT_VERSION} | record) + "\n")
 
     def keep_metrics(self, rounds: int) -> None:
@@ -96,6 +106,15 @@ class RunFolder:
         return FedGenError(f"{self.path} is not empty. Name a new folder for the results{hint}.")
 
 
+def _file_name(client: str) -> str:
+    """Distinct for every name, also where file names ignore case, and never a path."""
+    plain = re.sub(r"[^a-z0-9_-]+", "-", client.lower()).strip("-")[:60]
+    if plain == client:
+        return plain
+    digest = hashlib.sha256(client.encode(errors="surrogatepass")).hexdigest()
+    return f"{plain or 'client'}.{digest[:12]}"
+
+
 def as_json(contents: dict[str, Any]) -> str:
     versioned = {"format_version": FORMAT_VERSION} | contents
     return json.dumps(versioned, indent=2, ensure_ascii=False) + "\n"
@@ -103,7 +122,7 @@ def as_json(contents: dict[str, Any]) -> str:
 
 def write_whole(file: Path, content: bytes) -> None:
     partial = file.with_name(f"{file.name}.partial")
-    with _writing(file):
+    with writing(file):
         try:
             with partial.open("wb") as stream:
                 stream.write(content)
@@ -115,7 +134,7 @@ def write_whole(file: Path, content: bytes) -> None:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -21,8 +21,10 @@ from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.models.state import ModelState
 from fedgen_app.network import initial_network
 from fedgen_app.node.encoded import OnDemand
-from fedgen_app.results.tensor_file import read_tensors, write_tensors
+from fedgen_app.results.folder import write_whole
+from fedgen_app.results.tensor_file import encode_tensors, read_tensors
 from fedgen_app.training.scoring import Scorer
+from fedgen_app.transport.personal import Record
 
 # A feature counts as masked when less than this share of it reaches the network.
 SUPPRESSED_BELOW = 0.05
@@ -36,16 +38,23 @@ class SavedModel:
     data: DataSettings | None = None
     clients: Sequence[str] = ()
     threshold: float | None = None  # for the probability of `schema.positive`
+    personalised: bool = False  # whether the run left clients with models of their own
+    record: Record | None = None  # if this is one of those
 
     def write(self, file: Path) -> None:
+        write_whole(file, self.to_bytes())
+
+    def to_bytes(self) -> bytes:
         about = {
             "model": self.settings.model_dump(),
             "schema": self.schema.model_dump(),
             "data": self.data and _without_paths(self.data),
             "clients": list(self.clients),
             "threshold": self.threshold,
+            "personalised": self.personalised,
+            "record": self.record and self.record.model_dump(),
         }
-        write_tensors(file, self.state, about)
+        return encode_tensors(self.state, about)
 
     @classmethod
     def read(cls, file: Path) -> "SavedModel":
@@ -60,6 +69,8 @@ class SavedModel:
                 DataSettings.model_validate(about["data"]) if about.get("data") else None,
                 about.get("clients", ()),
                 about.get("threshold"),
+                about.get("personalised", False),
+                Record.model_validate(about["record"]) if about.get("record") else None,
             )
 
     @cached_property

@@ -48,13 +48,46 @@ def summarise_run(
         )
     worst = min(counted, key=lambda name: counted[name].accuracy)
     pooled = figures(Tally.total(counted.values()), schema.classes)
+    return _describe(settings, model, seconds, members, notices) | {
+        **{f"test_{name}": value for name, value in pooled.items()},
+        "worst_client": {"name": worst, "test_accuracy": counted[worst].accuracy},
+        "validation_accuracy": validation.get("accuracy"),
+        "weights_sha256": model.sha256,
+        "clients": clients,
+        "untested": tested.left_out,
+    }
+
+
+def summarise_local(
+    settings: Settings,
+    start: SavedModel,
+    seconds: list[float],
+    personal: Mapping[str, Any],
+    members: Mapping[int, Member],
+    notices: list[str],
+) -> dict[str, Any]:
+    """There is no global model, so the clients' own give the one figure that runs are ranked by."""
+    summary = _describe(settings, start, seconds, members, notices)
+    place = "unseen" if summary["test_scope"] == UNSEEN_SITES else "own"
+    return summary | {"test_accuracy": personal[place]}
+
+
+def _describe(
+    settings: Settings,
+    model: SavedModel,
+    seconds: list[float],
+    members: Mapping[int, Member],
+    notices: list[str],
+) -> dict[str, Any]:
+    """Every key, with no figure of a global model filled in."""
+    schema, any_unseen = model.schema, any(member.held_out for member in members.values())
     return {
         "strategy": settings.strategy,
         "seed": settings.seed,
-        **{f"test_{name}": value for name, value in pooled.items()},
-        "worst_client": {"name": worst, "test_accuracy": counted[worst].accuracy},
+        **{f"test_{name}": None for name in ("rows", *HEADLINES, "by_class")},
+        "worst_client": None,
         "test_scope": UNSEEN_SITES if any_unseen else OWN_TEST_ROWS,
-        "validation_accuracy": validation.get("accuracy"),
+        "validation_accuracy": None,
         "classes": schema.classes,
         "positive_class": None if schema.positive is None else schema.classes[schema.positive],
         "threshold": model.threshold,
@@ -66,7 +99,7 @@ def summarise_run(
         "gates": model.gates,
         "rounds_completed": len(seconds),
         "seconds_per_round": median(seconds[1:] or seconds),
-        "weights_sha256": model.sha256,
-        "clients": clients,
-        "untested": tested.left_out,
+        "weights_sha256": None,
+        "clients": {},
+        "untested": {},
     }

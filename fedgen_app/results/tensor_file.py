@@ -18,6 +18,10 @@ FORMAT_VERSION = 2
 
 
 def write_tensors(file: Path, state: ModelState, about: dict[str, Any], **others: Arrays) -> None:
+    write_whole(file, encode_tensors(state, about, **others))
+
+
+def encode_tensors(state: ModelState, about: dict[str, Any], **others: Arrays) -> bytes:
     """A model's arrays keep their own names, for other tools. Others get their group's in front."""
     groups = {"learned": state.learned, "buffers": state.buffers, **others}
     tensors, layout = {}, defaultdict(list)
@@ -26,7 +30,7 @@ def write_tensors(file: Path, state: ModelState, about: dict[str, Any], **others
             tensors[_key(group, name)] = np.asarray(values, order="C")
             layout[group].append(name)
     header = {"format_version": FORMAT_VERSION, "groups": layout, **about}
-    write_whole(file, save(tensors, metadata={"fedgen": json.dumps(header)}))
+    return save(tensors, metadata={"fedgen": json.dumps(header)})
 
 
 def read_tensors(file: Path) -> tuple[ModelState, dict[str, Any], dict[str, Arrays]]:

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from flwr.serverapp import strategy as flower
 
 from fedgen_app import plugins
+from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.config.settings import Settings
 from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.strategies import FedAvg, FedGen, FedProx
+from fedgen_app.strategies.lgfl import LGFL
+from fedgen_app.strategies.personalised import Personalised, personal_method
 
 BUILT_IN: dict[str, Callable[[Settings], flower.Strategy]] = {
     "fedgen": lambda settings: FedGen(**dict(settings.fedgen)),
@@ -22,7 +25,16 @@ BUILT_IN: dict[str, Callable[[Settings], flower.Strategy]] = {
 
 
 def build_strategy(settings: Settings) -> flower.Strategy:
-    strategy = BUILT_IN.get(settings.strategy, _imported)(settings)
+    base = _global(settings.global_strategy or "fedavg", settings)  # which `local` never runs
+    if settings.strategy == "lgfl":
+        return LGFL(base, personal_method(settings), settings)
+    if settings.strategy in PERSONAL_STRATEGIES:
+        return Personalised(base, personal_method(settings))
+    return base
+
+
+def _global(name: str, settings: Settings) -> flower.Strategy:
+    strategy = BUILT_IN[name](settings) if name in BUILT_IN else _imported(name, settings)
     for part in (strategy, *vars(strategy).values()):  # it may wrap another
         if isinstance(part, flower.FedAvg):
             # The round loop has chosen the clients. Flower's minimum of two would wait for more.
@@ -30,14 +42,14 @@ def build_strategy(settings: Settings) -> flower.Strategy:
     return strategy
 
 
-def _imported(settings: Settings) -> flower.Strategy:
-    factory = plugins.load(settings.strategy)
+def _imported(name: str, settings: Settings) -> flower.Strategy:
+    factory = plugins.load(name)
     arguments = plugins.keywords(factory, settings.strategy_options, "strategy-options")
-    with blaming(f"Cannot build the strategy {settings.strategy} from strategy-options"):
+    with blaming(f"Cannot build the strategy {name} from strategy-options"):
         strategy = factory(**arguments)
     if not isinstance(strategy, flower.Strategy):
         raise FedGenError(
-            f"The strategy {settings.strategy} gave a {type(strategy).__name__}. "
+            f"The strategy {name} gave a {type(strategy).__name__}. "
             "It must be a subclass of flwr.serverapp.strategy.Strategy, not of the legacy "
             "class in flwr.server."
         )

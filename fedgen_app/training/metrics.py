@@ -96,6 +96,13 @@ class Tally:
         return np.bincount(self.cells, self.sizes, classes * 2 * BINS).reshape(classes, 2, BINS)
 
 
+def accuracy(labels: Counts, picks: Counts, balanced: bool) -> float:
+    """As a tally gives it, without the cost of its histogram."""
+    right = picks == labels
+    groups = [right[labels == each] for each in np.unique(labels)] if balanced else [right]
+    return float(np.mean([group.mean() for group in groups]))
+
+
 def softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
     weights = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)

@@ -42,6 +42,11 @@ class Stack(ABC):
         if start.masks is not None:
             self.masks = self.weights.new_tensor(start.masks).repeat(size, 1)
 
+    def resume(self, client: int, state: ModelState) -> None:
+        """Let one client go on from weights of its own. `received` stays the shared ones."""
+        load_state(self.network, state)
+        self.weights[client] = _flat(self.parameters.values()).detach()
+
     @abstractmethod
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The logits of the first `len(inputs)` clients, and their weights as part of the graph."""

@@ -37,6 +37,7 @@ class Learner:
 
     rows: Rows
     seed: int
+    state: ModelState | None = None  # its own, to go on from in place of the shared one
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,9 @@ class Trainer:
         self, start: ModelState, group: list[Learner], recipe: Recipe
     ) -> list[Trained]:
         stack = (BatchedStack if self.batched else LoneStack)(self.network, start, len(group))
+        for client, learner in enumerate(group):
+            if learner.state:
+                stack.resume(client, learner.state)
         optimizer = OPTIMIZERS[recipe.optimizer](stack.weights, recipe.learning_rate)
         schedules = [recipe.work.batches(len(learner.rows), learner.seed) for learner in group]
         step_counts = [len(schedule) for schedule in schedules]

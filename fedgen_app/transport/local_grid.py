@@ -10,9 +10,11 @@ from fedgen_app.errors import describe
 from fedgen_app.transport.flower_internals import FIRST_NODE_ID, assign_message_id, begin_local_run
 from fedgen_app.transport.polling_grid import PollingGrid
 
+IN_PROCESS = "fedgen-in-process"
+
 
 class LocalGrid(PollingGrid):
-    """Its nodes have the node config that Flower's simulation gives them."""
+    """Its nodes have the node config that Flower's simulation gives them, and `IN_PROCESS`."""
 
     def __init__(self, app: ClientApp, nodes: int = 1) -> None:
         super().__init__(begin_local_run())
@@ -22,7 +24,7 @@ class LocalGrid(PollingGrid):
             node_id: Context(
                 self.run.run_id,
                 node_id,
-                node_config={"partition-id": partition, "num-partitions": nodes},
+                node_config={"partition-id": partition, "num-partitions": nodes, IN_PROCESS: True},
                 state=RecordDict(),
                 run_config={},
             )

@@ -1,0 +1,97 @@
+"""What a run prints about its personal models."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.results.personal_summary import ALL_CLIENTS, declined
+from fedgen_app.strategies.exchange import NAMES_SHOWN, list_reasons
+from fedgen_app.strategies.personal_loop import Progress
+from fedgen_app.transport.personal import Fault, Method
+from fedgen_app.wording import counted, say, some, table
+
+
+def unused_settings(settings: Settings) -> Iterator[str]:
+    """Those that look as if they bear on this strategy, and do not."""
+    strategy = settings.strategy
+    changed = [
+        f"{section}.{key}"
+        for section in ("personal", "finetune", "ditto")
+        for key in getattr(settings, section).model_dump(exclude_defaults=True)
+    ]
+    if strategy == "local":
+        for key in ("personal.rounds", "personal.epochs", "personal.learning-rate"):
+            if key in changed:
+                yield f"Note: {key} is unused. local takes rounds and the training section."
+    elif strategy == "lgfl":
+        for key, method in {"finetune.layers": "finetune", "ditto.lambda": "ditto"}.items():
+            if key in changed and settings.lgfl.method != method:
+                yield f"Note: {key} is unused. It takes effect with lgfl.method={method}."
+
+
+def announce(progress: Progress, method: Method) -> None:
+    clients = counted(len(progress.panels), "client")
+    if method.from_scratch:
+        say(f"{clients} will each train alone, for up to {counted(method.rounds, 'round')}.")
+        return
+    say("", f"{clients} will adapt the global model for up to {counted(method.rounds, 'round')}.")
+    if not method.rule.reviewed:
+        return
+    sizes = sorted({len(panel) for panel in progress.panels.values()})
+    fewest = f"{sizes[0]} to " if len(sizes) > 1 else ""
+    say(f"Each has {fewest}{counted(sizes[-1], 'reviewer')}.")
+    if refusals := declined(progress):
+        say(f"Not reviewing: {list_reasons(refusals)}")
+    if alone := sorted(name for name, panel in progress.panels.items() if not panel):
+        say(f"Without a reviewer, and so keeping the global model: {some(alone, NAMES_SHOWN)}")
+
+
+def show_round(
+    progress: Progress, method: Method, adapted: int, reviews: int, faults: Sequence[Fault]
+) -> None:
+    number, total = len(progress.seconds), method.rounds
+    parts = [f"Personal round {number:>{len(str(total))}}/{total}", f"{adapted} trained"]
+    if method.rule.reviewed:
+        parts.append(counted(reviews, "review"))
+    if stopped := len(progress.panels) - len(progress.adapting):
+        parts.append(f"{stopped} stopped")
+    say("  ".join(parts))
+    show_faults(faults)
+
+
+def show_faults(faults: Sequence[Fault]) -> None:
+    reasons = {
+        f"the scores from {each.reviewer}" if each.reviewer else each.client: each.reason
+        for each in faults
+    }
+    if reasons:
+        say(f"  Left out {list_reasons(reasons)}")
+
+
+def in_words(personal: Mapping[str, Any]) -> Iterator[str]:
+    clients = personal["clients"]
+    others = "other clients" if personal["scope"] == ALL_CLIENTS else "consenting reviewers"
+    headings = {"own": "own rows", "others": others, "unseen": "unseen sites"}
+    if places := [place for place in headings if personal[place] is not None]:
+        models = {"personal models": personal, "global model": personal["global"]}
+        rows = [
+            [name, *(f"{figures[place]:.1%}" for place in places)]
+            for name, figures in models.items()
+            if figures
+        ]
+        yield f"Test accuracy, as the mean of {counted(len(clients), 'client')}:"
+        yield from table([["", *(headings[place] for place in places)], *rows])
+    if clients and personal["global"]:
+        kinds = {0: "the global model", 1: "adapted weights"}
+        kept = Counter(kinds.get(each["share"], "a blend") for each in clients.values())
+        yield "Kept: " + ", ".join(f"{kind} by {count}" for kind, count in kept.most_common())
+    if notes := {name: each["note"] for name, each in clients.items() if each["note"]}:
+        yield f"Could not compare models at {list_reasons(notes)}"
+    if personal["withheld"]:
+        yield (
+            f"Scores stay private at {some(personal['withheld'], NAMES_SHOWN)}. "
+            "A node opts in with share-scores=true in its node config."
+        )
+    if personal["node_folder"]:
+        yield f"Each node keeps its models under its personal-dir, in {personal['node_folder']}"

@@ -1,0 +1,72 @@
+"""The personal models in a few figures: `personal` in `summary.json`."""
+
+from collections.abc import Collection, Iterable, Mapping
+from statistics import fmean
+from typing import Any
+
+from fedgen_app.strategies.personal_loop import Outcome, Progress
+from fedgen_app.transport.personal import Accuracy, Method, Record
+
+ALL_CLIENTS, CONSENTING = "all-clients", "consenting-reviewers"
+PLACES = ("own", "others", "unseen")
+
+
+def summarise_personal(
+    progress: Progress, method: Method, outcome: Outcome, unseen: Collection[str]
+) -> dict[str, Any]:
+    """Every client counts alike, in each mean, however many rows it has."""
+    records = {name: record for name, record in outcome.records.items() if record}
+    clients = {
+        name: _figures(name, record, outcome, unseen) | _choice(record)
+        for name, record in records.items()
+    }
+    overall = _means(clients.values()) | {"global": _means(e["global"] for e in clients.values())}
+    if method.from_scratch:  # its start is an untrained network
+        for figures in (overall, *clients.values()):
+            figures["global"] = None
+    faults = [*progress.left_out, *(fault for each in records.values() for fault in each.left_out)]
+    return overall | {
+        "scope": ALL_CLIENTS if progress.simulated else CONSENTING,
+        "clients": clients,
+        "withheld": [name for name in outcome.records if name not in records],
+        "reviewers": dict(sorted(progress.panels.items())) if method.rule.reviewed else {},
+        "declined": declined(progress) if method.rule.reviewed else {},
+        "left_out": list({each.model_dump_json(): each.model_dump() for each in faults}.values()),
+        "node_folder": None if progress.simulated else progress.run,
+    }
+
+
+def declined(progress: Progress) -> dict[str, str]:
+    offers = progress.offers.items()
+    return {
+        name: each.declines for name, each in offers if each.declines and name in progress.panels
+    }
+
+
+def _figures(
+    name: str, record: Record, outcome: Outcome, unseen: Collection[str]
+) -> dict[str, Any]:
+    found: dict[str, list[Accuracy]] = {place: [] for place in PLACES}
+    found["own"] += [record.own_test] if record.own_test else []
+    for tester, tested in outcome.tested.items():
+        if name in tested.accuracies:
+            found["unseen" if tester in unseen else "others"].append(tested.accuracies[name])
+    return {
+        **{place: _mean(each.personal for each in found[place]) for place in PLACES},
+        "global": {place: _mean(each.start for each in found[place]) for place in PLACES},
+    }
+
+
+def _choice(record: Record) -> dict[str, Any]:
+    choice = vars(record.choice) | {"compared_on": list(record.choice.compared_on)}
+    return choice | {"rounds_adapted": record.rounds_adapted}
+
+
+def _means(clients: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    clients = list(clients)
+    return {place: _mean(each[place] for each in clients) for place in PLACES}
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

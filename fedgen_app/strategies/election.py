@@ -1,0 +1,63 @@
+"""Who reviews whom: LGFL's Algorithm 2, within what each node has agreed to."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen_app.models.state import Arrays
+from fedgen_app.transport.personal import Offer
+
+Panels = dict[str, list[str]]  # each author's reviewers
+
+
+def similarities(start: Arrays, trained: Sequence[Arrays]) -> NDArray[Any]:
+    """For each two clients, the cosine of their updates to a layer, averaged over the layers."""
+    layers: dict[str, list[str]] = {}
+    for name in start:
+        layers.setdefault(name.rpartition(".")[0] or name, []).append(name)
+    total = np.zeros((len(trained), len(trained)))
+    for names in layers.values():
+        updates = np.array(
+            [np.concatenate([np.ravel(each[n] - start[n]) for n in names]) for each in trained],
+            dtype=np.float64,
+        )
+        lengths = np.linalg.norm(updates, axis=1, keepdims=True)
+        updates /= np.where(lengths > 0, lengths, 1)
+        total += updates @ updates.T
+    return total / len(layers)
+
+
+def appoint(
+    rankings: Mapping[str, Sequence[str]], offers: Mapping[str, Offer], size: int, max_load: float
+) -> Panels:
+    """Authors take turns, each picking the first in its ranking that is willing and not busy.
+
+    Busy is `max_load` times an even share of the work. When all are, the least busy helps out.
+    What a node declines or caps is never overridden, so a panel may end up short.
+    """
+    willing = {name for name, offer in offers.items() if not offer.declines}
+    wanted = sum(min(size, len(willing) - (author in willing)) for author in rankings)
+    busy = math.ceil(max_load * wanted / max(len(willing), 1))
+    panels: Panels = {author: [] for author in rankings}
+    load: Counter[str] = Counter()
+    node_load: Counter[int] = Counter()
+    for _ in range(min(size, len(willing))):
+        for author, ranking in rankings.items():
+            taken = {author, *panels[author]}
+            free = [
+                name
+                for name in ranking
+                if name in willing
+                and name not in taken
+                and node_load[offers[name].node] != offers[name].capacity
+            ]
+            if free:
+                reviewer = min(free, key=lambda name: max(load[name] + 1 - busy, 0))
+                panels[author].append(reviewer)
+                load[reviewer] += 1
+                node_load[offers[reviewer].node] += 1
+    return panels

@@ -1,0 +1,76 @@
+"""LGFL (Goswami, Agarwal, Ratha, Singh and Vatsa): personalisation checked by peer review.
+
+After each round of adaptation a client scores its model on its own validation rows (rho), and its
+reviewers score it on theirs (gamma). It keeps the candidate with the highest
+`alpha * rho + beta * gamma`. Reviewers are drawn at random, or elected as the clients whose last
+updates were least like its own.
+
+Departures from the paper, each explained in docs/personal.md:
+- The global model, and blends of it with each round's weights, are candidates too (`blends`).
+- A candidate must keep a share of the global model's score with the reviewers (`floor`).
+- No client reviews much more than its share (`max-load`).
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.models.state import MASKS, Arrays
+from fedgen_app.seeds import derive_seed
+from fedgen_app.strategies.election import Panels, appoint, similarities
+from fedgen_app.strategies.personalised import Personalised
+from fedgen_app.transport.contents import from_record
+from fedgen_app.transport.personal import Method, Offer
+
+
+class LGFL(Personalised):
+    def __init__(self, base: Strategy, method: Method, settings: Settings) -> None:
+        super().__init__(base, method)
+        self.settings = settings
+        # By node id, from the last round in which both trained. NaN if there was none.
+        self.similarity = np.zeros((0, 0), dtype=np.float32)
+        self._sent: Arrays = {}
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        is_last = server_round == self.settings.rounds
+        if self.settings.lgfl.election != "random" and (
+            is_last or self.settings.federation.participation < 1
+        ):
+            self._sent = {name: each.numpy() for name, each in arrays.items() if name != MASKS}
+        return super().configure_train(server_round, arrays, config, grid)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        replies, sent, self._sent = list(replies), self._sent, {}
+        if sent:  # before the base strategy, which may change the replies
+            nodes = [reply.metadata.src_node_id for reply in replies]
+            trained = [from_record(*reply.content.array_records.values()) for reply in replies]
+            self._make_room(nodes)
+            self.similarity[np.ix_(nodes, nodes)] = similarities(sent, trained)
+        return super().aggregate_train(server_round, replies)
+
+    def choose_reviewers(self, nodes: Mapping[str, int], offers: Mapping[str, Offer]) -> Panels:
+        lgfl = self.settings.lgfl
+        generator = np.random.default_rng(derive_seed(self.settings.seed, "reviewers"))
+        names, rankings = sorted(offers), {}
+        ids = np.array([nodes[name] for name in names])
+        for author in generator.permutation(len(names)):
+            order = generator.permutation(len(names))
+            if lgfl.election != "random":
+                self._make_room(ids.tolist())
+                # A pair that never trained together counts as neither alike nor opposed.
+                alike = np.nan_to_num(self.similarity[ids[author], ids[order]])
+                order = order[np.argsort(alike, kind="stable")]
+            rankings[names[author]] = [names[place] for place in order]
+        return appoint(rankings, offers, lgfl.panel_size, lgfl.max_load)
+
+    def _make_room(self, nodes: list[int]) -> None:
+        if (short := max(nodes) + 1 - len(self.similarity)) > 0:
+            self.similarity = np.pad(self.similarity, (0, short), constant_values=np.nan)

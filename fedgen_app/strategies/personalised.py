@@ -1,0 +1,72 @@
+"""Any base strategy, followed by each client's adaptation of the global model.
+
+Fine-tuning goes on minimising the client's own cross-entropy. Ditto (Li, Hu, Beirami and Smith
+2021) adds `lambda / 2 * |v - w|^2`, here with `w` the finished global model. Without review a
+client keeps the round that is best on its own validation rows.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.strategies.election import Panels
+from fedgen_app.training.selection import Rule
+from fedgen_app.transport.contents import PROXIMAL_MU
+from fedgen_app.transport.personal import Method, Offer
+
+
+class Personalised(Strategy):
+    """The round loop trains `base` through it. `PersonalLoop` then carries out `method`."""
+
+    def __init__(self, base: Strategy, method: Method) -> None:
+        self.base = base
+        self.method = method
+
+    def choose_reviewers(self, nodes: Mapping[str, int], offers: Mapping[str, Offer]) -> Panels:
+        """For each client in `offers`. `nodes` gives their ids on the grid."""
+        return {name: [] for name in offers}
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self.base.configure_train(server_round, arrays, config, grid)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        return self.base.aggregate_train(server_round, replies)
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self.base.configure_evaluate(server_round, arrays, config, grid)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return self.base.aggregate_evaluate(server_round, replies)
+
+    def summary(self) -> None:
+        self.base.summary()
+
+
+def personal_method(settings: Settings) -> Method:
+    personal, lgfl, name = settings.personal, settings.lgfl, settings.strategy
+    if name == "local":  # as much training as a client does in a federation
+        return Method(rounds=settings.rounds, from_scratch=True, metric=personal.metric)
+    rule = Rule()
+    if name == "lgfl":
+        terms = lgfl.model_dump(include={"alpha", "beta", "floor", "patience", "enough"})
+        name, rule = lgfl.method, Rule(reviewed=True, blends=tuple(lgfl.blends), **terms)
+    training = personal.model_dump(include={"epochs", "learning_rate"}, exclude_none=True)
+    return Method(
+        rounds=personal.rounds,
+        training=training | ({PROXIMAL_MU: settings.ditto.pull} if name == "ditto" else {}),
+        head_only=name == "finetune" and settings.finetune.layers == "head",
+        metric=personal.metric,
+        rule=rule,
+        min_rows=lgfl.min_rows,
+    )

@@ -1,0 +1,106 @@
+"""Which model a client keeps: LGFL's Algorithm 1, or without review the best on its own rows.
+
+Scores come in lists with one per share of adapted weights, in the order of `Rule.shares`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import fmean
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Of one adaptation round's candidates. `own` is empty at a client without validation rows."""
+
+    own: list[float]
+    reviews: dict[str, list[float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Round 0 and share 0 are the global model. `note` says why there was no proper choice."""
+
+    round: int = 0
+    share: float = 0.0
+    rho: float | None = None
+    gamma: float | None = None
+    compared_on: tuple[str, ...] = ()
+    note: str | None = None
+
+    def __str__(self) -> str:
+        kept = f"the weights of round {self.round}" if self.round else "the global model"
+        blended = f"{self.share:.0%} of " if 0 < self.share < 1 else ""
+        return blended + kept + (f", as {self.note}" if self.note else "")
+
+
+History = Mapping[int, Scores]
+
+
+@dataclass(frozen=True)
+class Rule:
+    reviewed: bool = False
+    blends: tuple[float, ...] = ()  # shares below 1 that are candidates too
+    alpha: float = 1.0
+    beta: float = 0.0
+    floor: float = 0.0
+    patience: int | None = None
+    enough: float | None = None
+
+    @property
+    def shares(self) -> list[float]:
+        """The global model is always scored: it is the floor's yardstick and the safe choice."""
+        return sorted({0.0, *self.blends, 1.0})
+
+    def choose(self, history: History) -> Choice:
+        if not history:
+            return Choice(note="it finished no round of adaptation")
+        last = max(history)
+        if not history[last].own:
+            note = "it has no validation rows"
+            return Choice(note=note) if self.reviewed else Choice(last, 1.0, note=note)
+        reviewers, rounds = comparable(history) if self.reviewed else ((), sorted(history))
+        if not rounds:
+            return Choice(rho=history[last].own[0], note="it got no review")
+
+        def candidate(number: int, place: int) -> Choice:
+            scores, share = history[number], self.shares[place]
+            gamma = fmean(scores.reviews[name][place] for name in reviewers) if reviewers else None
+            return Choice(number if share else 0, share, scores.own[place], gamma, reviewers)
+
+        safe = candidate(rounds[0], 0)
+        adapted = [
+            candidate(each, place) for place in range(1, len(self.shares)) for each in rounds
+        ]
+        least = self.floor * (safe.gamma or 0)
+        allowed = [each for each in adapted if (each.gamma or 0) >= least]
+        # Of equals the first wins, which is the nearest to the global model.
+        return max([safe] * (0 in self.blends) + allowed, key=self.merit, default=safe)
+
+    def merit(self, choice: Choice) -> float:
+        """Rounded, or the order of a sum would settle ties."""
+        weighted = self.alpha * (choice.rho or 0) + self.beta * (choice.gamma or 0)
+        return round(weighted / (self.alpha + self.beta), 12)
+
+    def is_satisfied(self, history: History) -> bool:
+        best = self.choose(history)
+        if best.note:
+            return False
+        idle = sum(number > best.round for number in comparable(history)[1])
+        return (self.patience is not None and idle >= self.patience) or (
+            self.enough is not None and self.merit(best) >= self.enough
+        )
+
+
+def comparable(history: History) -> tuple[tuple[str, ...], list[int]]:
+    """Reviewers, and the rounds that all of them scored.
+
+    A gap costs either its reviewer or its round, whichever leaves more reviews in use.
+    """
+    heard = {number: frozenset(each.reviews) for number, each in history.items() if each.reviews}
+    if not heard:
+        return (), []
+    options = [
+        (tuple(sorted(panel)), sorted(number for number in heard if panel <= heard[number]))
+        for panel in [frozenset.intersection(*heard.values()), *heard.values()]
+    ]
+    return max(options, key=lambda option: len(option[0]) * len(option[1]))

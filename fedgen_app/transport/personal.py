@@ -1,0 +1,125 @@
+"""What is said in the exchanges of personalisation. A message is JSON and sealed parcels."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from flwr.app import ConfigRecord, RecordDict
+from pydantic import BaseModel, Field
+
+from fedgen_app.config.section import Share
+from fedgen_app.training.selection import Choice, Rule
+from fedgen_app.transport.contents import to_json
+
+ENROL = "query.enrol"
+ADAPT = "train.adapt"
+REVIEW = "evaluate.review"
+SETTLE = "train.settle"
+TEST_PERSONAL = "evaluate.test_personal"
+EXCHANGES = (ENROL, ADAPT, REVIEW, SETTLE, TEST_PERSONAL)
+
+PARCELS = "fedgen/parcels"
+# The one parcel of a request to enrol, and of an author's reply. Others go by their author's name.
+MODEL = "model"
+
+Hex = Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
+PublicKey = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Method(BaseModel):
+    """The parts of personalisation that a strategy picks."""
+
+    rounds: int
+    training: dict[str, int | float] = {}  # as in a strategy's training config
+    head_only: bool = False
+    from_scratch: bool = False
+    metric: Literal["accuracy", "balanced-accuracy"] = "accuracy"
+    rule: Rule = Rule()
+    min_rows: int = 1
+
+
+class Fault(BaseModel):
+    """An answer that was left out. With a `reviewer`, it is that one's scores of `client`."""
+
+    stage: str
+    client: str
+    reviewer: str | None = None
+    reason: str
+
+
+class Review(BaseModel):
+    """A reviewer's scores of one round's candidates, or why there are none."""
+
+    author: str
+    reviewer: str
+    round: int
+    sealed: Hex = ""
+    fault: str | None = None
+
+    def left_out(self, reason: str) -> Fault:
+        stage = f"round {self.round}"
+        return Fault(stage=stage, client=self.author, reviewer=self.reviewer, reason=reason)
+
+
+class Request(BaseModel):
+    run: Annotated[str, Field(pattern="^[0-9a-z-]{1,64}$")]  # it names a folder on the node
+    folder: str  # the run's own, which only a simulated node uses
+    method: Method
+    round: int = 0
+    reviews: list[Review] = []  # for an author: those that it has not had yet
+    readers: list[PublicKey] = []  # for an author: whom to seal its model for
+    authors: dict[str, PublicKey] = {}  # for a reviewer: whom to seal its scores for
+
+
+class Offer(BaseModel):
+    """A client's terms, which its node sets."""
+
+    key: PublicKey
+    node: int
+    simulated: bool
+    declines: str | None  # why it will not review
+    capacity: int | None  # for all the clients of its node together
+    shares_scores: bool
+
+
+class Adapted(BaseModel):
+    stopped: bool = False
+
+
+class Reviewed(BaseModel):
+    reviews: list[Review]
+
+
+class Accuracy(BaseModel):
+    """On one client's test rows."""
+
+    personal: Share
+    start: Share
+
+
+class Record(BaseModel):
+    """How a client came by its model. It is kept in the model's file."""
+
+    choice: Choice
+    rounds_adapted: int
+    left_out: list[Fault]
+    own_test: Accuracy | None = None
+
+
+class Settled(BaseModel):
+    record: Record | None  # only from a node that shares its scores
+
+
+class Tested(BaseModel):
+    accuracies: dict[str, Accuracy]  # by author
+    faults: dict[str, str]
+
+
+def with_parcels(said: BaseModel, parcels: Mapping[str, bytes] | None = None) -> RecordDict:
+    return RecordDict(
+        {**to_json(said.model_dump_json()), PARCELS: ConfigRecord(dict(parcels or {}))}
+    )
+
+
+def parcels_in(content: RecordDict) -> dict[str, bytes]:
+    parcels = content.config_records.get(PARCELS, ConfigRecord())
+    return {name: each for name, each in parcels.items() if isinstance(each, bytes)}
