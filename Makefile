@@ -8,8 +8,9 @@ READY := .venv/.ready
 run: $(READY)
 	$(BIN)/fedgen run --engine ray $(ARGS)
 
+# Two processes, each with whole files, so that only one Flower run is under way at a time.
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -35,9 +35,20 @@ class Finished:
     def __init__(self, path):
         self.folder = RunFolder(path)
         self.summary = json.loads(self.folder.summary.read_text())
-        self.model = SavedModel.read(self.folder.model)
+        self.model = SavedModel.read(self.folder.model) if self.folder.model.exists() else None
+        self.personal = {
+            file.stem: SavedModel.read(file) for file in self.folder.personal.glob("*.safetensors")
+        }
         self.metrics = [json.loads(line) for line in self.folder.metrics.read_text().splitlines()]
         self.sha256 = self.summary["weights_sha256"]
+
+    @property
+    def models(self):
+        return self.personal | ({None: self.model} if self.model else {})
+
+    @property
+    def hashes(self):
+        return {name: model.sha256 for name, model in self.models.items()}
 
 
 class Runner:
@@ -60,10 +71,13 @@ def carry_out(request, grid=None):
 
 def assert_same_model(one, other):
     """To float rounding, which is all that two transports may differ by."""
-    ours, theirs = (each.model.state.learned | each.model.state.buffers for each in (one, other))
-    assert ours.keys() == theirs.keys()
-    for name in ours:
-        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-5, atol=1e-6, err_msg=name)
+    assert one.models.keys() == other.models.keys()
+    for client in one.models:
+        states = one.models[client].state, other.models[client].state
+        ours, theirs = (state.learned | state.buffers for state in states)
+        assert ours.keys() == theirs.keys()
+        for name in ours:
+            np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-5, atol=1e-6, err_msg=name)
 
 
 def tapped_grid(tap, nodes=1):

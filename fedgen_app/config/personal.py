@@ -55,7 +55,7 @@ class LGFLSettings(OnBase):
     floor: Share = 0.0
     patience: Count | None = 3
     enough: AboveZero | None = None
-    election: Literal["random", "least-similar"] = "random"
+    election: Literal["least-similar", "random"] = "least-similar"
     reviewers: Count | None = None
     max_load: Annotated[float, Field(ge=1, le=1e6)] = 1.2
     min_rows: Count = 10

@@ -8,6 +8,8 @@ from pydantic_core import ErrorDetails
 
 from fedgen_app.config.data import SiteSettings
 from fedgen_app.config.keys import walk
+from fedgen_app.config.names import PERSONAL_STRATEGIES
+from fedgen_app.config.personal import PersonalSettings
 from fedgen_app.errors import FedGenError, nearest, suggest
 
 EXPECTED = {
@@ -70,6 +72,8 @@ def _nearest_key(key: str) -> str:
         everywhere.setdefault(last, known)
         if parent == section:
             siblings[last] = everywhere[last] = known
+    if section in PERSONAL_STRATEGIES and name.replace("-", "_") in PersonalSettings.model_fields:
+        return f"Did you mean 'personal.{name}'?"
     # The right name in the wrong section is a better guess than a vague likeness in this one.
     if name in everywhere:
         return f"Did you mean '{everywhere[name]}'?"

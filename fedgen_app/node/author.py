@@ -95,7 +95,7 @@ def _opened(desk: Desk, review: Review) -> list[float]:
 
 def _add_round(desk: Desk, client: str, journal: Journal, changes: Arrays) -> None:
     if not all(np.isfinite(values).all() for values in changes.values()):
-        raise FedGenError("its weights are not finite; try a lower learning rate")
+        raise FedGenError("its weights are not finite; try a lower learning-rate")
     rule, own = desk.method.rule, []
     if not rule.reviewed:  # then no later news can make an earlier round the best
         journal.keep_weights(rule.choose(journal.notes.scores).round, journal.last_round)

@@ -133,7 +133,7 @@ class Workbench:
 def _logits(scorer: Scorer, rows: Rows) -> NDArray[np.float32]:
     logits = scorer.logits(rows.inputs).cpu().numpy()
     if not np.isfinite(logits).all():
-        raise FedGenError("its scores are not finite; try a lower training.learning-rate")
+        raise FedGenError("its scores are not finite; try a lower learning-rate")
     return logits
 
 

@@ -17,6 +17,8 @@ from fedgen_app.training.selection import Rule
 from fedgen_app.transport.contents import PROXIMAL_MU
 from fedgen_app.transport.personal import Method, Offer
 
+GENTLER = 10  # than global training. docs/personal-results.md has the comparison.
+
 
 class Personalised(Strategy):
     """The round loop trains `base` through it. `PersonalLoop` then carries out `method`."""
@@ -61,7 +63,8 @@ def personal_method(settings: Settings) -> Method:
     if name == "lgfl":
         terms = lgfl.model_dump(include={"alpha", "beta", "floor", "patience", "enough"})
         name, rule = lgfl.method, Rule(reviewed=True, blends=tuple(lgfl.blends), **terms)
-    training = personal.model_dump(include={"epochs", "learning_rate"}, exclude_none=True)
+    rate = personal.learning_rate or settings.training.learning_rate / GENTLER
+    training = {"learning-rate": rate} | personal.model_dump(include={"epochs"}, exclude_none=True)
     return Method(
         rounds=personal.rounds,
         training=training | ({PROXIMAL_MU: settings.ditto.pull} if name == "ditto" else {}),

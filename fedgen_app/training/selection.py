@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 
+UNREVIEWED = "it got no review"
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -53,14 +55,16 @@ class Rule:
 
     def choose(self, history: History) -> Choice:
         if not history:
-            return Choice(note="it finished no round of adaptation")
+            return Choice(
+                note=UNREVIEWED if self.reviewed else "it finished no round of adaptation"
+            )
         last = max(history)
         if not history[last].own:
             note = "it has no validation rows"
             return Choice(note=note) if self.reviewed else Choice(last, 1.0, note=note)
         reviewers, rounds = comparable(history) if self.reviewed else ((), sorted(history))
         if not rounds:
-            return Choice(rho=history[last].own[0], note="it got no review")
+            return Choice(rho=history[last].own[0], note=UNREVIEWED)
 
         def candidate(number: int, place: int) -> Choice:
             scores, share = history[number], self.shares[place]

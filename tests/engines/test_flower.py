@@ -21,7 +21,9 @@ from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.engines import simulation
 from fedgen_app.engines.superlink import free_port, isolated_environment, supervised, wait_for_port
 from fedgen_app.errors import FedGenError
-from tests.support import FEDGEN, PROJECT, Finished, assert_same_model
+from fedgen_app.results.folder import RunFolder
+from fedgen_app.results.saved_model import SavedModel
+from tests.support import FEDGEN, PROJECT, Finished, Runner, assert_same_model
 from tests.tables import patients, write_sites
 
 pytestmark = pytest.mark.flower
@@ -91,14 +93,15 @@ class Watched:
         return alive
 
 
-def test_a_bare_flwr_run_agrees_with_the_local_grid(tmp_path, home, default_run):
+def test_a_bare_flwr_run_of_lgfl_agrees_with_the_local_grid(tmp_path, home, default_run):
     project = tmp_path / "project"
     shutil.copytree(PROJECT / "fedgen_app", project / "fedgen_app")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(PROJECT / name, project)
     environment = isolated_environment(home) | {"UV_OFFLINE": "1"}
     environment["FLWR_LOCAL_SUPERLINK_HTTP_API_PORT"] = str(free_port())
-    script = f"cd {shlex.quote(str(project))} && flwr run . --stream > ../output.log 2>&1"
+    command = "flwr run . --stream --run-config \"strategy='lgfl' personal.rounds=2\""
+    script = f"cd {shlex.quote(str(project))} && {command} > ../output.log 2>&1"
     with supervised(["sh", "-c", script], home, environment) as supervisor:
         supervisor.wait(PATIENCE)
 
@@ -108,7 +111,10 @@ def test_a_bare_flwr_run_agrees_with_the_local_grid(tmp_path, home, default_run)
     assert (project / "pyproject.toml").read_bytes() == (PROJECT / "pyproject.toml").read_bytes()
     folder = Path(re.search(r"^Results: (.+)$", output, re.MULTILINE)[1])
     assert folder.parent == project / "runs"
-    assert_same_model(Finished(folder), default_run)
+    local = Runner(tmp_path, base={})({"strategy": "lgfl", "personal.rounds": 2})
+    assert_same_model(Finished(folder), local)
+    assert len(local.personal) == 8
+    assert Finished(folder).summary["personal"] == local.summary["personal"]
     for key in ("suppressed", "test_accuracy", "rounds_completed"):
         assert Finished(folder).summary[key] == default_run.summary[key]
 
@@ -168,7 +174,8 @@ def test_real_supernodes_agree_with_the_local_grid(tmp_path, home):
     (home / "config.toml").write_text(
         f'[superlink.edge]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
     )
-    (tmp_path / "my.yaml").write_text(format_yaml(pooled_config(tmp_path)))
+    lgfl = {"strategy": "lgfl", "lgfl": {"base": "fedavg", "min-rows": 5}, "personal.rounds": 1}
+    (tmp_path / "my.yaml").write_text(format_yaml(pooled_config(tmp_path) | lgfl))
     superlink = ["flower-superlink", "--insecure", "--host", "127.0.0.1", "--port", str(port)]
     superlink.append("--disable-runtime-dependency-installation")
     with ExitStack() as running:
@@ -179,15 +186,29 @@ def test_real_supernodes_agree_with_the_local_grid(tmp_path, home):
             node_home.mkdir()
             node = ["flower-supernode", "--insecure", "--superlink", f"127.0.0.1:{port}"]
             node += ["--host", "127.0.0.1", "--port", str(free_port())]
-            node += ["--node-config", f"partition-id={partition} num-partitions=2"]
+            terms = (
+                f"personal-dir='{tmp_path / 'kept'}-{partition}'" + " share-scores=true" * partition
+            )
+            node += ["--node-config", f"partition-id={partition} num-partitions=2 {terms}"]
             running.enter_context(supervised(node, node_home, isolated_environment(node_home)))
         keys = f"config='{tmp_path / 'my.yaml'}' out='{tmp_path / 'out'}'"
         command = ["flwr", "run", ".", "edge", "--stream", "--run-config", keys]
         subprocess.run(command, cwd=PROJECT, env=environment, timeout=PATIENCE, check=True)
     assert readers_by_file(tmp_path) == {"a.csv": 1, "b.csv": 1}
     local = fedgen_app.run(tmp_path / "my.yaml", out=tmp_path / "local")
-    assert_same_model(Finished(tmp_path / "out"), Finished(local.folder))
-    assert Finished(tmp_path / "out").summary["threshold"] == local.summary["threshold"]
+    deployed = Finished(tmp_path / "out")
+    personal = deployed.summary["personal"]
+    assert (deployed.personal, personal["withheld"], [*personal["clients"]]) == (
+        {},
+        ["1", "3"],
+        ["2"],
+    )
+    for client, partition in {"1": 0, "2": 1, "3": 0}.items():
+        kept = RunFolder(tmp_path / f"kept-{partition}" / personal["node_folder"])
+        deployed.personal[client] = SavedModel.read(kept.personal_model(client))
+        assert len(deployed.personal[client].record.choice.compared_on) == 2
+    assert_same_model(deployed, Finished(local.folder))
+    assert deployed.summary["threshold"] == local.summary["threshold"]
 
 
 def test_a_superlink_that_dies_is_reported_with_its_last_words(home):

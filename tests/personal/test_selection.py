@@ -89,7 +89,7 @@ def test_compared_rounds_were_all_scored_by_the_same_reviewers(panels):
 @pytest.mark.parametrize(
     ("history", "words"),
     [
-        ({}, "no round"),
+        ({}, "no review"),
         (heard("", ""), "no review"),
         ({1: Scores([], {"a": [0, 1, 1]})}, "no validation rows"),
     ],

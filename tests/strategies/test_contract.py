@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 from fedgen_app.client_app import app
+from fedgen_app.config.names import GLOBAL_STRATEGIES, STRATEGY_NAMES
 from fedgen_app.config.run_config import RunRequest
-from fedgen_app.config.settings import STRATEGY_NAMES
 from fedgen_app.network import initial_state
+from fedgen_app.node.desk import Errand
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.strategies.registry import BUILT_IN
 from fedgen_app.transport.contents import ROUND
 from fedgen_app.transport.local_grid import LocalGrid
+from fedgen_app.transport.personal import ADAPT
 from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
 
 IMPORTED = [f"{EXAMPLES}:FromScratch", "flwr.serverapp.strategy:FedAvg"]
@@ -20,7 +22,16 @@ IMPORTED = [f"{EXAMPLES}:FromScratch", "flwr.serverapp.strategy:FedAvg"]
 def chosen(request):
     if request.param == "unguarded":
         return {"fedgen.guard": False}
-    return {"strategy": request.param}
+    # Its similarities are state, which must outlast an interruption.
+    lgfl = {"election": "least-similar", "reviewers": 1, "min-rows": 1}
+    return {"strategy": request.param, "personal.rounds": 2, "lgfl": lgfl}
+
+
+@pytest.fixture
+def federated(chosen):
+    if chosen.get("strategy") == "local":
+        pytest.skip("it has no global model")
+    return chosen
 
 
 class Backwards(LocalGrid):
@@ -32,19 +43,21 @@ class Backwards(LocalGrid):
 
 
 def test_every_name_has_a_strategy():
-    assert set(BUILT_IN) == set(STRATEGY_NAMES)
+    assert set(BUILT_IN) == set(GLOBAL_STRATEGIES)
 
 
 def test_it_learns(run, chosen):
     finished = run(chosen | {"data.inject": [], "rounds": 6, "training.steps": 15})
-    assert finished.summary["test_accuracy"] > 0.5  # chance is 1 in 7
-    assert all(values.dtype == np.float32 for values in finished.model.state.learned.values())
+    # Chance is 1 in 7.
+    assert finished.summary["test_accuracy"] > (0.5 if finished.model else 0.35)
+    for model in finished.models.values():
+        assert all(values.dtype == np.float32 for values in model.state.learned.values())
 
 
 def test_a_seed_fixes_the_result_whatever_the_order_of_replies(run, chosen):
     first = run(chosen, LocalGrid(app, nodes=3))
-    assert run(chosen, Backwards(app, nodes=3)).sha256 == first.sha256
-    assert run(chosen | {"seed": 1}).sha256 != first.sha256
+    assert run(chosen, Backwards(app, nodes=3)).hashes == first.hashes
+    assert run(chosen | {"seed": 1}).hashes != first.hashes
 
 
 def test_hosting_changes_nothing(run, chosen):
@@ -53,13 +66,13 @@ def test_hosting_changes_nothing(run, chosen):
         assert_same_model(run(chosen, LocalGrid(app, nodes)), on_one_node)
 
 
-def test_one_client_a_round_is_enough(run, chosen):
-    finished = run(chosen | {"federation.participation": 0.01})
+def test_one_client_a_round_is_enough(run, federated):
+    finished = run(federated | {"federation.participation": 0.01})
     assert [len(record["trained"]) for record in finished.metrics] == [1, 1, 1]
 
 
-def test_buffers_follow_the_policy(run, chosen):
-    finished = run(chosen | {"model": f"{EXAMPLES}:Normalised"})
+def test_buffers_follow_the_policy(run, federated):
+    finished = run(federated | {"model": f"{EXAMPLES}:Normalised"})
     model, buffers = finished.model, finished.model.state.buffers
     initial = initial_state(model.settings, model.schema, seed=0).buffers
     np.testing.assert_array_equal(buffers["norm.num_batches_tracked"], np.array(18), strict=True)
@@ -73,6 +86,8 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
     def interrupt(job, client, outcome):
         if job.message_type == "train" and job.content[ROUND][ROUND] == 3:
             raise KeyboardInterrupt
+        if job.message_type == ADAPT and Errand.read(client, job.content).request.round == 3:
+            raise KeyboardInterrupt
 
     settings = chosen | {"rounds": 4, "federation.participation": 0.7}
     settings["model"] = f"{EXAMPLES}:Normalised"
@@ -81,5 +96,6 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
         carry_out(request, tapped_grid(interrupt))
     assert Checkpoint.read(request.folder.checkpoint).memory.unsaved == []
     resumed, whole = carry_out(RunRequest.resumed(request.folder.path)), run(settings)
-    assert resumed.sha256 == whole.sha256
+    assert resumed.hashes == whole.hashes
+    assert resumed.summary.get("personal") == whole.summary.get("personal")
     assert resumed.metrics == whole.metrics

@@ -1,0 +1,120 @@
+"""Runs of the personal strategies that share one global model, with a node for each client.
+
+Outcomes are added to WORK/record.jsonl, and none that is there is repeated.
+"""
+
+import contextlib
+import io
+import json
+import multiprocessing
+import tempfile
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from filelock import FileLock
+from flwr.app import Message
+from personal_data import CONFIGS, Config, embedded
+
+import fedgen_app
+from fedgen_app.client_app import app
+from fedgen_app.config.run_config import RunRequest
+from fedgen_app.config.sources import load_settings
+from fedgen_app.experiment import run_experiment
+from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.results.folder import RunFolder
+from fedgen_app.transport import personal
+from fedgen_app.transport.jobs import unpack_jobs
+from fedgen_app.transport.local_grid import LocalGrid
+
+NODES = 30
+Outcome = dict[str, Any]
+
+
+class Run(NamedTuple):
+    data: str
+    seed: int
+    overrides: str  # as JSON
+
+    @classmethod
+    def of(cls, data: str, seed: int, overrides: Config) -> "Run":
+        return cls(data, seed, json.dumps(overrides, sort_keys=True))
+
+
+class Metered(LocalGrid):
+    """Counts the bytes to and from the nodes, by kind of request."""
+
+    def __init__(self) -> None:
+        super().__init__(app, NODES)
+        self.sent: Counter[str] = Counter()
+
+    def _deliver(self, message: Message) -> Message:
+        reply, jobs = super()._deliver(message), unpack_jobs(message.content)[1]
+        records = [*message.content.values(), *reply.content.values()]
+        self.sent[jobs[-1].message_type if jobs else "roster"] += sum(
+            record.count_bytes() for record in records
+        )
+        return reply
+
+
+def _global_model(work: Path, name: str, config: Config, base: str) -> tuple[Checkpoint, int]:
+    """Trained once, by a run whose own personalisation is thrown away. Also its bytes."""
+    folder, meter = RunFolder(work / name), work / f"{name}.bytes"
+    cheap = {"base": base, "election": "least-similar", "reviewers": 1}
+    with FileLock(work / f"{name}.lock"):
+        if not meter.exists():
+            settings = load_settings(
+                config, {"strategy": "lgfl", "lgfl": cheap, "personal.rounds": 1}
+            )
+            run_experiment(grid := Metered(), RunRequest.fresh(settings, folder.path))
+            meter.write_text(str(grid.sent["train"]))
+    return Checkpoint.read(folder.checkpoint), int(meter.read_text())
+
+
+def _by_race(work: Path, folder: Path, clients: Iterable[str]) -> dict[str, list[float]]:
+    """Each model's accuracy for each group, on faces that no client holds."""
+    faces = embedded("fairface/validation", "image", work, "gender", "race")
+    model, found = fedgen_app.load(folder), {}
+    for client in [*clients, *[None] * RunFolder(folder).model.exists()]:
+        right = model.predict(faces, client)["prediction"] == faces["gender"]
+        found[client or "global"] = right.groupby(faces["race"]).mean().tolist()
+    return found
+
+
+def outcome_of(work: Path, run: Run) -> Outcome:
+    torch.set_num_threads(1)
+    config = CONFIGS[run.data](work, run.seed) | {"seed": run.seed}
+    settings, grid, before = load_settings(config, json.loads(run.overrides)), Metered(), 0
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
+        request = RunRequest.fresh(settings, Path(out))
+        if base := settings.global_strategy:
+            trained, before = _global_model(work, f"{run.data}-{run.seed}-{base}", config, base)
+            request.folder.claim(settings)
+            replace(trained, settings=settings, personal=None).write(request.folder.checkpoint)
+            request, grid = replace(request, resume=True), Metered()
+        run_experiment(grid, request)
+        summary = fedgen_app.load(out).summary
+        clients = summary["personal"]["clients"]
+        groups = _by_race(work, Path(out), clients) if run.data == "fairface" else None
+    # Testing is for the report, and no part of a method.
+    method = {*personal.EXCHANGES} - {personal.SETTLE, personal.TEST_PERSONAL}
+    sent = {"global": before, "personal": sum(grid.sent[each] for each in method)}
+    kept = {key: summary[key] for key in ("personal", "suppressed", "injected")}
+    return {"run": run, "bytes": sent, "groups": groups, **kept}
+
+
+def outcomes_of(runs: Iterable[Run], work: Path) -> dict[Run, Outcome]:
+    work.mkdir(parents=True, exist_ok=True)
+    record = work / "record.jsonl"
+    lines = record.read_text().splitlines() if record.exists() else []
+    known = {Run(*each["run"]): each for each in map(json.loads, lines)}
+    missing = [run for run in dict.fromkeys(runs) if run not in known]
+    with multiprocessing.get_context("spawn").Pool() as pool, record.open("a") as file:
+        for outcome in pool.imap_unordered(partial(outcome_of, work), missing):
+            known[outcome["run"]] = outcome
+            print(json.dumps(outcome), file=file, flush=True)
+    return known
