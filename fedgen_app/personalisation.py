@@ -9,9 +9,11 @@ from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.personal_summary import summarise_personal
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.strategies.personal_loop import PersonalLoop, Progress
+from fedgen_app.strategies.personal_loop import PersonalLoop
+from fedgen_app.strategies.personal_progress import Progress
 from fedgen_app.strategies.personalised import Personalised
 from fedgen_app.transport.client_grid import ClientGrid
+from fedgen_app.wording import say
 
 
 def personalise(
@@ -22,20 +24,20 @@ def personalise(
     timeout = last.settings.federation.round_timeout
     loop = PersonalLoop(grid, strategy, progress, folder.path, timeout)
     # Nodes name their folders after the run, so a resumed one must know that name.
-    checkpoint = replace(last, personal=progress)
-    checkpoint.write(folder.checkpoint)
+    replace(last, personal=progress).write(folder.checkpoint)
 
-    shown = len(progress.left_out)
     loop.enrol(start.to_bytes())
+    if progress.seconds and not loop.progress.seconds:
+        say("A client has none of its earlier work, so personalisation begins again.")
+    progress, shown = loop.progress, 0
     personal_console.announce(progress, method)
     while not loop.is_done:
         adapted, reviews = loop.play()
-        checkpoint.write(folder.checkpoint)
+        replace(last, personal=progress).write(folder.checkpoint)
         personal_console.show_round(progress, method, adapted, reviews, progress.left_out[shown:])
         shown = len(progress.left_out)
     outcome = loop.settle()
-    personal_console.show_faults(progress.left_out[shown:])
-    if progress.simulated:
+    personal_console.show_faults([*progress.left_out[shown:], *outcome.refused])
+    if progress.simulated and not outcome.unfinished:
         shutil.rmtree(folder.personal_work, ignore_errors=True)
-    unseen = {member.name for member in grid.members.values() if member.held_out}
-    return summarise_personal(progress, method, outcome, unseen), progress.seconds
+    return summarise_personal(progress, method, outcome, loop.unseen), progress.seconds

@@ -112,9 +112,8 @@ class Model:
         saved, notices = self._shelf.model_for(client)
         for notice in notices:
             self._notify(notice)
-        beside = self.folder / "model.onnx"
-        if client and saved.record:
-            beside = RunFolder(self.folder).personal_model(client).with_suffix(".onnx")
+        own = self._shelf.file_for(client).absolute().with_suffix(".onnx")
+        beside = own if saved.record else self.folder / "model.onnx"
         target = Path(file).expanduser() if file else beside
         export_onnx(saved, target)
         return target

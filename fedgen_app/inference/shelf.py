@@ -7,6 +7,11 @@ from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.wording import some
 
+NO_PERSONAL_MODEL = (
+    "{} has no personal model of {}, so the global one is used. An unseen site has none, a real "
+    "node keeps its own, and an unfinished run needs 'fedgen resume'."
+)
+
 
 class Shelf:
     """`path` is a run's folder, a node's folder for a run, or one model's file."""
@@ -24,26 +29,30 @@ class Shelf:
                 fix = "After 'local' on real nodes, each has its own, under its personal-dir"
             raise FedGenError(f"{path} holds no model. {fix}.")
         # A run's models differ only in their weights, so any of them can describe it.
-        self.first = SavedModel.read(file)
+        self.first, self._file = SavedModel.read(file), file
         self.folder = run.path if self._run else file.parent.absolute()
 
     def model_for(self, client: str | None) -> tuple[SavedModel, list[str]]:
         """Also what the user should know about that model."""
         first, run = self.first, self._run
-        if run and client and run.personal_model(client).is_file():
+        if run and client and (file := self.file_for(client)) != self._file:
             if client not in self._personal:
-                self._personal[client] = SavedModel.read(run.personal_model(client))
-            record = self._personal[client].record
-            doubts = [f"{client} kept {record.choice}."] if record and record.choice.note else []
-            return self._personal[client], doubts
-        if run and first.record:
+                self._personal[client] = SavedModel.read(file)
+            first = self._personal[client]
+        if not first.record:
+            missing = run and client and first.personalised
+            return first, [NO_PERSONAL_MODEL.format(self.folder, client)] if missing else []
+        owner, choice = first.record.client, first.record.choice
+        if run and client != owner:
             here = [name for name in first.clients if run.personal_model(name).is_file()]
             raise FedGenError(
                 f"{run.path} holds only personal models. Name one with --client: {some(here, 10)}."
             )
-        if run and client and first.personalised:
-            return first, [
-                f"{run.path} has no personal model of {client}, so the global one is used. An "
-                "unseen site has none, and a real node keeps its own."
-            ]
-        return first, []
+        notices = [f"{owner} kept {choice}."] * bool(choice.note)
+        if client and client != owner:
+            notices.append(f"This is the personal model of {owner}, not of {client}.")
+        return first, notices
+
+    def file_for(self, client: str | None) -> Path:
+        own = self._run and client and self._run.personal_model(client)
+        return own if isinstance(own, Path) and own.is_file() else self._file

@@ -13,7 +13,7 @@ from fedgen_app.node.journal import Journal
 from fedgen_app.node.reviewer import SCORE, model_label, review_label, scores_of
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.training.adaptation import blend, changes_to
-from fedgen_app.training.selection import Scores
+from fedgen_app.training.selection import NO_VALIDATION, Scores
 from fedgen_app.transport.personal import (
     MODEL,
     Accuracy,
@@ -34,7 +34,7 @@ def adapt(desk: Desk, errands: list[Errand]) -> list[RecordDict]:
     going_on = {
         client: blend(start, journal.changes.get(journal.last_round, {}))
         for client, journal in journals.items()
-        if not rule.is_satisfied(journal.notes.scores)
+        if not (rule.is_satisfied(journal.notes.scores) or _has_settled(desk, client, journal))
     }
     adapted = desk.host.workbench.adapt(start, going_on, desk.method, desk.round)
     replies = []
@@ -53,9 +53,9 @@ def settle(desk: Desk, errands: list[Errand]) -> list[RecordDict]:
     replies = []
     for errand in errands:
         file, journal = desk.folder.personal_model(errand.client), _journal(desk, errand)
-        if journal.last_round or not file.exists():  # or else a resumed run is asking again
+        if not _has_settled(desk, errand.client, journal):
             _chosen_model(desk, errand.client, journal).write(file)
-            journal.file.unlink(missing_ok=True)
+        journal.file.unlink(missing_ok=True)
         model = SavedModel.read(file)
         if desk.consent.share_scores:
             parcels = _sealed(desk, errand, changes_to(desk.start.state, model.state))
@@ -63,6 +63,12 @@ def settle(desk: Desk, errands: list[Errand]) -> list[RecordDict]:
         else:
             replies.append(with_parcels(Settled(record=None)))
     return replies
+
+
+def _has_settled(desk: Desk, client: str, journal: Journal) -> bool:
+    """Then a server that resumes from an earlier round must not undo it. Round 1 starts anew."""
+    has_model = desk.folder.personal_model(client).exists()
+    return has_model and not journal.last_round and desk.round > 1
 
 
 def _journal(desk: Desk, errand: Errand) -> Journal:
@@ -109,15 +115,21 @@ def _add_round(desk: Desk, client: str, journal: Journal, changes: Arrays) -> No
 def _chosen_model(desk: Desk, client: str, journal: Journal) -> SavedModel:
     start, notes = desk.start.state, journal.notes
     choice = desk.method.rule.choose(notes.scores)
+    if not (notes.scores or desk.host.sites.row_counts(client)["validation"]):
+        choice = replace(choice, note=NO_VALIDATION)
     if desk.method.from_scratch and not choice.round:
         raise FedGenError("it finished no round of training")
     state = blend(start, journal.changes.get(choice.round, {}), choice.share)
-    record = Record(choice=choice, rounds_adapted=len(notes.scores), left_out=notes.left_out)
+    record = Record(
+        client=client, choice=choice, rounds_adapted=len(notes.scores), left_out=notes.left_out
+    )
     if desk.host.sites.row_counts(client)["test"]:
         [personal], [before] = (scores_of(desk, each, [client], "test") for each in (state, start))
         record.own_test = Accuracy(personal=personal, start=before)
     if not desk.simulated:
         say(f"{client} keeps {choice}, in {desk.folder.path}")
+        for fault in notes.left_out:
+            say(f"  Left out the review from {fault.reviewer} in {fault.stage}: {fault.reason}")
     return replace(desk.start, state=state, record=record)
 
 

@@ -1,6 +1,7 @@
 """What a node's owner allows, as its own node config says. No run's settings can loosen it."""
 
 import os
+import re
 import sys
 from difflib import get_close_matches
 from pathlib import Path
@@ -11,8 +12,10 @@ from pydantic import Field
 
 from fedgen_app.config.problems import validate
 from fedgen_app.config.section import Count, Section
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import FedGenError, suggest
 from fedgen_app.transport.local_grid import IN_PROCESS
+
+MEANT_FOR_US = re.compile("review|declin|score|personal|lgfl|min.rows|max.load", re.IGNORECASE)
 
 
 class Consent(Section):
@@ -29,22 +32,20 @@ class Consent(Section):
         try:
             # Other keys are allowed, but a misspelt refusal must not pass for consent.
             for key in context.node_config.keys() - known:
-                if meant := get_close_matches(key.lower(), known, n=1, cutoff=0.8):
-                    raise FedGenError(f"'{key}' is unknown. Did you mean '{meant[0]}'?")
+                if MEANT_FOR_US.search(key) or get_close_matches(key.lower(), known, cutoff=0.8):
+                    raise FedGenError(f"'{key}' is unknown. {suggest(key, known)}")
             return validate(cls, {"share-scores": is_simulated(context)} | given)
         except FedGenError as error:
             raise FedGenError(f"In the --node-config of node {context.node_id}: {error}") from None
 
     @property
     def home(self) -> Path:
-        return Path(self.personal_dir).expanduser().absolute()
-
-    def refusal(self, rows: int, min_rows: int, split: str) -> str | None:
-        """Why a client with so many rows will not score another's model."""
-        if not self.review or self.max_reviews == 0:
-            return "its node declines to review"
-        least = max(min_rows, self.review_min_rows)
-        return f"it has fewer than {least} {split} rows" if rows < least else None
+        try:
+            return Path(self.personal_dir).expanduser().absolute()
+        except RuntimeError:
+            raise FedGenError(
+                f"personal-dir {self.personal_dir} is in no known home. Give a full path."
+            ) from None
 
 
 def is_simulated(context: Context) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from flwr.app import Context, RecordDict
 
+from fedgen_app.datasets.table import Split
 from fedgen_app.errors import FedGenError
 from fedgen_app.node.consent import Consent, is_simulated
 from fedgen_app.node.host import Host
@@ -40,8 +41,15 @@ class Desk:
         self.run, self.round, self.method = request.run, request.round, request.method
         self.consent = Consent.of(context)
         self.simulated = is_simulated(context)
-        home = Path(request.folder) if self.simulated else self.consent.home / request.run
-        self.folder = RunFolder(home)
+        if not self.simulated:
+            self.folder = RunFolder(self.consent.home / request.run)
+        elif request.folder:
+            self.folder = RunFolder(Path(request.folder))
+        else:
+            raise FedGenError(
+                "its models are on real nodes, so continue there, with: "
+                "flwr run . CONNECTION --run-config \"resume='DIR'\""
+            )
         self._secret_file = self.folder.personal_work / "node.key"
         self._start_file = self.folder.personal_work / "start.safetensors"
 
@@ -63,6 +71,18 @@ class Desk:
     def start(self) -> SavedModel:
         return SavedModel.read(self._kept(self._start_file))
 
+    def refusal(self, client: str, split: Split) -> str | None:
+        """Why the client will not score another's model on these rows."""
+        rows, consent = self.host.sites.row_counts(client)[split], self.consent
+        if split == "test" and not consent.share_scores:
+            return "its node does not share scores"
+        if split == "test" and self.simulated and rows:
+            return None
+        if not consent.review or consent.max_reviews == 0:
+            return "its node declines to review"
+        least = max(self.method.min_rows, consent.review_min_rows)
+        return f"it has fewer than {least} {split} rows" if rows < least else None
+
     def _kept(self, file: Path) -> Path:
         if not file.exists():
             raise FedGenError("its node has lost its folder for this run; keep its personal-dir")
@@ -71,16 +91,17 @@ class Desk:
 
 def enrol(desk: Desk, errands: list[Errand]) -> list[RecordDict]:
     desk.open(errands[0].parcels[MODEL])
-    consent, replies = desk.consent, []
-    for errand in errands:
-        rows = desk.host.sites.row_counts(errand.client)["validation"]
-        offer = Offer(
+    offers = [
+        Offer(
             key=public_key(desk.secret),
             node=desk.node,
             simulated=desk.simulated,
-            declines=consent.refusal(rows, desk.method.min_rows, "validation"),
-            capacity=consent.max_reviews,
-            shares_scores=consent.share_scores,
+            declines=desk.refusal(errand.client, "validation"),
+            capacity=desk.consent.max_reviews,
+            can_validate=desk.host.sites.row_counts(errand.client)["validation"] > 0,
+            tests=not desk.refusal(errand.client, "test"),
+            has_model=desk.folder.personal_model(errand.client).exists(),
         )
-        replies.append(with_parcels(offer))
-    return replies
+        for errand in errands
+    ]
+    return [with_parcels(offer) for offer in offers]

@@ -25,7 +25,7 @@ class Journal:
     @classmethod
     def read(cls, file: Path, before: int) -> "Journal":
         """Later rounds are forgotten, so a round that a resumed run repeats comes out the same."""
-        if not file.exists():
+        if before == 1 or not file.exists():
             return cls(file)
         _, about, groups = read_tensors(file)
         notes = Notes.model_validate(about["journal"])

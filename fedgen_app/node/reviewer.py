@@ -59,8 +59,6 @@ def review(desk: Desk, errands: list[Errand]) -> list[RecordDict]:
 
 
 def test_personal(desk: Desk, errands: list[Errand]) -> list[RecordDict]:
-    if not desk.consent.share_scores:
-        raise FedGenError("its node does not share scores")
     replies = []
     for found in _judge(desk, errands, "test", [1.0]).values():
         accuracies = {
@@ -79,7 +77,7 @@ def _judge(
     judges: dict[tuple[str, bytes], list[str]] = defaultdict(list)
     taken, capacity = 0, desk.consent.max_reviews
     for errand in errands:
-        refusal = _refusal(desk, errand.client, split)
+        refusal = desk.refusal(errand.client, split)  # whatever the server was told earlier
         for author, parcel in errand.parcels.items():
             if refusal or taken == capacity:
                 findings[errand.client].faults[author] = refusal or "its node is at max-reviews"
@@ -101,14 +99,6 @@ def _judge(
         for name, *own in zip(names, *scores, strict=True):
             findings[name].scores[author] = [before[name], *own]
     return findings
-
-
-def _refusal(desk: Desk, client: str, split: Split) -> str | None:
-    """The server knows the node's terms, but they may have changed, and are the node's to keep."""
-    if desk.simulated and split == "test":
-        return None
-    rows = desk.host.sites.row_counts(client)[split]
-    return desk.consent.refusal(rows, desk.method.min_rows, split)
 
 
 def _changes_in(desk: Desk, author: str, parcel: bytes) -> Arrays:

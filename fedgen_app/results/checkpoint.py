@@ -9,7 +9,7 @@ from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.state import ModelState
 from fedgen_app.results.tensor_file import read_tensors, write_tensors
 from fedgen_app.strategies.memory import Memory
-from fedgen_app.strategies.personal_loop import Progress
+from fedgen_app.strategies.personal_progress import Progress
 
 
 @dataclass(frozen=True)

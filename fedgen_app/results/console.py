@@ -8,7 +8,7 @@ from fedgen_app.config.names import GLOBAL_STRATEGIES, MODEL_NAMES, STRATEGY_NAM
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.build import settle_auto
-from fedgen_app.results.personal_console import in_words, unused_settings
+from fedgen_app.results.personal_console import few_reviewers, in_words, unused_settings
 from fedgen_app.results.scores import beside_accuracy
 from fedgen_app.results.summary import UNSEEN_SITES
 from fedgen_app.results.verdicts import open_doubts
@@ -44,7 +44,12 @@ def announce(
     if injected := [shortcut.name for shortcut in settings.data.inject]:
         say(f"Shortcuts injected for this experiment, not in the real data: {_names(injected)}.")
     show_notices(notices)
-    say(*_notes(settings, bool(schema.steps)), f"Writing to {folder}", "")
+    say(
+        *few_reviewers(settings, training),
+        *_notes(settings, bool(schema.steps)),
+        f"Writing to {folder}",
+        "",
+    )
 
 
 def show_round(number: int, total: int, played: Round, suppressed: Sequence[str]) -> None:

@@ -4,30 +4,47 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from fedgen_app.config.names import ADAPTING_STRATEGIES
 from fedgen_app.config.settings import Settings
 from fedgen_app.results.personal_summary import ALL_CLIENTS, declined
 from fedgen_app.strategies.exchange import NAMES_SHOWN, list_reasons
-from fedgen_app.strategies.personal_loop import Progress
+from fedgen_app.strategies.personal_progress import Progress
 from fedgen_app.transport.personal import Fault, Method
+from fedgen_app.transport.roster import Member
 from fedgen_app.wording import counted, say, some, table
+
+METHOD_KEYS = {
+    "finetune": ["finetune.layers"],
+    "ditto": ["ditto.lambda"],
+    "local": ["personal.metric"],
+}
 
 
 def unused_settings(settings: Settings) -> Iterator[str]:
-    """Those that look as if they bear on this strategy, and do not."""
     strategy = settings.strategy
-    changed = [
-        f"{section}.{key}"
-        for section in ("personal", "finetune", "ditto")
+    method = settings.lgfl.method if strategy == "lgfl" else strategy
+    used = [f"{strategy}.", *METHOD_KEYS.get(method, [])]
+    used += ["personal."] * (strategy in ADAPTING_STRATEGIES)
+    unused = [
+        name
+        for section in ("personal", *ADAPTING_STRATEGIES)
         for key in getattr(settings, section).model_dump(exclude_defaults=True)
+        if not (name := f"{section}.{key}").startswith(tuple(used))
     ]
-    if strategy == "local":
-        for key in ("personal.rounds", "personal.epochs", "personal.learning-rate"):
-            if key in changed:
-                yield f"Note: {key} is unused. local takes rounds and the training section."
-    elif strategy == "lgfl":
-        for key, method in {"finetune.layers": "finetune", "ditto.lambda": "ditto"}.items():
-            if key in changed and settings.lgfl.method != method:
-                yield f"Note: {key} is unused. It takes effect with lgfl.method={method}."
+    if unused:
+        how = f" with lgfl.method {method}" * (strategy == "lgfl")
+        yield f"Note: the strategy {strategy}{how} does not use {some(unused, NAMES_SHOWN)}."
+
+
+def few_reviewers(settings: Settings, training: Sequence[Member]) -> Iterator[str]:
+    """Said before training, while the user can still do something about it."""
+    least = settings.lgfl.min_rows
+    able = sum(member.rows["validation"] >= least for member in training)
+    if settings.strategy == "lgfl" and able < len(training) and able <= settings.lgfl.panel_size:
+        yield (
+            f"Note: {able} of {len(training)} sites have the {least} validation rows that a "
+            "reviewer needs. Raise data.validation-share, or lower lgfl.min-rows."
+        )
 
 
 def announce(progress: Progress, method: Method) -> None:
@@ -80,6 +97,9 @@ def in_words(personal: Mapping[str, Any]) -> Iterator[str]:
             for name, figures in models.items()
             if figures
         ]
+        counts = [sum(each[place] is not None for each in clients.values()) for place in places]
+        if min(counts) < len(clients):
+            rows.append(["clients with a figure", *map(str, counts)])
         yield f"Test accuracy, as the mean of {counted(len(clients), 'client')}:"
         yield from table([["", *(headings[place] for place in places)], *rows])
     if clients and personal["global"]:
@@ -88,6 +108,8 @@ def in_words(personal: Mapping[str, Any]) -> Iterator[str]:
         yield "Kept: " + ", ".join(f"{kind} by {count}" for kind, count in kept.most_common())
     if notes := {name: each["note"] for name, each in clients.items() if each["note"]}:
         yield f"Could not compare models at {list_reasons(notes)}"
+    if unfinished := personal["unfinished"]:
+        yield f"No personal model yet at {some(unfinished, NAMES_SHOWN)}. Resume to try again."
     if personal["withheld"]:
         yield (
             f"Scores stay private at {some(personal['withheld'], NAMES_SHOWN)}. "

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
-from fedgen_app.strategies.personal_loop import Outcome, Progress
+from fedgen_app.strategies.personal_loop import Outcome
+from fedgen_app.strategies.personal_progress import Progress
 from fedgen_app.transport.personal import Accuracy, Method, Record
 
 ALL_CLIENTS, CONSENTING = "all-clients", "consenting-reviewers"
@@ -24,14 +25,15 @@ def summarise_personal(
     if method.from_scratch:  # its start is an untrained network
         for figures in (overall, *clients.values()):
             figures["global"] = None
-    faults = [*progress.left_out, *(fault for each in records.values() for fault in each.left_out)]
+    faults = dict.fromkeys([*progress.left_out, *outcome.refused])  # a resumed run may repeat one
     return overall | {
         "scope": ALL_CLIENTS if progress.simulated else CONSENTING,
         "clients": clients,
         "withheld": [name for name in outcome.records if name not in records],
+        "unfinished": outcome.unfinished,
         "reviewers": dict(sorted(progress.panels.items())) if method.rule.reviewed else {},
         "declined": declined(progress) if method.rule.reviewed else {},
-        "left_out": list({each.model_dump_json(): each.model_dump() for each in faults}.values()),
+        "left_out": [each.model_dump() for each in faults],
         "node_folder": None if progress.simulated else progress.run,
     }
 

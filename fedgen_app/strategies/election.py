@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -45,19 +46,48 @@ def appoint(
     panels: Panels = {author: [] for author in rankings}
     load: Counter[str] = Counter()
     node_load: Counter[int] = Counter()
-    for _ in range(min(size, len(willing))):
+
+    def has_room(name: str) -> bool:
+        return name in willing and node_load[offers[name].node] != offers[name].capacity
+
+    for turn in range(min(size, len(willing))):
         for author, ranking in rankings.items():
-            taken = {author, *panels[author]}
-            free = [
-                name
-                for name in ranking
-                if name in willing
-                and name not in taken
-                and node_load[offers[name].node] != offers[name].capacity
-            ]
-            if free:
-                reviewer = min(free, key=lambda name: max(load[name] + 1 - busy, 0))
-                panels[author].append(reviewer)
-                load[reviewer] += 1
-                node_load[offers[reviewer].node] += 1
+            if len(panels[author]) < turn:  # nothing has been freed since it came away empty
+                continue
+            taken, spare = {author, *panels[author]}, list(filter(has_room, ranking))
+            if free := [name for name in spare if name not in taken]:
+                added = min(free, key=lambda name: max(load[name] + 1 - busy, 0))
+                panels[author].append(added)
+            elif not (added := _swap(panels, author, spare)):
+                continue
+            load[added] += 1
+            node_load[offers[added].node] += 1
     return panels
+
+
+def _swap(panels: Panels, author: str, spare: list[str]) -> str:
+    """Only `author` and its own reviewers have room, so one of them relieves another's reviewer.
+
+    Returns that one, if any.
+    """
+    for stand_in, (other, panel) in product(spare, panels.items()):
+        movable = [name for name in panel if name not in (author, *panels[author])]
+        if movable and stand_in not in (other, *panel):
+            panel[panel.index(movable[-1])] = stand_in
+            panels[author].append(movable[-1])
+            return stand_in
+    return ""
+
+
+def appoint_testers(
+    panels: Panels, offers: Mapping[str, Offer], unseen: Collection[str], simulated: bool
+) -> Panels:
+    """Where each finished model is tested. No model goes to a node that would not score it."""
+    testers: Panels = {author: [] for author in panels}
+    node_load: Counter[int] = Counter()
+    for author, (name, offer) in product(panels, offers.items()):
+        entitled = simulated or name in panels[author] or name in unseen
+        if entitled and name != author and offer.tests and node_load[offer.node] != offer.capacity:
+            testers[author].append(name)
+            node_load[offer.node] += 1
+    return testers

@@ -3,7 +3,6 @@
 Clients enrol, then each round adapt and review, and at last settle on a model and have it tested.
 """
 
-import secrets
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,11 +10,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from flwr.app import Message, RecordDict
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from fedgen_app.errors import FedGenError
-from fedgen_app.strategies.election import Panels
+from fedgen_app.strategies.election import Panels, appoint_testers
 from fedgen_app.strategies.exchange import exchange, list_reasons
+from fedgen_app.strategies.personal_progress import Progress
 from fedgen_app.strategies.personalised import Personalised
 from fedgen_app.transport import personal as said
 from fedgen_app.transport.client_grid import ClientGrid
@@ -26,29 +26,11 @@ Answer = TypeVar("Answer", bound=BaseModel)
 Parcels = dict[str, bytes]
 
 
-def _new_run_name() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
-
-
-class Progress(BaseModel):
-    """All that the server knows of personalisation. The checkpoint holds it."""
-
-    run: str = Field(default_factory=_new_run_name)
-    offers: dict[str, Offer] = {}
-    panels: Panels = {}
-    adapting: list[str] = []
-    undelivered: dict[str, list[Review]] = {}  # by author
-    left_out: list[Fault] = []
-    seconds: list[float] = []  # one for each completed round
-
-    @property
-    def simulated(self) -> bool:
-        return all(offer.simulated for offer in self.offers.values())
-
-
 class Outcome(BaseModel):
     records: dict[str, Record | None]  # of each client that has a model; None if it keeps that back
     tested: dict[str, said.Tested]  # by the client whose rows they were
+    unfinished: list[str]  # training clients that have no model
+    refused: list[Fault]  # reviews that their authors found unsound, which only they could tell
 
 
 class PersonalLoop:
@@ -67,24 +49,34 @@ class PersonalLoop:
         self._folder = folder
         self._timeout = timeout
         self._nodes = {member.name: node for node, member in grid.members.items()}
-        self._members = {member.name: member for member in grid.members.values()}
+        self.unseen = {member.name for member in grid.members.values() if member.held_out}
 
     def enrol(self, start: bytes) -> None:
-        """Hand out the model to start from, and learn each client's key and terms."""
-        progress, content = self.progress, self._request({MODEL: start})
+        """Hand out the model to start from, and learn each client's key and terms.
+
+        A resumed run goes on with its reviewers, unless a client's work is gone: then all begin
+        again, and `progress` is a new one.
+        """
+        content = self._request({MODEL: start})
         offers, _, faults = self._ask(said.ENROL, dict.fromkeys(self._nodes, content), Offer)
-        self._note("enrolment", faults)
-        progress.offers |= offers
-        if progress.panels:  # a resumed run keeps its reviewers
-            return
-        training = {name: each for name, each in offers.items() if not self._is_unseen(name)}
-        if not training:
+        training = [name for name in self._nodes if name not in self.unseen]
+        if not offers.keys() & training:
             raise FedGenError(f"No client could begin to personalise. {list_reasons(faults)}")
-        progress.panels = self._strategy.choose_reviewers(self._nodes, training)
-        reviewed = self._method.rule.reviewed
-        progress.adapting = sorted(
-            name for name in training if progress.panels[name] or not reviewed
-        )
+        if not self.progress.holds_for(training, offers):
+            self.progress = self._begin({name: offers[name] for name in training if name in offers})
+        known = self.progress.offers | offers
+        self.progress.offers = {name: known[name] for name in self._nodes if name in known}
+        self.progress.note("enrolment", faults)
+
+    def _begin(self, offers: dict[str, Offer]) -> Progress:
+        panels: Panels = {name: [] for name in offers}
+        adapting = list(offers)
+        if self._method.rule.reviewed:
+            # A client with no rows to judge by would show its weights for nothing.
+            able = {name: each for name, each in offers.items() if each.can_validate}
+            panels |= self._strategy.choose_reviewers(self._nodes, able)
+            adapting = [name for name in offers if panels[name]]
+        return Progress(run=self.progress.run, panels=panels, adapting=adapting)
 
     @property
     def is_done(self) -> bool:
@@ -100,7 +92,7 @@ class PersonalLoop:
         adapted, models, faults = self._ask(said.ADAPT, requests, said.Adapted)
         if not adapted and number == 1:
             raise FedGenError(f"No client could adapt the model. {list_reasons(faults)}")
-        self._note(f"round {number}", faults)
+        self.progress.note(f"round {number}", faults)
         for name, answer in adapted.items():
             progress.undelivered.pop(name, None)
             if answer.stopped:
@@ -116,26 +108,31 @@ class PersonalLoop:
 
     def settle(self) -> Outcome:
         """Clients choose. Only then do test rows come in, and only for the report."""
-        number = len(self.progress.seconds) + 1
-        testers = {author: self._testers(author) for author in sorted(self.progress.panels)}
+        progress, number = self.progress, len(self.progress.seconds) + 1
+        testers = appoint_testers(progress.panels, progress.offers, self.unseen, progress.simulated)
         settled, models, faults = self._ask(
             said.SETTLE, self._to_authors(number, testers), said.Settled
         )
         if not settled:
             raise FedGenError(f"No client could choose its model. {list_reasons(faults)}")
-        self._note("choice", faults)
+        self.progress.note("choice", faults)
         requests = {
             tester: self._request(parcels, round=number)
             for tester, parcels in _by_reader(models, testers).items()
         }
         tested, _, faults = self._ask(said.TEST_PERSONAL, requests, said.Tested)
-        self._note("test", faults)
+        self.progress.note("test", faults)
         self.progress.left_out += [
             Fault(stage="test", client=author, reviewer=tester, reason=reason)
             for tester, answer in tested.items()
             for author, reason in answer.faults.items()
         ]
-        return Outcome(records={name: each.record for name, each in settled.items()}, tested=tested)
+        records = {name: each.record for name, each in settled.items()}
+        unfinished = sorted(self._nodes.keys() - records.keys() - self.unseen)
+        known = set(progress.left_out)
+        noted = [fault for each in records.values() if each for fault in each.left_out]
+        refused = [fault for fault in noted if fault not in known]
+        return Outcome(records=records, tested=tested, unfinished=unfinished, refused=refused)
 
     def _gather_reviews(self, number: int, models: Parcels) -> list[Review]:
         """One for each that was asked for, if only to say why it is missing."""
@@ -158,20 +155,6 @@ class PersonalLoop:
                 reviews.append(asked)
         return reviews
 
-    def _testers(self, author: str) -> list[str]:
-        offers, panel = self.progress.offers, self.progress.panels[author]
-        return [
-            name
-            for name, offer in offers.items()
-            if name != author
-            and offer.shares_scores
-            and self._members[name].rows["test"]
-            and (self.progress.simulated or name in panel or self._is_unseen(name))
-        ]
-
-    def _is_unseen(self, name: str) -> bool:
-        return self._members[name].held_out
-
     def _to_authors(self, number: int, readers: Panels) -> dict[str, RecordDict]:
         offers = self.progress.offers
         return {
@@ -184,7 +167,7 @@ class PersonalLoop:
         }
 
     def _request(self, parcels: Parcels | None = None, **details: Any) -> RecordDict:
-        run, folder = self.progress.run, str(self._folder)
+        run, folder = self.progress.run, str(self._folder) if self.progress.simulated else None
         request = Request(run=run, folder=folder, method=self._method, **details)
         return said.with_parcels(request, parcels)
 
@@ -209,11 +192,6 @@ class PersonalLoop:
             if model := said.parcels_in(reply.content).get(MODEL):
                 models[name] = model
         return answers, models, heard.left_out
-
-    def _note(self, stage: str, faults: Mapping[str, str]) -> None:
-        self.progress.left_out += [
-            Fault(stage=stage, client=name, reason=reason) for name, reason in faults.items()
-        ]
 
 
 def _by_reader(models: Parcels, readers: Panels) -> dict[str, Parcels]:

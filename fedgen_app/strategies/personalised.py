@@ -28,8 +28,8 @@ class Personalised(Strategy):
         self.method = method
 
     def choose_reviewers(self, nodes: Mapping[str, int], offers: Mapping[str, Offer]) -> Panels:
-        """For each client in `offers`. `nodes` gives their ids on the grid."""
-        return {name: [] for name in offers}
+        """Among the clients in `offers`. `nodes` gives their ids on the grid."""
+        return {}
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

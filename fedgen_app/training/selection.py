@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 
-UNREVIEWED = "it got no review"
+UNREVIEWED, NO_VALIDATION = "it got no review", "it has no validation rows"
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,8 @@ class Rule:
                 note=UNREVIEWED if self.reviewed else "it finished no round of adaptation"
             )
         last = max(history)
-        if not history[last].own:
-            note = "it has no validation rows"
-            return Choice(note=note) if self.reviewed else Choice(last, 1.0, note=note)
+        if not history[last].own:  # such a client adapts only where there is no review
+            return Choice(last, 1.0, note=NO_VALIDATION)
         reviewers, rounds = comparable(history) if self.reviewed else ((), sorted(history))
         if not rounds:
             return Choice(rho=history[last].own[0], note=UNREVIEWED)
@@ -98,13 +97,16 @@ class Rule:
 def comparable(history: History) -> tuple[tuple[str, ...], list[int]]:
     """Reviewers, and the rounds that all of them scored.
 
-    A gap costs either its reviewer or its round, whichever leaves more reviews in use.
+    A gap costs either its reviewer or its round. The panels tried are those common to all rounds,
+    to two or to one, and the one that leaves the most reviews in use wins.
     """
     heard = {number: frozenset(each.reviews) for number, each in history.items() if each.reviews}
     if not heard:
         return (), []
+    distinct = list(dict.fromkeys(heard.values()))
+    panels = [frozenset.intersection(*distinct), *(a & b for a in distinct for b in distinct)]
     options = [
         (tuple(sorted(panel)), sorted(number for number in heard if panel <= heard[number]))
-        for panel in [frozenset.intersection(*heard.values()), *heard.values()]
+        for panel in dict.fromkeys(panels)
     ]
     return max(options, key=lambda option: len(option[0]) * len(option[1]))

@@ -37,7 +37,7 @@ class Method(BaseModel):
     min_rows: int = 1
 
 
-class Fault(BaseModel):
+class Fault(BaseModel, frozen=True):
     """An answer that was left out. With a `reviewer`, it is that one's scores of `client`."""
 
     stage: str
@@ -62,7 +62,7 @@ class Review(BaseModel):
 
 class Request(BaseModel):
     run: Annotated[str, Field(pattern="^[0-9a-z-]{1,64}$")]  # it names a folder on the node
-    folder: str  # the run's own, which only a simulated node uses
+    folder: str | None  # the run's own, which only a simulated node uses; None once nodes are real
     method: Method
     round: int = 0
     reviews: list[Review] = []  # for an author: those that it has not had yet
@@ -78,7 +78,9 @@ class Offer(BaseModel):
     simulated: bool
     declines: str | None  # why it will not review
     capacity: int | None  # for all the clients of its node together
-    shares_scores: bool
+    can_validate: bool
+    tests: bool  # whether it will test others' models for the report
+    has_model: bool = False  # from this run, before it was resumed
 
 
 class Adapted(BaseModel):
@@ -99,6 +101,7 @@ class Accuracy(BaseModel):
 class Record(BaseModel):
     """How a client came by its model. It is kept in the model's file."""
 
+    client: str
     choice: Choice
     rounds_adapted: int
     left_out: list[Fault]

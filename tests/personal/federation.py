@@ -28,7 +28,10 @@ class Study(Runner):
         base = {"data": write_sites(folder / "sites", **frames), "model.hidden": [8]}
         base |= {"strategy": "lgfl", "rounds": 3, "training.learning-rate": 0.03, "device": "cpu"}
         base |= {"personal": {"rounds": 3, "learning-rate": 0.03}}
-        super().__init__(folder, base | {"lgfl": {"patience": None, "alpha": 0.6, "beta": 0.4}})
+        super().__init__(
+            folder,
+            base | {"lgfl": {"election": "random", "patience": None, "alpha": 0.6, "beta": 0.4}},
+        )
 
 
 class Edge:

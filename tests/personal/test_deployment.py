@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import load
 
 import fedgen_app
+from fedgen_app.config.run_config import RunRequest
 from fedgen_app.errors import FedGenError
 from fedgen_app.node import reviewer
 from fedgen_app.results.checkpoint import Checkpoint
@@ -14,7 +15,7 @@ from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.personal import ADAPT, ENROL, REVIEW, SETTLE, TEST_PERSONAL
 from fedgen_app.transport.sealing import new_secret, unseal
 from tests.personal.federation import Edge, Study, asks, site
-from tests.support import tapped_grid
+from tests.support import carry_out, tapped_grid
 
 OPEN = {"share-scores": True}
 
@@ -160,7 +161,7 @@ def test_a_late_review_is_left_out_and_the_rest_are_compared_alike(study, tmp_pa
 
 
 @pytest.mark.parametrize("scores", [[1.5] * 5, [-0.1] * 5, [float("nan")] * 5, [1.0] * 4], ids=str)
-def test_a_review_out_of_range_is_left_out(study, monkeypatch, scores):
+def test_a_review_out_of_range_is_left_out(study, monkeypatch, capsys, scores):
     judge = reviewer._judge
 
     def lying(desk, errands, split, shares):
@@ -172,6 +173,7 @@ def test_a_review_out_of_range_is_left_out(study, monkeypatch, scores):
     monkeypatch.setattr(reviewer, "_judge", lying)
     finished = study({"personal.rounds": 1})
     assert faults(finished).keys() == {("round 1", "a", "b")}
+    assert "Left out the scores from b" in capsys.readouterr().out
     assert finished.summary["personal"]["clients"]["a"]["compared_on"] == ["c", "d"]
 
 
@@ -203,6 +205,35 @@ def test_a_node_that_loses_its_disk_costs_the_others_nothing(study, tmp_path):
     assert ("choice", "a", None) in faults(finished)
 
 
+def test_a_deployed_run_resumes_only_on_its_nodes_and_an_old_checkpoint_undoes_nothing(
+    study, tmp_path
+):
+    def back_up(job, client, outcome):
+        if asks(job, ADAPT, 2) and not (tmp_path / "backup").exists():
+            shutil.copytree(request.folder.path, tmp_path / "backup")
+
+    edge, request = Edge(tmp_path, back_up), study.request()
+    carry_out(request, edge.grid)
+    settled = [edge.model(name).record for name in "abcd"]
+    with pytest.raises(FedGenError, match=r"on real nodes.*flwr run"):
+        carry_out(RunRequest.resumed(request.folder.path))
+    assert not request.folder.personal.exists()
+    carry_out(RunRequest.resumed(tmp_path / "backup"), edge.grid)
+    assert [edge.model(name).record for name in "abcd"] == settled
+
+
+@pytest.mark.parametrize(
+    ("terms", "sent"), [({"review": False}, 0), ({"max-reviews": 1}, 1), ({}, 3)]
+)
+def test_an_unseen_site_gets_only_the_models_that_it_will_test(
+    study, tmp_path, capsys, terms, sent
+):
+    edge = Edge(tmp_path, everywhere=OPEN, d=terms)
+    study({"strategy": "finetune", "data.test-clients": ["d"], "personal.rounds": 1}, edge.grid)
+    assert sum(len(each.parcels) for each in edge.errands(TEST_PERSONAL)) == sent
+    assert ("clients with a figure" in capsys.readouterr().out) == (sent == 1)
+
+
 def test_a_phases_reviews_reach_a_node_in_one_message_with_each_model_once(study, tmp_path):
     edge = Edge(tmp_path, sites="ab")
     finished = study({"personal.rounds": 1}, edge.grid)
@@ -224,6 +255,9 @@ def test_a_phases_reviews_reach_a_node_in_one_message_with_each_model_once(study
     [
         ({"reviews": False}, "'reviews' is unknown. Did you mean 'review'"),
         ({"share_scores": True}, "Did you mean 'share-scores'"),
+        ({"min-rows": 500}, "Did you mean 'review-min-rows'"),
+        ({"decline": True}, "Choose from: review,"),
+        ({"personal-dir": "~nobody-at-all/x"}, "Give a full path"),
         ({"review": "no"}, "review must be true or false"),
         ({"max-reviews": -1}, "max-reviews cannot be -1"),
         ({"personal-dir": __file__}, "cannot keep personal models"),

@@ -20,7 +20,8 @@ def offers(declining="", capacities=None, nodes=range(6), names=NAMES):
             simulated=False,
             declines="no" if name in declining else None,
             capacity=(capacities or {}).get(node),
-            shares_scores=False,
+            can_validate=True,
+            tests=True,
         )
         for name, node in zip(names, nodes, strict=False)
     }
@@ -63,6 +64,11 @@ def test_load_is_spread_though_all_prefer_the_same_reviewers():
 def test_a_cap_covers_all_the_clients_of_a_node():
     panels = appoint(ALPHABETICAL, offers("def", {0: 4}, [0, 0, 0, 1, 1, 1]), size=3, max_load=1)
     assert sorted(map(len, panels.values())) == [0, 0, 1, 1, 1, 1]
+
+
+def test_scarce_reviewers_are_swapped_so_that_nobody_goes_without():
+    scarce = offers(capacities=dict.fromkeys(range(3), 1), names="abc")
+    assert spelt(appoint(dict.fromkeys("abc", "abc"), scarce, 5, 1.2)) == ["c", "a", "b"]
 
 
 @pytest.mark.parametrize(("names", "expected"), [("a", [""]), ("ab", ["b", "a"])])

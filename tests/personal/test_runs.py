@@ -12,8 +12,11 @@ from fedgen_app.config.run_config import RunRequest
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.errors import FedGenError
+from fedgen_app.inference import export
+from fedgen_app.node import work
 from fedgen_app.node.workbench import Workbench
 from fedgen_app.results.folder import RunFolder
+from fedgen_app.results.personal_console import unused_settings
 from fedgen_app.training.batches import Rows
 from fedgen_app.training.trainer import Trainer
 from fedgen_app.transport.personal import ADAPT, ENROL, REVIEW, SETTLE, TEST_PERSONAL
@@ -160,6 +163,88 @@ def test_a_run_resumes_from_any_exchange(study, moment):
         assert resumed.hashes == whole.hashes
         assert resumed.summary["personal"] == whole.summary["personal"]
         assert resumed.metrics == whole.metrics
+
+
+def test_a_resumed_run_remakes_a_model_that_is_gone(study, capsys):
+    first = study()
+    first.folder.personal_model("c").unlink()
+    resumed = carry_out(RunRequest.resumed(first.folder.path))
+    assert "personalisation begins again" in capsys.readouterr().out
+    assert (resumed.hashes, resumed.summary["personal"]) == (
+        first.hashes,
+        first.summary["personal"],
+    )
+
+
+@pytest.mark.parametrize("moment", [ENROL, SETTLE])
+def test_a_client_that_missed_its_turn_is_named_and_gets_its_model_on_resuming(
+    study, capsys, monkeypatch, moment
+):
+    def failing(kind, host, context, post):
+        if kind == moment and "a" in dict(post):
+            raise OSError("disk full")
+        return serve(kind, host, context, post)
+
+    serve, request = work._personal, study.request()
+    with monkeypatch.context() as patch:
+        patch.setattr(work, "_personal", failing)
+        assert carry_out(request).summary["personal"]["unfinished"] == ["a"]
+    assert "No personal model yet at a." in capsys.readouterr().out
+    assert carry_out(RunRequest.resumed(request.folder.path)).hashes == study().hashes
+
+
+def test_a_run_resumes_with_a_renamed_site_and_without_an_unseen_one(study, tmp_path):
+    for name in ("u1", "u2"):
+        site(0, seed=5).to_csv(tmp_path / f"{name}.csv", index=False)
+    folder = study({"data.test": str(tmp_path / "u*.csv"), "personal.rounds": 1}).folder.path
+    (tmp_path / "u2.csv").unlink()
+    assert carry_out(RunRequest.resumed(folder)).summary["personal"]["left_out"] == []
+    (tmp_path / "sites/d.csv").rename(tmp_path / "sites/e.csv")
+    assert carry_out(RunRequest.resumed(folder)).summary["personal"]["clients"].keys() == {*"abce"}
+
+
+def test_a_client_without_validation_rows_shows_its_weights_to_nobody(tmp_path):
+    frames = {"a": site(0), "b": site(0, seed=1), "tiny": site(0, rows=3)}
+    personal = Study(tmp_path, frames)().summary["personal"]
+    assert personal["reviewers"] == {"a": ["b"], "b": ["a"], "tiny": []}
+    assert personal["clients"]["tiny"]["note"] == "it has no validation rows"
+
+
+@pytest.mark.parametrize(
+    ("settings", "unused"),
+    [
+        ({"strategy": "finetune", "lgfl.floor": 0.9, "finetune.layers": "head"}, "lgfl.floor"),
+        ({"strategy": "lgfl", "ditto.lambda": 1, "personal.rounds": 1}, "ditto.lambda"),
+        ({"strategy": "lgfl", "finetune": {"base": "fedavg", "layers": "head"}}, "finetune.base"),
+        ({"strategy": "local", "personal": {"rounds": 1, "metric": "accuracy"}}, "personal.rounds"),
+        ({"lgfl.floor": 0.9}, "lgfl.floor"),
+    ],
+)
+def test_a_setting_without_effect_is_pointed_out(settings, unused):
+    [note] = unused_settings(load_settings("watch", settings))
+    assert note.endswith(f"does not use {unused}.")
+
+
+def test_each_personal_model_is_exported_beside_its_own_file(finished, monkeypatch):
+    written = []
+    monkeypatch.setattr(export, "export_onnx", lambda model, file: written.append(model.sha256))
+    folder = finished.folder
+    files = [
+        fedgen_app.load(folder.path).export(client="a"),
+        fedgen_app.load(folder.personal_model("c")).export(),
+        fedgen_app.load(folder.path).export(),
+    ]
+    assert files == [
+        folder.personal / "a.onnx",
+        folder.personal / "c.onnx",
+        folder.path / "model.onnx",
+    ]
+    assert written == [finished.hashes[name] for name in ("a", "c", None)]
+
+
+def test_a_want_of_reviewers_is_pointed_out_before_training(study, capsys):
+    study({"lgfl.min-rows": 31, "rounds": 1})
+    assert "0 of 4 sites have the 31 validation rows" in capsys.readouterr().out.split("Round 1")[0]
 
 
 def test_predict_and_evaluate_use_the_clients_model(finished, tmp_path, capsys):

@@ -71,6 +71,7 @@ def test_a_lenient_reviewer_of_one_round_cannot_lift_it():
         (["abc", "ab", "abc"], ("ab", [1, 2, 3])),
         (["abc", "a", "abc"], ("abc", [1, 3])),
         (["ab", "", "ab"], ("ab", [1, 3])),
+        (["bde", "bcde", "bcde", "acde", "acde"], ("cde", [2, 3, 4, 5])),
         (["a", "b", "b"], ("b", [2, 3])),
     ],
 )
@@ -86,18 +87,9 @@ def test_compared_rounds_were_all_scored_by_the_same_reviewers(panels):
     assert all({*reviewers} <= panels[number - 1] for number in rounds)
 
 
-@pytest.mark.parametrize(
-    ("history", "words"),
-    [
-        ({}, "no review"),
-        (heard("", ""), "no review"),
-        ({1: Scores([], {"a": [0, 1, 1]})}, "no validation rows"),
-    ],
-)
-def test_with_nothing_to_go_by_the_global_model_is_kept(history, words):
-    choice = reviewed(blends=(0.5,)).choose(history)
-    assert (choice.round, choice.share) == (0, 0)
-    assert words in choice.note
+@pytest.mark.parametrize("history", [{}, heard("", "")])
+def test_with_no_review_the_global_model_is_kept(history):
+    assert str(reviewed(blends=(0.5,)).choose(history)) == "the global model, as it got no review"
 
 
 def test_fine_tuning_without_validation_rows_keeps_the_last_round():

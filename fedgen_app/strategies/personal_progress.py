@@ -1,0 +1,41 @@
+"""All that the server knows of personalisation. The checkpoint holds it."""
+
+import secrets
+import time
+from collections.abc import Collection, Mapping
+
+from pydantic import BaseModel, Field
+
+from fedgen_app.strategies.election import Panels
+from fedgen_app.transport.personal import Fault, Offer, Review
+
+
+def _new_run_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+
+
+class Progress(BaseModel):
+    run: str = Field(default_factory=_new_run_name)
+    offers: dict[str, Offer] = {}
+    panels: Panels = {}  # for every training client that enrolled
+    adapting: list[str] = []
+    undelivered: dict[str, list[Review]] = {}  # by author
+    left_out: list[Fault] = []
+    seconds: list[float] = []  # one for each completed round
+
+    @property
+    def simulated(self) -> bool:
+        return all(offer.simulated for offer in self.offers.values())
+
+    def holds_for(self, training: Collection[str], offers: Mapping[str, Offer]) -> bool:
+        """Whether a resumed run has the same clients, and they still have their work."""
+        return self.panels.keys() <= {*training} and all(
+            name in self.panels and (offer.key == self.offers[name].key or offer.has_model)
+            for name, offer in offers.items()
+            if name in training
+        )
+
+    def note(self, stage: str, faults: Mapping[str, str]) -> None:
+        self.left_out += [
+            Fault(stage=stage, client=name, reason=reason) for name, reason in faults.items()
+        ]
