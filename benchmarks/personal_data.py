@@ -86,11 +86,14 @@ def fairface(work: Path, seed: int) -> Config:
     return {"data": data, "model.hidden": [128], "rounds": 30}
 
 
-def har(work: Path, seed: int) -> Config:
+def har(work: Path, seed: int, clean: bool = False) -> Config:
     """Two shortcuts, each right on 80% or 90% of a training subject's rows and 10% elsewhere."""
     files = {split: str(_source(f"uci_har/{split}")) for split in ("train", "test")}
     shortcuts = [{"name": "first"}, {"name": "second", "train": [0.9, 0.9, 0.8, 0.8]}]
-    return {"data": files | {"client": "subject", "inject": shortcuts}, "rounds": 10}
+    return {
+        "data": files | {"client": "subject", "inject": [] if clean else shortcuts},
+        "rounds": 10,
+    }
 
 
 CONFIGS: dict[str, Callable[[Path, int], Config]] = {
@@ -98,6 +101,7 @@ CONFIGS: dict[str, Callable[[Path, int], Config]] = {
     "cifar100": cifar100,
     "fairface": fairface,
     "har": har,
+    "har-clean": partial(har, clean=True),
     "cifar10-tuning": partial(cifar10, rows=TUNED),
     "cifar100-tuning": partial(cifar100, rows=TUNED),
 }
