@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
@@ -47,49 +47,53 @@ def run_experiment(nodes: Grid, request: RunRequest) -> None:
     console.announce(settings, grid.members.values(), schema, notices, folder.path)
 
     clients = [member.name for member in grid.members.values()]
-    personal = strategy if isinstance(strategy, Personalised) else None
-    model = SavedModel(
-        settings.model, schema, progress.state, settings.data, clients, personalised=bool(personal)
-    )
-    loop = RoundLoop(grid, strategy, settings, len(schema.features))
-    if settings.global_strategy:
-        progress = _train(grid, loop, strategy, progress, request)
-    model = replace(model, state=progress.state, threshold=_threshold(loop, progress))
-
-    if settings.global_strategy:
-        model.write(folder.model)
-    figures, seconds = (
-        personalise(grid, personal, progress, model, folder) if personal else ({}, [])
-    )
-    if settings.global_strategy:
-        validation, tested = loop.assess(settings.rounds, model.state, model.threshold)
-        folder.add_metrics(progress.record | {"validation": validation})
-        summary = summarise_run(
-            settings, model, progress.seconds, validation, tested, grid.members, notices
-        )
+    start = SavedModel(settings.model, schema, progress.state, settings.data, clients)
+    if isinstance(strategy, Personalised) and strategy.method.from_scratch:
+        start = replace(start, threshold=cast(float | None, settings.threshold))
+        figures, seconds = personalise(grid, strategy, progress, start, folder)
+        summary = summarise_local(settings, start, seconds, figures, grid.members, notices)
     else:
-        summary = summarise_local(settings, model, seconds, figures, grid.members, notices)
+        summary = _federate(grid, strategy, request, progress, start, notices)
     audited = folder.read_audit()
     summary["verdicts"] = {name: each["verdict"] for name, each in audited.items()}
-    summary |= {"personal": figures} if personal else {}
     folder.write_summary(summary)
     console.show_result(summary, audited, folder.path)
 
 
-def _train(
-    grid: ClientGrid, loop: RoundLoop, strategy: Strategy, progress: Checkpoint, request: RunRequest
-) -> Checkpoint:
-    base, folder = strategy.base if isinstance(strategy, Personalised) else strategy, request.folder
+def _federate(
+    grid: ClientGrid,
+    strategy: Strategy,
+    request: RunRequest,
+    progress: Checkpoint,
+    start: SavedModel,
+    notices: list[str],
+) -> dict[str, Any]:
+    """Train the global model, let clients adapt it if they are to, and test it."""
+    settings, folder = request.settings, request.folder
+    loop = RoundLoop(grid, strategy, settings, len(start.schema.features))
+    base = strategy.base if isinstance(strategy, Personalised) else strategy
     try:
         if isinstance(base, FedGen) and not progress.seconds:
             progress = replace(progress, state=_masked(grid, progress, base.settings, folder))
-        while len(progress.seconds) < request.settings.rounds:
+        while len(progress.seconds) < settings.rounds:
             progress = _advance(loop, strategy, progress, folder)
     except FedGenError:
         if not request.resume:
             folder.release_if_untrained()
         raise
-    return progress
+
+    threshold, adapts = _threshold(loop, progress), base is not strategy
+    model = replace(start, state=progress.state, threshold=threshold, personalised=adapts)
+    model.write(folder.model)
+    personal = {}
+    if isinstance(strategy, Personalised):
+        personal["personal"], _ = personalise(grid, strategy, progress, model, folder)
+    validation, tested = loop.assess(settings.rounds, model.state, threshold)
+    folder.add_metrics(progress.record | {"validation": validation})
+    summary = summarise_run(
+        settings, model, progress.seconds, validation, tested, grid.members, notices
+    )
+    return summary | personal
 
 
 def _require_test_rows(grid: ClientGrid, data: DataSettings) -> None:

@@ -64,7 +64,9 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("runs/*/summary.json"))) == len(runs) > 0
 
 
-@pytest.mark.parametrize("page", ["docs/strategies.md", "docs/data-and-models.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/strategies.md", "docs/data-and-models.md", "docs/personal.md"]
+)
 def test_the_example_configs_run(tmp_path, monkeypatch, page):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for code in blocks(page, "python"):

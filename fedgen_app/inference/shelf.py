@@ -54,5 +54,6 @@ class Shelf:
         return first, notices
 
     def file_for(self, client: str | None) -> Path:
-        own = self._run and client and self._run.personal_model(client)
-        return own if isinstance(own, Path) and own.is_file() else self._file
+        if self._run and client and (own := self._run.personal_model(client)).is_file():
+            return own
+        return self._file

@@ -56,8 +56,8 @@ def settle(desk: Desk, errands: list[Errand]) -> list[RecordDict]:
         if not _has_settled(desk, errand.client, journal):
             _chosen_model(desk, errand.client, journal).write(file)
         journal.file.unlink(missing_ok=True)
-        model = SavedModel.read(file)
         if desk.consent.share_scores:
+            model = SavedModel.read(file)
             parcels = _sealed(desk, errand, changes_to(desk.start.state, model.state))
             replies.append(with_parcels(Settled(record=model.record), parcels))
         else:

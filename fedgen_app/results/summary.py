@@ -69,7 +69,7 @@ def summarise_local(
     """There is no global model, so the clients' own give the one figure that runs are ranked by."""
     summary = _describe(settings, start, seconds, members, notices)
     place = "unseen" if summary["test_scope"] == UNSEEN_SITES else "own"
-    return summary | {"test_accuracy": personal[place]}
+    return summary | {"test_accuracy": personal[place], "personal": personal}
 
 
 def _describe(

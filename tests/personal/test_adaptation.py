@@ -84,6 +84,13 @@ def test_only_the_head_moves_if_so_asked(study, strategy):
     assert {name for each in changes.values() for name in each} == {"2.weight", "2.bias"}
 
 
+@pytest.mark.parametrize("model", ["cnn", "gru"])
+def test_the_body_of_a_network_over_raw_windows_stays_frozen(run, model):
+    quick = {"model": model, "rounds": 1, "training.steps": 2, "personal.rounds": 1}
+    changes = moved(run(quick | {"strategy": "finetune", "finetune.layers": "head"}))
+    assert [each.keys() for each in changes.values()] == [{"head.weight", "head.bias"}] * 3
+
+
 @pytest.mark.parametrize("strategy", [{"strategy": "ditto"}, {"lgfl.method": "ditto"}])
 def test_a_stronger_pull_keeps_dittos_models_nearer(study, strategy):
     def distance(pull):

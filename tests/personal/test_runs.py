@@ -5,6 +5,7 @@ from statistics import fmean
 
 import pandas as pd
 import pytest
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import fedgen_app
 from fedgen_app.cli import app
@@ -18,6 +19,7 @@ from fedgen_app.node.workbench import Workbench
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.personal_console import unused_settings
 from fedgen_app.training.batches import Rows
+from fedgen_app.training.metrics import softmax
 from fedgen_app.training.trainer import Trainer
 from fedgen_app.transport.personal import ADAPT, ENROL, REVIEW, SETTLE, TEST_PERSONAL
 from tests.personal.federation import CUTS, Study, asks, site
@@ -56,6 +58,24 @@ def test_every_figure_follows_from_the_stored_models(finished):
             assert figures[key] == pytest.approx(expected)
     for key in ("own", "others", "unseen"):
         assert personal[key] == pytest.approx(fmean(e[key] for e in personal["clients"].values()))
+
+
+@pytest.mark.parametrize("strategy", ["lgfl", "local"])
+def test_candidates_are_scored_by_the_chosen_metric_at_the_threshold(study, strategy):
+    finished = study(
+        {"strategy": strategy, "threshold": 0.9, "personal.metric": "balanced-accuracy"}
+    )
+    model, settings = finished.personal["d"], load_settings(str(finished.folder.config))
+    sites, figures = Sites(settings.data, 0), finished.summary["personal"]["clients"]["d"]
+    assert model.threshold == 0.9
+    for key, split, score in [
+        ("rho", "validation", balanced_accuracy_score),
+        ("own", "test", accuracy_score),
+    ]:
+        table, positive = sites.table("d", split, model.schema.plan), model.schema.positive
+        picks = softmax(model.logits(table.columns))[:, positive] >= 0.9
+        truth = model.schema.encode_labels(table.labels) == positive
+        assert figures[key] == pytest.approx(score(truth, picks))
 
 
 def test_every_key_is_described(finished):

@@ -165,3 +165,16 @@ def test_a_folder_stored_in_format_2_opens_whole(tmp_path):
     resumed = carry_out(RunRequest.resumed(folder))
     assert resumed.sha256 == stored.sha256
     assert resumed.summary.keys() >= stored.summary.keys()
+
+
+@pytest.mark.parametrize("state", ["finished", "interrupted"])
+def test_a_stored_run_with_personal_models_opens_whole(tmp_path, state):
+    """The interrupted one holds its clients' journals, and sealed reviews on their way."""
+    stored = Finished(FORMAT_1.with_name("personal") / "finished")
+    folder = shutil.copytree(stored.folder.path.with_name(state), tmp_path / "copy")
+    resumed = carry_out(RunRequest.resumed(folder))
+    assert resumed.hashes == stored.hashes
+    assert len({*stored.hashes.values()}) == 4
+    for client, model in stored.personal.items():
+        assert resumed.personal[client].record.choice == model.record.choice
+    assert resumed.summary["personal"].keys() >= stored.summary["personal"].keys()
