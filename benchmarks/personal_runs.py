@@ -100,7 +100,7 @@ def outcome_of(work: Path, run: Run) -> Outcome:
         summary = fedgen_app.load(out).summary
         clients = summary["personal"]["clients"]
         groups = _by_race(work, Path(out), clients) if run.data == "fairface" else None
-    # Testing is for the report, and no part of a method.
+    # The last two exchanges carry models for testing, which is no part of a method.
     method = {*personal.EXCHANGES} - {personal.SETTLE, personal.TEST_PERSONAL}
     sent = {"global": before, "personal": sum(grid.sent[each] for each in method)}
     kept = {key: summary[key] for key in ("personal", "suppressed", "injected")}
