@@ -8,8 +8,6 @@ there is repeated.
 
 import contextlib
 import io
-import json
-import multiprocessing
 import sys
 import tempfile
 from itertools import product
@@ -20,6 +18,7 @@ import torch
 from audit_cases import CASES, write_case
 from audit_data import SOURCES
 from audit_tables import print_tables
+from runs import recorded
 
 import fedgen_app
 from fedgen_app.config.sources import load_settings
@@ -103,13 +102,7 @@ def outcome_of(run: Run) -> dict[str, Any]:
 
 
 def outcomes_of(runs: list[Run], record: Path) -> list[dict[str, Any]]:
-    lines = record.read_text().splitlines() if record.exists() else []
-    known = {Run(*map(each.get, Run._fields)): each for each in map(json.loads, lines)}
-    missing = [run for run in runs if run not in known]
-    with multiprocessing.get_context("spawn").Pool() as pool, record.open("a") as file:
-        for run, outcome in zip(missing, pool.imap(outcome_of, missing), strict=True):
-            known[run] = outcome
-            print(json.dumps(outcome), file=file, flush=True)
+    known = recorded(outcome_of, runs, record, lambda each: Run(*map(each.get, Run._fields)))
     return [known[run] for run in runs]
 
 

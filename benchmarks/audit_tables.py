@@ -1,11 +1,11 @@
 """The battery's runs as Markdown tables. Accuracies are means over seeds, in points."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 from audit_cases import CASES
 from audit_data import KEPT_ASIDE
+from runs import print_table
 
 HARMLESS = ("none", "stable")
 DIFFERING = ("one", "two", "near-copies", "continuous", "drifting")
@@ -29,7 +29,7 @@ def print_tables(outcomes: list[dict[str, Any]]) -> None:
     if (long & ~hundred).any():
         means = runs[long & ~hundred].groupby(["data", "method", "rounds"])["accuracy"].mean()
         rows = ([*key, *each.round(1)] for key, each in means.unstack().iterrows())
-        _table(["Data", "Method", "20 rounds", "200 rounds"], rows)
+        print_table(["Data", "Method", "20 rounds", "200 rounds"], rows)
     if hundred.any():
         _hundred(runs[hundred])
 
@@ -47,7 +47,7 @@ def _accuracy(runs: pd.DataFrame) -> None:
         baselines = (f"{fedavg[case]:.1f}" for case in ("none", "one", "marker"))
         rows.append([data, "yes" if skew else "no", *baselines, *map(_signed, leads)])
     heads = ["Data", "Skew", "Oracle", "FedAvg, one", "FedAvg, marker"]
-    _table([*heads, *CASES, "With `mask`"], rows)
+    print_table([*heads, *CASES, "With `mask`"], rows)
 
 
 def _verdicts(runs: pd.DataFrame) -> None:
@@ -60,7 +60,7 @@ def _verdicts(runs: pd.DataFrame) -> None:
 
     heads = ["Data", "False alarms", "Exact set", "Marker, under skew", "Masked or unverified"]
     rows = [[data, *counts(own)] for data, own in runs.groupby("data", sort=False)]
-    _table([*heads, "A real feature masked"], [*rows, ["All", *counts(runs)]])
+    print_table([*heads, "A real feature masked"], [*rows, ["All", *counts(runs)]])
 
 
 def _hundred(runs: pd.DataFrame) -> None:
@@ -74,14 +74,8 @@ def _hundred(runs: pd.DataFrame) -> None:
         rows.append(
             [data, "yes" if skew else "no", *baselines, *leads, f"{exact.sum()} of {len(exact)}"]
         )
-    _table(["Data", "Skew", "Oracle", "FedAvg, one", "none", "one", "Exact set"], rows)
+    print_table(["Data", "Skew", "Oracle", "FedAvg, one", "none", "one", "Exact set"], rows)
 
 
 def _signed(lead: float) -> str:
     return f"{lead:+.1f}" if round(lead, 1) else "0"
-
-
-def _table(heads: list[str], rows: Iterable[Iterable[object]]) -> None:
-    for row in (heads, ["---"] * len(heads), *rows):
-        print(f"| {' | '.join(map(str, row))} |")
-    print()

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from personal_data import RACES, Config
 from personal_runs import Outcome, Run, outcomes_of
+from runs import print_table
 
 SEEDS = range(3)
 IMAGES = ("cifar10", "cifar100", "fairface")
@@ -48,11 +49,6 @@ Lookup = Callable[[str, Config], list[Outcome]]
 
 def methods_on(data: str) -> dict[str, Config]:
     return METHODS | (ONLY_ON_CIFAR10 if data == "cifar10" else {})
-
-
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    lines = [f"| {' | '.join(row)} |" for row in [headings, *rows]]
-    print("", lines[0], "|---" * len(headings) + "|", *lines[1:], sep="\n")
 
 
 def percent(figures: Sequence[dict[str, float]], key: str) -> np.ndarray:

@@ -6,7 +6,6 @@ Outcomes are added to WORK/record.jsonl, and none that is there is repeated.
 import contextlib
 import io
 import json
-import multiprocessing
 import tempfile
 from collections import Counter
 from collections.abc import Iterable
@@ -19,6 +18,7 @@ import torch
 from filelock import FileLock
 from flwr.app import Message
 from personal_data import CONFIGS, Config, embedded
+from runs import recorded
 
 import fedgen_app
 from fedgen_app.client_app import app
@@ -110,11 +110,4 @@ def outcome_of(work: Path, run: Run) -> Outcome:
 def outcomes_of(runs: Iterable[Run], work: Path) -> dict[Run, Outcome]:
     work.mkdir(parents=True, exist_ok=True)
     record = work / "record.jsonl"
-    lines = record.read_text().splitlines() if record.exists() else []
-    known = {Run(*each["run"]): each for each in map(json.loads, lines)}
-    missing = [run for run in dict.fromkeys(runs) if run not in known]
-    with multiprocessing.get_context("spawn").Pool() as pool, record.open("a") as file:
-        for outcome in pool.imap_unordered(partial(outcome_of, work), missing):
-            known[outcome["run"]] = outcome
-            print(json.dumps(outcome), file=file, flush=True)
-    return known
+    return recorded(partial(outcome_of, work), runs, record, lambda each: Run(*each["run"]))

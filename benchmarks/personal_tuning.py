@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from personal_runs import Run, outcomes_of
+from runs import print_table
 
 DATA, SEEDS = ("cifar10-tuning", "cifar100-tuning"), (10, 11)
 RATES = (0.003, 0.001, 0.0003, 0.0001)
@@ -34,14 +35,12 @@ def runs_of(method: str, data: str, rate: float) -> list[Run]:
 if __name__ == "__main__":
     wanted = [run for case in product(METHODS, DATA, RATES) for run in runs_of(*case)]
     outcomes = outcomes_of(wanted, Path(sys.argv[1]).absolute())
+
+    def cell(method: str, data: str, rate: float) -> str:
+        found = [outcomes[run]["personal"] for run in runs_of(method, data, rate)]
+        own, others = (100 * fmean(each[key] for each in found) for key in ("own", "others"))
+        return f"{own:.1f} / {others:.1f} / {(own + others) / 2:.1f}"
+
     for data in DATA:
-        print(f"\n| {data} | {' | '.join(map(str, RATES))} |\n|---|{'---|' * len(RATES)}")
-        for method in METHODS:
-            cells = []
-            for rate in RATES:
-                found = [outcomes[run]["personal"] for run in runs_of(method, data, rate)]
-                own, others = (
-                    100 * fmean(each[key] for each in found) for key in ("own", "others")
-                )
-                cells.append(f"{own:.1f} / {others:.1f} / {(own + others) / 2:.1f}")
-            print(f"| {method} | {' | '.join(cells)} |")
+        rows = [[method, *(cell(method, data, rate) for rate in RATES)] for method in METHODS]
+        print_table([data, *RATES], rows)

@@ -2,10 +2,11 @@
 
 import contextlib
 import io
+import json
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,29 @@ def run_cases(cases: Sequence[Overrides], repeats: Sequence[Overrides]) -> Itera
         summaries = pool.imap(summary_of, [case | repeat for case in cases for repeat in repeats])
         for _ in cases:
             yield [next(summaries) for _ in repeats]
+
+
+def recorded(
+    outcome_of: Callable[[Any], Summary],
+    runs: Iterable[Hashable],
+    record: Path,
+    run_of: Callable[[Summary], Hashable],
+) -> dict[Hashable, Summary]:
+    """Outcomes by run. Each is added to the file `record`, and none that is there is repeated."""
+    lines = record.read_text().splitlines() if record.exists() else []
+    known = {run_of(each): each for each in map(json.loads, lines)}
+    missing = [run for run in dict.fromkeys(runs) if run not in known]
+    with multiprocessing.get_context("spawn").Pool() as pool, record.open("a") as file:
+        for outcome in pool.imap_unordered(outcome_of, missing):
+            known[run_of(outcome)] = outcome
+            print(json.dumps(outcome), file=file, flush=True)
+    return known
+
+
+def print_table(heads: Sequence[object], rows: Iterable[Iterable[object]]) -> None:
+    for row in (heads, ["---"] * len(heads), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+    print()
 
 
 def masked(summaries: Sequence[Summary]) -> str:

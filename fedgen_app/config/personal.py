@@ -17,12 +17,14 @@ from fedgen_app.config.section import (
 
 RANDOM_REVIEWERS, ELECTED_REVIEWERS = 10, 5
 
+Metric = Literal["accuracy", "balanced-accuracy"]
+
 
 class PersonalSettings(Section):
     rounds: Count = 8
     epochs: Count | None = None
     learning_rate: Positive | None = None
-    metric: Literal["accuracy", "balanced-accuracy"] = "accuracy"
+    metric: Metric = "accuracy"
 
 
 class OnBase(Section):

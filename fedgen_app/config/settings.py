@@ -180,6 +180,11 @@ class Settings(Section):
             return getattr(self, self.strategy).base
         return None if self.strategy == "local" else self.strategy
 
+    @property
+    def adaptation(self) -> str:
+        """How clients come by personal models, with or without review."""
+        return self.lgfl.method if self.strategy == "lgfl" else self.strategy
+
     @model_validator(mode="before")
     @classmethod
     def _from_format_one(cls, given: Any) -> Any:

@@ -91,9 +91,10 @@ class Desk:
 
 def enrol(desk: Desk, errands: list[Errand]) -> list[RecordDict]:
     desk.open(errands[0].parcels[MODEL])
+    key = public_key(desk.secret)
     offers = [
         Offer(
-            key=public_key(desk.secret),
+            key=key,
             node=desk.node,
             simulated=desk.simulated,
             declines=desk.refusal(errand.client, "validation"),

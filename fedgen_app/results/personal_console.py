@@ -21,8 +21,7 @@ METHOD_KEYS = {
 
 
 def unused_settings(settings: Settings) -> Iterator[str]:
-    strategy = settings.strategy
-    method = settings.lgfl.method if strategy == "lgfl" else strategy
+    strategy, method = settings.strategy, settings.adaptation
     used = [f"{strategy}.", *METHOD_KEYS.get(method, [])]
     used += ["personal."] * (strategy in ADAPTING_STRATEGIES)
     unused = [

@@ -17,10 +17,7 @@ def summarise_personal(
 ) -> dict[str, Any]:
     """Every client counts alike, in each mean, however many rows it has."""
     records = {name: record for name, record in outcome.records.items() if record}
-    clients = {
-        name: _figures(name, record, outcome, unseen) | _choice(record)
-        for name, record in records.items()
-    }
+    clients = {name: _figures(name, record, outcome, unseen) for name, record in records.items()}
     overall = _means(clients.values()) | {"global": _means(e["global"] for e in clients.values())}
     if method.from_scratch:  # its start is an untrained network
         for figures in (overall, *clients.values()):
@@ -56,12 +53,9 @@ def _figures(
     return {
         **{place: _mean(each.personal for each in found[place]) for place in PLACES},
         "global": {place: _mean(each.start for each in found[place]) for place in PLACES},
+        **vars(record.choice),
+        "rounds_adapted": record.rounds_adapted,
     }
-
-
-def _choice(record: Record) -> dict[str, Any]:
-    choice = vars(record.choice) | {"compared_on": list(record.choice.compared_on)}
-    return choice | {"rounds_adapted": record.rounds_adapted}
 
 
 def _means(clients: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

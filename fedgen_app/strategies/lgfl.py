@@ -61,16 +61,17 @@ class LGFL(Personalised):
         generator = np.random.default_rng(derive_seed(self.settings.seed, "reviewers"))
         names, rankings = sorted(offers), {}
         ids = np.array([nodes[name] for name in names])
+        if lgfl.election != "random":
+            self._make_room(nodes.values())
         for author in generator.permutation(len(names)):
             order = generator.permutation(len(names))
             if lgfl.election != "random":
-                self._make_room(ids.tolist())
                 # A pair that never trained together counts as neither alike nor opposed.
                 alike = np.nan_to_num(self.similarity[ids[author], ids[order]])
                 order = order[np.argsort(alike, kind="stable")]
             rankings[names[author]] = [names[place] for place in order]
         return appoint(rankings, offers, lgfl.panel_size, lgfl.max_load)
 
-    def _make_room(self, nodes: list[int]) -> None:
+    def _make_room(self, nodes: Iterable[int]) -> None:
         if (short := max(nodes) + 1 - len(self.similarity)) > 0:
             self.similarity = np.pad(self.similarity, (0, short), constant_values=np.nan)

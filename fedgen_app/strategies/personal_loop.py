@@ -59,23 +59,21 @@ class PersonalLoop:
         """
         content = self._request({MODEL: start})
         offers, _, faults = self._ask(said.ENROL, dict.fromkeys(self._nodes, content), Offer)
-        training = [name for name in self._nodes if name not in self.unseen]
+        training = self._nodes.keys() - self.unseen
         if not offers.keys() & training:
             raise FedGenError(f"No client could begin to personalise. {list_reasons(faults)}")
         if not self.progress.holds_for(training, offers):
-            self.progress = self._begin({name: offers[name] for name in training if name in offers})
+            self.progress = self._begin({name: offers[name] for name in offers if name in training})
         known = self.progress.offers | offers
         self.progress.offers = {name: known[name] for name in self._nodes if name in known}
         self.progress.note("enrolment", faults)
 
     def _begin(self, offers: dict[str, Offer]) -> Progress:
-        panels: Panels = {name: [] for name in offers}
-        adapting = list(offers)
-        if self._method.rule.reviewed:
-            # A client with no rows to judge by would show its weights for nothing.
-            able = {name: each for name, each in offers.items() if each.can_validate}
-            panels |= self._strategy.choose_reviewers(self._nodes, able)
-            adapting = [name for name in offers if panels[name]]
+        # A client with no rows to judge by would show its weights for nothing.
+        able = {name: each for name, each in offers.items() if each.can_validate}
+        chosen = self._strategy.choose_reviewers(self._nodes, able)
+        panels = {name: chosen.get(name, []) for name in offers}
+        adapting = [name for name in offers if panels[name] or not self._method.rule.reviewed]
         return Progress(run=self.progress.run, panels=panels, adapting=adapting)
 
     @property
@@ -92,7 +90,7 @@ class PersonalLoop:
         adapted, models, faults = self._ask(said.ADAPT, requests, said.Adapted)
         if not adapted and number == 1:
             raise FedGenError(f"No client could adapt the model. {list_reasons(faults)}")
-        self.progress.note(f"round {number}", faults)
+        progress.note(f"round {number}", faults)
         for name, answer in adapted.items():
             progress.undelivered.pop(name, None)
             if answer.stopped:
@@ -115,14 +113,14 @@ class PersonalLoop:
         )
         if not settled:
             raise FedGenError(f"No client could choose its model. {list_reasons(faults)}")
-        self.progress.note("choice", faults)
+        progress.note("choice", faults)
         requests = {
             tester: self._request(parcels, round=number)
             for tester, parcels in _by_reader(models, testers).items()
         }
         tested, _, faults = self._ask(said.TEST_PERSONAL, requests, said.Tested)
-        self.progress.note("test", faults)
-        self.progress.left_out += [
+        progress.note("test", faults)
+        progress.left_out += [
             Fault(stage="test", client=author, reviewer=tester, reason=reason)
             for tester, answer in tested.items()
             for author, reason in answer.faults.items()

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from pydantic import BaseModel, Field
 
@@ -27,9 +27,9 @@ class Progress(BaseModel):
     def simulated(self) -> bool:
         return all(offer.simulated for offer in self.offers.values())
 
-    def holds_for(self, training: Collection[str], offers: Mapping[str, Offer]) -> bool:
+    def holds_for(self, training: set[str], offers: Mapping[str, Offer]) -> bool:
         """Whether a resumed run has the same clients, and they still have their work."""
-        return self.panels.keys() <= {*training} and all(
+        return self.panels.keys() <= training and all(
             name in self.panels and (offer.key == self.offers[name].key or offer.has_model)
             for name, offer in offers.items()
             if name in training

@@ -56,13 +56,13 @@ class Personalised(Strategy):
 
 
 def personal_method(settings: Settings) -> Method:
-    personal, lgfl, name = settings.personal, settings.lgfl, settings.strategy
+    personal, lgfl, name = settings.personal, settings.lgfl, settings.adaptation
     if name == "local":  # as much training as a client does in a federation
         return Method(rounds=settings.rounds, from_scratch=True, metric=personal.metric)
     rule = Rule()
-    if name == "lgfl":
+    if settings.strategy == "lgfl":
         terms = lgfl.model_dump(include={"alpha", "beta", "floor", "patience", "enough"})
-        name, rule = lgfl.method, Rule(reviewed=True, blends=tuple(lgfl.blends), **terms)
+        rule = Rule(reviewed=True, blends=tuple(lgfl.blends), **terms)
     rate = personal.learning_rate or settings.training.learning_rate / GENTLER
     training = {"learning-rate": rate} | personal.model_dump(include={"epochs"}, exclude_none=True)
     return Method(

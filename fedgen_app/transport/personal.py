@@ -1,11 +1,12 @@
 """What is said in the exchanges of personalisation. A message is JSON and sealed parcels."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated
 
 from flwr.app import ConfigRecord, RecordDict
 from pydantic import BaseModel, Field
 
+from fedgen_app.config.personal import Metric
 from fedgen_app.config.section import Share
 from fedgen_app.training.selection import Choice, Rule
 from fedgen_app.transport.contents import to_json
@@ -32,7 +33,7 @@ class Method(BaseModel):
     training: dict[str, int | float] = {}  # as in a strategy's training config
     head_only: bool = False
     from_scratch: bool = False
-    metric: Literal["accuracy", "balanced-accuracy"] = "accuracy"
+    metric: Metric = "accuracy"
     rule: Rule = Rule()
     min_rows: int = 1
 
