@@ -1,5 +1,6 @@
 """A run's first exchanges: who the clients are, and how their columns are read and encoded."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -13,52 +14,82 @@ from fedgen_app.datasets.plan import Plan, Survey
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.decisions import check_against_schema
-from fedgen_app.errors import FedGenError
-from fedgen_app.strategies.exchange import exchange, list_reasons
+from fedgen_app.errors import FedGenError, blaming
+from fedgen_app.strategies.exchange import Answers, exchange, list_reasons
+from fedgen_app.strategies.soundness import row_fault
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.contents import DESCRIBE, SURVEY, from_json, to_json
+from fedgen_app.transport.contents import DESCRIBE, PREPARE, SURVEY, from_json, to_json
 from fedgen_app.transport.jobs import Briefing
-from fedgen_app.transport.roster import gather_roster
+from fedgen_app.transport.muster import muster
+from fedgen_app.transport.roster import Member, Roster
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
 
-def connect(nodes: Grid, settings: Settings) -> ClientGrid:
-    briefing = Briefing(settings.model_dump_json())
-    roster = gather_roster(nodes, briefing, settings.federation.connect_timeout)
-    return ClientGrid(nodes, roster, briefing)
+def connect(
+    nodes: Grid, settings: Settings, known: Sequence[Member] = (), schema: Schema | None = None
+) -> ClientGrid:
+    """`known` and `schema` are those of a run that is resumed."""
+    briefing = Briefing(settings.model_dump_json(), schema.model_dump_json() if schema else "")
+    roster = Roster(nodes, briefing, settings.federation, known)
+    muster(roster, settings.data)
+    return ClientGrid(roster)
 
 
 def agree_schema(grid: ClientGrid, settings: Settings) -> tuple[Schema, list[str]]:
     """Also what the user should know about the data."""
-    data, timeout = settings.data, settings.federation.round_timeout
-    plan = Plan()
+    data, plan = settings.data, Plan()
     if data.train:
-        plan = Plan.agree(_ask(grid, timeout, SURVEY, RecordDict(), Survey), data)
-    sites = _ask(grid, timeout, DESCRIBE, to_json(plan.model_dump_json()), SiteStatistics)
-    schema = Schema.agree(list(sites.values()), plan, data, settings.model.raw_windows)
+        plan = Plan.agree(_ask(grid, SURVEY, RecordDict(), Survey), data)
+
+    def fault(site: SiteStatistics, member: Member) -> str | None:
+        return row_fault(site.rows, member, "train") or site.fault(plan)
+
+    sites = _ask(grid, DESCRIBE, to_json(plan.model_dump_json()), SiteStatistics, fault)
+    with blaming("The sites' statistics do not fit together"):
+        schema = Schema.agree(list(sites.values()), plan, data, settings.model.raw_windows)
     check_against_schema(settings, schema)
     of_rows = [notice for member in grid.members.values() for notice in member.notices]
     return schema, [*dict.fromkeys(of_rows), *schema_notices(schema, sites)]
 
 
 def brief(grid: ClientGrid, schema: Schema) -> None:
-    """From now on every message tells the nodes the encoding."""
-    grid.briefing = replace(grid.briefing, schema=schema.model_dump_json())
+    """From now on every message tells the nodes the encoding.
+
+    Nodes with data of their own encode it now. Faults in it then show before any training, and
+    no later process of theirs needs both the readers and torch in its memory.
+    """
+    grid.roster.briefing = replace(grid.roster.briefing, schema=schema.model_dump_json())
+    if grid.roster.has_own_data:
+        content = RecordDict()
+        [answers] = exchange(grid, [Message(content, node, PREPARE) for node in grid.members])
+        _require_sound(answers, "encode")
 
 
 def _ask(
-    grid: ClientGrid, timeout: float, question: str, content: RecordDict, answer: type[Answer]
+    grid: ClientGrid,
+    question: str,
+    content: RecordDict,
+    answer: type[Answer],
+    fault: Callable[[Answer, Member], str | None] = lambda told, member: None,
 ) -> dict[str, Answer]:
+    def read(reply: RecordDict) -> Answer:
+        return answer.model_validate_json(from_json(reply))
+
     training = [node for node, member in grid.members.items() if not member.held_out]
-    [answers] = exchange(grid, timeout, [Message(content, node, question) for node in training])
-    if answers.left_out:
-        raise FedGenError(
-            f"Not every site could describe its data. {list_reasons(answers.left_out)}"
-        )
+    messages = [Message(content, node, question) for node in training]
+    [answers] = exchange(grid, messages, check=lambda reply, member: fault(read(reply), member))
+    _require_sound(answers, "describe")
+    answers.require(grid.federation.needed(len(training)), "described the data")
     return {
-        grid.members[reply.metadata.src_node_id].name: answer.model_validate_json(
-            from_json(reply.content)
-        )
+        grid.members[reply.metadata.src_node_id].name: read(reply.content)
         for reply in answers.replies
     }
+
+
+def _require_sound(answers: Answers, verb: str) -> None:
+    """A site that is away may join later. One with bad data needs mending, and nothing is lost."""
+    if faults := {
+        name: why for name, why in answers.left_out.items() if name not in answers.missing
+    }:
+        raise FedGenError(f"Not every site could {verb} its data. {list_reasons(faults)}")

@@ -9,10 +9,15 @@ from fedgen_app.wording import some
 
 LONGEST_CELL_SHOWN = 40
 MOST_CHOICES_SHOWN = 30
+CANNOT_WRITE = "Cannot write"
 
 
 class FedGenError(Exception):
     """The message names the cause and the fix."""
+
+
+class Interruption(FedGenError):
+    """Nothing is wrong with the run itself: once the disk or the nodes are back, it can resume."""
 
 
 class PrivateError(FedGenError):

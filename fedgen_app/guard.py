@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from flwr.app import Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from numpy.typing import NDArray
 
 from fedgen_app.audit.evidence import write_up
 from fedgen_app.audit.measure import Arrays, measure
+from fedgen_app.audit.soundness import answer_fault
 from fedgen_app.audit.verdicts import COUNTLESS, ONE, SIGNAL, Wishes, rule
 from fedgen_app.config.settings import FedGenSettings, Settings
 from fedgen_app.datasets.features.base import Feature
@@ -17,11 +18,12 @@ from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.numeric import Signal, Vector
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.decisions import named_features
-from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import CLOSED, OPEN
-from fedgen_app.strategies.exchange import exchange, list_reasons
+from fedgen_app.node.audit_rows import audited_widths
+from fedgen_app.strategies.exchange import exchange
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.contents import ARRAYS, AUDIT, from_record, to_record
+from fedgen_app.transport.contents import ARRAYS, AUDIT, ROUND, from_record, to_record
+from fedgen_app.transport.roster import Member
 
 Report = dict[str, Any]
 
@@ -36,26 +38,28 @@ def audit_sites(
     nodes = {member.name: node for node, member in grid.members.items() if not member.held_out}
     left_out: dict[str, str] = {}
 
+    widths, classes = audited_widths(schema), len(schema.classes)
+
     def ask(stage: str, question: Arrays, sites: Sequence[str]) -> dict[str, Arrays]:
-        content = RecordDict({ARRAYS: to_record(question)})
+        def check(reply: RecordDict, member: Member) -> str | None:
+            told, rows = _arrays_in(reply), member.rows["train"] + member.rows["validation"]
+            return answer_fault(stage, question, told, widths, classes, rows) if told else None
+
+        content = RecordDict({ARRAYS: to_record(question), ROUND: ConfigRecord({ROUND: stage})})
         messages = [Message(content, nodes[name], f"{AUDIT}_{stage}") for name in sites]
-        [answers] = exchange(grid, settings.federation.round_timeout, messages)
+        [answers] = exchange(grid, messages, check=check)
+        answers.require(settings.federation.needed(len(sites)), "could be audited")
         told = {}
         for reply in answers.replies:
             name = grid.members[reply.metadata.src_node_id].name
-            arrays = from_record(reply.content.array_records[ARRAYS])
-            if not arrays:
-                left_out[name] = "too few rows of any one class (data.min-count)"
-            elif all(np.isfinite(each).all() for each in arrays.values()):
+            if arrays := _arrays_in(reply.content):
                 told[name] = arrays
             else:
-                answers.left_out[name] = "its figures are not finite"
-        if len(answers.left_out) == len(sites):
-            raise FedGenError(f"No site could be audited. {list_reasons(answers.left_out)}")
+                left_out[name] = "too few rows of any one class (data.min-count)"
         left_out.update(answers.left_out)
         return told
 
-    sizes = [_measurements(feature, len(schema.classes)) for feature in schema.features]
+    sizes = [_measurements(feature, classes) for feature in schema.features]
     found = measure(ask, list(nodes), settings.data.min_count, sizes)
     report = write_up(found, rule(found, sizes, wishes), schema.names, wishes)
     return report | {"left_out": left_out}
@@ -74,6 +78,10 @@ def starting_masks(
             for index in range(len(schema.features))
         ]
     return np.array(masks, dtype=np.float32)
+
+
+def _arrays_in(reply: RecordDict) -> Arrays:
+    return from_record(reply.array_records[ARRAYS])
 
 
 def _measurements(feature: Feature, classes: int) -> float:

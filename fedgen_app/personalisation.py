@@ -21,19 +21,21 @@ def personalise(
 ) -> tuple[dict[str, Any], list[float]]:
     """The summary's `personal`, and each round's seconds."""
     progress, method = last.personal or Progress(), strategy.method
-    timeout = last.settings.federation.round_timeout
-    loop = PersonalLoop(grid, strategy, progress, folder.path, timeout)
-    # Nodes name their folders after the run, so a resumed one must know that name.
-    replace(last, personal=progress).write(folder.checkpoint)
+    loop = PersonalLoop(grid, strategy, progress, folder.path, start.to_bytes())
 
-    loop.enrol(start.to_bytes())
+    def save() -> None:
+        members = list(grid.members.values())
+        replace(last, personal=loop.progress, members=members).write(folder.checkpoint)
+
+    save()  # nodes name their folders after the run, so a resumed one must know that name
+    loop.enrol()
     if progress.seconds and not loop.progress.seconds:
         say("A client has none of its earlier work, so personalisation begins again.")
     progress, shown = loop.progress, 0
     personal_console.announce(progress, method)
     while not loop.is_done:
         adapted, reviews = loop.play()
-        replace(last, personal=progress).write(folder.checkpoint)
+        save()
         personal_console.show_round(progress, method, adapted, reviews, progress.left_out[shown:])
         shown = len(progress.left_out)
     outcome = loop.settle()

@@ -18,7 +18,7 @@ def anchor(import_path: str, folder: Path) -> str:
     """Make the path absolute if its code lies under `folder`, so that any process can follow it."""
     if not is_import_path(import_path):
         return import_path
-    module, name = _split(import_path)
+    module, name = split(import_path)
     if module.endswith(".py"):
         return f"{(folder / Path(module).expanduser()).resolve()}:{name}"
     stem = folder.joinpath(*module.split("."))
@@ -29,7 +29,7 @@ def anchor(import_path: str, folder: Path) -> str:
 
 
 def load(import_path: str) -> Callable[..., Any]:
-    source, name = _split(import_path)
+    source, name = split(import_path)
     with blaming(f"Cannot import '{import_path}'"):
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     offered = {key: value for key, value in vars(module).items() if callable(value)}
@@ -56,7 +56,8 @@ def keywords(
     return arguments
 
 
-def _split(import_path: str) -> tuple[str, str]:
+def split(import_path: str) -> tuple[str, str]:
+    """The module or file, and the name in it."""
     module, _, name = import_path.rpartition(":" if ":" in import_path else ".")
     if not module or not name.isidentifier() or name == "py":
         raise FedGenError(

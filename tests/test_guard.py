@@ -128,7 +128,7 @@ def test_a_site_that_fails_is_left_out_of_the_audit_and_all_failing_ends_the_run
 
     report = json.loads(run(grid=failing("subject-02")).folder.audit.read_text())
     assert report["left_out"] == {"subject-02": "down"}
-    with pytest.raises(FedGenError, match=r"No site could be audited.*down"):
+    with pytest.raises(FedGenError, match=r"No client could be audited.*down"):
         run(grid=failing("subject-01", "subject-02", "subject-03"))
     assert not (run.parent / "run-2").exists()
 

@@ -19,7 +19,7 @@ TABLE = re.compile(
 NAMES = re.compile(
     r"data\.(train|test|label|classes|positive|client|(test|skip)-clients|group|time|features"
     r"|ignore|recording|case|sites\.\*)"
-    r"|fedgen\.(trust|drop)"
+    r"|fedgen\.(trust|drop)|federation\.clients"
     r"|data\.(sites\..+\.)?(columns|sheet|encoding|missing|(rename|missing)\..+)"
     r"|(data\.types|data\.sites\..+\.(factors|offsets)|training\.class-weights)\.\*"
 )

@@ -4,14 +4,15 @@ Flower accepts only keys that `pyproject.toml` declares, and cannot tell an over
 default. So every key is declared there as "", which means: leave this as the config has it.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedgen_app.config.keys import value_keys
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.sources import DEFAULT_PRESET, load_settings, parse_value
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import FedGenError, Interruption
 from fedgen_app.results.folder import RunFolder
 
 RUN_KEYS = ("config", "out", "resume")
@@ -31,6 +32,18 @@ class RunRequest:
     def resumed(cls, path: Path) -> "RunRequest":
         folder = RunFolder.existing(path)
         return cls(load_settings(str(folder.config)), folder, resume=True)
+
+    @contextmanager
+    def claimed(self) -> Iterator["RunRequest"]:
+        """The request once it has its folder, which a new run gives up again if it cannot work."""
+        if not self.resume:
+            self.folder.claim(self.settings)
+        try:
+            yield replace(self, resume=True)
+        except FedGenError as error:
+            if not (self.resume or isinstance(error, Interruption)):
+                self.folder.release_if_untrained()
+            raise
 
 
 def declared_keys() -> set[str]:

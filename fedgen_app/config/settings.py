@@ -1,6 +1,7 @@
 """Every setting, with its type, range and default. `docs/settings.md` is checked against this."""
 
 import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
@@ -15,7 +16,15 @@ from fedgen_app.config.personal import (
     LGFLSettings,
     PersonalSettings,
 )
-from fedgen_app.config.section import AboveZero, BelowOne, Count, NonNegative, Positive, Section
+from fedgen_app.config.section import (
+    AboveZero,
+    BelowOne,
+    Count,
+    NonNegative,
+    Positive,
+    Section,
+    Share,
+)
 from fedgen_app.spelling import column_key
 
 FORMAT_VERSION = 2
@@ -90,6 +99,19 @@ class FederationSettings(Section):
     participation: AboveZero = 1.0
     connect_timeout: Positive = 300.0
     round_timeout: Positive = 3600.0
+    clients: Names = []
+    quorum: Share = 0.0
+    max_rows: Count = 1_000_000_000
+
+    def needed(self, asked: int) -> int:
+        """How many of those asked make a quorum."""
+        return max(1, math.ceil(round(self.quorum * asked, 9)))
+
+
+class AggregationSettings(Section):
+    method: Literal["mean", "median", "trimmed-mean"] = "mean"
+    trim: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
+    clip_norm: Positive | None = None
 
 
 class FedGenSettings(Section):
@@ -160,6 +182,7 @@ class Settings(Section):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     training: TrainingSettings = TrainingSettings()
     federation: FederationSettings = FederationSettings()
+    aggregation: AggregationSettings = AggregationSettings()
     personal: PersonalSettings = PersonalSettings()
     # A section per strategy, so that changing `strategy` never means editing a second key.
     fedgen: FedGenSettings = FedGenSettings()

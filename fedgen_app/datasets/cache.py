@@ -3,18 +3,30 @@
 import hashlib
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import FileLock
 
 from fedgen_app.datasets.cells.dates import DAY
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import CANNOT_WRITE, Interruption
+
+_chosen: ContextVar[Path | None] = ContextVar("cache folder", default=None)
+
+
+@contextmanager
+def caching_in(folder: Path) -> Iterator[None]:
+    token = _chosen.set(folder)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("FEDGEN_CACHE"):
+    if chosen := _chosen.get() or os.environ.get("FEDGEN_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedgen"
 
@@ -35,9 +47,10 @@ def cached_file(shelf: str, key: str, write: Callable[[Path], None], days_kept: 
                     partial.unlink(missing_ok=True)
             entry.touch()
     except OSError as error:
-        raise FedGenError(
-            f"Cannot write to {folder}: {error.strerror or error}. Free some space, or set "
-            "FEDGEN_CACHE to another folder."
+        setting = "the node's state-dir" if _chosen.get() else "FEDGEN_CACHE"
+        raise Interruption(
+            f"{CANNOT_WRITE} to {folder}: {error.strerror or error}. Free some space, or set "
+            f"{setting} to another folder."
         ) from None
     for other in folder.iterdir():
         with suppress(OSError):  # another process may have been quicker

@@ -11,28 +11,83 @@ from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.examples import Timeline
 from fedgen_app.datasets.files.locate import find_sources, name_sites, passed_over, suffix_of
 from fedgen_app.datasets.files.sheet import Request, Sheet
+from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.partitions import deal
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import SiteFile, request_for
 from fedgen_app.datasets.table import factorise, rows_by_code
-from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.errors import FedGenError, PrivateError, suggest
 from fedgen_app.seeds import derive_seed
-from fedgen_app.spelling import value_key
+from fedgen_app.spelling import name_key, value_key
 from fedgen_app.wording import counted, some
 
 Clients = dict[str, Callable[[], Records]]
+TEST_SUFFIX = "-test"
 
 
-class FileClients:
+class _Files:
+    site_of: dict[str, str]  # each source's name under `data.sites`
+    records: Clients
+    unseen: list[str]
+    notices: list[str]
+
+    def __init__(self, data: DataSettings, read: Callable[[str, Request], Sheet]) -> None:
+        self._data = data
+        self._read = read
+        self._files: dict[str, SiteFile] = {}
+
+    def _open(self, source: str) -> SiteFile:
+        if source not in self._files:
+            site = self.site_of[source]
+            sheet = self._read(source, request_for(self._data, site, [], []))
+            self._files[source] = SiteFile(sheet, self._data, site)
+            self._files[source].check_settings()
+        return self._files[source]
+
+    def _not_read(self) -> list[str]:
+        others = passed_over([*self._data.train, *self._data.test], self.site_of)
+        return [f"Not read: {some(others, 6)}. A pattern such as sites/* takes all."] * bool(others)
+
+
+class LoneClient(_Files):
+    """All the files are one client's, but for rows that `data.client` gives to others."""
+
+    def __init__(
+        self, data: DataSettings, read: Callable[[str, Request], Sheet], lone: Lone
+    ) -> None:
+        super().__init__(data, read)
+        # The test file of a site that also trains is a client of its own.
+        self._names = [lone.name, *[lone.name.removesuffix(TEST_SUFFIX)] * lone.held_out]
+        section = next((name for name in self._names if name in data.sites), lone.name)
+        sources = find_sources(data.train, "test" if lone.held_out else "train")
+        self.site_of = {
+            source: file if data.client and file in data.sites else section
+            for source, file in zip(sources, name_sites(sources), strict=True)
+        }
+        self.records, self.unseen = {lone.name: self._rows}, []
+        self.notices = [f"{lone.name}: {notice}" for notice in self._not_read()]
+
+    def _rows(self) -> Records:
+        files, column = list(map(self._open, self.site_of)), self._data.client
+        pool = Records.of(*files)
+        if not (column and any(file.has(column) for file in files)):
+            return pool
+        keys, codes = pool.identify([column], "data.client")
+        if not (own := [key for key in map(name_key, self._names) if key in keys]):
+            problem = f"no row has '{self._names[0]}' in '{column}' (data.client)."
+            fix = "Name the client as that column does."
+            raise PrivateError(f"{problem} {suggest(self._names[0], keys)}", f"{problem} {fix}")
+        return pool.only(np.flatnonzero(codes == keys.index(own[0])))
+
+
+class FileClients(_Files):
     """Where a file is a client, it is opened only on the node that hosts it."""
 
     def __init__(
         self, data: DataSettings, seed: int, read: Callable[[str, Request], Sheet]
     ) -> None:
-        self._data = data
+        super().__init__(data, read)
         self._seed = seed
-        self._read = read
-        self._files: dict[str, SiteFile] = {}
 
         # By real path, or a link could bring a test file into training.
         test, train = (
@@ -49,7 +104,7 @@ class FileClients:
         )
         self.records = self._clients(training, may_partition=True)
         unseen = self._clients(testing, may_partition=False)
-        self.unseen = [f"{name}-test" if name in self.records else name for name in unseen]
+        self.unseen = [name + TEST_SUFFIX if name in self.records else name for name in unseen]
         self.notices = self._notices([name for name in unseen if name in self.records])
         self.records |= dict(zip(self.unseen, unseen.values(), strict=True))
         self._check_site_sections()
@@ -61,17 +116,7 @@ class FileClients:
                 f"data.test has rows of {some(in_both, 4)}, which also trains. They are reported "
                 "as an unseen site, but say nothing of new ones."
             )
-        if others := passed_over([*self._data.train, *self._data.test], self.site_of):
-            notices.append(f"Not read: {some(others, 6)}. A pattern such as sites/* takes all.")
-        return notices
-
-    def _open(self, source: str) -> SiteFile:
-        if source not in self._files:
-            site = self.site_of[source]
-            sheet = self._read(source, request_for(self._data, site, [], []))
-            self._files[source] = SiteFile(sheet, self._data, site)
-            self._files[source].check_settings()
-        return self._files[source]
+        return notices + self._not_read()
 
     def _clients(self, sources: list[str], may_partition: bool) -> Clients:
         column = self._data.client

@@ -1,5 +1,6 @@
 """Reading every site in one process, as a run's first exchanges do on the nodes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fedgen_app.config.settings import Settings
@@ -8,7 +9,7 @@ from fedgen_app.datasets.plan import Plan, Survey, other_name_advice
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.statistics import SiteStatistics
-from fedgen_app.errors import FedGenError, nearest
+from fedgen_app.errors import PrivateError, nearest
 from fedgen_app.spelling import column_key
 
 
@@ -26,10 +27,10 @@ def inspect_sites(sites: Sites, settings: Settings) -> Inspection:
     plan = Plan.agree(surveys, data)
     training = {name: sites.statistics(name, plan, raw) for name in sites.training}
     schema = Schema.agree(list(training.values()), plan, data, raw)
-    known = {key for survey in surveys.values() for key in _names(survey)}
+    known = [each.name for survey in surveys.values() for each in survey.sightings]
     unseen = {}
     for name in filter(sites.is_held_out, sites.names):
-        _check_names(name, _names(sites.survey(name)), known, schema.plan)
+        check_column_names(name, sites.survey(name), schema.plan, known)
         unseen[name] = sites.statistics(name, schema.plan, raw)
     return Inspection(
         schema,
@@ -39,16 +40,15 @@ def inspect_sites(sites: Sites, settings: Settings) -> Inspection:
     )
 
 
-def _names(survey: Survey) -> dict[str, str]:
-    return {column_key(each.name): each.name for each in survey.sightings}
-
-
-def _check_names(site: str, own: dict[str, str], known: set[str], plan: Plan) -> None:
+def check_column_names(site: str, survey: Survey, plan: Plan, known: Iterable[str]) -> None:
+    """A site that lacks a column, and has one that is not `known`, has likely renamed it."""
+    own = {column_key(each.name): each.name for each in survey.sightings}
     absent = [
         each.name for each in plan.columns if not each.optional and column_key(each.name) not in own
     ]
-    strange = [name for key, name in own.items() if key not in known]
-    if absent and strange:
-        raise FedGenError(
-            other_name_advice(site, absent[0], nearest(absent[0], strange) or strange[0])
+    keys = {*map(column_key, known)}
+    if absent and (strange := [name for key, name in own.items() if key not in keys]):
+        raise PrivateError(
+            other_name_advice(site, absent[0], nearest(absent[0], strange) or strange[0]),
+            f"it has no column '{absent[0]}'. Its node's log suggests a rename for data.sites.",
         )

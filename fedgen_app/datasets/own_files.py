@@ -7,11 +7,12 @@ import numpy as np
 
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.cells.guess import guess_type
-from fedgen_app.datasets.clients import FileClients
+from fedgen_app.datasets.clients import FileClients, LoneClient
 from fedgen_app.datasets.examples import Examples, Timeline
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.shared import SharedSheets
 from fedgen_app.datasets.labels import check_discrete
+from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.plan import Guess, Plan, Sighting, Survey, feature_keys
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import SiteFile
@@ -22,11 +23,13 @@ from fedgen_app.spelling import name_key, value_key
 
 
 class OwnFiles:
-    def __init__(self, data: DataSettings, seed: int, shared: bool) -> None:
+    def __init__(self, data: DataSettings, seed: int, shared: bool, lone: Lone | None) -> None:
         self._data = data
         self._seed = seed
         self._shared = SharedSheets() if shared else None
-        self._found = FileClients(data, seed, self._shared.read if self._shared else read_source)
+        self._lone = lone
+        read = self._shared.read if self._shared else read_source
+        self._found = LoneClient(data, read, lone) if lone else FileClients(data, seed, read)
         self._guesses: dict[str, dict[str, Guess]] = {}
         self._prepared: dict[str, tuple[Timeline, dict[Split, Examples]]] = {}
         self.clients = list(self._found.records)
@@ -34,7 +37,11 @@ class OwnFiles:
 
     @cached_property
     def classes(self) -> list[str]:
-        """Only injected shortcuts need these, and they are for simulations."""
+        """Only injected shortcuts need these."""
+        if self._lone:
+            if not self._data.classes:
+                raise FedGenError("data.inject on real nodes needs data.classes. List them.")
+            return sorted({*map(value_key, self._data.classes)})
         labels = (each().gather(lambda file: file.labels) for each in self._found.records.values())
         return sorted({value_key(label) for each in labels for label in set(each)} - {""})
 
@@ -50,6 +57,9 @@ class OwnFiles:
             for text in each.notices
         ]
         return self._found.notices + of_files + [f"{client}: {text}" for text in timeline.notices]
+
+    def sources(self, client: str, held_out: bool) -> list[str]:
+        return [file.sheet.source for file, _ in self._prepare(client, held_out)[0].records.pieces]
 
     def survey(self, client: str, held_out: bool) -> Survey:
         timeline = self._prepare(client, held_out)[0]

@@ -3,6 +3,8 @@
 from typing import Protocol
 
 from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
+from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.plan import Plan, Survey
 from fedgen_app.datasets.shortcuts import inject
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
@@ -22,30 +24,38 @@ class Dataset(Protocol):
     def row_counts(self, client: str, held_out: bool) -> dict[Split, int]: ...
     def notices(self, client: str, held_out: bool) -> list[str]: ...
     def survey(self, client: str, held_out: bool) -> Survey: ...
+    def sources(self, client: str, held_out: bool) -> list[str]: ...
     def tables(self, client: str, held_out: bool, plan: Plan) -> dict[Split, Table]: ...
     def close(self) -> None: ...
 
 
-def _open(settings: DataSettings, seed: int, shared: bool) -> Dataset:
+def _open(settings: DataSettings, seed: int, shared: bool, lone: Lone | None) -> Dataset:
     if settings.dataset:
         return Watch(settings.window)
     from fedgen_app.datasets.own_files import OwnFiles  # it brings pyarrow
 
-    return OwnFiles(settings, seed, shared)
+    return OwnFiles(settings, seed, shared, lone)
 
 
 class Sites:
     """Rows are prepared when first asked for, and are the same whichever node asks.
 
     With `shared`, parsed files go through the disk, for the other processes of this machine.
+    With `lone`, all the files are that one client's.
     """
 
-    def __init__(self, settings: DataSettings, seed: int, shared: bool = False) -> None:
+    def __init__(
+        self, settings: DataSettings, seed: int, shared: bool = False, lone: Lone | None = None
+    ) -> None:
         self._settings = settings
         self._seed = seed
-        self._dataset = _open(settings, seed, shared)
+        self._dataset = _open(settings, seed, shared, lone)
         self._surveys: dict[str, Survey] = {}
         self._statistics: dict[tuple[str, bool], tuple[Plan, SiteStatistics]] = {}
+        if lone:
+            self.names, self.training = [lone.name], [] if lone.held_out else [lone.name]
+            self._positions = dict.fromkeys(self.training, lone.position)
+            return
         skipped = self._named("skip-clients", settings.skip_clients)
         unseen = self._named("test-clients", settings.test_clients) | set(self._dataset.unseen)
         self.names = sorted(set(self._dataset.clients) - skipped)
@@ -69,6 +79,12 @@ class Sites:
         if name not in self._surveys:  # a local run asks before it starts, and again by message
             self._surveys[name] = self._dataset.survey(name, self.is_held_out(name))
         return self._surveys[name]
+
+    def sources(self, name: str) -> list[str]:
+        return self._dataset.sources(name, self.is_held_out(name))
+
+    def fingerprint(self, name: str) -> str:
+        return fingerprint(stamps_of(self.sources(name)))
 
     def table(self, name: str, split: Split, plan: Plan) -> Table:
         table = self._dataset.tables(name, self.is_held_out(name), plan)[split]

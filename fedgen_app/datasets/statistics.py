@@ -8,6 +8,7 @@ from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
 from fedgen_app.datasets.labels import shareable_classes
+from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.table import Kind, Table
 
 AnyFeature = Signal | Category | Number | Date | Vector | Events | Words | Pixels
@@ -28,6 +29,18 @@ class SiteStatistics(BaseModel):
     classes: dict[str, int]
     kinds: dict[str, Kind]
     features: dict[str, Statistics]
+
+    def fault(self, plan: Plan) -> str | None:
+        """Why these cannot be the statistics of any rows."""
+        planned = {column.name for column in plan.columns}
+        if self.features.keys() != self.kinds.keys() or planned - self.kinds.keys():
+            return "its statistics are of other columns"
+        if min(self.classes.values(), default=0) < 0 or sum(self.classes.values()) > self.rows:
+            return f"its classes do not add up to its {self.rows} rows"
+        for name, told in self.features.items():
+            if not told.is_possible(self.rows):
+                return f"its statistics of '{name}' are impossible"
+        return None
 
 
 def describe_table(table: Table, data: DataSettings, raw_windows: bool) -> SiteStatistics:

@@ -42,6 +42,9 @@ class Watch:
     def survey(self, client: str, held_out: bool) -> Survey:
         return Survey()
 
+    def sources(self, client: str, held_out: bool) -> list[str]:
+        return []
+
     def tables(self, client: str, held_out: bool, plan: Plan) -> dict[Split, Table]:
         if client not in self._tables:
             recordings = [

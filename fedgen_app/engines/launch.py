@@ -15,7 +15,10 @@ def launch(request: RunRequest, engine: str = "local", nodes: int | None = None)
     if engine not in DEFAULT_NODES:
         raise FedGenError(f"There is no engine '{engine}'. Choose from: local, ray.")
     settings, nodes = request.settings, nodes or DEFAULT_NODES[engine]
-    with closing(Sites(settings.data, settings.seed, shared=engine == "ray")) as sites:
+    with (
+        request.claimed() as request,  # first of all, so that even an early kill can be resumed
+        closing(Sites(settings.data, settings.seed, shared=engine == "ray")) as sites,
+    ):
         show_notices(check_before_start(settings, sites).unseen_notices)
         if engine == "local":
             from fedgen_app.engines.local import run_locally

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fedgen_app.errors import FedGenError
+from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.wording import some
@@ -22,6 +23,10 @@ class Shelf:
         self._personal: dict[str, SavedModel] = {}
         files = [run.model, *sorted(run.personal.glob("*.safetensors"))] if self._run else [path]
         file = next((each for each in files if each.is_file()), None)
+        self._notices: list[str] = []
+        if file is None and (latest := self._latest(run)):
+            self.first, self._file, self.folder = latest, run.checkpoint, run.path
+            return
         if file is None:
             unfinished = run.config.is_file() or run.personal.is_dir()
             fix = "Finish the run with 'fedgen resume'" if unfinished else "Name a run's folder"
@@ -32,6 +37,20 @@ class Shelf:
         self.first, self._file = SavedModel.read(file), file
         self.folder = run.path if self._run else file.parent.absolute()
 
+    def _latest(self, run: RunFolder) -> SavedModel | None:
+        """The last good model of a run that has stopped, or is still going."""
+        if not run.checkpoint.is_file() or not (last := Checkpoint.read(run.checkpoint)).seconds:
+            return None
+        settings, clients = last.settings, [member.name for member in last.members]
+        self._notices.append(
+            f"The run is unfinished, so this is the model of round {len(last.seconds)} of "
+            f"{settings.rounds}. 'fedgen resume' finishes it."
+        )
+        threshold = settings.threshold if isinstance(settings.threshold, float) else None
+        return SavedModel(
+            settings.model, last.schema, last.state, settings.data, clients, threshold
+        )
+
     def model_for(self, client: str | None) -> tuple[SavedModel, list[str]]:
         """Also what the user should know about that model."""
         first, run = self.first, self._run
@@ -41,7 +60,9 @@ class Shelf:
             first = self._personal[client]
         if not first.record:
             missing = run and client and first.personalised
-            return first, [NO_PERSONAL_MODEL.format(self.folder, client)] if missing else []
+            return first, [
+                NO_PERSONAL_MODEL.format(self.folder, client)
+            ] if missing else self._notices
         owner, choice = first.record.client, first.record.choice
         if run and client != owner:
             here = [name for name in first.clients if run.personal_model(name).is_file()]

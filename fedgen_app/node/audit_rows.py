@@ -12,6 +12,7 @@ from fedgen_app.audit.sample import LATEST, MISSING, ONE_HOT, PLAIN, Array, Samp
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Category, Events
+from fedgen_app.datasets.features.media import Pixels
 from fedgen_app.datasets.features.numeric import Numeric, Signal
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
@@ -23,7 +24,7 @@ MOST_ROWS, MOST_NUMBERS = 20_000, 2**24  # of a site, shared evenly among its cl
 FEWEST_CLASS_ROWS = 50  # to which that may thin a class
 NUMBERS_AT_ONCE = 2**22
 FURTHEST = 5  # standard deviations, so that a wild value counts for little
-IMAGE_SIDE = 8
+IMAGE_SIDE, RAW_SUMMARIES = 8, 4
 
 MOST_BLOCKS, BLOCK_ROWS, BLOCK_ROWS_PER_CLASS = 4, 60, 15
 KEPT_IN_BLOCKS = 0.9  # of the rows: a class that is small within a block takes no part there
@@ -96,6 +97,18 @@ class AuditRows:
             _without_axes(feature.expand(part[start : start + rows], self.schema.steps))
             for start in range(0, len(part), rows)
         ]
+
+
+def audited_widths(schema: Schema) -> list[int]:
+    """How many inputs `_without_axes` leaves of each feature."""
+
+    def width(feature: Feature) -> int:
+        if isinstance(feature, Pixels):
+            return feature.width * min(feature.size, IMAGE_SIDE) ** 2
+        is_raw = schema.steps and isinstance(feature, Signal | Events)
+        return feature.width * (RAW_SUMMARIES if is_raw else 1)
+
+    return list(map(width, schema.features))
 
 
 def _without_axes(inputs: Array) -> Array:

@@ -105,7 +105,7 @@ def _add_round(desk: Desk, client: str, journal: Journal, changes: Arrays) -> No
     rule, own = desk.method.rule, []
     if not rule.reviewed:  # then no later news can make an earlier round the best
         journal.keep_weights(rule.choose(journal.notes.scores).round, journal.last_round)
-    if desk.host.sites.row_counts(client)["validation"]:
+    if desk.host.row_counts(client)["validation"]:
         for share in rule.shares:
             own += scores_of(desk, blend(desk.start.state, changes, share), [client], "validation")
     journal.notes.scores[desk.round] = Scores(own)
@@ -115,7 +115,7 @@ def _add_round(desk: Desk, client: str, journal: Journal, changes: Arrays) -> No
 def _chosen_model(desk: Desk, client: str, journal: Journal) -> SavedModel:
     start, notes = desk.start.state, journal.notes
     choice = desk.method.rule.choose(notes.scores)
-    if not (notes.scores or desk.host.sites.row_counts(client)["validation"]):
+    if not (notes.scores or desk.host.row_counts(client)["validation"]):
         choice = replace(choice, note=NO_VALIDATION)
     if desk.method.from_scratch and not choice.round:
         raise FedGenError("it finished no round of training")
@@ -123,7 +123,7 @@ def _chosen_model(desk: Desk, client: str, journal: Journal) -> SavedModel:
     record = Record(
         client=client, choice=choice, rounds_adapted=len(notes.scores), left_out=notes.left_out
     )
-    if desk.host.sites.row_counts(client)["test"]:
+    if desk.host.row_counts(client)["test"]:
         [personal], [before] = (scores_of(desk, each, [client], "test") for each in (state, start))
         record.own_test = Accuracy(personal=personal, start=before)
     if not desk.simulated:

@@ -3,7 +3,7 @@
 All that must outlast a message is on disk, since a restarted SuperNode remembers nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -69,11 +69,13 @@ class Desk:
 
     @cached_property
     def start(self) -> SavedModel:
-        return SavedModel.read(self._kept(self._start_file))
+        """With this node's own paths to code and pretrained models, as its copies need."""
+        sent, own = SavedModel.read(self._kept(self._start_file)), self.host.settings
+        return replace(sent, settings=own.model, data=own.data)
 
     def refusal(self, client: str, split: Split) -> str | None:
         """Why the client will not score another's model on these rows."""
-        rows, consent = self.host.sites.row_counts(client)[split], self.consent
+        rows, consent = self.host.row_counts(client)[split], self.consent
         if split == "test" and not consent.share_scores:
             return "its node does not share scores"
         if split == "test" and self.simulated and rows:
@@ -99,7 +101,7 @@ def enrol(desk: Desk, errands: list[Errand]) -> list[RecordDict]:
             simulated=desk.simulated,
             declines=desk.refusal(errand.client, "validation"),
             capacity=desk.consent.max_reviews,
-            can_validate=desk.host.sites.row_counts(errand.client)["validation"] > 0,
+            can_validate=desk.host.row_counts(errand.client)["validation"] > 0,
             tests=not desk.refusal(errand.client, "test"),
             has_model=desk.folder.personal_model(errand.client).exists(),
         )

@@ -1,6 +1,7 @@
 """A node's encoded rows: kept on the device while there is room, and else encoded as needed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,9 @@ import torch
 from torch import Tensor
 
 from fedgen_app.datasets.schema import Prepared, Schema
-from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Indices, Split
 from fedgen_app.errors import FedGenError
+from fedgen_app.node.store import Encoded
 from fedgen_app.training.batches import NUMBERS_AT_ONCE, Rows
 
 NUMBERS_KEPT = 2**26  # 256 MB
@@ -42,9 +43,11 @@ class OnDemand:
 
 
 class EncodedRows:
-    def __init__(self, schema: Schema, sites: Sites, device: torch.device) -> None:
+    def __init__(
+        self, schema: Schema, encode: Callable[[str, Split], Encoded], device: torch.device
+    ) -> None:
         self._schema = schema
-        self._sites = sites
+        self._encoded = encode
         self._device = device
         self._room = NUMBERS_KEPT
         self._rows: dict[tuple[str, Split], Rows] = {}
@@ -55,13 +58,12 @@ class EncodedRows:
         return self._rows[client, split]
 
     def _encode(self, client: str, split: Split) -> Rows:
-        table = self._sites.table(client, split, self._schema.plan)
-        labels = self._schema.encode_labels(table.labels)
+        prepared, labels = self._encoded(client, split)
         # A class that the model lacks cannot be learnt, but must still count against it.
         rows = np.flatnonzero((labels >= 0) | (split != "train"))
         if not len(rows):
-            raise FedGenError(f"it has no {split} rows{' of a known class' * bool(len(table))}")
-        inputs = OnDemand(self._schema.prepare(table.columns), rows, self._device)
+            raise FedGenError(f"it has no {split} rows of a known class")
+        inputs = OnDemand(prepared, rows, self._device)
         size = len(rows) * math.prod(self._schema.row_shape)
         fits = size <= self._room
         self._room -= size * fits

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from flwr.app import Context
 
-from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
+from fedgen_app.datasets.table import Split
 from fedgen_app.errors import FedGenError
 from fedgen_app.node.audit_rows import AuditRows
-from fedgen_app.node.consent import check_consent
+from fedgen_app.node.store import Encoded
 from fedgen_app.transport.jobs import Briefing
 from fedgen_app.transport.roster import Member, NodeReport
 
@@ -25,34 +25,55 @@ class Host:
     """A cache and no more: a Ray worker shares it among nodes, and a SuperNode starts afresh."""
 
     def __init__(self, run_id: int, briefing: Briefing) -> None:
-        self.settings, self.sites = _open_data(run_id, briefing.settings)
+        self.settings = Settings.model_validate_json(briefing.settings)
+        self._run_id = run_id
         self._briefing = briefing
         self._audit_rows: dict[str, AuditRows] = {}
+
+    @cached_property
+    def sites(self) -> Sites:
+        return _open_data(self._run_id, self._briefing.settings)
 
     def report(self, context: Context) -> NodeReport:
         """Clients are dealt to the nodes in turn, so any number of nodes serves them all."""
         place, nodes = (context.node_config.get(key) for key in ("partition-id", "num-partitions"))
         if not (isinstance(place, int) and isinstance(nodes, int) and 0 <= place < nodes):
             raise FedGenError(
-                f"Node {context.node_id} does not know which clients are its own. Start each of N "
-                'nodes with --node-config "partition-id=I num-partitions=N", I from 0 to N - 1.'
+                f"Node {context.node_id} does not know which clients are its own. Start it with "
+                "--node-config \"client='NAME' data='FILE'\"."
             )
-        if self.settings.strategy in PERSONAL_STRATEGIES:
-            check_consent(context)
         members = [
             Member(
                 name=name,
                 held_out=self.sites.is_held_out(name),
-                rows=dict(self.sites.row_counts(name).items()),
+                rows=dict(self.row_counts(name).items()),
                 notices=self.sites.notices(name),
+                fingerprint=self.sites.fingerprint(name),
             )
             for name in self.sites.names[place::nodes]
         ]
         return NodeReport(nodes_expected=nodes, members=members)
 
+    def check_request(self, clients: list[str], is_test: bool) -> None:
+        """Refuse what this node should not do."""
+
     @cached_property
     def schema(self) -> Schema:
         return Schema.model_validate_json(self._briefing.schema)
+
+    def row_counts(self, client: str) -> dict[Split, int]:
+        return self.sites.row_counts(client)
+
+    def encoded(self, client: str, split: Split) -> Encoded:
+        table = self.sites.table(client, split, self.schema.plan)
+        if not len(table):
+            raise FedGenError(f"it has no {split} rows")
+        return self.schema.prepare(table.columns), self.schema.encode_labels(table.labels)
+
+    def prepare(self, client: str) -> None:
+        for split, rows in self.row_counts(client).items():
+            if rows:
+                self.encoded(client, split)
 
     def audit_rows(self, client: str, last_use: bool) -> AuditRows:
         rows = self._audit_rows.pop(client, None)
@@ -66,7 +87,7 @@ class Host:
         # It brings torch, which a message that only describes the data can do without.
         from fedgen_app.node.workbench import Workbench
 
-        return Workbench(self.settings, self.schema, self.sites)
+        return Workbench(self.settings, self.schema, self.encoded)
 
 
 host_for = lru_cache(maxsize=1)(Host)
@@ -86,7 +107,7 @@ def lending(sites: Sites, run_id: int) -> Iterator[None]:
 
 
 @lru_cache(maxsize=1)
-def _open_data(run_id: int, settings_json: str) -> tuple[Settings, Sites]:
+def _open_data(run_id: int, settings_json: str) -> Sites:
     """`run_id` is part of the cache's key, so that a later run reads its data anew."""
     settings = Settings.model_validate_json(settings_json)
-    return settings, _lent.get(run_id) or Sites(settings.data, settings.seed, shared=True)
+    return _lent.get(run_id) or Sites(settings.data, settings.seed, shared=True)

@@ -1,6 +1,9 @@
 """Doing what a message asks of a node and its clients."""
 
-from collections.abc import Callable
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -9,14 +12,21 @@ from typing import TypeVar
 from flwr.app import Context, RecordDict
 
 from fedgen_app.audit import STAGES, TRIAL
+from fedgen_app.config.names import PERSONAL_STRATEGIES
+from fedgen_app.datasets.cache import caching_in
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.errors import FedGenError, describe
+from fedgen_app.node.consent import check_consent
 from fedgen_app.node.host import Host, host_for
+from fedgen_app.node.own_host import OwnHost
+from fedgen_app.node.premises import Premises
 from fedgen_app.transport import personal
 from fedgen_app.transport.contents import (
     ARRAYS,
     AUDIT,
     DESCRIBE,
+    PREPARE,
+    ROUND,
     SURVEY,
     TALLY_VALIDATION,
     TEST,
@@ -28,49 +38,90 @@ from fedgen_app.transport.contents import (
     to_record,
 )
 from fedgen_app.transport.envelope import pack
-from fedgen_app.transport.jobs import Job, Outcome, pack_outcomes, unpack_jobs
+from fedgen_app.transport.jobs import Briefing, Job, Outcome, pack_outcomes, unpack_jobs
+from fedgen_app.wording import printable
 
 Task = TypeVar("Task")
+
+FOR_UNSEEN_SITES = (PREPARE, TEST, personal.ENROL, personal.TEST_PERSONAL)
 
 
 def introduce(envelope: RecordDict, context: Context) -> RecordDict:
     """The node's clients, or why it cannot list them."""
     briefing, _ = unpack_jobs(envelope)
     try:
-        return pack(host_for(context.run_id, briefing).report(context).model_dump(), [])
-    except FedGenError as error:
-        return pack(describe(error), [])
+        with _hosting(briefing, context) as host:
+            if host.settings.strategy in PERSONAL_STRATEGIES:
+                check_consent(context)
+            return pack(host.report(context).model_dump(), [])
+    except Exception as error:
+        reason, client = _told(error, context), context.node_config.get("client")
+        return pack(f"{client}: {reason}" if client else reason, [])
 
 
 def serve(envelope: RecordDict, context: Context) -> RecordDict:
     briefing, jobs = unpack_jobs(envelope)
-    host = host_for(context.run_id, briefing)
+    try:
+        with _hosting(briefing, context) as host:
+            return pack_outcomes(_outcomes(host, context, jobs))
+    except FedGenError as error:
+        return pack_outcomes([_told(error, context)] * sum(len(job.clients) for job in jobs))
+
+
+@contextmanager
+def _hosting(briefing: Briefing, context: Context) -> Iterator[Host]:
+    if premises := Premises.of(context):
+        with caching_in(premises.state / "cache"):
+            yield OwnHost(context.run_id, briefing, premises)
+    else:
+        yield host_for(context.run_id, briefing)
+
+
+def _outcomes(host: Host, context: Context, jobs: list[Job]) -> list[Outcome]:
     outcomes: list[Outcome] = []
+    for job in jobs:
+        host.check_request(job.clients, is_test=job.message_type in FOR_UNSEEN_SITES)
     for message_type, alike in groupby(jobs, key=lambda job: job.message_type):
         if message_type in personal.EXCHANGES:
             # Each client has its own post, but they still train as a stack and share a node's cap.
             errands = [(client, job.content) for job in alike for client in job.clients]
-            outcomes += _attempt(partial(_personal, message_type, host, context), errands)
+            outcomes += _attempt(partial(_personal, message_type, host, context), errands, context)
         else:
             for job in alike:
-                outcomes += _attempt(partial(_shared, host, job), job.clients)
-    return pack_outcomes(outcomes)
+                outcomes += _attempt(partial(_shared, host, job), job.clients, context)
+    return outcomes
 
 
-def _attempt(work: Callable[[list[Task]], list[RecordDict]], tasks: list[Task]) -> list[Outcome]:
+def _told(error: Exception, context: Context) -> str:
+    """What the server may hear of it. A real node's own log gets all."""
+    if "client" in context.node_config:
+        if isinstance(error, FedGenError):
+            print(printable(f"Error: {error}"), file=sys.stderr, flush=True)
+        else:
+            traceback.print_exception(error)
+    return describe(error)
+
+
+def _attempt(
+    work: Callable[[list[Task]], list[RecordDict]], tasks: list[Task], context: Context
+) -> list[Outcome]:
     try:
         return list(work(tasks))
     except Exception as error:
         if len(tasks) == 1:
-            return [describe(error)]
+            return [_told(error, context)]
     # One client's trouble must not cost the others their turn, so each tries again alone.
-    return [_attempt(work, [task])[0] for task in tasks]
+    return [_attempt(work, [task], context)[0] for task in tasks]
 
 
 def _shared(host: Host, job: Job, clients: list[str]) -> list[RecordDict]:
     if job.message_type not in HANDLERS:
         raise FedGenError(f"it has no answer to a '{job.message_type}' message")
-    return HANDLERS[job.message_type](host, replace(job, clients=clients))
+    replies = HANDLERS[job.message_type](host, replace(job, clients=clients))
+    if ROUND in job.content:
+        for reply in replies:
+            reply[ROUND] = job.content[ROUND]
+    return replies
 
 
 def _personal(
@@ -101,6 +152,12 @@ def _describe(host: Host, job: Job) -> list[RecordDict]:
     ]
 
 
+def _prepare(host: Host, job: Job) -> list[RecordDict]:
+    for name in job.clients:
+        host.prepare(name)
+    return [RecordDict() for _ in job.clients]
+
+
 def _audit(stage: str, host: Host, job: Job) -> list[RecordDict]:
     from fedgen_app.audit.measure import answer  # it brings scipy
 
@@ -114,6 +171,7 @@ def _audit(stage: str, host: Host, job: Job) -> list[RecordDict]:
 HANDLERS: dict[str, Callable[[Host, Job], list[RecordDict]]] = {
     SURVEY: _survey,
     DESCRIBE: _describe,
+    PREPARE: _prepare,
     **{f"{AUDIT}_{stage}": partial(_audit, stage) for stage in STAGES},
     TRAIN: lambda host, job: host.workbench.train(job),
     VALIDATE: lambda host, job: host.workbench.score(job),

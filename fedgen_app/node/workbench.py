@@ -1,6 +1,6 @@
 """Training and scoring for a node's clients."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import ModelState
 from fedgen_app.network import initial_network
 from fedgen_app.node.encoded import EncodedRows
 from fedgen_app.node.recipe import read_recipe
+from fedgen_app.node.store import Encoded
 from fedgen_app.seeds import derive_seed
 from fedgen_app.training.adaptation import freeze_body
 from fedgen_app.training.batches import Rows
@@ -40,7 +40,9 @@ from fedgen_app.transport.personal import Method
 
 
 class Workbench:
-    def __init__(self, settings: Settings, schema: Schema, sites: Sites) -> None:
+    def __init__(
+        self, settings: Settings, schema: Schema, encode: Callable[[str, Split], Encoded]
+    ) -> None:
         self._settings = settings
         self._schema = schema
         self._device = choose_device(settings.device)
@@ -48,7 +50,7 @@ class Workbench:
         self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
         self._feature_of = torch.tensor(schema.feature_of, device=self._device)
         self._trainer = Trainer(self._network, self._feature_of)
-        self._rows = EncodedRows(schema, sites, self._device)
+        self._rows = EncodedRows(schema, encode, self._device)
 
     def train(self, job: Job) -> list[RecordDict]:
         record_name, start = _read_model(job.content)

@@ -1,15 +1,17 @@
 """All that a run needs to go on after a round."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.state import ModelState
+from fedgen_app.results.best import Best
 from fedgen_app.results.tensor_file import read_tensors, write_tensors
 from fedgen_app.strategies.memory import Memory
 from fedgen_app.strategies.personal_progress import Progress
+from fedgen_app.transport.roster import Member
 
 
 @dataclass(frozen=True)
@@ -21,21 +23,31 @@ class Checkpoint:
     seconds: list[float]  # one for each completed round
     record: dict[str, Any]  # the last round's metrics, which still await its validation
     personal: Progress | None = None
+    members: list[Member] = field(default_factory=list)  # in the order of their node ids
+    notices: list[str] = field(default_factory=list)
+    best: Best | None = None  # of the rounds validated so far
 
     def write(self, file: Path) -> None:
-        about = {
+        about: dict[str, Any] = {
             "settings": self.settings.model_dump(),
             "schema": self.schema.model_dump(),
             "strategy": {"attributes": self.memory.attributes, "unsaved": self.memory.unsaved},
             "seconds": self.seconds,
             "record": self.record,
             "personal": self.personal and self.personal.model_dump(),
+            "members": [member.model_dump(exclude={"notices"}) for member in self.members],
+            "notices": self.notices,
         }
-        write_tensors(file, self.state, about, strategy=self.memory.arrays)
+        groups = {"strategy": self.memory.arrays}
+        if best := self.best:
+            about["best"] = {key: value for key, value in vars(best).items() if key != "state"}
+            groups |= {"best": best.state.learned, "best-buffers": best.state.buffers}
+        write_tensors(file, self.state, about, **groups)
 
     @classmethod
     def read(cls, file: Path) -> "Checkpoint":
         state, about, groups = read_tensors(file)
+        best = ModelState.from_learned(groups["best"], groups["best-buffers"])
         return cls(
             Settings.model_validate(about["settings"]),
             Schema.model_validate(about["schema"]),
@@ -44,4 +56,7 @@ class Checkpoint:
             about["seconds"],
             about["record"],
             Progress.model_validate(about["personal"]) if about.get("personal") else None,
+            [Member.model_validate(member) for member in about.get("members", [])],
+            about.get("notices", []),
+            Best(**about["best"], state=best) if "best" in about else None,
         )

@@ -29,7 +29,7 @@ def announce(
     folder: Path,
 ) -> None:
     training = [member for member in members if not member.held_out]
-    rows = sum(member.rows["train"] for member in training)
+    rows = sum(member.rows.get("train", 0) for member in training)
     network = settle_auto(settings.model.name, len(schema.row_shape))
     data = settings.data
     noun = "row" if data.dataset else data.noun
@@ -63,6 +63,8 @@ def show_round(number: int, total: int, played: Round, suppressed: Sequence[str]
     if not played.trained:
         parts.append("the strategy left the model unchanged")
     say("  ".join(parts))
+    if played.clipped:
+        say(f"  Clipped the update of {_names(played.clipped)}")
     if played.left_out:
         say(f"  Left out {list_reasons(played.left_out)}")
 

@@ -11,11 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.errors import FedGenError, blaming
+from fedgen_app.errors import CANNOT_WRITE, FedGenError, Interruption, blaming
 
 FORMAT_VERSION = 1
+SECONDS_FOR_LOCK = 5  # in which the server of a run that was killed notices, and ends
 
 
 class RunFolder:
@@ -25,26 +28,28 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.model = self.path / "model.safetensors"
+        self.best = self.path / "best.safetensors"
         self.summary = self.path / "summary.json"
         self.audit = self.path / "audit.json"
         self.personal = self.path / "personal"
         self.personal_work = self.personal / "work"
-        self._existed = os.path.lexists(self.path)
+        self._lock = self.path / "run.lock"
+        self._new = [each for each in [self.path, *self.path.parents] if not os.path.lexists(each)]
 
     @classmethod
-    def unused(cls, path: Path | None, strategy: str) -> "RunFolder":
-        """`path`, which must be new or empty, or else a new name under `runs/`. Writes nothing."""
+    def unused(cls, path: Path | None, strategy: str, parent: Path = Path("runs")) -> "RunFolder":
+        """`path`, which must be new or empty, or else a new name in `parent`. Writes nothing."""
         label = strategy.replace(":", ".").rpartition(".")[2].lower()
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{secrets.token_hex(2)}"
-        folder = cls(path or Path("runs") / name)
+        folder = cls(path or parent / name)
         with writing(folder.path):
             nearest = next(each for each in [folder.path, *folder.path.parents] if each.exists())
             if not nearest.is_dir():
                 raise FedGenError(
                     f"{nearest} is a file. Name a new or empty folder for the results."
                 )
-            if nearest == folder.path and any(nearest.iterdir()):
-                raise folder._taken()
+            if nearest == folder.path:
+                folder._require_empty()
         return folder
 
     @classmethod
@@ -55,33 +60,50 @@ class RunFolder:
         return folder
 
     def personal_model(self, client: str) -> Path:
-        return self.personal / f"{_file_name(client)}.safetensors"
+        return self.personal / f"{file_name(client)}.safetensors"
 
     def personal_journal(self, client: str) -> Path:
-        return self.personal_work / f"{_file_name(client)}.journal"
+        return self.personal_work / f"{file_name(client)}.journal"
 
-    def claim(self, settings: Settings) -> None:
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other processes out. The system frees the lock however this one ends."""
+        lock = FileLock(self._lock, timeout=SECONDS_FOR_LOCK)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
-                self.metrics.touch(exist_ok=False)  # of two runs racing here, one fails
-            except FileExistsError:
-                raise self._taken() from None
-        write_whole(self.config, format_yaml(settings.model_dump()).encode())
+                lock.acquire()
+            except Timeout:
+                raise FedGenError(
+                    f"A run is under way in {self.path}. Let it finish, or stop it first."
+                ) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self._lock.unlink()
+            lock.release()
+
+    def claim(self, settings: Settings) -> None:
+        """From here on the run can be resumed."""
+        with self.held():
+            self._require_empty()
+            write_whole(self.config, format_yaml(settings.model_dump()).encode())
 
     def release_if_untrained(self) -> None:
         """A run that failed before its first checkpoint need not block a corrected one."""
         if not self.checkpoint.exists():
             with suppress(OSError):
-                self.config.unlink()
-                self.metrics.unlink()
-                self.audit.unlink(missing_ok=True)
-                if not self._existed:
-                    self.path.rmdir()
+                for file in (self.metrics, self.audit, self.config):
+                    file.unlink(missing_ok=True)
+                for folder in self._new:
+                    folder.rmdir()
 
     def add_metrics(self, record: dict[str, Any]) -> None:
         with writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"format_version": FORMAT_VERSION} | record) + "\n")
+            file.flush()
+            os.fsync(file.fileno())  # the next checkpoint counts on this line
 
     def keep_metrics(self, rounds: int) -> None:
         """Drop what an interrupted run wrote after the first `rounds` lines."""
@@ -101,12 +123,14 @@ class RunFolder:
         with blaming(f"{self.audit} is damaged. Delete it to go on without the verdicts"):
             return dict(json.loads(self.audit.read_bytes())["features"])
 
-    def _taken(self) -> FedGenError:
-        hint = ", or continue that run with 'fedgen resume'" if self.config.exists() else ""
-        return FedGenError(f"{self.path} is not empty. Name a new folder for the results{hint}.")
+    def _require_empty(self) -> None:
+        """But for what a run leaves that is killed while it claims the folder."""
+        if {*self.path.iterdir()} - {self._lock, _partial(self.config)}:
+            hint = ", or continue that run with 'fedgen resume'" if self.config.exists() else ""
+            raise FedGenError(f"{self.path} is not empty. Name a new folder for the results{hint}.")
 
 
-def _file_name(client: str) -> str:
+def file_name(client: str) -> str:
     """Distinct for every name, also where file names ignore case, and never a path."""
     plain = re.sub(r"[^a-z0-9_-]+", "-", client.lower()).strip("-")[:60]
     if plain == client:
@@ -120,8 +144,12 @@ def as_json(contents: dict[str, Any]) -> str:
     return json.dumps(versioned, indent=2, ensure_ascii=False) + "\n"
 
 
+def _partial(file: Path) -> Path:
+    return file.with_name(f"{file.name}.partial")
+
+
 def write_whole(file: Path, content: bytes) -> None:
-    partial = file.with_name(f"{file.name}.partial")
+    partial = _partial(file)
     with writing(file):
         try:
             with partial.open("wb") as stream:
@@ -138,6 +166,6 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FedGenError(
-            f"Cannot write {path}: {error.strerror}. Check its permissions and the free space."
+        raise Interruption(
+            f"{CANNOT_WRITE} {path}: {error.strerror}. Check its permissions and the free space."
         ) from None

@@ -38,7 +38,7 @@ def unused_settings(settings: Settings) -> Iterator[str]:
 def few_reviewers(settings: Settings, training: Sequence[Member]) -> Iterator[str]:
     """Said before training, while the user can still do something about it."""
     least = settings.lgfl.min_rows
-    able = sum(member.rows["validation"] >= least for member in training)
+    able = sum(member.rows.get("validation", least) >= least for member in training)
     if settings.strategy == "lgfl" and able < len(training) and able <= settings.lgfl.panel_size:
         yield (
             f"Note: {able} of {len(training)} sites have the {least} validation rows that a "

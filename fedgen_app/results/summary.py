@@ -7,7 +7,8 @@ from typing import Any
 from flwr.app import Message
 
 from fedgen_app.config.settings import Settings
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import FedGenError, Interruption
+from fedgen_app.results.best import Best
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.scores import HEADLINES, figures
 from fedgen_app.strategies.exchange import Answers, list_reasons
@@ -43,7 +44,7 @@ def summarise_run(
         if member.held_out == any_unseen:
             counted[member.name] = tally
     if not counted:
-        raise FedGenError(
+        raise (Interruption if tested.missing else FedGenError)(
             f"The model is saved, but it could not be tested. {list_reasons(tested.left_out)}"
         )
     worst = min(counted, key=lambda name: counted[name].accuracy)
@@ -55,6 +56,14 @@ def summarise_run(
         "weights_sha256": model.sha256,
         "clients": clients,
         "untested": tested.left_out,
+    }
+
+
+def summarise_best(best: Best, model: SavedModel) -> dict[str, Any]:
+    return {
+        "round": best.round,
+        "validation_accuracy": best.accuracy,
+        "weights_sha256": model.sha256,
     }
 
 
@@ -100,6 +109,7 @@ def _describe(
         "rounds_completed": len(seconds),
         "seconds_per_round": median(seconds[1:] or seconds),
         "weights_sha256": None,
+        "best": None,
         "clients": {},
         "untested": {},
     }

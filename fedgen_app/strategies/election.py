@@ -65,6 +65,17 @@ def appoint(
     return panels
 
 
+def still_free(offers: Mapping[str, Offer], panels: Panels) -> dict[str, Offer]:
+    """The offers, less the reviews that their nodes give already."""
+    load = Counter(offers[name].node for panel in panels.values() for name in panel)
+    return {
+        name: offer.model_copy(update={"capacity": max(offer.capacity - load[offer.node], 0)})
+        if offer.capacity
+        else offer
+        for name, offer in offers.items()
+    }
+
+
 def _swap(panels: Panels, author: str, spare: list[str]) -> str:
     """Only `author` and its own reviewers have room, so one of them relieves another's reviewer.
 

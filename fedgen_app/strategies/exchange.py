@@ -1,44 +1,72 @@
 """One exchange with the clients: send, wait until the deadline, and keep the sound replies."""
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-from flwr.app import ArrayRecord, Message
+from flwr.app import Message, RecordDict
 
+from fedgen_app.errors import FedGenError, Interruption
+from fedgen_app.strategies.soundness import reply_fault
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.contents import BUFFERS, TRAIN
-from fedgen_app.wording import some
+from fedgen_app.transport.contents import ROUND
+from fedgen_app.transport.flower_internals import ABSENT
+from fedgen_app.transport.roster import Member
+from fedgen_app.wording import counted, some
 
 NAMES_SHOWN = 3
+MOST_ATTEMPTS = 3  # or a node that the very request brings down would be asked for ever
+
+# What is wrong with a reply, if anything. An exception counts as an unreadable one.
+Check = Callable[[RecordDict, Member], str | None]
 
 
 @dataclass
 class Answers:
-    """Sound replies in client order, and why each other client has none."""
+    """Sound replies in order of name, and why each other client has none."""
 
     replies: list[Message] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
+    missing: set[str] = field(default_factory=set)  # those left out for giving no answer at all
+
+    def require(self, needed: int, did: str) -> None:
+        """Stop the run unless so many clients `did` what was asked."""
+        if len(self.replies) < needed:
+            raise self.shortfall(len(self.replies), needed, did)
+
+    def shortfall(self, count: int, needed: int, did: str) -> FedGenError:
+        few = f"Only {counted(count, 'client')} {did}, and federation.quorum needs {needed}."
+        kind = Interruption if self.missing else FedGenError
+        return kind(f"{few if count else f'No client {did}.'} {list_reasons(self.left_out)}")
 
 
-def exchange(grid: ClientGrid, timeout: float, *batches: Sequence[Message]) -> list[Answers]:
-    """All the batches travel together. Each gets its own answers."""
+def exchange(
+    grid: ClientGrid,
+    *batches: Sequence[Message],
+    needed: int | None = None,
+    check: Check | None = None,
+) -> list[Answers]:
+    """All the batches travel together. Each gets its own answers.
+
+    While the last has fewer than `needed` sound replies, or by default lacks any, clients whose
+    nodes have just gone are waited for and asked again. `check` is for the last too.
+    """
     messages = [message for batch in batches for message in batch]
-    replies = grid.send_and_receive(messages, timeout=timeout)
-    grid.forget_unanswered()
-    by_id = {reply.metadata.reply_to_message_id: reply for reply in replies}
-    answers = [Answers() for _ in batches]
-    for batch, answer in zip(batches, answers, strict=True):
-        for message in sorted(batch, key=lambda each: each.metadata.dst_node_id):
-            reply = by_id.get(message.metadata.message_id)
-            fault = _fault(message, reply) if reply else f"no reply within {timeout:g} s"
-            if fault:
-                answer.left_out[grid.members[message.metadata.dst_node_id].name] = fault
-            elif reply:
-                answer.replies.append(reply)
-    return answers
+    checks = {id(message): check for message in batches[-1] if check}
+    heard = _send(grid, messages, checks)
+    attempts: dict[int, int] = defaultdict(lambda: 1)
+    while True:
+        last = _sort_out(grid, batches[-1], heard)
+        absent = [
+            node
+            for message in batches[-1]
+            if heard[id(message)].absent and attempts[node := _client(message)] < MOST_ATTEMPTS
+        ]
+        enough = needed is not None and len(last.replies) >= needed
+        if enough or not (back := set(grid.await_return(absent))):
+            return [*(_sort_out(grid, batch, heard) for batch in batches[:-1]), last]
+        heard |= _send(grid, [each for each in messages if _client(each) in back], checks)
+        attempts.update({node: attempts[node] + 1 for node in back})
 
 
 def list_reasons(left_out: dict[str, str]) -> str:
@@ -50,37 +78,53 @@ def list_reasons(left_out: dict[str, str]) -> str:
     return some(lines, NAMES_SHOWN, "; ")
 
 
-def _fault(message: Message, reply: Message) -> str | None:
+@dataclass(frozen=True)
+class _Heard:
+    reply: Message | None
+    fault: str | None
+
+    @property
+    def absent(self) -> bool:
+        return bool(self.reply and self.reply.has_error() and self.reply.error.code == ABSENT)
+
+
+def _send(grid: ClientGrid, messages: list[Message], checks: dict[int, Check]) -> dict[int, _Heard]:
+    """By the identity of the message, whose id changes each time that it is sent."""
+    timeout, heard = grid.federation.round_timeout, {}
+    replies = grid.send_and_receive(messages, timeout=timeout)
+    by_id = {reply.metadata.reply_to_message_id: reply for reply in replies}
+    for message in messages:
+        reply, member = by_id.get(message.metadata.message_id), grid.members[_client(message)]
+        check = checks.get(id(message))
+        fault = _fault(message, reply, member, check) if reply else f"no reply within {timeout:g} s"
+        heard[id(message)] = _Heard(reply, fault)
+    grid.move_on()
+    return heard
+
+
+def _fault(message: Message, reply: Message, member: Member, check: Check | None) -> str | None:
     if reply.has_error():
         return reply.error.reason or "it failed and gave no reason"
-    for record in reply.content.metric_records.values():
-        for name, value in record.items():
-            if isinstance(value, float) and not math.isfinite(value):
-                return f"its {name} is {value}; try a lower training.learning-rate"
-    if message.metadata.message_type != TRAIN:
-        return None
-    for name, sent in message.content.array_records.items():
-        returned = reply.content.array_records.get(name, ArrayRecord())
-        if fault := array_fault(returned, sent, may_keep_infinities=name == BUFFERS):
-            return f"its reply {fault}"
-    return None
+    try:
+        fault = reply_fault(message, reply.content, member)
+        reply.content.pop(ROUND, None)
+        return fault or (check(reply.content, member) if check else None)
+    except Exception:  # whatever a node sends, it must not end the run
+        return "its reply is unreadable"
 
 
-def array_fault(
-    record: ArrayRecord, template: ArrayRecord, may_keep_infinities: bool = False
-) -> str | None:
-    """How `record` fails to be a finite model of `template`'s shape."""
-    if missing := template.keys() - record.keys():
-        return f"lacks the array '{min(missing)}'"
-    if unknown := record.keys() - template.keys():
-        return f"has an unknown array '{min(unknown)}'"
-    for name, array in record.items():
-        values, shape = array.numpy(), tuple(template[name].shape)
-        if values.shape != shape:
-            return f"has '{name}' shaped {list(values.shape)}, not {list(shape)}"
-        sound = np.isfinite(values)
-        if may_keep_infinities:  # an attention mask, say
-            sound |= values == template[name].numpy()
-        if not sound.all():
-            return f"has NaN or infinity in '{name}'"
-    return None
+def _sort_out(grid: ClientGrid, batch: Sequence[Message], heard: dict[int, _Heard]) -> Answers:
+    answers = Answers()
+    for message in sorted(batch, key=lambda each: grid.members[_client(each)].name):
+        name, outcome = grid.members[_client(message)].name, heard[id(message)]
+        if outcome.fault:
+            answers.left_out[name] = outcome.fault
+            if outcome.absent or not outcome.reply:
+                answers.missing.add(name)
+        elif outcome.reply:
+            answers.replies.append(outcome.reply)
+    return answers
+
+
+def _client(message: Message) -> int:
+    return message.metadata.dst_node_id

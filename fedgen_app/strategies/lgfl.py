@@ -21,7 +21,7 @@ from flwr.serverapp.strategy import Strategy
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import MASKS, Arrays
 from fedgen_app.seeds import derive_seed
-from fedgen_app.strategies.election import Panels, appoint, similarities
+from fedgen_app.strategies.election import Panels, appoint, similarities, still_free
 from fedgen_app.strategies.personalised import Personalised
 from fedgen_app.transport.contents import from_record
 from fedgen_app.transport.personal import Method, Offer
@@ -56,7 +56,9 @@ class LGFL(Personalised):
             self.similarity[np.ix_(nodes, nodes)] = similarities(sent, trained)
         return super().aggregate_train(server_round, replies)
 
-    def choose_reviewers(self, nodes: Mapping[str, int], offers: Mapping[str, Offer]) -> Panels:
+    def choose_reviewers(
+        self, nodes: Mapping[str, int], offers: Mapping[str, Offer], settled: Panels
+    ) -> Panels:
         lgfl = self.settings.lgfl
         generator = np.random.default_rng(derive_seed(self.settings.seed, "reviewers"))
         names, rankings = sorted(offers), {}
@@ -69,8 +71,9 @@ class LGFL(Personalised):
                 # A pair that never trained together counts as neither alike nor opposed.
                 alike = np.nan_to_num(self.similarity[ids[author], ids[order]])
                 order = order[np.argsort(alike, kind="stable")]
-            rankings[names[author]] = [names[place] for place in order]
-        return appoint(rankings, offers, lgfl.panel_size, lgfl.max_load)
+            if names[author] not in settled:
+                rankings[names[author]] = [names[place] for place in order]
+        return appoint(rankings, still_free(offers, settled), lgfl.panel_size, lgfl.max_load)
 
     def _make_room(self, nodes: Iterable[int]) -> None:
         if (short := max(nodes) + 1 - len(self.similarity)) > 0:

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.models.state import MASKS, ModelState
 from fedgen_app.seeds import derive_seed
 from fedgen_app.strategies.averaging import average_metrics, combine_buffers, row_counts
-from fedgen_app.strategies.exchange import Answers, array_fault, exchange, list_reasons
+from fedgen_app.strategies.exchange import Answers, exchange
+from fedgen_app.strategies.robust import centre, clip_reply
+from fedgen_app.strategies.soundness import array_fault, tally_fault
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.cohort import Cohort
 from fedgen_app.transport.contents import (
@@ -43,6 +46,7 @@ class Round:
     validation_before: Metrics  # of the model that the round began with
     trained: list[str]
     left_out: dict[str, str]
+    clipped: list[str]
 
 
 @dataclass(frozen=True)
@@ -66,30 +70,35 @@ class _Parcel:
 
 class RoundLoop:
     def __init__(
-        self, grid: ClientGrid, strategy: Strategy, settings: Settings, features: int
+        self, grid: ClientGrid, strategy: Strategy, settings: Settings, features: int, classes: int
     ) -> None:
         self._grid = grid
         self._strategy = strategy
         self._settings = settings
         self._federation = settings.federation
         self._features = features
-        self._training_nodes = [node for node, each in grid.members.items() if not each.held_out]
+        self._classes = classes
+
+    @property
+    def _training_nodes(self) -> list[int]:
+        """In order of name, whenever each joined."""
+        members = sorted(self._grid.members.items(), key=lambda each: each[1].name)
+        return [node for node, member in members if not member.held_out]
 
     def play(self, number: int, state: ModelState) -> Round:
         """Round `number`, in one exchange: the last round's validation rides along."""
         chosen, parcel = self._sample(number), _Parcel.of(number, state)
         validate = self._ask_to_validate(number - 1, parcel, chosen) if number > 1 else []
         train = self._ask(self._strategy.configure_train, number, parcel, chosen)
-        validated, trained = exchange(self._grid, self._federation.round_timeout, validate, train)
-        if train and not trained.replies:
-            raise FedGenError(
-                f"No client finished round {number}. {list_reasons(trained.left_out)}"
-            )
+        needed = self._federation.needed(len(train)) if train else 0
+        validated, trained = exchange(self._grid, validate, train, needed=needed)
+        trained.require(needed, f"finished round {number}")
         validation = self._hear_validation(number - 1, validated)
+        clipped = self._clip(train, trained.replies)
         new_state, metrics = self._hear_training(number, state, trained.replies)
-        names = [self._grid.members[each.metadata.src_node_id].name for each in trained.replies]
-        used = [] if new_state is state else names
-        return Round(new_state, metrics, validation, used, validated.left_out | trained.left_out)
+        used = [] if new_state is state else self._names(trained.replies)
+        left_out = validated.left_out | trained.left_out
+        return Round(new_state, metrics, validation, used, left_out, self._names(clipped))
 
     def tally_validation(self, number: int, state: ModelState) -> Answers:
         """How the training sites' validation rows score, for choosing a threshold."""
@@ -98,7 +107,8 @@ class RoundLoop:
             Message(content, node, TALLY_VALIDATION)
             for node in self._able_to_validate(self._training_nodes)
         ]
-        return exchange(self._grid, self._federation.round_timeout, messages)[0]
+        check = partial(tally_fault, "validation", self._classes)
+        return exchange(self._grid, messages, check=check)[0]
 
     def assess(
         self, number: int, state: ModelState, threshold: float | None
@@ -110,18 +120,36 @@ class RoundLoop:
         if threshold is not None:
             content[THRESHOLD] = ConfigRecord({THRESHOLD: threshold})
         members = self._grid.members.items()
-        test = [Message(content, node, TEST) for node, each in members if each.rows["test"]]
-        validated, tested = exchange(self._grid, self._federation.round_timeout, validate, test)
+        test = [Message(content, node, TEST) for node, each in members if each.may_have("test")]
+        check = partial(tally_fault, "test", self._classes)
+        validated, tested = exchange(self._grid, validate, test, check=check)
         return self._hear_validation(number, validated), tested
 
     def _sample(self, number: int) -> list[int]:
         share, nodes = self._federation.participation, self._training_nodes
         generator = np.random.default_rng(derive_seed(self._settings.seed, "sample", number))
-        picks = generator.permutation(len(nodes))[: max(1, round(share * len(nodes)))]
-        return [nodes[pick] for pick in sorted(picks)]
+        # An absent client is chosen only when too few others are there.
+        order = sorted(
+            generator.permutation(len(nodes)), key=lambda at: bool(self._grid.absence(nodes[at]))
+        )
+        return [nodes[pick] for pick in sorted(order[: max(1, round(share * len(nodes)))])]
+
+    def _names(self, replies: list[Message]) -> list[str]:
+        return [self._grid.members[reply.metadata.src_node_id].name for reply in replies]
+
+    def _clip(self, requests: list[Message], replies: list[Message]) -> list[Message]:
+        """The replies that had to be cut."""
+        if (limit := self._settings.aggregation.clip_norm) is None:
+            return []
+        sent = {request.metadata.message_id: request for request in requests}
+        return [
+            reply
+            for reply in replies
+            if clip_reply(reply, sent[reply.metadata.reply_to_message_id], limit)
+        ]
 
     def _able_to_validate(self, nodes: list[int]) -> list[int]:
-        return [node for node in nodes if self._grid.members[node].rows["validation"]]
+        return [node for node in nodes if self._grid.members[node].may_have("validation")]
 
     def _ask_to_validate(self, number: int, parcel: _Parcel, nodes: list[int]) -> list[Message]:
         able = self._able_to_validate(nodes)
@@ -150,7 +178,10 @@ class RoundLoop:
             return state, {}
         # Buffers bypass the strategy: a server optimiser would push variances below zero.
         buffers = [from_record(reply.content.array_records.pop(BUFFERS)) for reply in replies]
-        combined = combine_buffers(buffers, row_counts(replies))
+        if (aggregation := self._settings.aggregation).method == "mean":
+            combined = combine_buffers(buffers, row_counts(replies))
+        else:
+            combined = centre(buffers, aggregation)
         metrics = average_metrics(replies)
         with self._strategy_turn(number):
             arrays, own_metrics = self._strategy.aggregate_train(number, replies)

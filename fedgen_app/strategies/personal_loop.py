@@ -5,22 +5,23 @@ Clients enrol, then each round adapt and review, and at last settle on a model a
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from flwr.app import Message, RecordDict
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import CANNOT_WRITE, Interruption
 from fedgen_app.strategies.election import Panels, appoint_testers
-from fedgen_app.strategies.exchange import exchange, list_reasons
+from fedgen_app.strategies.exchange import Answers, exchange
 from fedgen_app.strategies.personal_progress import Progress
 from fedgen_app.strategies.personalised import Personalised
 from fedgen_app.transport import personal as said
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.contents import from_json
 from fedgen_app.transport.personal import MODEL, Fault, Offer, Record, Request, Review
+from fedgen_app.transport.roster import Member
 
 Answer = TypeVar("Answer", bound=BaseModel)
 Parcels = dict[str, bytes]
@@ -40,41 +41,77 @@ class PersonalLoop:
         strategy: Personalised,
         progress: Progress,
         folder: Path,
-        timeout: float,
+        start: bytes,
     ) -> None:
         self.progress = progress
         self._grid = grid
         self._strategy = strategy
         self._method = strategy.method
         self._folder = folder
-        self._timeout = timeout
-        self._nodes = {member.name: node for node, member in grid.members.items()}
-        self.unseen = {member.name for member in grid.members.values() if member.held_out}
+        self._start = start
+        self._invited: set[str] = set()
 
-    def enrol(self, start: bytes) -> None:
+    @property
+    def unseen(self) -> set[str]:
+        return {member.name for member in self._grid.members.values() if member.held_out}
+
+    @property
+    def _nodes(self) -> dict[str, int]:
+        return dict(sorted((member.name, node) for node, member in self._grid.members.items()))
+
+    def enrol(self) -> None:
         """Hand out the model to start from, and learn each client's key and terms.
 
         A resumed run goes on with its reviewers, unless a client's work is gone: then all begin
         again, and `progress` is a new one.
         """
-        content = self._request({MODEL: start})
-        offers, _, faults = self._ask(said.ENROL, dict.fromkeys(self._nodes, content), Offer)
+        offers, heard = self._invite(list(self._nodes))
         training = self._nodes.keys() - self.unseen
-        if not offers.keys() & training:
-            raise FedGenError(f"No client could begin to personalise. {list_reasons(faults)}")
+        self._require(heard, "could begin to personalise")
         if not self.progress.holds_for(training, offers):
-            self.progress = self._begin({name: offers[name] for name in offers if name in training})
-        known = self.progress.offers | offers
-        self.progress.offers = {name: known[name] for name in self._nodes if name in known}
-        self.progress.note("enrolment", faults)
+            self.progress = Progress(run=self.progress.run)
+        self._admit(offers, heard)
 
-    def _begin(self, offers: dict[str, Offer]) -> Progress:
+    def _enrol_latecomers(self) -> None:
+        if names := [
+            name
+            for name, node in self._nodes.items()
+            if not (
+                name in self._invited or name in self.progress.offers or self._grid.absence(node)
+            )
+        ]:
+            self._admit(*self._invite(names))
+
+    def _invite(self, names: list[str]) -> tuple[dict[str, Offer], Answers]:
+        requests = dict.fromkeys(names, self._request({MODEL: self._start}))
+        offers, _, heard = self._ask(said.ENROL, requests, Offer)
+        self._invited |= {*names} - heard.missing
+        return offers, heard
+
+    def _admit(self, offers: dict[str, Offer], heard: Answers) -> None:
+        """Give reviewers to those who have none yet. Earlier panels stay as they are."""
+        progress, known, unseen = self.progress, self.progress.offers | offers, self.unseen
+        progress.offers = {name: known[name] for name in self._nodes if name in known}
+        progress.note("enrolment", heard.left_out)
+        training = {name: each for name, each in progress.offers.items() if name not in unseen}
         # A client with no rows to judge by would show its weights for nothing.
-        able = {name: each for name, each in offers.items() if each.can_validate}
-        chosen = self._strategy.choose_reviewers(self._nodes, able)
-        panels = {name: chosen.get(name, []) for name in offers}
-        adapting = [name for name in offers if panels[name] or not self._method.rule.reviewed]
-        return Progress(run=self.progress.run, panels=panels, adapting=adapting)
+        able = {name: each for name, each in training.items() if each.can_validate}
+        chosen = self._strategy.choose_reviewers(self._nodes, able, progress.panels)
+        for name in [name for name in training if name not in progress.panels]:
+            progress.panels[name] = chosen.get(name, [])
+            if progress.panels[name] or not self._method.rule.reviewed:
+                progress.adapting.append(name)
+
+    def _needed(self, asked: Collection[str]) -> int:
+        """For a quorum, towards which the clients that have nothing left to do count too."""
+        training = len(self._nodes) - len(self.unseen)
+        return self._grid.federation.needed(training) - (training - len(asked))
+
+    def _require(self, heard: Answers, did: str) -> None:
+        training = self._nodes.keys() - self.unseen
+        count = len(training - heard.left_out.keys())
+        if count < (needed := self._grid.federation.needed(len(training))):
+            raise heard.shortfall(count, needed, did)
 
     @property
     def is_done(self) -> bool:
@@ -82,15 +119,20 @@ class PersonalLoop:
 
     def play(self) -> tuple[int, int]:
         """The next round. Returns how many clients adapted, and how many reviews were given."""
+        self._enrol_latecomers()
         progress, started = self.progress, time.perf_counter()
         number = len(progress.seconds) + 1
         requests = self._to_authors(
             number, {name: progress.panels[name] for name in progress.adapting}
         )
-        adapted, models, faults = self._ask(said.ADAPT, requests, said.Adapted)
+        adapted, models, heard = self._ask(
+            said.ADAPT, requests, said.Adapted, self._needed(requests)
+        )
         if not adapted and number == 1:
-            raise FedGenError(f"No client could adapt the model. {list_reasons(faults)}")
-        progress.note(f"round {number}", faults)
+            raise heard.shortfall(0, 1, "could adapt the model")
+        if heard.missing:
+            self._require(heard, f"finished personal round {number}")
+        progress.note(f"round {number}", heard.left_out)
         for name, answer in adapted.items():
             progress.undelivered.pop(name, None)
             if answer.stopped:
@@ -106,20 +148,21 @@ class PersonalLoop:
 
     def settle(self) -> Outcome:
         """Clients choose. Only then do test rows come in, and only for the report."""
+        self._enrol_latecomers()
         progress, number = self.progress, len(self.progress.seconds) + 1
         testers = appoint_testers(progress.panels, progress.offers, self.unseen, progress.simulated)
-        settled, models, faults = self._ask(
+        settled, models, heard = self._ask(
             said.SETTLE, self._to_authors(number, testers), said.Settled
         )
         if not settled:
-            raise FedGenError(f"No client could choose its model. {list_reasons(faults)}")
-        progress.note("choice", faults)
+            raise heard.shortfall(0, 1, "could choose its model")
+        progress.note("choice", heard.left_out)
         requests = {
             tester: self._request(parcels, round=number)
             for tester, parcels in _by_reader(models, testers).items()
         }
-        tested, _, faults = self._ask(said.TEST_PERSONAL, requests, said.Tested)
-        progress.note("test", faults)
+        tested, _, heard = self._ask(said.TEST_PERSONAL, requests, said.Tested)
+        progress.note("test", heard.left_out)
         progress.left_out += [
             Fault(stage="test", client=author, reviewer=tester, reason=reason)
             for tester, answer in tested.items()
@@ -139,7 +182,7 @@ class PersonalLoop:
             name: self._request(parcels, round=number, authors={a: offers[a].key for a in parcels})
             for name, parcels in workloads.items()
         }
-        answers, _, faults = self._ask(said.REVIEW, requests, said.Reviewed)
+        answers, _, heard = self._ask(said.REVIEW, requests, said.Reviewed, self._needed(requests))
         reviews = []
         for reviewer, authors in workloads.items():
             given = answers[reviewer].reviews if reviewer in answers else []
@@ -149,7 +192,7 @@ class PersonalLoop:
                 if review := by_author.get(author):
                     asked.sealed, asked.fault = review.sealed, review.fault
                 else:
-                    asked.fault = faults.get(reviewer, "its reply lacks this review")
+                    asked.fault = heard.left_out.get(reviewer, "its reply lacks this review")
                 reviews.append(asked)
         return reviews
 
@@ -170,26 +213,27 @@ class PersonalLoop:
         return said.with_parcels(request, parcels)
 
     def _ask(
-        self, message_type: str, requests: Mapping[str, RecordDict], answer: type[Answer]
-    ) -> tuple[dict[str, Answer], Parcels, dict[str, str]]:
-        """By client: the answers, the models that came with them, and why the rest have none."""
-        messages = [
-            Message(each, self._nodes[name], message_type) for name, each in requests.items()
-        ]
-        if not messages:
-            return {}, {}, {}
-        [heard] = exchange(self._grid, self._timeout, messages)
-        answers, models = {}, {}
-        for reply in heard.replies:
-            name = self._grid.members[reply.metadata.src_node_id].name
-            try:
-                answers[name] = answer.model_validate_json(from_json(reply.content))
-            except (KeyError, ValidationError):
-                heard.left_out[name] = "its reply is unreadable"
-                continue
-            if model := said.parcels_in(reply.content).get(MODEL):
-                models[name] = model
-        return answers, models, heard.left_out
+        self,
+        message_type: str,
+        requests: Mapping[str, RecordDict],
+        answer: type[Answer],
+        needed: int | None = None,
+    ) -> tuple[dict[str, Answer], Parcels, Answers]:
+        """By client: the answers, and the models that came with them. Then who gave none."""
+        nodes, answers, models = self._nodes, {}, {}
+
+        def take(reply: RecordDict, member: Member) -> None:
+            answers[member.name] = answer.model_validate_json(from_json(reply))
+            if model := said.parcels_in(reply).get(MODEL):
+                models[member.name] = model
+
+        messages = [Message(each, nodes[name], message_type) for name, each in requests.items()]
+        [heard] = exchange(self._grid, messages, needed=needed, check=take)
+        full = [why for why in heard.left_out.values() if why.startswith(CANNOT_WRITE)]
+        if full and not self._grid.roster.has_own_data and self.progress.simulated:
+            # It is this run's own disk. Going on would give other models than a resume does.
+            raise Interruption(full[0])
+        return dict(sorted(answers.items())), dict(sorted(models.items())), heard
 
 
 def _by_reader(models: Parcels, readers: Panels) -> dict[str, Parcels]:

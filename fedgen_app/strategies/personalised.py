@@ -5,14 +5,13 @@ Fine-tuning goes on minimising the client's own cross-entropy. Ditto (Li, Hu, Be
 client keeps the round that is best on its own validation rows.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedgen_app.config.settings import Settings
 from fedgen_app.strategies.election import Panels
+from fedgen_app.strategies.wrapper import Wrapper
 from fedgen_app.training.selection import Rule
 from fedgen_app.transport.contents import PROXIMAL_MU
 from fedgen_app.transport.personal import Method, Offer
@@ -20,39 +19,18 @@ from fedgen_app.transport.personal import Method, Offer
 GENTLER = 10  # than global training. docs/personal-results.md has the comparison.
 
 
-class Personalised(Strategy):
+class Personalised(Wrapper):
     """The round loop trains `base` through it. `PersonalLoop` then carries out `method`."""
 
     def __init__(self, base: Strategy, method: Method) -> None:
-        self.base = base
+        super().__init__(base)
         self.method = method
 
-    def choose_reviewers(self, nodes: Mapping[str, int], offers: Mapping[str, Offer]) -> Panels:
-        """Among the clients in `offers`. `nodes` gives their ids on the grid."""
+    def choose_reviewers(
+        self, nodes: Mapping[str, int], offers: Mapping[str, Offer], settled: Panels
+    ) -> Panels:
+        """For the clients in `offers` that `settled` lacks. `nodes` gives their ids on the grid."""
         return {}
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return self.base.configure_train(server_round, arrays, config, grid)
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        return self.base.aggregate_train(server_round, replies)
-
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return self.base.configure_evaluate(server_round, arrays, config, grid)
-
-    def aggregate_evaluate(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> MetricRecord | None:
-        return self.base.aggregate_evaluate(server_round, replies)
-
-    def summary(self) -> None:
-        self.base.summary()
 
 
 def personal_method(settings: Settings) -> Method:

@@ -11,6 +11,7 @@ from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.strategies import FedAvg, FedGen, FedProx
 from fedgen_app.strategies.lgfl import LGFL
 from fedgen_app.strategies.personalised import Personalised, personal_method
+from fedgen_app.strategies.robust import Robust
 
 BUILT_IN: dict[str, Callable[[Settings], flower.Strategy]] = {
     "fedgen": lambda settings: FedGen(**dict(settings.fedgen)),
@@ -26,6 +27,8 @@ BUILT_IN: dict[str, Callable[[Settings], flower.Strategy]] = {
 
 def build_strategy(settings: Settings) -> flower.Strategy:
     base = _global(settings.global_strategy or "fedavg", settings)  # which `local` never runs
+    if settings.aggregation.method != "mean":
+        base = Robust(base, settings.aggregation)
     if settings.strategy == "lgfl":
         return LGFL(base, personal_method(settings), settings)
     if settings.strategy in PERSONAL_STRATEGIES:

@@ -51,6 +51,19 @@ class Tally:
             **{name: np.sum(each, axis=0) for name, each in parts.items()}, cells=cells, sizes=sizes
         )
 
+    def adds_up(self, classes: int) -> bool:
+        """Whether these could be the counts of any rows at all."""
+        if any(each.dtype.kind != "i" or (each < 0).any() for each in vars(self).values()):
+            return False
+        rows = self.actual.sum()
+        return bool(
+            self.actual.shape == self.predicted.shape == self.correct.shape == (classes + 1,)
+            and self.cells.shape == self.sizes.shape == (len(self.cells),)
+            and (self.cells < classes * 2 * BINS).all()
+            and (self.correct <= np.minimum(self.actual, self.predicted)).all()
+            and (self.predicted.sum(), self.sizes.sum()) == (rows, rows * classes)
+        )
+
     @property
     def accuracy(self) -> float:
         return float(self.correct.sum() / self.actual.sum())

@@ -11,6 +11,7 @@ TEST = "evaluate.test"
 TALLY_VALIDATION = "evaluate.tally"
 SURVEY = "query.survey"
 DESCRIBE = "query.describe"
+PREPARE = "query.prepare"
 AUDIT = "query.audit"  # a prefix: query.audit_profile and so on
 
 # Records, under the names that Flower's own strategies use.
@@ -21,7 +22,7 @@ ROW_COUNT = "num-examples"
 
 # Records that the round loop adds after a strategy has spoken, and removes before it listens.
 BUFFERS = "fedgen/buffers"
-ROUND = "fedgen/round"
+ROUND = "fedgen/round"  # a reply repeats it
 
 # In a request to test, and in its reply.
 THRESHOLD = "fedgen/threshold"

@@ -3,13 +3,16 @@
 from uuid import uuid4
 
 from flwr.app import Message
-from flwr.common.constant import SUPERLINK_NODE_ID
+from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-__all__ = ["FIRST_NODE_ID", "Run", "assign_message_id", "begin_local_run"]
+__all__ = ["Run"]
 
 FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
+ABSENT = ErrorCode.NODE_UNAVAILABLE
+# The errors with which a SuperLink answers for a node that has not.
+OUT_OF_REACH = (ABSENT, ErrorCode.MESSAGE_UNAVAILABLE, ErrorCode.REPLY_MESSAGE_UNAVAILABLE)
 
 
 def begin_local_run() -> Run:

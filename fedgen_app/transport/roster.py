@@ -1,81 +1,168 @@
-"""Finding out which clients exist, and which node hosts each."""
+"""Which clients exist, and which node hosts each. Nodes may come and go throughout a run."""
 
+import math
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 from pydantic import BaseModel
 
+from fedgen_app.config.settings import FederationSettings
 from fedgen_app.errors import FedGenError
 from fedgen_app.transport.envelope import unpack
+from fedgen_app.transport.flower_internals import OUT_OF_REACH
 from fedgen_app.transport.jobs import Briefing, pack_jobs
-from fedgen_app.transport.polling_grid import pause
+from fedgen_app.wording import say
 
 ROSTER = "query.roster"
+# A key that is registered with this before a client's name serves that client alone.
+KEY_FOR = "fedgen client "
+SECONDS_UNTIL_ASKED_AGAIN = 60
 
 
 class Member(BaseModel):
     name: str
     held_out: bool  # an unseen site, which only ever tests
-    rows: dict[str, int]  # by split
+    rows: dict[str, int]  # by split; empty until its node has reported
     notices: list[str] = []  # on how its files were read
+    fingerprint: str = ""  # of its files
+
+    def may_have(self, split: str) -> bool:
+        return self.rows.get(split, 1) > 0
 
 
 class NodeReport(BaseModel):
-    nodes_expected: int
+    nodes_expected: int | None  # that share the server's files; None if it has data of its own
     members: list[Member]
 
 
-@dataclass(frozen=True)
-class Client:
-    member: Member
-    host: int
+class Roster:
+    """`known` are the members of a resumed run. Members keep their order, and never leave."""
 
+    def __init__(
+        self,
+        grid: Grid,
+        briefing: Briefing,
+        federation: FederationSettings,
+        known: Sequence[Member] = (),
+    ) -> None:
+        self.grid = grid
+        self.briefing = briefing
+        self.federation = federation
+        self.members = {member.name: member for member in known}
+        self.hosts: dict[str, int] = {}
+        self.reports: dict[int, NodeReport] = {}  # of the nodes that were admitted
+        self.online: set[int] = set()
+        self._questions: dict[str, int] = {}
+        self._ask_after: dict[int, float] = {}
 
-def gather_roster(grid: Grid, briefing: Briefing, timeout: float) -> list[Client]:
-    """Every client, sorted by name. A run may begin with no node in sight, so this waits."""
-    started = time.monotonic()
-    asked: set[int] = set()
-    unanswered: dict[str, int] = {}
-    reports: dict[int, NodeReport] = {}
-    while True:
-        if newcomers := sorted(set(grid.get_node_ids()) - asked):
-            queries = [Message(pack_jobs(briefing, []), node, ROSTER) for node in newcomers]
-            grid.push_messages(queries)
-            unanswered |= {each.metadata.message_id: each.metadata.dst_node_id for each in queries}
-            asked.update(newcomers)
-        for reply in grid.pull_messages(list(unanswered)) if unanswered else ():
-            node = unanswered.pop(reply.metadata.reply_to_message_id)
-            reports[node] = _read_report(reply, node)
-        expected = max((report.nodes_expected for report in reports.values()), default=1)
-        if len(reports) >= expected:
-            return _clients(reports)
-        if time.monotonic() - started >= timeout:
+    @property
+    def has_own_data(self) -> bool:
+        return any(report.nodes_expected is None for report in self.reports.values())
+
+    @property
+    def silent(self) -> set[int]:
+        """Connected nodes that have yet to say who they are."""
+        return self.online & set(self._questions.values())
+
+    def refresh(self) -> list[str]:
+        """Greet new nodes and admit those that have answered, without waiting. Gives refusals."""
+        self.online = set(self.grid.get_node_ids())
+        self._greet()
+        refusals = []
+        for reply in self.grid.pull_messages(list(self._questions)) if self._questions else ():
+            node = self._questions.pop(reply.metadata.reply_to_message_id)
+            if reply.has_error() and reply.error.code in OUT_OF_REACH:
+                self._ask_after.pop(node, None)
+            elif node not in self.reports:
+                # Its owner may mend it meanwhile, or the node whose place it wants may lapse.
+                self._ask_after[node] = time.monotonic() + SECONDS_UNTIL_ASKED_AGAIN
+                try:
+                    self._admit(node, _read_report(reply, node))
+                except FedGenError as refusal:
+                    refusals.append(str(refusal))
+        return refusals
+
+    def _greet(self) -> None:
+        now = time.monotonic()
+        strangers = sorted(self.online - self.reports.keys())
+        if nodes := [node for node in strangers if now >= self._ask_after.get(node, -math.inf)]:
+            questions = [Message(pack_jobs(self.briefing, []), node, ROSTER) for node in nodes]
+            accepted = set(self.grid.push_messages(questions))
+            for node, question in zip(nodes, questions, strict=True):
+                self._ask_after[node] = now + self.federation.connect_timeout
+                if question.metadata.message_id in accepted:
+                    self._questions[question.metadata.message_id] = node
+
+    def _admit(self, node: int, report: NodeReport) -> None:
+        own = report.nodes_expected is None
+        if any((other.nodes_expected is None) != own for other in self.reports.values()):
             raise FedGenError(
-                f"After {timeout:g} s, {len(asked)} nodes had connected and {len(reports)} had "
-                f"answered, of {expected if reports else 'at least 1'} expected. "
-                "Start the others, or raise federation.connect-timeout."
+                f"Node {node} and another do not match: one names its client and data, and one "
+                "has a partition-id. Configure all the nodes in one way."
             )
-        pause(started)
+        names = [member.name for member in report.members]
+        if own and (owner := self._owner_of_key(node)) and names not in ([], [owner]):
+            raise FedGenError(
+                f"A node calls itself {names[0]}, but has the key of {owner}. Correct client in "
+                "its node config."
+            )
+        for member in report.members:
+            host = self.hosts.get(member.name)
+            if host in self.online or names.count(member.name) > 1:
+                fix = "client name" if own else "partition-id"
+                raise FedGenError(
+                    f"Two nodes host {member.name}: {host or node} and {node}. "
+                    f"Give each node its own {fix}."
+                )
+            self._check_rows(member)
+            self._check_unchanged(member)
+        self.reports[node] = report
+        for member in report.members:
+            self.reports.pop(self.hosts.get(member.name, -1), None)
+        self.members |= {member.name: member for member in report.members}
+        self.hosts |= dict.fromkeys(names, node)
+
+    def _owner_of_key(self, node: int) -> str | None:
+        for each in self.grid.get_nodes():
+            if each.node_id == node and each.name.startswith(KEY_FOR):
+                return each.name.removeprefix(KEY_FOR)
+        return None
+
+    def _check_rows(self, member: Member) -> None:
+        rows, most = member.rows, self.federation.max_rows
+        if (
+            rows.keys() != {"train", "validation", "test"}
+            or min(rows.values()) < 0
+            or sum(rows.values()) > most
+        ):
+            raise FedGenError(
+                f"{member.name} claims these rows: {rows}. If that is true, raise "
+                f"federation.max-rows from {most:,}."
+            )
+
+    def _check_unchanged(self, member: Member) -> None:
+        known = self.members.get(member.name)
+        if known is None or not known.rows:
+            return
+        same_rows = (known.fingerprint, known.rows) == (member.fingerprint, member.rows)
+        if known.held_out != member.held_out or not (same_rows or known.held_out):
+            raise FedGenError(
+                f"The training data has changed since the run began, at {member.name}. Restore "
+                "it, or start a new run."
+            )
+        if not same_rows:  # which is how a bad test file is mended
+            say(f"Note: the test data of {member.name} has changed since the run began.")
 
 
 def _read_report(reply: Message, node: int) -> NodeReport:
     if reply.has_error():
         raise FedGenError(f"Node {node} could not list its clients: {reply.error.reason}")
-    answer, _ = unpack(reply.content)
-    if isinstance(answer, str):
-        raise FedGenError(answer)
-    return NodeReport.model_validate(answer)
-
-
-def _clients(reports: dict[int, NodeReport]) -> list[Client]:
-    clients: dict[str, Client] = {}
-    for node, report in reports.items():
-        for member in report.members:
-            if member.name in clients:
-                raise FedGenError(
-                    f"Two nodes host {member.name}. Give each node its own partition-id."
-                )
-            clients[member.name] = Client(member, node)
-    return [clients[name] for name in sorted(clients)]
+    try:
+        answer, _ = unpack(reply.content)
+        if isinstance(answer, str):
+            raise FedGenError(answer)
+        return NodeReport.model_validate(answer)
+    except (LookupError, TypeError, ValueError):
+        raise FedGenError(f"Node {node} gave an unreadable list of its clients.") from None

@@ -184,12 +184,17 @@ def test_a_round_ends_at_its_deadline(run):
     class Stalling(LocalGrid):
         def push_messages(self, messages):
             ids = super().push_messages(messages)
-            if messages and messages[-1].metadata.message_type == "train":
-                self.pull_messages(ids[-1:])  # this reply never arrives
+            for message in messages:
+                if any(
+                    (job.message_type, job.clients) == ("train", ["subject-02"])
+                    for job in unpack_jobs(message.content)[1]
+                ):
+                    self.pull_messages([message.metadata.message_id])  # this reply never arrives
             return ids
 
     finished = run({"federation.round-timeout": 0.05}, Stalling(app, nodes=2))
-    assert finished.metrics[-1]["left_out"] == {"subject-02": "no reply within 0.05 s"}
+    assert finished.metrics[0]["left_out"] == {"subject-02": "no reply within 0.05 s"}
+    assert finished.metrics[-1]["trained"] == ["subject-01", "subject-03"]
 
 
 def test_one_clients_exception_does_not_fail_its_stack(run, monkeypatch):

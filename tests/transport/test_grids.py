@@ -4,6 +4,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, Re
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
+from fedgen_app.agreement import connect
 from fedgen_app.client_app import app
 from fedgen_app.config.sources import load_settings
 from fedgen_app.errors import FedGenError
@@ -11,9 +12,7 @@ from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.envelope import pack, unpack
 from fedgen_app.transport.jobs import Briefing, pack_outcomes, unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
-from fedgen_app.transport.roster import Client, Member, gather_roster
-
-BRIEFING = Briefing(load_settings().model_dump_json())
+from fedgen_app.transport.roster import Member, Roster
 
 
 def test_an_envelope_returns_every_kind_of_value():
@@ -60,11 +59,12 @@ def adding_grid(hosts, seen):
         return Message(pack_outcomes(replies), reply_to=message)
 
     inner = LocalGrid(adder, nodes=3)
-    clients = [
-        Client(Member(name=str(number), held_out=False, rows={}), inner.get_node_ids()[host])
-        for number, host in enumerate(hosts, 1)
-    ]
-    return ClientGrid(inner, clients, BRIEFING)
+    roster = Roster(inner, Briefing("{}"), load_settings().federation)
+    roster.online = set(inner.get_node_ids())
+    for number, host in enumerate(hosts, 1):
+        roster.members[str(number)] = Member(name=str(number), held_out=False, rows={})
+        roster.hosts[str(number)] = inner.get_node_ids()[host]
+    return ClientGrid(roster)
 
 
 def train_message(node, value):
@@ -123,16 +123,16 @@ class SlowToConnect(LocalGrid):
 
 
 def test_the_roster_waits_for_every_node():
-    roster = gather_roster(SlowToConnect(nodes=3, most=3), BRIEFING, timeout=60)
-    assert [client.member.name for client in roster] == [f"subject-{n:02d}" for n in range(1, 11)]
-    assert len({client.host for client in roster}) == 3
+    roster = connect(SlowToConnect(nodes=3, most=3), load_settings()).roster
+    assert list(roster.members) == [f"subject-{n:02d}" for n in range(1, 11)]
+    assert len({*roster.hosts.values()}) == 3
 
 
 def test_waiting_for_nodes_has_a_deadline():
     grid = SlowToConnect(nodes=3, most=2)
     grid.looks = 2
     with pytest.raises(FedGenError, match="2 had answered, of 3 expected"):
-        gather_roster(grid, BRIEFING, timeout=0.01)
+        connect(grid, load_settings("watch", {"federation.connect-timeout": 0.01}))
 
 
 @pytest.mark.parametrize(
@@ -151,4 +151,4 @@ def test_misconfigured_nodes_are_told_the_fix(node_config, message):
         return app(query, context)
 
     with pytest.raises(FedGenError, match=message):
-        gather_roster(LocalGrid(misconfigured, nodes=2), BRIEFING, timeout=60)
+        connect(LocalGrid(misconfigured, nodes=2), load_settings())

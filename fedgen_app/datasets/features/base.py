@@ -31,6 +31,16 @@ class Statistics(BaseModel):
     longest: int = 0  # of its sequences
     average_length: float = 0
 
+    def is_possible(self, rows: int) -> bool:
+        sizes = [self.missing, self.count, self.average_length, *self.variance]
+        return (
+            len(self.mean) == len(self.variance)
+            and bool(np.isfinite([*sizes, *self.mean]).all())
+            and min(*sizes, *self.counts.values()) >= 0
+            and self.missing <= 1
+            and max([self.count, *self.counts.values()]) <= rows * max(self.longest, 1)
+        )
+
 
 @dataclass(frozen=True)
 class Context:

@@ -1,0 +1,115 @@
+"""The host of one client, whose node names its own data. It lasts for one message."""
+
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context
+
+from fedgen_app.config.data import HUB
+from fedgen_app.datasets.files.locate import find_sources
+from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
+from fedgen_app.datasets.inspection import check_column_names
+from fedgen_app.datasets.lone import Lone
+from fedgen_app.datasets.plan import feature_keys
+from fedgen_app.datasets.sites import Sites
+from fedgen_app.datasets.table import Split
+from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.node.host import Host
+from fedgen_app.node.premises import Premises
+from fedgen_app.node.store import Encoded, stored_rows, stored_value
+from fedgen_app.spelling import column_key, name_key
+from fedgen_app.transport.jobs import Briefing
+from fedgen_app.transport.roster import Member, NodeReport
+
+
+class OwnHost(Host):
+    def __init__(self, run_id: int, briefing: Briefing, premises: Premises) -> None:
+        super().__init__(run_id, briefing)
+        self.settings = premises.confine(self.settings)
+        self._premises = premises
+        self._client = premises.client
+        self._held_out = premises.unseen or premises.is_named_in(self.settings.data.test_clients)
+
+    @cached_property
+    def sites(self) -> Sites:
+        data, seed = self.settings.data, self.settings.seed
+        if not data.dataset:
+            return Sites(data, seed, shared=True, lone=self._lone)
+        unseen = [*data.test_clients, *[self._client] * self._held_out]
+        sites = Sites(data.model_copy(update={"test_clients": unseen}), seed)
+        if self._client not in sites.names:
+            raise FedGenError(f"the data has no such client. {suggest(self._client, sites.names)}")
+        return sites
+
+    def report(self, context: Context) -> NodeReport:
+        if self._premises.is_named_in(self.settings.data.skip_clients):
+            return NodeReport(nodes_expected=None, members=[])
+        self.check_request([self._client], is_test=True)
+        member = Member(
+            name=self._client,
+            held_out=self._held_out,
+            rows=dict(self.row_counts(self._client).items()),
+            notices=self.sites.notices(self._client),
+            fingerprint=self._fingerprint,
+        )
+        if self._briefing.schema:  # it joins late, or the run is resumed
+            self.prepare(self._client)
+        return NodeReport(nodes_expected=None, members=[member])
+
+    def check_request(self, clients: list[str], is_test: bool) -> None:
+        if clients != [self._client]:
+            raise FedGenError(f"its node now calls itself {self._client}")
+        if self._held_out and not is_test:
+            raise FedGenError("its node keeps its rows for testing")
+        # Other rows would be split anew, and a row that was for testing might then train.
+        first = stored_value([self._run_id, self._client], lambda: self._fingerprint)
+        if first != self._fingerprint and not self._held_out:
+            raise FedGenError("its files have changed since the run began. Restore them.")
+
+    def row_counts(self, client: str) -> dict[Split, int]:
+        return dict(stored_value([*self._key, "rows"], lambda: self.sites.row_counts(client)))
+
+    def encoded(self, client: str, split: Split) -> Encoded:
+        key = [*self._key, self._briefing.schema, split]
+        return stored_rows(key, self.schema, partial(self._encode, split))
+
+    def _encode(self, split: Split) -> Encoded:
+        # The server has not seen the columns of an unseen site, or of one that came late.
+        survey, plan = self.sites.survey(self._client), self.schema.plan
+        names = {column_key(each.name): each.name for each in survey.sightings}
+        no_features = names.keys() - feature_keys(self.settings.data, names)
+        known = [*no_features, *plan.left_out, *(column.name for column in plan.columns)]
+        check_column_names(self._client, survey, plan, known)
+        return super().encoded(self._client, split)
+
+    @cached_property
+    def _key(self) -> list[Any]:
+        """All that the client's rows depend on."""
+        settings = self.settings
+        # A hosted data set may change unnoticed, so its rows are not kept beyond the run.
+        run = any(each.startswith(HUB) for each in settings.data.train) and self._run_id
+        return [self._fingerprint, run, settings.data.model_dump_json(), settings.seed, self._lone]
+
+    @cached_property
+    def _lone(self) -> Lone:
+        unseen = {
+            *map(name_key, [*self.settings.data.test_clients, *self.settings.data.skip_clients])
+        }
+        training = {
+            name for name in self.settings.federation.clients if name_key(name) not in unseen
+        }
+        return Lone(
+            self._client, self._held_out, sorted({*training, self._client}).index(self._client)
+        )
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        sources = find_sources(self.settings.data.train, "test" if self._held_out else "train")
+        stamps = stamps_of(sources)
+        if not stamps and (empty := [each for each in sources if Path(each).is_dir()]):
+            raise FedGenError(
+                f"there is no file in {empty[0]}. Put the site's files there, or correct data in "
+                "the node config."
+            )
+        return str(stored_value(stamps, lambda: fingerprint(stamps)))

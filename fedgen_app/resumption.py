@@ -1,0 +1,67 @@
+"""Whether a stored run can go on: with the same settings, the same data and the same model."""
+
+from typing import Any
+
+from flwr.serverapp.strategy import Strategy
+
+from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.errors import FedGenError
+from fedgen_app.network import initial_state
+from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.results.folder import RunFolder
+from fedgen_app.strategies.memory import recall
+from fedgen_app.wording import say, some
+
+# Files may move, as their contents are checked apart. How long to wait, and for whom, may be
+# just what has to change for the run to go on.
+MAY_CHANGE = {
+    "data": {"train", "test"},
+    "federation": {"connect_timeout", "round_timeout", "clients", "quorum", "max_rows"},
+}
+
+
+def stored_progress(folder: RunFolder, settings: Settings, strategy: Strategy) -> Checkpoint | None:
+    """The last checkpoint, if there is one. The strategy gets its state back from it."""
+    if not folder.checkpoint.exists():
+        return None
+    progress = Checkpoint.read(folder.checkpoint)
+    before, now = (each.model_dump(exclude=MAY_CHANGE) for each in (progress.settings, settings))
+    if changed := _differences(before, now):
+        raise FedGenError(
+            f"{folder.config} has changed since the run began: {some(changed, 4)}. Undo that, or "
+            "start a new run."
+        )
+    if (
+        initial_state(settings.model, progress.schema, settings.seed).shapes
+        != progress.state.shapes
+    ):
+        raise FedGenError(
+            f"The model {settings.model.name} has changed shape since the run began. "
+            "Undo that, or start a new run."
+        )
+    recall(strategy, progress.memory)
+    return progress
+
+
+def check_encoding(progress: Checkpoint, schema: Schema) -> None:
+    """For what fingerprints miss: a hosted data set, or a checkpoint that has none."""
+    counts = progress.schema.class_rows or schema.class_rows
+    if not schema.encodes_like(progress.schema) or counts != schema.class_rows:
+        raise FedGenError(
+            "The training data has changed since the run began. Restore it, or start a new run."
+        )
+
+
+def announce_resumption(progress: Checkpoint) -> None:
+    rounds, kind = (progress.personal or progress).seconds, "personal " * bool(progress.personal)
+    say(f"Resuming after {kind}round {len(rounds)}.")
+    if progress.memory.unsaved:
+        say(f"The strategy starts afresh with: {', '.join(progress.memory.unsaved)}.")
+
+
+def _differences(before: Any, now: Any, key: str = "") -> list[str]:
+    if isinstance(before, dict) and isinstance(now, dict) and before.keys() == now.keys():
+        parts = (_differences(before[name], now[name], f"{key}.{name}") for name in before)
+        return [difference for part in parts for difference in part]
+    return [] if before == now else [f"{key[1:]} was {before}"]

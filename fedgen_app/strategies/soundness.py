@@ -1,0 +1,108 @@
+"""What makes a reply unfit to use. Each check gives the reason, or None.
+
+These catch faults and mistakes. A node that lies within the bounds passes them all.
+"""
+
+import math
+
+import numpy as np
+from flwr.app import ArrayRecord, Message, RecordDict
+
+from fedgen_app.models.state import CLOSED, MASKS, OPEN
+from fedgen_app.training.metrics import Tally
+from fedgen_app.transport.contents import (
+    BUFFERS,
+    METRICS,
+    ROUND,
+    ROW_COUNT,
+    TALLY,
+    TRAIN,
+    VALIDATE,
+    from_record,
+)
+from fedgen_app.transport.roster import Member
+
+# By kind of request: the rows that it is about, and the figures in its reply.
+MEASURED = {TRAIN: ("train", {"loss"}), VALIDATE: ("validation", {"loss", "accuracy"})}
+
+
+def reply_fault(message: Message, reply: RecordDict, member: Member) -> str | None:
+    asked, kind = message.content, message.metadata.message_type
+    if ROUND in asked and (answered := reply[ROUND][ROUND]) != asked[ROUND][ROUND]:
+        return f"its reply is to round {answered}, not {asked[ROUND][ROUND]}"  # type: ignore[str-bytes-safe]
+    if kind not in MEASURED:
+        return None
+    models = asked.array_records if kind == TRAIN else {}
+    if unknown := reply.keys() - {*models, METRICS, ROUND}:
+        return f"its reply has an unknown record '{min(unknown)}'"
+    if fault := _metrics_fault(reply, member, *MEASURED[kind]):
+        return fault
+    for name, sent in models.items():
+        returned = reply.array_records.get(name, ArrayRecord())
+        fault = array_fault(returned, sent, may_keep_infinities=name == BUFFERS)
+        if fault := fault or _type_fault(returned, sent) or _mask_fault(returned, sent):
+            return f"its reply {fault}"
+    return None
+
+
+def row_fault(claimed: object, member: Member, split: str) -> str | None:
+    """The count weighs the client's reply, so it must not pass what the client first declared."""
+    if isinstance(claimed, int) and 0 < claimed <= member.rows[split]:
+        return None
+    return f"it claims {claimed} {split} rows, and declared {member.rows[split]}"
+
+
+def tally_fault(split: str, classes: int, reply: RecordDict, member: Member) -> str | None:
+    tally = Tally(**from_record(reply.array_records[TALLY]))
+    if not tally.adds_up(classes):
+        return "its counts do not add up"
+    return row_fault(int(tally.actual.sum()), member, split)
+
+
+def array_fault(
+    record: ArrayRecord, template: ArrayRecord, may_keep_infinities: bool = False
+) -> str | None:
+    """How `record` fails to be a finite model of `template`'s shape."""
+    if missing := template.keys() - record.keys():
+        return f"lacks the array '{min(missing)}'"
+    if unknown := record.keys() - template.keys():
+        return f"has an unknown array '{min(unknown)}'"
+    for name, array in record.items():
+        values, shape = array.numpy(), tuple(template[name].shape)
+        if values.shape != shape:
+            return f"has '{name}' shaped {list(values.shape)}, not {list(shape)}"
+        sound = np.isfinite(values)
+        if may_keep_infinities:  # an attention mask, say
+            sound |= values == template[name].numpy()
+        if not sound.all():
+            return f"has NaN or infinity in '{name}'"
+    return None
+
+
+def _metrics_fault(reply: RecordDict, member: Member, split: str, names: set[str]) -> str | None:
+    metrics = reply.metric_records[METRICS]
+    if odd := metrics.keys() ^ {*names, ROW_COUNT}:
+        return f"its figures {'include' if min(odd) in metrics else 'lack'} '{min(odd)}'"
+    for name in sorted(names):
+        value = float(metrics[name])  # type: ignore[arg-type]
+        if not math.isfinite(value):
+            return f"its {name} is {value}; try a lower training.learning-rate"
+        if value < 0 or (name == "accuracy" and value > 1):
+            return f"its {name} is {value}"
+    return row_fault(metrics[ROW_COUNT], member, split)
+
+
+def _type_fault(record: ArrayRecord, template: ArrayRecord) -> str | None:
+    """Only the kind counts, since a strategy may send double precision and get single back."""
+    for name, array in record.items():
+        if np.dtype(array.dtype).kind != np.dtype(template[name].dtype).kind:
+            return f"has '{name}' as {array.dtype}, not {template[name].dtype}"
+    return None
+
+
+def _mask_fault(record: ArrayRecord, template: ArrayRecord) -> str | None:
+    if MASKS not in template:
+        return None
+    before = template[MASKS].numpy()
+    moved = np.isin(before, (OPEN, CLOSED)) & (record[MASKS].numpy() != before)
+    return "moves a mask that was settled" if moved.any() else None
