@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint setup
+NODE_READY := .venv/node/.ready
+
+.PHONY: run test lint setup node-setup
 
 # Passes options on, as in: make run ARGS="--set strategy=fedavg"
 run: $(READY)
@@ -18,6 +20,17 @@ lint: $(READY)
 	$(BIN)/mypy
 
 setup: $(READY)
+
+# Only what a node's requirements.txt lists. Once it is there, the tests run real nodes in it.
+node-setup: $(NODE_READY)
+
+$(NODE_READY): $(READY) fedgen_app/deploy/packages.py
+	rm -rf $(@D)
+	$(PYTHON) -m venv $(@D)
+	$(BIN)/fedgen deploy init --set data.train=any.csv --client any --out $(@D)/deployment >/dev/null
+	$(@D)/bin/pip install --quiet $$(grep '^torch==' constraints.txt)
+	$(@D)/bin/pip install --quiet --constraint constraints.txt --requirement $(@D)/deployment/nodes/any/requirements.txt
+	touch $@
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("fedgen needs Python 3.11 or newer. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -7,15 +7,14 @@ import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import Annotated, TextIO
 
 import typer
 
+from fedgen_app.command_line import ConfigArgument, OutOption, SetOption, resumable
+from fedgen_app.deploy import cli as deploy
 from fedgen_app.errors import FedGenError
 from fedgen_app.wording import printable, say, warn
-
-if TYPE_CHECKING:
-    from fedgen_app.config.run_config import RunRequest
 
 app = typer.Typer(
     help="Federated models that keep working at sites they never saw.",
@@ -24,6 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(deploy.app, name="deploy")
 
 
 class Engine(StrEnum):
@@ -31,13 +31,8 @@ class Engine(StrEnum):
     RAY = "ray"
 
 
-ConfigArgument = Annotated[str, typer.Argument(help="A YAML file, or a preset's name.")]
 FolderArgument = Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")]
 FileArgument = Annotated[str, typer.Argument(help="In any format that training reads.")]
-SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
-]
 ClientOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="A site, for its personal model, renames and units."),
@@ -56,19 +51,18 @@ NodesOption = Annotated[
 def run(
     config: ConfigArgument = "watch",
     assignments: SetOption = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="A new or empty folder. [default: a new one in runs/]"),
-    ] = None,
+    out: OutOption = None,
     engine: EngineOption = Engine.LOCAL,
     nodes: NodesOption = None,
 ) -> None:
     """Train a model, and test it at sites it never saw."""
     from fedgen_app.config.run_config import RunRequest
     from fedgen_app.config.sources import load_settings, parse_assignments
+    from fedgen_app.engines.launch import launch
 
-    settings = load_settings(config, parse_assignments(assignments or []))
-    _carry_out(RunRequest.fresh(settings, out), engine, nodes)
+    request = RunRequest.fresh(load_settings(config, parse_assignments(assignments or [])), out)
+    with resumable(request.folder):
+        launch(request, engine, nodes)
 
 
 @app.command()
@@ -76,11 +70,25 @@ def resume(
     folder: FolderArgument,
     engine: EngineOption = Engine.LOCAL,
     nodes: NodesOption = None,
+    deployment: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The server's folder, if the run is not in its runs/."),
+    ] = None,
 ) -> None:
     """Continue an interrupted run from its last completed round."""
     from fedgen_app.config.run_config import RunRequest
+    from fedgen_app.deploy.server_folder import ServerFolder
+    from fedgen_app.deploy.submit import submit
+    from fedgen_app.engines.launch import launch
 
-    _carry_out(RunRequest.resumed(folder), engine, nodes)
+    request = RunRequest.resumed(folder)
+    server = ServerFolder.around(request.folder.path)
+    server = ServerFolder.existing(deployment) if deployment else server
+    with resumable(request.folder, server):
+        if server:
+            submit(request, server)
+        else:
+            launch(request, engine, nodes)
 
 
 @app.command()
@@ -193,18 +201,6 @@ def _utf8_output() -> TextIO:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     return sys.stdout
-
-
-def _carry_out(request: "RunRequest", engine: Engine, nodes: int | None) -> None:
-    from fedgen_app.engines.launch import launch
-
-    try:
-        launch(request, engine, nodes)
-    except KeyboardInterrupt:
-        if request.folder.config.exists():
-            command = shlex.join(["fedgen", "resume", str(request.folder.path)])
-            print(f"\nInterrupted. To continue: {command}", file=sys.stderr)
-        raise
 
 
 def main() -> None:

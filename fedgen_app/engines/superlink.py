@@ -5,21 +5,16 @@ Left to itself, `flwr run` starts a daemon that outlives it, or joins one from a
 
 import os
 import site
-import socket
-import subprocess
-import sys
 import sysconfig
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedgen_app.engines.processes import Process, free_port, is_listening, supervised, wait_until
 from fedgen_app.errors import FedGenError
 
-STARTUP_SECONDS = 120
-LOG_LINES_SHOWN = 10
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -45,8 +40,9 @@ def private_superlink() -> Iterator[SuperLink]:
     )
     command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
     command += ["--port", str(port), "--disable-runtime-dependency-installation"]
-    with supervised(command, scratch, environment) as supervisor:
-        wait_for_port(port, supervisor, scratch / "output.log")
+    log = scratch / "output.log"
+    with supervised(command, environment, log, scratch) as supervisor:
+        wait_for_port(port, supervisor, log)
         yield SuperLink(scratch, environment)
 
 
@@ -60,9 +56,17 @@ def isolated_environment(home: Path) -> dict[str, str]:
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
         # Without this, Ray hides every GPU from a worker that did not reserve one.
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+        **quiet_environment(home),
+        **dict.fromkeys(["HOME", "USERPROFILE", "RAY_TMPDIR"], str(home)),
+    }
+
+
+def quiet_environment(flower_home: Path) -> dict[str, str]:
+    """This process's environment, in which Flower calls nobody and finds its own programs."""
+    return {
         **{name: value for name, value in os.environ.items() if name.lower() != "no_proxy"},
         **QUIET,
-        **dict.fromkeys(["HOME", "USERPROFILE", "FLWR_HOME", "RAY_TMPDIR"], str(home)),
+        "FLWR_HOME": str(flower_home),
         "no_proxy": ",".join(
             ["127.0.0.1,localhost", *filter(None, map(os.environ.get, ["no_proxy", "NO_PROXY"]))]
         ),
@@ -71,39 +75,6 @@ def isolated_environment(home: Path) -> dict[str, str]:
     }
 
 
-@contextmanager
-def supervised(
-    command: list[str], scratch: Path, environment: dict[str, str]
-) -> Iterator["subprocess.Popen[bytes]"]:
-    """Run `command` in the background. Afterwards all its processes are gone, as is `scratch`."""
-    with (scratch / "output.log").open("wb") as log:
-        supervisor = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("supervisor.py"), scratch, *command],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            env=environment,
-            start_new_session=True,  # so that Ctrl-C cannot end it before it has cleaned up
-        )
-    try:
-        yield supervisor
-    finally:
-        supervisor.communicate()
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
-def wait_for_port(port: int, process: "subprocess.Popen[bytes]", log: Path) -> None:
-    deadline = time.monotonic() + STARTUP_SECONDS
-    # The supervisor deletes the log if the command dies, but an open file stays readable.
-    with log.open(errors="replace") as output:
-        while process.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    return
-            time.sleep(0.1)
-        ending = "".join(output.readlines()[-LOG_LINES_SHOWN:])
-    raise FedGenError(f"Flower's SuperLink did not start; --engine local needs none.\n{ending}")
+def wait_for_port(port: int, process: Process, log: Path) -> None:
+    if ending := wait_until(lambda output: is_listening(port), process, log):
+        raise FedGenError(f"Flower's SuperLink did not start; --engine local needs none.\n{ending}")

@@ -1,4 +1,4 @@
-"""Runs a command until standard input closes, then ends all that it started and deletes a folder.
+"""Runs a command until standard input closes, then ends all that it started and deletes FOLDER.
 
     python supervisor.py FOLDER COMMAND...
 
@@ -33,7 +33,8 @@ def supervise(folder: str, command: list[str]) -> None:
     _end_descendants(psutil.Process.terminate)
     while _end_descendants(psutil.Process.kill):
         pass
-    shutil.rmtree(folder, ignore_errors=True)
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _end_descendants(end: Callable[[psutil.Process], None]) -> bool:

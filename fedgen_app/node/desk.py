@@ -47,7 +47,7 @@ class Desk:
             self.folder = RunFolder(Path(request.folder))
         else:
             raise FedGenError(
-                "its models are on real nodes, so continue there, with: "
+                "its models are on real nodes, so continue there, with --deployment or: "
                 "flwr run . CONNECTION --run-config \"resume='DIR'\""
             )
         self._secret_file = self.folder.personal_work / "node.key"

@@ -4,6 +4,8 @@ from uuid import uuid4
 
 from flwr.app import Message
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.proto import control_pb2
+from flwr.supercore.constant import NodeStatus
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
@@ -28,3 +30,27 @@ def assign_message_id(message: Message) -> str:
     """Give a message its id, as every Grid does on a push. Replies refer to it."""
     message.metadata.__dict__["_message_id"] = uuid4().hex
     return message.metadata.message_id
+
+
+class KeyRegistry:
+    """The keys that a SuperLink accepts. The `flwr` command cannot list them."""
+
+    def __init__(self, address: str, authority: bytes) -> None:
+        from flwr.supercore.control import ControlHttpClient
+
+        self._control = ControlHttpClient.from_server_address(address, False, authority, [])
+
+    def nodes(self) -> dict[tuple[bytes, str], int]:
+        """Node ids, by public key and name."""
+        listed = self._control.ListNodes(control_pb2.ListNodesRequest()).nodes_info
+        return {
+            (node.public_key, node.name): node.node_id
+            for node in listed
+            if node.status != NodeStatus.UNREGISTERED
+        }
+
+    def register(self, key: bytes, name: str) -> None:
+        self._control.RegisterNode(control_pb2.RegisterNodeRequest(public_key=key, name=name))
+
+    def unregister(self, node: int) -> None:
+        self._control.UnregisterNode(control_pb2.UnregisterNodeRequest(node_id=node))

@@ -18,8 +18,9 @@ import pytest
 import fedgen_app
 from fedgen_app.config.run_config import RunRequest
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.engines import simulation
-from fedgen_app.engines.superlink import free_port, isolated_environment, supervised, wait_for_port
+from fedgen_app.engines import flwr_cli, simulation
+from fedgen_app.engines.processes import free_port, supervised
+from fedgen_app.engines.superlink import isolated_environment, wait_for_port
 from fedgen_app.errors import FedGenError
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
@@ -102,7 +103,7 @@ def test_a_bare_flwr_run_of_lgfl_agrees_with_the_local_grid(tmp_path, home, defa
     environment["FLWR_LOCAL_SUPERLINK_HTTP_API_PORT"] = str(free_port())
     command = "flwr run . --stream --run-config \"strategy='lgfl' personal.rounds=2\""
     script = f"cd {shlex.quote(str(project))} && {command} > ../output.log 2>&1"
-    with supervised(["sh", "-c", script], home, environment) as supervisor:
+    with supervised(["sh", "-c", script], environment, home / "output.log", home) as supervisor:
         supervisor.wait(PATIENCE)
 
     output = (tmp_path / "output.log").read_text()
@@ -163,7 +164,7 @@ def test_a_killed_run_leaves_no_process_and_resumes_from_an_installed_package(
     assert command.survivors() == []
     assert not (tmp_path / "out" / "summary.json").exists()
 
-    monkeypatch.setattr(simulation, "_checkout", lambda: None)
+    monkeypatch.setattr(flwr_cli, "_checkout", lambda: None)
     simulation.run_on_ray(RunRequest.resumed(tmp_path / "out"), nodes=4)  # as many as clients
     assert "Resuming after round" in capfd.readouterr().out
     assert_same_model(Finished(tmp_path / "out"), run({"rounds": 40}))
@@ -179,7 +180,9 @@ def test_real_supernodes_agree_with_the_local_grid(tmp_path, home):
     superlink = ["flower-superlink", "--insecure", "--host", "127.0.0.1", "--port", str(port)]
     superlink.append("--disable-runtime-dependency-installation")
     with ExitStack() as running:
-        server = running.enter_context(supervised(superlink, home, environment))
+        server = running.enter_context(
+            supervised(superlink, environment, home / "output.log", home)
+        )
         wait_for_port(port, server, home / "output.log")
         for partition in range(2):
             node_home = tmp_path / f"node-{partition}"
@@ -190,7 +193,11 @@ def test_real_supernodes_agree_with_the_local_grid(tmp_path, home):
                 f"personal-dir='{tmp_path / 'kept'}-{partition}'" + " share-scores=true" * partition
             )
             node += ["--node-config", f"partition-id={partition} num-partitions=2 {terms}"]
-            running.enter_context(supervised(node, node_home, isolated_environment(node_home)))
+            running.enter_context(
+                supervised(
+                    node, isolated_environment(node_home), node_home / "output.log", node_home
+                )
+            )
         keys = f"config='{tmp_path / 'my.yaml'}' out='{tmp_path / 'out'}'"
         command = ["flwr", "run", ".", "edge", "--stream", "--run-config", keys]
         subprocess.run(command, cwd=PROJECT, env=environment, timeout=PATIENCE, check=True)
@@ -215,7 +222,9 @@ def test_a_superlink_that_dies_is_reported_with_its_last_words(home):
     port = free_port()
     code = f"import socket; socket.socket().connect_ex(('127.0.0.1', {port})); exit('bad flag')"
     with (
-        supervised([sys.executable, "-c", code], home, dict(os.environ)) as process,
+        supervised(
+            [sys.executable, "-c", code], dict(os.environ), home / "output.log", home
+        ) as process,
         pytest.raises(FedGenError, match=r"did not start.*\n.*bad flag"),
     ):
         wait_for_port(port, process, home / "output.log")

@@ -1,0 +1,1 @@
+"""Setting up, serving and trying a SuperLink and its SuperNodes."""

@@ -1,0 +1,64 @@
+"""The server's public port. It passes nodes' requests to the SuperLink, and nothing else.
+
+A SuperLink has one port for all its interfaces, and asks for no login to start a run. Its
+interface for nodes checks every request's signature itself.
+"""
+
+import ssl
+from pathlib import Path
+
+import httpx
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+NODE_CALLS = (
+    "activate-node",
+    "deactivate-node",
+    "send-node-heartbeat",
+    "pull-messages",
+    "push-messages",
+    "get-run",
+    "get-fab",
+    "pull-object",
+    "push-object",
+    "confirm-message-received",
+)
+LARGEST_REQUEST = 64 * 2**20  # Flower cuts arrays into pieces of 5 MB
+PER_CONNECTION = {"host", "connection", "content-length", "transfer-encoding", "date", "server"}
+
+
+def gate(upstream: httpx.AsyncClient) -> Starlette:
+    async def relay(request: Request) -> Response:
+        body = bytearray()
+        try:
+            async for chunk in request.stream():
+                if len(body) + len(chunk) > LARGEST_REQUEST:
+                    return PlainTextResponse("The request is too large.", 413)
+                body += chunk
+            # The path comes from the route, so no header or spelling can lead elsewhere.
+            reply = await upstream.post(
+                request.scope["path"], content=bytes(body), headers=_passed(request.headers.items())
+            )
+        except (httpx.TransportError, ClientDisconnect):
+            return PlainTextResponse("The SuperLink is not answering.", 503)  # nodes try again
+        return Response(reply.content, reply.status_code, _passed(reply.headers.multi_items()))
+
+    return Starlette(
+        routes=[Route(f"/v1/fleet/{call}", relay, methods=["POST"]) for call in NODE_CALLS]
+    )
+
+
+def link_to(address: str, authority: Path) -> httpx.AsyncClient:
+    return httpx.AsyncClient(
+        base_url=f"https://{address}",
+        verify=ssl.create_default_context(cafile=authority),
+        timeout=60,
+        limits=httpx.Limits(keepalive_expiry=2),  # before the SuperLink closes an idle connection
+        trust_env=False,
+    )
+
+
+def _passed(headers: list[tuple[str, str]]) -> dict[str, str]:
+    return {name: value for name, value in headers if name.lower() not in PER_CONNECTION}

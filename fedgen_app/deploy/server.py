@@ -1,0 +1,130 @@
+"""Serving a deployment: a SuperLink on loopback, its list of keys, and the gate before it."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import httpx
+import uvicorn
+
+from fedgen_app.deploy.gate import gate, link_to
+from fedgen_app.deploy.keys import as_registered
+from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, ServerFolder
+from fedgen_app.engines.processes import Process, is_listening, supervised
+from fedgen_app.engines.superlink import quiet_environment
+from fedgen_app.errors import FedGenError
+from fedgen_app.transport.flower_internals import KeyRegistry
+from fedgen_app.transport.roster import KEY_FOR
+from fedgen_app.wording import say
+
+SECONDS_BETWEEN_LOOKS = 1
+
+
+def serve(server: ServerFolder) -> None:
+    """Until it is interrupted, or the SuperLink ends."""
+    manifest = server.read()
+    if missing := [
+        each for each in (server.authority, server.certificate, server.key) if not each.is_file()
+    ]:
+        raise FedGenError(f"There is no {missing[0]}. Restore it from the deployment's folder.")
+    control = f"{LOOPBACK}:{manifest.control_port}"
+    _listen(LOOPBACK, manifest.control_port, server).close()
+    server.write_connection(manifest)
+    with (
+        _listen(manifest.listen, manifest.port, server) as public,
+        supervised(_superlink(server, manifest), quiet_environment(server.flower)) as superlink,
+    ):
+        while not is_listening(manifest.control_port):
+            _rest(superlink)
+        registry = KeyRegistry(control, server.authority.read_bytes())
+        _register(registry, manifest)
+        # Only now, since a node that is refused gives up.
+        with _gate_open(server, control, public):
+            say(f"Nodes may connect to {manifest.address}.")
+            _follow_edits(server, registry, superlink)
+
+
+def _superlink(server: ServerFolder, manifest: Manifest) -> list[object]:
+    options = {
+        "--host": LOOPBACK,
+        "--port": manifest.control_port,
+        "--ssl-ca-certfile": server.authority,
+        "--ssl-certfile": server.certificate,
+        "--ssl-keyfile": server.key,
+        "--database": server.state / "superlink.db",
+    }
+    flags = ["--enable-supernode-auth", "--disable-runtime-dependency-installation"]
+    return ["flower-superlink", *flags, *(part for pair in options.items() for part in pair)]
+
+
+def _listen(host: str, port: int, server: ServerFolder) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise FedGenError(
+            f"Cannot listen on {host} port {port}: {os.strerror(error.errno or 0)}. If the server "
+            f"is not running already, change that in {server.manifest}."
+        ) from None
+    # Connections inherit this. Without it a small reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _rest(superlink: Process) -> None:
+    time.sleep(SECONDS_BETWEEN_LOOKS)
+    if superlink.poll() is not None:
+        raise FedGenError("Flower's SuperLink has ended. The cause is in the log above.")
+
+
+def _register(registry: KeyRegistry, manifest: Manifest) -> None:
+    """Afterwards the SuperLink knows the manifest's keys, and no others."""
+    wanted = {(as_registered(node.key), KEY_FOR + node.client) for node in manifest.nodes}
+    try:
+        known = registry.nodes()
+        for key, name in known.keys() - wanted:
+            registry.unregister(known[key, name])
+            say(f"Withdrew the key of {name.removeprefix(KEY_FOR) or 'an unlisted node'}.")
+        for key, name in sorted(wanted - known.keys(), key=lambda each: each[1]):
+            registry.register(key, name)
+            say(f"Registered the key of {name.removeprefix(KEY_FOR)}.")
+    except httpx.HTTPError as error:
+        raise FedGenError(f"Cannot register the nodes' keys with the SuperLink: {error}") from None
+
+
+def _follow_edits(server: ServerFolder, registry: KeyRegistry, superlink: Process) -> None:
+    applied, complaint = None, ""
+    while True:
+        try:
+            if (manifest := server.read()) != applied:
+                _register(registry, manifest)
+            applied, complaint = manifest, ""
+        except FedGenError as error:  # a slip in an editor must not end the runs under way
+            if complaint != str(error):
+                say(f"Keeping the keys as they were. {error}")
+            complaint = str(error)
+        _rest(superlink)
+
+
+@contextmanager
+def _gate_open(server: ServerFolder, control: str, public: socket.socket) -> Iterator[None]:
+    config = uvicorn.Config(
+        gate(link_to(control, server.authority)),
+        ssl_certfile=server.certificate,
+        ssl_keyfile=server.key,
+        log_level="warning",
+        timeout_keep_alive=30,  # longer than nodes keep a connection, so that none is cut in use
+        timeout_graceful_shutdown=1,
+        ws="none",
+    )
+    web = uvicorn.Server(config)
+    thread = threading.Thread(target=web.run, args=([public.dup()],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        web.should_exit = True
+        thread.join()

@@ -1,0 +1,169 @@
+"""The server's folder, and `deployment.toml` in it: where it listens, and who may connect."""
+
+import ipaddress
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import tomli_w
+from pydantic import AfterValidator, Field, ValidationError, model_validator
+
+from fedgen_app.config.data import Name
+from fedgen_app.config.section import Section
+from fedgen_app.config.settings import Settings
+from fedgen_app.deploy.keys import as_registered
+from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.results.folder import write_whole, writing
+from fedgen_app.spelling import name_key
+
+MANIFEST = "deployment.toml"
+CONNECTION = "fedgen"
+LOOPBACK = "127.0.0.1"
+QUORUM = 0.5
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+def _is_host(host: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?", host):
+        try:
+            ipaddress.IPv6Address(host.replace("%", "?"))  # a zone is no part of a certificate
+        except ValueError:
+            raise ValueError(
+                "give a host name or an IP address, with no port or https://"
+            ) from None
+    return host
+
+
+def _is_key(key: str) -> str:
+    as_registered(key)
+    return key
+
+
+Host = Annotated[str, AfterValidator(_is_host)]
+
+
+class Node(Section):
+    client: Name
+    unseen: bool = False
+    key: Annotated[str, AfterValidator(_is_key)]
+
+
+class Manifest(Section):
+    format_version: Literal[1] = 1
+    host: Host  # by which the nodes reach the server
+    listen: Host
+    port: Port  # of the gate
+    control_port: Port  # of the SuperLink itself, on loopback
+    nodes: list[Node] = []
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        for place, node in enumerate(self.nodes):
+            for other in self.nodes[:place]:
+                if name_key(node.client) == name_key(other.client):
+                    raise ValueError(f"there are two nodes called {node.client}. Rename one.")
+                if node.key.split()[1] == other.key.split()[1]:
+                    raise ValueError(f"{other.client} and {node.client} need a key each.")
+        return self
+
+    @classmethod
+    def checked(cls, values: object, origin: object) -> "Manifest":
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key, problem = ".".join(map(str, first["loc"])), first["msg"]
+            if key == "format-version":
+                problem = "this release reads format 1. Upgrade fedgen"
+            parts = [str(origin), key, problem.removeprefix("Value error, ").rstrip(".")]
+            raise FedGenError(f"{': '.join(filter(None, parts))}.") from None
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def applied_to(self, settings: Settings) -> Settings:
+        """The run waits for these nodes, and needs half of them, unless its settings say else."""
+        data, federation = settings.data, settings.federation
+        clients = {name_key(node.client): node.client for node in self.nodes}
+        skipped = set(map(name_key, data.skip_clients))
+        for name in [*data.test_clients, *federation.clients]:
+            if name_key(name) not in clients.keys() | skipped:
+                raise FedGenError(
+                    f"The deployment has no node '{name}'. {suggest(name, clients.values())}"
+                )
+        waiting = {
+            "clients": [
+                clients.get(name_key(each), each) for each in federation.clients or clients
+            ],
+            "quorum": federation.quorum if "quorum" in federation.model_fields_set else QUORUM,
+        }
+        unseen = [node.client for node in self.nodes if node.unseen]
+        held_out = {"test_clients": list(dict.fromkeys([*data.test_clients, *unseen]))}
+        return settings.model_copy(
+            update={
+                "federation": federation.model_copy(update=waiting),
+                "data": data.model_copy(update=held_out),
+            }
+        )
+
+
+class ServerFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().resolve()
+        self.manifest = self.path / MANIFEST
+        self.config = self.path / "config.yaml"
+        self.authority = self.path / "ca.crt"
+        self.certificate = self.path / "server.pem"
+        self.key = self.path / "server.key"
+        self.state = self.path / "state"
+        self.flower = self.state / "flower"
+        self.runs = self.path / "runs"
+
+    @classmethod
+    def existing(cls, path: Path) -> "ServerFolder":
+        """`path` may also be the folder of all the parties."""
+        for folder in (cls(path), cls(path / "server")):
+            if folder.manifest.is_file():
+                return folder
+        raise FedGenError(
+            f"{path} has no {MANIFEST}. Name the server's folder from 'fedgen deploy init'."
+        )
+
+    @classmethod
+    def around(cls, run: Path) -> "ServerFolder | None":
+        """The one that has `run` among its runs."""
+        folder = cls(run.parent.parent)
+        return folder if folder.manifest.is_file() and run.parent == folder.runs else None
+
+    def read(self) -> Manifest:
+        try:
+            values = tomllib.loads(self.manifest.read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise FedGenError(f"Cannot read {self.manifest}: {error}.") from None
+        return Manifest.checked(values, self.manifest)
+
+    def write(self, manifest: Manifest) -> None:
+        nodes = "".join(map(_as_table, manifest.nodes))
+        write_whole(
+            self.manifest, (tomli_w.dumps(manifest.model_dump(exclude={"nodes"})) + nodes).encode()
+        )
+
+    def add(self, node: Node) -> None:
+        """At the end, so that the operator's comments stay."""
+        write_whole(self.manifest, self.manifest.read_bytes() + _as_table(node).encode())
+
+    def write_connection(self, manifest: Manifest) -> None:
+        """Flower wants an absolute path in it, so it is written anew wherever the folder is."""
+        address = f"{LOOPBACK}:{manifest.control_port}"
+        connection = {"address": address, "root-certificates": str(self.authority)}
+        with writing(self.flower):
+            self.flower.mkdir(mode=0o700, parents=True, exist_ok=True)
+        config = {"superlink": {"default": CONNECTION, CONNECTION: connection}}
+        write_whole(self.flower / "config.toml", tomli_w.dumps(config).encode())
+
+
+def _as_table(node: Node) -> str:
+    return f"\n[[nodes]]\n{tomli_w.dumps(node.model_dump())}"

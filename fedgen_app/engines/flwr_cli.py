@@ -1,0 +1,67 @@
+"""Handing a request to the real `flwr` command."""
+
+import shutil
+import subprocess
+import tomllib
+from importlib import metadata
+from pathlib import Path
+
+import tomli_w
+
+from fedgen_app.config.run_config import RUN_KEYS, RunRequest
+from fedgen_app.config.yaml_text import format_yaml
+from fedgen_app.errors import FedGenError
+
+PACKAGE = Path(__file__).parents[1]
+COMPONENTS = {"serverapp": "fedgen_app.server_app:app", "clientapp": "fedgen_app.client_app:app"}
+FINISHED = "finished:completed"
+
+
+def flwr(
+    environment: dict[str, str], *arguments: str, cwd: Path | None = None, capture: bool = False
+) -> bytes:
+    program = shutil.which("flwr", path=environment["PATH"]) or "flwr"
+    finished = subprocess.run(
+        [program, *arguments],
+        cwd=cwd,
+        env=environment,
+        stdout=subprocess.PIPE if capture else None,
+        check=False,
+    )
+    if finished.returncode:
+        raise FedGenError(f"'flwr {arguments[0]}' failed. The cause is in the log above.")
+    return finished.stdout
+
+
+def write_run_config(request: RunRequest, scratch: Path) -> Path:
+    keys = {"resume": str(request.folder.path)}
+    if not request.resume:
+        config = scratch / "settings.yaml"
+        config.write_text(format_yaml(request.settings.model_dump()), encoding="utf-8")
+        keys = {"config": str(config), "out": str(request.folder.path)}
+    file = scratch / "run-config.toml"
+    file.write_text(tomli_w.dumps(keys), encoding="utf-8")
+    return file
+
+
+def app_folder(scratch: Path) -> Path:
+    return _checkout() or _stage_app(scratch / "app")
+
+
+def _checkout() -> Path | None:
+    project = PACKAGE.parent / "pyproject.toml"
+    if not project.is_file():
+        return None
+    app = tomllib.loads(project.read_text(encoding="utf-8")).get("tool", {}).get("flwr", {})
+    return PACKAGE.parent if app.get("app", {}).get("components") == COMPONENTS else None
+
+
+def _stage_app(folder: Path) -> Path:
+    """An installed package has no `pyproject.toml` beside it, and Flower needs one."""
+    shutil.copytree(PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
+    about = metadata.metadata("fedgen")
+    project = {"name": "fedgen", "version": about["Version"], "description": about["Summary"]}
+    app = {"publisher": "fedgen", "components": COMPONENTS, "config": dict.fromkeys(RUN_KEYS, "")}
+    document = {"project": project | {"license": "Apache-2.0"}, "tool": {"flwr": {"app": app}}}
+    (folder / "pyproject.toml").write_text(tomli_w.dumps(document), encoding="utf-8")
+    return folder

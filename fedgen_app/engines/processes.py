@@ -1,0 +1,69 @@
+"""Background processes that never outlive the one that started them."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TypeAlias
+
+STARTUP_SECONDS = 120
+LOG_LINES_SHOWN = 10
+
+Process: TypeAlias = "subprocess.Popen[bytes]"
+
+
+@contextmanager
+def supervised(
+    command: Sequence[object],
+    environment: dict[str, str],
+    log: Path | None = None,
+    scratch: Path | None = None,
+) -> Iterator[Process]:
+    """Run `command` in the background. Afterwards all its processes are gone, as is `scratch`."""
+    program = [sys.executable, "-P", Path(__file__).with_name("supervisor.py"), scratch or ""]
+    with log.open("ab") if log else nullcontext() as output:
+        supervisor = subprocess.Popen(
+            list(map(str, [*program, *command])),
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,  # or Ctrl-C would end it before it has cleaned up
+        )
+    try:
+        yield supervisor
+    finally:
+        dismiss(supervisor)
+        supervisor.wait()
+
+
+def dismiss(supervisor: Process) -> None:
+    """Have it end its command, without waiting for that."""
+    if supervisor.stdin:
+        supervisor.stdin.close()
+
+
+def wait_until(is_ready: Callable[[str], bool], process: Process, log: Path) -> str | None:
+    """`is_ready` is given the output so far. If it never is, this gives the last of that."""
+    deadline, said = time.monotonic() + STARTUP_SECONDS, ""
+    # The supervisor deletes the log if the command dies, but an open file stays readable.
+    with log.open(errors="replace") as output:
+        while process.poll() is None and time.monotonic() < deadline:
+            if is_ready(said := said + output.read()):
+                return None
+            time.sleep(0.1)
+        lines = (said + output.read()).splitlines()[-LOG_LINES_SHOWN:]
+    return "\n".join(lines) or "It printed nothing."
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
