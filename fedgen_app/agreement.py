@@ -12,7 +12,7 @@ from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.notices import schema_notices
 from fedgen_app.datasets.plan import Plan, Survey
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.statistics import SiteStatistics
+from fedgen_app.datasets.statistics import SiteStatistics, check_alike
 from fedgen_app.decisions import check_against_schema
 from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.strategies.exchange import Answers, exchange, list_reasons
@@ -46,6 +46,7 @@ def agree_schema(grid: ClientGrid, settings: Settings) -> tuple[Schema, list[str
         return row_fault(site.rows, member, "train") or site.fault(plan)
 
     sites = _ask(grid, DESCRIBE, to_json(plan.model_dump_json()), SiteStatistics, fault)
+    check_alike(sites)
     with blaming("The sites' statistics do not fit together"):
         schema = Schema.agree(list(sites.values()), plan, data, settings.model.raw_windows)
     check_against_schema(settings, schema)

@@ -77,10 +77,12 @@ def resume(
 ) -> None:
     """Continue an interrupted run from its last completed round."""
     from fedgen_app.config.run_config import RunRequest
-    from fedgen_app.deploy.server_folder import ServerFolder
+    from fedgen_app.deploy.server_folder import MANIFEST, ServerFolder
     from fedgen_app.deploy.submit import submit
     from fedgen_app.engines.launch import launch
 
+    if (folder / MANIFEST).exists():
+        raise FedGenError(f"{folder} is a server's folder. Name one of the runs in its runs/.")
     request = RunRequest.resumed(folder)
     server = ServerFolder.around(request.folder.path)
     server = ServerFolder.existing(deployment) if deployment else server

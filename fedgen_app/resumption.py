@@ -26,7 +26,10 @@ def stored_progress(folder: RunFolder, settings: Settings, strategy: Strategy) -
     if not folder.checkpoint.exists():
         return None
     progress = Checkpoint.read(folder.checkpoint)
-    before, now = (each.model_dump(exclude=MAY_CHANGE) for each in (progress.settings, settings))
+    free = MAY_CHANGE
+    if settings.data.inject and not settings.data.dataset:  # the list deals the shortcuts out
+        free = free | {"federation": free["federation"] - {"clients"}}
+    before, now = (each.model_dump(exclude=free) for each in (progress.settings, settings))
     if changed := _differences(before, now):
         raise FedGenError(
             f"{folder.config} has changed since the run began: {some(changed, 4)}. Undo that, or "

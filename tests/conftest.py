@@ -5,6 +5,7 @@ from hypothesis import settings
 
 import fedgen_app.training  # noqa: F401  (it must configure MKL before any test multiplies)
 from fedgen_app.engines.superlink import QUIET
+from tests.fleet import Clinics
 from tests.support import Runner
 
 os.environ.update(QUIET, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
@@ -20,6 +21,11 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def run(tmp_path):
     return Runner(tmp_path)
+
+
+@pytest.fixture
+def clinics(tmp_path):
+    return Clinics(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -81,7 +81,11 @@ def assert_same_model(one, other):
 
 
 def tapped_grid(tap, nodes=1):
-    """A LocalGrid that calls `tap(job, client, outcome)`, and sends on what it returns, if any."""
+    return LocalGrid(tapped_app(tap), nodes)
+
+
+def tapped_app(tap):
+    """A ClientApp that calls `tap(job, client, outcome)`, and sends on what it returns, if any."""
     tapped = ClientApp()
 
     @tapped.query("roster")
@@ -98,4 +102,4 @@ def tapped_grid(tap, nodes=1):
         reply.content = pack_outcomes([tap(*ask, outcome) or outcome for ask, outcome in outcomes])
         return reply
 
-    return LocalGrid(tapped, nodes)
+    return tapped

@@ -28,10 +28,11 @@ def importing(*folders):
         (importing("audit"), {"torch", "flwr", "pydantic", "fedgen_app.datasets"}),
         (importing("strategies"), {"fedgen_app.datasets", "fedgen_app.node"}),
         (importing("datasets", "config"), {"torch", "flwr"}),
-        ("import fedgen_app.client_app", {"torch", "ray", "scipy"}),
+        ("import fedgen_app.client_app", {"torch", "ray", "scipy", "pyarrow"}),
+        (importing("node"), {"scipy", "pyarrow", "pandas", "ray"}),
         ("import fedgen_app.cli", {"torch", "flwr", "numpy", "pydantic"}),
     ],
-    ids=["training", "audit", "strategies", "datasets", "client_app", "cli"],
+    ids=["training", "audit", "strategies", "datasets", "client_app", "node", "cli"],
 )
 def test_a_part_loads_only_what_it_needs(code, forbidden):
     assert not loaded_by(code) & forbidden

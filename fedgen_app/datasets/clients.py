@@ -9,7 +9,13 @@ import numpy as np
 from fedgen_app import limits
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.examples import Timeline
-from fedgen_app.datasets.files.locate import find_sources, name_sites, passed_over, suffix_of
+from fedgen_app.datasets.files.locate import (
+    find_sources,
+    name_sites,
+    passed_over,
+    site_names,
+    suffix_of,
+)
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.partitions import deal
@@ -60,9 +66,12 @@ class LoneClient(_Files):
         self._names = [lone.name, *[lone.name.removesuffix(TEST_SUFFIX)] * lone.held_out]
         section = next((name for name in self._names if name in data.sites), lone.name)
         sources = find_sources(data.train, "test" if lone.held_out else "train")
+        # Where a column names the clients, a section may be for a file, by any of its names.
         self.site_of = {
-            source: file if data.client and file in data.sites else section
-            for source, file in zip(sources, name_sites(sources), strict=True)
+            source: next((each for each in site_names(source) if each in data.sites), section)
+            if data.client
+            else section
+            for source in sources
         }
         self.records, self.unseen = {lone.name: self._rows}, []
         self.notices = [f"{lone.name}: {notice}" for notice in self._not_read()]

@@ -1,5 +1,8 @@
 """What a training site tells the server about its training rows. No row is in it."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 from pydantic import BaseModel
 
 from fedgen_app.config.data import DataSettings
@@ -10,6 +13,8 @@ from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
 from fedgen_app.datasets.labels import shareable_classes
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.table import Kind, Table
+from fedgen_app.errors import FedGenError
+from fedgen_app.wording import counted, some
 
 AnyFeature = Signal | Category | Number | Date | Vector | Events | Words | Pixels
 FEATURES: dict[Kind, type[Feature]] = {
@@ -41,6 +46,23 @@ class SiteStatistics(BaseModel):
             if not told.is_possible(self.rows):
                 return f"its statistics of '{name}' are impossible"
         return None
+
+
+def check_alike(sites: Mapping[str, SiteStatistics]) -> None:
+    """A column has one kind at every site, and as many figures at each that tells any."""
+    for name in dict.fromkeys(name for site in sites.values() for name in site.kinds):
+        by_kind, by_width = defaultdict(list), defaultdict(list)
+        for client, site in sites.items():
+            by_kind[f"a {site.kinds.get(name, 'gap')}"].append(client)
+            if (told := site.features.get(name)) and told.count:
+                by_width[counted(len(told.mean), "number")].append(client)
+        for forms in (by_kind, by_width):
+            if len(forms) > 1:
+                parts = [f"{form} at {some(clients, 4)}" for form, clients in forms.items()]
+                raise FedGenError(
+                    f"The sites' statistics of '{name}' differ in form: {'; '.join(parts)}. Check "
+                    "the odd one's node."
+                )
 
 
 def describe_table(table: Table, data: DataSettings, raw_windows: bool) -> SiteStatistics:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedgen_app.command_line import ConfigArgument, OutOption, SetOption, resumable
-from fedgen_app.wording import counted, say
+from fedgen_app.wording import say, some
 
 if TYPE_CHECKING:
     from fedgen_app.config.settings import Settings
@@ -50,8 +50,9 @@ def init(
 
     settings = load_settings(config, parse_assignments(assignments or []))
     manifest = create(out, settings, host, port, client or [], unseen or []).read()
+    sites = [node.client + " (unseen)" * node.unseen for node in manifest.nodes]
     say(
-        f"Wrote {out}, for {counted(len(manifest.nodes), 'site')} and {manifest.address}.",
+        f"Wrote {out}, for a server at {manifest.address} and {some(sites, 12, '; ')}.",
         "  server/      goes to the server",
         "  nodes/NAME/  goes to that site alone, which puts its files in data/",
         "  authority/   signed the server's certificate. Keep it off both.",
@@ -92,12 +93,11 @@ def try_(
 
     with tempfile.TemporaryDirectory() as scratch:
         if Path(target).is_dir():
-            server = ServerFolder.existing(Path(target))
+            server, config = ServerFolder.existing(Path(target)), None
         else:
-            server = create(
-                Path(scratch), load_settings(target, parse_assignments(assignments or []))
-            )
-        try_out(RunRequest.fresh(_settings(server, None, assignments), out), server)
+            settings = load_settings(target, parse_assignments(assignments or []))
+            server, config = create(Path(scratch), settings), target
+        try_out(RunRequest.fresh(_settings(server, config, assignments), out), server)
 
 
 @app.command()

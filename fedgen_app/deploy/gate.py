@@ -5,6 +5,7 @@ interface for nodes checks every request's signature itself.
 """
 
 import ssl
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -30,24 +31,23 @@ PER_CONNECTION = {"host", "connection", "content-length", "transfer-encoding", "
 
 
 def gate(upstream: httpx.AsyncClient) -> Starlette:
-    async def relay(request: Request) -> Response:
+    async def relay(path: str, request: Request) -> Response:
         body = bytearray()
         try:
             async for chunk in request.stream():
                 if len(body) + len(chunk) > LARGEST_REQUEST:
                     return PlainTextResponse("The request is too large.", 413)
                 body += chunk
-            # The path comes from the route, so no header or spelling can lead elsewhere.
             reply = await upstream.post(
-                request.scope["path"], content=bytes(body), headers=_passed(request.headers.items())
+                path, content=bytes(body), headers=_passed(request.headers.items())
             )
         except (httpx.TransportError, ClientDisconnect):
             return PlainTextResponse("The SuperLink is not answering.", 503)  # nodes try again
         return Response(reply.content, reply.status_code, _passed(reply.headers.multi_items()))
 
-    return Starlette(
-        routes=[Route(f"/v1/fleet/{call}", relay, methods=["POST"]) for call in NODE_CALLS]
-    )
+    # What is passed on is the route's own path, so no spelling of it can lead elsewhere.
+    paths = [f"/v1/fleet/{call}" for call in NODE_CALLS]
+    return Starlette(routes=[Route(path, partial(relay, path), methods=["POST"]) for path in paths])
 
 
 def link_to(address: str, authority: Path) -> httpx.AsyncClient:

@@ -13,12 +13,13 @@ from fedgen_app.config.names import ADAPTING_STRATEGIES
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import format_yaml
+from fedgen_app.datasets.files.locate import name_sites
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.deploy import texts
 from fedgen_app.deploy.keys import make_certificates, make_node_key
 from fedgen_app.deploy.packages import requirements
 from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, Node, ServerFolder
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import FedGenError, suggest
 from fedgen_app.node.premises import BUILT_IN
 from fedgen_app.results.folder import file_name, writing
 from fedgen_app.spelling import name_key
@@ -39,8 +40,9 @@ def create(
     roles = _roles(settings, clients, unseen)
     keys = {name: make_node_key() for name in roles}
     nodes = [{"client": name, "unseen": roles[name], "key": keys[name][1]} for name in roles]
-    addresses = {"host": host, "listen": _listening_address(host), "port": port}
+    addresses: dict[str, Any] = {"host": host, "listen": _listening_address(host), "port": port}
     values = addresses | {"control-port": _port_after(port, 1), "nodes": nodes}
+    values["skipped"] = settings.data.skip_clients
     manifest = Manifest.checked(values, "Cannot deploy")
     certificates = make_certificates(list(dict.fromkeys([host, LOOPBACK])))
     with _appearing_whole(out) as draft:
@@ -68,6 +70,7 @@ def create(
 
 
 def add_node(server: ServerFolder, client: str, unseen: bool) -> Path:
+    server.require(server.authority, server.config)
     manifest, (secret, public) = server.read(), make_node_key()
     values = manifest.model_dump()
     values["nodes"].append({"client": client, "unseen": unseen, "key": public})
@@ -86,19 +89,23 @@ def node_folder(server: ServerFolder, node: Node) -> Path:
 
 def _roles(settings: Settings, clients: Sequence[str], unseen: Sequence[str]) -> dict[str, bool]:
     """Whether each client is an unseen site."""
-    data, fix = settings.data, "Name the real sites with --client NAME and --unseen NAME."
-    if clients:
-        held_out = set(map(name_key, [*unseen, *data.test_clients]))
-        roles = {name: name_key(name) in held_out for name in [*clients, *unseen]}
-    elif data.partition.clients:
-        raise FedGenError(f"data.partition makes its clients up. {fix}")
-    else:
-        try:
-            with closing(Sites(data, settings.seed)) as sites:
-                roles = {name: sites.is_held_out(name) for name in sites.names}
-        except FedGenError as error:
-            raise FedGenError(f"{error} If the files are elsewhere: {fix}") from None
-        roles |= dict.fromkeys(unseen, True)
+    data, fix = settings.data, "Or name the real sites with --client NAME and --unseen NAME."
+    found: dict[str, bool] = {}
+    try:
+        if data.partition.clients:
+            raise FedGenError("data.partition makes its clients up.")
+        with closing(Sites(data, settings.seed)) as sites:
+            found = {name: sites.is_held_out(name) for name in sites.names}
+    except FedGenError as error:
+        if not clients:
+            raise FedGenError(f"{error} {fix}") from None
+    names = [*clients] or [*found]
+    if added := [name for name in unseen if name_key(name) not in map(name_key, names)]:
+        if not clients:
+            raise FedGenError(f"--unseen: there is no '{added[0]}'. {suggest(added[0], names)}")
+        names += added
+    tests = [*data.test_clients, *filter(found.get, found), *name_sites(data.test)]
+    roles = {name: name_key(name) in map(name_key, [*unseen, *tests]) for name in names}
     if all(roles.values()):
         raise FedGenError("Every client would be an unseen site. Leave one to train.")
     return roles

@@ -1,6 +1,7 @@
 """Serving a deployment: a SuperLink on loopback, its list of keys, and the gate before it."""
 
 import os
+import shutil
 import socket
 import threading
 import time
@@ -26,10 +27,7 @@ SECONDS_BETWEEN_LOOKS = 1
 def serve(server: ServerFolder) -> None:
     """Until it is interrupted, or the SuperLink ends."""
     manifest = server.read()
-    if missing := [
-        each for each in (server.authority, server.certificate, server.key) if not each.is_file()
-    ]:
-        raise FedGenError(f"There is no {missing[0]}. Restore it from the deployment's folder.")
+    server.require(server.authority, server.certificate, server.key)
     control = f"{LOOPBACK}:{manifest.control_port}"
     _listen(LOOPBACK, manifest.control_port, server).close()
     server.write_connection(manifest)
@@ -37,6 +35,8 @@ def serve(server: ServerFolder) -> None:
         _listen(manifest.listen, manifest.port, server) as public,
         supervised(_superlink(server, manifest), quiet_environment(server.flower)) as superlink,
     ):
+        for request in server.state.glob("request-*"):  # of commands that were killed
+            shutil.rmtree(request, ignore_errors=True)
         while not is_listening(manifest.control_port):
             _rest(superlink)
         registry = KeyRegistry(control, server.authority.read_bytes())

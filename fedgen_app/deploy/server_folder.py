@@ -26,13 +26,21 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 def _is_host(host: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?", host):
+    labels = host.split(".")
+    is_name = all(re.fullmatch(r"(?!-)[A-Za-z0-9-]{1,63}", label) for label in labels)
+    if not is_name or labels[-1].isdigit():
         try:
-            ipaddress.IPv6Address(host.replace("%", "?"))  # a zone is no part of a certificate
+            ipaddress.ip_address(host.replace("%", "?"))  # a zone is no part of a certificate
         except ValueError:
             raise ValueError(
                 "give a host name or an IP address, with no port or https://"
             ) from None
+    return host
+
+
+def _is_reachable(host: str) -> str:
+    if host in ("0.0.0.0", "::"):
+        raise ValueError("give the name or address that the sites will connect to")
     return host
 
 
@@ -52,10 +60,11 @@ class Node(Section):
 
 class Manifest(Section):
     format_version: Literal[1] = 1
-    host: Host  # by which the nodes reach the server
+    host: Annotated[Host, AfterValidator(_is_reachable)]  # by which the nodes reach the server
     listen: Host
     port: Port  # of the gate
     control_port: Port  # of the SuperLink itself, on loopback
+    skipped: list[Name] = []  # the clients that `init` made no node for
     nodes: list[Node] = []
 
     @model_validator(mode="after")
@@ -88,8 +97,8 @@ class Manifest(Section):
         """The run waits for these nodes, and needs half of them, unless its settings say else."""
         data, federation = settings.data, settings.federation
         clients = {name_key(node.client): node.client for node in self.nodes}
-        skipped = set(map(name_key, data.skip_clients))
-        for name in [*data.test_clients, *federation.clients]:
+        skipped = set(map(name_key, self.skipped))
+        for name in [*data.test_clients, *data.skip_clients, *federation.clients]:
             if name_key(name) not in clients.keys() | skipped:
                 raise FedGenError(
                     f"The deployment has no node '{name}'. {suggest(name, clients.values())}"
@@ -137,6 +146,10 @@ class ServerFolder:
         """The one that has `run` among its runs."""
         folder = cls(run.parent.parent)
         return folder if folder.manifest.is_file() and run.parent == folder.runs else None
+
+    def require(self, *files: Path) -> None:
+        if missing := [file for file in files if not file.is_file()]:
+            raise FedGenError(f"There is no {missing[0]}. Restore it from the deployment's folder.")
 
     def read(self) -> Manifest:
         try:

@@ -5,7 +5,7 @@ import tempfile
 import tomllib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from fedgen_app.deploy.submit import submit
 from fedgen_app.engines.processes import Process, dismiss, free_port, supervised, wait_until
 from fedgen_app.engines.superlink import quiet_environment
 from fedgen_app.errors import FedGenError
+from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.wording import counted, say
 
 
@@ -39,14 +40,16 @@ class Trial:
 
 
 def try_out(request: RunRequest, deployed: ServerFolder) -> None:
-    with brought_up(deployed, request.settings) as trial:
+    settings = request.settings
+    with brought_up(deployed, settings) as trial:
         say(f"A SuperLink and {counted(len(trial.nodes), 'SuperNode')} are up, with TLS and keys.")
         submit(request, trial.server)
-        # A trial's nodes go, so their models are kept as a simulation keeps them.
+        # A trial's nodes go, so their models are kept as a simulation's are, with its paths.
         for node in trial.nodes:
             for file in node.state.glob("*/personal/*.safetensors"):
                 request.folder.personal.mkdir(exist_ok=True)
-                shutil.copy(file, request.folder.personal)
+                own = replace(SavedModel.read(file), settings=settings.model, data=settings.data)
+                own.write(request.folder.personal / file.name)
         if request.folder.personal.exists():
             say(f"The nodes are taken down, so their models are now in {request.folder.personal}")
 

@@ -7,7 +7,7 @@ from typing import Any
 from flwr.app import Context
 
 from fedgen_app.config.data import HUB
-from fedgen_app.datasets.files.locate import find_sources
+from fedgen_app.datasets.files.locate import find_sources, site_names
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
 from fedgen_app.datasets.inspection import check_column_names
 from fedgen_app.datasets.lone import Lone
@@ -44,7 +44,7 @@ class OwnHost(Host):
 
     def report(self, context: Context) -> NodeReport:
         if self._premises.is_named_in(self.settings.data.skip_clients):
-            return NodeReport(nodes_expected=None, members=[])
+            return NodeReport(nodes_expected=None, members=[], known_as=[self._client])
         self.check_request([self._client], is_test=True)
         member = Member(
             name=self._client,
@@ -55,7 +55,9 @@ class OwnHost(Host):
         )
         if self._briefing.schema:  # it joins late, or the run is resumed
             self.prepare(self._client)
-        return NodeReport(nodes_expected=None, members=[member])
+        files = [name for each in self.sites.sources(self._client) for name in site_names(each)]
+        sections = [name for name in files if name in self.settings.data.sites]
+        return NodeReport(nodes_expected=None, members=[member], known_as=sections)
 
     def check_request(self, clients: list[str], is_test: bool) -> None:
         if clients != [self._client]:
@@ -71,7 +73,9 @@ class OwnHost(Host):
         return dict(stored_value([*self._key, "rows"], lambda: self.sites.row_counts(client)))
 
     def encoded(self, client: str, split: Split) -> Encoded:
-        key = [*self._key, self._briefing.schema, split]
+        # A cell may name an image, which can change unnoticed, so those are kept for one run.
+        run = any(each.type == "image" for each in self.schema.plan.columns) and self._run_id
+        key = [*self._key, self._briefing.schema, split, run]
         return stored_rows(key, self.schema, partial(self._encode, split))
 
     def _encode(self, split: Split) -> Encoded:
@@ -93,15 +97,14 @@ class OwnHost(Host):
 
     @cached_property
     def _lone(self) -> Lone:
-        unseen = {
-            *map(name_key, [*self.settings.data.test_clients, *self.settings.data.skip_clients])
-        }
-        training = {
-            name for name in self.settings.federation.clients if name_key(name) not in unseen
-        }
-        return Lone(
-            self._client, self._held_out, sorted({*training, self._client}).index(self._client)
-        )
+        data, clients = self.settings.data, self.settings.federation.clients
+        if not data.inject or data.dataset:
+            return Lone(self._client, self._held_out, position=0)
+        if not clients:
+            raise FedGenError("data.inject on real nodes needs federation.clients. List them.")
+        apart = {*map(name_key, [*data.test_clients, *data.skip_clients])}
+        earlier = [name for name in clients if name < self._client and name_key(name) not in apart]
+        return Lone(self._client, self._held_out, len(earlier))
 
     @cached_property
     def _fingerprint(self) -> str:

@@ -52,7 +52,9 @@ class Premises(Section):
         model = settings.model
         if plugins.is_import_path(model.name):
             source, name = plugins.split(model.name)
-            model = model.model_copy(update={"name": f"{self._allowed(source)}:{name}"})
+            model = model.model_copy(
+                update={"name": f"{self._allowed(source, is_code=True)}:{name}"}
+            )
         return settings.model_copy(update={"model": model, "data": self._own_data(settings.data)})
 
     def _own_data(self, data: DataSettings) -> DataSettings:
@@ -71,23 +73,26 @@ class Premises(Section):
         changes: dict[str, Any] = {"train": sources, "test": [], "partition": PartitionSettings()}
         for kind in ("text", "image"):
             if (section := getattr(data, kind)).model:
-                changes[kind] = section.model_copy(update={"model": self._allowed(section.model)})
+                changes[kind] = section.model_copy(
+                    update={"model": self._allowed(section.model, is_code=False)}
+                )
         return data.model_copy(update=changes)
 
-    def _allowed(self, wanted: str) -> str:
+    def _allowed(self, wanted: str, is_code: bool) -> str:
         """The entry that stands for a module, a file or a pretrained model of the server's."""
         path = PurePath(wanted.replace("\\", "/"))
+        # A config spells a module that lies beside it as a path.
+        module = (
+            ".".join(path.with_suffix("").parts).removesuffix(".__init__")
+            if path.suffix == ".py"
+            else ""
+        )
         for entry in _lines(self.allow):
             own = full_path(entry, "allow")
-            is_here = entry.endswith(".py") or (own.is_dir() and "/" in entry)
-            if is_here and _tail(own) == _tail(path):
-                return str(own)
-            # A config spells a module that lies beside it as a path.
-            parts = (
-                path.parent.parts if path.stem == "__init__" else (*path.parent.parts, path.stem)
-            )
-            as_module = path.suffix == ".py" and f".{'.'.join(parts)}".endswith(f".{entry}")
-            if not is_here and (entry == wanted or as_module):
+            if entry.endswith(".py") if is_code else own.is_dir():
+                if _tail(own) == _tail(path):
+                    return str(own)
+            elif entry == wanted or (is_code and module.endswith(f".{entry}")):
                 return entry
         raise FedGenError(
             f"its node does not allow '{wanted}'. Its owner can add that, or a copy of it, to "

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from flwr.app import Message, RecordDict
+from flwr.app import ArrayRecord, Message, RecordDict
 
 from fedgen_app.errors import FedGenError, Interruption
 from fedgen_app.strategies.soundness import reply_fault
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.contents import ROUND
+from fedgen_app.transport.contents import ROUND, TRAIN
 from fedgen_app.transport.flower_internals import ABSENT
 from fedgen_app.transport.roster import Member
 from fedgen_app.wording import counted, some
@@ -108,9 +108,18 @@ def _fault(message: Message, reply: Message, member: Member, check: Check | None
     try:
         fault = reply_fault(message, reply.content, member)
         reply.content.pop(ROUND, None)
+        if not fault and message.metadata.message_type == TRAIN:
+            _put_in_order(reply.content, message.content)
         return fault or (check(reply.content, member) if check else None)
     except Exception:  # whatever a node sends, it must not end the run
         return "its reply is unreadable"
+
+
+def _put_in_order(reply: RecordDict, request: RecordDict) -> None:
+    """Some of Flower's strategies pair arrays by their place, not by their name."""
+    for name, sent in request.array_records.items():
+        if list(returned := reply.array_records[name]) != list(sent):
+            reply[name] = ArrayRecord({key: returned[key] for key in sent})
 
 
 def _sort_out(grid: ClientGrid, batch: Sequence[Message], heard: dict[int, _Heard]) -> Answers:

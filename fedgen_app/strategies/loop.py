@@ -108,7 +108,10 @@ class RoundLoop:
             for node in self._able_to_validate(self._training_nodes)
         ]
         check = partial(tally_fault, "validation", self._classes)
-        return exchange(self._grid, messages, check=check)[0]
+        [answers] = exchange(self._grid, messages, check=check)
+        if answers.missing or (messages and self._federation.quorum):
+            answers.require(self._federation.needed(len(messages)), "gave scores for the threshold")
+        return answers
 
     def assess(
         self, number: int, state: ModelState, threshold: float | None
@@ -193,11 +196,15 @@ class RoundLoop:
         template = dict(old.learned)
         if MASKS in arrays:
             template[MASKS] = np.zeros(self._features, dtype=np.float32)
-        if fault := array_fault(arrays, to_record(template)):
+        # Flower's server optimisers return double precision, which may overflow only now.
+        with np.errstate(over="ignore"):
+            cast = {
+                name: values.astype(template.get(name, values).dtype)
+                for name, values in from_record(arrays).items()
+            }
+        if fault := array_fault(to_record(cast), to_record(template)):
             raise FedGenError(f"The model from the strategy {self._settings.strategy} {fault}.")
-        # Flower's server optimisers return double precision.
-        learned = {name: arrays[name].numpy().astype(each.dtype) for name, each in template.items()}
-        return ModelState.from_learned(learned, buffers)
+        return ModelState.from_learned({name: cast[name] for name in template}, buffers)
 
     @contextmanager
     def _strategy_turn(self, number: int) -> Iterator[None]:

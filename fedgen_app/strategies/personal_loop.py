@@ -67,10 +67,16 @@ class PersonalLoop:
         """
         offers, heard = self._invite(list(self._nodes))
         training = self._nodes.keys() - self.unseen
-        self._require(heard, "could begin to personalise")
-        if not self.progress.holds_for(training, offers):
+        if not offers.keys() & training:
+            raise heard.shortfall(0, 1, "could begin to personalise")
+        # While rounds remain, a newcomer joins them. Afterwards it needs all to begin again.
+        earlier = training if self.is_done else training & self.progress.panels.keys()
+        if not self.progress.holds_for(
+            training, {name: offers[name] for name in offers.keys() & earlier}
+        ):
             self.progress = Progress(run=self.progress.run)
         self._admit(offers, heard)
+        self._require_quorum(heard, "could begin to personalise")
 
     def _enrol_latecomers(self) -> None:
         if names := [
@@ -102,16 +108,19 @@ class PersonalLoop:
             if progress.panels[name] or not self._method.rule.reviewed:
                 progress.adapting.append(name)
 
-    def _needed(self, asked: Collection[str]) -> int:
-        """For a quorum, towards which the clients that have nothing left to do count too."""
-        training = len(self._nodes) - len(self.unseen)
-        return self._grid.federation.needed(training) - (training - len(asked))
+    @property
+    def _quorum(self) -> int:
+        return self._grid.federation.needed(len(self._grid.members) - len(self.unseen))
 
-    def _require(self, heard: Answers, did: str) -> None:
-        training = self._nodes.keys() - self.unseen
-        count = len(training - heard.left_out.keys())
-        if count < (needed := self._grid.federation.needed(len(training))):
-            raise heard.shortfall(count, needed, did)
+    def _enrolled_but(self, names: Collection[str]) -> int:
+        """Those that an exchange does not ask have done their part, and count for its quorum."""
+        return len(self.progress.panels.keys() - names)
+
+    def _require_quorum(self, heard: Answers, did: str) -> None:
+        """If none is set, only the loss of every node stops a run that has its global model."""
+        count = self._enrolled_but(heard.left_out)
+        if count < self._quorum and (self._grid.federation.quorum or heard.missing):
+            raise heard.shortfall(count, self._quorum, did)
 
     @property
     def is_done(self) -> bool:
@@ -126,12 +135,11 @@ class PersonalLoop:
             number, {name: progress.panels[name] for name in progress.adapting}
         )
         adapted, models, heard = self._ask(
-            said.ADAPT, requests, said.Adapted, self._needed(requests)
+            said.ADAPT, requests, said.Adapted, self._quorum - self._enrolled_but(requests)
         )
         if not adapted and number == 1:
             raise heard.shortfall(0, 1, "could adapt the model")
-        if heard.missing:
-            self._require(heard, f"finished personal round {number}")
+        self._require_quorum(heard, f"finished personal round {number}")
         progress.note(f"round {number}", heard.left_out)
         for name, answer in adapted.items():
             progress.undelivered.pop(name, None)
@@ -156,6 +164,7 @@ class PersonalLoop:
         )
         if not settled:
             raise heard.shortfall(0, 1, "could choose its model")
+        self._require_quorum(heard, "could choose a model")
         progress.note("choice", heard.left_out)
         requests = {
             tester: self._request(parcels, round=number)
@@ -182,7 +191,10 @@ class PersonalLoop:
             name: self._request(parcels, round=number, authors={a: offers[a].key for a in parcels})
             for name, parcels in workloads.items()
         }
-        answers, _, heard = self._ask(said.REVIEW, requests, said.Reviewed, self._needed(requests))
+        answers, _, heard = self._ask(
+            said.REVIEW, requests, said.Reviewed, self._quorum - self._enrolled_but(requests)
+        )
+        self._require_quorum(heard, f"gave reviews in personal round {number}")
         reviews = []
         for reviewer, authors in workloads.items():
             given = answers[reviewer].reviews if reviewer in answers else []

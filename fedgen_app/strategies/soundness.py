@@ -3,8 +3,6 @@
 These catch faults and mistakes. A node that lies within the bounds passes them all.
 """
 
-import math
-
 import numpy as np
 from flwr.app import ArrayRecord, Message, RecordDict
 
@@ -24,6 +22,7 @@ from fedgen_app.transport.roster import Member
 
 # By kind of request: the rows that it is about, and the figures in its reply.
 MEASURED = {TRAIN: ("train", {"loss"}), VALIDATE: ("validation", {"loss", "accuracy"})}
+LARGEST = float(np.finfo(np.float32).max)
 
 
 def reply_fault(message: Message, reply: RecordDict, member: Member) -> str | None:
@@ -33,14 +32,14 @@ def reply_fault(message: Message, reply: RecordDict, member: Member) -> str | No
     if kind not in MEASURED:
         return None
     models = asked.array_records if kind == TRAIN else {}
-    if unknown := reply.keys() - {*models, METRICS, ROUND}:
-        return f"its reply has an unknown record '{min(unknown)}'"
+    if odd := (reply.keys() - {ROUND}) ^ {*models, METRICS}:
+        return f"its reply {'adds' if min(odd) in reply else 'lacks'} the record '{min(odd)}'"
     if fault := _metrics_fault(reply, member, *MEASURED[kind]):
         return fault
     for name, sent in models.items():
-        returned = reply.array_records.get(name, ArrayRecord())
-        fault = array_fault(returned, sent, may_keep_infinities=name == BUFFERS)
-        if fault := fault or _type_fault(returned, sent) or _mask_fault(returned, sent):
+        returned = reply.array_records[name]
+        fault = array_fault(returned, sent, typed=True, may_keep_infinities=name == BUFFERS)
+        if fault := fault or _mask_fault(returned, sent):
             return f"its reply {fault}"
     return None
 
@@ -60,7 +59,10 @@ def tally_fault(split: str, classes: int, reply: RecordDict, member: Member) -> 
 
 
 def array_fault(
-    record: ArrayRecord, template: ArrayRecord, may_keep_infinities: bool = False
+    record: ArrayRecord,
+    template: ArrayRecord,
+    typed: bool = False,
+    may_keep_infinities: bool = False,
 ) -> str | None:
     """How `record` fails to be a finite model of `template`'s shape."""
     if missing := template.keys() - record.keys():
@@ -71,6 +73,10 @@ def array_fault(
         values, shape = array.numpy(), tuple(template[name].shape)
         if values.shape != shape:
             return f"has '{name}' shaped {list(values.shape)}, not {list(shape)}"
+        # A strategy may send double precision, and get single back.
+        sent = template[name].dtype
+        if typed and values.dtype not in (sent, "float32" if sent == "float64" else sent):
+            return f"has '{name}' as {values.dtype}, not {sent}"
         sound = np.isfinite(values)
         if may_keep_infinities:  # an attention mask, say
             sound |= values == template[name].numpy()
@@ -85,19 +91,11 @@ def _metrics_fault(reply: RecordDict, member: Member, split: str, names: set[str
         return f"its figures {'include' if min(odd) in metrics else 'lack'} '{min(odd)}'"
     for name in sorted(names):
         value = float(metrics[name])  # type: ignore[arg-type]
-        if not math.isfinite(value):
+        if not abs(value) <= LARGEST:
             return f"its {name} is {value}; try a lower training.learning-rate"
         if value < 0 or (name == "accuracy" and value > 1):
             return f"its {name} is {value}"
     return row_fault(metrics[ROW_COUNT], member, split)
-
-
-def _type_fault(record: ArrayRecord, template: ArrayRecord) -> str | None:
-    """Only the kind counts, since a strategy may send double precision and get single back."""
-    for name, array in record.items():
-        if np.dtype(array.dtype).kind != np.dtype(template[name].dtype).kind:
-            return f"has '{name}' as {array.dtype}, not {template[name].dtype}"
-    return None
 
 
 def _mask_fault(record: ArrayRecord, template: ArrayRecord) -> str | None:

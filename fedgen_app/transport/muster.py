@@ -19,11 +19,12 @@ def muster(roster: Roster, data: DataSettings) -> None:
     federation, started, said = roster.federation, time.monotonic(), ""
     known = dict(roster.members)
     skipped, unseen = set(map(name_key, data.skip_clients)), set(map(name_key, data.test_clients))
-    expected = [name for name in [*known, *federation.clients] if name_key(name) not in skipped]
+    expected = [name for name in federation.clients or known if name_key(name) not in skipped]
     while True:
         if refusals := roster.refresh():
             raise FedGenError(refusals[0])
-        missing, waited = sorted({*expected} - roster.hosts.keys()), time.monotonic() - started
+        there, waited = set(map(name_key, roster.hosts)), time.monotonic() - started
+        missing = sorted({name for name in expected if name_key(name) not in there})
         if _all_there(roster, missing) or waited >= federation.connect_timeout:
             break
         if waited > SECONDS_BEFORE_SAYING and missing and said != _roll(roster, missing):
@@ -32,12 +33,12 @@ def muster(roster: Roster, data: DataSettings) -> None:
         pause(started)
 
     if roster.has_own_data or (expected and not roster.reports):
-        for name in set(missing) - known.keys():
+        for name in set(missing) - roster.members.keys():
             roster.members[name] = Member(name=name, held_out=name_key(name) in unseen, rows={})
-        names = [*known, *sorted(roster.members.keys() - known)]
-        roster.members = {name: roster.members[name] for name in names}
+        members = list(roster.members.items())
+        roster.members = dict(members[: len(known)] + sorted(members[len(known) :]))
         _require_quorum(roster, missing)
-        _check_unseen(roster.members, data)
+        _check_names(roster, data)
     else:
         roster.members = {name: roster.members[name] for name in sorted(roster.hosts)}
         _require_all(roster, known.values())
@@ -74,14 +75,24 @@ def _require_quorum(roster: Roster, missing: list[str]) -> None:
         say(f"Note: beginning without {some(missing, NAMES_SHOWN)}, who may still join.")
 
 
-def _check_unseen(clients: Collection[str], data: DataSettings) -> None:
-    """A misspelt name would let that site train."""
-    keys = set(map(name_key, [*clients, *data.skip_clients]))
-    if unknown := [name for name in data.test_clients if name_key(name) not in keys]:
+def _check_names(roster: Roster, data: DataSettings) -> None:
+    """No node sees all the names. A misspelt one would let a site train, or in the wrong unit."""
+    clients, skipped = list(roster.members), set(map(name_key, data.skip_clients))
+    others = [name for report in roster.reports.values() for name in report.known_as]
+    keys = set(map(name_key, [*clients, *others]))
+    if unknown := [name for name in data.test_clients if name_key(name) not in keys | skipped]:
         raise FedGenError(
             f"data.test-clients: no node is called '{unknown[0]}'. {suggest(unknown[0], clients)} "
             "To wait for it, list it in federation.clients."
         )
+    named = {*clients, *others, *data.skip_clients}
+    if unknown := [name for name in data.sites if named.isdisjoint([name, f"{name}-test"])]:
+        problem = f"data.sites: no node has a client or a file '{unknown[0]}'."
+        if len(roster.hosts) == len(clients):
+            raise FedGenError(f"{problem} {suggest(unknown[0], clients)}")
+        say(f"Note: {problem}")
+    if unknown := [name for name in data.skip_clients if name_key(name) not in keys]:
+        say(f"Note: data.skip-clients: no node is called {some(unknown, NAMES_SHOWN)}.")
 
 
 def _require_all(roster: Roster, known: Collection[Member]) -> None:

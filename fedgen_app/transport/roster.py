@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from fedgen_app.config.settings import FederationSettings
 from fedgen_app.errors import FedGenError
+from fedgen_app.spelling import name_key
 from fedgen_app.transport.envelope import unpack
 from fedgen_app.transport.flower_internals import OUT_OF_REACH
 from fedgen_app.transport.jobs import Briefing, pack_jobs
@@ -35,6 +36,7 @@ class Member(BaseModel):
 class NodeReport(BaseModel):
     nodes_expected: int | None  # that share the server's files; None if it has data of its own
     members: list[Member]
+    known_as: list[str] = []  # what else the settings call it: a skipped client, or a file
 
 
 class Roster:
@@ -121,6 +123,12 @@ class Roster:
         self.reports[node] = report
         for member in report.members:
             self.reports.pop(self.hosts.get(member.name, -1), None)
+        # One that was expected in another spelling gives up its place.
+        spelt = {name_key(name): name for name in names}
+        self.members = {
+            name if member.rows else spelt.get(name_key(name), name): member
+            for name, member in self.members.items()
+        }
         self.members |= {member.name: member for member in report.members}
         self.hosts |= dict.fromkeys(names, node)
 

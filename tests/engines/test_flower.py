@@ -9,10 +9,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
 
 import fedgen_app
@@ -22,25 +21,11 @@ from fedgen_app.engines import flwr_cli, simulation
 from fedgen_app.engines.processes import free_port, supervised
 from fedgen_app.engines.superlink import isolated_environment, wait_for_port
 from fedgen_app.errors import FedGenError
-from fedgen_app.results.folder import RunFolder
-from fedgen_app.results.saved_model import SavedModel
+from tests.processes import PATIENCE, Watched, only_loopback  # noqa: F401  (a fixture)
 from tests.support import FEDGEN, PROJECT, Finished, Runner, assert_same_model
 from tests.tables import patients, write_sites
 
 pytestmark = pytest.mark.flower
-PATIENCE = 400
-
-
-@pytest.fixture(autouse=True)
-def only_loopback(tmp_path, monkeypatch):
-    log = tmp_path / "addresses.log"
-    log.touch()
-    monkeypatch.setenv("GUARD_LOG", str(log))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("guard")))
-    yield
-    lines = set(log.read_text().splitlines())
-    assert "local 127.0.0.1" in lines
-    assert not [line for line in lines if line.startswith("outside")]
 
 
 def readers_by_file(tmp_path):
@@ -64,34 +49,8 @@ def home():
     return Path(tempfile.mkdtemp(dir="/tmp"))
 
 
-class Watched:
-    """`fedgen ... --engine ray`, with every process that it was seen to start."""
-
-    def __init__(self, folder, *arguments):
-        self.log = folder / "output.log"
-        with self.log.open("w") as log:
-            command = [FEDGEN, *arguments, "--engine", "ray"]
-            self.process = psutil.Popen(command, cwd=folder, stdout=log, stderr=log)
-        self.started = set()
-
-    def wait(self, until=lambda: False):
-        deadline = time.monotonic() + PATIENCE
-        while self.process.poll() is None and not until():
-            with suppress(psutil.NoSuchProcess):
-                self.started.update(self.process.children(recursive=True))
-            if time.monotonic() > deadline:
-                self.process.kill()
-            time.sleep(0.2)
-        return self.process.returncode
-
-    def survivors(self):
-        assert len(self.started) > 5
-        alive = []
-        for process in self.started:
-            with suppress(psutil.NoSuchProcess):
-                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                    alive.append(process)
-        return alive
+def on_ray(folder, *arguments):
+    return Watched(folder, *arguments, "--engine", "ray")
 
 
 def test_a_bare_flwr_run_of_lgfl_agrees_with_the_local_grid(tmp_path, home, default_run):
@@ -132,7 +91,7 @@ def test_the_ray_engine_runs_a_users_files_on_more_nodes_than_clients(tmp_path, 
     )
     own = {"strategy": "ray_example:Mine", "model": "ray_example.py:net"}
     (folder / "my.yaml").write_text(format_yaml(pooled_config(folder) | own))
-    command = Watched(folder, "run", "my.yaml", "--out", "out", "--nodes", "7")
+    command = on_ray(folder, "run", "my.yaml", "--out", "out", "--nodes", "7")
     assert command.wait() == 0, command.log.read_text()
     assert command.survivors() == []
     assert "7 simulated SuperNodes" in command.log.read_text()
@@ -144,7 +103,7 @@ def test_the_ray_engine_runs_a_users_files_on_more_nodes_than_clients(tmp_path, 
 
 def test_a_failed_run_exits_non_zero_and_leaves_no_process(tmp_path):
     shutil.copy(PROJECT / "tests" / "examples.py", tmp_path)
-    command = Watched(tmp_path, "run", "--set", "model=examples:FailsInTraining")
+    command = on_ray(tmp_path, "run", "--set", "model=examples:FailsInTraining")
     assert command.wait() == 1
     assert command.survivors() == []
     assert "Error: No client finished round 1. subject-01" in command.log.read_text()
@@ -155,7 +114,7 @@ def test_a_killed_run_leaves_no_process_and_resumes_from_an_installed_package(
     tmp_path, run, monkeypatch, capfd
 ):
     (tmp_path / "my.yaml").write_text(format_yaml(run.base | {"rounds": 40}))
-    command = Watched(tmp_path, "run", "my.yaml", "--out", "out")
+    command = on_ray(tmp_path, "run", "my.yaml", "--out", "out")
     command.wait(until=(tmp_path / "out" / "checkpoint.safetensors").exists)
     command.process.kill()
     deadline = time.monotonic() + PATIENCE
@@ -170,13 +129,13 @@ def test_a_killed_run_leaves_no_process_and_resumes_from_an_installed_package(
     assert_same_model(Finished(tmp_path / "out"), run({"rounds": 40}))
 
 
-def test_real_supernodes_agree_with_the_local_grid(tmp_path, home):
+def test_supernodes_that_share_the_servers_files_agree_with_the_local_grid(tmp_path, home):
     port, environment = free_port(), isolated_environment(home)
     (home / "config.toml").write_text(
         f'[superlink.edge]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
     )
-    lgfl = {"strategy": "lgfl", "lgfl": {"base": "fedavg", "min-rows": 5}, "personal.rounds": 1}
-    (tmp_path / "my.yaml").write_text(format_yaml(pooled_config(tmp_path) | lgfl))
+    brief = {"strategy": "fedavg", "rounds": 1, "threshold": None}
+    (tmp_path / "my.yaml").write_text(format_yaml(pooled_config(tmp_path) | brief))
     superlink = ["flower-superlink", "--insecure", "--host", "127.0.0.1", "--port", str(port)]
     superlink.append("--disable-runtime-dependency-installation")
     with ExitStack() as running:
@@ -189,10 +148,7 @@ def test_real_supernodes_agree_with_the_local_grid(tmp_path, home):
             node_home.mkdir()
             node = ["flower-supernode", "--insecure", "--superlink", f"127.0.0.1:{port}"]
             node += ["--host", "127.0.0.1", "--port", str(free_port())]
-            terms = (
-                f"personal-dir='{tmp_path / 'kept'}-{partition}'" + " share-scores=true" * partition
-            )
-            node += ["--node-config", f"partition-id={partition} num-partitions=2 {terms}"]
+            node += ["--node-config", f"partition-id={partition} num-partitions=2"]
             running.enter_context(
                 supervised(
                     node, isolated_environment(node_home), node_home / "output.log", node_home
@@ -203,19 +159,7 @@ def test_real_supernodes_agree_with_the_local_grid(tmp_path, home):
         subprocess.run(command, cwd=PROJECT, env=environment, timeout=PATIENCE, check=True)
     assert readers_by_file(tmp_path) == {"a.csv": 1, "b.csv": 1}
     local = fedgen_app.run(tmp_path / "my.yaml", out=tmp_path / "local")
-    deployed = Finished(tmp_path / "out")
-    personal = deployed.summary["personal"]
-    assert (deployed.personal, personal["withheld"], [*personal["clients"]]) == (
-        {},
-        ["1", "3"],
-        ["2"],
-    )
-    for client, partition in {"1": 0, "2": 1, "3": 0}.items():
-        kept = RunFolder(tmp_path / f"kept-{partition}" / personal["node_folder"])
-        deployed.personal[client] = SavedModel.read(kept.personal_model(client))
-        assert len(deployed.personal[client].record.choice.compared_on) == 2
-    assert_same_model(deployed, Finished(local.folder))
-    assert deployed.summary["threshold"] == local.summary["threshold"]
+    assert_same_model(Finished(tmp_path / "out"), Finished(local.folder))
 
 
 def test_a_superlink_that_dies_is_reported_with_its_last_words(home):

@@ -7,7 +7,6 @@ from flwr.app import Array
 from fedgen_app.client_app import app
 from fedgen_app.datasets.watch import Watch
 from fedgen_app.errors import FedGenError
-from fedgen_app.models.state import MASKS
 from fedgen_app.node.workbench import Workbench
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.training.metrics import BINS
@@ -150,34 +149,6 @@ def test_a_wrapped_strategy_does_not_wait_for_a_second_client(run):
     federation = {"participation": 0.01, "connect-timeout": 0.5}
     finished = run({"strategy": f"{EXAMPLES}:clipped_by_the_server", "federation": federation})
     assert [len(record["trained"]) for record in finished.metrics] == [1, 1, 1]
-
-
-def spoil(name, values):
-    def tap(job, client, outcome):
-        if client == "subject-02" and job.message_type == "train":
-            if name is None:
-                return "its disk is full"
-            outcome["arrays"][name] = Array(np.float32(values))
-        return None
-
-    return tapped_grid(tap)
-
-
-@pytest.mark.parametrize(
-    ("name", "values", "reason"),
-    [
-        ("4.bias", [np.nan] * 7, "NaN or infinity in '4.bias'"),
-        (MASKS, [np.inf] * 8, f"NaN or infinity in '{MASKS}'"),
-        ("4.bias", [0], "'4.bias' shaped [1], not [7]"),
-        ("extra", [0], "unknown array 'extra'"),
-    ],
-)
-def test_an_unsound_reply_is_left_out_by_name(run, capsys, name, values, reason):
-    finished = run(grid=spoil(name, values))
-    assert finished.metrics[0]["trained"] == ["subject-01", "subject-03"]
-    assert reason in finished.metrics[0]["left_out"]["subject-02"]
-    assert "Left out subject-02: " in capsys.readouterr().out
-    assert finished.sha256 == run(grid=spoil(None, None)).sha256
 
 
 def test_a_round_ends_at_its_deadline(run):

@@ -1,0 +1,146 @@
+"""A deployment whose parties each have a network namespace, joined by a bridge. It needs root."""
+
+import contextlib
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from fedgen_app.deploy.scaffold import node_folder
+from fedgen_app.deploy.server_folder import ServerFolder
+from fedgen_app.engines.processes import dismiss, supervised
+from fedgen_app.engines.superlink import quiet_environment
+
+SERVER_ADDRESS = "10.77.0.1"
+SECONDS_TO_RESTART = 10  # as in the systemd units
+CLEAN = Path(sys.prefix) / "node"  # from `make node-setup`
+
+
+class Host:
+    def __init__(self, folder: Path, running: contextlib.ExitStack) -> None:
+        self.folder, self.log = folder, folder / "output.log"
+        self.environment = quiet_environment(folder / "state" / "flower")
+        # The namespace lasts as long as this does, which ends with our end of its input.
+        holder = subprocess.Popen(
+            ["unshare", "--net", "sh", "-c", "echo; exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        running.enter_context(holder).stdout.readline()
+        self.namespace, self._running = holder.pid, running
+        self.ip("link set lo up")
+
+    def inside(self, *command: object) -> list[str]:
+        return ["nsenter", "--target", str(self.namespace), "--net", *map(str, command)]
+
+    def ip(self, *commands: str) -> None:
+        for command in commands:
+            subprocess.run(self.inside("ip", *command.split()), check=True)
+
+    def start(self) -> None:
+        """And start again whenever it ends, as its unit would have it."""
+        over = threading.Event()
+
+        def keep_up() -> None:
+            while not over.is_set():
+                command = self.inside(self.folder / "start.sh")
+                with supervised(command, self.environment, self.log) as self.supervisor:
+                    while self.supervisor.poll() is None and not over.wait(0.2):
+                        pass
+                    dismiss(self.supervisor)
+                over.wait(SECONDS_TO_RESTART)
+
+        thread = threading.Thread(target=keep_up)
+        thread.start()
+        self._running.callback(thread.join)
+        self._running.callback(over.set)
+
+    def processes(self, named: str = "") -> list[psutil.Process]:
+        found = []
+        for process in psutil.Process(self.supervisor.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [process] * (named in " ".join(process.cmdline()[:2]))
+        return found
+
+    def signal(self, number: int) -> None:
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                os.kill(process.pid, number)
+
+    def await_log(self, words: str, times: int = 1) -> None:
+        deadline = time.monotonic() + 180
+        while not (self.log.exists() and self.log.read_text().count(words) >= times):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"{self.log} lacks '{words}'")
+            time.sleep(0.2)
+
+    def traffic(self) -> tuple[int, int]:
+        """Bytes received and sent on its link, with every header."""
+        lines = Path(f"/proc/{self.namespace}/net/dev").read_text().splitlines()
+        [counts] = [line.split(":")[1].split() for line in lines if "wire:" in line]
+        return int(counts[0]), int(counts[8])
+
+
+@contextlib.contextmanager
+def hosts(deployed: ServerFolder) -> Iterator[tuple[Host, dict[str, Host]]]:
+    """The server and the nodes, all connected."""
+    with contextlib.ExitStack() as running:
+        server, nodes = Host(deployed.path, running), {}
+        server.ip(
+            "link add hub type bridge", f"addr add {SERVER_ADDRESS}/24 dev hub", "link set hub up"
+        )
+        server.start()
+        server.await_log("Nodes may connect")
+        for number, listed in enumerate(deployed.read().nodes, 2):
+            node = nodes[listed.client] = Host(node_folder(deployed, listed), running)
+            server.ip(
+                f"link add port{number} type veth peer name wire netns {node.namespace}",
+                f"link set port{number} master hub up",
+            )
+            node.ip(f"addr add 10.77.0.{number}/24 dev wire", "link set wire up")
+            if not (node.folder / ".venv").exists():
+                (node.folder / ".venv").symlink_to(CLEAN)
+            node.start()
+        for node in nodes.values():
+            node.await_log("SuperNode ID")
+        yield server, nodes
+
+
+class Command:
+    """One of the operator's, on the server."""
+
+    def __init__(self, server: Host, *command: object, cwd: Path | None = None) -> None:
+        self.process = subprocess.Popen(
+            server.inside(*command),
+            cwd=cwd,
+            env=server.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self._lines: queue.Queue[str | None] = queue.Queue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self) -> None:
+        for line in self.process.stdout:
+            print("   ", line, end="", file=sys.stderr)
+            self._lines.put(line)
+        self._lines.put(None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(lambda: self._lines.get(timeout=600), None)
+
+    def until(self, *words: str) -> str:
+        for line in self:
+            if any(each in line for each in words):
+                return line
+        raise RuntimeError(f"The command ended without saying any of {words}")
+
+    def finish(self) -> int:
+        return self.process.wait(3600)
