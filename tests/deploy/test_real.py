@@ -56,10 +56,10 @@ def test_fedgen_then_lgfl_on_three_nodes_matches_the_simulation(tmp_path):
     assert len({*deployed.hashes.values()}) > 1
     assert deployed.summary["verdicts"] == simulated.summary["verdicts"] != {}
     assert deployed.summary["personal"]["withheld"] == ["a", "b", "c"]
-    programs = {Path(each).parents[1] for each in command.programs if "flwr-clientapp" in each}
-    assert [each.resolve() for each in programs] == [
-        (CLEAN if (CLEAN / ".ready").exists() else Path(sys.prefix)).resolve()
-    ]
+    homes = {
+        Path(each).parents[1].resolve() for each in command.programs if "flwr-clientapp" in each
+    }
+    assert homes == {(CLEAN if (CLEAN / ".ready").exists() else Path(sys.prefix)).resolve()}
 
 
 def test_only_listed_keys_get_in_and_nodes_cannot_submit(tmp_path):
@@ -84,8 +84,11 @@ def test_only_listed_keys_get_in_and_nodes_cannot_submit(tmp_path):
     serving, log = starting(server.path)
     with serving as link:
         assert not wait_until(lambda said: "Nodes may connect" in said, link, log)
-        code, output = run(stranger / "start.sh", "--port", str(free_port()))
-        assert (code, "Failed to initialize the connection" in output) == (1, True)
+        refused, own_log = starting(stranger, "--port", free_port())
+        with refused as node:
+            node.wait(PATIENCE)
+        assert "Failed to initialize the connection" in own_log.read_text()
+        assert "SuperNode ID" not in own_log.read_text()
 
         # What the operator's connection may do at the control port, it may not at the public one.
         assert run("flwr", "supernode", "list", FLWR_HOME=str(server.flower))[0] == 0
@@ -109,7 +112,7 @@ def test_only_listed_keys_get_in_and_nodes_cannot_submit(tmp_path):
             server.manifest.write_text("not toml")
             assert not wait_until(lambda said: "Keeping the keys" in said, link, log)
             server.manifest.write_text(listed)
-            node.wait(PATIENCE)  # its key is withdrawn
+            node.wait(90)  # its key is withdrawn
 
         # With nobody there, the run says who was expected and fails.
         code, output = run(
