@@ -17,10 +17,12 @@ import pandas as pd
 from hosts import CLEAN, SERVER_ADDRESS, Command, Host, hosts
 from runs import print_table
 
+from fedgen_app.config.data import WindowSettings
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.sites import Sites
+from fedgen_app.datasets.watch import Watch
 from fedgen_app.deploy.scaffold import create
 
 ROUNDS, STEPS, NODES, TABLE_ROWS = 8, 20, 3, 200_000
@@ -52,10 +54,17 @@ class Cost:
 
 
 def watch(work: Path) -> Settings:
-    others = [f"subject-{number:02d}" for number in range(NODES + 1, 11)]
-    return load_settings(
-        "watch", {"data.skip-clients": others, "data.test-clients": [], "rounds": ROUNDS}
-    )
+    """Three people's recordings, each in a file of their own."""
+    watch = Watch(WindowSettings())._data
+    for person in range(1, NODES + 1):
+        recordings = [
+            pd.DataFrame(watch["X"][at], columns=watch["X_labels"]).assign(
+                take=at, label=watch["y"][at]
+            )
+            for at in np.flatnonzero(watch["subject"] == person)
+        ]
+        pd.concat(recordings).to_csv(work / f"person-{person}.csv", index=False)
+    return settings_for(work, {"recording": "take", "window": {"length": 100}})
 
 
 def table(work: Path) -> Settings:
@@ -67,7 +76,12 @@ def table(work: Path) -> Settings:
             rows[f"kind{column}"] = generator.choice(list("abcdef"), TABLE_ROWS)
         rows["label"] = rows.x0 + rows.x1 + generator.normal(size=TABLE_ROWS) > 0
         rows.to_csv(work / f"site-{site}.csv", index=False)
-    return load_settings({"data.train": f"{work}/*.csv", "rounds": ROUNDS, "training.steps": STEPS})
+    return settings_for(work, {})
+
+
+def settings_for(work: Path, data: dict) -> Settings:
+    data = data | {"train": f"{work}/*.csv"}
+    return load_settings({"data": data, "rounds": ROUNDS, "training.steps": STEPS})
 
 
 def equip(folder: Path, sites: Sites, name: str, schema) -> None:

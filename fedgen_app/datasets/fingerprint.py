@@ -43,7 +43,7 @@ def _stamps(source: str) -> Iterator[Stamp]:
         yield Stamp(str(file), within, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-@lru_cache(maxsize=1024)  # many clients may share a file
+@lru_cache(maxsize=1024)  # for clients whose rows lie in some of the same files
 def _digest(stamp: Stamp) -> str:
     try:
         with Path(stamp.file).open("rb") as stream:

@@ -50,6 +50,7 @@ class Sites:
         self._settings = settings
         self._seed = seed
         self._dataset = _open(settings, seed, shared, lone)
+        self._fingerprints: dict[tuple[str, ...], str] = {}  # many clients may share files
         self._surveys: dict[str, Survey] = {}
         self._statistics: dict[tuple[str, bool], tuple[Plan, SiteStatistics]] = {}
         if lone:
@@ -84,7 +85,9 @@ class Sites:
         return self._dataset.sources(name, self.is_held_out(name))
 
     def fingerprint(self, name: str) -> str:
-        return fingerprint(stamps_of(self.sources(name)))
+        if (sources := tuple(self.sources(name))) not in self._fingerprints:
+            self._fingerprints[sources] = fingerprint(stamps_of(sources))
+        return self._fingerprints[sources]
 
     def table(self, name: str, split: Split, plan: Plan) -> Table:
         table = self._dataset.tables(name, self.is_held_out(name), plan)[split]

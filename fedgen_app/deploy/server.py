@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 import uvicorn
@@ -88,24 +88,29 @@ def _register(registry: KeyRegistry, manifest: Manifest) -> None:
         for key, name in known.keys() - wanted:
             registry.unregister(known[key, name])
             say(f"Withdrew the key of {name.removeprefix(KEY_FOR) or 'an unlisted node'}.")
-        for key, name in sorted(wanted - known.keys(), key=lambda each: each[1]):
-            registry.register(key, name)
-            say(f"Registered the key of {name.removeprefix(KEY_FOR)}.")
     except httpx.HTTPError as error:
-        raise FedGenError(f"Cannot register the nodes' keys with the SuperLink: {error}") from None
+        raise FedGenError(f"Cannot update the SuperLink's keys: {error}") from None
+    for key, name in sorted(wanted - known.keys(), key=lambda each: each[1]):
+        client = name.removeprefix(KEY_FOR)
+        try:
+            registry.register(key, name)
+            say(f"Registered the key of {client}.")
+        except httpx.HTTPError as error:  # the other sites need not suffer for it
+            say(
+                f"Cannot register the key of {client}. If it was listed before, use a new one. {error}"
+            )
 
 
 def _follow_edits(server: ServerFolder, registry: KeyRegistry, superlink: Process) -> None:
-    applied, complaint = None, ""
+    seen = None
     while True:
-        try:
-            if (manifest := server.read()) != applied:
-                _register(registry, manifest)
-            applied, complaint = manifest, ""
-        except FedGenError as error:  # a slip in an editor must not end the runs under way
-            if complaint != str(error):
-                say(f"Keeping the keys as they were. {error}")
-            complaint = str(error)
+        with suppress(OSError):  # an editor may replace the file in two steps
+            if (text := server.manifest.read_bytes()) != seen:
+                seen = text
+                try:
+                    _register(registry, server.read())
+                except FedGenError as error:  # a slip must not end the runs under way
+                    say(f"Keeping the keys as they were. {error}")
         _rest(superlink)
 
 

@@ -7,24 +7,20 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from flwr.app import Message, RecordDict
+from flwr.app import RecordDict
 from pydantic import BaseModel
 
 from fedgen_app.errors import CANNOT_WRITE, Interruption
 from fedgen_app.strategies.election import Panels, appoint_testers
-from fedgen_app.strategies.exchange import Answers, exchange
+from fedgen_app.strategies.exchange import Answers
+from fedgen_app.strategies.personal_exchange import Answer, Parcels, ask, nodes_by_name
 from fedgen_app.strategies.personal_progress import Progress
 from fedgen_app.strategies.personalised import Personalised
 from fedgen_app.transport import personal as said
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.contents import from_json
 from fedgen_app.transport.personal import MODEL, Fault, Offer, Record, Request, Review
-from fedgen_app.transport.roster import Member
-
-Answer = TypeVar("Answer", bound=BaseModel)
-Parcels = dict[str, bytes]
 
 
 class Outcome(BaseModel):
@@ -57,7 +53,7 @@ class PersonalLoop:
 
     @property
     def _nodes(self) -> dict[str, int]:
-        return dict(sorted((member.name, node) for node, member in self._grid.members.items()))
+        return nodes_by_name(self._grid)
 
     def enrol(self) -> None:
         """Hand out the model to start from, and learn each client's key and terms.
@@ -70,22 +66,17 @@ class PersonalLoop:
         if not offers.keys() & training:
             raise heard.shortfall(0, 1, "could begin to personalise")
         # While rounds remain, a newcomer joins them. Afterwards it needs all to begin again.
-        earlier = training if self.is_done else training & self.progress.panels.keys()
-        if not self.progress.holds_for(
-            training, {name: offers[name] for name in offers.keys() & earlier}
-        ):
+        earlier = training if self.is_done else self.progress.panels
+        returning = {name: offer for name, offer in offers.items() if name in earlier}
+        if not self.progress.holds_for(training, returning):
             self.progress = Progress(run=self.progress.run)
         self._admit(offers, heard)
         self._require_quorum(heard, "could begin to personalise")
 
     def _enrol_latecomers(self) -> None:
-        if names := [
-            name
-            for name, node in self._nodes.items()
-            if not (
-                name in self._invited or name in self.progress.offers or self._grid.absence(node)
-            )
-        ]:
+        asked = self._invited | self.progress.offers.keys()
+        here = [name for name, node in self._nodes.items() if not self._grid.absence(node)]
+        if names := [name for name in here if name not in asked]:
             self._admit(*self._invite(names))
 
     def _invite(self, names: list[str]) -> tuple[dict[str, Offer], Answers]:
@@ -134,9 +125,7 @@ class PersonalLoop:
         requests = self._to_authors(
             number, {name: progress.panels[name] for name in progress.adapting}
         )
-        adapted, models, heard = self._ask(
-            said.ADAPT, requests, said.Adapted, self._quorum - self._enrolled_but(requests)
-        )
+        adapted, models, heard = self._ask(said.ADAPT, requests, said.Adapted, recurs=True)
         if not adapted and number == 1:
             raise heard.shortfall(0, 1, "could adapt the model")
         self._require_quorum(heard, f"finished personal round {number}")
@@ -191,9 +180,7 @@ class PersonalLoop:
             name: self._request(parcels, round=number, authors={a: offers[a].key for a in parcels})
             for name, parcels in workloads.items()
         }
-        answers, _, heard = self._ask(
-            said.REVIEW, requests, said.Reviewed, self._quorum - self._enrolled_but(requests)
-        )
+        answers, _, heard = self._ask(said.REVIEW, requests, said.Reviewed, recurs=True)
         self._require_quorum(heard, f"gave reviews in personal round {number}")
         reviews = []
         for reviewer, authors in workloads.items():
@@ -229,23 +216,16 @@ class PersonalLoop:
         message_type: str,
         requests: Mapping[str, RecordDict],
         answer: type[Answer],
-        needed: int | None = None,
+        recurs: bool = False,
     ) -> tuple[dict[str, Answer], Parcels, Answers]:
-        """By client: the answers, and the models that came with them. Then who gave none."""
-        nodes, answers, models = self._nodes, {}, {}
-
-        def take(reply: RecordDict, member: Member) -> None:
-            answers[member.name] = answer.model_validate_json(from_json(reply))
-            if model := said.parcels_in(reply).get(MODEL):
-                models[member.name] = model
-
-        messages = [Message(each, nodes[name], message_type) for name, each in requests.items()]
-        [heard] = exchange(self._grid, messages, needed=needed, check=take)
+        """An exchange that `recurs` waits only for a quorum, and any other for everyone."""
+        needed = self._quorum - self._enrolled_but(requests) if recurs else None
+        answers, models, heard = ask(self._grid, message_type, requests, answer, needed)
         full = [why for why in heard.left_out.values() if why.startswith(CANNOT_WRITE)]
-        if full and not self._grid.roster.has_own_data and self.progress.simulated:
+        if full and self.progress.simulated and not self._grid.roster.has_own_data:
             # It is this run's own disk. Going on would give other models than a resume does.
             raise Interruption(full[0])
-        return dict(sorted(answers.items())), dict(sorted(models.items())), heard
+        return answers, models, heard
 
 
 def _by_reader(models: Parcels, readers: Panels) -> dict[str, Parcels]:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from flwr.app import Message
@@ -110,9 +111,10 @@ class Roster:
                 f"A node calls itself {names[0]}, but has the key of {owner}. Correct client in "
                 "its node config."
             )
+        counts = Counter(names)
         for member in report.members:
             host = self.hosts.get(member.name)
-            if host in self.online or names.count(member.name) > 1:
+            if host in self.online or counts[member.name] > 1:
                 fix = "client name" if own else "partition-id"
                 raise FedGenError(
                     f"Two nodes host {member.name}: {host or node} and {node}. "
