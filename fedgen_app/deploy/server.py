@@ -95,10 +95,8 @@ def _register(registry: KeyRegistry, manifest: Manifest) -> None:
         try:
             registry.register(key, name)
             say(f"Registered the key of {client}.")
-        except httpx.HTTPError as error:  # the other sites need not suffer for it
-            say(
-                f"Cannot register the key of {client}. If it was listed before, use a new one. {error}"
-            )
+        except httpx.HTTPError:  # the other sites need not suffer for it
+            say(f"The SuperLink refuses the key of {client}. If it was listed before, renew it.")
 
 
 def _follow_edits(server: ServerFolder, registry: KeyRegistry, superlink: Process) -> None:
