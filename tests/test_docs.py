@@ -16,6 +16,9 @@ from fedgen_app.cli import app
 from fedgen_app.config.keys import is_section, walk
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import parse_yaml
+from fedgen_app.node.config import keys_of
+from fedgen_app.node.consent import Consent
+from fedgen_app.node.premises import Premises
 from tests.support import FEDGEN, PROJECT, Finished
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -33,6 +36,16 @@ def test_every_setting_is_listed_with_its_default():
         for key, field in walk(into_lists=True)
         if not is_section(field.annotation)
     }
+
+
+def test_every_key_of_a_nodes_config_is_described():
+    pages = "".join((PROJECT / f"docs/{name}.md").read_text() for name in ("deployment", "personal"))
+    assert [key for key in keys_of(Premises) + keys_of(Consent) if f"| `{key}` |" not in pages] == []
+
+
+def test_the_example_of_robust_aggregation_is_valid():
+    section = parse_yaml(blocks("docs/faults.md", "yaml")[0], "faults.md")
+    assert load_settings(section).aggregation.method == "trimmed-mean"
 
 
 def test_every_output_key_is_described(default_run):

@@ -18,6 +18,7 @@ from flwr.app import Context, RecordDict
 from fedgen_app.cli import app
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import format_yaml
+from fedgen_app.deploy.keys import make_node_key
 from fedgen_app.deploy.packages import requirements
 from fedgen_app.deploy.scaffold import node_folder
 from fedgen_app.deploy.server_folder import ServerFolder
@@ -247,6 +248,15 @@ def test_a_damaged_manifest_is_refused(deploy, old, new, message):
     server.manifest.write_text(server.manifest.read_text().replace(old, new))
     with pytest.raises(FedGenError, match=message):
         deploy("serve", "deployment")
+
+
+def test_a_manifest_of_format_1_opens(tmp_path):
+    (tmp_path / "deployment.toml").write_text(
+        'format-version = 1\nhost = "hub"\nlisten = "0.0.0.0"\nport = 1\ncontrol-port = 2\n'
+        f'skipped = ["c"]\n[[nodes]]\nclient = "a"\nunseen = true\nkey = "{make_node_key()[1]}"\n'
+    )
+    manifest = ServerFolder.existing(tmp_path).read()
+    assert (manifest.address, manifest.control_port, manifest.nodes[0].unseen) == ("hub:1", 2, True)
 
 
 def test_a_trial_without_a_sites_files_says_where_they_go(deploy):

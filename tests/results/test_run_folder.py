@@ -10,13 +10,15 @@ from safetensors.numpy import load_file, save_file
 import fedgen_app
 from fedgen_app.config.run_config import RunRequest
 from fedgen_app.config.sources import load_settings
+from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.networks import MLP
 from fedgen_app.models.state import MASKS
+from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder, write_whole
 from fedgen_app.results.saved_model import SavedModel
-from tests.support import EXAMPLES, Finished, carry_out
+from tests.support import EXAMPLES, Finished, assert_same_model, carry_out
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 
@@ -165,6 +167,26 @@ def test_a_folder_stored_in_format_2_opens_whole(tmp_path):
     resumed = carry_out(RunRequest.resumed(folder))
     assert resumed.sha256 == stored.sha256
     assert resumed.summary.keys() >= stored.summary.keys()
+
+
+def test_a_stored_run_with_members_and_a_best_model_opens_whole(tmp_path):
+    """It stopped in its fourth round, with FedAdam's moments behind a median."""
+    folder = shutil.copytree(FORMAT_1.with_name("robust"), tmp_path / "copy")
+    stored = Checkpoint.read(folder / "checkpoint.safetensors")
+    assert (len(stored.seconds), stored.best.round, len(stored.members)) == (3, 2, 4)
+    resumed = carry_out(RunRequest.resumed(folder))
+    whole = carry_out(RunRequest.fresh(stored.settings, tmp_path / "whole"))
+    assert_same_model(resumed, whole)
+    assert resumed.summary["best"]["round"] == whole.summary["best"]["round"]
+
+
+def test_a_fingerprint_is_the_same_in_every_release(tmp_path):
+    """Checkpoints hold them."""
+    (tmp_path / "images/cat").mkdir(parents=True)
+    for name in ("rows.csv", "images/cat/é.png", "images/.hidden"):
+        (tmp_path / name).write_bytes(b"1\n")
+    stamps = stamps_of([str(tmp_path / "rows.csv"), str(tmp_path / "images")])
+    assert fingerprint(stamps) == "3dea7cc34ce018fb520490db1831a0a7"
 
 
 @pytest.mark.parametrize("state", ["finished", "interrupted"])
