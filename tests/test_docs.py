@@ -39,8 +39,12 @@ def test_every_setting_is_listed_with_its_default():
 
 
 def test_every_key_of_a_nodes_config_is_described():
-    pages = "".join((PROJECT / f"docs/{name}.md").read_text() for name in ("deployment", "personal"))
-    assert [key for key in keys_of(Premises) + keys_of(Consent) if f"| `{key}` |" not in pages] == []
+    pages = "".join(
+        (PROJECT / f"docs/{name}.md").read_text() for name in ("deployment", "personal")
+    )
+    assert [
+        key for key in keys_of(Premises) + keys_of(Consent) if f"| `{key}` |" not in pages
+    ] == []
 
 
 def test_the_example_of_robust_aggregation_is_valid():

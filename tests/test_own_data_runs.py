@@ -14,7 +14,7 @@ from fedgen_app.datasets import own_files
 from fedgen_app.datasets.files import shared
 from fedgen_app.engines.launch import launch
 from fedgen_app.errors import FedGenError
-from fedgen_app.node import encoded
+from fedgen_app.node.host import Host
 from fedgen_app.training import batches
 from tests.support import carry_out, tapped_grid
 from tests.tables import Read, patients, three_sites, write_sites
@@ -44,7 +44,7 @@ def test_hosting_and_memory_change_nothing(tmp_path, train, monkeypatch):
     data = three_sites(tmp_path)
     expected = train(data)["weights_sha256"]
     assert train(data, nodes=3)["weights_sha256"] == expected
-    monkeypatch.setattr(encoded, "NUMBERS_KEPT", 0)
+    monkeypatch.setattr(Host, "numbers_kept", 0)
     monkeypatch.setattr(batches, "NUMBERS_AT_ONCE", 1)
     assert train(data)["weights_sha256"] == expected
 

@@ -14,8 +14,6 @@ from fedgen_app.errors import FedGenError
 from fedgen_app.node.store import Encoded
 from fedgen_app.training.batches import NUMBERS_AT_ONCE, Rows
 
-NUMBERS_KEPT = 2**26  # 256 MB
-
 
 @dataclass(frozen=True)
 class OnDemand:
@@ -44,12 +42,16 @@ class OnDemand:
 
 class EncodedRows:
     def __init__(
-        self, schema: Schema, encode: Callable[[str, Split], Encoded], device: torch.device
+        self,
+        schema: Schema,
+        encode: Callable[[str, Split], Encoded],
+        device: torch.device,
+        room: int,
     ) -> None:
         self._schema = schema
         self._encoded = encode
         self._device = device
-        self._room = NUMBERS_KEPT
+        self._room = room  # in numbers
         self._rows: dict[tuple[str, Split], Rows] = {}
 
     def of(self, client: str, split: Split) -> Rows:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 class Host:
     """A cache and no more: a Ray worker shares it among nodes, and a SuperNode starts afresh."""
 
+    numbers_kept = 2**26  # of expanded rows: 256 MB
+
     def __init__(self, run_id: int, briefing: Briefing) -> None:
         self.settings = Settings.model_validate_json(briefing.settings)
         self._run_id = run_id
@@ -87,7 +89,7 @@ class Host:
         # It brings torch, which a message that only describes the data can do without.
         from fedgen_app.node.workbench import Workbench
 
-        return Workbench(self.settings, self.schema, self.encoded)
+        return Workbench(self.settings, self.schema, self.encoded, self.numbers_kept)
 
 
 host_for = lru_cache(maxsize=1)(Host)

@@ -24,6 +24,8 @@ from fedgen_app.transport.roster import Member, NodeReport
 
 
 class OwnHost(Host):
+    numbers_kept = 2**20  # no later message would profit from more
+
     def __init__(self, run_id: int, briefing: Briefing, premises: Premises) -> None:
         super().__init__(run_id, briefing)
         self.settings = premises.confine(self.settings)

@@ -41,7 +41,7 @@ from fedgen_app.transport.personal import Method
 
 class Workbench:
     def __init__(
-        self, settings: Settings, schema: Schema, encode: Callable[[str, Split], Encoded]
+        self, settings: Settings, schema: Schema, encode: Callable[[str, Split], Encoded], room: int
     ) -> None:
         self._settings = settings
         self._schema = schema
@@ -50,7 +50,7 @@ class Workbench:
         self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
         self._feature_of = torch.tensor(schema.feature_of, device=self._device)
         self._trainer = Trainer(self._network, self._feature_of)
-        self._rows = EncodedRows(schema, encode, self._device)
+        self._rows = EncodedRows(schema, encode, self._device, room)
 
     def train(self, job: Job) -> list[RecordDict]:
         record_name, start = _read_model(job.content)

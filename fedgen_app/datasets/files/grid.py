@@ -34,12 +34,20 @@ def read_grid(source: str, rows: Iterator[Row], request: Request, points_are_usu
     names = builder.name_columns(header)
     body = _checked(builder, chain(head[first:], rows), header)
     numbers: list[int] = []
-    while batch := list(islice(body, max(CELLS_AT_ONCE // len(names), FEWEST_ROWS_AT_ONCE))):
-        numbers += [number for number, _ in batch]
-        cells = pa.array([row for _, row in batch], pa.list_(pa.large_string())).flatten()
+    size = max(CELLS_AT_ONCE // len(names), FEWEST_ROWS_AT_ONCE)
+    while (cells := _as_cells(islice(body, size), numbers)) is not None:
         for place, name in enumerate(names):
             builder.add(name, cells.take(np.arange(place, len(cells), len(names))))
     return builder.finish(numbers, points_are_usual)
+
+
+def _as_cells(rows: Iterator[Row], numbers: list[int]) -> pa.Array | None:
+    """Row after row, noting their numbers. Python's strings are large, so only few wait at once."""
+    pieces = []
+    while batch := list(islice(rows, FEWEST_ROWS_AT_ONCE)):
+        numbers += [number for number, _ in batch]
+        pieces.append(pa.array([row for _, row in batch], pa.list_(pa.large_string())).flatten())
+    return pa.concat_arrays(pieces) if pieces else None
 
 
 def is_blank(cells: Sequence[str]) -> bool:
