@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-NODE_READY := .venv/node/.ready
+NODE := .venv/node
+NODE_READY := $(NODE)/.ready
 
 .PHONY: run test lint setup node-setup
 
@@ -24,12 +25,15 @@ setup: $(READY)
 # Only what a node's requirements.txt lists. Once it is there, the tests run real nodes in it.
 node-setup: $(NODE_READY)
 
-$(NODE_READY): $(READY) fedgen_app/deploy/packages.py
-	rm -rf $(@D)
-	$(PYTHON) -m venv $(@D)
-	$(BIN)/fedgen deploy init --set data.train=any.csv --client any --out $(@D)/deployment >/dev/null
-	$(@D)/bin/pip install --quiet $$(grep '^torch==' constraints.txt)
-	$(@D)/bin/pip install --quiet --constraint constraints.txt --requirement $(@D)/deployment/nodes/any/requirements.txt
+$(NODE_READY): $(NODE)/.torch $(READY)
+	rm -rf $(NODE)/deployment
+	$(BIN)/fedgen deploy init --set data.train=any.csv --client any --out $(NODE)/deployment >/dev/null
+	$(NODE)/bin/pip install --quiet --constraint constraints.txt --requirement $(NODE)/deployment/nodes/any/requirements.txt
+	touch $@
+
+$(NODE)/.torch: constraints.txt fedgen_app/deploy/packages.py
+	$(PYTHON) -m venv --clear $(NODE)
+	$(NODE)/bin/pip install --quiet $$(grep '^torch==' constraints.txt)
 	touch $@
 
 $(READY): pyproject.toml constraints.txt

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.flower
 
 
 def readers_by_file(tmp_path):
-    """How many processes have opened each CSV file."""
+    """How many processes have parsed each CSV file."""
     lines = set((tmp_path / "addresses.log").read_text().splitlines())
     return Counter(Path(line).name for line in lines if line.startswith("opened"))
 

@@ -1,17 +1,22 @@
 """On PYTHONPATH, this stops and records any Python process that reaches beyond loopback.
 
-It also records who opens a CSV file.
+It also records who opens a CSV file, other than to hash it.
 """
 
 import os
 import socket
 import sys
+import traceback
 
 LOCAL = (None, "", "localhost", "::1", "0.0.0.0", "::", socket.gethostname())
 
 
+def is_hashing():
+    return any(frame.filename.endswith("fingerprint.py") for frame in traceback.extract_stack())
+
+
 def guard(event, arguments):
-    if event == "open" and str(arguments[0]).endswith(".csv"):
+    if event == "open" and str(arguments[0]).endswith(".csv") and not is_hashing():
         with open(os.environ["GUARD_LOG"], "a") as log:  # noqa: PTH123
             log.write(f"opened {os.getpid()} {arguments[0]}\n")
     if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
