@@ -74,18 +74,18 @@ def _ask(
     answer: type[Answer],
     fault: Callable[[Answer, Member], str | None] = lambda told, member: None,
 ) -> dict[str, Answer]:
-    def read(reply: RecordDict) -> Answer:
-        return answer.model_validate_json(from_json(reply))
+    told: dict[str, Answer] = {}
+
+    def take(reply: RecordDict, member: Member) -> str | None:
+        told[member.name] = answer.model_validate_json(from_json(reply))
+        return fault(told[member.name], member)
 
     training = [node for node, member in grid.members.items() if not member.held_out]
     messages = [Message(content, node, question) for node in training]
-    [answers] = exchange(grid, messages, check=lambda reply, member: fault(read(reply), member))
+    [answers] = exchange(grid, messages, check=take)
     _require_sound(answers, "describe")
     answers.require(grid.federation.needed(len(training)), "described the data")
-    return {
-        grid.members[reply.metadata.src_node_id].name: read(reply.content)
-        for reply in answers.replies
-    }
+    return dict(sorted(told.items()))
 
 
 def _require_sound(answers: Answers, verb: str) -> None:

@@ -22,7 +22,7 @@ from fedgen_app.results.best import better
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.results.summary import summarise_best, summarise_local, summarise_run, tally_in
+from fedgen_app.results.summary import summarise_best, summarise_local, summarise_run
 from fedgen_app.results.verdicts import in_brief
 from fedgen_app.resumption import announce_resumption, check_encoding, stored_progress
 from fedgen_app.strategies import FedGen
@@ -33,6 +33,7 @@ from fedgen_app.strategies.registry import build_strategy
 from fedgen_app.strategies.wrapper import innermost
 from fedgen_app.training.metrics import Tally
 from fedgen_app.transport.client_grid import ClientGrid
+from fedgen_app.transport.contents import tally_in
 from fedgen_app.wording import say
 
 
@@ -148,7 +149,8 @@ def _ready(loop: RoundLoop, settings: Settings, model: SavedModel) -> SavedModel
     if not isinstance(goal, str) or positive is None:
         return replace(model, threshold=goal if isinstance(goal, float) else None)
     replies = loop.tally_validation(settings.rounds, model.state).replies
-    chosen = Tally.total(map(tally_in, replies)).best_threshold(positive, goal) if replies else None
+    tallies = [tally_in(reply.content) for reply in replies]
+    chosen = Tally.total(tallies).best_threshold(positive, goal) if tallies else None
     if chosen is None:
         say("Note: the validation rows lack a class, so no threshold was chosen.")
     return replace(model, threshold=chosen)

@@ -77,13 +77,23 @@ def _import_module(name: str) -> Any:
         ) from None
 
 
-def _import_file(file: Path) -> Any:
+def import_root(file: Path) -> Path:
+    """The folder above the file's package, or its own if it has none."""
     if not file.is_file():
         raise FedGenError(f"There is no file {file}. Paths are relative to the config file.")
-    # Importing from the root of its package lets the file import its neighbours.
-    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    root = file.parent
     while (root / "__init__.py").is_file():
-        root, parts = root.parent, [root.name, *parts]
+        root = root.parent
+    return root
+
+
+def _import_file(file: Path) -> Any:
+    # Importing from the root of its package lets the file import its neighbours.
+    root = import_root(file)
+    parts = [
+        *file.parent.relative_to(root).parts,
+        *([] if file.stem == "__init__" else [file.stem]),
+    ]
     if str(root) not in sys.path:
         sys.path.append(str(root))
     module = importlib.import_module(".".join(parts))

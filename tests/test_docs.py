@@ -14,9 +14,9 @@ from fedgen_app import limits
 from fedgen_app.audit.verdicts import Reason
 from fedgen_app.cli import app
 from fedgen_app.config.keys import is_section, walk
+from fedgen_app.config.section import keys_of
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import parse_yaml
-from fedgen_app.node.config import keys_of
 from fedgen_app.node.consent import Consent
 from fedgen_app.node.premises import Premises
 from tests.support import FEDGEN, PROJECT, Finished

@@ -28,6 +28,7 @@ ColumnType = Literal[
 
 HUB = "hf://"
 EVERY_COLUMN = "*"
+TEST_SUFFIX = "-test"  # for the test file of a site that also trains
 XES_CASE, XES_TIME = "case:concept:name", "time:timestamp"
 WATCH_WINDOW = {"length": 100, "step": 50}
 

@@ -10,6 +10,7 @@ from fedgen_app.config.data import SiteSettings
 from fedgen_app.config.keys import walk
 from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.config.personal import PersonalSettings
+from fedgen_app.config.section import keys_of
 from fedgen_app.errors import FedGenError, nearest, suggest
 
 EXPECTED = {
@@ -44,8 +45,7 @@ def _problem(details: ErrorDetails, under: str | None) -> str:
     shown = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
     key = ".".join(part for part in location if isinstance(part, str))
     if kind == "extra_forbidden" and key.startswith("data.sites."):
-        choices = [str(field.alias) for field in SiteSettings.model_fields.values()]
-        return f"Unknown setting '{shown}'. {suggest(str(location[-1]), choices)}"
+        return f"Unknown setting '{shown}'. {suggest(str(location[-1]), keys_of(SiteSettings))}"
     if kind == "extra_forbidden":
         return f"Unknown setting '{shown}'. {_nearest_key(key)}"
     if kind == "missing":

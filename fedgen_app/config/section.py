@@ -21,3 +21,7 @@ class Section(BaseModel):
         frozen=True,
         allow_inf_nan=False,
     )
+
+
+def keys_of(section: type[Section]) -> list[str]:
+    return [str(field.alias) for field in section.model_fields.values()]

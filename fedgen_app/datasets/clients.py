@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fedgen_app import limits
-from fedgen_app.config.data import DataSettings
+from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.datasets.examples import Timeline
 from fedgen_app.datasets.files.locate import (
     find_sources,
@@ -28,7 +28,6 @@ from fedgen_app.spelling import name_key, value_key
 from fedgen_app.wording import counted, some
 
 Clients = dict[str, Callable[[], Records]]
-TEST_SUFFIX = "-test"
 
 
 class _Files:

@@ -162,17 +162,15 @@ def _copy_code(source: str, party: Path) -> str:
     """A user's file goes into the party's folder, with its package if it has one."""
     if not source.endswith(".py"):
         return source
-    file = top = Path(source)
-    if not file.is_file():
-        raise FedGenError(f"There is no file {file}. Paths are relative to the config file.")
-    while (top.parent / "__init__.py").is_file():
-        top = top.parent
+    file = Path(source)
+    root = plugins.import_root(file)
+    top = root / file.relative_to(root).parts[0]
     (party / CODE).mkdir(exist_ok=True)
     for each in [top] if top == file else top.rglob("*.py"):
-        copy = party / CODE / each.relative_to(top.parent)
+        copy = party / CODE / each.relative_to(root)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(each, copy)
-    return (CODE / file.relative_to(top.parent)).as_posix()
+    return (CODE / file.relative_to(root)).as_posix()
 
 
 def _write(folder: Path, files: Mapping[str, str], folders: Sequence[str] = ()) -> None:

@@ -59,10 +59,9 @@ class Shelf:
                 self._personal[client] = SavedModel.read(file)
             first = self._personal[client]
         if not first.record:
-            missing = run and client and first.personalised
-            return first, [
-                NO_PERSONAL_MODEL.format(self.folder, client)
-            ] if missing else self._notices
+            if run and client and first.personalised:
+                return first, [NO_PERSONAL_MODEL.format(self.folder, client)]
+            return first, self._notices
         owner, choice = first.record.client, first.record.choice
         if run and client != owner:
             here = [name for name in first.clients if run.personal_model(name).is_file()]

@@ -7,14 +7,10 @@ from typing import Any, TypeVar
 from flwr.app import Context
 
 from fedgen_app.config.problems import validate
-from fedgen_app.config.section import Section
+from fedgen_app.config.section import Section, keys_of
 from fedgen_app.errors import FedGenError, suggest
 
 Keys = TypeVar("Keys", bound=Section)
-
-
-def keys_of(section: type[Section]) -> list[str]:
-    return [str(field.alias) for field in section.model_fields.values()]
 
 
 def read_node_config(

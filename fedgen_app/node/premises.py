@@ -11,10 +11,10 @@ from pydantic import Field
 
 from fedgen_app import plugins
 from fedgen_app.config.data import HUB, DataSettings, Name, PartitionSettings
-from fedgen_app.config.section import Section
+from fedgen_app.config.section import Section, keys_of
 from fedgen_app.config.settings import Settings
 from fedgen_app.errors import FedGenError
-from fedgen_app.node.config import keys_of, read_node_config
+from fedgen_app.node.config import read_node_config
 from fedgen_app.spelling import name_key
 
 BUILT_IN = "builtin:"

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
-from flwr.app import Message
-
 from fedgen_app.config.settings import Settings
 from fedgen_app.errors import FedGenError, Interruption
 from fedgen_app.results.best import Best
@@ -13,14 +11,10 @@ from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.scores import HEADLINES, figures
 from fedgen_app.strategies.exchange import Answers, list_reasons
 from fedgen_app.training.metrics import Tally
-from fedgen_app.transport.contents import TALLY, from_record
+from fedgen_app.transport.contents import tally_in
 from fedgen_app.transport.roster import Member
 
 UNSEEN_SITES, OWN_TEST_ROWS = "unseen-sites", "own-test-rows"
-
-
-def tally_in(reply: Message) -> Tally:
-    return Tally(**from_record(reply.content.array_records[TALLY]))
 
 
 def summarise_run(
@@ -35,7 +29,7 @@ def summarise_run(
     any_unseen = any(member.held_out for member in members.values())
     clients, counted, schema = {}, {}, model.schema
     for reply in tested.replies:
-        member, tally = members[reply.metadata.src_node_id], tally_in(reply)
+        member, tally = members[reply.metadata.src_node_id], tally_in(reply.content)
         clients[member.name] = {
             "unseen": member.held_out,
             "test_rows": int(tally.actual.sum()),

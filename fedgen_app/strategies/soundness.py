@@ -7,16 +7,14 @@ import numpy as np
 from flwr.app import ArrayRecord, Message, RecordDict
 
 from fedgen_app.models.state import CLOSED, MASKS, OPEN
-from fedgen_app.training.metrics import Tally
 from fedgen_app.transport.contents import (
     BUFFERS,
     METRICS,
     ROUND,
     ROW_COUNT,
-    TALLY,
     TRAIN,
     VALIDATE,
-    from_record,
+    tally_in,
 )
 from fedgen_app.transport.roster import Member
 
@@ -52,7 +50,7 @@ def row_fault(claimed: object, member: Member, split: str) -> str | None:
 
 
 def tally_fault(split: str, classes: int, reply: RecordDict, member: Member) -> str | None:
-    tally = Tally(**from_record(reply.array_records[TALLY]))
+    tally = tally_in(reply)
     if not tally.adds_up(classes):
         return "its counts do not add up"
     return row_fault(int(tally.actual.sum()), member, split)

@@ -3,6 +3,7 @@
 from flwr.app import Array, ArrayRecord, ConfigRecord, MessageType, RecordDict
 
 from fedgen_app.models.state import Arrays
+from fedgen_app.training.metrics import Tally
 
 # Message types. A strategy sends the first two, and only those.
 TRAIN = MessageType.TRAIN
@@ -43,6 +44,10 @@ def to_record(arrays: Arrays) -> ArrayRecord:
 
 def from_record(record: ArrayRecord) -> Arrays:
     return {name: array.numpy() for name, array in record.items()}
+
+
+def tally_in(content: RecordDict) -> Tally:
+    return Tally(**from_record(content.array_records[TALLY]))
 
 
 def to_json(text: str) -> RecordDict:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from fedgen_app.config.data import DataSettings
+from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.errors import FedGenError, Interruption, suggest
 from fedgen_app.spelling import name_key
 from fedgen_app.transport.polling_grid import pause
@@ -86,7 +86,7 @@ def _check_names(roster: Roster, data: DataSettings) -> None:
             "To wait for it, list it in federation.clients."
         )
     named = {*clients, *others, *data.skip_clients}
-    if unknown := [name for name in data.sites if named.isdisjoint([name, f"{name}-test"])]:
+    if unknown := [name for name in data.sites if named.isdisjoint([name, name + TEST_SUFFIX])]:
         problem = f"data.sites: no node has a client or a file '{unknown[0]}'."
         if len(roster.hosts) == len(clients):
             raise FedGenError(f"{problem} {suggest(unknown[0], clients)}")
