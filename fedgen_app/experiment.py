@@ -15,7 +15,7 @@ from fedgen_app.errors import FedGenError
 from fedgen_app.guard import audit_sites, starting_masks
 from fedgen_app.models.build import find_network
 from fedgen_app.models.state import ModelState
-from fedgen_app.network import initial_state, masked_start
+from fedgen_app.network import initial_state, masked_start, stacking_for
 from fedgen_app.personalisation import personalise
 from fedgen_app.results import console
 from fedgen_app.results.best import better
@@ -49,6 +49,7 @@ def _carry_out(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
         grid, progress = _resume(nodes, replace(stored, settings=settings))
     else:
         grid, progress = _begin(nodes, settings, strategy)
+    grid.roster.briefing = replace(grid.roster.briefing, stacking=str(progress.stacking))
     folder.keep_metrics(max(len(progress.seconds) - 1, 0))
     schema, notices = progress.schema, progress.notices
     console.announce(settings, grid.members.values(), schema, notices, folder.path)
@@ -62,6 +63,7 @@ def _carry_out(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
         summary = _federate(grid, strategy, progress, start, folder)
     audited = folder.read_audit()
     summary["verdicts"] = {name: each["verdict"] for name, each in audited.items()}
+    summary["stacking"] = progress.stacking
     folder.write_summary(summary)
     console.show_result(summary, audited, folder.path)
 
@@ -72,7 +74,8 @@ def _begin(nodes: Grid, settings: Settings, strategy: Strategy) -> tuple[ClientG
     schema, notices = agree_schema(grid, settings)
     state = initial_state(settings.model, schema, settings.seed)
     brief(grid, schema)
-    return grid, Checkpoint(settings, schema, state, remember(strategy), [], {}, notices=notices)
+    start = Checkpoint(settings, schema, state, remember(strategy), [], {}, notices=notices)
+    return grid, replace(start, stacking=stacking_for(settings, schema))
 
 
 def _resume(nodes: Grid, progress: Checkpoint) -> tuple[ClientGrid, Checkpoint]:

@@ -8,13 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from fedgen_app.config.settings import ModelSettings
+from fedgen_app.config.settings import ModelSettings, Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.models.build import build_network
 from fedgen_app.models.state import CLOSED, ModelState, read_state
 from fedgen_app.seeds import derive_seed
 from fedgen_app.training.devices import seeded_torch
+from fedgen_app.training.stacking import Stacking, choose_stacking
 
 
 def initial_network(model: ModelSettings, schema: Schema, seed: int) -> nn.Module:
@@ -26,6 +27,11 @@ def initial_state(model: ModelSettings, schema: Schema, seed: int) -> ModelState
     network = initial_network(model, schema, seed)
     with blaming(f"The model {model.name} holds a tensor that numpy cannot; make it float32"):
         return read_state(network)
+
+
+def stacking_for(settings: Settings, schema: Schema) -> Stacking:
+    network = initial_network(settings.model, schema, settings.seed)
+    return choose_stacking(network, torch.zeros(1, *schema.row_shape), settings.training.batch_size)
 
 
 def masked_start(

@@ -1,5 +1,6 @@
 """Whether a stored run can go on: with the same settings, the same data and the same model."""
 
+from dataclasses import replace
 from typing import Any
 
 from flwr.serverapp.strategy import Strategy
@@ -7,10 +8,12 @@ from flwr.serverapp.strategy import Strategy
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.errors import FedGenError
-from fedgen_app.network import initial_state
+from fedgen_app.models.state import read_state
+from fedgen_app.network import initial_network
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.strategies.memory import recall
+from fedgen_app.training.stacking import kept_stacking
 from fedgen_app.wording import say, some
 
 # Files may move, as their contents are checked apart. How long to wait, and for whom, may be
@@ -35,16 +38,14 @@ def stored_progress(folder: RunFolder, settings: Settings, strategy: Strategy) -
             f"{folder.config} has changed since the run began: {some(changed, 4)}. Undo that, or "
             "start a new run."
         )
-    if (
-        initial_state(settings.model, progress.schema, settings.seed).shapes
-        != progress.state.shapes
-    ):
+    network = initial_network(settings.model, progress.schema, settings.seed)
+    if read_state(network).shapes != progress.state.shapes:
         raise FedGenError(
             f"The model {settings.model.name} has changed shape since the run began. "
             "Undo that, or start a new run."
         )
     recall(strategy, progress.memory)
-    return progress
+    return replace(progress, stacking=kept_stacking(progress.stacking, network))
 
 
 def check_encoding(progress: Checkpoint, schema: Schema) -> None:

@@ -98,7 +98,9 @@ def tapped_app(tap):
     def work(message, context):
         asked = [(job, name) for job in unpack_jobs(message.content)[1] for name in job.clients]
         reply = app(message, context)
-        outcomes = zip(asked, unpack_outcomes(reply.content), strict=True)
+        # As from a real node, where no two replies share a record.
+        sent = pack_outcomes(unpack_outcomes(reply.content))
+        outcomes = zip(asked, unpack_outcomes(sent), strict=True)
         reply.content = pack_outcomes([tap(*ask, outcome) or outcome for ask, outcome in outcomes])
         return reply
 

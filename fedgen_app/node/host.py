@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from flwr.app import Context
 
@@ -19,6 +19,7 @@ from fedgen_app.transport.roster import Member, NodeReport
 
 if TYPE_CHECKING:
     from fedgen_app.node.workbench import Workbench
+    from fedgen_app.training.stacking import Stacking
 
 
 class Host:
@@ -89,7 +90,8 @@ class Host:
         # It brings torch, which a message that only describes the data can do without.
         from fedgen_app.node.workbench import Workbench
 
-        return Workbench(self.settings, self.schema, self.encoded, self.numbers_kept)
+        stacking = cast("Stacking", self._briefing.stacking)
+        return Workbench(self.settings, self.schema, stacking, self.encoded, self.numbers_kept)
 
 
 host_for = lru_cache(maxsize=1)(Host)

@@ -16,7 +16,7 @@ from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.datasets.cache import caching_in
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.errors import FedGenError, describe
-from fedgen_app.node.consent import check_consent
+from fedgen_app.node.consent import check_consent, is_simulated
 from fedgen_app.node.host import Host, host_for
 from fedgen_app.node.own_host import OwnHost
 from fedgen_app.node.premises import Premises
@@ -38,7 +38,7 @@ from fedgen_app.transport.contents import (
     to_record,
 )
 from fedgen_app.transport.envelope import pack
-from fedgen_app.transport.jobs import Briefing, Job, Outcome, pack_outcomes, unpack_jobs
+from fedgen_app.transport.jobs import Briefing, Job, Outcome, Unpacked, pack_outcomes, unpack_jobs
 from fedgen_app.wording import printable
 
 Task = TypeVar("Task")
@@ -63,9 +63,10 @@ def serve(envelope: RecordDict, context: Context) -> RecordDict:
     briefing, jobs = unpack_jobs(envelope)
     try:
         with _hosting(briefing, context) as host:
-            return pack_outcomes(_outcomes(host, context, jobs))
+            outcomes = _outcomes(host, context, jobs)
     except FedGenError as error:
-        return pack_outcomes([_told(error, context)] * sum(len(job.clients) for job in jobs))
+        outcomes = [_told(error, context)] * sum(len(job.clients) for job in jobs)
+    return Unpacked(outcomes) if is_simulated(context) else pack_outcomes(outcomes)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Training and scoring for a node's clients."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -20,10 +20,11 @@ from fedgen_app.node.recipe import read_recipe
 from fedgen_app.node.store import Encoded
 from fedgen_app.seeds import derive_seed
 from fedgen_app.training.adaptation import freeze_body
-from fedgen_app.training.batches import Rows
-from fedgen_app.training.devices import choose_device, make_repeatable
+from fedgen_app.training.batches import Indices
+from fedgen_app.training.devices import choose_device, make_repeatable, room_for_rows
 from fedgen_app.training.metrics import Tally, accuracy, decide
-from fedgen_app.training.scoring import Score, Scorer
+from fedgen_app.training.scoring import Scored, Scorer
+from fedgen_app.training.stacking import Stacking, can_stack
 from fedgen_app.training.trainer import Learner, Trainer
 from fedgen_app.transport.contents import (
     BUFFERS,
@@ -41,7 +42,12 @@ from fedgen_app.transport.personal import Method
 
 class Workbench:
     def __init__(
-        self, settings: Settings, schema: Schema, encode: Callable[[str, Split], Encoded], room: int
+        self,
+        settings: Settings,
+        schema: Schema,
+        stacking: Stacking,
+        encode: Callable[[str, Split], Encoded],
+        room: int,
     ) -> None:
         self._settings = settings
         self._schema = schema
@@ -49,8 +55,9 @@ class Workbench:
         make_repeatable(self._device)
         self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
         self._feature_of = torch.tensor(schema.feature_of, device=self._device)
-        self._trainer = Trainer(self._network, self._feature_of)
-        self._rows = EncodedRows(schema, encode, self._device, room)
+        self._trainer = Trainer(self._network, self._feature_of, stacking)
+        self._pooled = stacking != "lone"
+        self._rows = EncodedRows(schema, encode, self._device, room_for_rows(self._device, room))
 
     def train(self, job: Job) -> list[RecordDict]:
         record_name, start = _read_model(job.content)
@@ -64,17 +71,19 @@ class Workbench:
             )
             for client in job.clients
         ]
-        results = self._trainer.train(start, learners, recipe)
-        return [
-            RecordDict(
+        replies = {
+            place: RecordDict(
                 {
                     record_name: to_record(result.state.learned),
                     BUFFERS: to_record(result.state.buffers),
-                    METRICS: MetricRecord({ROW_COUNT: len(learner.rows), "loss": result.loss}),
+                    METRICS: MetricRecord(
+                        {ROW_COUNT: len(learners[place].rows), "loss": result.loss}
+                    ),
                 }
             )
-            for learner, result in zip(learners, results, strict=True)
-        ]
+            for place, result in self._trainer.train(start, learners, recipe)
+        }
+        return [replies[place] for place in range(len(learners))]
 
     def adapt(
         self, start: ModelState, states: Mapping[str, ModelState], method: Method, number: int
@@ -83,7 +92,11 @@ class Workbench:
         trainer = self._trainer
         if method.head_only:
             inputs = torch.zeros(2, *self._schema.row_shape, device=self._device)
-            trainer = Trainer(freeze_body(deepcopy(self._network), inputs), self._feature_of)
+            head = freeze_body(deepcopy(self._network), inputs)
+            # A network of one layer is all head.
+            trainer = Trainer(
+                head, self._feature_of, trainer.stacking if can_stack(head) else "lone"
+            )
         recipe = read_recipe(self._settings.training, method.training, self._network, self._schema)
         learners = [
             Learner(
@@ -93,8 +106,8 @@ class Workbench:
             )
             for client, state in states.items()
         ]
-        results = trainer.train(start, learners, recipe)
-        return {client: result.state for client, result in zip(states, results, strict=True)}
+        results = dict(trainer.train(start, learners, recipe))
+        return {client: results[place].state for place, client in enumerate(states)}
 
     def accuracies(
         self,
@@ -104,39 +117,40 @@ class Workbench:
         threshold: float | None,
         balanced: bool,
     ) -> list[float]:
-        scorer, scores = Scorer(self._network, self._feature_of, state), []
-        for rows in (self._rows.of(client, split) for client in clients):
-            picks = decide(_logits(scorer, rows), self._schema.positive, threshold)
-            scores.append(accuracy(rows.labels.cpu().numpy(), picks, balanced))
-        return scores
+        return [
+            accuracy(labels, decide(logits, self._schema.positive, threshold), balanced)
+            for logits, labels in self._logits(state, clients, split)
+        ]
 
     def score(self, job: Job) -> list[RecordDict]:
-        scorer = Scorer(self._network, self._feature_of, _read_model(job.content)[1])
-        replies = []
-        for rows in (self._rows.of(client, "validation") for client in job.clients):
-            score = Score.of(scorer.logits(rows.inputs), rows.labels)
-            replies.append(
-                RecordDict({METRICS: MetricRecord({ROW_COUNT: len(rows), **vars(score)})})
-            )
-        return replies
+        pools = self._scored(_read_model(job.content)[1], job.clients, "validation")
+        scores = [score for pool in pools for score in pool.scores()]
+        counts = [len(self._rows.of(client, "validation")) for client in job.clients]
+        return [
+            RecordDict({METRICS: MetricRecord({ROW_COUNT: count, **vars(score)})})
+            for count, score in zip(counts, scores, strict=True)
+        ]
 
     def tally(self, job: Job, split: Split) -> list[RecordDict]:
-        scorer = Scorer(self._network, self._feature_of, _read_model(job.content)[1])
         threshold: Any = job.content[THRESHOLD][THRESHOLD] if THRESHOLD in job.content else None
         replies = []
-        for rows in (self._rows.of(client, split) for client in job.clients):
-            logits = _logits(scorer, rows)
-            picks = decide(logits, self._schema.positive, threshold)
-            tally = Tally.of(logits, rows.labels.cpu().numpy(), picks)
+        for logits, labels in self._logits(_read_model(job.content)[1], job.clients, split):
+            tally = Tally.of(logits, labels, decide(logits, self._schema.positive, threshold))
             replies.append(RecordDict({TALLY: to_record(vars(tally))}))
         return replies
 
+    def _scored(self, state: ModelState, clients: Sequence[str], split: Split) -> Iterator[Scored]:
+        rows = [self._rows.of(client, split) for client in clients]
+        return Scorer(self._network, self._feature_of, state).score(rows, self._pooled)
 
-def _logits(scorer: Scorer, rows: Rows) -> NDArray[np.float32]:
-    logits = scorer.logits(rows.inputs).cpu().numpy()
-    if not np.isfinite(logits).all():
-        raise FedGenError("its scores are not finite; try a lower learning-rate")
-    return logits
+    def _logits(
+        self, state: ModelState, clients: Sequence[str], split: Split
+    ) -> Iterator[tuple[NDArray[np.float32], Indices]]:
+        """Each client's, with its labels."""
+        for pool in self._scored(state, clients, split):
+            if not np.isfinite(pool.logits).all():
+                raise FedGenError("its scores are not finite; try a lower learning-rate")
+            yield from pool.by_client()
 
 
 def _read_model(content: RecordDict) -> tuple[str, ModelState]:

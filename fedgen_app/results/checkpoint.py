@@ -11,6 +11,7 @@ from fedgen_app.results.best import Best
 from fedgen_app.results.tensor_file import read_tensors, write_tensors
 from fedgen_app.strategies.memory import Memory
 from fedgen_app.strategies.personal_progress import Progress
+from fedgen_app.training.stacking import Stacking
 from fedgen_app.transport.roster import Member
 
 
@@ -26,6 +27,7 @@ class Checkpoint:
     members: list[Member] = field(default_factory=list)  # in the order of their node ids
     notices: list[str] = field(default_factory=list)
     best: Best | None = None  # of the rounds validated so far
+    stacking: Stacking | None = None  # which a resumed run keeps, or it would round differently
 
     def write(self, file: Path) -> None:
         about: dict[str, Any] = {
@@ -37,6 +39,7 @@ class Checkpoint:
             "personal": self.personal and self.personal.model_dump(),
             "members": [member.model_dump(exclude={"notices"}) for member in self.members],
             "notices": self.notices,
+            "stacking": self.stacking,
         }
         groups = {"strategy": self.memory.arrays}
         if best := self.best:
@@ -59,4 +62,5 @@ class Checkpoint:
             [Member.model_validate(member) for member in about.get("members", [])],
             about.get("notices", []),
             Best(**about["best"], state=best) if "best" in about else None,
+            about.get("stacking"),
         )

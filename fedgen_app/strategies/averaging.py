@@ -7,11 +7,11 @@ import numpy as np
 from flwr.app import Message, MetricRecord
 
 from fedgen_app.models.state import Arrays
-from fedgen_app.transport.contents import METRICS, ROW_COUNT
+from fedgen_app.transport.contents import ROW_COUNT, metrics_in
 
 
 def row_counts(replies: Sequence[Message]) -> list[int]:
-    return [cast(int, reply.content.metric_records[METRICS][ROW_COUNT]) for reply in replies]
+    return [cast(int, metrics_in(reply.content)[ROW_COUNT]) for reply in replies]
 
 
 def average_arrays(clients: Sequence[Arrays], rows: Sequence[int]) -> Arrays:
@@ -39,7 +39,7 @@ def combine_buffers(clients: Sequence[Arrays], rows: Sequence[int]) -> Arrays:
 
 def average_metrics(replies: Sequence[Message]) -> MetricRecord:
     """Each metric's mean over the clients' rows."""
-    records = [reply.content.metric_records[METRICS] for reply in replies]
+    records = [metrics_in(reply.content) for reply in replies]
     rows = row_counts(replies)
     return MetricRecord(
         {

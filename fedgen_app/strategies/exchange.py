@@ -9,7 +9,7 @@ from flwr.app import ArrayRecord, Message, RecordDict
 from fedgen_app.errors import FedGenError, Interruption
 from fedgen_app.strategies.soundness import reply_fault
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.contents import ROUND, TRAIN
+from fedgen_app.transport.contents import ROUND, TRAIN, arrays_in, record_in
 from fedgen_app.transport.flower_internals import ABSENT
 from fedgen_app.transport.roster import Member
 from fedgen_app.wording import counted, some
@@ -117,8 +117,8 @@ def _fault(message: Message, reply: Message, member: Member, check: Check | None
 
 def _put_in_order(reply: RecordDict, request: RecordDict) -> None:
     """Some of Flower's strategies pair arrays by their place, not by their name."""
-    for name, sent in request.array_records.items():
-        if list(returned := reply.array_records[name]) != list(sent):
+    for name, sent in arrays_in(request).items():
+        if list(returned := record_in(reply, name, ArrayRecord)) != list(sent):
             reply[name] = ArrayRecord({key: returned[key] for key in sent})
 
 

@@ -18,7 +18,15 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedgen_app.strategies.averaging import average_arrays, average_metrics, row_counts
-from fedgen_app.transport.contents import ARRAYS, CONFIG, TRAIN, VALIDATE, from_record, to_record
+from fedgen_app.transport.contents import (
+    ARRAYS,
+    CONFIG,
+    TRAIN,
+    VALIDATE,
+    arrays_in,
+    to_record,
+    views_of,
+)
 
 
 class FedAvg(Strategy):
@@ -37,7 +45,7 @@ class FedAvg(Strategy):
         answers = [reply for reply in replies if reply.has_content()]
         if not answers:
             return None, None
-        models = [from_record(answer.content.array_records[ARRAYS]) for answer in answers]
+        models = [views_of(arrays_in(answer.content)[ARRAYS]) for answer in answers]
         return to_record(average_arrays(models, row_counts(answers))), average_metrics(answers)
 
     def configure_evaluate(

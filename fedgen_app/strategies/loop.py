@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -33,6 +33,7 @@ from fedgen_app.transport.contents import (
     THRESHOLD,
     from_record,
     to_record,
+    views_of,
 )
 
 Metrics = dict[str, Any]
@@ -180,7 +181,7 @@ class RoundLoop:
         if not replies:
             return state, {}
         # Buffers bypass the strategy: a server optimiser would push variances below zero.
-        buffers = [from_record(reply.content.array_records.pop(BUFFERS)) for reply in replies]
+        buffers = [views_of(cast(ArrayRecord, reply.content.pop(BUFFERS))) for reply in replies]
         if (aggregation := self._settings.aggregation).method == "mean":
             combined = combine_buffers(buffers, row_counts(replies))
         else:
@@ -198,13 +199,13 @@ class RoundLoop:
             template[MASKS] = np.zeros(self._features, dtype=np.float32)
         # Flower's server optimisers return double precision, which may overflow only now.
         with np.errstate(over="ignore"):
-            cast = {
+            typed = {
                 name: values.astype(template.get(name, values).dtype)
                 for name, values in from_record(arrays).items()
             }
-        if fault := array_fault(to_record(cast), to_record(template)):
+        if fault := array_fault(to_record(typed), to_record(template)):
             raise FedGenError(f"The model from the strategy {self._settings.strategy} {fault}.")
-        return ModelState.from_learned({name: cast[name] for name in template}, buffers)
+        return ModelState.from_learned({name: typed[name] for name in template}, buffers)
 
     @contextmanager
     def _strategy_turn(self, number: int) -> Iterator[None]:

@@ -7,6 +7,7 @@ import numpy as np
 from flwr.app import ArrayRecord, Message, RecordDict
 
 from fedgen_app.models.state import CLOSED, MASKS, OPEN
+from fedgen_app.transport.arrays import view_of
 from fedgen_app.transport.contents import (
     BUFFERS,
     METRICS,
@@ -14,6 +15,9 @@ from fedgen_app.transport.contents import (
     ROW_COUNT,
     TRAIN,
     VALIDATE,
+    arrays_in,
+    metrics_in,
+    record_in,
     tally_in,
 )
 from fedgen_app.transport.roster import Member
@@ -29,13 +33,13 @@ def reply_fault(message: Message, reply: RecordDict, member: Member) -> str | No
         return f"its reply is to round {answered}, not {asked[ROUND][ROUND]}"  # type: ignore[str-bytes-safe]
     if kind not in MEASURED:
         return None
-    models = asked.array_records if kind == TRAIN else {}
+    models = arrays_in(asked) if kind == TRAIN else {}
     if odd := (reply.keys() - {ROUND}) ^ {*models, METRICS}:
         return f"its reply {'adds' if min(odd) in reply else 'lacks'} the record '{min(odd)}'"
     if fault := _metrics_fault(reply, member, *MEASURED[kind]):
         return fault
     for name, sent in models.items():
-        returned = reply.array_records[name]
+        returned = record_in(reply, name, ArrayRecord)
         fault = array_fault(returned, sent, typed=True, may_keep_infinities=name == BUFFERS)
         if fault := fault or _mask_fault(returned, sent):
             return f"its reply {fault}"
@@ -68,7 +72,7 @@ def array_fault(
     if unknown := record.keys() - template.keys():
         return f"has an unknown array '{min(unknown)}'"
     for name, array in record.items():
-        values, shape = array.numpy(), tuple(template[name].shape)
+        values, shape = view_of(array), tuple(template[name].shape)
         if values.shape != shape:
             return f"has '{name}' shaped {list(values.shape)}, not {list(shape)}"
         # A strategy may send double precision, and get single back.
@@ -77,14 +81,14 @@ def array_fault(
             return f"has '{name}' as {values.dtype}, not {sent}"
         sound = np.isfinite(values)
         if may_keep_infinities:  # an attention mask, say
-            sound |= values == template[name].numpy()
+            sound |= values == view_of(template[name])
         if not sound.all():
             return f"has NaN or infinity in '{name}'"
     return None
 
 
 def _metrics_fault(reply: RecordDict, member: Member, split: str, names: set[str]) -> str | None:
-    metrics = reply.metric_records[METRICS]
+    metrics = metrics_in(reply)
     if odd := metrics.keys() ^ {*names, ROW_COUNT}:
         return f"its figures {'include' if min(odd) in metrics else 'lack'} '{min(odd)}'"
     for name in sorted(names):
@@ -99,6 +103,6 @@ def _metrics_fault(reply: RecordDict, member: Member, split: str, names: set[str
 def _mask_fault(record: ArrayRecord, template: ArrayRecord) -> str | None:
     if MASKS not in template:
         return None
-    before = template[MASKS].numpy()
-    moved = np.isin(before, (OPEN, CLOSED)) & (record[MASKS].numpy() != before)
+    before = view_of(template[MASKS])
+    moved = ((before == OPEN) | (before == CLOSED)) & (view_of(record[MASKS]) != before)
     return "moves a mask that was settled" if moved.any() else None

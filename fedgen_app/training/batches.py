@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, Protocol
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -31,7 +31,22 @@ class Rows:
     labels: Tensor
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return self.labels.shape[0]
+
+
+class Schedule(NamedTuple):
+    picks: Indices  # [steps, width]
+    sizes: Indices  # [steps]: how many of each step's picks are not padding
+
+
+class Batch(NamedTuple):
+    """One step of a stack. Each is `[clients, batch, ...]`, and the last three are 0 at padding."""
+
+    inputs: Tensor
+    labels: Tensor
+    real: Tensor  # 1 for a row
+    emphasis: Tensor  # its class weight
+    shares: Tensor  # that, over the number of rows: its weight in the step's loss
 
 
 @dataclass(frozen=True)
@@ -49,43 +64,67 @@ class LocalWork:
         """Rows per batch in a stack. It depends on the client alone, and so does its rounding."""
         return min(self.batch_size, 1 << (rows - 1).bit_length())
 
-    def batches(self, rows: int, seed: int) -> list[Indices]:
-        return list(islice(self._endless_batches(rows, seed), self.step_count(rows)))
+    def schedule(self, rows: int, seed: int) -> Schedule:
+        generator, (places, sizes) = np.random.default_rng(seed), _layout(self, rows)
+        epochs = math.ceil(len(sizes) / math.ceil(rows / self.batch_size))
+        # Padding repeats the client's own first row, so that a bad value stays with its owner.
+        order = np.concatenate([*(generator.permutation(rows) for _ in range(epochs)), [0]])
+        return Schedule(order[places], sizes)
 
-    def _endless_batches(self, rows: int, seed: int) -> Iterator[Indices]:
-        generator = np.random.default_rng(seed)
-        while True:
-            # Near-equal batches: a tiny last batch would upset BatchNorm and the penalty.
-            yield from np.array_split(
-                generator.permutation(rows), math.ceil(rows / self.batch_size)
-            )
+
+@lru_cache(maxsize=256)
+def _layout(work: LocalWork, rows: int) -> Schedule:
+    """As places in one shuffled epoch after another, with -1 for padding."""
+    # Near-equal batches: a tiny last batch would upset BatchNorm and the penalty.
+    count = math.ceil(rows / work.batch_size)
+    sizes = rows // count + (np.arange(work.step_count(rows)) % count < rows % count)
+    within, starts = np.arange(work.padded_width(rows)), np.cumsum(sizes) - sizes
+    return Schedule(np.where(within < sizes[:, None], starts[:, None] + within, -1), sizes)
 
 
 def stacked_batches(
-    clients: Sequence[Rows], schedules: Sequence[list[Indices]], width: int | None
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Each step's inputs and labels as `[clients, batch, ...]`, and which rows are not padding.
+    clients: Sequence[Rows], schedules: Sequence[Schedule], by_class: Tensor | None, padded: bool
+) -> Iterator[Batch]:
+    """The longest schedule comes first, so the clients still at work are always a prefix.
 
-    The longest schedule comes first, so the clients still at work are always a prefix of the stack.
-    A lone client may do without a `width`, and then gets no padding.
+    Only a lone client can go without being `padded`.
     """
-    widest = width or len(schedules[0][0])
-    # Padding repeats the client's own first row, so that a bad value stays with its owner.
-    table = np.zeros((len(schedules[0]), len(clients), widest), dtype=np.int64)
-    sizes = np.zeros(table.shape[:2], dtype=np.int64)
-    for client, schedule in enumerate(schedules):
-        for step, batch in enumerate(schedule):
-            table[step, client, : len(batch)] = batch
-            sizes[step, client] = len(batch)
+    sample, width = clients[0].inputs[:1], schedules[0].picks.shape[1]
+    first = 0
+    while unfinished := [each for each in schedules if len(each.sizes) > first]:
+        # Rows are fetched for a block of steps at once: few calls, and no copy of all the data.
+        steps = max(1, NUMBERS_AT_ONCE // (len(unfinished) * width * sample.numel()))
+        parts = [Schedule(*(part[first : first + steps] for part in each)) for each in unfinished]
+        block, sizes = _block(clients, parts, sample, by_class)
+        for step_sizes, *tensors in zip(sizes.T, *(each.unbind(1) for each in block), strict=True):
+            if not (padded and step_sizes[-1]):
+                used = np.s_[: np.count_nonzero(step_sizes), : width if padded else step_sizes[0]]
+                tensors = [each[used] for each in tensors]
+            yield Batch(*tensors)
+        first += steps
 
-    # Rows are fetched for a block of steps at once: few calls, and no copy of all the data.
-    steps = max(1, NUMBERS_AT_ONCE // (table[0].size * clients[0].inputs[:1].numel()))
-    for first in range(0, len(table), steps):
-        block = np.s_[first : first + steps, : np.count_nonzero(sizes[first])]
-        picks = list(zip(clients, table[block].swapaxes(0, 1), strict=False))
-        inputs = torch.stack([client.inputs[rows] for client, rows in picks], dim=1)
-        labels = torch.stack([client.labels[rows] for client, rows in picks], dim=1)
-        real = torch.from_numpy(np.arange(widest) < sizes[block][..., None]).to(inputs)
-        for step, step_sizes in enumerate(sizes[block]):
-            used = np.s_[step, : np.count_nonzero(step_sizes), : width or step_sizes[0]]
-            yield inputs[used], labels[used], real[used]
+
+def _block(
+    clients: Sequence[Rows], schedules: list[Schedule], sample: Tensor, by_class: Tensor | None
+) -> tuple[Batch, Indices]:
+    """Each tensor is `[clients, steps, batch, ...]`. Steps after a client's last are unset."""
+    steps, width = schedules[0].picks.shape
+    sizes = np.zeros((len(schedules), steps), dtype=np.int64)
+    inputs = sample.new_empty(len(schedules), steps * width, *sample.shape[1:])
+    labels = clients[0].labels.new_zeros(len(schedules), steps * width)
+    flat = [each.picks.reshape(-1) for each in schedules]
+    # In one piece, as each transfer to a device makes it wait.
+    moved = torch.from_numpy(np.concatenate(flat)).to(sample.device)
+    for place, picks in enumerate(moved.split_with_sizes(list(map(len, flat)))):
+        client = clients[place]
+        sizes[place, : len(schedules[place].sizes)] = schedules[place].sizes
+        own = np.s_[place, : len(flat[place])]
+        torch.index_select(client.labels, 0, picks, out=labels[own])
+        if isinstance(client.inputs, Tensor):
+            torch.index_select(client.inputs, 0, picks, out=inputs[own])
+        else:
+            inputs[own] = client.inputs[flat[place]]
+    inputs, labels = (torch.unflatten(each, 1, (steps, width)) for each in (inputs, labels))
+    real = torch.from_numpy(np.arange(width) < sizes[..., None]).to(sample)
+    emphasis = real if by_class is None else real * by_class[labels]
+    return Batch(inputs, labels, real, emphasis, emphasis / real.sum(2, keepdim=True)), sizes

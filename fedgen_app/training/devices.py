@@ -4,9 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from fedgen_app.errors import FedGenError
+
+# Of weights and signals, in a stack. This much for each thread stays in a processor's last cache.
+NUMBERS_PER_THREAD, MOST_THREADS = 2**19, 8
+# At most, for each of those numbers: with gradients, the optimiser and what autograd keeps.
+BYTES_PER_NUMBER = 128
+# Of a GPU's free memory. Several of Ray's workers may be looking at the same.
+SHARE_FOR_STACK, SHARE_FOR_ROWS = 1 / 8, 1 / 4
 
 
 def choose_device(name: str) -> torch.device:
@@ -24,6 +32,28 @@ def choose_device(name: str) -> torch.device:
             "Set device to 'auto' or 'cpu'."
         )
     return torch.device(name)
+
+
+def room_for_stack(device: torch.device) -> int:
+    """In numbers."""
+    if device.type == "cuda":
+        return int(SHARE_FOR_STACK * torch.cuda.mem_get_info(device)[0] / BYTES_PER_NUMBER)
+    return NUMBERS_PER_THREAD * min(torch.get_num_threads(), MOST_THREADS)
+
+
+def room_for_rows(device: torch.device, in_main_memory: int) -> int:
+    """In numbers of four bytes."""
+    if device.type == "cuda":
+        return int(SHARE_FOR_ROWS * torch.cuda.mem_get_info(device)[0] / 4)
+    return in_main_memory
+
+
+def keep_freed_memory() -> None:
+    """Or each stack's blocks go back to the system, and fetching them anew takes a third longer.
+
+    glibc keeps freed blocks up to the size of the largest that it has seen, within 32 MiB.
+    """
+    np.empty(31 * 2**20, dtype=np.uint8)
 
 
 def make_repeatable(device: torch.device) -> None:

@@ -1,5 +1,9 @@
-"""The terms of a local objective. Each maps a step to one loss per client, and they add up."""
+"""The terms of a local objective. Each maps a step to one loss per client, and they add up.
 
+Each also gives its derivative by hand, for the stack that does without autograd.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,7 +24,17 @@ class Step:
     received: Tensor  # [parameters]: the global weights that the round began with
 
 
-Term = Callable[[Step], Tensor]
+class Term(ABC):
+    @abstractmethod
+    def __call__(self, step: Step) -> Tensor: ...
+
+    def add_to_logits(  # noqa: B027
+        self, step: Step, chances: Tensor, is_label: Tensor, gradient: Tensor
+    ) -> None:
+        """Add its derivative. All are `[clients, classes, batch]`, and `chances` the softmax."""
+
+    def add_to_weights(self, step: Step, gradient: Tensor) -> None:  # noqa: B027
+        """Add the part of its derivative that does not pass through the logits."""
 
 
 def cross_entropy(step: Step) -> Tensor:
@@ -29,7 +43,7 @@ def cross_entropy(step: Step) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Proximal:
+class Proximal(Term):
     """FedProx's `mu / 2 * |w - w_global|^2`."""
 
     mu: float
@@ -37,21 +51,29 @@ class Proximal:
     def __call__(self, step: Step) -> Tensor:
         return self.mu / 2 * (step.weights - step.received).square().sum(dim=1)
 
+    def add_to_weights(self, step: Step, gradient: Tensor) -> None:
+        gradient.add_(step.weights - step.received, alpha=self.mu)
+
 
 @dataclass(frozen=True)
-class L1:
+class L1(Term):
     """`strength * |w|_1`, over every parameter or `only` the named one."""
 
     strength: float
     only: str | None = None
 
     def __call__(self, step: Step) -> Tensor:
-        weights = step.weights if self.only is None else step.by_name(step.weights)[self.only]
-        return self.strength * weights.abs().flatten(1).sum(dim=1)
+        return self.strength * self._part(step, step.weights).abs().flatten(1).sum(dim=1)
+
+    def add_to_weights(self, step: Step, gradient: Tensor) -> None:
+        self._part(step, gradient).add_(self._part(step, step.weights).sign(), alpha=self.strength)
+
+    def _part(self, step: Step, flat: Tensor) -> Tensor:
+        return flat if self.only is None else step.by_name(flat)[self.only]
 
 
 @dataclass(frozen=True)
-class InvariancePenalty:
+class InvariancePenalty(Term):
     """FedGen's penalty, read as IRMv1 (Arjovsky et al. 2019).
 
     It is the squared slope of the loss in a scale `s` on the logits `z`, at `s = 1`. A row's slope
@@ -64,11 +86,28 @@ class InvariancePenalty:
     def __call__(self, step: Step) -> Tensor:
         expected = (step.logits.softmax(dim=2) * step.logits).sum(dim=2)
         slopes = expected - step.logits.gather(2, step.labels[..., None]).squeeze(2)
-        even = _row_mean(slopes, step, slice(0, None, 2))
-        odd = _row_mean(slopes, step, slice(1, None, 2))
+        even, odd = (_row_mean(slopes, step, half) for half in HALVES)
         return self.strength * even * odd
+
+    def add_to_logits(
+        self, step: Step, chances: Tensor, is_label: Tensor, gradient: Tensor
+    ) -> None:
+        """A row's slope has the derivative `softmax(z) * (1 + z - expected) - onehot(label)`."""
+        logits, pulls = step.logits.mT, step.emphasis.clone()
+        expected = (chances * logits).sum(dim=1, keepdim=True)
+        slopes = expected[:, 0] - (logits * is_label).sum(dim=1)
+        for half, other in (HALVES, HALVES[::-1]):
+            pull = self.strength * _row_mean(slopes, step, other) / _row_count(step, half)
+            pulls[:, half] *= pull[:, None]
+        gradient += pulls[:, None] * (chances * (1 + logits - expected) - is_label.to(logits))
+
+
+HALVES = slice(0, None, 2), slice(1, None, 2)
 
 
 def _row_mean(values: Tensor, step: Step, rows: slice = slice(None)) -> Tensor:
-    total = (values[:, rows] * step.emphasis[:, rows]).sum(dim=1)
-    return total / torch.clamp(step.real[:, rows].sum(dim=1), min=1)
+    return (values[:, rows] * step.emphasis[:, rows]).sum(dim=1) / _row_count(step, rows)
+
+
+def _row_count(step: Step, rows: slice) -> Tensor:
+    return torch.clamp(step.real[:, rows].sum(dim=1), min=1)

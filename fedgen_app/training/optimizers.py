@@ -49,4 +49,33 @@ class Adam:
         self.weights[:active].addcdiv_(mean, scale, value=-rate)
 
 
+class FusedAdam(Adam):
+    """The same in one pass over memory, by the kernel behind `torch.optim.Adam(fused=True)`."""
+
+    def __init__(self, weights: Tensor, learning_rate: float) -> None:
+        super().__init__(weights, learning_rate)
+        self.count = weights.new_zeros((), dtype=torch.float32)
+
+    def step(self, gradient: Tensor) -> None:
+        if (active := gradient.shape[0]) < self.weights.shape[0]:
+            self.weights, self.mean, self.square = (
+                each[:active] for each in (self.weights, self.mean, self.square)
+            )
+        torch._fused_adam_(
+            [self.weights],
+            [gradient],
+            [self.mean],
+            [self.square],
+            [],
+            [self.count.add_(1)],
+            lr=self.learning_rate,
+            beta1=self.BETA_1,
+            beta2=self.BETA_2,
+            eps=self.EPSILON,
+            weight_decay=0,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
 OPTIMIZERS: dict[str, Callable[[Tensor, float], Optimizer]] = {"adam": Adam, "sgd": SGD}

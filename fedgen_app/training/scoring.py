@@ -1,15 +1,22 @@
 """Applying a model to rows, without training it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedgen_app.models.state import ModelState, load_state
-from fedgen_app.training.batches import NUMBERS_AT_ONCE, Inputs
+from fedgen_app.training.batches import NUMBERS_AT_ONCE, Indices, Inputs, Rows
 from fedgen_app.training.masks import apply_masks
 
 ROWS_AT_ONCE = 1024
+# A product of very few rows rounds differently, so this many are added to every pool.
+FILLER_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -17,13 +24,27 @@ class Score:
     loss: float
     accuracy: float
 
-    @classmethod
-    def of(cls, logits: Tensor, labels: Tensor) -> "Score":
+
+@dataclass(frozen=True)
+class Scored:
+    """The rows of one client after another. `starts` are where each one's begin."""
+
+    logits: NDArray[Any]
+    labels: Indices
+    starts: list[int]
+
+    def by_client(self) -> Iterator[tuple[NDArray[Any], Indices]]:
+        for start, end in pairwise([*self.starts, len(self.labels)]):
+            yield self.logits[start:end], self.labels[start:end]
+
+    def scores(self) -> list[Score]:
         """A row of an unknown class counts as wrong, and has no loss."""
-        loss = nn.functional.cross_entropy(logits, labels, ignore_index=-1, reduction="sum")
-        known = int((labels >= 0).sum())
-        correct = int((logits.argmax(dim=1) == labels).sum())
-        return cls(loss.item() / max(known, 1), correct / len(labels))
+        logits, labels = torch.from_numpy(self.logits), torch.from_numpy(self.labels)
+        losses = nn.functional.cross_entropy(logits, labels, ignore_index=-1, reduction="none")
+        by_row = [losses.numpy(), self.labels >= 0, self.logits.argmax(axis=1) == self.labels]
+        loss, known, correct = np.add.reduceat(np.array(by_row, np.float64), self.starts, axis=1)
+        accuracy = correct / np.diff(self.starts, append=len(labels))
+        return list(map(Score, (loss / known.clip(min=1)).tolist(), accuracy.tolist()))
 
 
 class Scorer:
@@ -38,12 +59,46 @@ class Scorer:
             self.masks = torch.tensor(state.masks, device=feature_of.device)[None]
 
     def logits(self, inputs: Inputs) -> Tensor:
-        rows = max(1, min(ROWS_AT_ONCE, NUMBERS_AT_ONCE // inputs[:1].numel()))
-        with torch.no_grad():
-            chunks = (inputs[start : start + rows] for start in range(0, len(inputs), rows))
-            return torch.cat([self.network(self._gated(chunk)) for chunk in chunks])
+        rows = _rows_at_once(inputs[:1])
+        # A copy, as a network may change its input in place.
+        chunks = (inputs[start : start + rows].clone() for start in range(0, len(inputs), rows))
+        return torch.cat([self._forward(chunk) for chunk in chunks])
 
-    def _gated(self, inputs: Tensor) -> Tensor:
-        if self.masks is None:
-            return inputs.clone()  # a network may change its input in place
-        return apply_masks(inputs[None], self.masks, self.feature_of)[0]
+    def score(self, clients: Sequence[Rows], pooled: bool) -> Iterator[Scored]:
+        """In the order given. Only a network that treats every row by itself may be `pooled`."""
+        if not clients:
+            return
+        sample = clients[0].inputs[:1]
+        room = _rows_at_once(sample) - FILLER_ROWS if pooled else 0
+        for pool in _pools(clients, room):
+            *starts, rows = accumulate(map(len, pool), initial=0)
+            if rows > room:
+                logits = self.logits(pool[0].inputs)
+            else:
+                filler = sample.new_zeros(FILLER_ROWS, *sample.shape[1:])
+                logits = self._forward(torch.cat([*(each.inputs[:] for each in pool), filler]))
+            labels = torch.cat([each.labels for each in pool])
+            yield Scored(logits[:rows].cpu().numpy(), labels.cpu().numpy(), starts)
+
+    def _forward(self, inputs: Tensor) -> Tensor:
+        if self.masks is not None:
+            inputs = apply_masks(inputs[None], self.masks, self.feature_of)[0]
+        with torch.no_grad():
+            return self.network(inputs)
+
+
+def _rows_at_once(row: Tensor) -> int:
+    return max(1, min(ROWS_AT_ONCE, NUMBERS_AT_ONCE // row.numel()))
+
+
+def _pools(clients: Sequence[Rows], room: int) -> list[list[Rows]]:
+    """A client with more rows than there is `room` for is alone in its own."""
+    pools: list[list[Rows]] = []
+    left = 0
+    for client in clients:
+        if len(client) > left:
+            pools.append([])
+            left = room
+        pools[-1].append(client)
+        left -= len(client)
+    return pools

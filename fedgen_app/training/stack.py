@@ -1,71 +1,62 @@
 """Many clients' copies of one network, held as a single `[clients, parameters]` tensor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from fedgen_app.models.state import ModelState, buffers_of, load_state, to_arrays, weights_of
+from fedgen_app.training.batches import Batch
+from fedgen_app.training.layers import stacked_twin
+from fedgen_app.training.objectives import Step, Term, cross_entropy
+from fedgen_app.training.optimizers import OPTIMIZERS
 
-# Each acts on every number by itself and keeps no state, so it ignores the client axis.
-ELEMENTWISE = (nn.Identity, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
-
-
-def can_stack(network: nn.Module) -> bool:
-    """Whether the network is a plain chain of linear layers and activations.
-
-    The rule is narrow on purpose. Stacks are padded, and an unknown layer might mix padding into
-    real rows or draw random numbers in an order that depends on who shares the stack.
-    """
-    if not isinstance(network, nn.Sequential) or type(network).forward is not nn.Sequential.forward:
-        return False
-    uses = [parameter for layer in network for parameter in layer.parameters()]
-    return (
-        all(type(layer) in (nn.Linear, *ELEMENTWISE) for layer in network)
-        and len(uses) == len(weights_of(network))  # none is shared or frozen
-        and len(network) == len(list(network.children()))  # no layer runs twice
-        and not any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())
-    )
+# Vector instructions round the leftover at a tensor's end differently, so no client has one.
+ROUNDED_UP_TO = 32
 
 
 class Stack(ABC):
-    """`size` copies of `start`."""
+    """Copies of `start`, one for each client. A client's weights end in a few unused zeros."""
 
-    def __init__(self, network: nn.Module, start: ModelState, size: int) -> None:
-        load_state(network, start)
+    optimizers = OPTIMIZERS
+    weights: Tensor
+    masks: Tensor | None = None
+
+    def __init__(self, network: nn.Module, start: ModelState) -> None:
         self.network = network.train()
+        self.start = start
         self.parameters = weights_of(network)
-        self.received = _flat(self.parameters.values()).detach()
-        self.weights = self.received.repeat(size, 1)
-        self.masks: Tensor | None = None
-        if start.masks is not None:
-            self.masks = self.weights.new_tensor(start.masks).repeat(size, 1)
+        self._sizes = [each.numel() for each in self.parameters.values()]
+        self._unused = next(iter(self.parameters.values())).new_zeros(
+            -sum(self._sizes) % ROUNDED_UP_TO
+        )
+        self.received = self._loaded(start)
 
-    def resume(self, client: int, state: ModelState) -> None:
-        """Let one client go on from weights of its own. `received` stays the shared ones."""
-        load_state(self.network, state)
-        self.weights[client] = _flat(self.parameters.values()).detach()
+    def fill(self, own_states: Sequence[ModelState | None]) -> None:
+        """With new clients. Some may go on from weights of their own, in place of `received`."""
+        self.weights = self.received.repeat(len(own_states), 1)
+        if self.start.masks is not None:
+            self.masks = self.weights.new_tensor(self.start.masks).repeat(len(own_states), 1)
+        for client, state in enumerate(own_states):
+            if state:
+                self.weights[client] = self._loaded(state)
 
     @abstractmethod
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of the first `len(inputs)` clients, and their weights as part of the graph."""
-
-    @abstractmethod
-    def gradient(self, objective: Tensor, weights: Tensor) -> Tensor:
-        """With respect to the `weights` that `forward` returned."""
+    def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
+        """For the batch's clients: the cross-entropy, and the gradient of that plus the `terms`."""
 
     def named(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of `[clients, parameters]` under the network's names and shapes."""
-        parts = torch.split(weights, [each.numel() for each in self.parameters.values()], dim=1)
+        parts = weights.split_with_sizes([*self._sizes, len(self._unused)], dim=1)
         return {
             name: part.view(len(weights), *parameter.shape)
-            for (name, parameter), part in zip(self.parameters.items(), parts, strict=True)
+            for (name, parameter), part in zip(self.parameters.items(), parts, strict=False)
         }
 
     def states(self) -> list[ModelState]:
-        weights = to_arrays(self.named(self.weights))
-        buffers = to_arrays(buffers_of(self.network))  # only a lone network has any
+        weights = {name: each.numpy() for name, each in self.named(self.weights.cpu()).items()}
+        buffers = self.start.buffers and to_arrays(buffers_of(self.network))  # of a lone network
         masks = None if self.masks is None else self.masks.cpu().numpy()
         return [
             ModelState(
@@ -76,22 +67,30 @@ class Stack(ABC):
             for client in range(len(self.weights))
         ]
 
+    def _step(self, logits: Tensor, batch: Batch, weights: Tensor) -> Step:
+        _, labels, real, emphasis, _ = batch
+        return Step(logits, labels, real, emphasis, weights, self.named, self.received)
+
+    def _loaded(self, state: ModelState) -> Tensor:
+        load_state(self.network, state)
+        return self._flat(self.parameters.values()).detach()
+
+    def _flat(self, tensors: Iterable[Tensor]) -> Tensor:
+        return torch.cat([*(tensor.flatten() for tensor in tensors), self._unused])
+
 
 class BatchedStack(Stack):
     """For a network that `can_stack`: each layer is one batched product for all the clients."""
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        weights = self.weights[: len(inputs)].detach().requires_grad_()
-        named = self.named(weights)
-        for name, layer in self.network.named_children():
-            if isinstance(layer, nn.Linear):
-                inputs = _linear(inputs, named[f"{name}.weight"], named.get(f"{name}.bias"))
-            else:
-                inputs = layer(inputs)
-        return inputs, weights
+    def __init__(self, network: nn.Module, start: ModelState) -> None:
+        super().__init__(network, start)
+        self._twin = stacked_twin(network)
 
-    def gradient(self, objective: Tensor, weights: Tensor) -> Tensor:
-        return torch.autograd.grad(objective, weights)[0]
+    def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
+        weights = self.weights[: len(batch.inputs)].detach().requires_grad_()
+        logits = self._twin(self.named(weights), batch.inputs)
+        loss, objective = _losses(self._step(logits, batch, weights), terms)
+        return loss, torch.autograd.grad(objective, weights)[0]
 
 
 class LoneStack(Stack):
@@ -100,26 +99,30 @@ class LoneStack(Stack):
     Swapping other tensors in would break networks that alias, recompute or clamp their weights.
     """
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        for name, values in self.named(self.weights).items():
-            self.parameters[name].detach().copy_(values[0])
-        logits = self.network(inputs[0])
-        weights = _flat(self.parameters.values())[None]
-        self.weights.copy_(weights.detach())  # the forward pass may have changed them
-        return logits[None], weights
+    def fill(self, own_states: Sequence[ModelState | None]) -> None:
+        if self.start.buffers:  # the last client has changed them
+            load_state(self.network, self.start)
+        super().fill(own_states)
+        self._own = [each[0] for each in self.named(self.weights).values()]
 
-    def gradient(self, objective: Tensor, weights: Tensor) -> Tensor:
-        self.network.zero_grad()
+    def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
+        parameters = list(self.parameters.values())
+        with torch.no_grad():
+            for parameter, values in zip(parameters, self._own, strict=True):
+                parameter.copy_(values)
+                parameter.grad = None
+        logits = self.network(batch.inputs[0])
+        weights = self._flat(parameters)[None]
+        self.weights.copy_(weights.detach())  # the forward pass may have changed them
+        loss, objective = _losses(self._step(logits[None], batch, weights), terms)
         torch.autograd.backward(objective)
-        return _flat(
+        return loss, self._flat(
             torch.zeros_like(each) if each.grad is None else each.grad.to_dense()
-            for each in self.parameters.values()
+            for each in parameters
         )[None]
 
 
-def _flat(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([tensor.flatten() for tensor in tensors])
-
-
-def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return inputs @ weight.mT if bias is None else torch.baddbmm(bias[:, None], inputs, weight.mT)
+def _losses(step: Step, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
+    """Each client's cross-entropy, and the sum that is to be minimised."""
+    loss = cross_entropy(step)
+    return loss.detach(), sum((term(step) for term in terms), start=loss).sum()

@@ -1,22 +1,30 @@
 """The one local training loop. It trains a stack: parameters carry a leading client axis."""
 
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.models.state import ModelState, buffers_kept, weights_of
 from fedgen_app.training.batches import LocalWork, Rows, stacked_batches
-from fedgen_app.training.devices import seeded_torch
+from fedgen_app.training.devices import keep_freed_memory, room_for_stack, seeded_torch
+from fedgen_app.training.fused import FusedStack
 from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
-from fedgen_app.training.objectives import Step, Term, cross_entropy
-from fedgen_app.training.optimizers import OPTIMIZERS
-from fedgen_app.training.stack import BatchedStack, LoneStack, Stack, can_stack
+from fedgen_app.training.objectives import Term
+from fedgen_app.training.stack import BatchedStack, LoneStack, Stack
+from fedgen_app.training.stacking import Stacking, numbers_read
 
-# A megabyte of weights per stack, so that working memory does not grow with the client count.
-STACK_PARAMETERS = 2**18
+STACKS: dict[Stacking, type[Stack]] = {
+    "fused": FusedStack,
+    "batched": BatchedStack,
+    "lone": LoneStack,
+}
 
 
 @dataclass(frozen=True)
@@ -52,59 +60,61 @@ class Trainer:
     `feature_of` gives each input's feature, and lies on the same device as the network and rows.
     """
 
-    def __init__(self, network: nn.Module, feature_of: Tensor) -> None:
+    def __init__(self, network: nn.Module, feature_of: Tensor, stacking: Stacking) -> None:
         self.network = network
         self.feature_of = feature_of
-        parameters = sum(weight.numel() for weight in weights_of(network).values())
-        self.batched = can_stack(network)
-        self.stack_size = max(1, STACK_PARAMETERS // parameters) if self.batched else 1
+        self.stacking = stacking
+        keep_freed_memory()
 
     def train(
         self, start: ModelState, learners: Sequence[Learner], recipe: Recipe
-    ) -> list[Trained]:
-        """Each learner's result, in the order given."""
-        results: dict[int, Trained] = {}
-        for indices in self._stacks([len(learner.rows) for learner in learners], recipe.work):
-            group = [learners[index] for index in indices]
+    ) -> Iterator[tuple[int, Trained]]:
+        """Each learner's place and result, stack by stack, so that they need not all be held."""
+        stack = STACKS[self.stacking](self.network, start)
+        for places in self._stacks(learners, recipe.work):
+            group = [learners[place] for place in places]
             # A network that draws random numbers is never stacked, so the first seed is its own.
-            with seeded_torch(group[0].seed, self.feature_of.device), buffers_kept(self.network):
-                results.update(zip(indices, self._train_stack(start, group, recipe), strict=True))
-        return [results[index] for index in range(len(learners))]
+            with (
+                seeded_torch(group[0].seed, self.feature_of.device),
+                buffers_kept(self.network),
+                torch.inference_mode() if self.stacking == "fused" else nullcontext(),
+            ):
+                results = self._train_stack(stack, group, recipe)
+            yield from zip(places, results, strict=True)
 
-    def _stacks(self, sizes: list[int], work: LocalWork) -> Iterator[list[int]]:
+    def stack_size(self, row: Tensor, batch_size: int) -> int:
+        if self.stacking == "lone":
+            return 1
+        numbers = sum(weight.numel() for weight in weights_of(self.network).values())
+        numbers += batch_size * numbers_read(self.network, row)
+        return max(1, room_for_stack(row.device) // numbers)
+
+    def _stacks(self, learners: Sequence[Learner], work: LocalWork) -> Iterator[list[int]]:
         """Who trains with whom: largest first, and only clients whose batches are equally wide."""
-        largest_first = sorted(range(len(sizes)), key=lambda index: -sizes[index])
-        for _, alike in groupby(largest_first, key=lambda index: work.padded_width(sizes[index])):
-            while indices := list(islice(alike, self.stack_size)):
-                yield indices
+        sizes = [len(learner.rows) for learner in learners]
+        largest_first = sorted(range(len(sizes)), key=lambda place: -sizes[place])
+        for width, alike in groupby(largest_first, lambda place: work.padded_width(sizes[place])):
+            places, most = list(alike), self.stack_size(learners[0].rows.inputs[:1], width)
+            yield from map(np.ndarray.tolist, np.array_split(places, math.ceil(len(places) / most)))
 
-    def _train_stack(
-        self, start: ModelState, group: list[Learner], recipe: Recipe
-    ) -> list[Trained]:
-        stack = (BatchedStack if self.batched else LoneStack)(self.network, start, len(group))
-        for client, learner in enumerate(group):
-            if learner.state:
-                stack.resume(client, learner.state)
-        optimizer = OPTIMIZERS[recipe.optimizer](stack.weights, recipe.learning_rate)
-        schedules = [recipe.work.batches(len(learner.rows), learner.seed) for learner in group]
-        step_counts = [len(schedule) for schedule in schedules]
+    def _train_stack(self, stack: Stack, group: list[Learner], recipe: Recipe) -> list[Trained]:
+        stack.fill([learner.state for learner in group])
+        optimizer = stack.optimizers[recipe.optimizer](stack.weights, recipe.learning_rate)
+        schedules = [recipe.work.schedule(len(learner.rows), learner.seed) for learner in group]
+        step_counts = [len(schedule.sizes) for schedule in schedules]
         updater = self._mask_updater(stack, recipe.mask_rule, step_counts)
         loss_sums = stack.weights.new_zeros(len(group))
-        width = recipe.work.padded_width(len(group[0].rows)) if self.batched else None
-        by_class = recipe.class_weights and stack.weights.new_tensor(recipe.class_weights)
-        batches = stacked_batches([learner.rows for learner in group], schedules, width)
+        by_class = stack.weights.new_tensor(recipe.class_weights) if recipe.class_weights else None
+        clients, padded = [learner.rows for learner in group], self.stacking != "lone"
 
-        for inputs, labels, real in batches:
-            active = len(real)
+        for batch in stacked_batches(clients, schedules, by_class, padded):
+            active = batch.inputs.shape[0]
             if stack.masks is not None:
-                inputs = apply_masks(inputs, stack.masks[:active], self.feature_of)
-            logits, weights = stack.forward(inputs)
-            emphasis = real * by_class[labels] if isinstance(by_class, Tensor) else real
-            step = Step(logits, labels, real, emphasis, weights, stack.named, stack.received)
-            loss = cross_entropy(step)
-            objective = sum((term(step) for term in recipe.terms), start=loss)
-            optimizer.step(stack.gradient(objective.sum(), weights))
-            loss_sums[:active] += loss.detach()
+                gated = apply_masks(batch.inputs, stack.masks[:active], self.feature_of)
+                batch = batch._replace(inputs=gated)
+            loss, gradient = stack.differentiate(batch, recipe.terms)
+            optimizer.step(gradient)
+            loss_sums[:active].add_(loss)
             if updater is not None:
                 updater.update(active)
 

@@ -38,8 +38,10 @@ class Cohort(PollingGrid):
                 f"The strategy addressed node {min(strangers)}, which is not in this round. "
                 "Take node ids from grid.get_node_ids()."
             )
+        contents = {id(message.content): message.content for message in messages}  # often just one
+        admitted = {key: RecordDict({**each, **self._extras}) for key, each in contents.items()}
         for message in messages:
-            message.content = RecordDict({**message.content, **self._extras})
+            message.content = admitted[id(message.content)]
         return messages
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:

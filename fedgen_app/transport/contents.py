@@ -1,9 +1,15 @@
 """The vocabulary of a client's messages."""
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, MessageType, RecordDict
+from typing import TypeVar
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, MessageType, MetricRecord, RecordDict
 
 from fedgen_app.models.state import Arrays
 from fedgen_app.training.metrics import Tally
+from fedgen_app.transport.arrays import to_array, view_of
+
+Record = TypeVar("Record", ArrayRecord, ConfigRecord, MetricRecord)
 
 # Message types. A strategy sends the first two, and only those.
 TRAIN = MessageType.TRAIN
@@ -39,15 +45,38 @@ FEATURE_COUNT = "num-features"
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(values) for name, values in arrays.items()})
+    record = ArrayRecord()
+    for name, values in arrays.items():  # the constructor would make each Array a second time
+        record[name] = to_array(values)
+    return record
 
 
 def from_record(record: ArrayRecord) -> Arrays:
-    return {name: array.numpy() for name, array in record.items()}
+    """Copies, which may be changed."""
+    return {name: np.array(view_of(array)) for name, array in record.items()}
+
+
+def views_of(record: ArrayRecord) -> Arrays:
+    return {name: view_of(array) for name, array in record.items()}
+
+
+def record_in(content: RecordDict, name: str, kind: type[Record]) -> Record:
+    """As `content.array_records[name]` and the like, which sort every record anew at each call."""
+    if not isinstance(record := content[name], kind):
+        raise KeyError(name)
+    return record
+
+
+def arrays_in(content: RecordDict) -> dict[str, ArrayRecord]:
+    return {name: each for name, each in content.items() if isinstance(each, ArrayRecord)}
+
+
+def metrics_in(content: RecordDict) -> MetricRecord:
+    return record_in(content, METRICS, MetricRecord)
 
 
 def tally_in(content: RecordDict) -> Tally:
-    return Tally(**from_record(content.array_records[TALLY]))
+    return Tally(**from_record(record_in(content, TALLY, ArrayRecord)))
 
 
 def to_json(text: str) -> RecordDict:
@@ -55,4 +84,4 @@ def to_json(text: str) -> RecordDict:
 
 
 def from_json(content: RecordDict) -> str:
-    return str(content.config_records[CONFIG]["json"])
+    return str(record_in(content, CONFIG, ConfigRecord)["json"])

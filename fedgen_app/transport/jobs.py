@@ -13,10 +13,11 @@ Outcome = RecordDict | str
 
 @dataclass(frozen=True)
 class Briefing:
-    """What a node must know, as JSON. It comes with every message, since a node may restart."""
+    """What a node must know, mostly as JSON. Every message has it, since a node may restart."""
 
     settings: str
     schema: str = ""
+    stacking: str = ""
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,14 @@ class Job:
     message_type: str
     content: RecordDict
     clients: list[str]
+
+
+class Unpacked(RecordDict):
+    """A simulation's envelope. Flower hands it on as an object, so nothing need be copied."""
+
+    def __init__(self, outcomes: list[Outcome]) -> None:
+        super().__init__()
+        self.outcomes = outcomes
 
 
 def pack_jobs(briefing: Briefing, jobs: Sequence[Job]) -> RecordDict:
@@ -48,6 +57,8 @@ def pack_outcomes(outcomes: Sequence[Outcome]) -> RecordDict:
 
 
 def unpack_outcomes(envelope: RecordDict) -> list[Outcome]:
+    if isinstance(envelope, Unpacked):
+        return envelope.outcomes
     reasons, contents = unpack(envelope)
     return [
         content if reason is None else str(reason)

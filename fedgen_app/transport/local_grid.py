@@ -45,9 +45,9 @@ class LocalGrid(PollingGrid):
         return [self._replies.pop(each) for each in message_ids if each in self._replies]
 
     def _deliver(self, message: Message) -> Message:
-        # Copies keep the two sides apart, as a wire would. Array data is immutable and not copied.
+        # A copy keeps the server's message from the node, as a wire would. A node keeps no reply.
         try:
             context = self._contexts[message.metadata.dst_node_id]
-            return deepcopy(self._app(deepcopy(message), context))
+            return self._app(deepcopy(message), context)
         except Exception as error:
             return Message(Error(code=0, reason=describe(error)), reply_to=message)

@@ -16,6 +16,7 @@ from fedgen_app.models.state import ModelState
 from fedgen_app.results import folder as folders
 from fedgen_app.results.best import better
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.transport.contents import ROUND
 from tests.support import FEDGEN, Finished, carry_out, tapped_grid
 from tests.tables import patients
 
@@ -86,6 +87,20 @@ def test_a_run_killed_while_it_claimed_a_folder_does_not_block_it(clinics, tmp_p
         (out / name).write_text("")
     finished = carry_out(RunRequest.fresh(clinics.request().settings, out))
     assert finished.sha256 == clinics().sha256
+
+
+def test_a_resumed_run_keeps_its_stack_whatever_the_rule_says_by_then(clinics, monkeypatch):
+    def kill(job, client, outcome):
+        if job.message_type == "train" and job.content[ROUND][ROUND] == 2:
+            raise Killed
+
+    request, whole = clinics.request(), clinics()
+    with pytest.raises(Killed):
+        carry_out(request, tapped_grid(kill))
+    monkeypatch.setattr("fedgen_app.network.choose_stacking", lambda *_: "lone")
+    resumed, fresh = carry_out(RunRequest.resumed(request.folder.path)), clinics()
+    assert (resumed.sha256, resumed.summary["stacking"]) == (whole.sha256, "fused")
+    assert (fresh.sha256 != whole.sha256, fresh.summary["stacking"]) == (True, "lone")
 
 
 @pytest.mark.parametrize("deployed", [False, True])

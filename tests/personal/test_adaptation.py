@@ -10,9 +10,10 @@ from fedgen_app.training.adaptation import blend, changes_to, freeze_body
 from fedgen_app.training.batches import LocalWork, Rows
 from fedgen_app.training.metrics import accuracy
 from fedgen_app.training.objectives import Proximal
-from fedgen_app.training.trainer import Learner, Recipe, Trainer
+from fedgen_app.training.trainer import Learner, Recipe
 from tests.examples import Normalised
 from tests.support import EXAMPLES
+from tests.training.cases import train
 
 
 def test_a_blend_mixes_real_numbers_and_leaves_masks_and_unchanged_arrays_alone():
@@ -31,17 +32,16 @@ def test_a_blend_mixes_real_numbers_and_leaves_masks_and_unchanged_arrays_alone(
     assert mixed.masks is start.masks
 
 
-@pytest.mark.parametrize("stacked", [True, False])
-def test_ditto_steps_from_a_clients_own_weights_and_pulls_towards_the_global_ones(stacked):
+@pytest.mark.parametrize("stacking", ["batched", "lone"])
+def test_ditto_steps_from_a_clients_own_weights_and_pulls_towards_the_global_ones(stacking):
     layer = nn.Linear(1, 2, bias=False)
-    network = nn.Sequential(layer) if stacked else layer
+    network = nn.Sequential(layer) if stacking == "batched" else layer
     [name] = weights_of(network)
     start, *own = (ModelState({name: np.float32([[w], [w]])}, {}) for w in (1, 3, 5))
     rows = Rows(torch.ones(1, 1), torch.tensor([0]))
     recipe = Recipe(LocalWork(1), "sgd", 0.1, [Proximal(2.0)])
-    trainer = Trainer(network, torch.tensor([0]))
-    assert trainer.batched == stacked
-    results = trainer.train(start, [Learner(rows, 0, each) for each in own], recipe)
+    learners = [Learner(rows, 0, each) for each in own]
+    results = train(network, stacking, start, learners, recipe, torch.tensor([0]))
     # v - 0.1 * (-+0.5 + 2 * (v - 1))
     found = [result.state.weights[name].ravel().tolist() for result in results]
     assert found == [pytest.approx([2.65, 2.55]), pytest.approx([4.25, 4.15])]

@@ -169,12 +169,14 @@ def test_a_folder_stored_in_format_2_opens_whole(tmp_path):
     assert resumed.summary.keys() >= stored.summary.keys()
 
 
-def test_a_stored_run_with_members_and_a_best_model_opens_whole(tmp_path):
+def test_a_stored_run_with_members_and_a_best_model_opens_whole(tmp_path, monkeypatch):
     """It stopped in its fourth round, with FedAdam's moments behind a median."""
     folder = shutil.copytree(FORMAT_1.with_name("robust"), tmp_path / "copy")
     stored = Checkpoint.read(folder / "checkpoint.safetensors")
     assert (len(stored.seconds), stored.best.round, len(stored.members)) == (3, 2, 4)
     resumed = carry_out(RunRequest.resumed(folder))
+    assert resumed.summary["stacking"] == "batched"  # as its first rounds were trained
+    monkeypatch.setattr("fedgen_app.experiment.stacking_for", lambda *_: "batched")
     whole = carry_out(RunRequest.fresh(stored.settings, tmp_path / "whole"))
     assert_same_model(resumed, whole)
     assert resumed.summary["best"]["round"] == whole.summary["best"]["round"]

@@ -119,13 +119,14 @@ def test_a_mask_gates_its_feature_at_every_time_step():
 
 
 def test_an_epoch_shows_every_row_once_in_even_batches():
-    batches = LocalWork(batch_size=32, epochs=2).batches(rows=65, seed=0)
-    assert [len(batch) for batch in batches] == [22, 22, 21] * 2
+    picks, sizes = LocalWork(batch_size=32, epochs=2).schedule(rows=65, seed=0)
+    assert sizes.tolist() == [22, 22, 21] * 2
+    batches = [row[:size] for row, size in zip(picks, sizes, strict=True)]
     first, second = np.concatenate(batches[:3]).tolist(), np.concatenate(batches[3:]).tolist()
     assert sorted(first) == sorted(second) == list(range(65))
     assert first != second
 
 
 def test_steps_run_on_into_the_next_epoch():
-    batches = LocalWork(batch_size=4, steps=5).batches(rows=7, seed=0)
-    assert [len(batch) for batch in batches] == [4, 3, 4, 3, 4]
+    sizes = LocalWork(batch_size=4, steps=5).schedule(rows=7, seed=0).sizes
+    assert sizes.tolist() == [4, 3, 4, 3, 4]

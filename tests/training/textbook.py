@@ -1,7 +1,9 @@
 """One client's round, written the obvious way and sharing no arithmetic with the product."""
 
 import copy
+import math
 
+import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
@@ -14,20 +16,22 @@ def train_one(network, learner, work, optimizer, rate, feature_of, first, parts)
     first, rule = network.get_parameter(first), parts.get("rule")
     masks = torch.ones(int(feature_of.max()) + 1, dtype=first.dtype)
     mean, variance = torch.zeros_like(first), torch.zeros_like(first)
-    batches, losses = work.batches(len(learner.rows), learner.seed), []
+    batches, losses = shuffled_batches(work, len(learner.rows), learner.seed), []
+
+    by_class = torch.tensor(parts.get("by_class", [1, 1, 1]), dtype=first.dtype)
 
     torch.manual_seed(learner.seed)
     for number, batch in enumerate(batches, 1):
         inputs, labels = learner.rows.inputs[batch], learner.rows.labels[batch]
         logits = network(inputs * masks.sigmoid()[feature_of] if rule else inputs)
-        loss = cross_entropy(logits, labels)
+        loss = mean_loss(logits, labels, by_class)
         losses.append(loss.item())
         for weight, start in zip(weights, received, strict=True):
             loss = loss + parts.get("mu", 0) / 2 * (weight - start).square().sum()
             loss = loss + parts.get("l1", 0) * weight.abs().sum()
         loss = loss + parts.get("first_l1", 0) * first.abs().sum()
         if "penalty" in parts and len(batch) > 1:
-            halves = [slope(logits[half::2], labels[half::2]) for half in (0, 1)]
+            halves = [slope(logits[half::2], labels[half::2], by_class) for half in (0, 1)]
             loss = loss + parts["penalty"] * halves[0] * halves[1]
         optimizer.zero_grad()
         loss.backward()
@@ -44,6 +48,24 @@ def train_one(network, learner, work, optimizer, rate, feature_of, first, parts)
     return network.state_dict(), masks, sum(losses) / len(losses)
 
 
-def slope(logits, labels):
+def shuffled_batches(work, rows, seed):
+    generator, batches, per_epoch = (
+        np.random.default_rng(seed),
+        [],
+        math.ceil(rows / work.batch_size),
+    )
+    steps = work.steps or work.epochs * per_epoch
+    while len(batches) < steps:
+        batches += np.array_split(generator.permutation(rows), per_epoch)
+    return batches[:steps]
+
+
+def mean_loss(logits, labels, by_class):
+    return cross_entropy(logits, labels, by_class, reduction="none").mean()
+
+
+def slope(logits, labels, by_class):
     scale = torch.ones((), dtype=logits.dtype, requires_grad=True)
-    return torch.autograd.grad(cross_entropy(logits * scale, labels), scale, create_graph=True)[0]
+    return torch.autograd.grad(
+        mean_loss(logits * scale, labels, by_class), scale, create_graph=True
+    )[0]

@@ -3,16 +3,20 @@ import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
+from hypothesis import given
+from hypothesis.extra import numpy as drawn
 
 from fedgen_app.agreement import connect
 from fedgen_app.client_app import app
 from fedgen_app.config.sources import load_settings
 from fedgen_app.errors import FedGenError
+from fedgen_app.transport.arrays import to_array, view_of
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.envelope import pack, unpack
 from fedgen_app.transport.jobs import Briefing, pack_outcomes, unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
 from fedgen_app.transport.roster import Member, Roster
+from tests.support import tapped_grid
 
 
 def test_an_envelope_returns_every_kind_of_value():
@@ -28,6 +32,30 @@ def test_an_envelope_returns_every_kind_of_value():
     assert repr(dict(opened["m"])) == repr(metrics)
     for returned, sent in zip(opened["a"].to_numpy_ndarrays(), arrays, strict=True):
         np.testing.assert_array_equal(returned, sent, strict=True)
+
+
+@given(
+    drawn.arrays(
+        drawn.boolean_dtypes() | drawn.integer_dtypes() | drawn.floating_dtypes(),
+        drawn.array_shapes(min_dims=0, min_side=0),
+    )
+)
+def test_arrays_are_encoded_just_as_flower_encodes_them(values):
+    for each in (values, values.T):
+        assert to_array(each) == Array(each)
+        np.testing.assert_array_equal(view_of(Array(each)), each, strict=True)
+
+
+def test_an_array_is_what_its_bytes_say_whatever_it_claims():
+    data = Array(np.arange(6.0)).data
+    assert view_of(Array("float32", (2,), "numpy.ndarray", data)).tolist() == [0, 1, 2, 3, 4, 5]
+    with pytest.raises(TypeError, match="too small"):
+        view_of(Array("float64", (6,), "numpy.ndarray", data[:-1]))
+
+
+def test_a_simulations_replies_need_no_packing(run):
+    packed, unpacked = run(grid=tapped_grid(lambda *_: None)), run()
+    assert (packed.sha256, packed.metrics) == (unpacked.sha256, unpacked.metrics)
 
 
 def test_shared_arrays_travel_once():

@@ -1,0 +1,74 @@
+"""Layers that apply each client's own weights to its own rows, for all of a stack at once.
+
+Every one is a batched matrix product, whose result for a client does not depend on the others.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedgen_app.training.recurrence import recur
+
+Weights = dict[str, Tensor]  # by name, each with a leading client axis
+
+
+def stacked_twin(network: nn.Module) -> Callable[[Weights, Tensor], Tensor]:
+    """From weights and `[clients, batch, ...]` inputs to logits, by the network's own `forward`.
+
+    That sees the clients' batches as one long batch, so it must treat every row by itself.
+    """
+    twin, current = deepcopy(network), dict[str, Tensor]()
+
+    def run_layer(name: str, layer: nn.Module, inputs: Tensor) -> Any:
+        own = [current[f"{name}.{each}"] for each, _ in layer.named_parameters()]
+        return STACKED_LAYERS[type(layer)](layer, inputs, *own)
+
+    def run(weights: Weights, inputs: Tensor) -> Tensor:
+        current.update(weights)
+        logits: Tensor = twin(inputs.flatten(0, 1))
+        current.clear()
+        return logits.view(*inputs.shape[:2], -1)
+
+    for name, layer in twin.named_modules():
+        if type(layer) in STACKED_LAYERS:
+            layer.forward = partial(run_layer, name, layer)
+    return run
+
+
+def _linear(layer: nn.Module, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    rows = inputs.reshape(len(weight), -1, weight.shape[2])
+    product = rows @ weight.mT if bias is None else torch.baddbmm(bias[:, None], rows, weight.mT)
+    return product.flatten(0, 1)
+
+
+def _convolution(layer: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """As a linear layer over every patch."""
+    margins = [margin for margin in reversed(layer.padding) for _side in range(2)]
+    patches = nn.functional.pad(inputs.movedim(1, -1), [0, 0, *margins])
+    for axis, (size, stride) in enumerate(zip(layer.kernel_size, layer.stride, strict=True), 1):
+        patches = patches.unfold(axis, size, stride)
+    channels = inputs.ndim - 1  # the axis, which goes last so that patches are quick to copy
+    outputs = _linear(layer, patches.movedim(channels, -1), weight.movedim(2, -1).flatten(2), bias)
+    return outputs.view(*patches.shape[:channels], -1).movedim(-1, 1)
+
+
+def _gru(layer: nn.Module, inputs: Tensor, *weights: Tensor) -> tuple[Tensor, None]:
+    """Of one layer, with the batch first."""
+    reading, keeping, reading_bias, keeping_bias = weights
+    by_step = torch.unflatten(inputs, 0, (len(reading), -1)).permute(0, 3, 2, 1)
+    read = torch.baddbmm(reading_bias[..., None], reading, by_step.flatten(2))
+    read = torch.unflatten(read, 2, by_step.shape[2:]).permute(2, 0, 1, 3)
+    states = recur(read, keeping, keeping_bias)
+    return states.permute(1, 3, 0, 2).flatten(0, 1), None
+
+
+STACKED_LAYERS: dict[type[nn.Module], Callable[..., Any]] = {
+    nn.Linear: _linear,
+    nn.Conv1d: _convolution,
+    nn.Conv2d: _convolution,
+    nn.GRU: _gru,
+}

@@ -1,0 +1,92 @@
+"""Which kind of stack trains a network, and how many clients share one.
+
+The kinds round differently, so the choice rests on shapes alone, never on the machine or on a
+timing. `benchmarks/stacking.py` measures where each pays.
+"""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from fedgen_app.models.networks import CNN, GRU, ImageCNN
+from fedgen_app.models.state import weights_of
+
+Stacking = Literal["fused", "batched", "lone"]
+
+# Each acts on every number by itself and keeps no state, so it ignores the client axis.
+ELEMENTWISE = (nn.Identity, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
+# Numbers that a client's layers read in one step. Beyond that, PyTorch's own layers are as quick.
+MOST_READ = {CNN: 2**19, ImageCNN: 2**18, GRU: 2**20}
+
+
+def choose_stacking(network: nn.Module, row: Tensor, batch_size: int) -> Stacking:
+    """`row` is any input of one row."""
+    if is_chain(network):
+        return "fused" if _alternates(network) else "batched"
+    if can_stack(network) and batch_size * numbers_read(network, row) <= MOST_READ[type(network)]:
+        return "batched"
+    return "lone"
+
+
+def kept_stacking(recorded: Stacking | None, network: nn.Module) -> Stacking:
+    """For a resumed run. Its checkpoint may be from before there was a choice to record."""
+    if recorded is None:
+        return "batched" if is_chain(network) else "lone"
+    # The user's own network may have been edited since, within the same shapes.
+    fits = is_chain(network) and _alternates(network) if recorded == "fused" else can_stack(network)
+    return recorded if fits else "lone"
+
+
+def can_stack(network: nn.Module) -> bool:
+    """Whether the network is known to treat every row by itself, and to draw no random numbers.
+
+    The rule is narrow on purpose. Stacks are padded, and an unknown layer might mix padding into
+    real rows or draw random numbers in an order that depends on who shares the stack.
+    """
+    is_whole = all(each.requires_grad for each in network.parameters())
+    return (type(network) in MOST_READ and is_whole) or is_chain(network)
+
+
+def is_chain(network: nn.Module) -> bool:
+    """Of linear layers and activations."""
+    if not isinstance(network, nn.Sequential) or type(network).forward is not nn.Sequential.forward:
+        return False
+    uses = [parameter for layer in network for parameter in layer.parameters()]
+    return (
+        all(type(layer) in (nn.Linear, *ELEMENTWISE) for layer in network)
+        and len(uses) == len(weights_of(network))  # none is shared or frozen
+        and len(network) == len(list(network.children()))  # no layer runs twice
+        and not any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())
+    )
+
+
+def numbers_read(network: nn.Module, row: Tensor) -> int:
+    """By all the layers for one row, where a convolution reads each of its patches."""
+    counts = []
+
+    def count(layer: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
+        if isinstance(layer, nn.Conv1d | nn.Conv2d):
+            counts.append(math.prod([*output.shape[2:], *layer.weight.shape[1:]]))
+        elif isinstance(layer, nn.GRU):
+            counts.append(inputs[0].numel() + output[0].numel())
+        elif isinstance(layer, nn.Linear):
+            counts.append(layer.in_features)
+
+    hooks = [layer.register_forward_hook(count) for layer in network.modules()]
+    with torch.no_grad():
+        network(row.clone())
+    for hook in hooks:
+        hook.remove()
+    return sum(counts)
+
+
+def _alternates(chain: nn.Module) -> bool:
+    """Between linear layers with biases and ReLUs."""
+    layers = list(chain.children())
+    return (
+        len(layers) % 2 == 1
+        and all(isinstance(each, nn.Linear) and each.bias is not None for each in layers[::2])
+        and all(isinstance(each, nn.ReLU) for each in layers[1::2])
+    )

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from fedgen_app.models.state import ModelState, read_state
+from fedgen_app.training.batches import Rows
+from fedgen_app.training.scoring import Scorer
+from tests.examples import Awkward
+from tests.training.cases import FEATURE_OF, NETWORKS, learners_of, start_of
+
+
+def test_an_unknown_class_scores_as_wrong():
+    network = nn.Linear(2, 2, bias=False)
+    scorer = Scorer(network, torch.arange(2), ModelState({"weight": np.eye(2, dtype="f")}, {}))
+    inputs = torch.tensor([[np.log(3), 0]] * 4, dtype=torch.float32)
+    clients = [Rows(inputs, torch.tensor([0, 0, 1, -1])), Rows(inputs[:1], torch.tensor([-1]))]
+    [pool] = scorer.score(clients, pooled=True)
+    mixed, unknown = pool.scores()
+    assert (mixed.accuracy, unknown.accuracy, unknown.loss) == (0.5, 0, 0)
+    assert mixed.loss == pytest.approx((2 * np.log(4 / 3) + np.log(4)) / 3)
+
+
+@pytest.mark.parametrize("kind", ["mlp", "cnn", "image-cnn", "gru"])
+def test_clients_scored_together_score_as_they_do_alone(kind):
+    build, time = NETWORKS[kind]
+    network = build().double()
+    clients = [each.rows for each in learners_of([1, 600, 500, 3, 2500, 1008, 9, 40], time)]
+    scorer = Scorer(network, FEATURE_OF, start_of(network, {"rule"}))
+    pools = list(scorer.score(clients, pooled=True))
+    assert [len(pool.starts) for pool in pools] == [2, 2, 1, 1, 2]
+    told = [each for pool in pools for each in zip(pool.by_client(), pool.scores(), strict=True)]
+    for rows, ((logits, labels), score) in zip(clients, told, strict=True):
+        expected = network(rows.inputs * torch.ones(()).double().sigmoid()).detach()
+        np.testing.assert_allclose(logits, expected, atol=1e-12)
+        assert labels.tolist() == rows.labels.tolist()
+        assert score.loss == pytest.approx(nn.functional.cross_entropy(expected, rows.labels))
+        assert score.accuracy == np.mean(logits.argmax(axis=1) == labels)
+
+
+def test_a_network_that_may_mix_rows_sees_one_clients_and_no_others():
+    network, seen = nn.Linear(5, 3).double(), []
+    network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    clients = [each.rows for each in learners_of([3, 5])]
+    list(Scorer(network, FEATURE_OF, read_state(network)).score(clients, pooled=False))
+    assert seen == [3, 5]
+
+
+def test_scoring_does_not_let_a_network_change_the_rows():
+    network, inputs = Awkward(5, 3), torch.zeros(4, 5)
+    Scorer(network, FEATURE_OF, read_state(network)).logits(inputs)
+    assert not inputs.any()
