@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -14,22 +14,38 @@ from fedgen_app.transport.personal import Offer
 
 Panels = dict[str, list[str]]  # each author's reviewers
 
+NUMBERS_AT_ONCE = 2**22  # of all the clients' updates together: 32 MB
+
 
 def similarities(start: Arrays, trained: Sequence[Arrays]) -> NDArray[Any]:
-    """For each two clients, the cosine of their updates to a layer, averaged over the layers."""
+    """For each two clients, the cosine of their updates to a layer, averaged over the layers.
+
+    It needs room for a few `[clients, clients]` arrays, however large the model is.
+    """
     layers: dict[str, list[str]] = {}
     for name in start:
         layers.setdefault(name.rpartition(".")[0] or name, []).append(name)
     total = np.zeros((len(trained), len(trained)))
     for names in layers.values():
-        updates = np.array(
-            [np.concatenate([np.ravel(each[n] - start[n]) for n in names]) for each in trained],
-            dtype=np.float64,
-        )
-        lengths = np.linalg.norm(updates, axis=1, keepdims=True)
-        updates /= np.where(lengths > 0, lengths, 1)
-        total += updates @ updates.T
+        products = np.zeros_like(total)
+        for name in names:
+            for updates in _updates(start[name], [each[name] for each in trained]):
+                products += updates @ updates.T
+        lengths = np.sqrt(products.diagonal())
+        lengths[lengths == 0] = 1
+        products /= np.outer(lengths, lengths)
+        total += products
     return total / len(layers)
+
+
+def _updates(start: NDArray[Any], trained: list[NDArray[Any]]) -> Iterator[NDArray[np.float64]]:
+    """`[clients, parameters]`, for some of the parameters at a time."""
+    width = max(1, NUMBERS_AT_ONCE // len(trained))
+    for first in range(0, start.size, width):
+        part = slice(first, first + width)
+        updates = np.array([each.reshape(-1)[part] for each in trained], dtype=np.float64)
+        updates -= start.reshape(-1)[part]
+        yield updates
 
 
 def appoint(

@@ -1,3 +1,4 @@
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedgen_app.strategies import election
 from fedgen_app.strategies.election import appoint, similarities
 from fedgen_app.transport.personal import Offer
 
@@ -43,6 +45,19 @@ def test_similarity_is_the_mean_over_layers_of_the_updates_cosine():
         for update in updates
     ]
     assert similarities(start, trained)[0] == pytest.approx([1, (24 / 25 - 1) / 2, (0 + 1) / 2])
+
+
+def test_similarity_is_worked_out_in_bounded_memory(monkeypatch):
+    updates = np.random.default_rng(0).normal(size=(20, 50_000)).astype(np.float32)
+    start, trained = {"w": np.zeros(50_000, np.float32)}, [{"w": each} for each in updates]
+    monkeypatch.setattr(election, "NUMBERS_AT_ONCE", 20 * 999)
+    tracemalloc.start()
+    found = similarities(start, trained)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < updates.nbytes / 5
+    units = updates / np.linalg.norm(updates, axis=1, keepdims=True)
+    np.testing.assert_allclose(found, units @ units.T, atol=1e-5)
 
 
 def test_without_a_limit_on_load_each_gets_the_first_in_its_ranking():
