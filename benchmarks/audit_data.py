@@ -28,7 +28,7 @@ def _file(name: str) -> Path:
 def watch(channels: tuple[str, ...] = ("ax", "ay", "az", "wx", "wy", "wz")) -> pd.DataFrame:
     data, frames = Watch(WindowSettings(length=100, step=50)), []
     for subject in data.clients:
-        table = data.tables(subject, True, Plan())["test"]
+        table = data.table(subject, True, "test", Plan())
         columns = {name: list(table.columns[name].last(100, 0)) for name in channels}
         starts = pd.Series(table.times)
         frames.append(

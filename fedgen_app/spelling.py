@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import lru_cache
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
 # Among numbers and dates these mean nothing too. Among words they may be answers.
@@ -41,6 +42,7 @@ def name_key(text: str) -> str:
     return tidy(text).casefold() if "." in key else key
 
 
+@lru_cache(maxsize=2**16)  # every client asks for every column
 def column_key(name: str) -> str:
     """One form for a column's name: `Blood Pressure` is `blood_pressure`."""
     return re.sub(r"[ _-]+", " ", tidy(name).casefold())

@@ -51,6 +51,10 @@ class Examples:
     def last_rows(self) -> Indices:
         return self.order[self.starts + self.lengths - 1]
 
+    @cached_property
+    def _are_rows(self) -> bool:
+        return bool(self.lengths.max(initial=1) == 1)
+
     def table(self, plan: Plan, data: DataSettings, groups: Indices | None = None) -> Table:
         kinds = {column.name: _kind(column, data) for column in plan.columns}
         makers = {each.name: partial(self._values, each, kinds[each.name]) for each in plan.columns}
@@ -65,7 +69,7 @@ class Examples:
         if kind in ("signal", "events") and column.type not in ("list", "tokens"):
             values = self.records.read(column.name, column.type, self.order)
             return Sequences(values, self.starts, self.lengths)
-        if self.lengths.max(initial=1) == 1 or kind not in ("number", "date", "category", "words"):
+        if self._are_rows or kind not in ("number", "date", "category", "words"):
             return self.records.read(column.name, column.type, self.last_rows)
         values = self.records.read(column.name, column.type, self.order)
         return _last_present(values, self.starts, self.lengths)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.notices import schema_notices, site_notices
@@ -16,9 +17,21 @@ from fedgen_app.spelling import column_key
 @dataclass(frozen=True)
 class Inspection:
     schema: Schema
-    statistics: dict[str, SiteStatistics]
-    training_notices: list[str]
-    unseen_notices: list[str]  # a server cannot give these, as an unseen site tells it nothing
+    training: dict[str, SiteStatistics]
+    unseen: dict[str, SiteStatistics]
+
+    @cached_property
+    def statistics(self) -> dict[str, SiteStatistics]:
+        return self.training | self.unseen
+
+    @property
+    def training_notices(self) -> list[str]:
+        return list(schema_notices(self.schema, self.training))
+
+    @property
+    def unseen_notices(self) -> list[str]:
+        """A server cannot give these, as an unseen site tells it nothing."""
+        return list(site_notices(self.schema, self.unseen, self.training)) if self.unseen else []
 
 
 def inspect_sites(sites: Sites, settings: Settings) -> Inspection:
@@ -27,17 +40,12 @@ def inspect_sites(sites: Sites, settings: Settings) -> Inspection:
     plan = Plan.agree(surveys, data)
     training = {name: sites.statistics(name, plan, raw) for name in sites.training}
     schema = Schema.agree(list(training.values()), plan, data, raw)
-    known = [each.name for survey in surveys.values() for each in survey.sightings]
+    known = {each.name for survey in surveys.values() for each in survey.sightings}
     unseen = {}
     for name in filter(sites.is_held_out, sites.names):
         check_column_names(name, sites.survey(name), schema.plan, known)
         unseen[name] = sites.statistics(name, schema.plan, raw)
-    return Inspection(
-        schema,
-        training | unseen,
-        list(schema_notices(schema, training)),
-        list(site_notices(schema, unseen, training)),
-    )
+    return Inspection(schema, training, unseen)
 
 
 def check_column_names(site: str, survey: Survey, plan: Plan, known: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """What the user should know about how the sites' data was read."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
@@ -36,10 +37,11 @@ def site_notices(
     schema: Schema, sites: Mapping[str, SiteStatistics], training: Mapping[str, SiteStatistics]
 ) -> Iterator[str]:
     for name in (column.name for column in schema.plan.columns):
-        if empty := [site for site, each in sites.items() if each.features[name].missing == 1]:
+        column = {site: each.features[name] for site, each in sites.items()}
+        if empty := [site for site, each in column.items() if each.missing == 1]:
             yield f"{some(empty, NAMES_SHOWN)}: '{name}' is empty or absent, so all missing."
         if next(iter(training.values())).kinds[name] in ("number", "signal"):
-            yield from _scale_notices(name, sites, training)
+            yield from _scale_notices(name, column, training)
     for site, each in sites.items():
         named = schema.encode_labels(np.array(list(each.classes), dtype=object))
         if unknown := int(np.array(list(each.classes.values()))[named < 0].sum()):
@@ -52,30 +54,32 @@ def scale_mismatch(own: Statistics, mean: float, spread: float) -> str | None:
         return None
     own_mean, own_spread = own.mean[0], own.variance[0] ** 0.5
     is_constant = min(spread, own_spread) <= 1e-9 * abs(own_mean)
-    is_flag = np.isclose(own.variance[0], own_mean * (1 - own_mean)) and 0 <= mean <= 1
+    is_flag = 0 <= mean <= 1 and math.isclose(
+        own.variance[0], own_mean * (1 - own_mean), rel_tol=1e-5, abs_tol=1e-8
+    )
     if is_constant or is_flag:
         return None
-    wider = abs(np.log(own_spread / spread))
+    wider = abs(math.log(own_spread) - math.log(spread))
     apart = abs(own_mean - mean) / min(own_spread, spread)
     # Another unit scales the mean and the spread together. Temperatures only shift.
-    growth = np.log(own_mean / mean) if own_mean * mean > 0 else 0
-    scaled = growth * np.sign(own_spread - spread) > np.log(1.5)
-    if wider > np.log(8) or (scaled and wider > np.log(1.4) and apart > 2.5) or apart > 6:
+    growth = math.log(abs(own_mean)) - math.log(abs(mean)) if own_mean * mean > 0 else 0
+    scaled = growth * ((own_spread > spread) - (own_spread < spread)) > math.log(1.5)
+    if wider > math.log(8) or (scaled and wider > math.log(1.4) and apart > 2.5) or apart > 6:
         return f"averages {own_mean:.4g} ± {own_spread:.3g}, against {mean:.4g} ± {spread:.3g}"
     return None
 
 
 def _scale_notices(
-    name: str, sites: Mapping[str, SiteStatistics], training: Mapping[str, SiteStatistics]
+    name: str, column: Mapping[str, Statistics], training: Mapping[str, SiteStatistics]
 ) -> Iterator[str]:
-    told = [each.features[name] for each in training.values() if each.features[name].count]
+    told = [own for each in training.values() if (own := each.features[name]).count]
     # The middle site stands for the usual, as it is unmoved by the odd one.
     usual = sorted(told, key=lambda each: abs(each.mean[0]) + each.variance[0] ** 0.5)[
         (len(told) - 1) // 2
     ]
     found = {
-        site: scale_mismatch(each.features[name], usual.mean[0], usual.variance[0] ** 0.5)
-        for site, each in sites.items()
+        site: scale_mismatch(each, usual.mean[0], usual.variance[0] ** 0.5)
+        for site, each in column.items()
     }
     if odd := [site for site in found if found[site]]:
         others = f" So does {some(odd[1:], NAMES_SHOWN)}." if odd[1:] else ""

@@ -74,19 +74,16 @@ class OwnFiles:
                 )
         return Survey(sightings=sightings)
 
-    def tables(self, client: str, held_out: bool, plan: Plan) -> dict[Split, Table]:
+    def table(self, client: str, held_out: bool, split: Split, plan: Plan) -> Table:
         timeline, splits = self._prepare(client, held_out)
+        examples, windows = splits[split], bool(self._data.window.length)
         if held_out:
-            return {split: each.table(plan, self._data) for split, each in splits.items()}
-        windows = bool(self._data.window.length)
-        return {
-            split: replace(
-                each.table(plan, self._data, self._holders(timeline, each)),
-                times=timeline.times[each.first_rows] if self._data.time or windows else None,
-                recordings=timeline.owners[each.first_rows] if windows else None,
-            )
-            for split, each in splits.items()
-        }
+            return examples.table(plan, self._data)
+        return replace(
+            examples.table(plan, self._data, self._holders(timeline, examples)),
+            times=timeline.times[examples.first_rows] if self._data.time or windows else None,
+            recordings=timeline.owners[examples.first_rows] if windows else None,
+        )
 
     def _holders(self, timeline: Timeline, examples: Examples) -> Indices | None:
         """Who each example counts as when asking if a value is rare; -1 is for nobody."""

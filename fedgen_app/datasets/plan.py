@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from fedgen_app.config.data import EVERY_COLUMN, ColumnType, DataSettings
+from fedgen_app.datasets.compact import shared
 from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.errors import FedGenError, nearest, suggest
 from fedgen_app.spelling import column_key
@@ -33,7 +35,8 @@ LEFT_OUT = {
 }
 
 
-class Sighting(BaseModel):
+@dataclass(frozen=True)
+class Sighting:
     """One column in one of a site's files."""
 
     name: str
@@ -42,7 +45,7 @@ class Sighting(BaseModel):
 
 
 class Survey(BaseModel):
-    sightings: list[Sighting] = []
+    sightings: list[Annotated[Sighting, AfterValidator(shared)]] = []
 
 
 class PlannedColumn(BaseModel):

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from fedgen_app import limits
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.features.base import Inputs, Reports, Standardised
+from fedgen_app.datasets.features.blocks import prepare_numbers
 from fedgen_app.datasets.features.media import Pixels
 from fedgen_app.datasets.labels import agree_classes, class_index, class_indices
 from fedgen_app.datasets.plan import Plan
@@ -79,7 +80,7 @@ class Schema(BaseModel):
     def row_shape(self) -> tuple[int, ...]:
         """Inputs come last. A feature without time or space is repeated along those axes."""
         inputs = sum(feature.width for feature in self.features)
-        if sizes := [each.size for each in self.features if isinstance(each, Pixels)]:
+        if sizes := [each.size for each in self.features if type(each) is Pixels]:
             return sizes[0], sizes[0], inputs
         return (inputs,) if self.steps is None else (self.steps, inputs)
 
@@ -99,9 +100,12 @@ class Schema(BaseModel):
         )
 
     def prepare(self, columns: Columns) -> "Prepared":
-        return Prepared(
-            self, [each.prepare(columns[each.name], self.steps) for each in self.features]
-        )
+        ready = prepare_numbers(self.features, columns)
+        parts = [
+            ready[each.name] if each.name in ready else each.prepare(columns[each.name], self.steps)
+            for each in self.features
+        ]
+        return Prepared(self, parts)
 
     def encode_labels(self, labels: NDArray[Any]) -> Indices:
         """Class indices, with -1 for a class that no training site named."""
@@ -144,16 +148,26 @@ class Prepared:
     def __len__(self) -> int:
         return len(self.parts[0])
 
+    @property
+    def nbytes(self) -> int:
+        """Of the parts that are arrays. Sequences share their values with the file."""
+        return sum(getattr(part, "nbytes", 0) for part in self.parts)
+
     def __getitem__(self, rows: Indices | slice) -> Inputs:
-        parts = [part[rows] for part in self.parts]
-        inputs = np.empty((len(parts[0]), *self.schema.row_shape), dtype=np.float32)
-        start = 0
-        for feature, part in zip(self.schema.features, parts, strict=True):
-            block = feature.expand(part, self.schema.steps)
-            lacking = tuple(range(1, 1 + inputs.ndim - block.ndim))
-            inputs[..., start : start + feature.width] = np.expand_dims(block, lacking)
-            start += feature.width
-        return inputs
+        features, steps = self.schema.features, self.schema.steps
+        blocks = [
+            feature.expand(part[rows], steps)
+            for feature, part in zip(features, self.parts, strict=True)
+        ]
+        shape = max((block.shape[:-1] for block in blocks), key=len)
+        return np.concatenate([_repeated(each, shape) for each in blocks], -1, dtype=np.float32)
+
+
+def _repeated(block: Inputs, shape: tuple[int, ...]) -> Inputs:
+    """Along the axes of time or space that it lacks."""
+    if not (lacking := tuple(range(1, len(shape) + 2 - block.ndim))):
+        return block
+    return np.broadcast_to(np.expand_dims(block, lacking), (*shape, block.shape[-1]))
 
 
 def _positive(classes: dict[str, int], data: DataSettings) -> int | None:

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, PlainSerializer
 
 from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.compact import PackedStatistics, shared_mapping
 from fedgen_app.datasets.features.base import Context, Feature, Statistics
+from fedgen_app.datasets.features.blocks import describe_numbers
 from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
@@ -32,8 +35,12 @@ FEATURES: dict[Kind, type[Feature]] = {
 class SiteStatistics(BaseModel):
     rows: int
     classes: dict[str, int]
-    kinds: dict[str, Kind]
-    features: dict[str, Statistics]
+    kinds: Annotated[Mapping[str, Kind], AfterValidator(shared_mapping)]
+    features: Annotated[
+        Mapping[str, Statistics],
+        AfterValidator(PackedStatistics),
+        PlainSerializer(dict, return_type=dict[str, Statistics]),
+    ]
 
     def fault(self, plan: Plan) -> str | None:
         """Why these cannot be the statistics of any rows."""
@@ -67,12 +74,13 @@ def check_alike(sites: Mapping[str, SiteStatistics]) -> None:
 
 def describe_table(table: Table, data: DataSettings, raw_windows: bool) -> SiteStatistics:
     context = Context(data, raw_windows, table.groups)
+    numbers = describe_numbers(table, context)
     return SiteStatistics(
         rows=len(table),
         classes=shareable_classes(table.labels, data),
         kinds=dict(table.kinds),
         features={
-            name: FEATURES[kind].describe(table.columns[name], context)
+            name: numbers.get(name) or FEATURES[kind].describe(table.columns[name], context)
             for name, kind in table.kinds.items()
         },
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -97,6 +98,10 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+
+def rows_of(columns: Columns, rows: Indices) -> Columns:
+    return LazyColumns({name: partial(lambda name: columns[name][rows], name) for name in columns})
 
 
 def factorise(texts: NDArray[Any]) -> tuple[list[Any], Indices]:

@@ -34,7 +34,7 @@ class Watch:
         self.classes: list[str] = list(self._data["y_labels"])
 
     def row_counts(self, client: str, held_out: bool) -> dict[Split, int]:
-        return {split: len(table) for split, table in self.tables(client, held_out, Plan()).items()}
+        return {split: len(table) for split, table in self._split(client, held_out).items()}
 
     def notices(self, client: str, held_out: bool) -> list[str]:
         return []
@@ -45,7 +45,10 @@ class Watch:
     def sources(self, client: str, held_out: bool) -> list[str]:
         return []
 
-    def tables(self, client: str, held_out: bool, plan: Plan) -> dict[Split, Table]:
+    def table(self, client: str, held_out: bool, split: Split, plan: Plan) -> Table:
+        return self._split(client, held_out)[split]
+
+    def _split(self, client: str, held_out: bool) -> dict[Split, Table]:
         if client not in self._tables:
             recordings = [
                 Recording(self._data["X"][index], self.classes[self._data["y"][index]])

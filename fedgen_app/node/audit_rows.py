@@ -16,7 +16,7 @@ from fedgen_app.datasets.features.media import Pixels
 from fedgen_app.datasets.features.numeric import Numeric, Signal
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.datasets.table import Split, Table
+from fedgen_app.datasets.table import Split, Table, rows_of
 from fedgen_app.datasets.windows import LAST_READING, SUMMARIES
 
 AUDITED: tuple[Split, ...] = ("train", "validation")
@@ -57,8 +57,7 @@ class AuditRows:
         parts = []
         for split, table in enumerate(tables):
             if len(own := rows[split_of[rows] == split] - np.count_nonzero(split_of < split)):
-                columns = ((each, table.columns[each.name][own]) for each in schema.features)
-                parts.append([each.prepare(values, schema.steps) for each, values in columns])
+                parts.append(schema.prepare(rows_of(table.columns, own)).parts)
         nothing = np.empty(0)
         outline = Sample(
             nothing,

@@ -31,8 +31,7 @@ class OnDemand:
         inputs = torch.from_numpy(self.prepared[rows.reshape(-1)]).to(self.device)
         return inputs.view(*rows.shape, *inputs.shape[1:])
 
-    def whole(self) -> Tensor:
-        shape = self.prepared.schema.row_shape
+    def whole(self, shape: tuple[int, ...]) -> Tensor:
         inputs = torch.empty(len(self), *shape, device=self.device)
         rows = max(1, NUMBERS_AT_ONCE // math.prod(shape))
         for start in range(0, len(self), rows):
@@ -48,7 +47,7 @@ class EncodedRows:
         device: torch.device,
         room: int,
     ) -> None:
-        self._schema = schema
+        self._shape = schema.row_shape
         self._encoded = encode
         self._device = device
         self._room = room  # in numbers
@@ -66,9 +65,12 @@ class EncodedRows:
         if not len(rows):
             raise FedGenError(f"it has no {split} rows of a known class")
         inputs = OnDemand(prepared, rows, self._device)
-        size = len(rows) * math.prod(self._schema.row_shape)
-        fits = size <= self._room
-        self._room -= size * fits
+        needed = len(rows) * math.prod(self._shape)
+        if self._device.type == "cpu" and needed <= self._room:
+            needed = max(needed - prepared.nbytes // 4, 0)  # the compact form is let go
+        fits = needed <= self._room
+        self._room -= needed * fits
         return Rows(
-            inputs.whole() if fits else inputs, torch.from_numpy(labels[rows]).to(self._device)
+            inputs.whole(self._shape) if fits else inputs,
+            torch.from_numpy(labels[rows]).to(self._device),
         )

@@ -1,8 +1,9 @@
 """What every feature does, and the statistics from which one is agreed."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -20,14 +21,15 @@ SMALLEST_CATEGORY_SCALE = 0.1
 LENGTHS_ROUNDED_TO = 16
 
 
-class Statistics(BaseModel):
+@dataclass(slots=True)
+class Statistics:
     """All that a site tells of one column. Each kind of feature fills in its own parts."""
 
     missing: float = 0  # the share of its values
     count: int = 0  # of the values behind the mean and variance
-    mean: list[float] = []
-    variance: list[float] = []
-    counts: dict[str, int] = {}  # rows, by common value
+    mean: list[float] = field(default_factory=list)
+    variance: list[float] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)  # rows, by common value
     longest: int = 0  # of its sequences
     average_length: float = 0
 
@@ -35,7 +37,7 @@ class Statistics(BaseModel):
         sizes = [self.missing, self.count, self.average_length, *self.variance]
         return (
             len(self.mean) == len(self.variance)
-            and bool(np.isfinite([*sizes, *self.mean]).all())
+            and all(map(math.isfinite, [*sizes, *self.mean]))
             and min(*sizes, *self.counts.values()) >= 0
             and self.missing <= 1
             and max([self.count, *self.counts.values()]) <= rows * max(self.longest, 1)

@@ -3,6 +3,7 @@
 A missing value becomes the mean. If a training site had any, one more input says which they are.
 """
 
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -56,7 +57,7 @@ class Numeric(Standardised):
     def _inputs(self, matrix: Matrix) -> Inputs:
         if self.marks_missing:
             matrix = np.concatenate([matrix, np.isnan(matrix[..., :1])], axis=-1)
-        return np.nan_to_num(self.standardise(matrix).clip(-FURTHEST, FURTHEST)).astype(np.float32)
+        return bounded(self.standardise(matrix))
 
 
 class Number(Numeric):
@@ -103,7 +104,7 @@ class Signal(Numeric):
             statistics = Statistics(
                 missing=missing, count=count, mean=mean.tolist(), variance=variance.tolist()
             )
-        return statistics.model_copy(update=describe_lengths(values))
+        return replace(statistics, **describe_lengths(values))
 
     @classmethod
     def agree(cls, reports: Reports) -> Self | None:
@@ -122,6 +123,12 @@ class Signal(Numeric):
 
     def expand(self, prepared: Any, steps: int | None) -> Inputs:
         return self._inputs(prepared.last(steps, np.nan)[..., None]) if steps else prepared
+
+
+def bounded(standardised: Matrix) -> Inputs:
+    inputs = standardised.clip(-FURTHEST, FURTHEST).astype(np.float32)
+    inputs[np.isnan(inputs)] = 0
+    return inputs
 
 
 def pool(parts: list[Statistics]) -> tuple[int, Matrix, Matrix]:

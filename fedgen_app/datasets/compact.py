@@ -1,0 +1,58 @@
+"""Holding what thousands of sites tell of their columns. As objects, it would outweigh the rows."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+
+from fedgen_app import limits
+from fedgen_app.datasets.features.base import Statistics
+
+Value = TypeVar("Value", bound=Hashable)
+
+
+def shared(value: Value) -> Value:
+    """An equal one that is held already, if there is one."""
+    return _first_seen(value)  # type: ignore[return-value]
+
+
+def shared_mapping(mapping: Mapping[str, Value]) -> Mapping[str, Value]:
+    return _as_dict(tuple(mapping.items()))
+
+
+_first_seen = lru_cache(maxsize=2 * limits.COLUMNS)(lambda value: value)
+_as_dict = lru_cache(maxsize=16)(dict)
+
+
+class PackedStatistics(Mapping[str, Statistics]):
+    """Those of a column of single numbers are one row of an array."""
+
+    def __init__(self, by_name: Mapping[str, Statistics]) -> None:
+        self._places = shared_mapping({name: place for place, name in enumerate(by_name)})
+        self._others = {name: each for name, each in by_name.items() if not _is_plain(each)}
+        self._figures = np.array(
+            [
+                [each.missing, each.count, *each.mean, *each.variance]
+                if name not in self._others
+                else [0, 0, 0, 0]
+                for name, each in by_name.items()
+            ]
+        )
+
+    def __getitem__(self, name: str) -> Statistics:
+        if name in self._others:
+            return self._others[name]
+        missing, count, mean, variance = self._figures[self._places[name]].tolist()
+        return Statistics(missing, int(count), [mean], [variance])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+def _is_plain(told: Statistics) -> bool:
+    is_single = len(told.mean) == len(told.variance) == 1 and 0 <= told.count < 2**53
+    return is_single and not (told.counts or told.longest or told.average_length)

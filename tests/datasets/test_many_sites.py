@@ -1,0 +1,103 @@
+"""What lets thousands of sites be read: numbers taken as a block, and statistics held packed."""
+
+import gc
+import tracemalloc
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.compact import PackedStatistics
+from fedgen_app.datasets.features import blocks
+from fedgen_app.datasets.features.base import Statistics
+from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.datasets.statistics import SiteStatistics, describe_table
+from fedgen_app.datasets.table import Table
+from fedgen_app.node.encoded import EncodedRows
+from tests.tables import Read, three_sites, write_sites
+
+DATA = DataSettings.model_validate({"train": "*.csv", "label": "y", "classes": ["a", "b"]})
+
+
+def numbers(rows, seed):
+    generator = np.random.default_rng(seed)
+    columns = {
+        "plain": generator.normal(size=rows),
+        "far": generator.normal(1e9, 1, rows),
+        "constant": np.full(rows, 0.1),
+        "wild": generator.standard_cauchy(rows) ** 5,
+        "gappy": np.where(generator.random(rows) < 0.02, np.nan, generator.random(rows)),
+    }
+    labels = np.resize(np.array(["a", "b"], dtype=object), rows)
+    return Table(columns, dict.fromkeys(columns, "number"), labels)
+
+
+@given(st.integers(1, 400), st.integers(0, 99))
+def test_a_block_of_numbers_gives_exactly_what_each_column_would(rows, seed):
+    table, other = numbers(rows, seed), describe_table(numbers(30, seed + 1), DATA, False)
+    schema = Schema.agree([other], Plan(), DATA, False)
+
+    def read():
+        told = describe_table(table, DATA, False).model_dump_json()
+        return told, schema.prepare(table.columns)[:].tobytes()
+
+    assert "plain" in blocks.prepare_numbers(schema.features, table.columns)
+    fast = read()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "MOST_NUMBERS", 0)
+        assert not blocks.prepare_numbers(schema.features, table.columns)
+        assert read() == fast
+
+
+def test_packed_statistics_come_back_as_they_were():
+    told = {
+        "number": Statistics(0.25, 3, [0.1], [2.0]),
+        "absent": Statistics(missing=1.0),
+        "date": Statistics(0.0, 3, [1.0, 2.0], [3.0, 4.0]),
+        "category": Statistics(counts={"x": 3}),
+        "signal": Statistics(0.0, 9, [1.0], [1.0], longest=3, average_length=3.0),
+        "absurd": Statistics(0.0, 10**400, [1.0], [1.0]),
+    }
+    assert list(PackedStatistics(told).items()) == list(told.items())
+    site = SiteStatistics(rows=4, classes={}, kinds={}, features=told)
+    assert site.model_dump()["features"] == {name: asdict(each) for name, each in told.items()}
+    assert SiteStatistics.model_validate_json(site.model_dump_json()) == site
+
+
+def test_a_further_site_takes_little_room_for_each_column(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 200))).add_prefix("x")
+    data = write_sites(tmp_path, all=frame.assign(outcome=["a", "b"] * 500))
+
+    def bytes_held(clients):
+        tracemalloc.start()
+        read = Read(data | {"partition": {"clients": clients}})
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert len(read.statistics) == clients
+        return held
+
+    few, many = [bytes_held(clients) for clients in (10, 10, 40)][1:]  # the first fills caches
+    assert (many - few) / 30 / 200 < 100
+
+
+def test_rows_that_are_no_larger_expanded_take_up_no_room(tmp_path):
+    def kept(**choice):
+        read = Read(three_sites(tmp_path) | choice)
+
+        def encode(client, split):
+            table = read.table(client, split)
+            return read.schema.prepare(table.columns), read.schema.encode_labels(table.labels)
+
+        room = len(read.table()) * read.schema.row_shape[0]
+        rows = EncodedRows(read.schema, encode, torch.device("cpu"), room)
+        return [torch.is_tensor(rows.of(name, "train").inputs) for name in "abc"]
+
+    assert kept(features=["dose", "cost"]) == [True, True, True]
+    assert kept(features=["ward"]) == [True, False, False]
