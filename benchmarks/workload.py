@@ -15,6 +15,7 @@ import fedgen_app
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.sites import Sites
+from fedgen_app.network import initial_state
 
 FEATURES, BATCH_SIZE, LEARNING_RATE, TEST_ROWS = 128, 32, 0.003, 20_000
 W100 = [640] * 100  # each client's training rows. It has validation and test rows besides.
@@ -45,10 +46,12 @@ def write_workload(folder: Path, sizes: Sequence[int] = W100) -> Path:
 
 
 def write_for_peers(config: Path) -> None:
-    """The very rows that the product trains and tests on, encoded: `N/train.npz` and `test.npz`."""
+    """What the product works from, encoded: `N/train.npz`, `test.npz` and `start.npz`."""
     settings = load_settings(str(config))
     sites = Sites(settings.data, settings.seed)
     schema = inspect_sites(sites, settings).schema
+    start = initial_state(settings.model, schema, settings.seed)
+    np.savez(config.parent / "start.npz", **start.weights)
     files = {(name, "train"): f"{place}/train.npz" for place, name in enumerate(sites.training)}
     for (name, split), file in (files | {("unseen", "test"): "test.npz"}).items():
         table, path = sites.table(name, split, schema.plan), config.parent / file

@@ -3,6 +3,10 @@
 Its nodes are handed their rows already encoded, so it parses nothing.
 """
 
+import time
+from functools import cache
+from pathlib import Path
+
 import numpy as np
 import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
@@ -24,9 +28,22 @@ def network(context: Context, message: Message | None = None) -> nn.Module:
     return model
 
 
-def rows(split: str) -> tuple[torch.Tensor, torch.Tensor]:
-    with np.load(f"{split}.npz") as stored:
+@cache
+def read(file: Path) -> tuple[torch.Tensor, torch.Tensor]:
+    with np.load(file) as stored:
         return torch.from_numpy(stored["inputs"]), torch.from_numpy(stored["labels"])
+
+
+def rows(context: Context, split: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """A real node's are in its own folder, and a simulated one's in `folder`, by number."""
+    folder = context.run_config["folder"]
+    own = Path(folder, str(context.node_config["partition-id"])) if folder else Path()
+    return read(own / f"{split}.npz")
+
+
+def accuracy(model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> float:
+    with torch.no_grad():
+        return (model(inputs).argmax(dim=1) == labels).float().mean().item()
 
 
 @server.main()
@@ -37,21 +54,29 @@ def main(grid: Grid, context: Context) -> None:
         min_train_nodes=config["nodes"],
         min_available_nodes=config["nodes"],
     )
-    strategy.start(
+    model = network(context)
+    if config["folder"]:
+        with np.load(Path(config["folder"], "start.npz")) as stored:
+            model.load_state_dict({name: torch.from_numpy(stored[name]) for name in stored})
+    result = strategy.start(
         grid,
-        ArrayRecord(network(context).state_dict()),
+        ArrayRecord(model.state_dict()),
         config["rounds"],
         evaluate_fn=lambda number, arrays: (
-            print(f"Round {number}/", flush=True) if number else None
+            print(f"Round {number}/ ended at {time.time()}", flush=True) if number else None
         ),
     )
+    if config["folder"]:
+        model.load_state_dict(result.arrays.to_torch_state_dict())
+        print(f"Accuracy {accuracy(model, *read(Path(config['folder'], 'test.npz')))}", flush=True)
 
 
 @client.train()
 def train(message: Message, context: Context) -> Message:
-    model, (inputs, labels) = network(context, message), rows("train")
+    model, (inputs, labels) = network(context, message), rows(context, "train")
     optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
-    for picks in torch.randint(len(labels), (context.run_config["steps"], 32)):
+    steps, count = context.run_config["steps"], len(labels)
+    for picks in torch.randint(count, (steps, 32)) if steps else torch.randperm(count).split(32):
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(inputs[picks]), labels[picks])
         loss.backward()
@@ -63,8 +88,8 @@ def train(message: Message, context: Context) -> Message:
 
 @client.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
-    model, (inputs, labels) = network(context, message), rows("validation")
-    with torch.no_grad():
-        accuracy = (model(inputs).argmax(dim=1) == labels).float().mean().item()
-    metrics = MetricRecord({"num-examples": len(labels), "accuracy": accuracy})
+    model, (inputs, labels) = network(context, message), rows(context, "validation")
+    metrics = MetricRecord(
+        {"num-examples": len(labels), "accuracy": accuracy(model, inputs, labels)}
+    )
     return Message(RecordDict({"metrics": metrics}), reply_to=message)
