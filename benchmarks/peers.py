@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from plain import BATCH_SIZE, LEARNING_RATE, Rows, accuracy, plain_round
 from torch import Tensor, nn
-from workload import BATCH_SIZE, FEATURES, LEARNING_RATE
+from workload import FEATURES
 
 from fedgen_app.engines.flwr_cli import flwr
 from fedgen_app.engines.superlink import private_superlink
 from fedgen_app.models.networks import MLP
 
-Rows = tuple[Tensor, Tensor]
 Outcome = tuple[list[float], float]
 
 STOCK = Path(__file__).with_name("stock")
@@ -40,32 +40,6 @@ def started(network: nn.Module, folder: Path) -> nn.Module:
     with np.load(folder / "start.npz") as stored:
         network.load_state_dict({name: torch.from_numpy(stored[name]) for name in stored})
     return network
-
-
-def accuracy(network: nn.Module, rows: Rows) -> float:
-    with torch.no_grad():
-        return (network(rows[0]).argmax(dim=1) == rows[1]).float().mean().item()
-
-
-def train_plainly(network: nn.Module, rows: Rows, batch_size: int = BATCH_SIZE) -> None:
-    """One epoch, as PyTorch's tutorials would write it."""
-    optimizer = torch.optim.Adam(network.parameters(), lr=LEARNING_RATE)
-    for picks in torch.randperm(len(rows[1])).split(batch_size):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(network(rows[0][picks]), rows[1][picks]).backward()
-        optimizer.step()
-
-
-def plain_round(network: nn.Module, clients: list[Rows], batch_size: int = BATCH_SIZE) -> None:
-    start = {name: values.clone() for name, values in network.state_dict().items()}
-    mean = {name: torch.zeros_like(values) for name, values in start.items()}
-    total = sum(len(labels) for _, labels in clients)
-    for rows in clients:
-        network.load_state_dict(start)
-        train_plainly(network, rows, batch_size)
-        for name, values in network.state_dict().items():
-            mean[name] += values * (len(rows[1]) / total)
-    network.load_state_dict(mean)
 
 
 def plain_loop(folder: Path, rounds: int, threads: int) -> Outcome:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from plain import BATCH_SIZE, LEARNING_RATE
 from pyarrow import parquet
 
 import fedgen_app
@@ -17,7 +18,7 @@ from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.network import initial_state
 
-FEATURES, BATCH_SIZE, LEARNING_RATE, TEST_ROWS = 128, 32, 0.003, 20_000
+FEATURES, TEST_ROWS = 128, 20_000
 W100 = [640] * 100  # each client's training rows. It has validation and test rows besides.
 TRAINING_SHARE = 0.7
 
@@ -60,6 +61,6 @@ def write_for_peers(config: Path) -> None:
         np.savez(path, inputs=inputs, labels=labels)
 
 
-def summary_of(config: Path, overrides: dict[str, Any]) -> dict[str, Any]:
+def summary_of(config: Path | str, overrides: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
         return fedgen_app.run(config, overrides, out=out).summary

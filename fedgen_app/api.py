@@ -19,11 +19,12 @@ def run(
     out: str | Path | None = None,
     engine: str = "local",
     nodes: int | None = None,
+    gpu_share: float = 0,
 ) -> Model:
     """As `fedgen run`. `config` may also be a mapping, and `overrides` has dotted keys."""
     settings = load_settings(config if isinstance(config, Mapping) else str(config), overrides)
     request = RunRequest.fresh(settings, Path(out) if out else None)
-    launch(request, engine, nodes)
+    launch(request, engine, nodes, gpu_share)
     return load(request.folder.path)
 
 

@@ -45,6 +45,12 @@ NodesOption = Annotated[
     int | None,
     typer.Option(min=1, help="Nodes that share the clients. [default: 1 if local, 2 on Ray]"),
 ]
+GpuShareOption = Annotated[
+    float,
+    typer.Option(
+        metavar="SHARE", show_default=False, help="Of a GPU, for each of Ray's workers to reserve."
+    ),
+]
 
 
 @app.command()
@@ -54,6 +60,7 @@ def run(
     out: OutOption = None,
     engine: EngineOption = Engine.LOCAL,
     nodes: NodesOption = None,
+    gpu_share: GpuShareOption = 0,
 ) -> None:
     """Train a model, and test it at sites it never saw."""
     from fedgen_app.config.run_config import RunRequest
@@ -62,7 +69,7 @@ def run(
 
     request = RunRequest.fresh(load_settings(config, parse_assignments(assignments or [])), out)
     with resumable(request.folder):
-        launch(request, engine, nodes)
+        launch(request, engine, nodes, gpu_share)
 
 
 @app.command()
@@ -70,6 +77,7 @@ def resume(
     folder: FolderArgument,
     engine: EngineOption = Engine.LOCAL,
     nodes: NodesOption = None,
+    gpu_share: GpuShareOption = 0,
     deployment: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The server's folder, if the run is not in its runs/."),
@@ -90,7 +98,7 @@ def resume(
         if server:
             submit(request, server)
         else:
-            launch(request, engine, nodes)
+            launch(request, engine, nodes, gpu_share)
 
 
 @app.command()

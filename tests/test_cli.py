@@ -33,6 +33,8 @@ def test_the_default_run_reports_and_repeats(tmp_path, default_run):
         (["run", "--engine", "ray", "--set", "rounds=many"], "must be a whole number"),
         (["run", "--engine", "ray", "--set", "strategy=absent:Mine"], "no module 'absent'"),
         (["run", "--engine", "ray", "--set", "data.test-clients=[x]"], "there is no 'x'"),
+        (["run", "--gpu-share", "0.5"], "--gpu-share is for --engine ray"),
+        (["run", "--engine", "ray", "--gpu-share", "2"], "lies between 0.01 and 1"),
         (["run", "absent.yaml"], "there is no file"),
         (["resume", "."], "is not a run's folder"),
     ],

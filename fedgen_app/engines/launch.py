@@ -4,22 +4,35 @@ from contextlib import closing
 
 from fedgen_app.config.run_config import RunRequest
 from fedgen_app.datasets.sites import Sites
+from fedgen_app.engines.cluster import check_reachable, cluster_address
 from fedgen_app.engines.preflight import check_before_start
 from fedgen_app.errors import FedGenError
 from fedgen_app.wording import show_notices
 
 DEFAULT_NODES = {"local": 1, "ray": 2}
+SMALLEST_GPU_SHARE = 0.01
 
 
-def launch(request: RunRequest, engine: str = "local", nodes: int | None = None) -> None:
+def launch(
+    request: RunRequest, engine: str = "local", nodes: int | None = None, gpu_share: float = 0
+) -> None:
     if engine not in DEFAULT_NODES:
         raise FedGenError(f"There is no engine '{engine}'. Choose from: local, ray.")
+    if gpu_share and (engine != "ray" or not SMALLEST_GPU_SHARE <= gpu_share <= 1):
+        raise FedGenError(
+            f"--gpu-share is for --engine ray, and lies between {SMALLEST_GPU_SHARE} and 1. "
+            "Correct it, or leave it out."
+        )
     settings, nodes = request.settings, nodes or DEFAULT_NODES[engine]
     with (
         request.claimed() as request,  # first of all, so that even an early kill can be resumed
         closing(Sites(settings.data, settings.seed, shared=engine == "ray")) as sites,
     ):
-        show_notices(check_before_start(settings, sites).unseen_notices)
+        if cluster := engine == "ray" and cluster_address():
+            check_reachable(cluster)
+        elif gpu_share:
+            _require_gpu()
+        show_notices(check_before_start(settings, sites, trains_here=not cluster).unseen_notices)
         if engine == "local":
             from fedgen_app.engines.local import run_locally
 
@@ -27,4 +40,11 @@ def launch(request: RunRequest, engine: str = "local", nodes: int | None = None)
         else:
             from fedgen_app.engines.simulation import run_on_ray
 
-            run_on_ray(request, nodes)
+            run_on_ray(request, nodes, gpu_share)
+
+
+def _require_gpu() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise FedGenError("--gpu-share needs a CUDA device, and PyTorch finds none. Leave it out.")

@@ -7,10 +7,10 @@ from fedgen_app.decisions import check_against_schema
 from fedgen_app.plugins import is_import_path
 
 
-def check_before_start(settings: Settings, sites: Sites) -> Inspection:
-    """For a simulation, whose nodes share this machine's data, code and devices."""
+def check_before_start(settings: Settings, sites: Sites, trains_here: bool = True) -> Inspection:
+    """For a simulation, whose nodes share this machine's data and code."""
     # These bring torch, so each runs only where it could fail.
-    if settings.device in ("cuda", "mps"):
+    if trains_here and settings.device in ("cuda", "mps"):
         from fedgen_app.training.devices import choose_device
 
         choose_device(settings.device)

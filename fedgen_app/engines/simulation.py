@@ -5,12 +5,13 @@ import os
 from importlib import util
 
 from fedgen_app.config.run_config import RunRequest
+from fedgen_app.engines.cluster import cluster_address
 from fedgen_app.engines.flwr_cli import FINISHED, app_folder, flwr, write_run_config
 from fedgen_app.engines.superlink import private_superlink
 from fedgen_app.errors import FedGenError
 
 
-def run_on_ray(request: RunRequest, nodes: int) -> None:
+def run_on_ray(request: RunRequest, nodes: int, gpu_share: float = 0) -> None:
     if util.find_spec("ray") is None:
         raise FedGenError("--engine ray needs Ray. Run: pip install 'flwr[simulation]'")
     with private_superlink() as superlink:
@@ -18,7 +19,8 @@ def run_on_ray(request: RunRequest, nodes: int) -> None:
             write_run_config(request, superlink.scratch),
             app_folder(superlink.scratch),
         )
-        arguments = ["--run-config", str(run_config), "--federation-config", _federation(nodes)]
+        federation = _federation(nodes, gpu_share)
+        arguments = ["--run-config", str(run_config), "--federation-config", federation]
         flwr(superlink.environment, "run", ".", "--stream", *arguments, cwd=app)
         # `flwr run` exits with 0 even when the run fails.
         listing = json.loads(flwr(superlink.environment, "ls", "--format", "json", capture=True))
@@ -27,9 +29,11 @@ def run_on_ray(request: RunRequest, nodes: int) -> None:
         raise FedGenError(f"Flower reports the run as '{status}'. The cause is in the log above.")
 
 
-def _federation(nodes: int) -> str:
+def _federation(nodes: int, gpu_share: float) -> str:
     # With Flower's default of two CPUs a worker, a one-CPU machine gets no worker at all.
-    options = f"num-supernodes={nodes} client-resources-num-cpus=1"
-    if "RAY_ADDRESS" in os.environ:
-        return options
-    return f"{options} init-args-num-cpus={min(nodes, os.cpu_count() or 1)}"
+    options = [f"num-supernodes={nodes}", "client-resources-num-cpus=1"]
+    if gpu_share:
+        options.append(f"client-resources-num-gpus={float(gpu_share)}")
+    if not cluster_address():
+        options.append(f"init-args-num-cpus={min(nodes, os.cpu_count() or 1)}")
+    return " ".join(options)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedgen_app.engines.cluster import cluster_address, for_cluster
 from fedgen_app.engines.processes import Process, free_port, is_listening, supervised, wait_until
 from fedgen_app.errors import FedGenError
 
@@ -34,6 +35,8 @@ def private_superlink() -> Iterator[SuperLink]:
     # Ray puts sockets here, and a socket's path may be only about 100 characters long.
     scratch = Path(tempfile.mkdtemp(prefix="fedgen-", dir="/tmp" if os.name == "posix" else None))
     environment, port = isolated_environment(scratch), free_port()
+    if cluster_address():
+        environment = for_cluster(environment)
     (scratch / "config.toml").write_text(
         f'[superlink]\ndefault = "private"\n\n'
         f'[superlink.private]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'

@@ -1,7 +1,6 @@
 """What a node's owner allows, as its own node config says. No run's settings can loosen it."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +11,7 @@ from fedgen_app.config.section import Count, Section
 from fedgen_app.errors import FedGenError
 from fedgen_app.node.config import read_node_config
 from fedgen_app.node.premises import DEFAULT_STATE_DIR, full_path
+from fedgen_app.node.ray_worker import is_ray_worker
 from fedgen_app.transport.local_grid import IN_PROCESS
 
 MEANT_FOR_US = "review|declin|score|personal|lgfl|min.rows|max.load"
@@ -37,9 +37,7 @@ class Consent(Section):
 
 def is_simulated(context: Context) -> bool:
     """The node decides this from where it runs, and takes no server's word for it."""
-    ray = sys.modules.get("ray")
-    on_ray = ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id()
-    return bool(context.node_config.get(IN_PROCESS) or on_ray)
+    return bool(context.node_config.get(IN_PROCESS)) or is_ray_worker()
 
 
 def check_consent(context: Context) -> None:

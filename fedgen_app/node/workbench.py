@@ -16,6 +16,7 @@ from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import ModelState
 from fedgen_app.network import initial_network
 from fedgen_app.node.encoded import EncodedRows
+from fedgen_app.node.ray_worker import gpu_share
 from fedgen_app.node.recipe import read_recipe
 from fedgen_app.node.store import Encoded
 from fedgen_app.seeds import derive_seed
@@ -55,9 +56,11 @@ class Workbench:
         make_repeatable(self._device)
         self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
         self._feature_of = torch.tensor(schema.feature_of, device=self._device)
-        self._trainer = Trainer(self._network, self._feature_of, stacking)
+        share = gpu_share()
+        self._trainer = Trainer(self._network, self._feature_of, stacking, share)
         self._pooled = stacking != "lone"
-        self._rows = EncodedRows(schema, encode, self._device, room_for_rows(self._device, room))
+        room = room_for_rows(self._device, room, share)
+        self._rows = EncodedRows(schema, encode, self._device, room)
 
     def train(self, job: Job) -> list[RecordDict]:
         record_name, start = _read_model(job.content)
@@ -94,9 +97,8 @@ class Workbench:
             inputs = torch.zeros(2, *self._schema.row_shape, device=self._device)
             head = freeze_body(deepcopy(self._network), inputs)
             # A network of one layer is all head.
-            trainer = Trainer(
-                head, self._feature_of, trainer.stacking if can_stack(head) else "lone"
-            )
+            stacking = trainer.stacking if can_stack(head) else "lone"
+            trainer = Trainer(head, self._feature_of, stacking, trainer.gpu_share)
         recipe = read_recipe(self._settings.training, method.training, self._network, self._schema)
         learners = [
             Learner(

@@ -13,7 +13,7 @@ from fedgen_app.errors import FedGenError
 NUMBERS_PER_THREAD, MOST_THREADS = 2**19, 8
 # At most, for each of those numbers: with gradients, the optimiser and what autograd keeps.
 BYTES_PER_NUMBER = 128
-# Of a GPU's free memory. Several of Ray's workers may be looking at the same.
+# Of a GPU's free memory. The rest is for whatever else runs there.
 SHARE_FOR_STACK, SHARE_FOR_ROWS = 1 / 8, 1 / 4
 
 
@@ -34,17 +34,19 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def room_for_stack(device: torch.device) -> int:
+def room_for_stack(device: torch.device, gpu_share: float = 1) -> int:
     """In numbers."""
     if device.type == "cuda":
-        return int(SHARE_FOR_STACK * torch.cuda.mem_get_info(device)[0] / BYTES_PER_NUMBER)
+        return int(
+            gpu_share * SHARE_FOR_STACK * torch.cuda.mem_get_info(device)[0] / BYTES_PER_NUMBER
+        )
     return NUMBERS_PER_THREAD * min(torch.get_num_threads(), MOST_THREADS)
 
 
-def room_for_rows(device: torch.device, in_main_memory: int) -> int:
+def room_for_rows(device: torch.device, in_main_memory: int, gpu_share: float = 1) -> int:
     """In numbers of four bytes."""
     if device.type == "cuda":
-        return int(SHARE_FOR_ROWS * torch.cuda.mem_get_info(device)[0] / 4)
+        return int(gpu_share * SHARE_FOR_ROWS * torch.cuda.mem_get_info(device)[0] / 4)
     return in_main_memory
 
 

@@ -12,15 +12,12 @@ from torch import Tensor
 from fedgen_app.models.state import ModelState
 from fedgen_app.training.batches import Batch
 from fedgen_app.training.objectives import Term
-from fedgen_app.training.optimizers import OPTIMIZERS, FusedAdam
 from fedgen_app.training.stack import Stack
 
 through_relu = torch.ops.aten.threshold_backward.default
 
 
 class FusedStack(Stack):
-    optimizers = OPTIMIZERS | {"adam": FusedAdam}
-
     def fill(self, own_states: Sequence[ModelState | None]) -> None:
         super().fill(own_states)
         self._gradient = torch.empty_like(self.weights)

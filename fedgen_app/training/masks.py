@@ -8,6 +8,8 @@ from torch import Tensor
 
 from fedgen_app.models.state import CLOSED, OPEN
 
+SATURATED = 80  # beyond about this, `exp` overflows, which takes it many times as long
+
 
 @dataclass(frozen=True)
 class MaskRule:
@@ -27,7 +29,8 @@ class MaskRule:
 def apply_masks(inputs: Tensor, masks: Tensor, feature_of: Tensor) -> Tensor:
     """Gate `[clients, ..., inputs]` by `[clients, features]`, alike at every row and time step."""
     # Spelt out, because `sigmoid` rounds a tensor's last few numbers differently from the rest.
-    gates = (1 / (1 + torch.exp(-masks)))[:, feature_of]
+    gates = (masks > -SATURATED) / (1 + torch.exp(-masks.clamp(-SATURATED, SATURATED)))
+    gates = gates.index_select(1, feature_of)
     return inputs * gates.view(len(gates), *[1] * (inputs.ndim - 2), -1)
 
 

@@ -10,7 +10,7 @@ from fedgen_app.models.state import ModelState, buffers_of, load_state, to_array
 from fedgen_app.training.batches import Batch
 from fedgen_app.training.layers import stacked_twin
 from fedgen_app.training.objectives import Step, Term, cross_entropy
-from fedgen_app.training.optimizers import OPTIMIZERS
+from fedgen_app.training.optimizers import OPTIMIZERS, FusedAdam
 
 # Vector instructions round the leftover at a tensor's end differently, so no client has one.
 ROUNDED_UP_TO = 32
@@ -19,7 +19,7 @@ ROUNDED_UP_TO = 32
 class Stack(ABC):
     """Copies of `start`, one for each client. A client's weights end in a few unused zeros."""
 
-    optimizers = OPTIMIZERS
+    optimizers = OPTIMIZERS | {"adam": FusedAdam}
     weights: Tensor
     masks: Tensor | None = None
 
@@ -81,6 +81,8 @@ class Stack(ABC):
 
 class BatchedStack(Stack):
     """For a network that `can_stack`: each layer is one batched product for all the clients."""
+
+    optimizers = OPTIMIZERS  # which round as they did for checkpoints that record no stacking
 
     def __init__(self, network: nn.Module, start: ModelState) -> None:
         super().__init__(network, start)

@@ -18,13 +18,15 @@ Stacking = Literal["fused", "batched", "lone"]
 # Each acts on every number by itself and keeps no state, so it ignores the client axis.
 ELEMENTWISE = (nn.Identity, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
 # Numbers that a client's layers read in one step. Beyond that, PyTorch's own layers are as quick.
-MOST_READ = {CNN: 2**19, ImageCNN: 2**18, GRU: 2**20}
+MOST_READ = {CNN: 450_000, ImageCNN: 260_000, GRU: 1_800_000}
+MOST_IN_A_CHAIN = 250_000  # parameters, unless it is fused
 
 
 def choose_stacking(network: nn.Module, row: Tensor, batch_size: int) -> Stacking:
     """`row` is any input of one row."""
     if is_chain(network):
-        return "fused" if _alternates(network) else "batched"
+        size = sum(each.numel() for each in network.parameters())
+        return "fused" if _alternates(network) else "lone" if size > MOST_IN_A_CHAIN else "batched"
     if can_stack(network) and batch_size * numbers_read(network, row) <= MOST_READ[type(network)]:
         return "batched"
     return "lone"

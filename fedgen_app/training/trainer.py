@@ -60,10 +60,13 @@ class Trainer:
     `feature_of` gives each input's feature, and lies on the same device as the network and rows.
     """
 
-    def __init__(self, network: nn.Module, feature_of: Tensor, stacking: Stacking) -> None:
+    def __init__(
+        self, network: nn.Module, feature_of: Tensor, stacking: Stacking, gpu_share: float = 1
+    ) -> None:
         self.network = network
         self.feature_of = feature_of
         self.stacking = stacking
+        self.gpu_share = gpu_share
         keep_freed_memory()
 
     def train(
@@ -87,7 +90,7 @@ class Trainer:
             return 1
         numbers = sum(weight.numel() for weight in weights_of(self.network).values())
         numbers += batch_size * numbers_read(self.network, row)
-        return max(1, room_for_stack(row.device) // numbers)
+        return max(1, room_for_stack(row.device, self.gpu_share) // numbers)
 
     def _stacks(self, learners: Sequence[Learner], work: LocalWork) -> Iterator[list[int]]:
         """Who trains with whom: largest first, and only clients whose batches are equally wide."""

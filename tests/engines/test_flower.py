@@ -17,8 +17,9 @@ import pytest
 import fedgen_app
 from fedgen_app.config.run_config import RunRequest
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.engines import flwr_cli, simulation
-from fedgen_app.engines.processes import free_port, supervised
+from fedgen_app.engines import flwr_cli
+from fedgen_app.engines.launch import launch
+from fedgen_app.engines.processes import free_port, supervised, wait_until
 from fedgen_app.engines.superlink import isolated_environment, wait_for_port
 from fedgen_app.errors import FedGenError
 from tests.processes import PATIENCE, Watched, only_loopback  # noqa: F401  (a fixture)
@@ -110,8 +111,8 @@ def test_a_failed_run_exits_non_zero_and_leaves_no_process(tmp_path):
     assert "Traceback" not in command.log.read_text()
 
 
-def test_a_killed_run_leaves_no_process_and_resumes_from_an_installed_package(
-    tmp_path, run, monkeypatch, capfd
+def test_a_killed_run_leaves_no_process_and_resumes_on_a_cluster_from_an_installed_package(
+    tmp_path, home, run, monkeypatch, capfd
 ):
     (tmp_path / "my.yaml").write_text(format_yaml(run.base | {"rounds": 40}))
     command = on_ray(tmp_path, "run", "my.yaml", "--out", "out")
@@ -124,7 +125,17 @@ def test_a_killed_run_leaves_no_process_and_resumes_from_an_installed_package(
     assert not (tmp_path / "out" / "summary.json").exists()
 
     monkeypatch.setattr(flwr_cli, "_checkout", lambda: None)
-    simulation.run_on_ray(RunRequest.resumed(tmp_path / "out"), nodes=4)  # as many as clients
+    port, log = free_port(), home / "output.log"
+    head = ["ray", "start", "--head", "--block", f"--port={port}", "--include-dashboard=false"]
+    head += ["--node-ip-address=127.0.0.1", "--num-cpus=2", "--num-gpus=1"]
+    with supervised(head, isolated_environment(home), log, home) as cluster:
+        assert not wait_until(lambda said: "Ray runtime started" in said, cluster, log)
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")
+        monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        # As many nodes as clients. Two CPUs would hold two workers, but the one GPU holds one.
+        launch(RunRequest.resumed(tmp_path / "out"), "ray", nodes=4, gpu_share=0.6)
+        workers = [each.read_text() for each in home.glob("ray/session_latest/logs/worker-*.out")]
+    assert sum("actor_name:ClientAppActor" in each for each in workers) == 1
     assert "Resuming after round" in capfd.readouterr().out
     assert_same_model(Finished(tmp_path / "out"), run({"rounds": 40}))
 

@@ -111,13 +111,15 @@ def test_stacks_and_rows_are_sized_by_a_gpus_free_memory(monkeypatch):
     cuda = torch.device("cuda")
     assert room_for_stack(cuda) * BYTES_PER_NUMBER == 2**27
     assert (room_for_rows(cuda, 5) * 4, room_for_rows(torch.device("cpu"), 5)) == (2**28, 5)
+    assert room_for_stack(cuda, gpu_share=0.25) * BYTES_PER_NUMBER == 2**25
+    assert room_for_rows(cuda, 5, gpu_share=0.25) * 4 == 2**26
 
 
 def test_a_stack_holds_no_more_than_there_is_room_for(monkeypatch):
     trainer = Trainer(MLP(5, 3, (7,)), FEATURE_OF, "fused")
     per_client = 6 * 7 + 8 * 3 + 10 * (5 + 7)
     for room, size in [(3 * per_client, 3), (3 * per_client - 1, 2), (0, 1)]:
-        monkeypatch.setattr("fedgen_app.training.trainer.room_for_stack", lambda _, n=room: n)
+        monkeypatch.setattr("fedgen_app.training.trainer.room_for_stack", lambda *_, n=room: n)
         assert trainer.stack_size(torch.zeros(1, 5), batch_size=10) == size
 
 

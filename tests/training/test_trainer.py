@@ -145,6 +145,7 @@ def test_only_plain_chains_are_stacked():
         (nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 3)), [5], 32, "batched", "batched"),
         (nn.Sequential(nn.Linear(5, 3), nn.ReLU()), [5], 32, "batched", "batched"),
         (nn.Sequential(nn.Linear(5, 3, bias=False)), [5], 32, "batched", "batched"),
+        (nn.Sequential(nn.Linear(600, 500), nn.Tanh()), [600], 32, "lone", "batched"),
         (CNN(9, 6), [128, 9], 32, "batched", "lone"),
         (CNN(9, 6), [128, 9], 128, "lone", "lone"),
         (CNN(9, 6), [512, 9], 32, "lone", "lone"),
