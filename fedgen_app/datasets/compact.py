@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,17 +12,19 @@ from fedgen_app.datasets.features.base import Statistics
 Value = TypeVar("Value", bound=Hashable)
 
 
+@lru_cache(maxsize=2 * limits.COLUMNS)
 def shared(value: Value) -> Value:
     """An equal one that is held already, if there is one."""
-    return _first_seen(value)  # type: ignore[return-value]
+    return value
 
 
 def shared_mapping(mapping: Mapping[str, Value]) -> Mapping[str, Value]:
     return _as_dict(tuple(mapping.items()))
 
 
-_first_seen = lru_cache(maxsize=2 * limits.COLUMNS)(lambda value: value)
-_as_dict = lru_cache(maxsize=16)(dict)
+@lru_cache(maxsize=16)
+def _as_dict(items: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
+    return dict(items)
 
 
 class PackedStatistics(Mapping[str, Statistics]):

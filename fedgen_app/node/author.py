@@ -102,12 +102,12 @@ def _opened(desk: Desk, review: Review) -> list[float]:
 def _add_round(desk: Desk, client: str, journal: Journal, changes: Arrays) -> None:
     if not all(np.isfinite(values).all() for values in changes.values()):
         raise FedGenError("its weights are not finite; try a lower learning-rate")
-    rule, own = desk.method.rule, []
+    rule, own = desk.method.rule, list[float]()
     if not rule.reviewed:  # then no later news can make an earlier round the best
         journal.keep_weights(rule.choose(journal.notes.scores).round, journal.last_round)
     if desk.host.row_counts(client)["validation"]:
-        for share in rule.shares:
-            own += scores_of(desk, blend(desk.start.state, changes, share), [client], "validation")
+        blends = [blend(desk.start.state, changes, share) for share in rule.shares]
+        [own] = scores_of(desk, blends, [client], "validation")
     journal.notes.scores[desk.round] = Scores(own)
     journal.changes[desk.round] = changes
 
@@ -124,7 +124,7 @@ def _chosen_model(desk: Desk, client: str, journal: Journal) -> SavedModel:
         client=client, choice=choice, rounds_adapted=len(notes.scores), left_out=notes.left_out
     )
     if desk.host.row_counts(client)["test"]:
-        [personal], [before] = (scores_of(desk, each, [client], "test") for each in (state, start))
+        [[personal, before]] = scores_of(desk, [state, start], [client], "test")
         record.own_test = Accuracy(personal=personal, start=before)
     if not desk.simulated:
         say(f"{client} keeps {choice}, in {desk.folder.path}")

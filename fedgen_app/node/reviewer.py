@@ -29,10 +29,12 @@ def review_label(desk: Desk, review: Review) -> Label:
     return "review", desk.run, review.round, review.author, review.reviewer
 
 
-def scores_of(desk: Desk, state: ModelState, clients: Sequence[str], split: Split) -> list[float]:
-    """The report is always of plain accuracy."""
+def scores_of(
+    desk: Desk, states: Sequence[ModelState], clients: Sequence[str], split: Split
+) -> list[list[float]]:
+    """By client, then by state. The report is always of plain accuracy."""
     balanced = split == "validation" and desk.method.metric == "balanced-accuracy"
-    return desk.host.workbench.accuracies(state, clients, split, desk.start.threshold, balanced)
+    return desk.host.workbench.accuracies(states, clients, split, desk.start.threshold, balanced)
 
 
 @dataclass
@@ -87,17 +89,17 @@ def _judge(
 
     start = desk.start.state
     busy = sorted({name for names in judges.values() for name in names})
-    before = dict(zip(busy, scores_of(desk, start, busy, split), strict=True))
+    before = dict(zip(busy, scores_of(desk, [start], busy, split), strict=True))
     for (author, parcel), names in judges.items():
         try:
             changes = _changes_in(desk, author, parcel)
-            scores = [scores_of(desk, blend(start, changes, each), names, split) for each in shares]
+            scores = scores_of(desk, [blend(start, changes, each) for each in shares], names, split)
         except FedGenError as error:
             for name in names:
                 findings[name].faults[author] = f"the model is of no use: {error}"
             continue
-        for name, *own in zip(names, *scores, strict=True):
-            findings[name].scores[author] = [before[name], *own]
+        for name, own in zip(names, scores, strict=True):
+            findings[name].scores[author] = before[name] + own
     return findings
 
 

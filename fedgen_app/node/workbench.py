@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,10 @@ from fedgen_app.seeds import derive_seed
 from fedgen_app.training.adaptation import freeze_body
 from fedgen_app.training.batches import Indices
 from fedgen_app.training.devices import choose_device, make_repeatable, room_for_rows
-from fedgen_app.training.metrics import Tally, accuracy, decide
+from fedgen_app.training.layers import Twin, stacked_twin
+from fedgen_app.training.metrics import Tally, accuracies, decide
 from fedgen_app.training.scoring import Scored, Scorer
-from fedgen_app.training.stacking import Stacking, can_stack
+from fedgen_app.training.stacking import Stacking, can_stack, is_chain
 from fedgen_app.training.trainer import Learner, Trainer
 from fedgen_app.transport.contents import (
     BUFFERS,
@@ -39,6 +41,8 @@ from fedgen_app.transport.contents import (
 )
 from fedgen_app.transport.jobs import Job
 from fedgen_app.transport.personal import Method
+
+Logits = tuple[NDArray[np.float32], Indices]  # one client's, with its labels
 
 
 class Workbench:
@@ -113,19 +117,21 @@ class Workbench:
 
     def accuracies(
         self,
-        state: ModelState,
+        states: Sequence[ModelState],
         clients: Sequence[str],
         split: Split,
         threshold: float | None,
         balanced: bool,
-    ) -> list[float]:
-        return [
-            accuracy(labels, decide(logits, self._schema.positive, threshold), balanced)
-            for logits, labels in self._logits(state, clients, split)
-        ]
+    ) -> list[list[float]]:
+        """By client, then by state. The states share their masks."""
+        found = []
+        for logits, labels in self._logits_of_several(states, clients, split):
+            picks = decide(logits.reshape(-1, logits.shape[2]), self._schema.positive, threshold)
+            found.append(accuracies(labels, picks.reshape(len(labels), -1), balanced))
+        return found
 
     def score(self, job: Job) -> list[RecordDict]:
-        pools = self._scored(_read_model(job.content)[1], job.clients, "validation")
+        pools = self._scored(self._scorer(_read_model(job.content)[1]), job.clients, "validation")
         scores = [score for pool in pools for score in pool.scores()]
         counts = [len(self._rows.of(client, "validation")) for client in job.clients]
         return [
@@ -135,24 +141,41 @@ class Workbench:
 
     def tally(self, job: Job, split: Split) -> list[RecordDict]:
         threshold: Any = job.content[THRESHOLD][THRESHOLD] if THRESHOLD in job.content else None
-        replies = []
-        for logits, labels in self._logits(_read_model(job.content)[1], job.clients, split):
+        scorer, replies = self._scorer(_read_model(job.content)[1]), []
+        for logits, labels in self._logits(scorer, job.clients, split):
             tally = Tally.of(logits, labels, decide(logits, self._schema.positive, threshold))
             replies.append(RecordDict({TALLY: to_record(vars(tally))}))
         return replies
 
-    def _scored(self, state: ModelState, clients: Sequence[str], split: Split) -> Iterator[Scored]:
-        rows = [self._rows.of(client, split) for client in clients]
-        return Scorer(self._network, self._feature_of, state).score(rows, self._pooled)
+    def _scorer(self, state: ModelState) -> Scorer:
+        return Scorer.of(self._network, self._feature_of, state)
 
-    def _logits(
-        self, state: ModelState, clients: Sequence[str], split: Split
-    ) -> Iterator[tuple[NDArray[np.float32], Indices]]:
-        """Each client's, with its labels."""
-        for pool in self._scored(state, clients, split):
+    def _scored(self, scorer: Scorer, clients: Sequence[str], split: Split) -> Iterator[Scored]:
+        return scorer.score([self._rows.of(client, split) for client in clients], self._pooled)
+
+    def _logits(self, scorer: Scorer, clients: Sequence[str], split: Split) -> Iterator[Logits]:
+        for pool in self._scored(scorer, clients, split):
             if not np.isfinite(pool.logits).all():
                 raise FedGenError("its scores are not finite; try a lower learning-rate")
             yield from pool.by_client()
+
+    def _logits_of_several(
+        self, states: Sequence[ModelState], clients: Sequence[str], split: Split
+    ) -> Iterator[Logits]:
+        if self._twin:
+            scorer = Scorer.of_several(self._twin, self._feature_of, states)
+            return self._logits(scorer, clients, split)
+        by_state = [list(self._logits(self._scorer(each), clients, split)) for each in states]
+        return (
+            (np.stack([logits for logits, _ in own], axis=1), own[0][1])
+            for own in zip(*by_state, strict=True)
+        )
+
+    @cached_property
+    def _twin(self) -> Twin | None:
+        """Only chains score more quickly as a stack."""
+        is_stacked = self._pooled and is_chain(self._network)
+        return stacked_twin(self._network) if is_stacked else None
 
 
 def _read_model(content: RecordDict) -> tuple[str, ModelState]:

@@ -86,7 +86,7 @@ class SavedModel:
     def scorer(self) -> Scorer:
         network = initial_network(self.settings, self.schema, seed=0)
         with blaming(f"The model {self.settings.name} has changed since it was trained"):
-            return Scorer(network, torch.tensor(self.schema.feature_of), self.state)
+            return Scorer.of(network, torch.tensor(self.schema.feature_of), self.state)
 
     def logits(self, columns: Columns) -> NDArray[np.float32]:
         """`[rows, classes]`, with the classes in the order of `schema.classes`."""

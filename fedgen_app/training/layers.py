@@ -14,18 +14,18 @@ from torch import Tensor, nn
 from fedgen_app.training.recurrence import recur
 
 Weights = dict[str, Tensor]  # by name, each with a leading client axis
+Twin = Callable[[Weights, Tensor], Tensor]
 
 
-def stacked_twin(network: nn.Module) -> Callable[[Weights, Tensor], Tensor]:
+def stacked_twin(network: nn.Module) -> Twin:
     """From weights and `[clients, batch, ...]` inputs to logits, by the network's own `forward`.
 
     That sees the clients' batches as one long batch, so it must treat every row by itself.
     """
     twin, current = deepcopy(network), dict[str, Tensor]()
 
-    def run_layer(name: str, layer: nn.Module, inputs: Tensor) -> Any:
-        own = [current[f"{name}.{each}"] for each, _ in layer.named_parameters()]
-        return STACKED_LAYERS[type(layer)](layer, inputs, *own)
+    def run_layer(layer: nn.Module, own: list[str], inputs: Tensor) -> Any:
+        return STACKED_LAYERS[type(layer)](layer, inputs, *map(current.__getitem__, own))
 
     def run(weights: Weights, inputs: Tensor) -> Tensor:
         current.update(weights)
@@ -35,7 +35,9 @@ def stacked_twin(network: nn.Module) -> Callable[[Weights, Tensor], Tensor]:
 
     for name, layer in twin.named_modules():
         if type(layer) in STACKED_LAYERS:
-            layer.forward = partial(run_layer, name, layer)
+            layer.forward = partial(
+                run_layer, layer, [each for each, _ in layer.named_parameters(name)]
+            )
     return run
 
 

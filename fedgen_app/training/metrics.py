@@ -109,11 +109,12 @@ class Tally:
         return np.bincount(self.cells, self.sizes, classes * 2 * BINS).reshape(classes, 2, BINS)
 
 
-def accuracy(labels: Counts, picks: Counts, balanced: bool) -> float:
-    """As a tally gives it, without the cost of its histogram."""
-    right = picks == labels
+def accuracies(labels: Counts, picks: Counts, balanced: bool) -> list[float]:
+    """Of several models' picks, `[rows, models]`: as tallies give them, without the histograms."""
+    right = picks == labels[:, None]
     groups = [right[labels == each] for each in np.unique(labels)] if balanced else [right]
-    return float(np.mean([group.mean() for group in groups]))
+    total: Any = sum(group.sum(axis=0) / len(group) for group in groups)
+    return list((total / len(groups)).tolist())
 
 
 def softmax(logits: NDArray[Any]) -> NDArray[np.float64]:

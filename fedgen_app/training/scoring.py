@@ -1,6 +1,6 @@
 """Applying a model to rows, without training it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fedgen_app.models.state import ModelState, load_state
 from fedgen_app.training.batches import NUMBERS_AT_ONCE, Indices, Inputs, Rows
+from fedgen_app.training.layers import Twin
 from fedgen_app.training.masks import apply_masks
 
 ROWS_AT_ONCE = 1024
@@ -47,16 +48,29 @@ class Scored:
         return list(map(Score, (loss / known.clip(min=1)).tolist(), accuracy.tolist()))
 
 
+@dataclass(frozen=True)
 class Scorer:
-    """Loads `state` into `network`, and is good until something else is loaded there."""
+    network: Callable[[Tensor], Tensor]
+    feature_of: Tensor
+    masks: Tensor | None
 
-    def __init__(self, network: nn.Module, feature_of: Tensor, state: ModelState) -> None:
+    @classmethod
+    def of(cls, network: nn.Module, feature_of: Tensor, state: ModelState) -> "Scorer":
+        """Loads `state` into `network`, and is good until something else is loaded there."""
         load_state(network, state)
-        self.network = network.eval()
-        self.feature_of = feature_of
-        self.masks = None
-        if state.masks is not None:
-            self.masks = torch.tensor(state.masks, device=feature_of.device)[None]
+        return cls(network.eval(), feature_of, _masks_of(state, feature_of))
+
+    @classmethod
+    def of_several(cls, twin: Twin, feature_of: Tensor, states: Sequence[ModelState]) -> "Scorer":
+        """Its logits are `[rows, states, classes]`. All have the masks of the first."""
+        by_name = {name: [each.weights[name] for each in states] for name in states[0].weights}
+        stacks = {name: torch.from_numpy(np.array(each)) for name, each in by_name.items()}
+
+        def network(inputs: Tensor) -> Tensor:
+            weights = {name: each.to(inputs) for name, each in stacks.items()}
+            return twin(weights, inputs.expand(len(states), *inputs.shape)).transpose(0, 1)
+
+        return cls(network, feature_of, _masks_of(states[0], feature_of))
 
     def logits(self, inputs: Inputs) -> Tensor:
         rows = _rows_at_once(inputs[:1])
@@ -85,6 +99,12 @@ class Scorer:
             inputs = apply_masks(inputs[None], self.masks, self.feature_of)[0]
         with torch.no_grad():
             return self.network(inputs)
+
+
+def _masks_of(state: ModelState, feature_of: Tensor) -> Tensor | None:
+    if state.masks is None:
+        return None
+    return torch.tensor(state.masks, device=feature_of.device)[None]
 
 
 def _rows_at_once(row: Tensor) -> int:

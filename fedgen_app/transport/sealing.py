@@ -44,13 +44,14 @@ def seal(contents: bytes, readers: Iterable[str], label: Label) -> bytes:
 
 def unseal(parcel: bytes, secret: bytes, label: Label) -> bytes:
     end = COUNT_BYTES + int.from_bytes(parcel[:COUNT_BYTES]) * SLOT_BYTES
-    own = parcel.find(bytes.fromhex(public_key(secret)), COUNT_BYTES, end)
+    private = X25519PrivateKey.from_private_bytes(secret)
+    own = parcel.find(private.public_key().public_bytes_raw(), COUNT_BYTES, end)
     if own < 0:
         raise FedGenError("it is sealed for another key")
     slot, bound = parcel[own + KEY_BYTES : own + SLOT_BYTES], json.dumps(label).encode()
     nonce, body = parcel[end : end + NONCE_BYTES], parcel[end + NONCE_BYTES :]
     try:
-        key = SUITE.decrypt(slot, X25519PrivateKey.from_private_bytes(secret), info=bound)
+        key = SUITE.decrypt(slot, private, info=bound)
         return AESGCM(key).decrypt(nonce, body, bound)
     except (InvalidTag, ValueError):
         raise FedGenError("its seal is broken") from None

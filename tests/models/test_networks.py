@@ -24,7 +24,7 @@ def test_the_mlp_is_the_papers():
 def test_a_closed_feature_has_no_effect_at_any_time_step(name, row):
     network = build_network(name, {}, row, 3)
     state = ModelState(read_state(network).weights, {}, np.array([1, CLOSED, 1], dtype="f"))
-    scorer = Scorer(network, torch.tensor([0, 1, 1, 2]), state)
+    scorer = Scorer.of(network, torch.tensor([0, 1, 1, 2]), state)
     inputs = torch.randn(5, *row)
     closed_changed, open_changed = inputs.clone(), inputs.clone()
     closed_changed[..., 1:3] = 1e6

@@ -8,7 +8,7 @@ from torch import nn
 from fedgen_app.models.state import ModelState, read_state, weights_of
 from fedgen_app.training.adaptation import blend, changes_to, freeze_body
 from fedgen_app.training.batches import LocalWork, Rows
-from fedgen_app.training.metrics import accuracy
+from fedgen_app.training.metrics import accuracies
 from fedgen_app.training.objectives import Proximal
 from fedgen_app.training.trainer import Learner, Recipe
 from tests.examples import Normalised
@@ -68,7 +68,8 @@ def test_the_head_is_the_last_layer_to_run(network):
 
 @pytest.mark.parametrize(("balanced", "expected"), [(False, 0.75), (True, 0.5)])
 def test_a_score_is_plain_or_balanced_accuracy(balanced, expected):
-    assert accuracy(np.array([0, 0, 0, 1]), np.zeros(4, int), balanced) == expected
+    labels = np.array([0, 0, 0, 1])
+    assert accuracies(labels, np.column_stack([0 * labels, labels]), balanced) == [expected, 1]
 
 
 def moved(finished):
