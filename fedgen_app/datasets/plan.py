@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel
@@ -44,6 +45,9 @@ class Sighting:
     varies: bool = False  # within a recording or a case
 
 
+Sightings = dict[Sighting, list[str]]  # of one column, with the sites that made each
+
+
 class Survey(BaseModel):
     sightings: list[Annotated[Sighting, AfterValidator(shared)]] = []
 
@@ -64,24 +68,25 @@ class Plan(BaseModel):
         """Columns are sorted by name, so that their order in the files changes nothing."""
         if data.dataset:
             return cls()
-        seen: dict[str, list[tuple[str, Sighting]]] = defaultdict(list)
+        seen: dict[str, Sightings] = defaultdict(lambda: defaultdict(list))
         for site, survey in surveys.items():
             for sighting in survey.sightings:
-                seen[column_key(sighting.name)].append((site, sighting))
+                seen[column_key(sighting.name)][sighting].append(site)
         names = {key: _usual_name(seen[key]) for key in sorted(seen)}
         _check_names(data, names)
         forced = {column_key(name): kind for name, kind in data.types.items()}
         wanted = feature_keys(data, names)
-        holders = {key: {site for site, _ in seen[key]} for key in wanted}
-        _check_for_other_names(holders, set(surveys), names)
+        holders = ((key, set(chain(*seen[key].values()))) for key in wanted)
+        partial = {key: sites for key, sites in holders if len(sites) < len(surveys)}
+        _check_for_other_names(partial, names)
         plan, listed = cls(), set(map(column_key, data.features))
         for key in wanted:
             kind = forced.get(key) or _agree_type(names[key], seen[key], key in listed)
             if kind in LEFT_OUT:
                 plan.left_out[names[key]] = LEFT_OUT[kind]
                 continue
-            varies = any(sighting.varies for _, sighting in seen[key])
-            optional = len(holders[key]) < len(surveys)
+            varies = any(sighting.varies for sighting in seen[key])
+            optional = key in partial
             plan.columns.append(
                 PlannedColumn.model_validate(
                     {"name": names[key], "type": kind, "per_step": varies, "optional": optional}
@@ -120,8 +125,9 @@ def feature_keys(data: DataSettings, names: Mapping[str, str]) -> list[str]:
     return [key for key in names if key not in barred and (key in listed or not listed)]
 
 
-def _usual_name(sightings: list[tuple[str, Sighting]]) -> str:
-    return Counter(sighting.name for _, sighting in sightings).most_common(1)[0][0]
+def _usual_name(sightings: Sightings) -> str:
+    names = (sighting.name for sighting, sites in sightings.items() for _ in sites)
+    return Counter(names).most_common(1)[0][0]
 
 
 def _check_names(data: DataSettings, names: Mapping[str, str]) -> None:
@@ -140,15 +146,12 @@ def _check_names(data: DataSettings, names: Mapping[str, str]) -> None:
                 )
 
 
-def _check_for_other_names(
-    holders: Mapping[str, set[str]], sites: set[str], names: Mapping[str, str]
-) -> None:
+def _check_for_other_names(partial: Mapping[str, set[str]], names: Mapping[str, str]) -> None:
     """Two columns that no site has both of, and every site one of, are likely one thing."""
-    partial = {key: holders[key] for key in holders if holders[key] != sites}
     for key, present in sorted(partial.items(), key=lambda item: -len(item[1])):
         if others := [names[other] for other in partial if not partial[other] & present]:
             other = nearest(names[key], others) or others[0]
-            site = min(holders[column_key(other)])
+            site = min(partial[column_key(other)])
             raise FedGenError(other_name_advice(site, names[key], other))
 
 
@@ -159,11 +162,11 @@ def other_name_advice(site: str, wanted: str, found: str) -> str:
     )
 
 
-def _agree_type(name: str, sightings: list[tuple[str, Sighting]], is_listed: bool) -> str:
-    sites_by_guess = defaultdict(list)
-    for site, sighting in sightings:
+def _agree_type(name: str, sightings: Sightings, is_listed: bool) -> str:
+    sites_by_guess: dict[str, list[str]] = defaultdict(list)
+    for sighting, sites in sightings.items():
         if sighting.guess != "empty":
-            sites_by_guess[sighting.guess].append(site)
+            sites_by_guess[sighting.guess] += sites
     identifiers = sites_by_guess.pop("identifier", [])
     if 2 * len(identifiers) >= len(identifiers) + sum(map(len, sites_by_guess.values())):
         if is_listed and identifiers:

@@ -52,7 +52,7 @@ class Sites:
         self._dataset = _open(settings, seed, shared, lone)
         self._fingerprints: dict[tuple[str, ...], str] = {}  # many clients may share files
         self._surveys: dict[str, Survey] = {}
-        self._statistics: dict[tuple[str, bool], tuple[Plan, SiteStatistics]] = {}
+        self._statistics: dict[str, tuple[tuple[Plan, bool], SiteStatistics]] = {}
         if lone:
             self.names, self.training = [lone.name], [] if lone.held_out else [lone.name]
             self._positions = dict.fromkeys(self.training, lone.position)
@@ -101,12 +101,17 @@ class Sites:
 
     def statistics(self, name: str, plan: Plan, raw_windows: bool) -> SiteStatistics:
         """Of a client's training rows; for an unseen site, which tells nobody, of all."""
-        known = self._statistics.get((name, raw_windows))
-        if known is None or known[0] != plan:
+        known = self._statistics.get(name)
+        if known is None or known[0] != (plan, raw_windows):
             table = self.table(name, "test" if self.is_held_out(name) else "train", plan)
-            known = plan, describe_table(table, self._settings, raw_windows)
-            self._statistics[name, raw_windows] = known
+            known = (plan, raw_windows), describe_table(table, self._settings, raw_windows)
+            self._statistics[name] = known
         return known[1]
+
+    def forget_descriptions(self, names: list[str]) -> None:
+        for name in names:
+            self._surveys.pop(name, None)
+            self._statistics.pop(name, None)
 
     def close(self) -> None:
         self._dataset.close()

@@ -148,9 +148,12 @@ def _survey(host: Host, job: Job) -> list[RecordDict]:
 
 def _describe(host: Host, job: Job) -> list[RecordDict]:
     plan, raw = Plan.model_validate_json(from_json(job.content)), host.settings.model.raw_windows
-    return [
-        to_json(host.sites.statistics(name, plan, raw).model_dump_json()) for name in job.clients
+    replies = [
+        to_json(host.sites.statistics(name, plan, raw).model_dump_json(exclude_defaults=True))
+        for name in job.clients
     ]
+    host.sites.forget_descriptions(job.clients)
+    return replies
 
 
 def _prepare(host: Host, job: Job) -> list[RecordDict]:

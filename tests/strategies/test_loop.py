@@ -68,7 +68,7 @@ def test_nothing_that_a_client_sends_grows_with_its_rows(run):
 
 
 def test_test_rows_decide_nothing(run, monkeypatch):
-    honest, tables = run(), Watch.tables
+    honest, tables = run(), Watch._split
 
     def with_wrong_test_rows(self, *arguments):
         split = tables(self, *arguments)
@@ -76,7 +76,7 @@ def test_test_rows_decide_nothing(run, monkeypatch):
         split["test"].columns["ax"].values[:] += 100
         return split
 
-    monkeypatch.setattr(Watch, "tables", with_wrong_test_rows)
+    monkeypatch.setattr(Watch, "_split", with_wrong_test_rows)
     altered = run()
     assert (altered.sha256, altered.metrics) == (honest.sha256, honest.metrics)
     assert altered.summary["test_accuracy"] != honest.summary["test_accuracy"]
