@@ -1,6 +1,7 @@
 """The settings that name classes or features, once those are known."""
 
-from fedgen_app.config.settings import FedGenSettings, Settings, TrainingSettings
+from fedgen_app.config.settings import Settings, TrainingSettings
+from fedgen_app.config.strategies import FedGenSettings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.errors import FedGenError, suggest
 from fedgen_app.spelling import column_key

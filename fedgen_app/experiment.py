@@ -10,7 +10,8 @@ from flwr.serverapp.strategy import Strategy
 from fedgen_app.agreement import agree_schema, brief, connect
 from fedgen_app.config.data import DataSettings
 from fedgen_app.config.run_config import RunRequest
-from fedgen_app.config.settings import FedGenSettings, Settings
+from fedgen_app.config.settings import Settings
+from fedgen_app.config.strategies import FedGenSettings
 from fedgen_app.errors import FedGenError
 from fedgen_app.guard import audit_sites, starting_masks
 from fedgen_app.models.build import find_network
@@ -22,7 +23,12 @@ from fedgen_app.results.best import better
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.results.summary import summarise_best, summarise_local, summarise_run
+from fedgen_app.results.summary import (
+    counted_tallies,
+    summarise_best,
+    summarise_local,
+    summarise_run,
+)
 from fedgen_app.results.verdicts import in_brief
 from fedgen_app.resumption import announce_resumption, check_encoding, stored_progress
 from fedgen_app.strategies import FedGen
@@ -159,6 +165,14 @@ def _ready(loop: RoundLoop, settings: Settings, model: SavedModel) -> SavedModel
     return replace(model, threshold=chosen)
 
 
+def _test_in_passing(
+    grid: ClientGrid, loop: RoundLoop, number: int, state: ModelState
+) -> dict[str, float]:
+    """For a plot. Nothing in the run reads it."""
+    tallies = counted_tallies(loop.assess(number, state, None, is_last=False)[1], grid.members)
+    return {"accuracy": Tally.total(tallies.values()).accuracy} if tallies else {}
+
+
 def _advance(
     grid: ClientGrid, loop: RoundLoop, strategy: Strategy, last: Checkpoint, folder: RunFolder
 ) -> Checkpoint:
@@ -177,6 +191,8 @@ def _advance(
         "left_out": played.left_out,
         "clipped": played.clipped,
     }
+    if last.settings.track.test:
+        record["test"] = _test_in_passing(grid, loop, number, played.state)
     seconds = [*last.seconds, time.perf_counter() - started]
     progress = replace(
         last,

@@ -11,7 +11,8 @@ from fedgen_app.audit.evidence import write_up
 from fedgen_app.audit.measure import Arrays, measure
 from fedgen_app.audit.soundness import answer_fault
 from fedgen_app.audit.verdicts import COUNTLESS, ONE, SIGNAL, Wishes, rule
-from fedgen_app.config.settings import FedGenSettings, Settings
+from fedgen_app.config.settings import Settings
+from fedgen_app.config.strategies import FedGenSettings
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Events
 from fedgen_app.datasets.features.media import Pixels, Words

@@ -29,6 +29,12 @@ class Normalised(nn.Module):
         return torch.maximum(self.head(hidden + self.frozen(hidden)) * self.temperature, self.floor)
 
 
+class EndsInItsHead(Normalised):
+    def forward(self, inputs):
+        hidden = self.dropout(self.norm(self.first(inputs)).relu()) * self.used
+        return self.head((hidden + self.frozen(hidden)) * self.temperature)
+
+
 class Awkward(nn.Module):
     """It aliases, recomputes and clamps weights, changes its input, and keeps an unsaved count."""
 

@@ -12,6 +12,12 @@ GLOBAL_STRATEGIES = (
     "fedyogi",
     "fedmedian",
     "fedtrimmedavg",
+    "fediir",
+    "fedsr",
+    "fedgma",
+    "vrex",
+    "afl",
+    "erm",
 )
 ADAPTING_STRATEGIES = ("lgfl", "finetune", "ditto")  # each has a section with a `base`
 PERSONAL_STRATEGIES = (*ADAPTING_STRATEGIES, "local")

@@ -18,16 +18,27 @@ from fedgen_app.config.personal import (
 )
 from fedgen_app.config.section import (
     AboveZero,
-    BelowOne,
     Count,
-    NonNegative,
     Positive,
     Section,
     Share,
 )
-from fedgen_app.spelling import column_key
+from fedgen_app.config.strategies import (
+    AFLSettings,
+    FedAdamSettings,
+    FedAvgMSettings,
+    FedGenSettings,
+    FedGMASettings,
+    FedIIRSettings,
+    FedProxSettings,
+    FedSRSettings,
+    FedTrimmedAvgSettings,
+    FedYogiSettings,
+    VRExSettings,
+)
 
 FORMAT_VERSION = 2
+COMPARING_UPDATES = ("fedgma", "vrex", "afl")
 
 
 def _survives_json(options: dict[str, Any]) -> dict[str, Any]:
@@ -114,59 +125,9 @@ class AggregationSettings(Section):
     clip_norm: Positive | None = None
 
 
-class FedGenSettings(Section):
-    guard: bool = True
-    unverified: Literal["keep", "mask"] = "keep"
-    trust: Names = []
-    drop: Names = []
-    alpha: NonNegative = 0.8
-    beta: AboveZero = 0.1
-    delta: BelowOne = 0.9
-    warm_up: BelowOne = 0.25
-    mask_rate: NonNegative = 1.0
-    normalise: bool = True
-    initial_mask: float = 1.0
-    close_below: float | None = -3.0
-    penalty: NonNegative | None = None
-    l1: NonNegative | None = None
-    l1_scope: Literal["all", "first-layer"] = "all"
-
-    @model_validator(mode="after")
-    def _masks_start_open(self) -> Self:
-        if self.close_below is not None and self.initial_mask <= self.close_below:
-            raise ValueError("initial-mask must be above close-below, or every mask starts closed.")
-        return self
-
-    @model_validator(mode="after")
-    def _one_wish_each(self) -> Self:
-        trusted = set(map(column_key, self.trust))
-        if both := [name for name in self.drop if column_key(name) in trusted]:
-            raise ValueError(f"'{both[0]}' is in both trust and drop. Take it out of one.")
-        return self
-
-
-class FedProxSettings(Section):
-    mu: NonNegative = 0.01
-
-
-class FedAvgMSettings(Section):
-    server_learning_rate: Positive = 1.0
-    server_momentum: BelowOne = 0.5
-
-
-class FedAdamSettings(Section):
-    eta: Positive = 0.1
-    beta_1: BelowOne = 0.9
-    beta_2: BelowOne = 0.99
-    tau: Positive = 0.001
-
-
-class FedYogiSettings(FedAdamSettings):
-    eta: Positive = 0.03
-
-
-class FedTrimmedAvgSettings(Section):
-    beta: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
+class TrackSettings(Section):
+    dissimilarity: bool = False
+    test: bool = False
 
 
 class Settings(Section):
@@ -183,6 +144,7 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     federation: FederationSettings = FederationSettings()
     aggregation: AggregationSettings = AggregationSettings()
+    track: TrackSettings = TrackSettings()
     personal: PersonalSettings = PersonalSettings()
     # A section per strategy, so that changing `strategy` never means editing a second key.
     fedgen: FedGenSettings = FedGenSettings()
@@ -191,6 +153,11 @@ class Settings(Section):
     fedadam: FedAdamSettings = FedAdamSettings()
     fedyogi: FedYogiSettings = FedYogiSettings()
     fedtrimmedavg: FedTrimmedAvgSettings = FedTrimmedAvgSettings()
+    fediir: FedIIRSettings = FedIIRSettings()
+    fedsr: FedSRSettings = FedSRSettings()
+    fedgma: FedGMASettings = FedGMASettings()
+    vrex: VRExSettings = VRExSettings()
+    afl: AFLSettings = AFLSettings()
     lgfl: LGFLSettings = LGFLSettings()
     finetune: FineTuneSettings = FineTuneSettings()
     ditto: DittoSettings = DittoSettings()
@@ -231,6 +198,11 @@ class Settings(Section):
     def _fits_the_strategy(self) -> Self:
         if self.strategy == "lgfl" and not self.data.validation_share:
             raise ValueError("lgfl reviews models on validation rows. Raise data.validation-share.")
+        if self.global_strategy in COMPARING_UPDATES and self.aggregation.method != "mean":
+            raise ValueError(
+                f"{self.global_strategy} has its own way to weigh updates, which "
+                "aggregation.method would cancel. Use aggregation.clip-norm instead."
+            )
         if self.strategy == "local" and isinstance(self.threshold, str):
             raise ValueError("local has no global model to choose a threshold for. Give a number.")
         return self

@@ -37,6 +37,8 @@ def create(
     unseen: Sequence[str] = (),
 ) -> ServerFolder:
     """Without `clients`, the config's files say who they are."""
+    if settings.global_strategy == "erm":
+        raise FedGenError("erm pools all sites' rows, so it cannot be deployed. Choose another.")
     roles = _roles(settings, clients, unseen)
     keys = {name: make_node_key() for name in roles}
     nodes = [{"client": name, "unseen": roles[name], "key": keys[name][1]} for name in roles]

@@ -16,6 +16,9 @@ Arrays = dict[str, NDArray[Any]]
 MASKS = "fedgen/masks"
 # Masks that no rule moves. Their sigmoids are exactly zero and exactly one.
 CLOSED, OPEN = -1000.0, 1000.0
+# FedSR's weights, which clients train beside the network's.
+SPREAD_WEIGHT, SPREAD_BIAS = "fedsr/spread-weight", "fedsr/spread-bias"
+CLASS_MEANS, CLASS_SPREADS = "fedsr/class-means", "fedsr/class-spreads"
 
 
 @dataclass(frozen=True)

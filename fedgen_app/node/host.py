@@ -91,7 +91,12 @@ class Host:
         from fedgen_app.node.workbench import Workbench
 
         stacking = cast("Stacking", self._briefing.stacking)
-        return Workbench(self.settings, self.schema, stacking, self.encoded, self.numbers_kept)
+        return Workbench(
+            self.settings, self.schema, stacking, self.encoded, self.numbers_kept, self.everyone
+        )
+
+    def everyone(self) -> list[str]:
+        return self.sites.training
 
 
 host_for = lru_cache(maxsize=1)(Host)

@@ -71,6 +71,9 @@ class OwnHost(Host):
         if first != self._fingerprint and not self._held_out:
             raise FedGenError("its files have changed since the run began. Restore them.")
 
+    def everyone(self) -> list[str]:
+        raise FedGenError("erm pools all sites' rows, so it runs only in a simulation")
+
     def row_counts(self, client: str) -> dict[Split, int]:
         return dict(stored_value([*self._key, "rows"], lambda: self.sites.row_counts(client)))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import TrainingSettings, replacing_work
@@ -13,10 +13,20 @@ from fedgen_app.decisions import class_weights
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.training.batches import LocalWork
+from fedgen_app.training.head import GradientAlignment, Head, SimpleRepresentation
 from fedgen_app.training.masks import MaskRule
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal, Term
 from fedgen_app.training.trainer import Recipe
-from fedgen_app.transport.contents import L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY, PROXIMAL_MU
+from fedgen_app.transport.contents import (
+    ALIGNMENT,
+    L1_SCOPE,
+    L1_STRENGTH,
+    MASK_RULE,
+    PENALTY,
+    PROXIMAL_MU,
+    REPRESENTATION_CMI,
+    REPRESENTATION_L2,
+)
 
 
 def read_recipe(
@@ -40,6 +50,15 @@ def read_recipe(
     work = LocalWork(training.batch_size, training.epochs or 1, training.steps)
     rule, by_class = _mask_rule(config), class_weights(training, schema)
     return Recipe(work, training.optimizer, training.learning_rate, terms, rule, by_class)
+
+
+def head_terms(config: Mapping[str, Any], head: Head, target: dict[str, Tensor]) -> list[Term]:
+    terms: list[Term] = []
+    if gamma := config.get(ALIGNMENT):
+        terms.append(GradientAlignment(head, gamma, target))
+    if (l2 := config.get(REPRESENTATION_L2)) is not None:
+        terms.append(SimpleRepresentation(head, l2, config[REPRESENTATION_CMI]))
+    return terms
 
 
 def _overridden(training: TrainingSettings, config: Mapping[str, Any]) -> TrainingSettings:

@@ -177,7 +177,7 @@ HANDLERS: dict[str, Callable[[Host, Job], list[RecordDict]]] = {
     DESCRIBE: _describe,
     PREPARE: _prepare,
     **{f"{AUDIT}_{stage}": partial(_audit, stage) for stage in STAGES},
-    TRAIN: lambda host, job: host.workbench.train(job),
+    TRAIN: lambda host, job: host.workbench.coach.train(job),
     VALIDATE: lambda host, job: host.workbench.score(job),
     TALLY_VALIDATION: lambda host, job: host.workbench.tally(job, "validation"),
     TEST: lambda host, job: host.workbench.tally(job, "test"),

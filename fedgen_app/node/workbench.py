@@ -16,6 +16,7 @@ from fedgen_app.datasets.table import Split
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import ModelState
 from fedgen_app.network import initial_network
+from fedgen_app.node.coach import Coach
 from fedgen_app.node.encoded import EncodedRows
 from fedgen_app.node.ray_worker import gpu_share
 from fedgen_app.node.recipe import read_recipe
@@ -30,13 +31,11 @@ from fedgen_app.training.scoring import Scored, Scorer
 from fedgen_app.training.stacking import Stacking, can_stack, is_chain
 from fedgen_app.training.trainer import Learner, Trainer
 from fedgen_app.transport.contents import (
-    BUFFERS,
     METRICS,
-    ROUND,
     ROW_COUNT,
     TALLY,
     THRESHOLD,
-    from_record,
+    model_in,
     to_record,
 )
 from fedgen_app.transport.jobs import Job
@@ -53,6 +52,7 @@ class Workbench:
         stacking: Stacking,
         encode: Callable[[str, Split], Encoded],
         room: int,
+        everyone: Callable[[], list[str]],
     ) -> None:
         self._settings = settings
         self._schema = schema
@@ -65,32 +65,7 @@ class Workbench:
         self._pooled = stacking != "lone"
         room = room_for_rows(self._device, room, share)
         self._rows = EncodedRows(schema, encode, self._device, room)
-
-    def train(self, job: Job) -> list[RecordDict]:
-        record_name, start = _read_model(job.content)
-        records = job.content.config_records.values()
-        config: dict[str, Any] = {key: value for each in records for key, value in each.items()}
-        recipe = read_recipe(self._settings.training, config, self._network, self._schema)
-        learners = [
-            Learner(
-                self._rows.of(client, "train"),
-                derive_seed(self._settings.seed, "train", config[ROUND], client),
-            )
-            for client in job.clients
-        ]
-        replies = {
-            place: RecordDict(
-                {
-                    record_name: to_record(result.state.learned),
-                    BUFFERS: to_record(result.state.buffers),
-                    METRICS: MetricRecord(
-                        {ROW_COUNT: len(learners[place].rows), "loss": result.loss}
-                    ),
-                }
-            )
-            for place, result in self._trainer.train(start, learners, recipe)
-        }
-        return [replies[place] for place in range(len(learners))]
+        self.coach = Coach(settings, schema, self._trainer, self._rows, everyone)
 
     def adapt(
         self, start: ModelState, states: Mapping[str, ModelState], method: Method, number: int
@@ -131,7 +106,7 @@ class Workbench:
         return found
 
     def score(self, job: Job) -> list[RecordDict]:
-        pools = self._scored(self._scorer(_read_model(job.content)[1]), job.clients, "validation")
+        pools = self._scored(self._scorer(model_in(job.content)[1]), job.clients, "validation")
         scores = [score for pool in pools for score in pool.scores()]
         counts = [len(self._rows.of(client, "validation")) for client in job.clients]
         return [
@@ -141,7 +116,7 @@ class Workbench:
 
     def tally(self, job: Job, split: Split) -> list[RecordDict]:
         threshold: Any = job.content[THRESHOLD][THRESHOLD] if THRESHOLD in job.content else None
-        scorer, replies = self._scorer(_read_model(job.content)[1]), []
+        scorer, replies = self._scorer(model_in(job.content)[1]), []
         for logits, labels in self._logits(scorer, job.clients, split):
             tally = Tally.of(logits, labels, decide(logits, self._schema.positive, threshold))
             replies.append(RecordDict({TALLY: to_record(vars(tally))}))
@@ -176,13 +151,3 @@ class Workbench:
         """Only chains score more quickly as a stack."""
         is_stacked = self._pooled and is_chain(self._network)
         return stacked_twin(self._network) if is_stacked else None
-
-
-def _read_model(content: RecordDict) -> tuple[str, ModelState]:
-    """The model, and the name that the strategy gave its record."""
-    arrays = {name: from_record(record) for name, record in content.array_records.items()}
-    buffers = arrays.pop(BUFFERS)
-    if len(arrays) != 1:
-        raise FedGenError(f"the strategy sent {len(arrays)} ArrayRecords; send just the model's")
-    name, learned = arrays.popitem()
-    return name, ModelState.from_learned(learned, buffers)

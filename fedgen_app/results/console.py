@@ -119,6 +119,8 @@ def _notes(settings: Settings, raw_windows: bool) -> Iterator[str]:
                 yield f"Note: the {name} section is unused. This strategy takes strategy-options."
     if settings.model.options and settings.model.name in MODEL_NAMES:
         yield "Note: model.options is unused. It is for a model given by import path."
+    if strategy == "local" and settings.track.model_dump(exclude_defaults=True):
+        yield "Note: track is unused. It follows a global model, and local has none."
     fedgen = settings.fedgen
     changed = list(fedgen.model_dump(exclude_defaults=True))
     if strategy == "fedgen" and fedgen.guard:

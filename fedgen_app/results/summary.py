@@ -26,8 +26,7 @@ def summarise_run(
     members: Mapping[int, Member],
     notices: list[str],
 ) -> dict[str, Any]:
-    any_unseen = any(member.held_out for member in members.values())
-    clients, counted, schema = {}, {}, model.schema
+    clients, counted, schema = {}, counted_tallies(tested, members), model.schema
     for reply in tested.replies:
         member, tally = members[reply.metadata.src_node_id], tally_in(reply.content)
         clients[member.name] = {
@@ -35,8 +34,6 @@ def summarise_run(
             "test_rows": int(tally.actual.sum()),
             **{f"test_{name}": getattr(tally, name) for name in HEADLINES},
         }
-        if member.held_out == any_unseen:
-            counted[member.name] = tally
     if not counted:
         raise (Interruption if tested.missing else FedGenError)(
             f"The model is saved, but it could not be tested. {list_reasons(tested.left_out)}"
@@ -50,6 +47,16 @@ def summarise_run(
         "weights_sha256": model.sha256,
         "clients": clients,
         "untested": tested.left_out,
+    }
+
+
+def counted_tallies(tested: Answers, members: Mapping[int, Member]) -> dict[str, Tally]:
+    """Those of the unseen sites, or where there is none, of the training sites' test rows."""
+    any_unseen = any(member.held_out for member in members.values())
+    return {
+        member.name: tally_in(reply.content)
+        for reply in tested.replies
+        if (member := members[reply.metadata.src_node_id]).held_out == any_unseen
     }
 
 

@@ -4,7 +4,7 @@ It asks every node that it is shown. Sampling, waiting and checking replies are 
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from flwr.app import (
     ArrayRecord,
@@ -17,15 +17,13 @@ from flwr.app import (
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedgen_app.strategies.averaging import average_arrays, average_metrics, row_counts
+from fedgen_app.strategies.averaging import arrays_from, average_arrays, average_metrics, row_counts
 from fedgen_app.transport.contents import (
     ARRAYS,
     CONFIG,
     TRAIN,
     VALIDATE,
-    arrays_in,
     to_record,
-    views_of,
 )
 
 
@@ -45,8 +43,12 @@ class FedAvg(Strategy):
         answers = [reply for reply in replies if reply.has_content()]
         if not answers:
             return None, None
-        models = [views_of(arrays_in(answer.content)[ARRAYS]) for answer in answers]
-        return to_record(average_arrays(models, row_counts(answers))), average_metrics(answers)
+        mean = average_arrays(arrays_from(answers, ARRAYS), self._reply_weights(answers))
+        return to_record(mean), average_metrics(answers)
+
+    def _reply_weights(self, replies: Sequence[Message]) -> Sequence[float]:
+        """Each reply's say in the mean, on any scale."""
+        return row_counts(replies)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

@@ -21,7 +21,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, ConfigRecordValues, Messa
 from flwr.serverapp import Grid
 
 from fedgen_app.config.problems import validate
-from fedgen_app.config.settings import FedGenSettings
+from fedgen_app.config.strategies import FedGenSettings
 from fedgen_app.models.state import CLOSED, MASKS, OPEN
 from fedgen_app.strategies.fedavg import FedAvg
 from fedgen_app.transport.contents import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY

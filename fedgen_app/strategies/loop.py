@@ -4,7 +4,7 @@ import logging
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -17,7 +17,12 @@ from fedgen_app.config.settings import Settings
 from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.models.state import MASKS, ModelState
 from fedgen_app.seeds import derive_seed
-from fedgen_app.strategies.averaging import average_metrics, combine_buffers, row_counts
+from fedgen_app.strategies.averaging import (
+    average_metrics,
+    combine_buffers,
+    dissimilarity,
+    row_counts,
+)
 from fedgen_app.strategies.exchange import Answers, exchange
 from fedgen_app.strategies.robust import centre, clip_reply
 from fedgen_app.strategies.soundness import array_fault, tally_fault
@@ -27,6 +32,7 @@ from fedgen_app.transport.contents import (
     ARRAYS,
     BUFFERS,
     FEATURE_COUNT,
+    GRADIENT,
     ROUND,
     TALLY_VALIDATION,
     TEST,
@@ -64,6 +70,10 @@ class _Parcel:
         )
         return cls(to_record(state.learned), extras)
 
+    def asking_for_gradients(self, state: ModelState) -> "_Parcel":
+        blanks = {name: np.zeros_like(values) for name, values in state.weights.items()}
+        return replace(self, extras=RecordDict({**self.extras, GRADIENT: to_record(blanks)}))
+
     def content(self) -> RecordDict:
         """For a request that no strategy makes."""
         return RecordDict({ARRAYS: self.arrays, **self.extras})
@@ -90,16 +100,19 @@ class RoundLoop:
         """Round `number`, in one exchange: the last round's validation rides along."""
         chosen, parcel = self._sample(number), _Parcel.of(number, state)
         validate = self._ask_to_validate(number - 1, parcel, chosen) if number > 1 else []
+        if self._settings.track.dissimilarity:
+            parcel = parcel.asking_for_gradients(state)
         train = self._ask(self._strategy.configure_train, number, parcel, chosen)
         needed = self._federation.needed(len(train)) if train else 0
         validated, trained = exchange(self._grid, validate, train, needed=needed)
         trained.require(needed, f"finished round {number}")
         validation = self._hear_validation(number - 1, validated)
+        tracked = self._hear_gradients(trained.replies)
         clipped = self._clip(train, trained.replies)
         new_state, metrics = self._hear_training(number, state, trained.replies)
         used = [] if new_state is state else self._names(trained.replies)
         left_out = validated.left_out | trained.left_out
-        return Round(new_state, metrics, validation, used, left_out, self._names(clipped))
+        return Round(new_state, metrics | tracked, validation, used, left_out, self._names(clipped))
 
     def tally_validation(self, number: int, state: ModelState) -> Answers:
         """How the training sites' validation rows score, for choosing a threshold."""
@@ -115,11 +128,11 @@ class RoundLoop:
         return answers
 
     def assess(
-        self, number: int, state: ModelState, threshold: float | None
+        self, number: int, state: ModelState, threshold: float | None, is_last: bool = True
     ) -> tuple[Metrics, Answers]:
         """The final model's validation, and every client's test, which no strategy sees."""
         parcel = _Parcel.of(number, state)
-        validate = self._ask_to_validate(number, parcel, self._training_nodes)
+        validate = self._ask_to_validate(number, parcel, self._training_nodes if is_last else [])
         content = parcel.content()
         if threshold is not None:
             content[THRESHOLD] = ConfigRecord({THRESHOLD: threshold})
@@ -174,6 +187,12 @@ class RoundLoop:
         metrics = average_metrics(answers.replies)
         with self._strategy_turn(number):
             return _merged(metrics, self._strategy.aggregate_evaluate(number, answers.replies))
+
+    def _hear_gradients(self, replies: list[Message]) -> Metrics:
+        if not (replies and self._settings.track.dissimilarity):
+            return {}
+        gradients = [views_of(cast(ArrayRecord, reply.content.pop(GRADIENT))) for reply in replies]
+        return {"dissimilarity": dissimilarity(gradients, row_counts(replies))}
 
     def _hear_training(
         self, number: int, state: ModelState, replies: list[Message]

@@ -9,9 +9,15 @@ from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.config.settings import Settings
 from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.strategies import FedAvg, FedGen, FedProx
+from fedgen_app.strategies.afl import AFL
+from fedgen_app.strategies.erm import ERM
+from fedgen_app.strategies.fedgma import FedGMA
+from fedgen_app.strategies.fediir import FedIIR
+from fedgen_app.strategies.fedsr import FedSR
 from fedgen_app.strategies.lgfl import LGFL
 from fedgen_app.strategies.personalised import Personalised, personal_method
 from fedgen_app.strategies.robust import Robust
+from fedgen_app.strategies.vrex import VREx
 
 BUILT_IN: dict[str, Callable[[Settings], flower.Strategy]] = {
     "fedgen": lambda settings: FedGen(**dict(settings.fedgen)),
@@ -22,6 +28,12 @@ BUILT_IN: dict[str, Callable[[Settings], flower.Strategy]] = {
     "fedyogi": lambda settings: flower.FedYogi(**dict(settings.fedyogi)),
     "fedmedian": lambda settings: flower.FedMedian(),
     "fedtrimmedavg": lambda settings: flower.FedTrimmedAvg(**dict(settings.fedtrimmedavg)),
+    "fediir": lambda settings: FedIIR(**dict(settings.fediir)),
+    "fedsr": lambda settings: FedSR(**dict(settings.fedsr)),
+    "fedgma": lambda settings: FedGMA(**dict(settings.fedgma)),
+    "vrex": lambda settings: VREx(settings.vrex.penalty),
+    "afl": lambda settings: AFL(settings.afl.step),
+    "erm": lambda settings: ERM(),
 }
 
 

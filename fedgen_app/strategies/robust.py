@@ -13,6 +13,7 @@ from flwr.serverapp.strategy import Strategy
 
 from fedgen_app.config.settings import AggregationSettings
 from fedgen_app.models.state import MASKS, Arrays
+from fedgen_app.strategies.averaging import arrays_from
 from fedgen_app.strategies.wrapper import Wrapper
 from fedgen_app.transport.contents import arrays_in, to_record, views_of
 
@@ -29,8 +30,7 @@ class Robust(Wrapper):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         replies = list(replies)
         for name in list(replies[0].content.array_records):
-            models = [views_of(arrays_in(reply.content)[name]) for reply in replies]
-            middle = to_record(centre(models, self.settings))
+            middle = to_record(centre(arrays_from(replies, name), self.settings))
             for reply in replies:
                 reply.content[name] = ArrayRecord(dict(middle))
         return super().aggregate_train(server_round, replies)
@@ -57,8 +57,8 @@ def centre(clients: Sequence[Arrays], settings: AggregationSettings) -> Arrays:
 def clip_reply(reply: Message, request: Message, limit: float) -> bool:
     """Whether it was cut. Weights, masks and buffers differ in scale, so each has the limit."""
     any_cut = False
-    for record, arrays in arrays_in(request.content).items():
-        sent, returned = views_of(arrays), views_of(arrays_in(reply.content)[record])
+    for record, arrays in arrays_in(reply.content).items():
+        sent, returned = views_of(arrays_in(request.content)[record]), views_of(arrays)
         floats = [name for name in sent if sent[name].dtype.kind == "f"]
         for part in (
             [name for name in floats if (name == MASKS) == side] for side in (False, True)

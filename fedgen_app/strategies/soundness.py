@@ -11,11 +11,14 @@ from fedgen_app.transport.arrays import view_of
 from fedgen_app.transport.contents import (
     BUFFERS,
     METRICS,
+    REPORT_LOSS,
     ROUND,
     ROW_COUNT,
+    START_LOSS,
     TRAIN,
     VALIDATE,
     arrays_in,
+    config_in,
     metrics_in,
     record_in,
     tally_in,
@@ -36,7 +39,10 @@ def reply_fault(message: Message, reply: RecordDict, member: Member) -> str | No
     models = arrays_in(asked) if kind == TRAIN else {}
     if odd := (reply.keys() - {ROUND}) ^ {*models, METRICS}:
         return f"its reply {'adds' if min(odd) in reply else 'lacks'} the record '{min(odd)}'"
-    if fault := _metrics_fault(reply, member, *MEASURED[kind]):
+    split, figures = MEASURED[kind]
+    if kind == TRAIN and config_in(asked).get(REPORT_LOSS):
+        figures = figures | {START_LOSS}
+    if fault := _metrics_fault(reply, member, split, figures):
         return fault
     for name, sent in models.items():
         returned = record_in(reply, name, ArrayRecord)

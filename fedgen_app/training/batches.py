@@ -34,6 +34,30 @@ class Rows:
         return self.labels.shape[0]
 
 
+class _Joined:
+    """Several clients' inputs as one, without a copy of them."""
+
+    def __init__(self, parts: Sequence[Inputs]) -> None:
+        self._parts = parts
+        self._starts = np.cumsum([0, *map(len, parts)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, rows: Indices | slice) -> Tensor:
+        picks = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        order = np.argsort(picks, kind="stable")
+        by_part = np.split(picks[order], np.searchsorted(picks[order], self._starts[1:-1]))
+        pieces = zip(self._parts, by_part, self._starts, strict=False)
+        found = [part[own - start] for part, own, start in pieces if len(own)]
+        return torch.cat(found)[np.argsort(order)]
+
+
+def joined(clients: Sequence[Rows]) -> Rows:
+    labels = torch.cat([each.labels for each in clients])
+    return Rows(_Joined([each.inputs for each in clients]), labels)
+
+
 class Schedule(NamedTuple):
     picks: Indices  # [steps, width]
     sizes: Indices  # [steps]: how many of each step's picks are not padding

@@ -1,10 +1,10 @@
 """The terms of a local objective. Each maps a step to one loss per client, and they add up.
 
-Each also gives its derivative by hand, for the stack that does without autograd.
+Those here also give their derivatives by hand, for the stack that does without autograd.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -28,6 +28,10 @@ class Term(ABC):
     @abstractmethod
     def __call__(self, step: Step) -> Tensor: ...
 
+    def for_clients(self, seeds: Sequence[int], device: torch.device) -> "Term":
+        """For one stack. A term that draws random numbers must draw each client's from its seed."""
+        return self
+
     def add_to_logits(  # noqa: B027
         self, step: Step, chances: Tensor, is_label: Tensor, gradient: Tensor
     ) -> None:
@@ -39,7 +43,7 @@ class Term(ABC):
 
 def cross_entropy(step: Step) -> Tensor:
     log_likelihood = step.logits.log_softmax(dim=2).gather(2, step.labels[..., None])
-    return -_row_mean(log_likelihood.squeeze(2), step)
+    return -row_mean(log_likelihood.squeeze(2), step)
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class InvariancePenalty(Term):
     def __call__(self, step: Step) -> Tensor:
         expected = (step.logits.softmax(dim=2) * step.logits).sum(dim=2)
         slopes = expected - step.logits.gather(2, step.labels[..., None]).squeeze(2)
-        even, odd = (_row_mean(slopes, step, half) for half in HALVES)
+        even, odd = (row_mean(slopes, step, half) for half in HALVES)
         return self.strength * even * odd
 
     def add_to_logits(
@@ -97,7 +101,7 @@ class InvariancePenalty(Term):
         expected = (chances * logits).sum(dim=1, keepdim=True)
         slopes = expected[:, 0] - (logits * is_label).sum(dim=1)
         for half, other in (HALVES, HALVES[::-1]):
-            pull = self.strength * _row_mean(slopes, step, other) / _row_count(step, half)
+            pull = self.strength * row_mean(slopes, step, other) / _row_count(step, half)
             pulls[:, half] *= pull[:, None]
         gradient += pulls[:, None] * (chances * (1 + logits - expected) - is_label.to(logits))
 
@@ -105,7 +109,7 @@ class InvariancePenalty(Term):
 HALVES = slice(0, None, 2), slice(1, None, 2)
 
 
-def _row_mean(values: Tensor, step: Step, rows: slice = slice(None)) -> Tensor:
+def row_mean(values: Tensor, step: Step, rows: slice = slice(None)) -> Tensor:
     return (values[:, rows] * step.emphasis[:, rows]).sum(dim=1) / _row_count(step, rows)
 
 

@@ -73,7 +73,7 @@ class Scorer:
         return cls(network, feature_of, _masks_of(states[0], feature_of))
 
     def logits(self, inputs: Inputs) -> Tensor:
-        rows = _rows_at_once(inputs[:1])
+        rows = rows_at_once(inputs[:1])
         # A copy, as a network may change its input in place.
         chunks = (inputs[start : start + rows].clone() for start in range(0, len(inputs), rows))
         return torch.cat([self._forward(chunk) for chunk in chunks])
@@ -83,7 +83,7 @@ class Scorer:
         if not clients:
             return
         sample = clients[0].inputs[:1]
-        room = _rows_at_once(sample) - FILLER_ROWS if pooled else 0
+        room = rows_at_once(sample) - FILLER_ROWS if pooled else 0
         for pool in _pools(clients, room):
             *starts, rows = accumulate(map(len, pool), initial=0)
             if rows > room:
@@ -94,11 +94,14 @@ class Scorer:
             labels = torch.cat([each.labels for each in pool])
             yield Scored(logits[:rows].cpu().numpy(), labels.cpu().numpy(), starts)
 
+    def gated(self, inputs: Tensor) -> Tensor:
+        if self.masks is None:
+            return inputs
+        return apply_masks(inputs[None], self.masks, self.feature_of)[0]
+
     def _forward(self, inputs: Tensor) -> Tensor:
-        if self.masks is not None:
-            inputs = apply_masks(inputs[None], self.masks, self.feature_of)[0]
         with torch.no_grad():
-            return self.network(inputs)
+            return self.network(self.gated(inputs))
 
 
 def _masks_of(state: ModelState, feature_of: Tensor) -> Tensor | None:
@@ -107,7 +110,7 @@ def _masks_of(state: ModelState, feature_of: Tensor) -> Tensor | None:
     return torch.tensor(state.masks, device=feature_of.device)[None]
 
 
-def _rows_at_once(row: Tensor) -> int:
+def rows_at_once(row: Tensor) -> int:
     return max(1, min(ROWS_AT_ONCE, NUMBERS_AT_ONCE // row.numel()))
 
 

@@ -109,13 +109,15 @@ class Trainer:
         loss_sums = stack.weights.new_zeros(len(group))
         by_class = stack.weights.new_tensor(recipe.class_weights) if recipe.class_weights else None
         clients, padded = [learner.rows for learner in group], self.stacking != "lone"
+        seeds = [learner.seed for learner in group]
+        terms = [term.for_clients(seeds, stack.weights.device) for term in recipe.terms]
 
         for batch in stacked_batches(clients, schedules, by_class, padded):
             active = batch.inputs.shape[0]
             if stack.masks is not None:
                 gated = apply_masks(batch.inputs, stack.masks[:active], self.feature_of)
                 batch = batch._replace(inputs=gated)
-            loss, gradient = stack.differentiate(batch, recipe.terms)
+            loss, gradient = stack.differentiate(batch, terms)
             optimizer.step(gradient)
             loss_sums[:active].add_(loss)
             if updater is not None:

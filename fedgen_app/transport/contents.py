@@ -1,11 +1,12 @@
 """The vocabulary of a client's messages."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, MessageType, MetricRecord, RecordDict
 
-from fedgen_app.models.state import Arrays
+from fedgen_app.errors import FedGenError
+from fedgen_app.models.state import Arrays, ModelState
 from fedgen_app.training.metrics import Tally
 from fedgen_app.transport.arrays import to_array, view_of
 
@@ -30,6 +31,13 @@ ROW_COUNT = "num-examples"
 # Records that the round loop adds after a strategy has spoken, and removes before it listens.
 BUFFERS = "fedgen/buffers"
 ROUND = "fedgen/round"  # a reply repeats it
+GRADIENT = "fedgen/gradient"  # blank, for each client to fill in at the model that it was sent
+
+# Records that a strategy may send beside the model. A reply has the client's own in their place.
+HEAD_GRADIENT = "fedgen/head-gradient"
+EXTRA_WEIGHTS = "fedgen/extra-weights"
+GRADIENTS = (GRADIENT, HEAD_GRADIENT)
+BESIDE = (*GRADIENTS, EXTRA_WEIGHTS)
 
 # In a request to test, and in its reply.
 THRESHOLD = "fedgen/threshold"
@@ -42,6 +50,13 @@ L1_SCOPE = "l1-scope"
 PENALTY = "invariance-penalty"
 MASK_RULE = "mask-rule"  # a prefix: mask-rule.alpha and so on
 FEATURE_COUNT = "num-features"
+HEAD = "fedgen/head"  # the name of its weight, which the next three need
+ALIGNMENT = "fedgen/alignment"
+REPRESENTATION_L2 = "fedgen/representation-l2"
+REPRESENTATION_CMI = "fedgen/representation-cmi"
+POOL = "fedgen/pool"
+REPORT_LOSS = "fedgen/report-loss"
+START_LOSS = "start-loss"  # the metric that it adds
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
@@ -69,6 +84,21 @@ def record_in(content: RecordDict, name: str, kind: type[Record]) -> Record:
 
 def arrays_in(content: RecordDict) -> dict[str, ArrayRecord]:
     return {name: each for name, each in content.items() if isinstance(each, ArrayRecord)}
+
+
+def model_in(content: RecordDict) -> tuple[str, ModelState]:
+    """The model in a request, after the name that the strategy gave its record."""
+    names = arrays_in(content).keys() - {BUFFERS, *BESIDE}
+    if len(names) != 1:
+        raise FedGenError(f"the strategy sent {len(names)} ArrayRecords; send just the model's")
+    name = names.pop()
+    learned, buffers = (from_record(record_in(content, n, ArrayRecord)) for n in (name, BUFFERS))
+    return name, ModelState.from_learned(learned, buffers)
+
+
+def config_in(content: RecordDict) -> dict[str, Any]:
+    records = [each for each in content.values() if isinstance(each, ConfigRecord)]
+    return {key: value for each in records for key, value in each.items()}
 
 
 def metrics_in(content: RecordDict) -> MetricRecord:

@@ -34,6 +34,11 @@ def federated(chosen):
     return chosen
 
 
+def awkward_model(chosen):
+    needs_head = chosen.get("strategy") in ("fediir", "fedsr")
+    return f"{EXAMPLES}:{'EndsInItsHead' if needs_head else 'Normalised'}"
+
+
 class Backwards(LocalGrid):
     def get_node_ids(self):
         return super().get_node_ids()[::-1]
@@ -72,10 +77,11 @@ def test_one_client_a_round_is_enough(run, federated):
 
 
 def test_buffers_follow_the_policy(run, federated):
-    finished = run(federated | {"model": f"{EXAMPLES}:Normalised"})
+    finished = run(federated | {"model": awkward_model(federated)})
     model, buffers = finished.model, finished.model.state.buffers
     initial = initial_state(model.settings, model.schema, seed=0).buffers
-    np.testing.assert_array_equal(buffers["norm.num_batches_tracked"], np.array(18), strict=True)
+    steps = np.array(18 * (3 if federated.get("strategy") == "erm" else 1))
+    np.testing.assert_array_equal(buffers["norm.num_batches_tracked"], steps, strict=True)
     assert (buffers["norm.running_var"] > 0).all()
     assert (buffers["norm.running_mean"] != 0).all()
     for name in ("frozen.weight", "floor", "used"):
@@ -90,7 +96,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
             raise KeyboardInterrupt
 
     settings = chosen | {"rounds": 4, "federation.participation": 0.7}
-    settings["model"] = f"{EXAMPLES}:Normalised"
+    settings["model"] = awkward_model(chosen)
     request = run.request(settings)
     with pytest.raises(KeyboardInterrupt):
         carry_out(request, tapped_grid(interrupt))

@@ -7,7 +7,7 @@ from flwr.app import Array
 from fedgen_app.client_app import app
 from fedgen_app.datasets.watch import Watch
 from fedgen_app.errors import FedGenError
-from fedgen_app.node.workbench import Workbench
+from fedgen_app.node.coach import Coach
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.training.metrics import BINS
 from fedgen_app.transport.jobs import unpack_jobs
@@ -169,14 +169,14 @@ def test_a_round_ends_at_its_deadline(run):
 
 
 def test_one_clients_exception_does_not_fail_its_stack(run, monkeypatch):
-    train = Workbench.train
+    train = Coach.train
 
     def failing(self, job):
         if "subject-03" in job.clients:
             raise MemoryError("no room")
         return train(self, job)
 
-    monkeypatch.setattr(Workbench, "train", failing)
+    monkeypatch.setattr(Coach, "train", failing)
     [record] = run({"rounds": 1}).metrics
     assert record["trained"] == ["subject-01", "subject-02"]
     assert record["left_out"]["subject-03"].startswith("MemoryError: no room")

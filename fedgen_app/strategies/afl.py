@@ -1,0 +1,42 @@
+"""Agnostic federated learning (Mohri, Sivek and Suresh 2019): train for the worst mix of clients.
+
+Each round the mixture takes a step up the clients' losses at the global model, is projected back
+onto the simplex, and weighs their updates. The last model is delivered, and not the paper's mean of
+all of them. Clients who miss a round keep their shares.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from flwr.app import ConfigRecordValues, Message
+from numpy.typing import NDArray
+
+from fedgen_app.strategies.averaging import start_losses
+from fedgen_app.strategies.fedavg import FedAvg
+from fedgen_app.transport.contents import REPORT_LOSS
+
+
+class AFL(FedAvg):
+    def __init__(self, step: float) -> None:
+        self.step = step
+        # By node, in units of an even share, so that one step suits any number of clients.
+        self.mixture: dict[int, float] = {}
+
+    def local_training(self) -> dict[str, ConfigRecordValues]:
+        return {REPORT_LOSS: True}
+
+    def _reply_weights(self, replies: Sequence[Message]) -> Sequence[float]:
+        nodes = [reply.metadata.src_node_id for reply in replies]
+        shares = np.array([self.mixture.get(node, 1.0) for node in nodes])
+        if not shares.any():  # only clients without a share have answered
+            return [1.0] * len(nodes)
+        shares = onto_simplex(shares + self.step * start_losses(replies), shares.sum())
+        self.mixture.update(zip(nodes, shares.tolist(), strict=True))
+        return shares.tolist()
+
+
+def onto_simplex(point: NDArray[np.float64], total: float) -> NDArray[np.float64]:
+    """The nearest point whose parts are not negative and add up to `total`."""
+    point = point - point.max()  # or a huge loss would round `total` away
+    cuts = (np.cumsum(np.sort(point)[::-1]) - total) / np.arange(1, len(point) + 1)
+    return np.maximum(point - cuts.max(), 0)

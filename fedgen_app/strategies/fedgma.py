@@ -1,0 +1,43 @@
+"""FedGMA (gradient-masked averaging): go further wherever the clients agree on the direction.
+
+`w = mean(w_k) + rate * mean(d_k) * [|mean(sign(d_k))| >= agreement]`. A client's update
+`d_k = w_k - w_global` stands for its gradient, so clients send nothing more than in FedAvg.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+
+from fedgen_app.models.state import Arrays
+from fedgen_app.strategies.averaging import arrays_from
+from fedgen_app.strategies.fedavg import FedAvg
+from fedgen_app.transport.contents import ARRAYS, from_record, to_record
+
+
+class FedGMA(FedAvg):
+    def __init__(self, agreement: float, server_learning_rate: float) -> None:
+        self.agreement = agreement
+        self.rate = server_learning_rate
+        self.sent: Arrays = {}
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self.sent = from_record(arrays)
+        return super().configure_train(server_round, arrays, config, grid)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        replies = [reply for reply in replies if reply.has_content()]
+        arrays, metrics = super().aggregate_train(server_round, replies)
+        if arrays is None:
+            return None, None
+        models, averaged = arrays_from(replies, ARRAYS), from_record(arrays)
+        for name, mean in averaged.items():
+            votes = sum(np.sign(model[name] - self.sent[name]) for model in models)
+            agreed = np.abs(votes) >= round(self.agreement * len(models), 9)
+            mean += self.rate * agreed * (mean - self.sent[name])
+        return to_record(averaged), metrics

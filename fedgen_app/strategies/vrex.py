@@ -1,0 +1,32 @@
+"""V-REx (Krueger et al. 2021) with clients as domains: minimise `mean(R) + lambda * var(R)`.
+
+`R_k` is client k's loss at the global model. The objective's derivative by it weighs that client's
+update: `1 / K + 2 * lambda * (R_k - mean(R)) / K`. A weight may be negative, and rows do not count.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from flwr.app import ConfigRecordValues, Message
+
+from fedgen_app.errors import FedGenError
+from fedgen_app.strategies.averaging import start_losses
+from fedgen_app.strategies.fedavg import FedAvg
+from fedgen_app.transport.contents import REPORT_LOSS
+
+DIVERGED = 1e9  # times an even share
+
+
+class VREx(FedAvg):
+    def __init__(self, penalty: float) -> None:
+        self.penalty = penalty
+
+    def local_training(self) -> dict[str, ConfigRecordValues]:
+        return {REPORT_LOSS: True}
+
+    def _reply_weights(self, replies: Sequence[Message]) -> Sequence[float]:
+        losses = start_losses(replies)
+        weights = 1 + 2 * self.penalty * (losses - losses.mean())
+        if np.abs(weights).max() > DIVERGED:
+            raise FedGenError("The clients' losses have diverged. Lower vrex.penalty.")
+        return weights.tolist()

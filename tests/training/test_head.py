@@ -1,0 +1,109 @@
+"""FedIIR's and FedSR's local steps, against autograd on the papers' own formulas."""
+
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from torch.distributions import Normal, kl_divergence
+from torch.nn.functional import cross_entropy, softplus
+
+from fedgen_app.models.state import (
+    CLASS_MEANS,
+    CLASS_SPREADS,
+    SPREAD_BIAS,
+    SPREAD_WEIGHT,
+    read_state,
+    to_arrays,
+)
+from fedgen_app.training.batches import LocalWork, joined
+from fedgen_app.training.head import GradientAlignment, Head, SimpleRepresentation
+from fedgen_app.training.trainer import Recipe
+from tests.training.cases import NETWORKS, learners_of, train
+from tests.training.textbook import shuffled_batches
+
+HEADS = {"mlp": "4", "cnn": "head", "gru": "head"}
+PATHS = [(kind, stacking) for kind in HEADS for stacking in ("batched", "lone")]
+WORK, RATE, BY_CLASS = LocalWork(batch_size=8), 0.1, [0.5, 2.0, 1.0]
+
+
+def prepared(kind, sizes):
+    torch.manual_seed(0)
+    build, time = NETWORKS[kind]
+    network = build().double()
+    return network, network.get_submodule(HEADS[kind]), learners_of(sizes, time)
+
+
+def check(network, kind, stacking, learners, extras, make_term, loss_of):
+    """`loss_of` gets the head, what it reads, the labels, the extra weights and a generator."""
+    head = Head(network, f"{HEADS[kind]}.weight", to_arrays(extras), learners[0].rows.inputs[:1])
+    recipe = Recipe(WORK, "sgd", RATE, [make_term(head)], class_weights=BY_CLASS)
+    found = train(head.network, stacking, read_state(head.network), learners, recipe)
+    for learner, result in zip(learners, found, strict=True):
+        own, read = deepcopy(network), []
+        more = {name: each.clone().requires_grad_() for name, each in extras.items()}
+        layer, weights = own.get_submodule(HEADS[kind]), dict(own.named_parameters()) | more
+        layer.register_forward_pre_hook(lambda _, inputs, read=read: read.append(inputs[0]))
+        generator = torch.Generator().manual_seed(learner.seed)
+        optimizer = torch.optim.SGD(weights.values(), RATE)
+        for batch in shuffled_batches(WORK, len(learner.rows), learner.seed):
+            own(learner.rows.inputs[batch])
+            optimizer.zero_grad()
+            loss_of(layer, read[-1], learner.rows.labels[batch], more, generator).backward()
+            optimizer.step()
+        for name, weight in weights.items():
+            np.testing.assert_allclose(result.state.weights[name], weight.detach(), atol=1e-12)
+
+
+def weighted_mean(values, labels):
+    return (values * torch.tensor(BY_CLASS).double()[labels]).mean()
+
+
+@pytest.mark.parametrize(("kind", "stacking"), PATHS)
+def test_fediir_penalises_the_head_gradients_distance_from_the_target(kind, stacking):
+    network, layer, learners = prepared(kind, [21, 13, 3])
+    target = {f"{HEADS[kind]}.{n}": torch.randn_like(each) for n, each in layer.named_parameters()}
+
+    def loss_of(head, read, labels, *_):
+        loss = weighted_mean(cross_entropy(head(read), labels, reduction="none"), labels)
+        gradient = torch.autograd.grad(loss, list(head.parameters()), create_graph=True)
+        gaps = [(a - b).square().sum() for a, b in zip(gradient, target.values(), strict=True)]
+        return loss + 0.7 * sum(gaps)
+
+    check(
+        network, kind, stacking, learners, {}, lambda h: GradientAlignment(h, 0.7, target), loss_of
+    )
+
+
+@pytest.mark.parametrize(("kind", "stacking"), PATHS)
+def test_fedsr_classifies_a_draw_and_regularises_it(kind, stacking):
+    network, layer, learners = prepared(kind, [24, 16])  # whole batches, which draw alike
+    units = layer.in_features
+    shapes = {SPREAD_WEIGHT: (units, units), SPREAD_BIAS: (units,)}
+    shapes |= dict.fromkeys([CLASS_MEANS, CLASS_SPREADS], (3, units))
+    extras = {name: torch.randn(shape).double() for name, shape in shapes.items()}
+
+    def loss_of(head, read, labels, more, generator):
+        own = Normal(read, softplus(read @ more[SPREAD_WEIGHT].T + more[SPREAD_BIAS]) + 1e-6)
+        usual = Normal(more[CLASS_MEANS][labels], softplus(more[CLASS_SPREADS])[labels] + 1e-6)
+        z = read + own.scale * torch.randn(read.shape, generator=generator, dtype=read.dtype)
+        losses = cross_entropy(head(z), labels, reduction="none")
+        losses = losses + 0.3 * z.norm(dim=1) + 0.02 * kl_divergence(own, usual).sum(dim=1)
+        return weighted_mean(losses, labels)
+
+    check(
+        network,
+        kind,
+        stacking,
+        learners,
+        extras,
+        lambda h: SimpleRepresentation(h, 0.3, 0.02),
+        loss_of,
+    )
+
+
+def test_joined_rows_are_those_of_one_table():
+    parts = [each.rows for each in learners_of([3, 1, 5])]
+    whole, picks = torch.cat([each.inputs for each in parts]), np.array([8, 0, 3, 3, 4, 2])
+    assert torch.equal(joined(parts).inputs[picks], whole[picks])
+    assert torch.equal(joined(parts).inputs[2:99], whole[2:])
