@@ -1,4 +1,4 @@
-"""How the settings in `configs/` were chosen, without their test sites or test rows.
+"""How the settings of `configs/`, `air` and `heart` were chosen, without their test rows.
 
 Air and HAR hold out some of their training sites instead. The others use validation rows.
 """
@@ -7,7 +7,7 @@ import sys
 from itertools import product
 from statistics import mean
 
-from runs import Overrides, run_cases
+from runs import FEDAVG, Overrides, run_cases
 
 AIR_TEST = ["Dingling", "Nongzhanguan", "Wanshouxigong"]
 # By config: the figure that is compared, and the runs that it is averaged over.
@@ -59,6 +59,6 @@ if __name__ == "__main__":
     for config in sys.argv[1:] or VALIDATION:
         figure, repeats = VALIDATION[config]
         grid = GRID + HAR_CHANGES * (config == "har")
-        cases = [{"config": config} | UNTUNED | settings for settings in grid]
+        cases = [{"config": config} | FEDAVG | UNTUNED | settings for settings in grid]
         for settings, summaries in zip(grid, run_cases(cases, repeats), strict=True):
             print(config, settings, f"{mean(each[figure] for each in summaries):.1%}", flush=True)

@@ -27,11 +27,10 @@ AS_PRINTED = PAPER | {"fedgen.normalise": False, "fedgen.alpha": 10, "fedgen.clo
 
 
 def summary_of(overrides: Overrides) -> Summary:
-    """The key `config` names a file in `configs/`, whose paths start from `FEDGEN_DATA`."""
+    """The key `config` names a preset, or a file in `configs/` with paths from `FEDGEN_DATA`."""
     torch.set_num_threads(1)
     config: Any = overrides.pop("config", "watch")
-    if config != "watch":
-        file = Path(__file__).with_name("configs") / f"{config}.yaml"
+    if (file := Path(__file__).with_name("configs") / f"{config}.yaml").exists():
         config = parse_yaml(file.read_bytes(), file.name, is_name)
         os.chdir(os.environ["FEDGEN_DATA"])
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):

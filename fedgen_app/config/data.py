@@ -26,7 +26,7 @@ ColumnType = Literal[
     "number", "log", "boolean", "date", "category", "text", "list", "tokens", "image"
 ]
 
-HUB = "hf://"
+HUB, PUBLIC = "hf://", "public://"
 EVERY_COLUMN = "*"
 TEST_SUFFIX = "-test"  # for the test file of a site that also trains
 XES_CASE, XES_TIME = "case:concept:name", "time:timestamp"
@@ -131,12 +131,15 @@ class DataSettings(Reading):
     text: TextSettings = TextSettings()
     image: ImageSettings = ImageSettings()
 
+    summaries: Literal["basic", "rich"] = "basic"
     recording: Names = []
     window: WindowSettings = WindowSettings()
     case: Names = []
     prefix: Count | None = None
 
     inject: list[ShortcutSettings] = []
+    inject_layout: Literal["per-client", "mixed"] = "per-client"
+    label_noise: BelowOne = 0.0
 
     @model_validator(mode="before")
     @classmethod
@@ -169,6 +172,7 @@ class DataSettings(Reading):
             "classes lists one class twice. If spelling tells them apart, set match-case.": (
                 len({value_key(name, self.match_case) for name in self.classes}) < len(self.classes)
             ),
+            "give label-noise or match-case, not both.": self.label_noise and self.match_case,
             "prefix needs case, the column that names each trace.": self.prefix and not self.case,
             "validation-share and test-share must leave some rows for training.": (
                 self.validation_share + self.test_share >= 1
@@ -183,6 +187,7 @@ class DataSettings(Reading):
 
     def _keys_for_files(self) -> list[str]:
         shared = {"dataset", "test-clients", "skip-clients", "window", "inject", "min-count"}
+        shared |= {"inject-layout", "label-noise"}
         changed = self.model_dump(exclude_defaults=True)
         window = [f"window.{key}" for key in changed.get("window", {}) if key not in WATCH_WINDOW]
         return [key for key in changed if key not in shared] + window

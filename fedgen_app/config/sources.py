@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgen_app import limits
-from fedgen_app.config.data import HUB, DataSettings
+from fedgen_app.config.data import HUB, PUBLIC, DataSettings
 from fedgen_app.config.keys import is_name, section_keys, split_key, value_keys
 from fedgen_app.config.names import ADAPTING_STRATEGIES
 from fedgen_app.config.problems import validate
@@ -52,6 +52,7 @@ def change_data(data: DataSettings, overrides: Mapping[str, Any]) -> DataSetting
         "match_case",
         "text",
         "image",
+        "summaries",
     ):
         if getattr(changed, name) != getattr(data, name):
             raise FedGenError(
@@ -153,7 +154,7 @@ def _tidy(layer: Layer, folder: Path) -> Layer:
 
 
 def _anchor_path(path: Any, folder: Path) -> Any:
-    if not isinstance(path, str | Path) or not path or str(path).startswith(HUB):
+    if not isinstance(path, str | Path) or not path or str(path).startswith((HUB, PUBLIC)):
         return path
     return str(folder / os.path.expanduser(str(path).replace("\\", "/")))  # noqa: PTH111
 

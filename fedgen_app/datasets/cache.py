@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -35,25 +36,45 @@ def cached_file(shelf: str, key: str, write: Callable[[Path], None], days_kept: 
     """The entry for `key`, which the first process to ask writes while the others wait."""
     folder = cache_folder() / shelf
     entry = folder / hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:32]
-    partial = entry.with_suffix(".partial")
-    try:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with FileLock(entry.with_suffix(".lock")):
-            if not entry.exists():
-                try:
-                    write(partial)
-                    partial.replace(entry)
-                finally:
-                    partial.unlink(missing_ok=True)
-            entry.touch()
-    except OSError as error:
-        setting = "the node's state-dir" if _chosen.get() else "FEDGEN_CACHE"
-        raise Interruption(
-            f"{CANNOT_WRITE} to {folder}: {error.strerror or error}. Free some space, or set "
-            f"{setting} to another folder."
-        ) from None
+    with _making(entry) as partial:
+        if not entry.exists():
+            try:
+                write(partial)
+                partial.replace(entry)
+            finally:
+                partial.unlink(missing_ok=True)
+        entry.touch()
     for other in folder.iterdir():
         with suppress(OSError):  # another process may have been quicker
             if other.stat().st_mtime < time.time() - days_kept * DAY:
                 other.unlink()
     return entry
+
+
+def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
+    """Likewise for a public data set, which is kept for good."""
+    entry = cache_folder() / "public" / name
+    with _making(entry) as partial:
+        if not entry.exists():
+            try:
+                partial.mkdir(exist_ok=True)
+                fill(partial)
+                partial.replace(entry)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return entry
+
+
+@contextmanager
+def _making(entry: Path) -> Iterator[Path]:
+    """Where to draft it, while no other process may."""
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with FileLock(entry.with_suffix(".lock")):
+            yield entry.with_suffix(".partial")
+    except OSError as error:
+        setting = "the node's state-dir" if _chosen.get() else "FEDGEN_CACHE"
+        raise Interruption(
+            f"{CANNOT_WRITE} to {entry.parent}: {error.strerror or error}. Free some space, or set "
+            f"{setting} to another folder."
+        ) from None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fedgen_app import limits
-from fedgen_app.config.data import TEST_SUFFIX, DataSettings
+from fedgen_app.config.data import PUBLIC, TEST_SUFFIX, DataSettings
 from fedgen_app.datasets.examples import Timeline
 from fedgen_app.datasets.files.locate import (
     find_sources,
@@ -16,11 +16,11 @@ from fedgen_app.datasets.files.locate import (
     site_names,
     suffix_of,
 )
-from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.partitions import deal
+from fedgen_app.datasets.public.shelf import credit_for
 from fedgen_app.datasets.records import Records
-from fedgen_app.datasets.site_file import SiteFile, request_for
+from fedgen_app.datasets.site_file import SiteFile
 from fedgen_app.datasets.table import factorise, rows_by_code
 from fedgen_app.errors import FedGenError, PrivateError, suggest
 from fedgen_app.seeds import derive_seed
@@ -28,6 +28,7 @@ from fedgen_app.spelling import name_key, value_key
 from fedgen_app.wording import counted, some
 
 Clients = dict[str, Callable[[], Records]]
+Opener = Callable[[str, DataSettings, str], SiteFile]  # of a source, under its site's name
 
 
 class _Files:
@@ -36,16 +37,14 @@ class _Files:
     unseen: list[str]
     notices: list[str]
 
-    def __init__(self, data: DataSettings, read: Callable[[str, Request], Sheet]) -> None:
+    def __init__(self, data: DataSettings, opener: Opener) -> None:
         self._data = data
-        self._read = read
+        self._opener = opener
         self._files: dict[str, SiteFile] = {}
 
     def _open(self, source: str) -> SiteFile:
         if source not in self._files:
-            site = self.site_of[source]
-            sheet = self._read(source, request_for(self._data, site, [], []))
-            self._files[source] = SiteFile(sheet, self._data, site)
+            self._files[source] = self._opener(source, self._data, self.site_of[source])
             self._files[source].check_settings()
         return self._files[source]
 
@@ -57,10 +56,8 @@ class _Files:
 class LoneClient(_Files):
     """All the files are one client's, but for rows that `data.client` gives to others."""
 
-    def __init__(
-        self, data: DataSettings, read: Callable[[str, Request], Sheet], lone: Lone
-    ) -> None:
-        super().__init__(data, read)
+    def __init__(self, data: DataSettings, opener: Opener, lone: Lone) -> None:
+        super().__init__(data, opener)
         # The test file of a site that also trains is a client of its own.
         self._names = [lone.name, *[lone.name.removesuffix(TEST_SUFFIX)] * lone.held_out]
         section = next((name for name in self._names if name in data.sites), lone.name)
@@ -91,10 +88,8 @@ class LoneClient(_Files):
 class FileClients(_Files):
     """Where a file is a client, it is opened only on the node that hosts it."""
 
-    def __init__(
-        self, data: DataSettings, seed: int, read: Callable[[str, Request], Sheet]
-    ) -> None:
-        super().__init__(data, read)
+    def __init__(self, data: DataSettings, seed: int, opener: Opener) -> None:
+        super().__init__(data, opener)
         self._seed = seed
 
         # By real path, or a link could bring a test file into training.
@@ -118,7 +113,8 @@ class FileClients(_Files):
         self._check_site_sections()
 
     def _notices(self, in_both: list[str]) -> list[str]:
-        notices = []
+        public = [each for each in [*self._data.train, *self._data.test] if each.startswith(PUBLIC)]
+        notices = list(dict.fromkeys(map(credit_for, public)))
         if in_both:
             notices.append(
                 f"data.test has rows of {some(in_both, 4)}, which also trains. They are reported "

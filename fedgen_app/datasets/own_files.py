@@ -1,7 +1,7 @@
 """The user's files as a data set: each client's survey, examples and notices."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fedgen_app.datasets.files.shared import SharedSheets
 from fedgen_app.datasets.labels import check_discrete
 from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.plan import Guess, Plan, Sighting, Survey, feature_keys
+from fedgen_app.datasets.recent import RecentFiles
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import SiteFile
 from fedgen_app.datasets.splits import split_examples
@@ -23,13 +24,21 @@ from fedgen_app.spelling import name_key, value_key
 
 
 class OwnFiles:
-    def __init__(self, data: DataSettings, seed: int, shared: bool, lone: Lone | None) -> None:
+    def __init__(
+        self,
+        data: DataSettings,
+        seed: int,
+        shared: bool,
+        lone: Lone | None,
+        files: RecentFiles | None,
+    ) -> None:
         self._data = data
         self._seed = seed
         self._shared = SharedSheets() if shared else None
         self._lone = lone
         read = self._shared.read if self._shared else read_source
-        self._found = LoneClient(data, read, lone) if lone else FileClients(data, seed, read)
+        opener = files.open if files else partial(SiteFile.opened, read)
+        self._found = LoneClient(data, opener, lone) if lone else FileClients(data, seed, opener)
         self._guesses: dict[str, dict[str, Guess]] = {}
         self._prepared: dict[str, tuple[Timeline, dict[Split, Examples]]] = {}
         self.clients = list(self._found.records)
@@ -37,10 +46,11 @@ class OwnFiles:
 
     @cached_property
     def classes(self) -> list[str]:
-        """Only injected shortcuts need these."""
+        """Only injected shortcuts and label noise need these."""
         if self._lone:
             if not self._data.classes:
-                raise FedGenError("data.inject on real nodes needs data.classes. List them.")
+                setting = "data.inject" if self._data.inject else "data.label-noise"
+                raise FedGenError(f"{setting} on real nodes needs data.classes. List them.")
             return sorted({*map(value_key, self._data.classes)})
         labels = (each().gather(lambda file: file.labels) for each in self._found.records.values())
         return sorted({value_key(label) for each in labels for label in set(each)} - {""})

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from fedgen_app.datasets.labels import class_indices
-from fedgen_app.datasets.table import Table
+from fedgen_app.datasets.table import Indices, Table
 from fedgen_app.errors import FedGenError
 
 
@@ -19,10 +19,14 @@ def inject(table: Table, name: str, agreement: float, classes: Sequence[str], se
     """
     if name in table.kinds:
         raise FedGenError(f"data.inject: there is already a feature '{name}'. Choose another name.")
-    generator = np.random.default_rng(seed)
     own = class_indices(table.labels, classes, match_case=False)
-    other = (own + generator.integers(1, len(classes), len(table))) % len(classes)
-    chosen = np.where(generator.random(len(table)) < agreement, own, other)
+    chosen = own_or_other(own, agreement, len(classes), seed)
     values = np.array([f"type-{index + 1}" for index in range(len(classes))])
     columns = ChainMap({name: values[chosen]}, cast(Any, table.columns))
     return replace(table, columns=columns, kinds={**table.kinds, name: "category"})
+
+
+def own_or_other(own: Indices, agreement: float, classes: int, seed: int) -> Indices:
+    generator = np.random.default_rng(seed)
+    other = (own + generator.integers(1, max(classes, 2), len(own))) % classes
+    return np.where(generator.random(len(own)) < agreement, own, other)

@@ -53,6 +53,12 @@ class SiteFile:
         self._reading = data.reading_at(site)
         self._values: dict[Hashable, Values] = {}
 
+    @classmethod
+    def opened(
+        cls, read: Callable[[str, Request], Sheet], source: str, data: DataSettings, site: str
+    ) -> "SiteFile":
+        return cls(read(source, request_for(data, site, [], [])), data, site)
+
     def has(self, name: str) -> bool:
         return column_key(name) in self.sheet.names
 

@@ -1,11 +1,14 @@
 """The clients that a data set offers, and each one's rows."""
 
+from statistics import fmean
 from typing import Protocol
 
-from fedgen_app.config.data import DataSettings
+from fedgen_app.config.data import DataSettings, ShortcutSettings
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
 from fedgen_app.datasets.lone import Lone
+from fedgen_app.datasets.noise import with_label_noise
 from fedgen_app.datasets.plan import Plan, Survey
+from fedgen_app.datasets.recent import RecentFiles
 from fedgen_app.datasets.shortcuts import inject
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
 from fedgen_app.datasets.table import Split, Table
@@ -29,12 +32,14 @@ class Dataset(Protocol):
     def close(self) -> None: ...
 
 
-def _open(settings: DataSettings, seed: int, shared: bool, lone: Lone | None) -> Dataset:
+def _open(
+    settings: DataSettings, seed: int, shared: bool, lone: Lone | None, files: RecentFiles | None
+) -> Dataset:
     if settings.dataset:
         return Watch(settings.window)
     from fedgen_app.datasets.own_files import OwnFiles  # it brings pyarrow
 
-    return OwnFiles(settings, seed, shared, lone)
+    return OwnFiles(settings, seed, shared, lone, files)
 
 
 class Sites:
@@ -45,11 +50,16 @@ class Sites:
     """
 
     def __init__(
-        self, settings: DataSettings, seed: int, shared: bool = False, lone: Lone | None = None
+        self,
+        settings: DataSettings,
+        seed: int,
+        shared: bool = False,
+        lone: Lone | None = None,
+        files: RecentFiles | None = None,
     ) -> None:
         self._settings = settings
         self._seed = seed
-        self._dataset = _open(settings, seed, shared, lone)
+        self._dataset = _open(settings, seed, shared, lone, files)
         self._fingerprints: dict[tuple[str, ...], str] = {}  # many clients may share files
         self._surveys: dict[str, Survey] = {}
         self._statistics: dict[str, tuple[tuple[Plan, bool], SiteStatistics]] = {}
@@ -91,10 +101,13 @@ class Sites:
 
     def table(self, name: str, split: Split, plan: Plan) -> Table:
         table = self._dataset.table(name, self.is_held_out(name), split, plan)
+        if share := self._settings.label_noise:  # first, so that shortcuts follow the noisy label
+            seed = derive_seed(self._seed, "label noise", name, split)
+            table = with_label_noise(
+                table, share, self._settings.classes or self._dataset.classes, seed
+            )
         for number, shortcut in enumerate(self._settings.inject):
-            agreement = shortcut.test
-            if not self.is_held_out(name):
-                agreement = shortcut.train[self._positions[name] % len(shortcut.train)]
+            agreement = self._agreement(shortcut, name)
             seed = derive_seed(self._seed, "shortcut", number, name, split)
             table = inject(table, shortcut.name, agreement, self._dataset.classes, seed)
         return table
@@ -115,6 +128,13 @@ class Sites:
 
     def close(self) -> None:
         self._dataset.close()
+
+    def _agreement(self, shortcut: ShortcutSettings, name: str) -> float:
+        if self.is_held_out(name):
+            return shortcut.test
+        if self._settings.inject_layout == "mixed":  # the same as drawing a rate for each row
+            return fmean(shortcut.train)
+        return shortcut.train[self._positions[name] % len(shortcut.train)]
 
     def _named(self, setting: str, names: list[str]) -> set[str]:
         offered = self._dataset.clients

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from fedgen_app.config.run_config import RunRequest
+from fedgen_app.datasets.recent import RecentFiles
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.cluster import check_reachable, cluster_address
 from fedgen_app.engines.preflight import check_before_start
@@ -14,7 +15,11 @@ SMALLEST_GPU_SHARE = 0.01
 
 
 def launch(
-    request: RunRequest, engine: str = "local", nodes: int | None = None, gpu_share: float = 0
+    request: RunRequest,
+    engine: str = "local",
+    nodes: int | None = None,
+    gpu_share: float = 0,
+    files: RecentFiles | None = None,
 ) -> None:
     if engine not in DEFAULT_NODES:
         raise FedGenError(f"There is no engine '{engine}'. Choose from: local, ray.")
@@ -26,7 +31,7 @@ def launch(
     settings, nodes = request.settings, nodes or DEFAULT_NODES[engine]
     with (
         request.claimed() as request,  # first of all, so that even an early kill can be resumed
-        closing(Sites(settings.data, settings.seed, shared=engine == "ray")) as sites,
+        closing(Sites(settings.data, settings.seed, shared=engine == "ray", files=files)) as sites,
     ):
         if cluster := engine == "ray" and cluster_address():
             check_reachable(cluster)

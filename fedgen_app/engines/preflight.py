@@ -9,6 +9,13 @@ from fedgen_app.plugins import is_import_path
 
 def check_before_start(settings: Settings, sites: Sites, trains_here: bool = True) -> Inspection:
     """For a simulation, whose nodes share this machine's data and code."""
+    check_code(settings, trains_here)
+    inspection = inspect_sites(sites, settings)
+    check_against_schema(settings, inspection.schema)
+    return inspection
+
+
+def check_code(settings: Settings, trains_here: bool = True) -> None:
     # These bring torch, so each runs only where it could fail.
     if trains_here and settings.device in ("cuda", "mps"):
         from fedgen_app.training.devices import choose_device
@@ -22,6 +29,3 @@ def check_before_start(settings: Settings, sites: Sites, trains_here: bool = Tru
         from fedgen_app.strategies.registry import build_strategy
 
         build_strategy(settings)
-    inspection = inspect_sites(sites, settings)
-    check_against_schema(settings, inspection.schema)
-    return inspection

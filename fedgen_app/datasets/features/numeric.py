@@ -20,7 +20,7 @@ from fedgen_app.datasets.features.base import (
     indicator_scale,
 )
 from fedgen_app.datasets.table import Sequences, Values
-from fedgen_app.datasets.windows import ORDERLESS_SUMMARIES, summarise_sequences
+from fedgen_app.datasets.windows import ORDERLESS_SUMMARIES, SUMMARIES, summarise_sequences
 
 Matrix = NDArray[np.float64]
 
@@ -40,11 +40,7 @@ class Numeric(Standardised):
 
     @classmethod
     def describe(cls, values: Values, context: Context) -> Statistics:
-        matrix = cls.matrix(values)
-        present = ~np.isnan(matrix[:, 0])
-        if not context.enough(present):
-            return Statistics(missing=float(1 - present.mean()))
-        return _moments(matrix[present], missing=float(1 - present.mean()))
+        return _described(cls.matrix(values), context)
 
     @classmethod
     def agree(cls, reports: Reports) -> Self | None:
@@ -85,11 +81,10 @@ class Signal(Numeric):
     kind: Literal["signal"] = "signal"
     length: int
 
-    matrix = staticmethod(summarise_sequences)
-
     @classmethod
     def describe(cls, values: Sequences, context: Context) -> Statistics:
-        statistics = super().describe(values, context)
+        rich = context.data.summaries == "rich" and not context.raw
+        statistics = _described(summarise_sequences(values, rich), context)
         if context.data.dataset:  # its published figures, and runs being resumed, use these alone
             del statistics.mean[ORDERLESS_SUMMARIES:], statistics.variance[ORDERLESS_SUMMARIES:]
         if context.raw and statistics.count:
@@ -119,7 +114,8 @@ class Signal(Numeric):
     def prepare(self, values: Sequences, steps: int | None) -> Any:
         if steps:
             return values
-        return self._inputs(self.matrix(values)[:, : self.width - self.marks_missing])
+        count = self.width - self.marks_missing
+        return self._inputs(summarise_sequences(values, rich=count > SUMMARIES)[:, :count])
 
     def expand(self, prepared: Any, steps: int | None) -> Inputs:
         return self._inputs(prepared.last(steps, np.nan)[..., None]) if steps else prepared
@@ -137,6 +133,13 @@ def pool(parts: list[Statistics]) -> tuple[int, Matrix, Matrix]:
     mean = np.average(means, axis=0, weights=counts)
     variances = np.array([part.variance for part in parts]) + (means - mean) ** 2
     return sum(counts), mean, np.average(variances, axis=0, weights=counts)
+
+
+def _described(matrix: Matrix, context: Context) -> Statistics:
+    present = ~np.isnan(matrix[:, 0])
+    if not context.enough(present):
+        return Statistics(missing=float(1 - present.mean()))
+    return _moments(matrix[present], missing=float(1 - present.mean()))
 
 
 def _moments(matrix: Matrix, missing: float = 0) -> Statistics:

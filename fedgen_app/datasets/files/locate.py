@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePath
 
-from fedgen_app.config.data import HUB
+from fedgen_app.config.data import HUB, PUBLIC
 from fedgen_app.errors import FedGenError, nearest
 
 COMPRESSED = (".gz", ".bz2", ".xz")
@@ -82,6 +82,10 @@ def name_sites(sources: Sequence[str]) -> list[str]:
 
 
 def _expand(pattern: str) -> list[str]:
+    if pattern.startswith(PUBLIC):
+        from fedgen_app.datasets.public.shelf import local_pattern
+
+        pattern = local_pattern(pattern)
     if is_dataset(pattern):
         return [pattern]
     path = Path(pattern)

@@ -1,7 +1,8 @@
-# Beijing air at twelve stations (Chen 2017; CC BY 4.0). From a day of readings: will PM2.5 be
-# above 75 six hours later?
+# Beijing air at twelve stations (Song Chen 2017). From a day of readings: will PM2.5 be above 75 six
+# hours later? It is not in the FedGen paper, and nothing is injected.
+# Licence: CC BY 4.0.
 data:
-  train: beijing_air/*.csv.gz
+  train: public://beijing_air/*.csv.gz
   client: station
   test-clients: [Dingling, Nongzhanguan, Wanshouxigong]
   label: PM2.5 > 75
@@ -9,5 +10,4 @@ data:
   window: {length: 24, step: 12, horizon: 6}
   ignore: wd
   types: {PM2.5: log, PM10: log, SO2: log, NO2: log, CO: log, O3: log}
-strategy: fedavg
 rounds: 60

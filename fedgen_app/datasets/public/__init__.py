@@ -1,0 +1,1 @@
+"""Public data sets, which `public://NAME/FILE` names. They become ordinary files."""

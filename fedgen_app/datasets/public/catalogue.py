@@ -1,0 +1,106 @@
+"""Each public data set: whose it is, where it is published, and how its files are laid out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedgen_app.datasets.public import layouts
+
+UCI, FOUR_TU = "https://archive.ics.uci.edu", "https://data.4tu.nl/file"
+AG_NEWS = "https://raw.githubusercontent.com/mhjabreel/CharCnn_Keras/master/data/ag_news_csv"
+HEART = f"{UCI}/ml/machine-learning-databases/heart-disease"
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    address: str
+    md5: str | None = None  # where one is published. It tells a damaged file, not a forged one.
+
+
+@dataclass(frozen=True)
+class PublicData:
+    credit: str
+    licence: str
+    downloads: Sequence[Download]
+    lay_out: Callable[[Mapping[str, bytes], Path], None]
+
+
+CATALOGUE = {
+    "sst2": PublicData(
+        "Socher, Perelygin, Wu, Chuang, Manning, Ng and Potts 2013",
+        "none stated",
+        [Download("SST-2.zip", "https://dl.fbaipublicfiles.com/glue/data/SST-2.zip")],
+        layouts.sentiment,
+    ),
+    "ag_news": PublicData(
+        "Zhang, Zhao and LeCun 2015, from Antonio Gulli's corpus",
+        "for research and other non-commercial use",
+        [
+            Download("train.csv", f"{AG_NEWS}/train.csv", "b1a00f826fdfbd249f79597b59e1dc12"),
+            Download("test.csv", f"{AG_NEWS}/test.csv", "d52ea96a97a2d943681189a97654912d"),
+        ],
+        layouts.news,
+    ),
+    "uci_har": PublicData(
+        "Anguita, Ghio, Oneto, Parra and Reyes-Ortiz 2013",
+        "CC BY 4.0, but its README forbids commercial use",
+        [
+            Download(
+                "har.zip",
+                f"{UCI}/static/public/240/human+activity+recognition+using+smartphones.zip",
+            )
+        ],
+        layouts.activities,
+    ),
+    "gecco2018_water": PublicData(
+        "Moritz, Rehbach, Chandrasekaran, Rebolledo and Bartz-Beielstein 2018",
+        "CC BY 4.0",
+        [
+            Download(
+                "1_gecco2018_water_quality.csv",
+                "https://zenodo.org/records/3884398/files/1_gecco2018_water_quality.csv?download=1",
+                "270bbe949b418e5d2d1dc47276fcc332",
+            )
+        ],
+        layouts.compressed,
+    ),
+    "bpic2015": PublicData(
+        "van Dongen 2015",
+        "4TU General Terms of Use",
+        [
+            Download(f"BPIC15_{number}.xes", f"{FOUR_TU}/{place}")
+            for number, place in enumerate(
+                [
+                    "6f35269e-4ce7-4bc4-9abb-b3cea04cad00/2c8d5827-3e08-471d-98e2-6ffdec92f958",
+                    "372d0cad-3fb1-4627-8ea9-51a09923d331/d653a8ec-4cd1-4029-8b61-6cfde4f4a666",
+                    "d6741425-5f62-4a59-92c5-08bae64b4611/21b574ab-02ba-4dfb-badc-bb46ce0edc44",
+                    "34216d8a-f054-46d4-bf03-d9352f90967e/68923819-b085-43be-abe2-e084a0f1381f",
+                    "32b70553-0765-4808-b155-aa5319802c8a/d39e1365-e4b8-4cb8-83d3-0b01cbf6f8c2",
+                ],
+                start=1,
+            )
+        ],
+        layouts.event_logs,
+    ),
+    "beijing_air": PublicData(
+        "Song Chen 2017",
+        "CC BY 4.0",
+        [Download("air.zip", f"{UCI}/static/public/501/beijing+multi+site+air+quality+data.zip")],
+        layouts.stations,
+    ),
+    "heart_disease": PublicData(
+        "Janosi, Steinbrunn, Pfisterer and Detrano 1989",
+        "CC BY 4.0",
+        [
+            Download(f"processed.{site}.data", f"{HEART}/processed.{site}.data", md5)
+            for site, md5 in {
+                "cleveland": "2d91a8ff69cfd9616aa47b59d6f843db",
+                "hungarian": "22e96bee155b5973568101c93b3705f6",
+                "switzerland": "9a87f7577310b3917730d06ba9349e20",
+                "va": "4249d03ca7711e84f4444768c9426170",
+            }.items()
+        ],
+        layouts.unchanged,
+    ),
+}

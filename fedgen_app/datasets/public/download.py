@@ -1,0 +1,54 @@
+"""Fetching a public data set from its publisher."""
+
+import hashlib
+from pathlib import Path
+from zipfile import BadZipFile
+
+import httpx
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
+
+from fedgen_app.datasets.public.catalogue import CATALOGUE, Download
+from fedgen_app.errors import FedGenError
+from fedgen_app.wording import warn
+
+SECONDS_TO_CONNECT, SECONDS_OF_SILENCE = 10, 60
+
+
+def download(name: str, folder: Path) -> None:
+    data = CATALOGUE[name]
+    warn(f"downloading {name} ({data.credit}; licence: {data.licence}). It is kept for later runs.")
+    instead = f"Or set FEDGEN_DATA to a folder that holds {name}/, as docs/presets.md describes."
+    files = {each.name: _fetch(each, instead) for each in data.downloads}
+    try:
+        data.lay_out(files, folder)
+    except (BadZipFile, KeyError, ValueError) as error:
+        raise FedGenError(
+            f"The download of {name} is not as it was published ({error}). Try again. {instead}"
+        ) from None
+
+
+def _fetch(file: Download, instead: str) -> bytes:
+    content, timeout = bytearray(), httpx.Timeout(SECONDS_OF_SILENCE, connect=SECONDS_TO_CONNECT)
+    columns = TextColumn(file.name), BarColumn(), DownloadColumn(), TransferSpeedColumn()
+    try:
+        with httpx.stream("GET", file.address, timeout=timeout, follow_redirects=True) as response:
+            if not response.is_success:
+                raise FedGenError(
+                    f"Cannot download {file.address}: it answers {response.status_code} "
+                    f"{response.reason_phrase}. Try again later. {instead}"
+                )
+            size = response.headers.get("Content-Length", "")
+            with Progress(*columns, console=Console(stderr=True)) as progress:
+                task = progress.add_task("", total=int(size) if size.isdigit() else None)
+                for piece in response.iter_bytes():
+                    content += piece
+                    progress.update(task, completed=response.num_bytes_downloaded)
+    except httpx.HTTPError as error:
+        raise FedGenError(
+            f"Cannot download {file.address}: {str(error).rstrip('.') or type(error).__name__}. "
+            f"Connect to the internet, which is needed only once. {instead}"
+        ) from None
+    if file.md5 and hashlib.md5(content, usedforsecurity=False).hexdigest() != file.md5:
+        raise FedGenError(f"{file.address} fails its checksum. Try again. {instead}")
+    return bytes(content)

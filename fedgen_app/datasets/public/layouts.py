@@ -1,0 +1,92 @@
+"""From what a data set's publisher offers to the files that the presets read."""
+
+import csv
+import gzip
+import io
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+Files = Mapping[str, bytes]
+
+CHANNELS = [f"{kind}_{axis}" for kind in ("body_acc", "body_gyro", "total_acc") for axis in "xyz"]
+STATIONS = 12
+
+
+def unchanged(files: Files, folder: Path) -> None:
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+def compressed(files: Files, folder: Path) -> None:
+    unchanged({f"{name}.gz": gzip.compress(files[name], 1, mtime=0) for name in files}, folder)
+
+
+def event_logs(files: Files, folder: Path) -> None:
+    for name, content in files.items():
+        if not content.rstrip().endswith(b"</log>"):
+            raise ValueError(f"{name} is not a whole XES log")
+    compressed(files, folder)
+
+
+def sentiment(files: Files, folder: Path) -> None:
+    members = _unzipped(files)
+    for source, split in {"train": "train", "dev": "validation"}.items():
+        rows = [line.split("\t") for line in members[f"{source}.tsv"].decode().split("\n") if line]
+        columns = {
+            "idx": list(range(len(rows) - 1)),
+            "sentence": [sentence for sentence, _ in rows[1:]],
+            "label": [int(label) for _, label in rows[1:]],
+        }
+        _write(columns, folder, split)
+
+
+def news(files: Files, folder: Path) -> None:
+    for split in ("train", "test"):
+        rows = list(csv.reader(io.StringIO(files[f"{split}.csv"].decode())))
+        columns = {
+            "text": [f"{title} {description}" for _, title, description in rows],
+            "label": [int(label) - 1 for label, _, _ in rows],
+        }
+        _write(columns, folder, split)
+
+
+def activities(files: Files, folder: Path) -> None:
+    members = _unzipped(files)
+
+    def read(name: str, kind: type) -> Any:
+        return np.loadtxt(io.BytesIO(members[f"{name}.txt"]), kind)
+
+    for split in ("train", "test"):
+        columns = {"subject": read(f"subject_{split}", int), "label": read(f"y_{split}", int)}
+        columns |= {name: list(read(f"{name}_{split}", np.float32)) for name in CHANNELS}
+        _write(columns, folder, split)
+
+
+def stations(files: Files, folder: Path) -> None:
+    members = _unzipped(files)
+    names = [name for name in members if re.fullmatch(r"PRSA_Data_[\w-]+\.csv", name)]
+    if len(names) != STATIONS:
+        raise ValueError(f"it holds {len(names)} stations, not {STATIONS}")
+    compressed({name: members[name] for name in names}, folder)
+
+
+def _unzipped(archives: Files) -> dict[str, bytes]:
+    """By name alone, at any depth. No path from an archive reaches the disk."""
+    found: dict[str, bytes] = {}
+    for content in archives.values():
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            names = [each for each in archive.namelist() if not each.startswith("__MACOSX")]
+            found |= {PurePosixPath(each).name: archive.read(each) for each in names}
+    inner = {name: content for name, content in found.items() if name.endswith(".zip")}
+    return found | (_unzipped(inner) if inner else {})
+
+
+def _write(columns: Mapping[str, Any], folder: Path, split: str) -> None:
+    pq.write_table(pa.table(columns), folder / f"{split}.parquet")

@@ -1,0 +1,37 @@
+"""What a run has read, kept for the next run in this process. A comparison has many on one file."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.fingerprint import stamps_of
+
+if TYPE_CHECKING:
+    from fedgen_app.datasets.site_file import SiteFile
+
+# These decide what becomes of a file's rows, and not how it is read.
+AFTERWARDS = {
+    *("test", "test_clients", "skip_clients", "partition", "validation_share", "test_share"),
+    *("inject", "inject_layout", "label_noise"),
+}
+
+
+class RecentFiles:
+    """It holds only the files of one way of reading, so memory stays that of one run."""
+
+    def __init__(self) -> None:
+        self._reading = ""
+        self._files: dict[Hashable, SiteFile] = {}
+
+    def open(self, source: str, data: DataSettings, site: str) -> "SiteFile":
+        from fedgen_app.datasets.files.read import read_source  # these bring pyarrow
+        from fedgen_app.datasets.site_file import SiteFile
+
+        if (reading := data.model_dump_json(exclude=AFTERWARDS)) != self._reading:
+            self._reading, self._files = reading, {}
+        if (key := (source, site, *stamps_of([source]))) not in self._files:
+            self._files[key] = SiteFile.opened(read_source, source, data, site)
+        return self._files[key]
+
+    def clear(self) -> None:
+        self._files = {}
