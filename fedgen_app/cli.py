@@ -45,6 +45,7 @@ NodesOption = Annotated[
     int | None,
     typer.Option(min=1, help="Nodes that share the clients. [default: 1 if local, 2 on Ray]"),
 ]
+JobsOption = Annotated[int, typer.Option(min=1, help="Runs of a comparison at once.")]
 GpuShareOption = Annotated[
     float,
     typer.Option(
@@ -73,6 +74,38 @@ def run(
 
 
 @app.command()
+def compare(
+    config: ConfigArgument = "watch",
+    strategies: Annotated[
+        str,
+        typer.Option(metavar="A,B", help="Any strategies, or oracle, fedgen-paper, fedgen-mask."),
+    ] = "fedavg,fedgen",
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs of each.")] = 3,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Try each value of a setting. May be repeated."),
+    ] = None,
+    leave_one_site_out: Annotated[
+        bool, typer.Option("--leave-one-site-out", help="Test at each training site in turn.")
+    ] = False,
+    assignments: SetOption = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A new folder, or an earlier one whose runs to reuse."),
+    ] = None,
+    jobs: JobsOption = 1,
+) -> None:
+    """Run several strategies over several seeds, and make a table and a figure."""
+    from fedgen_app.comparison import command, plan
+    from fedgen_app.config.sources import parse_assignments
+
+    names = [name.strip() for name in strategies.split(",") if name.strip()]
+    overrides = parse_assignments(assignments or [])
+    trials = plan.plan_trials(config, overrides, names, seeds, plan.parse_sweep(sweep or []))
+    command.compare(trials, out, jobs, leave_one_site_out)
+
+
+@app.command()
 def resume(
     folder: FolderArgument,
     engine: EngineOption = Engine.LOCAL,
@@ -82,13 +115,21 @@ def resume(
         Path | None,
         typer.Option(metavar="DIR", help="The server's folder, if the run is not in its runs/."),
     ] = None,
+    jobs: JobsOption = 1,
 ) -> None:
-    """Continue an interrupted run from its last completed round."""
+    """Continue an interrupted run from its last completed round, or a comparison."""
+    from fedgen_app.comparison import command
+    from fedgen_app.comparison.folder import ComparisonFolder
     from fedgen_app.config.run_config import RunRequest
     from fedgen_app.deploy.server_folder import MANIFEST, ServerFolder
     from fedgen_app.deploy.submit import submit
     from fedgen_app.engines.launch import launch
 
+    if (comparison := ComparisonFolder(folder)).plan.is_file():
+        if engine != Engine.LOCAL or nodes or gpu_share or deployment:
+            raise FedGenError("A comparison runs on this machine, and takes no option but --jobs.")
+        command.compare(comparison.read_plan(), folder, jobs)
+        return
     if (folder / MANIFEST).exists():
         raise FedGenError(f"{folder} is a server's folder. Name one of the runs in its runs/.")
     request = RunRequest.resumed(folder)

@@ -81,6 +81,17 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("runs/*/summary.json"))) == len(runs) > 0
 
 
+def test_the_comparisons_run_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in blocks("docs/comparing.md", "sh")[0].splitlines():
+        app(shlex.split(line)[1:], standalone_mode=False)
+    page, folders = (PROJECT / "docs/comparing.md").read_text(), sorted(tmp_path.glob("runs/*"))
+    assert len(folders) == 2
+    names = [each.name for each in folders[0].iterdir()]
+    names += (folders[0] / "runs.csv").read_text().splitlines()[0].split(",")[1:]
+    assert [name for name in names if not re.search(rf"`{name}/?`", page)] == []
+
+
 @pytest.mark.parametrize(
     "page", ["docs/strategies.md", "docs/data-and-models.md", "docs/personal.md"]
 )

@@ -1,0 +1,1 @@
+"""`fedgen compare`: ordinary runs of several strategies and seeds, in a table and a figure."""

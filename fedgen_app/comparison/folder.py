@@ -1,0 +1,52 @@
+"""A comparison's folder: its plan, an ordinary folder for each run, and what is made of them."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedgen_app.comparison.plan import Trial
+from fedgen_app.config.problems import validate
+from fedgen_app.config.settings import Settings
+from fedgen_app.errors import FedGenError, blaming
+from fedgen_app.results.folder import FORMAT_VERSION, RunFolder, as_json, write_whole
+
+PLAN = "comparison.json"
+
+
+class ComparisonFolder:
+    def __init__(self, path: Path) -> None:
+        self._whole = RunFolder(path)
+        self.path, self.held = self._whole.path, self._whole.held
+        self.plan = self.path / PLAN
+
+    @classmethod
+    def at(cls, path: Path | None) -> "ComparisonFolder":
+        """New, empty, or an earlier comparison's, whose finished runs are used again."""
+        if path and cls(path).plan.is_file():
+            return cls(path)
+        return cls(RunFolder.unused(path, "comparison").path)
+
+    def run_of(self, trial: Trial) -> RunFolder:
+        return RunFolder(self.path / "runs" / trial.folder_name)
+
+    def write_plan(self, trials: Sequence[Trial]) -> None:
+        runs = [
+            {
+                "strategy": trial.strategy,
+                "case": trial.case,
+                "folder": f"runs/{trial.folder_name}",
+                "settings": trial.settings.model_dump(),
+            }
+            for trial in trials
+        ]
+        write_whole(self.plan, as_json({"runs": runs}).encode())
+
+    def read_plan(self) -> list[Trial]:
+        with blaming(f"{self.plan} is damaged. Repeat the 'fedgen compare' command with --out"):
+            stored = json.loads(self.plan.read_bytes())
+            if stored["format_version"] > FORMAT_VERSION:
+                raise FedGenError(f"{self.plan} is from a later release. Upgrade fedgen.")
+            return [
+                Trial(each["strategy"], each["case"], validate(Settings, each["settings"]))
+                for each in stored["runs"]
+            ]

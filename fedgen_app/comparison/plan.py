@@ -1,0 +1,133 @@
+"""Which runs a comparison is made of."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import metadata
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fedgen_app import plugins
+from fedgen_app.config.names import GLOBAL_STRATEGIES, STRATEGY_NAMES, known
+from fedgen_app.config.settings import Settings
+from fedgen_app.config.sources import load_settings, parse_value
+from fedgen_app.datasets.files.locate import find_sources
+from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
+from fedgen_app.errors import FedGenError
+from fedgen_app.results.folder import file_name
+
+Overrides = Mapping[str, Any]
+Sweep = Mapping[str, Mapping[str, Any]]  # by key: each value, under the text that spells it
+
+# Names for a strategy with certain settings, so that it can stand beside its usual self.
+VARIANTS: dict[str, Overrides] = {
+    "oracle": {"strategy": "fedavg", "data.inject": []},
+    "fedgen-paper": {"strategy": "fedgen", "fedgen.guard": False},
+    "fedgen-mask": {"strategy": "fedgen", "fedgen.guard": True, "fedgen.unverified": "mask"},
+}
+HELD_OUT = "held out"
+RELEASE = metadata.version("fedgen")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run. Those that differ only in their seeds make a row of the table."""
+
+    strategy: str  # as the user spelt it
+    case: dict[str, str]  # the swept values, and any site that is held out
+    settings: Settings
+
+    @property
+    def title(self) -> str:
+        case = [f"{key} {value}" for key, value in self.case.items()]
+        return f"{self.strategy} ({', '.join([*case, f'seed {self.settings.seed}'])})"
+
+    @cached_property
+    def folder_name(self) -> str:
+        return folder_name(self.settings)
+
+
+def folder_name(settings: Settings) -> str:
+    """It changes with all that the result depends on, short of an installed module or a hub."""
+    data, ignored = settings.data, set(GLOBAL_STRATEGIES) - {settings.global_strategy}
+    files = [*find_sources(data.train, "train"), *find_sources(data.test, "test")]
+    files += filter(None, [data.text.model, data.image.model])
+    for name in filter(
+        plugins.is_import_path, [settings.model.name, settings.global_strategy or ""]
+    ):
+        if (file := Path(plugins.split(name)[0])).suffix == ".py":
+            # It may import its neighbours, and whatever is in its package.
+            root = plugins.import_root(file)
+            top = root / file.relative_to(root).parts[0]
+            files += sorted(map(str, [*root.glob("*.py"), *top.rglob("*.py")]))
+    contents = [RELEASE, settings.model_dump(exclude=ignored), fingerprint(stamps_of(files))]
+    digest = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:12]
+    strategy = file_name(settings.strategy.replace(":", ".").rpartition(".")[2].lower())
+    return f"{strategy}-{settings.seed}-{digest}"
+
+
+def plan_trials(
+    config: str, overrides: Overrides, strategies: Sequence[str], seeds: int, sweep: Sweep
+) -> list[Trial]:
+    """Seeds count up from the config's."""
+    trials, methods = [], dict(map(_method, strategies))
+    if not methods or "strategy" in overrides:
+        raise FedGenError("Name the strategies with --strategies, as in fedavg,fedgen.")
+    for name, method in methods.items():
+        if fixed := method.keys() & sweep.keys():
+            raise FedGenError(f"--sweep: {name} fixes {min(fixed)}. Leave one of the two out.")
+    for texts in product(*sweep.values()):
+        case = dict(zip(sweep, texts, strict=True))
+        shared = {**overrides, **{key: sweep[key][text] for key, text in case.items()}}
+        for name, method in methods.items():
+            settings = load_settings(config, {**shared, **method})
+            trials += [
+                Trial(name, case, settings.model_copy(update={"seed": settings.seed + step}))
+                for step in range(seeds)
+            ]
+    return trials
+
+
+def leaving_out(trial: Trial, site: str, unseen: Sequence[str]) -> Trial:
+    """The config's own `unseen` sites take no part, so that they stay unseen."""
+    data = trial.settings.data
+    skipped = [*data.skip_clients, *unseen]
+    data = data.model_copy(update={"test_clients": [site], "skip_clients": skipped})
+    settings = trial.settings.model_copy(update={"data": data})
+    return replace(trial, case=trial.case | {HELD_OUT: site}, settings=settings)
+
+
+def parse_sweep(assignments: Sequence[str]) -> Sweep:
+    """`KEY=VALUE,VALUE` texts. A comma within brackets or quotes belongs to its value."""
+    sweep = {}
+    for assignment in assignments:
+        key, _, text = (part.strip() for part in assignment.partition("="))
+        if key in ("strategy", "seed") or key in sweep:
+            raise FedGenError(
+                f"--sweep: {key} already varies. Use --strategies, --seeds, and one --sweep a key."
+            )
+        try:
+            listed = f"[{text}]"
+            nodes = getattr(yaml.compose(listed, yaml.SafeLoader), "value", [])
+        except (yaml.YAMLError, RecursionError):
+            nodes = []
+        if not (key and nodes):
+            raise FedGenError(
+                f"--sweep takes KEY=VALUE,VALUE, such as rounds=10,20, not '{assignment}'."
+            )
+        texts = [listed[node.start_mark.index : node.end_mark.index] for node in nodes]
+        sweep[key] = {each: parse_value(key, each) for each in texts}
+    return sweep
+
+
+def _method(name: str) -> tuple[str, Overrides]:
+    try:
+        settled = known(name, (*STRATEGY_NAMES, *VARIANTS), "strategy")
+    except ValueError as error:
+        raise FedGenError(f"--strategies: {error}") from None
+    return settled, VARIANTS.get(settled, {"strategy": settled})
