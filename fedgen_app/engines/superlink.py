@@ -61,6 +61,12 @@ def isolated_environment(home: Path) -> dict[str, str]:
         # Without this, Ray hides every GPU from a worker that did not reserve one.
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
         **quiet_environment(home),
+        # Flower's processes have another working folder and another home.
+        **{
+            name: str(Path(folder).expanduser().absolute())
+            for name in ("FEDGEN_DATA", "FEDGEN_CACHE")
+            if (folder := os.environ.get(name))
+        },
         **dict.fromkeys(["HOME", "USERPROFILE", "RAY_TMPDIR"], str(home)),
     }
 

@@ -19,6 +19,7 @@ from fedgen_app.datasets.public import water
 from fedgen_app.datasets.public.catalogue import CATALOGUE
 from fedgen_app.datasets.public.layouts import CHANNELS
 from fedgen_app.engines.processes import free_port
+from fedgen_app.engines.superlink import isolated_environment
 from fedgen_app.errors import FedGenError
 
 MOODS = ["a dull and tired film", "a warm and witty film"]
@@ -50,8 +51,8 @@ def log(cases=40):
     def trace(n):
         events = "".join(
             f'<event><string key="concept:name" value="step{(n + step) % 3}"/>'
-            f'<date key="time:timestamp" value="2012-01-0{step + 1}T00:00:00+01:00"/></event>'
-            for step in range(3)
+            f'<date key="time:timestamp" value="2012-01-{step + 1:02}T00:00:00+01:00"/></event>'
+            for step in range(24)
         )
         return (
             f'<trace><string key="concept:name" value="{n}"/>'
@@ -220,6 +221,12 @@ def test_without_a_network_the_message_says_what_to_do(publisher, tmp_path):
     with pytest.raises(FedGenError, match=r"Connect to the internet.*FEDGEN_DATA.*heart_disease/"):
         fedgen_app.run("heart", out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_flowers_processes_find_a_relative_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FEDGEN_DATA", "data")
+    assert isolated_environment(tmp_path)["FEDGEN_DATA"] == str(tmp_path / "data")
 
 
 def test_an_unknown_data_set_gets_the_nearest_name(publisher):
