@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import CLASS_MEANS, CLASS_SPREADS, SPREAD_BIAS, SPREAD_WEIGHT, Arrays
@@ -69,10 +69,10 @@ class SimpleRepresentation(Term):
     head: Head
     l2: float
     cmi: float
-    generators: Sequence[torch.Generator] = ()
+    generators: Sequence[Generator] = ()
 
     def for_clients(self, seeds: Sequence[int], device: torch.device) -> Term:
-        generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+        generators = [Generator(device).manual_seed(seed) for seed in seeds]
         return replace(self, generators=generators)
 
     def __call__(self, step: Step) -> Tensor:

@@ -31,4 +31,4 @@ def probe(
                 parts = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
                 for name, part in zip(weights, parts, strict=True):
                     gradient[name] += part
-    return total.item(), to_arrays(gradient)
+    return float(total.cpu()), to_arrays(gradient)

@@ -106,6 +106,15 @@ def test_a_whole_run_keeps_to_its_device(run, monkeypatch, strategy):
     assert customs.on_device["_fused_adam_"] > 0
 
 
+@pytest.mark.parametrize("strategy", ["fediir", "fedsr", "vrex"])
+def test_a_rivals_terms_and_reports_keep_to_the_device(run, monkeypatch, strategy):
+    monkeypatch.setattr("fedgen_app.node.workbench.choose_device", lambda _: torch.device("meta"))
+    monkeypatch.setattr("fedgen_app.training.head.Generator", lambda _: torch.Generator())
+    with Customs() as customs:
+        run({"strategy": strategy, "rounds": 1, "training.steps": 1, "track.dissimilarity": True})
+    assert customs.on_device["nll_loss_backward"] > 0
+
+
 def test_stacks_and_rows_are_sized_by_a_gpus_free_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2**30, 2**34))
     cuda = torch.device("cuda")
