@@ -17,7 +17,7 @@ from fedgen_app.comparison.figure import draw_lines, look_of, styled
 from fedgen_app.config.sources import load_settings
 
 METHODS = ["fedavg", "fedprox", "oracle", "fedgen-paper", "fedgen"]
-STEPS = [20, 80, 140]
+STEPS = [20, 50, 80, 110, 140]
 SPREAD = "mean and standard deviation of three seeds"
 
 
