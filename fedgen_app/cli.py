@@ -118,7 +118,6 @@ def resume(
     jobs: JobsOption = 1,
 ) -> None:
     """Continue an interrupted run from its last completed round, or a comparison."""
-    from fedgen_app.comparison import command
     from fedgen_app.comparison.folder import ComparisonFolder
     from fedgen_app.config.run_config import RunRequest
     from fedgen_app.deploy.server_folder import MANIFEST, ServerFolder
@@ -128,6 +127,8 @@ def resume(
     if (comparison := ComparisonFolder(folder)).plan.is_file():
         if engine != Engine.LOCAL or nodes or gpu_share or deployment:
             raise FedGenError("A comparison runs on this machine, and takes no option but --jobs.")
+        from fedgen_app.comparison import command
+
         command.compare(comparison.read_plan(), folder, jobs)
         return
     if (folder / MANIFEST).exists():

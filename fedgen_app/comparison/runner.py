@@ -63,9 +63,8 @@ def _attempt(path: Path, settings: Settings, files: RecentFiles | None = None) -
     except FedGenError as error:
         return str(error)
     finally:
-        if (
-            folder_name(settings) != path.name
-        ):  # or it would pass for a run on the files as they were
+        if folder_name(settings) != path.name:
+            # Or it would pass for a run on the files as they were.
             shutil.rmtree(path, ignore_errors=True)
             raise Interruption(CHANGED)
     return None

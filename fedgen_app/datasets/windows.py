@@ -13,6 +13,7 @@ ORDERLESS_SUMMARIES, SUMMARIES = 12, 15
 LAST_READING = 12  # its place among them
 LAGS, BANDS, FAINTEST = (1, 2, 4, 8, 16, 32), 8, 1e-6
 RICH_SUMMARIES = SUMMARIES + len(LAGS) + BANDS + 4
+RELATIVE_ROUNDING = 1e-12  # a spread below this share of the mean is no spread
 
 # Each split's stretch of a recording, in percent of its length.
 Stretches = dict[Split, tuple[int, int]]
@@ -115,5 +116,5 @@ def rhythm_and_shape(signal: NDArray[np.float64]) -> NDArray[np.float64]:
 def _standard(signal: NDArray[np.float64]) -> NDArray[np.float64]:
     """Zero for a window that varies by no more than rounding."""
     mean, spread = signal.mean(axis=1, keepdims=True), signal.std(axis=1, keepdims=True)
-    varies = spread > 1e-12 * np.abs(mean)
+    varies = spread > RELATIVE_ROUNDING * np.abs(mean)
     return np.divide(signal - mean, spread, out=np.zeros_like(signal), where=varies)

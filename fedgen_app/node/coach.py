@@ -17,6 +17,7 @@ from fedgen_app.training.batches import Rows, joined
 from fedgen_app.training.head import Head
 from fedgen_app.training.probe import probe
 from fedgen_app.training.scoring import Scorer
+from fedgen_app.training.stacking import Stacking
 from fedgen_app.training.trainer import Learner, Recipe, Trained, Trainer
 from fedgen_app.transport import contents
 from fedgen_app.transport.contents import config_in, from_record, model_in, to_record
@@ -35,7 +36,7 @@ class Coach:
 
     def train(self, job: Job) -> list[RecordDict]:
         (record_name, start), config = model_in(job.content), config_in(job.content)
-        records = job.content.array_records
+        records = contents.arrays_in(job.content)
         beside = {name: from_record(records[name]) for name in contents.BESIDE if name in records}
         recipe = read_recipe(self.settings.training, config, self.trainer.network, self.schema)
         rows = [self.rows.of(client, "train") for client in job.clients]
@@ -91,8 +92,8 @@ class Coach:
         head = Head(usual.network, config[contents.HEAD], extras, row)
         target = beside.get(contents.HEAD_GRADIENT, {})
         terms = head_terms(config, head, {n: torch.tensor(target[n]).to(row) for n in target})
-        stacking = "lone" if usual.stacking == "lone" else "batched"
-        trainer = Trainer(head.network, usual.feature_of, stacking, usual.gpu_share)  # type: ignore[arg-type]
+        stacking: Stacking = "lone" if usual.stacking == "lone" else "batched"
+        trainer = Trainer(head.network, usual.feature_of, stacking, usual.gpu_share)
         return trainer, replace(recipe, terms=[*recipe.terms, *terms])
 
     def _results(

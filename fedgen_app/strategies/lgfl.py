@@ -21,9 +21,10 @@ from flwr.serverapp.strategy import Strategy
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import MASKS, Arrays
 from fedgen_app.seeds import derive_seed
+from fedgen_app.strategies.averaging import arrays_from
 from fedgen_app.strategies.election import Panels, appoint, similarities, still_free
 from fedgen_app.strategies.personalised import Personalised
-from fedgen_app.transport.contents import BESIDE, arrays_in, views_of
+from fedgen_app.transport.contents import model_record
 from fedgen_app.transport.personal import Method, Offer
 
 
@@ -51,8 +52,7 @@ class LGFL(Personalised):
         replies, sent, self._sent = list(replies), self._sent, {}
         if sent:  # before the base strategy, which may change the replies
             nodes = [reply.metadata.src_node_id for reply in replies]
-            [name] = arrays_in(replies[0].content).keys() - BESIDE
-            trained = [views_of(reply.content.array_records[name]) for reply in replies]
+            trained = arrays_from(replies, model_record(replies[0].content))
             self._make_room(nodes)
             self.similarity[np.ix_(nodes, nodes)] = similarities(sent, trained)
         return super().aggregate_train(server_round, replies)

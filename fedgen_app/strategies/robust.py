@@ -56,9 +56,9 @@ def centre(clients: Sequence[Arrays], settings: AggregationSettings) -> Arrays:
 
 def clip_reply(reply: Message, request: Message, limit: float) -> bool:
     """Whether it was cut. Weights, masks and buffers differ in scale, so each has the limit."""
-    any_cut = False
+    any_cut, asked = False, arrays_in(request.content)
     for record, arrays in arrays_in(reply.content).items():
-        sent, returned = views_of(arrays_in(request.content)[record]), views_of(arrays)
+        sent, returned = views_of(asked[record]), views_of(arrays)
         floats = [name for name in sent if sent[name].dtype.kind == "f"]
         for part in (
             [name for name in floats if (name == MASKS) == side] for side in (False, True)

@@ -86,12 +86,17 @@ def arrays_in(content: RecordDict) -> dict[str, ArrayRecord]:
     return {name: each for name, each in content.items() if isinstance(each, ArrayRecord)}
 
 
-def model_in(content: RecordDict) -> tuple[str, ModelState]:
-    """The model in a request, after the name that the strategy gave its record."""
+def model_record(content: RecordDict) -> str:
+    """The name that the strategy gave the model's record."""
     names = arrays_in(content).keys() - {BUFFERS, *BESIDE}
     if len(names) != 1:
         raise FedGenError(f"the strategy sent {len(names)} ArrayRecords; send just the model's")
-    name = names.pop()
+    return names.pop()
+
+
+def model_in(content: RecordDict) -> tuple[str, ModelState]:
+    """The model in a request, after its record's name."""
+    name = model_record(content)
     learned, buffers = (from_record(record_in(content, n, ArrayRecord)) for n in (name, BUFFERS))
     return name, ModelState.from_learned(learned, buffers)
 

@@ -20,14 +20,18 @@ from fedgen_app.datasets.features.base import (
     indicator_scale,
 )
 from fedgen_app.datasets.table import Sequences, Values
-from fedgen_app.datasets.windows import ORDERLESS_SUMMARIES, SUMMARIES, summarise_sequences
+from fedgen_app.datasets.windows import (
+    ORDERLESS_SUMMARIES,
+    RELATIVE_ROUNDING,
+    SUMMARIES,
+    summarise_sequences,
+)
 
 Matrix = NDArray[np.float64]
 
 # In standard deviations. One wild value must not overflow the network.
 FURTHEST = 100
 PERIODS = (365.2425 * DAY, 7 * DAY, DAY)
-RELATIVE_ROUNDING = 1e-12
 
 
 class Numeric(Standardised):
