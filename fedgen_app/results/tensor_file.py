@@ -1,5 +1,6 @@
 """Safetensors files that describe themselves: groups of arrays, and versioned JSON."""
 
+import hashlib
 import json
 from collections import defaultdict
 from pathlib import Path
@@ -13,8 +14,9 @@ from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import Arrays, ModelState
 from fedgen_app.results.folder import write_whole
 
-# Format 2 added kinds of feature and optional keys, so a file of format 1 reads as it is.
-FORMAT_VERSION = 2
+# Each format has only added keys, whose defaults are what earlier releases did.
+FORMAT_VERSION = 3
+CHECKSUM, FIRST_FORMAT_WITH_CHECKSUM = "sha256", 3
 
 
 def write_tensors(file: Path, state: ModelState, about: dict[str, Any], **others: Arrays) -> None:
@@ -30,29 +32,44 @@ def encode_tensors(state: ModelState, about: dict[str, Any], **others: Arrays) -
             tensors[_key(group, name)] = np.asarray(values, order="C")
             layout[group].append(name)
     header = {"format_version": FORMAT_VERSION, "groups": layout, **about}
-    return save(tensors, metadata={"fedgen": json.dumps(header)})
+    text = json.dumps(header)
+    return save(tensors, metadata={"fedgen": text, CHECKSUM: _checksum(text, tensors)})
 
 
 def read_tensors(file: Path) -> tuple[ModelState, dict[str, Any], dict[str, Arrays]]:
     """What `write_tensors` was given. A group that is absent reads as empty."""
     try:
         with safe_open(file, framework="numpy") as stored:
-            about = json.loads(stored.metadata()["fedgen"])
+            metadata = stored.metadata()
+            about = json.loads(metadata["fedgen"])
             if about["format_version"] not in range(1, FORMAT_VERSION + 1):
                 raise FedGenError(
                     f"{file} has format {about['format_version']}, and this release reads "
                     f"up to {FORMAT_VERSION}. Upgrade fedgen."
                 )
-            groups = {
-                group: {name: stored.get_tensor(_key(group, name)) for name in names}
-                for group, names in about.pop("groups").items()
-            }
+            tensors = {key: stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
+        is_checked = CHECKSUM in metadata or about["format_version"] >= FIRST_FORMAT_WITH_CHECKSUM
+        if is_checked and metadata.get(CHECKSUM) != _checksum(metadata["fedgen"], tensors):
+            raise ValueError("its contents do not match its checksum")
+        groups = {
+            group: {name: tensors[_key(group, name)] for name in names}
+            for group, names in about.pop("groups").items()
+        }
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise FedGenError(
             f"{file} is missing, damaged or not fedgen's ({error}). Restore it, or run again."
         ) from None
     state = ModelState.from_learned(groups.pop("learned", {}), groups.pop("buffers", {}))
     return state, about, defaultdict(dict, groups)
+
+
+def _checksum(header: str, tensors: Arrays) -> str:
+    """Hash the header too, since a changed scale or class name is as harmful as a weight."""
+    digest = hashlib.sha256(header.encode())
+    for key, values in sorted(tensors.items()):
+        digest.update(json.dumps([key, values.dtype.str, values.shape]).encode())
+        digest.update(values.tobytes())
+    return digest.hexdigest()
 
 
 def _key(group: str, name: str) -> str:

@@ -137,6 +137,20 @@ def test_foreign_damaged_and_newer_files_are_refused(tmp_path, default_run):
         SavedModel.read(file)
 
 
+@pytest.mark.parametrize("name", ["model", "checkpoint"])
+def test_one_changed_bit_anywhere_is_noticed(tmp_path, default_run, name):
+    content = getattr(default_run.folder, name).read_bytes()
+    header = int.from_bytes(content[:8], "little")
+    digit = content.index(b'\\"scale\\": [') + len(b'\\"scale\\": [')
+    version = content.index(b'format_version\\": ') + len(b'format_version\\": ')
+    for place in [digit, version, content.index(b'"sha256"') + 1, header + 40, len(content) - 4]:
+        damaged = bytearray(content)
+        damaged[place] ^= 1
+        (tmp_path / "file").write_bytes(damaged)
+        with pytest.raises(FedGenError, match=r"damaged.*checksum.*Restore it"):
+            (SavedModel if name == "model" else Checkpoint).read(tmp_path / "file")
+
+
 def test_a_folder_stored_in_format_1_opens_whole(tmp_path):
     """The stored files are a promise to users: add a new folder for a new format, never edit it."""
     stored = Finished(FORMAT_1)
