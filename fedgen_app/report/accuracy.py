@@ -98,7 +98,7 @@ def _beside_a_fixed_answer(run: StoredRun) -> Iterator[Content]:
     if len(present) > 1 and (fixed >= even + UNEVEN or run.summary["test_accuracy"] <= fixed):
         yield f"With every class counted alike, that gets {percent(even)} and the model "
         yield f"{percent(balanced)}. "
-    if max(run.summary["test_accuracy"] - fixed, balanced - even) < SLIGHT_GAIN and even < 1:
+    if even < 1 and max(run.summary["test_accuracy"] - fixed, balanced - even) < SLIGHT_GAIN:
         yield tag("strong", "So the model is little or no better than a fixed answer.")
 
 

@@ -41,11 +41,13 @@ def classes_section(run: StoredRun) -> Content:
             for at, (name, each) in enumerate(by_class.items(), 1)
         ),
     )
-    auc = run.summary["test_auc"]
+    auc, balanced = run.summary["test_auc"], run.summary["test_balanced_accuracy"]
     return [
         paragraph(
-            f"Of {place} {run.noun}s. With every class counted alike, accuracy is ",
-            f"{percent(run.summary['test_balanced_accuracy'])}. ",
+            f"Of {place} {run.noun}s. ",
+            "They are all of one class, so balanced accuracy and AUC are undefined. "
+            if balanced is None
+            else f"With every class counted alike, accuracy is {percent(balanced)}. ",
             f"Macro F1 is {run.summary['test_macro_f1']:.3f}",
             "." if auc is None else f", and AUC {auc:.3f}.",
         ),

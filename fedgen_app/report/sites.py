@@ -22,7 +22,7 @@ from fedgen_app.report.markup import (
     table,
 )
 from fedgen_app.report.rows import Estimate, by_site, scale_for
-from fedgen_app.report.stored import StoredRun
+from fedgen_app.report.stored import Record, StoredRun
 from fedgen_app.wording import counted
 
 QUESTION = "Which sites are served worst?"
@@ -46,9 +46,11 @@ class Site:
         """Wilson's, which holds for a few rows too."""
         if not self.rows:
             return self.accuracy, self.accuracy
+        # Importing scipy.stats for this would add most of a second to every run.
         pull, share = NormalDist().inv_cdf(chance / 2) ** 2 / self.rows, self.accuracy
         margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-        return (share + pull / 2 - margin) / (1 + pull), (share + pull / 2 + margin) / (1 + pull)
+        low, high = ((share + pull / 2 + each) / (1 + pull) for each in (-margin, margin))
+        return min(low, share), max(high, share)  # rounding could leave a score of 100% outside
 
 
 def sites_of(run: StoredRun) -> list[Site]:
@@ -86,9 +88,9 @@ def sites_answer(run: StoredRun) -> Markup:
         return site.label, f": {percent(site.accuracy)}{rows}{personal}"
 
     if worse := [each.name for each in clearly_worse(sites)]:
-        verdict: Content = ["Lower by more than chance would explain: ", listed(worse), "."]
+        verdict: Content = ["Significantly lower than that: ", listed(worse), "."]
     else:
-        verdict = "No site is lower than chance would explain." * all(each.rows for each in sites)
+        verdict = "No site is significantly lower." * all(each.rows for each in sites)
     overall = f"Together the {len(sites):,} sites get {percent(pooled(sites))}. "
     return answer(
         QUESTION,
@@ -111,17 +113,22 @@ def _worst_by_class(run: StoredRun, sites: Sequence[Site]) -> Content:
     """A site may score well only because its rare class is rare."""
     clients = run.summary["clients"]
     scores = {
-        site: clients[site.name].get("test_balanced_accuracy")
+        site: score
         for site in sites
-        if site.rows >= FEWEST_BY_CLASS
+        if site.rows >= FEWEST_BY_CLASS and (score := _balanced(clients[site.name])) is not None
     }
-    if not scores or None in scores.values():
+    if not scores:
         return None
     worst = min(scores, key=scores.__getitem__)
     if worst == sites[0] or worst.accuracy - scores[worst] < FLATTERED:
         return None
     said = "With every class counted alike, the worst is ", named(worst.name)
     return paragraph(said, f", at {percent(scores[worst])}.")
+
+
+def _balanced(client: Record) -> float | None:
+    """Return a client's balanced accuracy. Like its AUC, that needs rows of two classes."""
+    return None if client.get("test_auc") is None else client["test_balanced_accuracy"]
 
 
 def sites_section(run: StoredRun) -> Content:
@@ -137,9 +144,7 @@ def sites_section(run: StoredRun) -> Content:
         f"Bars are 95% intervals. They take {run.noun}s as independent, and are too short where "
         "those overlap or repeat."
     )
-    balanced = {
-        name: each.get("test_balanced_accuracy") for name, each in run.summary["clients"].items()
-    }
+    balanced = {name: _balanced(each) for name, each in run.summary["clients"].items()}
     return [
         figure(
             f"Each site's accuracy with {model}",

@@ -40,7 +40,9 @@ def figures(tally: Tally, classes: Sequence[str]) -> dict[str, Any]:
 
 def beside_accuracy(scores: Mapping[str, Any], prefix: str = "") -> str:
     balanced, f1, auc = (scores[prefix + name] for name in HEADLINES[1:])
-    area = "undefined with one class" if auc is None else f"{auc:.3f}"
+    if balanced is None:
+        return f"Macro F1 {f1:.3f}. With one class only, balanced accuracy and AUC are undefined"
+    area = "undefined" if auc is None else f"{auc:.3f}"
     return f"Balanced accuracy {balanced:.1%}, macro F1 {f1:.3f}, AUC {area}"
 
 

@@ -80,9 +80,11 @@ class Tally:
         return float(self.correct.sum() / self.actual.sum())
 
     @property
-    def balanced_accuracy(self) -> float:
-        """Mean recall over the classes that occur."""
+    def balanced_accuracy(self) -> float | None:
+        """Return the mean recall of the classes that occur, or None if only one does."""
         occurs = self.actual > 0
+        if occurs.sum() < 2:
+            return None
         return float(np.mean(self.correct[occurs] / self.actual[occurs]))
 
     @property

@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 import fedgen_app
 from fedgen_app.cli import app
+from fedgen_app.report.sites import Site, clearly_worse
 from tests.report.cases import config_for, made_up
 from tests.report.reading import Report
 
@@ -61,6 +63,26 @@ def test_a_site_that_scores_well_by_its_classes_alone_is_named(tmp_path):
     answer = reported(frame, tmp_path / "out").answer("worst")
     assert not answer.startswith("d ")
     assert "With every class counted alike, the worst is d, at 50.0%." in answer
+
+
+def test_a_site_with_one_class_has_no_balanced_accuracy(tmp_path, capsys):
+    frame = (
+        made_up(list("abcd"), 300).drop(columns="stamp").query("site != 'd' or outcome == 'well'")
+    )
+    answer = reported(frame, tmp_path / "out").answer("worst")
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert summary["test_balanced_accuracy"] is None
+    assert summary["clients"]["d"]["test_balanced_accuracy"] is None
+    assert summary["clients"]["a"]["test_balanced_accuracy"] > 0.5
+    assert "balanced accuracy and AUC are undefined" in capsys.readouterr().out
+    assert "the worst is d" not in answer
+
+
+def test_a_site_that_is_always_right_is_never_significantly_lower():
+    assert clearly_worse([Site(str(rows), False, rows, 1.0) for rows in range(1, 400)]) == []
+    for right, rows in [(0, 7), (33, 40), (40, 40)]:
+        expected = binomtest(right, rows).proportion_ci(method="wilson")
+        assert Site("a", False, rows, right / rows).interval() == pytest.approx(expected, abs=1e-12)
 
 
 def test_a_comparison_says_when_ignoring_the_rare_class_wins(tmp_path):

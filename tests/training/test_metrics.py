@@ -41,9 +41,9 @@ def test_an_unknown_class_counts_against_the_model():
     )
 
 
-def test_one_class_has_no_auc_and_no_threshold():
+def test_one_class_has_no_balanced_accuracy_no_auc_and_no_threshold():
     tally = Tally.of(np.array([[1.0, 0]]), np.array([0]), np.array([0]))
-    assert (tally.auc, tally.best_threshold(1, "f1")) == (None, None)
+    assert (tally.balanced_accuracy, tally.auc, tally.best_threshold(1, "f1")) == (None,) * 3
 
 
 @pytest.mark.parametrize(
