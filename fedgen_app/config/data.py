@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import zoneinfo
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -23,13 +24,15 @@ Names = Annotated[
     BeforeValidator(lambda names: [names] if isinstance(names, str | int | float) else names),
 ]
 ColumnType = Literal[
-    "number", "log", "boolean", "date", "category", "text", "list", "tokens", "image"
+    "number", "log", "boolean", "date", "category", "text", "list", "vector", "tokens", "image"
 ]
 
 HUB, PUBLIC = "hf://", "public://"
 EVERY_COLUMN = "*"
 TEST_SUFFIX = "-test"  # for the test file of a site that also trains
 XES_CASE, XES_TIME = "case:concept:name", "time:timestamp"
+# These change values, and so may differ between the clients of one file.
+CONVERSIONS = ("recode", "factors", "offsets")
 WATCH_WINDOW = {"length": 100, "step": 50}
 
 
@@ -44,6 +47,37 @@ class Reading(Section):
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     encoding: str | None = None
     sheet: str | None = None
+    skip_rows: list[Count | Annotated[str, Field(min_length=1)]] = []
+    time_zone: str | None = None
+    pivot_year: Annotated[int, Field(ge=1900, le=2200)] | None = None
+    recode: dict[str, dict[str, Name | None]] = {}
+    factors: dict[str, float] = {}
+    offsets: dict[str, float] = {}
+
+    @field_validator("skip_rows", mode="before")
+    @classmethod
+    def _one_row(cls, rows: Any) -> Any:
+        return [rows] if isinstance(rows, str | int) else rows
+
+    @field_validator("recode", mode="before")
+    @classmethod
+    def _old_values_as_text(cls, columns: Any) -> Any:
+        if not isinstance(columns, dict):
+            return columns
+        return {
+            name: {_spelt(old): new for old, new in each.items()}
+            if isinstance(each, dict)
+            else each
+            for name, each in columns.items()
+        }
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        try:
+            return name and zoneinfo.ZoneInfo(name).key
+        except (LookupError, ValueError, OSError):
+            raise ValueError(f"'{name}' is unknown. Write it as in Europe/Berlin.") from None
 
     @field_validator("missing", mode="before")
     @classmethod
@@ -61,16 +95,12 @@ class Reading(Section):
         return name
 
 
-class SiteSettings(Reading):
-    factors: dict[str, float] = {}
-    offsets: dict[str, float] = {}
-
-
 class WindowSettings(Section):
     length: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
     step: Count | None = None
     horizon: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     max_gap: Positive | None = None
+    interval: Positive | None = None
 
     @property
     def stride(self) -> int:
@@ -91,11 +121,13 @@ class PartitionSettings(Section):
 class TextSettings(Section):
     buckets: Annotated[int, Field(ge=2, le=limits.INPUTS)] = 4096
     model: Name | None = None
+    revision: Name | None = None
 
 
 class ImageSettings(Section):
     size: Annotated[int, Field(ge=4, le=512)] = 32
     model: Name | None = None
+    revision: Name | None = None
 
 
 class ShortcutSettings(Section):
@@ -117,16 +149,19 @@ class DataSettings(Reading):
     partition: PartitionSettings = PartitionSettings()
     test_clients: Names = []
     skip_clients: Names = []
-    sites: dict[Name, SiteSettings] = {}
+    sites: dict[Name, Reading] = {}
+    allow_shift: Names = []
 
     group: Names = []
     time: Annotated[Names, Field(max_length=6)] = []
+    split: Literal["auto", "random"] = "auto"
     validation_share: BelowOne = 0.1
     test_share: BelowOne = 0.2
 
     features: Names = []
     ignore: Names = []
     types: dict[str, ColumnType] = {}
+    scaling: Literal["robust", "standard"] = "robust"
     min_count: Count = 5
     text: TextSettings = TextSettings()
     image: ImageSettings = ImageSettings()
@@ -187,7 +222,7 @@ class DataSettings(Reading):
 
     def _keys_for_files(self) -> list[str]:
         shared = {"dataset", "test-clients", "skip-clients", "window", "inject", "min-count"}
-        shared |= {"inject-layout", "label-noise"}
+        shared |= {"inject-layout", "label-noise", "scaling"}
         changed = self.model_dump(exclude_defaults=True)
         window = [f"window.{key}" for key in changed.get("window", {}) if key not in WATCH_WINDOW]
         return [key for key in changed if key not in shared] + window
@@ -200,8 +235,8 @@ class DataSettings(Reading):
     def reading_at(self, site: str | None) -> Reading:
         """How one site's files are spelt: its own settings, over those of all sites."""
         values = self.model_dump(include=set(Reading.model_fields))
-        own = self.sites.get(site or "", SiteSettings())
-        changed = own.model_dump(include=set(Reading.model_fields), exclude_defaults=True)
+        own = self.sites.get(site or "", Reading())
+        changed = own.model_dump(exclude_defaults=True)
         for key, value in changed.items():
             values[key] = values[key] | value if isinstance(value, dict) else value
         return Reading.model_validate(values)

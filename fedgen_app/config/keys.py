@@ -7,21 +7,24 @@ from typing import Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from fedgen_app.config.section import Section
+from fedgen_app.config.data import Reading
+from fedgen_app.config.section import Section, keys_of
 from fedgen_app.config.settings import Settings
 
 # Tables whose keys are the user's names, which may hold dots.
 TABLE = re.compile(
-    r"(?:data\.(?:sites\..+?\.)?(?:rename|missing|factors|offsets)|data\.types"
+    r"(?:data\.(?:sites\..+?\.)?(?:rename|missing|recode|factors|offsets)|data\.types"
     r"|training\.class-weights)(?=\.)"
 )
+# A site's name may hold dots too, and ends before the first setting that a site takes.
+SITE = re.compile(rf"data\.sites\.(.+?)\.(?:{'|'.join(keys_of(Reading))})(?=\.|$)")
 # Keys whose values are names, however much they look like numbers or booleans. `*` is for keys.
 NAMES = re.compile(
     r"data\.(train|test|label|classes|positive|client|(test|skip)-clients|group|time|features"
-    r"|ignore|recording|case|sites\.\*)"
+    r"|ignore|recording|case|allow-shift|(text|image)\.revision|sites\.\*)"
     r"|fedgen\.(trust|drop)|federation\.clients"
-    r"|data\.(sites\..+\.)?(columns|sheet|encoding|missing|(rename|missing)\..+)"
-    r"|(data\.types|data\.sites\..+\.(factors|offsets)|training\.class-weights)\.\*"
+    r"|data\.(sites\..+\.)?(columns|sheet|encoding|missing|(rename|missing|recode)\..+)"
+    r"|(data\.types|data\.(sites\..+\.)?(factors|offsets)|training\.class-weights)\.\*"
 )
 
 
@@ -31,6 +34,10 @@ def is_name(key: str) -> bool:
 
 def split_key(key: str, prefix: str = "") -> list[str]:
     """The parts of a dotted key that is found under `prefix`."""
+    if (site := SITE.match(prefix + key)) and site.start(1) >= len(prefix):
+        start, end = (place - len(prefix) for place in site.span(1))
+        rest = split_key(key[end + 1 :], prefix + key[: end + 1])
+        return [*key[:start].split(".")[:-1], site[1], *rest]
     table = TABLE.match(prefix + key)
     if not table or table.end() < len(prefix):
         return key.split(".")

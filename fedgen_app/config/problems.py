@@ -6,7 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fedgen_app.config.data import SiteSettings
+from fedgen_app.config.data import Reading
 from fedgen_app.config.keys import walk
 from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.config.personal import PersonalSettings
@@ -45,7 +45,7 @@ def _problem(details: ErrorDetails, under: str | None) -> str:
     shown = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
     key = ".".join(part for part in location if isinstance(part, str))
     if kind == "extra_forbidden" and key.startswith("data.sites."):
-        return f"Unknown setting '{shown}'. {suggest(str(location[-1]), keys_of(SiteSettings))}"
+        return f"Unknown setting '{shown}'. {suggest(str(location[-1]), keys_of(Reading))}"
     if kind == "extra_forbidden":
         return f"Unknown setting '{shown}'. {_nearest_key(key)}"
     if kind == "missing":

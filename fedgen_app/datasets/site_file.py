@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.config.data import EVERY_COLUMN, DataSettings, SiteSettings
+from fedgen_app.config.data import EVERY_COLUMN, DataSettings, Reading
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
 from fedgen_app.datasets.files.sheet import Request, Sheet
@@ -75,7 +75,7 @@ class SiteFile:
 
     def check_settings(self) -> None:
         """A misspelt name in its site's section would otherwise do nothing, in silence."""
-        own = self.data.sites.get(self._site or "", SiteSettings())
+        own = self.data.sites.get(self._site or "", Reading())
         for old, new in own.rename.items():
             if not self.has(new):
                 self.require(old, f"data.sites.{self._site}.rename")
@@ -170,7 +170,7 @@ class SiteFile:
         return values
 
     @cached_property
-    def _sites_here(self) -> list[tuple[NDArray[np.bool_], SiteSettings]]:
+    def _sites_here(self) -> list[tuple[NDArray[np.bool_], Reading]]:
         """Each section of `data.sites` that applies to this file, after the rows it is for."""
         found = []
         for name, site in self.data.sites.items():

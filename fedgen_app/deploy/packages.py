@@ -8,6 +8,7 @@ from fedgen_app.datasets.files.locate import is_dataset
 
 ALWAYS = (
     "flwr",
+    "beautifulsoup4",
     "cryptography",
     "filelock",
     "numpy",
@@ -19,6 +20,7 @@ ALWAYS = (
     "safetensors",
     "scipy",
     "torch",
+    "xopen",
 )
 
 

@@ -1,4 +1,5 @@
 import bz2
+import csv
 import gzip
 import os
 import re
@@ -6,10 +7,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fedgen_app import limits
 from fedgen_app.config.data import Reading
-from fedgen_app.datasets.files import grid, records, shared
+from fedgen_app.datasets.files import delimited, grid, records, shared
 from fedgen_app.datasets.files.locate import find_sources, name_sites
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Request
@@ -27,7 +30,25 @@ SPELLINGS = {
     "bom.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old-mac.csv": CLEAN.replace("\n", "\r").encode(),
     "unicode.txt": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
-    "no-bom.csv": CLEAN.encode("utf-16-be"),
+    "quoted.csv": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).encode(),
+    "unpacked.csv.gz": CLEAN.encode(),
+    "units.csv": "\n".join([HEADER, ",mg,EUR,,,,", *LINES]).encode(),
+    "dashes.csv": "\n".join([HEADER, ",-,-,,,,", *LINES]).encode(),
+    "logger.dat": "\n".join(
+        ["LOG,7", HEADER, "RN,mg,1,,,TS,", ",Avg,Tot,Smp,Smp,,Smp", *LINES]
+    ).encode(),
+    "total.csv": f"{CLEAN}Total,{FRAME.dose.sum():.2f},{FRAME.cost.sum():.1f},,,,ill".encode(),
+    "bare-total.csv": f"{CLEAN},{FRAME.dose.sum():.2f},{FRAME.cost.sum():.1f},,,,".encode(),
+    "subtotals.csv": "\n".join(
+        [
+            HEADER,
+            *LINES[:50],
+            f",{FRAME.dose[:50].sum():.2f},,Subtotal,,,well",
+            *LINES[50:],
+            f",{FRAME.dose[50:].sum():.2f},,Subtotal,,,well",
+            f",{FRAME.dose.mean():.2f},,Average,,,well",
+        ]
+    ).encode(),
     "packed.tsv.gz": gzip.compress(FRAME.to_csv(index=False, sep="\t", na_rep="NA").encode()),
     "quick.csv.bz2": bz2.compress(CLEAN.encode(), compresslevel=1),
     "title.csv": f"Outcome,,,,,,\nExported 2024, by ward\n\n{CLEAN}".encode(),
@@ -66,13 +87,89 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, clean, name):
     np.testing.assert_array_equal(encoded(tmp_path / name), clean)
 
 
-@pytest.mark.parametrize("name", ["european.csv", "lines.jsonl", "gaps.csv"])
+@pytest.mark.parametrize("name", ["european.csv", "lines.jsonl", "gaps.csv", "quoted.csv"])
 def test_reading_in_pieces_changes_nothing(tmp_path, clean, name, monkeypatch):
+    monkeypatch.setattr(delimited, "BYTES_AT_ONCE", 200)
     monkeypatch.setattr(grid, "CELLS_AT_ONCE", 1)
     monkeypatch.setattr(grid, "FEWEST_ROWS_AT_ONCE", 1)
     monkeypatch.setattr(records, "RECORDS_AT_ONCE", 1)
     (tmp_path / name).write_bytes(SPELLINGS[name])
     np.testing.assert_array_equal(encoded(tmp_path / name), clean)
+
+
+CELLS = ["", " ", "1", "2.5", "007", "1.234", " 3", "NA", "x", "a b", "# c", '"q"', '"a,b"', '5"']
+CELLS += ['"two\nlines"', ' "s"', '""', "1e3", "inf", "é"]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sets(st.sampled_from(CELLS), min_size=1, max_size=3), min_size=2, max_size=3),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["\n", "\r\n"]),
+    st.integers(0, 99),
+)
+def test_pyarrow_reads_what_the_csv_module_does(tmp_path_factory, choices, separator, end, seed):
+    generator, file = np.random.default_rng(seed), tmp_path_factory.getbasetemp() / "either.csv"
+    rows = zip(*(generator.choice(sorted(each), 20) for each in choices), strict=True)
+    file.write_bytes(end.join(map(separator.join, ["xyz"[: len(choices)], *rows])).encode())
+
+    def outcome():
+        try:
+            sheet = read_source(str(file), Request(Reading(), "x"))
+        except FedGenError as error:
+            return str(error)
+        return repr((sheet.table.to_pydict(), sheet.rows.tolist(), sheet.marks, sheet.notices))
+
+    quick = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "read_grid", lambda *given: grid.read_grid(*given[:-1]))
+        assert outcome() == quick
+
+
+def test_a_regular_file_is_not_read_row_by_row(tmp_path, clean, monkeypatch):
+    monkeypatch.setattr(grid, "_checked", None)
+    for name in ("european.csv", "bom.csv", "quoted.csv", "title.csv", "logger.dat"):
+        (tmp_path / name).write_bytes(SPELLINGS[name])
+        np.testing.assert_array_equal(encoded(tmp_path / name), clean)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-be", "shift-jis", "cp1250"])
+def test_any_other_encoding_can_be_named(tmp_path, encoding):
+    word = "żółw" if encoding == "cp1250" else "東京"
+    (tmp_path / "f.csv").write_bytes(f"x,y\n{word},1\n".encode(encoding))
+    assert column_of(tmp_path / "f.csv", encoding=encoding).words(str).tolist() == [word]
+
+
+@pytest.mark.parametrize("name", ["f.csv", "f.parquet"])
+def test_rows_to_skip_are_listed_by_number_or_first_words(tmp_path, name):
+    frame = pd.DataFrame({"x": ["a", "test", "b", "Source: us", "Sourced"], "y": [5, 2, 7, 1, 3]})
+    getattr(frame, f"to_{name[2:]}")(tmp_path / name, index=False)
+    column = column_of(tmp_path / name, **{"skip-rows": [3 if "csv" in name else 2, "source:"]})
+    assert column.words(str).tolist() == ["a", "b", "Sourced"]
+    assert column.sheet.notices == ["skipped 2 rows that data.skip-rows lists."]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["partial,3,4", "partial,5,1", "partial,2,2", "partial,4,4", "total,6,3"],
+        ["total,3,4", "partial,5,1", "partial,2,2", "partial,4,4", "partial,6,3"],
+        ["a,NA,NA", "b,5,1", "c,2,2", "d,4,4", "e,6,3"],
+        ["a,V57,E88", "b,250,401", "c,428,250", "d,401,428", "e,250,401"],
+        ["a,1,0", "b,0,1", "c,0,0", "d,0,0", "e,1,1"],
+    ],
+)
+def test_data_that_looks_like_units_or_a_total_is_kept(tmp_path, rows):
+    (tmp_path / "f.csv").write_text("\n".join(["x,y,z", *rows]))
+    assert len(column_of(tmp_path / "f.csv").sheet) == 5
+
+
+def test_repeated_names_are_numbered_as_pandas_does(tmp_path):
+    (tmp_path / "f.csv").write_text("done?,x,done?,done?\n1,2,3,4\n")
+    names = column_of(tmp_path / "f.csv").sheet.table.column_names
+    assert names == list(pd.read_csv(tmp_path / "f.csv")) == ["done?", "x", "done?.1", "done?.2"]
+    with pytest.raises(FedGenError, match=r"two columns called 'done\?', the label"):
+        read_source(str(tmp_path / "f.csv"), Request(Reading(), "done?"))
 
 
 def test_typed_formats_read_as_the_clean_file(tmp_path, clean):
@@ -130,7 +227,8 @@ def test_quotes(tmp_path):
         ("f.csv", b"x,y,z\n1,2,3\n4,5", "row 3 has 2 values for 3 columns"),
         ("f.csv", b'x,y\n1,2\n3,"open\n4,5\n', "row 3 opens a quote"),
         ("f.csv", b"x,y,X\n1,2,3\n", "columns 1 and 3 are both called"),
-        ("f.csv", "x,y\né,1\n".encode() + b"\xe9,2\n", "line 3 is not UTF-8"),
+        ("f.csv", "x,y\n1,2\n".encode("utf-16-le"), "data.encoding: utf-16-le"),
+        ("f.csv", b"x,y\n1,2\n3,4\nSource: us\n", "data.skip-rows: [4]"),
         ("f.csv", b"x," + b",".join(b"c%d" % n for n in range(limits.COLUMNS)), "limit is 20,000"),
         ("f.csv.gz", gzip.compress(CLEAN.encode())[:-90], "Cannot read"),
         ("f.parquet", b"PAR1 and no more", "Cannot read"),

@@ -1,5 +1,6 @@
 """Numbers with either decimal mark, grouped thousands, currency signs or percent."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,7 +22,11 @@ _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPACED = r"^[+-]?[1-9]\d{0,2}([\pZ'\x{2019}]\d{3})+([.,]\d*)?$"
 _MISSING_AS_USUALLY_SPELT = pa.array(["NA", "N/A", "NULL", "#N/A", *sorted(MISSING)])
 LARGEST_EXACT = 2.0**53
-CELLS_SAMPLED = 200
+CELLS_SAMPLED, CELLS_GLANCED_AT = 200, 12
+_PLAIN = re.compile(r"[+-]?\d*\.?\d+([eE][+-]?\d+)?", re.ASCII)
+_TWO_WAYS = re.compile(_EITHER)
+# Digits with no letter, clock or date among them. Most text fails this at once.
+_NUMBER_LIKE = r"^[^A-Za-z:/\d-]*-?[^A-Za-z:/-]*([eE][+-]?\d+|-)?$|^[+-]?(?i:inf(inity)?)$"
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,14 @@ class Readings:
 
 
 def read_numbers(texts: pa.Array) -> Readings:
+    candidates = _flags(pc.match_substring_regex(texts, _NUMBER_LIKE))
+    point, comma = np.full((2, len(texts)), np.nan)
+    if candidates.any():
+        point[candidates], comma[candidates] = _read_both_ways(texts.filter(candidates))
+    return Readings(point, comma)
+
+
+def _read_both_ways(texts: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     wide = pc.match_substring_regex(texts, r"[\x{ff0b}-\x{ff19}]")  # as East Asian keyboards type
     texts = pc.if_else(wide, pc.utf8_normalize(texts, "NFKC"), texts)
     texts = pc.replace_substring(texts, "\u2212", "-")
@@ -69,7 +82,25 @@ def read_numbers(texts: pa.Array) -> Readings:
         values: NDArray[np.float64] = plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
         return values / hundredths
 
-    return Readings(matching(_WITH_POINT, ","), matching(_WITH_COMMA, "."))
+    return matching(_WITH_POINT, ","), matching(_WITH_COMMA, ".")
+
+
+def plain_numbers(texts: pa.Array, knows_mark: bool) -> tuple[pa.Array, set[Mark]] | None:
+    """Parse a column of nothing but numbers with decimal points, as `compact` would but sooner.
+
+    With `knows_mark`, another column has shown the point already.
+    """
+    first = [each for each in texts[:CELLS_GLANCED_AT].to_pylist() if each]
+    if not (first and all(map(_PLAIN.fullmatch, first))):
+        return None
+    try:
+        numbers = texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    shows_point = any("." in each and not _TWO_WAYS.fullmatch(each) for each in first)
+    if not (shows_point or knows_mark) and _flags(pc.match_substring(texts, ".")).any():
+        return None
+    return None if _loses_digits(texts, numbers) else (numbers, {"point"} if shows_point else set())
 
 
 def compact(texts: pa.Array) -> tuple[pa.Array, set[Mark]]:
@@ -78,6 +109,8 @@ def compact(texts: pa.Array) -> tuple[pa.Array, set[Mark]]:
     Also the decimal marks that the first cells show.
     """
     plain = pc.if_else(pc.is_in(texts, _MISSING_AS_USUALLY_SPELT), None, texts)
+    if quick := plain_numbers(plain, knows_mark=False):
+        return quick
     sample = read_numbers(plain.drop_null()[:CELLS_SAMPLED])
     marks = sample.marks_shown if 2 * sample.is_number.sum() > len(sample.point) else set()
     if not sample.is_number.all():
@@ -92,16 +125,14 @@ def compact(texts: pa.Array) -> tuple[pa.Array, set[Mark]]:
         numbers = plain.cast(pa.float64())
     except pa.ArrowInvalid:
         return texts, marks
-    return texts if may_have_lost_digits(numbers) else numbers, marks
+    return texts if _loses_digits(plain, numbers) else numbers, marks
 
 
-def lacks_percent_signs(texts: pa.ChunkedArray) -> bool:
-    """Whether `45` stands beside `45%`, where only `0.45` would mean the same."""
-    if not pc.any(pc.ends_with(texts, "%")).as_py():
-        return False
-    distinct = texts.unique()
-    values, signed = read_numbers(distinct).under(None), _flags(pc.ends_with(distinct, "%"))
-    return bool(np.isfinite(values[signed]).any() and (np.abs(values[~signed]) > 1).any())
+def _loses_digits(texts: pa.Array, numbers: pa.Array) -> bool:
+    """Tell whether doubles would drop a code's leading zeros, or the end of a long one."""
+    sizes = np.abs(numbers.to_numpy(zero_copy_only=False))
+    padded = (sizes >= 1) & _flags(pc.starts_with(texts, "0"))
+    return bool(padded.any() or (sizes >= LARGEST_EXACT).any())
 
 
 def may_have_lost_digits(numbers: pa.Array) -> bool:
@@ -118,5 +149,6 @@ def spell(numbers: pa.Array) -> pa.Array:
 
 
 def _flags(booleans: pa.Array) -> NDArray[np.bool_]:
-    flags: NDArray[np.bool_] = booleans.fill_null(False).to_numpy(zero_copy_only=False)
+    filled = booleans.fill_null(False) if booleans.null_count else booleans
+    flags: NDArray[np.bool_] = filled.to_numpy(zero_copy_only=False)
     return flags

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fedgen_app.config.data import HUB
+from fedgen_app.datasets.files.extra_rows import without_extra_rows
 from fedgen_app.datasets.files.records import to_cells
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
 from fedgen_app.errors import FedGenError, needing, suggest
@@ -54,7 +55,8 @@ def read_frame(frame: Any, request: Request) -> Sheet:
             values = series.astype(object).where(series.notna(), None).tolist()
             are_images = all(hasattr(value, "getpixel") for value in values)
             columns.append(pa.array(map(_as_tiff, values)) if are_images else to_cells(values))
-    return read_table("The frame", pa.table(columns, names=names), request)
+    sheet = read_table("The frame", pa.table(columns, names=names), request)
+    return without_extra_rows(sheet, request)
 
 
 def _as_tiff(image: Any) -> bytes:

@@ -1,39 +1,85 @@
-"""CSV and its relatives."""
+"""CSV and its relatives: pyarrow parses a regular table, and Python's csv module any other."""
 
 import csv
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from fedgen_app import limits
 from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row, first_full_row, is_blank, read_grid
 from fedgen_app.datasets.files.sheet import Request, Sheet
-from fedgen_app.datasets.files.text import open_text
+from fedgen_app.datasets.files.text import as_lines, read_text
 from fedgen_app.errors import FedGenError
 
 # Between equals the earlier wins: `1,5;2,5` holds two numbers.
 SEPARATORS = "\t;|,"
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
+BYTES_AT_ONCE = 2**23
 
 
 def read_delimited(file: Path, request: Request) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
     notices: list[str] = []
-    with open_text(file, request.reading.encoding, notices) as stream:
-        head = list(islice(stream, 2 * ROWS_SEARCHED))
-        if head and (declared := _DECLARED.fullmatch(head[0])):
-            separator, head[0] = declared[1], "\n"
-        else:
-            separator = max(SEPARATORS, key=lambda each: _fit(head, each, request))
-        rows = _rows(str(file), chain(head, stream), separator)
-        usual = separator == "," or not any(separator in line for line in head)
-        sheet = read_grid(str(file), rows, request, points_are_usual=usual)
+    content = read_text(file, request.reading.encoding, notices)
+    lines = as_lines(content)
+    head = list(islice(lines, 2 * ROWS_SEARCHED))
+    sizes = [len(line.encode()) for line in head]
+    if head and (declared := _DECLARED.fullmatch(head[0])):
+        separator, head[0] = declared[1], "\n"
+    else:
+        found = [each for each in SEPARATORS if any(each in line for line in head)]
+        choices = SEPARATORS if len(found) != 1 or found[0] not in "".join(head[:1]) else found
+        separator = (
+            choices[0] if len(choices) == 1 else max(choices, key=partial(_fit, head, request))
+        )
+
+    def parse_body(first_line: int, width: int) -> Iterator[pa.RecordBatch]:
+        if first_line > len(sizes):
+            raise pa.ArrowInvalid("the table begins below the lines that were measured")
+        return _parse(content, sum(sizes[: first_line - 1]), separator, width)
+
+    rows = _rows(str(file), chain(head, lines), separator)
+    usual = separator == "," or not any(separator in line for line in head)
+    sheet = read_grid(str(file), rows, request, usual, parse_body)
     sheet.notices.extend(notices)
     return sheet
 
 
-def _fit(lines: list[str], separator: str, request: Request) -> tuple[bool, bool, bool, float, int]:
+def _parse(content: bytes, start: int, separator: str, width: int) -> Iterator[pa.RecordBatch]:
+    """Parse the lines from byte `start` on as text cells. Raise ArrowInvalid on any doubt."""
+    end = len(content) - len(content[-99:]) + len(content[-99:].rstrip(b"\r\n"))
+    body = pa.py_buffer(content)[start:end]
+    has_mark = b"\xef" in content and b"\xef\xbb\xbf" in content  # one byte is found sooner
+    if has_mark or b"\x1a" in content or b"\0" in content:
+        raise pa.ArrowInvalid("files were joined end to end")
+    if content.find(b'"', start) >= 0:
+        # pyarrow drops a stray quote in silence, and a value of several lines moves row numbers.
+        between = rf"\x{ord(separator):02x}\r\n"
+        cell = rf'("([^"\r\n]|"")*"|[^"{between}]*)'
+        whole = pa.array([content[start:end]], pa.large_binary())
+        if not pc.match_substring_regex(whole, rf"^{cell}([{between}]{cell})*$")[0].as_py():
+            raise pa.ArrowInvalid("the quotes are irregular")
+    names = list(map(str, range(width)))
+    yield from pa.csv.open_csv(
+        pa.BufferReader(body),
+        pa.csv.ReadOptions(column_names=names, block_size=BYTES_AT_ONCE, use_threads=False),
+        pa.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pa.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+
+
+def _fit(lines: list[str], request: Request, separator: str) -> tuple[bool, bool, bool, float, int]:
     """How well a separator explains the first lines. Larger is better."""
     split = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:

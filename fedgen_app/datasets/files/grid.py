@@ -1,18 +1,24 @@
 """Rows of text, as in a CSV file or a workbook: finding the header, and checking what follows."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice, zip_longest
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from fedgen_app.datasets.files.extra_rows import count_unit_rows, listed_rows_notice
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
 from fedgen_app.errors import FedGenError
 from fedgen_app.spelling import MISSING, column_key
 from fedgen_app.wording import counted
 
 Row = tuple[int, list[str]]  # its number, and its cells
+# Parses all the rows from a given one on, at a given width, far sooner than one by one.
+BodyParser = Callable[[int, int], Iterator[pa.RecordBatch]]
 
 ROWS_SEARCHED, CELLS_SEARCHED = 100, 20_000
 CELLS_AT_ONCE = 1_000_000
@@ -25,21 +31,71 @@ class NoHeaderError(FedGenError):
     pass
 
 
-def read_grid(source: str, rows: Iterator[Row], request: Request, points_are_usual: bool) -> Sheet:
+def read_grid(
+    source: str,
+    rows: Iterator[Row],
+    request: Request,
+    points_are_usual: bool,
+    parse_body: BodyParser | None = None,
+) -> Sheet:
     builder = SheetBuilder(source, request)
-    rows = _filled(builder, rows)
+    rows = _filled(builder, _without_listed(builder, rows, request))
     head = list(islice(rows, ROWS_SEARCHED))
     if not head:
         return builder.finish([])
     header, first = _header(builder, [cells for _, cells in head], request)
     names = builder.name_columns(header)
+    first += count_unit_rows([cells for _, cells in head[first:]], names, request, builder.notices)
+    if parse_body and head[first:] and not request.reading.skip_rows:
+        quick, start = SheetBuilder(source, request), head[first][0]
+        with suppress(pa.ArrowInvalid):
+            count = _add_regular(quick, names, header, parse_body(start, len(names)))
+            quick.notices += builder.notices
+            return replace(quick.finish(start + np.arange(count), points_are_usual), is_grid=True)
     body = _checked(builder, chain(head[first:], rows), header)
     numbers: list[int] = []
     size = max(CELLS_AT_ONCE // len(names), FEWEST_ROWS_AT_ONCE)
     while (cells := _as_cells(islice(body, size), numbers)) is not None:
         for place, name in enumerate(names):
             builder.add(name, cells.take(np.arange(place, len(cells), len(names))))
-    return builder.finish(numbers, points_are_usual)
+    return replace(builder.finish(numbers, points_are_usual), is_grid=True)
+
+
+def _add_regular(
+    builder: SheetBuilder, names: list[str], header: list[str], batches: Iterator[pa.RecordBatch]
+) -> int:
+    """Add whole columns and count the rows. Raise ArrowInvalid at a row that may be no data."""
+    count = 0
+    for batch in batches:
+        firsts = pc.utf8_ltrim_whitespace(batch.column(0))
+        if pc.any(pc.starts_with(firsts, "# ")).as_py() or any(
+            _has_row(batch, cells) for cells in (header, [""] * len(header))
+        ):
+            raise pa.ArrowInvalid("a comment, a header or an empty row lies among the rows")
+        for name, cells in zip(names, batch.columns, strict=True):
+            builder.add(name, cells)
+        count += batch.num_rows
+    return count
+
+
+def _has_row(batch: pa.RecordBatch, cells: Sequence[str]) -> bool:
+    rows = np.arange(batch.num_rows)
+    for column, cell in zip(batch.columns, cells, strict=True):
+        texts = pc.utf8_trim_whitespace(column.take(rows)).fill_null("")
+        if not len(rows := rows[pc.equal(texts, cell.strip()).to_numpy(zero_copy_only=False)]):
+            return False
+    return True
+
+
+def _without_listed(builder: SheetBuilder, rows: Iterator[Row], request: Request) -> Iterator[Row]:
+    skipped = 0
+    for row in rows:
+        if request.reading.skip_rows and request.skips(*row):
+            skipped += 1
+        else:
+            yield row
+    if skipped:
+        builder.notices.append(listed_rows_notice(skipped))
 
 
 def _as_cells(rows: Iterator[Row], numbers: list[int]) -> pa.Array | None:
@@ -75,11 +131,11 @@ def first_full_row(head: Sequence[list[str]], request: Request) -> int:
     filled = [sum(map(bool, map(str.strip, cells))) for cells in head]
     usual = sorted(filled)[len(filled) * 3 // 4]
     full = [index for index, count in enumerate(filled) if count > usual / 2]
-    named = [index for index in full if request.recognises(head[index])]
     # A note such as `Label: outcome` names a column too, but stops short of the table's last.
-    reach = [max(place for place, cell in enumerate(cells) if cell.strip()) for cells in head]
-    whole = [index for index in named if reach[index] >= sorted(reach)[len(reach) // 2]]
-    return (whole or named or full)[0]
+    reach = [next(at for at in range(len(row))[::-1] if row[at].strip()) for row in head]
+    usual_reach = sorted(reach)[len(reach) // 2]
+    whole_first = sorted(full, key=lambda index: reach[index] < usual_reach)
+    return next((index for index in whole_first if request.recognises(head[index])), full[0])
 
 
 def _header(
@@ -156,7 +212,8 @@ def _checked(builder: SheetBuilder, rows: Iterator[Row], header: list[str]) -> I
             raise FedGenError(
                 f"{builder.source}, row {number} has {counted(len(cells), 'value')} for "
                 f"{counted(width, 'column')}. "
-                + (fix if len(cells) > width else "Complete the row, or remove it.")
+                + (fix if len(cells) > width else "Complete the row.")
+                + f" If it is no data, set data.skip-rows: [{number}]."
             )
     if repeats:
         builder.notices.append(f"skipped {counted(repeats, 'repeat')} of the header.")

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fedgen_app.datasets.files.columnar import read_dataset, read_parquet, read_table
 from fedgen_app.datasets.files.delimited import read_delimited
+from fedgen_app.datasets.files.extra_rows import without_extra_rows
 from fedgen_app.datasets.files.locate import IMAGES, images_in, is_dataset, suffix_of
 from fedgen_app.datasets.files.records import read_json
 from fedgen_app.datasets.files.sheet import Request, Sheet
@@ -23,7 +24,7 @@ def read_source(source: str, request: Request) -> Sheet:
     collecting = gc.isenabled()
     gc.disable()  # rows are millions of lists in no cycle, and searching them doubles the time
     try:
-        return _read(source, request)
+        return without_extra_rows(_read(source, request), request)
     except FedGenError:
         raise
     except MemoryError:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
-from fedgen_app.datasets.files.text import open_text
+from fedgen_app.datasets.files.text import as_lines, read_text
 from fedgen_app.errors import FedGenError
 
 Record = tuple[int, Mapping[str, Any]]  # its row's number, and its values
@@ -55,9 +55,9 @@ def read_records(source: str, records: Iterable[Record], request: Request) -> Sh
 
 def read_json(file: Path, request: Request) -> Sheet:
     notices: list[str] = []
-    with open_text(file, request.reading.encoding, notices) as stream:
-        records = ((number, _flat(value)) for number, value in _objects(file, iter(stream)))
-        sheet = read_records(str(file), records, request)
+    lines = as_lines(read_text(file, request.reading.encoding, notices))
+    records = ((number, _flat(value)) for number, value in _objects(file, lines))
+    sheet = read_records(str(file), records, request)
     sheet.notices.extend(notices)
     return sheet
 

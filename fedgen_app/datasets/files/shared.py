@@ -11,7 +11,7 @@ from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Request, Sheet
 
 # Raise this whenever a reader gives another Sheet for the same file.
-LAYOUT = 2
+LAYOUT = 3
 
 
 class SharedSheets:

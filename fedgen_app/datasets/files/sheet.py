@@ -1,5 +1,6 @@
 """A parsed file, and the one way of building it from columns of cells."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,8 +16,8 @@ from fedgen_app.config.data import Reading
 from fedgen_app.datasets.cells.numbers import (
     Mark,
     compact,
-    lacks_percent_signs,
     may_have_lost_digits,
+    plain_numbers,
     spell,
 )
 from fedgen_app.errors import FedGenError
@@ -24,6 +25,8 @@ from fedgen_app.spelling import column_key, tidy
 
 UNNAMED = "unnamed-"
 LONGEST_NAME = 1_000
+DOUBLE = pa.float64()
+CELLS_WORTH_RELEASING = 1_000_000  # for less, fetching the memory anew would slow the next file
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Request:
     reading: Reading
     label: str = ""
     expected: Sequence[str] = ()  # names by which the header is recognised
-    verbatim: Sequence[str] = ()  # columns in which 007 is not 7
+    verbatim: Sequence[str] = ()  # columns in which 1.10 is not 1.1
 
     def renamed(self, name: str) -> str:
         return self.reading.rename.get(name) or self._renames.get(column_key(name), tidy(name))
@@ -49,6 +52,16 @@ class Request:
         unlabelled = [name for name in given if column_key(name) != column_key(self.label)]
         numbered = [f"column-{place}" for place in range(1, width + 1)]
         return unlabelled if len(unlabelled) == width else given or numbered
+
+    def skips(self, number: int, cells: Iterable[str]) -> bool:
+        """Tell whether `skip-rows` lists a row, by its number or by its first words."""
+        first = tidy(next((cell for cell in cells if cell.strip()), "")).casefold()
+        return any(
+            each == number
+            if isinstance(each, int)
+            else f"{first} ".startswith(f"{each.casefold()} ")
+            for each in self.reading.skip_rows
+        )
 
     def keeps_text(self, name: str) -> bool:
         return column_key(name) in self._verbatim
@@ -74,6 +87,7 @@ class Sheet:
     marks: list[Mark] = field(default_factory=list)  # the decimal marks that the file shows
     points_are_usual: bool = True  # whether its format makes 1.234 a little over 1
     notices: list[str] = field(default_factory=list)
+    is_grid: bool = False  # whether its reader has dropped the rows of units and of `skip-rows`
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -82,6 +96,12 @@ class Sheet:
     def names(self) -> dict[str, str]:
         """The columns as this file spells them, by `column_key`."""
         return {column_key(name): name for name in self.table.column_names}
+
+    @cached_property
+    def numbers(self) -> dict[str, NDArray[np.float64]]:
+        """Map each column that holds plain numbers to its values, which are not copied."""
+        columns = zip(self.table.column_names, self.table.columns, strict=True)
+        return {name: cells.to_numpy() for name, cells in columns if cells.type == DOUBLE}
 
     def place(self, name: str, index: int) -> str:
         return f"{self.source}, column '{self.names[column_key(name)]}', row {self.rows[index]}"
@@ -105,7 +125,7 @@ class SheetBuilder:
             )
         names = [
             self._request.renamed(name) or self._request.renamed(f"{UNNAMED}{place}")
-            for place, name in enumerate(header, start=1)
+            for place, name in enumerate(self._numbered(header), start=1)
         ]
         first_place: dict[str, int] = {}
         for place, name in enumerate(names):
@@ -116,11 +136,30 @@ class SheetBuilder:
                 )
         return names
 
+    def _numbered(self, header: Sequence[str]) -> list[str]:
+        """Name the repeats of a column `x` as pandas does: `x.1`, `x.2` and so on."""
+        names, seen = [], Counter[str]()
+        for name in map(tidy, header):
+            names.append(f"{name}.{seen[name]}" if name and seen[name] else name)
+            seen[name] += 1
+            is_label = column_key(self._request.renamed(name)) == column_key(self._request.label)
+            if names[-1] != name and is_label and names[-1] == self._request.renamed(names[-1]):
+                raise FedGenError(
+                    f"{self.source} has two columns called '{name}', the label. Tell them apart "
+                    f"with data.rename, which calls the second '{names[-1]}', and add a copy to "
+                    "data.ignore."
+                )
+        return names
+
     def add(self, name: str, cells: pa.Array) -> None:
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
         verbatim = self._request.keeps_text(name)
-        if _is_numeric(cells.type):
+        is_text = cells.type == pa.string() and not verbatim
+        if is_text and (plain := plain_numbers(cells, "point" in self._marks)):
+            cells = plain[0]
+            self._marks |= plain[1]
+        elif _is_numeric(cells.type):
             # By way of text, so that a float32's 0.1 equals the 0.1 of a CSV file or a config.
             exact = cells.cast(pa.string()) if cells.type == pa.float32() else cells
             numbers = exact.cast(pa.float64(), safe=False)
@@ -143,13 +182,8 @@ class SheetBuilder:
             # A separator at the end of each line makes a column without a name or a value.
             if not (name.startswith(UNNAMED) and _is_empty(column)):
                 columns[name] = column
-            is_text = column.type == pa.string() and not self._request.keeps_text(name)
-            if is_text and lacks_percent_signs(column):
-                self.notices.append(
-                    f"'{name}' has numbers with and without a percent sign. 45% is read as 0.45, "
-                    "and 45 as 45."
-                )
-        pa.default_memory_pool().release_unused()
+        if len(rows) * len(columns) > CELLS_WORTH_RELEASING:
+            pa.default_memory_pool().release_unused()
         numbers = np.asarray(rows, dtype=np.int64)
         marks = sorted(self._marks)
         return Sheet(self.source, pa.table(columns), numbers, marks, points_are_usual, self.notices)
@@ -157,7 +191,8 @@ class SheetBuilder:
     def _joined(self, name: str, pieces: list[pa.Array]) -> pa.Array | pa.ChunkedArray:
         if all(piece.type == pa.float64() for piece in pieces):
             # One block without nulls, which numpy can use where it lies.
-            return pa.concat_arrays([piece.fill_null(np.nan) for piece in pieces])
+            whole = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+            return whole.fill_null(np.nan) if whole.null_count else whole
         filled = [piece for piece in pieces if not _is_empty(piece)] or pieces
         kinds = {pa.string() if piece.type == pa.float64() else piece.type for piece in filled}
         if len(kinds) > 1:
