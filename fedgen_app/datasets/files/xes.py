@@ -1,69 +1,170 @@
 """XES event logs (IEEE 1849): a row per event, with its trace's attributes as `case:` columns."""
 
+import json
+import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from xml.parsers import expat
 
-from fedgen_app.config.data import XES_CASE
+from fedgen_app.config.data import XES_CASE, XES_TIME
 from fedgen_app.datasets.files.records import read_records
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.files.text import open_bytes
 from fedgen_app.errors import FedGenError
-from fedgen_app.wording import counted
+from fedgen_app.spelling import name_key, tidy
+from fedgen_app.wording import counted, some
 
 Attributes = dict[str, str]
+Element = tuple[str, Attributes, list[Any]]  # its tag, its XML attributes and its children
+
 BLOCK = 2**16
+PREFIXES = {"trace": "case:", "event": ""}
+# Writers must give every global attribute a value, and most make one up. The dates are the Unix
+# epoch in any time zone.
+_PLACEHOLDER = re.compile(
+    r"|__invalid__|unknown|default|string|(1970-01-01|1969-12-31)([t ].*)?", re.IGNORECASE
+)
 
 
 def read_xes(file: Path, request: Request) -> Sheet:
+    """Read a log, which may be compressed, as a table of its events."""
     log = _Log()
     try:
         sheet = read_records(str(file), enumerate(log.events(file), start=1), request)
     except expat.ExpatError as error:
         raise FedGenError(f"{file} is not valid XES: {error}. Export it again.") from None
-    if log.eventless:
-        sheet.notices.append(f"skipped {counted(log.eventless, 'trace')} without events.")
+    sheet.notices.extend(log.notices())
     return sheet
 
 
 class _Log:
-    """Follows the parser. Building a tree first would take twice as long."""
+    """Turns traces into rows, and counts what the user should be told of."""
 
     def __init__(self) -> None:
-        self.eventless = 0
-        self._traces = 0
-        self._open = [""]  # the tags around the parser's place
-        self._case: Attributes = {}
-        self._events: list[Attributes] = []
-        self._finished: list[Attributes] = []
+        self._defaults: dict[str, Attributes] = {scope: {} for scope in PREFIXES}
+        self._defaulted: Counter[str] = Counter()
+        self._names: Counter[str] = Counter()
+        self._traces = self._eventless = self._renamed = self._traceless = 0
 
     def events(self, file: Path) -> Iterator[Attributes]:
-        parser = expat.ParserCreate()
-        parser.StartElementHandler, parser.EndElementHandler = self._enter, self._leave
-        with open_bytes(file) as stream:
-            while block := stream.read(BLOCK):
-                parser.Parse(block)
-                yield from self._finished
-                self._finished.clear()
-        parser.Parse(b"", True)
-        yield from self._finished
+        for tag, xml, children in _top_elements(file):
+            if tag == "trace":
+                yield from self._rows(children)
+            elif tag == "event":
+                self._traceless += 1
+            elif tag == "global" and (scope := xml.get("scope", "event")) in PREFIXES:
+                self._defaults[scope] |= _usable_defaults(children, PREFIXES[scope])
 
-    def _enter(self, tag: str, xml: Attributes) -> None:
-        tag, parent = tag.rpartition(":")[2], self._open[-1]
-        self._open.append(tag)
-        if "key" in xml and "value" in xml:
-            if parent == "event" and self._events:
-                self._events[-1][xml["key"]] = xml["value"]
-            elif parent == "trace":
-                self._case[f"case:{xml['key']}"] = xml["value"]
-        elif tag == "event" and parent == "trace":
-            self._events.append({})
-        elif tag == "trace":
-            self._traces += 1
-            self._case = {XES_CASE: f"trace-{self._traces}"}
+    def notices(self) -> Iterator[str]:
+        if self._eventless:
+            yield f"skipped {counted(self._eventless, 'trace')} without events."
+        if self._traceless:
+            yield f"skipped {counted(self._traceless, 'event')} outside any trace."
+        if self._renamed:
+            yield (
+                f"has {counted(self._renamed, 'trace')} with the name of an earlier one. Each is "
+                "a case of its own, with a number after its name."
+            )
+        if self._defaulted:
+            filled = [f"'{name}' ({count:,})" for name, count in self._defaulted.items()]
+            yield f"took the log's global default for missing values of {some(filled, 6)}."
 
-    def _leave(self, tag: str) -> None:
-        if self._open.pop() == "trace":
-            self.eventless += not self._events
-            self._finished += [self._case | event for event in self._events]
-            self._events = []
+    def _rows(self, trace: list[Element]) -> list[Attributes]:
+        self._traces += 1
+        events = [self._values(children, "event") for tag, _, children in trace if tag == "event"]
+        if not events:
+            self._eventless += 1
+            return []
+        case = self._values(trace, "trace")
+        given = tidy(case.get(XES_CASE) or events[0].get(XES_CASE, ""))
+        name = {XES_CASE: self._unique(given or f"trace-{self._traces}")}
+        return [{**name, **case, **event, **name} for event in events]
+
+    def _values(self, elements: list[Element], scope: str) -> Attributes:
+        values = _cells(elements, PREFIXES[scope])
+        for name, default in self._defaults[scope].items():
+            if name not in values:
+                values[name] = default
+                self._defaulted[name] += 1
+        return values
+
+    def _unique(self, given: str) -> str:
+        """Return a name that no earlier trace has, since rows are joined into cases by name."""
+        name = given
+        while self._names[name_key(name)]:
+            self._names[name_key(given)] += 1
+            name = f"{given} ({self._names[name_key(given)]})"
+        self._names[name_key(name)] = 1
+        self._renamed += name != given
+        return name
+
+
+def _top_elements(file: Path) -> Iterator[Element]:
+    """Yield the children of the root one by one, so that the whole tree is never in memory."""
+    finished: list[Element] = []
+    around: list[Element] = []
+
+    def enter(tag: str, xml: Attributes) -> None:
+        around.append((tag.rpartition(":")[2], xml, []))
+
+    def leave(_: str) -> None:
+        element = around.pop()
+        (around[-1][2] if len(around) > 1 else finished).append(element)
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = enter, leave
+    with open_bytes(file) as stream:
+        while block := stream.read(BLOCK):
+            parser.Parse(block)
+            yield from finished
+            finished.clear()
+    parser.Parse(b"", True)
+    yield from finished
+
+
+def _usable_defaults(elements: list[Element], prefix: str) -> Attributes:
+    """Leave out placeholders, and defaults that would merge cases or put events out of order."""
+    return {
+        name: value
+        for name, value in _cells(elements, prefix).items()
+        if name not in (XES_CASE, XES_TIME)
+        and not _PLACEHOLDER.fullmatch(value.strip())
+        and value != name.rpartition(":")[2]  # as in org:resource="resource"
+    }
+
+
+def _cells(elements: list[Element], prefix: str) -> Attributes:
+    """Spell attributes as cells. Nested ones get dotted names, and a list is a JSON array."""
+    cells = {}
+    for element in elements:
+        _, xml, children = element
+        if "key" not in xml:
+            continue
+        if children or "value" not in xml:
+            for name, value in _nested(element, prefix + xml["key"]):
+                is_list = isinstance(value, list)
+                cells[name] = json.dumps(value, ensure_ascii=False) if is_list else value
+        else:
+            cells[prefix + xml["key"]] = xml["value"]
+    return cells
+
+
+def _nested(attribute: Element, name: str) -> Iterator[tuple[str, Any]]:
+    """Yield the value or the list of values of an attribute, and of each one inside it."""
+    tag, xml, children = attribute
+    if tag == "list":
+        # IEEE 1849 wraps the items in <values>, and XES 2.0 does not.
+        wrapped = [inner for child, _, inner in children if child == "values"]
+        items, children = (wrapped[0], children) if wrapped else (children, [])
+        lists: dict[str, list[str]] = {}
+        for item in items:
+            for part, value in _nested(item, name):
+                lists.setdefault(part, []).extend(value if isinstance(value, list) else [value])
+        yield from lists.items()
+    elif tag != "container" and "value" in xml:
+        yield name, xml["value"]
+    for child in children:
+        if "key" in child[1]:
+            yield from _nested(child, f"{name}.{child[1]['key']}")
