@@ -10,6 +10,7 @@ from typing import Any
 import openpyxl
 
 from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row, is_blank, read_grid
+from fedgen_app.datasets.files.merged_cells import fill_merges, find_merges
 from fedgen_app.datasets.files.records import spell_value
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.errors import FedGenError, suggest
@@ -22,7 +23,10 @@ def read_workbook(file: Path, request: Request) -> Sheet:
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
         pages = {page.title: page for page in book.worksheets}
         title = _choose(file, pages, request)
-        sheet = read_grid(str(file), _rows(pages[title]), request, points_are_usual=False)
+        with pages[title]._get_source() as xml:  # a streamed page does not offer its merges
+            merges = find_merges(xml)
+        rows = fill_merges(_rows(pages[title]), merges, request)
+        sheet = read_grid(str(file), rows, request, points_are_usual=False)
     if len(pages) > 1 and not request.reading.sheet:
         sheet.notices.append(f"has {len(pages)} sheets, of which '{title}' was read.")
     return sheet
