@@ -2,26 +2,32 @@
 
 import io
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fedgen_app.config.data import HUB
+from fedgen_app.datasets.files.arrow_types import flatten
 from fedgen_app.datasets.files.extra_rows import without_extra_rows
+from fedgen_app.datasets.files.hive import partition_folders, partition_values
 from fedgen_app.datasets.files.records import to_cells
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
 from fedgen_app.errors import FedGenError, needing, suggest
+from fedgen_app.spelling import column_key
 from fedgen_app.wording import some
 
 
 def read_parquet(file: Path, request: Request) -> Sheet:
-    with pq.ParquetFile(file) as stored:
+    """Read one Parquet file, with the keys of the partition that it lies in."""
+    if partition_values(file):
+        return read_parts(file, [file], request)
+    with _open_parquet(file) as stored:
         schema = stored.schema_arrow
         # A column at a time, so that the file is never in memory twice.
         return _read_columns(
@@ -31,6 +37,48 @@ def read_parquet(file: Path, request: Request) -> Sheet:
             stored.metadata.num_rows,
             request,
         )
+
+
+def read_parts(source: Path, parts: Sequence[Path], request: Request) -> Sheet:
+    """Read Parquet files as one table, in which their partition keys are columns of text."""
+    root = [parts[0], *partition_folders(parts[0])][-1].parent
+    if (root / "_delta_log").is_dir():
+        raise FedGenError(
+            f"{root} is a Delta Lake table, whose files also hold deleted and outdated rows. "
+            "Export it as plain Parquet."
+        )
+    try:
+        table = pa.concat_tables(map(_read_part, parts), promote_options="permissive")
+    except pa.ArrowTypeError as error:
+        raise FedGenError(
+            f"The files in {source} disagree on a column's type: {error}. Write them again with "
+            "one schema."
+        ) from None
+    keys = {request.renamed(key) for part in parts for key in partition_values(part)}
+    request = replace(request, verbatim=[*request.verbatim, *keys])
+    schema, rows = table.schema, table.num_rows
+    columns = dict(zip(schema.names, table.columns, strict=True))
+    del table  # so that each column is freed once it is converted
+    return _read_columns(str(source), schema, columns.pop, rows, request)
+
+
+def _read_part(file: Path) -> pa.Table:
+    try:
+        with _open_parquet(file) as stored:
+            table = stored.read()
+    except pa.ArrowInvalid as error:
+        reason = str(error).rstrip(".")
+        raise FedGenError(f"Cannot read {file}: {reason}. Check that it is whole.") from None
+    present = set(map(column_key, table.column_names))
+    for key, value in partition_values(file).items():
+        if column_key(key) not in present:  # some writers store the keys in the files too
+            table = table.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+    return table
+
+
+def _open_parquet(file: Path) -> pq.ParquetFile:
+    # In nanoseconds, Arrow's default, an INT96 time before 1677 or after 2262 wraps around.
+    return pq.ParquetFile(file, coerce_int96_timestamp_unit="us")
 
 
 def read_table(source: str, table: pa.Table, request: Request) -> Sheet:
@@ -101,34 +149,16 @@ def _read_columns(
     builder = SheetBuilder(source, request)
     about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features", {})
-    for stored, name in zip(schema.names, builder.name_columns(schema.names), strict=True):
-        feature = features.get(stored)
-        classes = feature.get("names") if isinstance(feature, dict) else None
-        for piece in column(stored).chunks:
-            for part, cells in _flat(name, _named(piece, classes) if classes else piece):
-                builder.add(part, cells)
+    for field, name in zip(schema, builder.name_columns(schema.names), strict=True):
+        stored, feature = column(field.name), features.get(field.name)
+        leaves = flatten(field.with_name(name), stored, feature, request.reading.encoding)
+        try:
+            for part, cells in leaves:
+                for piece in cells.chunks:
+                    builder.add(part, piece)
+        except UnicodeError:
+            raise FedGenError(
+                f"{source}: column '{name}' holds text that is not "
+                f"{request.reading.encoding or 'UTF-8'}. Set data.encoding."
+            ) from None
     return builder.finish(np.arange(1, rows + 1))
-
-
-def _named(codes: pa.Array, classes: Sequence[str]) -> pa.Array:
-    """Hugging Face numbers its classes, and marks an unlabelled row with -1."""
-    if not pa.types.is_integer(codes.type):
-        return codes
-    return pa.array(classes).take(pc.if_else(pc.less(codes, 0), None, codes))
-
-
-def _flat(name: str, cells: pa.Array) -> Iterator[tuple[str, pa.Array]]:
-    if isinstance(cells, pa.ExtensionArray):
-        is_period = cells.type.extension_name == "pandas.period"
-        cells = pa.array(cells.to_pandas().dt.to_timestamp()) if is_period else cells.storage
-    if pa.types.is_duration(cells.type):
-        yield name, pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    elif not pa.types.is_struct(cells.type):
-        yield name, cells
-    elif cells.type.get_field_index("bytes") >= 0:  # how Hugging Face stores an image
-        stored = pc.struct_field(cells, "bytes")
-        linked = stored.null_count == len(stored) and cells.type.get_field_index("path") >= 0
-        yield name, pc.struct_field(cells, "path") if linked else stored
-    else:
-        for field, inner in zip(cells.type, cells.flatten(), strict=True):
-            yield from _flat(f"{name}.{field.name}", inner)

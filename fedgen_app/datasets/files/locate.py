@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePath
 
 from fedgen_app.config.data import HUB, PUBLIC
+from fedgen_app.datasets.files.hive import BOOKKEEPING, is_in_parts, is_named_as_part, parts_in
 from fedgen_app.errors import FedGenError, nearest
 
 COMPRESSED = (".gz", ".bz2", ".xz")
@@ -39,6 +40,14 @@ def is_dataset(source: str) -> bool:
     )
 
 
+def is_one_table(path: Path) -> bool:
+    """Tell whether `path` is a folder that holds the parts of one Parquet table, and no other."""
+    if not (path.is_dir() and is_in_parts(path)):
+        return False
+    others = set(_tables_in(path)) - set(parts_in(path))
+    return all(file.name.startswith("_") for file in others)
+
+
 def images_in(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = sorted(filter(_is_visible, folders))
@@ -48,7 +57,7 @@ def images_in(folder: Path) -> Iterator[Path]:
 
 def find_sources(patterns: Sequence[str], split: str) -> list[str]:
     """`split` is the part to take of a data set that has several, unless its address says."""
-    found = [source for pattern in patterns for source in _expand(pattern)]
+    found = _whole_tables([source for pattern in patterns for source in _expand(pattern)])
     return list(dict.fromkeys(_with_split(source, split) for source in found))
 
 
@@ -95,7 +104,7 @@ def _expand(pattern: str) -> list[str]:
     matches = [path]
     if root != path:
         found = glob.glob(rest, root_dir=root, recursive=True)  # noqa: PTH207  (skips hidden files)
-        matches = [root / each for each in sorted(found) if _is_visible(PurePath(each).name)]
+        matches = [root / each for each in sorted(found) if _is_data(PurePath(each))]
     if not matches:
         nearby = os.listdir(root) if root.is_dir() else []  # noqa: PTH208
         match = nearest(PurePath(rest).parts[0], nearby)
@@ -107,11 +116,28 @@ def _expand(pattern: str) -> list[str]:
 
 
 def _inside(path: Path) -> list[Path]:
-    """A folder stands for the tables in it, or else is one source: a data set or images."""
-    if not path.is_dir() or is_dataset(str(path)):
+    """A folder stands for the tables in it, or else is one: in parts, a data set or images."""
+    if not path.is_dir() or is_dataset(str(path)) or is_one_table(path):
         return [path]
-    files = [each for each in sorted(path.iterdir()) if each.is_file() and _is_visible(each.name)]
-    return [file for file in files if suffix_of(file) in TABLES] or [path]
+    return _tables_in(path) or [path]
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    files = [each for each in sorted(folder.iterdir()) if each.is_file() and _is_visible(each.name)]
+    return [file for file in files if suffix_of(file) in TABLES]
+
+
+def _whole_tables(sources: list[str]) -> list[str]:
+    """Put a folder in place of its parts where all are among `sources`, since a part is no site."""
+    paths = set(map(Path, sources))
+    folders = {path.parent if is_named_as_part(path) and path.is_file() else path for path in paths}
+    whole: dict[Path, str] = {}
+    for folder in sorted(filter(is_one_table, folders), reverse=True):  # the outermost comes last
+        parts = parts_in(folder)
+        if folder in paths or paths.issuperset(parts):
+            inside = {each for part in parts for each in (part, *part.parents) if each in paths}
+            whole |= {each: str(folder) for each in inside if each.is_relative_to(folder)}
+    return [whole.get(Path(source), source) for source in sources]
 
 
 def _with_split(source: str, split: str) -> str:
@@ -120,6 +146,10 @@ def _with_split(source: str, split: str) -> str:
     if not has_splits or "split=" in source:
         return source
     return f"{source}{'&' if '?' in source else '?'}split={split}"
+
+
+def _is_data(match: PurePath) -> bool:
+    return _is_visible(match.name) and not any(map(BOOKKEEPING.fullmatch, match.parts))
 
 
 def _is_visible(name: str) -> bool:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from fedgen_app.datasets.files.columnar import read_dataset, read_parquet, read_table
+from fedgen_app.datasets.files.columnar import read_dataset, read_parquet, read_parts, read_table
 from fedgen_app.datasets.files.delimited import read_delimited
 from fedgen_app.datasets.files.extra_rows import without_extra_rows
-from fedgen_app.datasets.files.locate import IMAGES, images_in, is_dataset, suffix_of
+from fedgen_app.datasets.files.hive import parts_in
+from fedgen_app.datasets.files.locate import IMAGES, images_in, is_dataset, is_one_table, suffix_of
 from fedgen_app.datasets.files.records import read_json
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.files.xes import read_xes
@@ -42,6 +43,8 @@ def _read(source: str, request: Request) -> Sheet:
     file, suffix = Path(source), suffix_of(source)
     if is_dataset(source):
         return read_dataset(source, request)
+    if is_one_table(file):
+        return read_parts(file, parts_in(file), request)
     if file.is_dir() or suffix in IMAGES:
         return _read_images(file, request)
     if not file.is_file() and file.exists():
