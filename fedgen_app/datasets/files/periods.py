@@ -25,7 +25,7 @@ def period_starts(ordinals: pa.Array, frequency: str) -> pa.Array:
     elif unit == "W":
         starts = (counts * 7 + FIRST_WEEK + WEEKDAYS.index(end or "SUN")).astype("M8[D]")
     elif unit == "B":
-        starts = np.busday_offset("1970-01-01", counts)
+        starts = np.busday_offset(np.datetime64(0, "D"), counts)
     else:
         starts = counts.astype(f"M8[{NUMPY_UNITS[unit]}]")
     missing = ordinals.is_null().to_numpy(zero_copy_only=False)
