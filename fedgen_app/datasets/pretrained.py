@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -14,94 +15,156 @@ from PIL import Image
 from fedgen_app.datasets.cache import cached_file
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.images import image_contents, open_images
+from fedgen_app.datasets.encoder_revision import cannot_load, current_revision, folder_hash
+from fedgen_app.datasets.image_pooling import pool
+from fedgen_app.datasets.long_texts import encode_whole
 from fedgen_app.datasets.table import factorise
 from fedgen_app.errors import FedGenError, needing
 
+__all__ = ["Encoder", "current_revision", "embed_images", "embed_texts"]
+
 Vectors = NDArray[np.float32]
+TEXT, IMAGE = "data.text.model", "data.image.model"
 IMAGES_AT_ONCE = 32
 DAYS_KEPT = 30
 
 
-def embed_texts(texts: NDArray[Any], model: str) -> Vectors:
-    """A missing text gets NaNs."""
+@dataclass(frozen=True)
+class Encoder:
+    """A model on the hub or in a folder, at a revision that `current_revision` gave.
+
+    Models that earlier releases saved have no revision. They get the current one, and the vectors
+    that they were trained on: of a long text's start, and of a vision transformer's first token.
+    """
+
+    model: str
+    revision: str | None = None
+    device: str = "auto"
+
+
+def embed_texts(texts: NDArray[Any], encoder: Encoder) -> Vectors:
+    """Return a vector for each text. A missing text gets NaNs."""
     distinct, codes = factorise(texts)
+    pinned = _pinned(encoder, TEXT)
+
+    def compute() -> Vectors:
+        model = _sentence_model(pinned)
+        if encoder.revision is None:
+            return model.encode(distinct, show_progress_bar=False)
+        return encode_whole(model, distinct)
+
     contents = (text.encode(errors="surrogatepass") for text in distinct)
-    vectors = _cached(
-        model, contents, lambda: _sentence_model(model).encode(distinct, show_progress_bar=False)
-    )
+    vectors = _cached([TEXT, encoder.model, encoder.revision, pinned.revision], contents, compute)
     return np.where((texts == "")[:, None], np.float32("nan"), vectors[codes])
 
 
-def embed_images(column: Column, model: str) -> Vectors:
+def embed_images(column: Column, encoder: Encoder) -> Vectors:
+    """Return a vector for each image. A column that the file lacks gets NaNs."""
+    pinned, is_old = _pinned(encoder, IMAGE), encoder.revision is None
+
     def compute() -> Vectors:
         if column.is_absent:
-            [blank] = _pooled(model, [Image.new("RGB", (32, 32))])
+            [blank] = _pooled(pinned, [Image.new("RGB", (32, 32))], is_old)
             return np.tile(blank * np.nan, (len(column.sheet), 1))
         images = open_images(column)
         batches = iter(lambda: list(islice(images, IMAGES_AT_ONCE)), [])
-        return np.concatenate([_pooled(model, batch) for batch in batches])
+        return np.concatenate([_pooled(pinned, batch, is_old) for batch in batches])
 
-    return _cached(model, image_contents(column), compute)
+    key = [IMAGE, encoder.model, encoder.revision, pinned.revision]
+    return _cached(key, image_contents(column), compute)
 
 
-def _pooled(model: str, images: list[Any]) -> Vectors:
+def _pinned(encoder: Encoder, setting: str) -> Encoder:
+    """Return the encoder with the revision to load, and refuse a folder that has changed."""
+    if not Path(encoder.model).is_dir():
+        return replace(encoder, revision=encoder.revision or _main_commit(encoder.model, setting))
+    found = folder_hash(encoder.model)
+    if encoder.revision not in (None, found):
+        raise FedGenError(
+            f"{setting}: the encoder in {encoder.model} has changed since training: its revision "
+            f"is {found}, not {encoder.revision}. Put back the files that the model was trained "
+            "with, or train it again."
+        )
+    return replace(encoder, revision=found)
+
+
+@cache  # so that the hub is asked once, and not for every file
+def _main_commit(model: str, setting: str) -> str:
+    return current_revision(model, None, setting)
+
+
+def _pooled(encoder: Encoder, images: list[Any], always_first_token: bool) -> Vectors:
     import torch
 
-    processor, network = _image_model(model)
-    with torch.no_grad():
-        output = network(**processor(images=images, return_tensors="pt"))
-    # A transformer's pooling layer is often untrained, so its class token is taken instead.
-    states = output.last_hidden_state
-    pooled: Vectors = (
-        (states[:, 0] if states.ndim == 3 else states.mean(dim=(2, 3))).float().numpy()
-    )
-    return pooled
+    processor, network = _image_model(encoder)
+    try:
+        with torch.no_grad():
+            inputs = processor(images=images, return_tensors="pt").to(network.device)
+            return pool(network, inputs, always_first_token).cpu().numpy()
+    except (AttributeError, TypeError, ValueError, RuntimeError) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise FedGenError(
+            f"{IMAGE}: '{encoder.model}' cannot embed the images: {reason}. Choose a vision "
+            "backbone that fits the device, such as facebook/dinov2-small."
+        ) from error
 
 
-def _cached(model: str, contents: Iterable[bytes], compute: Callable[[], Vectors]) -> Vectors:
+def _cached(
+    about: list[str | None], contents: Iterable[bytes], compute: Callable[[], Vectors]
+) -> Vectors:
     digest = hashlib.sha256()
     for content in contents:
         digest.update(len(content).to_bytes(8) + content)
-    files = sorted(Path(model).rglob("*")) if Path(model).is_dir() else []
-    key = repr([model, [each.stat().st_mtime_ns for each in files], digest.hexdigest()])
 
     def write(file: Path) -> None:
         vectors = np.asarray(compute(), dtype=np.float32)
         with file.open("wb") as stream:
             np.save(stream, vectors)
 
-    vectors: Vectors = np.load(cached_file("embeddings", key, write, DAYS_KEPT))
-    return vectors
+    return np.load(cached_file("embeddings", repr([*about, digest.hexdigest()]), write, DAYS_KEPT))
 
 
 @cache
-def _sentence_model(name: str) -> Any:
-    with needing("pretrained", "data.text.model"):
+def _sentence_model(encoder: Encoder) -> Any:
+    with needing("pretrained", TEXT):
         from sentence_transformers import SentenceTransformer
 
-    return _load("data.text.model", name, SentenceTransformer)
+    # Half precision is slow on a processor, and its rounding varies with the batch.
+    options = {"device": _device(encoder.device), "model_kwargs": {"dtype": "float32"}}
+    return _load(TEXT, encoder, SentenceTransformer, **options)
 
 
 @cache
-def _image_model(name: str) -> tuple[Any, Any]:
-    with needing("pretrained", "data.image.model"):
+def _image_model(encoder: Encoder) -> tuple[Any, Any]:
+    with needing("pretrained", IMAGE):
         from transformers import AutoModel
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-    network = _load("data.image.model", name, AutoModel.from_pretrained).eval()
-    return _load("data.image.model", name, AutoImageProcessor.from_pretrained), network
+    device = _device(encoder.device)
+    network = _load(IMAGE, encoder, AutoModel.from_pretrained, dtype="float32").to(device).eval()
+    return _load(IMAGE, encoder, AutoImageProcessor.from_pretrained), network
 
 
-def _load(setting: str, name: str, load: Callable[..., Any]) -> Any:
+def _device(name: str) -> str:
+    import torch
+
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    choices = [*filter(present.get, present), "cpu"]
+    if name not in ("auto", *choices):
+        raise FedGenError(
+            f"device is '{name}', but PyTorch {torch.__version__} finds no such device here. "
+            "Set device to 'auto' or 'cpu'."
+        )
+    return choices[0] if name == "auto" else name
+
+
+def _load(setting: str, encoder: Encoder, load: Callable[..., Any], **options: Any) -> Any:
     from transformers.utils import logging
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    commit = None if Path(encoder.model).is_dir() else encoder.revision
     try:
-        return load(name, trust_remote_code=False)
+        return load(encoder.model, revision=commit, trust_remote_code=False, **options)
     except Exception as error:  # the hub's libraries raise many kinds
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise FedGenError(
-            f"{setting}: cannot load '{name}': {reason}. Check the name and the network, or give "
-            "a folder that holds the model."
-        ) from error
+        raise cannot_load(setting, encoder.model, commit, error) from error

@@ -140,16 +140,18 @@ class SiteFile:
         texts = column.words(tidy)
         if not self.data.text.model:
             return texts
-        from fedgen_app.datasets.pretrained import embed_texts
+        from fedgen_app.datasets.pretrained import Encoder, embed_texts
 
-        return embed_texts(texts, self.data.text.model)
+        return embed_texts(texts, Encoder(self.data.text.model))
 
     def _images(self, column: Column) -> Values:
         from fedgen_app.datasets.cells.images import read_pixels
-        from fedgen_app.datasets.pretrained import embed_images
+        from fedgen_app.datasets.pretrained import Encoder, embed_images
 
         image = self.data.image
-        return embed_images(column, image.model) if image.model else read_pixels(column, image.size)
+        if not image.model:
+            return read_pixels(column, image.size)
+        return embed_images(column, Encoder(image.model))
 
     def _converted(self, values: Values, name: str) -> Values:
         """In the unit that all sites share."""

@@ -1,0 +1,57 @@
+"""The revision of a pretrained model: a commit on the hub, or the hash of a folder's contents."""
+
+from pathlib import Path
+
+from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
+from fedgen_app.errors import FedGenError, needing
+
+CONFIGS = ["config.json", "modules.json"]
+
+
+def current_revision(model: str, wanted: str | None, setting: str) -> str:
+    """Return the commit that `wanted` names on the hub, or the hash of a folder.
+
+    `wanted` is a branch, a tag or a commit, and None is main. Without a network, the hub's local
+    cache answers. A folder has one revision, and is refused if `wanted` is another.
+    """
+    if not Path(model).is_dir():
+        return _commit(model, wanted, setting)
+    found = folder_hash(model)
+    if wanted not in (None, found):
+        raise FedGenError(
+            f"{setting}: the folder {model} has the revision {found}, not '{wanted}'. Remove the "
+            "revision from the config, or give the folder that has it."
+        )
+    return found
+
+
+def folder_hash(folder: str) -> str:
+    """Hash the names and contents of a folder's files, wherever it lies."""
+    # Git and the hub's client keep their own records in hidden folders.
+    stamps = [each for each in stamps_of([folder]) if "/." not in f"/{each.within}"]
+    return fingerprint(sorted(stamps, key=lambda each: each.within))
+
+
+def cannot_load(setting: str, model: str, revision: str | None, error: Exception) -> FedGenError:
+    """Word a failure of the hub's libraries."""
+    reason = str(error).strip().partition("\n")[0].rstrip(".")
+    at = f" at revision {revision}" if revision and not Path(model).is_dir() else ""
+    return FedGenError(
+        f"{setting}: cannot load '{model}'{at}: {reason}. Check the name and the network, or give "
+        "a folder that holds the model."
+    )
+
+
+def _commit(model: str, wanted: str | None, setting: str) -> str:
+    with needing("pretrained", setting):
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    # sentence-transformers lets its own models go without their owner's name.
+    for name in [model] if "/" in model else [f"sentence-transformers/{model}", model]:
+        try:
+            return Path(snapshot_download(name, revision=wanted, allow_patterns=CONFIGS)).name
+        except Exception as error:  # the hub's libraries raise many kinds
+            failure = error
+    raise cannot_load(setting, model, wanted, failure) from failure
