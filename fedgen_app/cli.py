@@ -196,7 +196,8 @@ def check(
     from fedgen_app.config.sources import load_settings, parse_assignments
     from fedgen_app.onboarding.check import report
 
-    say(*report(load_settings(config, parse_assignments(assignments or [])), everything))
+    for line in report(load_settings(config, parse_assignments(assignments or [])), everything):
+        say(line)
 
 
 @app.command()

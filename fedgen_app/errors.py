@@ -17,6 +17,8 @@ EXTRAS = {
     "pretrained": ["sentence-transformers", "transformers"],
 }
 
+Choices = dict[str, tuple[str, object]]
+
 
 class FedGenError(Exception):
     """The message names the cause and the fix."""
@@ -38,7 +40,12 @@ class PrivateError(FedGenError):
 
 
 class CellError(PrivateError):
-    def __init__(self, place: str, value: object, problem: str) -> None:
+    """`choices` gives, for each way to read the cell, the setting and its value."""
+
+    def __init__(
+        self, place: str, value: object, problem: str, choices: Choices | None = None
+    ) -> None:
+        self.choices = choices or {}
         shown = repr(str(value)[:LONGEST_CELL_SHOWN])
         super().__init__(f"{place}: {shown} {problem}", f"{place}: the value {problem}")
 

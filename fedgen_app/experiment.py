@@ -7,7 +7,7 @@ from typing import Any, cast
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedgen_app.agreement import agree_schema, brief, connect
+from fedgen_app.agreement import agree_schema, connect, schema_under
 from fedgen_app.config.data import DataSettings
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.strategies import FedGenSettings
@@ -79,10 +79,9 @@ def _carry_out(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
 
 def _begin(nodes: Grid, settings: Settings, strategy: Strategy) -> tuple[ClientGrid, Checkpoint]:
     grid = connect(nodes, settings)
-    _require_test_rows(grid, settings.data)
     schema, notices = agree_schema(grid, settings)
+    _require_test_rows(grid, settings.data)
     state = initial_state(settings.model, schema, settings.seed)
-    brief(grid, schema)
     start = Checkpoint(settings, schema, state, remember(strategy), [], {}, notices=notices)
     return grid, replace(start, stacking=stacking_for(settings, schema))
 
@@ -91,9 +90,7 @@ def _resume(nodes: Grid, progress: Checkpoint) -> tuple[ClientGrid, Checkpoint]:
     """With the very same encoding. Real sites may have come and gone, so none is agreed anew."""
     grid = connect(nodes, progress.settings, progress.members, progress.schema)
     if not (progress.members and grid.roster.has_own_data):
-        schema, notices = agree_schema(grid, progress.settings)
-        check_encoding(progress, schema)
-        progress = replace(progress, notices=notices)
+        check_encoding(progress, schema_under(progress.schema.plan, grid, progress.settings))
     announce_resumption(progress)
     return grid, progress
 

@@ -2,9 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
+from typing import TypeVar
+
+Value = TypeVar("Value")
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
 # Among numbers and dates these mean nothing too. Among words they may be answers.
@@ -25,15 +29,41 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
-def value_key(text: str, match_case: bool = False) -> str:
-    """One form for a category or class: `Red ` is `red`, and `1,0` and `01` are `1`."""
+def value_key(text: str, match_case: bool = False, keep_zeros: bool = False) -> str:
+    """Return one form for a category or class: `Red ` is `red`, and `1,0` and `01` are `1`.
+
+    With `keep_zeros` the digits are those of a code, so `042` is not `42`, nor `1.10` `1.1`.
+    """
     text = tidy(text)
     if match_case:
         return text
     if _PLAIN_NUMBER.fullmatch(text) and not THOUSANDS.fullmatch(text):
+        if keep_zeros:
+            return text.replace(",", ".").removesuffix(".0")
         plain = f"{Decimal(text.replace(',', '.')):f}"
         return plain.rstrip("0").rstrip(".") if "." in plain else plain
     return text.casefold()
+
+
+def zeros_matter(spellings: Iterable[str]) -> bool:
+    """Tell whether one file's codes differ by zeros that are more than padding or formatting."""
+    codes = {
+        value_key(each, keep_zeros=True) for each in spellings if _PLAIN_NUMBER.fullmatch(each)
+    }
+    twins = Counter(map(value_key, codes))
+    widths = {len(each.partition(".")[0]) for each in codes if is_padded(each)}
+    if len(widths) > 1 and len(codes) > len(twins):
+        return True
+    # Two exports joined, one of them padded, spell every short number in both ways.
+    short = [key for key in twins if len(key) < max(widths, default=99)]
+    is_joined = len(short) > 1 and all(twins[key] == 2 for key in short)
+    if len(codes) > len(twins):
+        return not is_joined
+    return bool(widths) and max(len(each.partition(".")[0]) for each in codes) > min(widths)
+
+
+def is_padded(text: str) -> bool:
+    return text.startswith("0") and text[1:2].isdigit()
 
 
 def name_key(text: str) -> str:
@@ -46,6 +76,12 @@ def name_key(text: str) -> str:
 def column_key(name: str) -> str:
     """One form for a column's name: `Blood Pressure` is `blood_pressure`."""
     return re.sub(r"[ _-]+", " ", tidy(name).casefold())
+
+
+def setting_for(name: str, by_column: Mapping[str, Value], default: Value) -> Value:
+    """Look a column up in a setting, however either spells its name."""
+    key = column_key(name)
+    return next((by_column[each] for each in by_column if column_key(each) == key), default)
 
 
 def is_boolean_pair(spellings: Iterable[str]) -> bool:

@@ -56,10 +56,13 @@ class Read:
         settings = load_settings({"data": data, **others})
         self.sites = Sites(settings.data, settings.seed)
         found = inspect_sites(self.sites, settings)
-        self.schema, self.statistics = found.schema, found.statistics
+        self.schema, raw = found.schema, settings.model.raw_windows
+        self.statistics = {
+            name: self.sites.statistics(name, self.schema.plan, raw) for name in self.sites.names
+        }
         self.types = {column.name: column.type for column in self.schema.plan.columns}
         of_rows = [notice for name in self.sites.names for notice in self.sites.notices(name)]
-        self.notices = "\n".join([*of_rows, *found.training_notices, *found.unseen_notices])
+        self.notices = "\n".join([*of_rows, *found.notices])
 
     def table(self, client=None, split="train"):
         return self.sites.table(client or self.sites.names[0], split, self.schema.plan)

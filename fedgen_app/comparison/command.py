@@ -63,10 +63,10 @@ def _check(trials: Sequence[Trial], files: RecentFiles) -> None:
     for trial in trials:
         check_code(trial.settings)
     settings = trials[0].settings
-    with closing(Sites(settings.data, settings.seed, files=files)) as sites:
+    with closing(Sites(settings.data, settings.seed, files=files, device=settings.device)) as sites:
         found = check_before_start(settings, sites)
         of_rows = dict.fromkeys(notice for name in sites.names for notice in sites.notices(name))
-    show_notices([*of_rows, *found.training_notices, *found.unseen_notices])
+    show_notices([*of_rows, *found.notices])
     if ORACLE in {t.strategy for t in trials} and not any(t.settings.data.inject for t in trials):
         say("Note: oracle is FedAvg without data.inject, and no other run here has that either.")
 

@@ -197,6 +197,9 @@ class DataSettings(Reading):
             "partition needs its number of clients, as in 'partition: {clients: 10}'.": (
                 not self.partition.clients and self.partition != PartitionSettings()
             ),
+            "window.interval needs time, the column that gives each reading's time.": (
+                self.window.interval and not self.time
+            ),
             "window needs a length, in rows.": not windows and self.window != WindowSettings(),
             "recording needs window.length. To classify whole recordings, use case.": (
                 self.recording and not windows
@@ -205,7 +208,8 @@ class DataSettings(Reading):
                 self.case and windows
             ),
             "classes lists one class twice. If spelling tells them apart, set match-case.": (
-                len({value_key(name, self.match_case) for name in self.classes}) < len(self.classes)
+                len({value_key(name, self.match_case, True) for name in self.classes})
+                < len(self.classes)
             ),
             "give label-noise or match-case, not both.": self.label_noise and self.match_case,
             "prefix needs case, the column that names each trace.": self.prefix and not self.case,

@@ -53,6 +53,7 @@ def change_data(data: DataSettings, overrides: Mapping[str, Any]) -> DataSetting
         "text",
         "image",
         "summaries",
+        "scaling",
     ):
         if getattr(changed, name) != getattr(data, name):
             raise FedGenError(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedgen_app.datasets.cells.dates import DAY
+from fedgen_app.datasets.table import DAY
 from fedgen_app.errors import CANNOT_WRITE, Interruption
 
 _chosen: ContextVar[Path | None] = ContextVar("cache folder", default=None)

@@ -3,14 +3,16 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from fedgen_app import limits
-from fedgen_app.config.data import PUBLIC, TEST_SUFFIX, DataSettings
+from fedgen_app.config.data import CONVERSIONS, PUBLIC, TEST_SUFFIX, DataSettings
 from fedgen_app.datasets.examples import Timeline
 from fedgen_app.datasets.files.locate import (
     find_sources,
+    is_one_table,
     name_sites,
     passed_over,
     site_names,
@@ -36,6 +38,7 @@ class _Files:
     records: Clients
     unseen: list[str]
     notices: list[str]
+    pool: Records | None = None  # of all the rows, if `data.partition` deals them out
 
     def __init__(self, data: DataSettings, opener: Opener) -> None:
         self._data = data
@@ -100,11 +103,20 @@ class FileClients(_Files):
         training, testing = [train[each] for each in train if each not in test], [*test.values()]
         if not training:
             raise FedGenError("Every file of data.train is in data.test too. Leave some to train.")
+        for inner, outer in ((each, str(above)) for each in test for above in Path(each).parents):
+            if outer in train and is_one_table(Path(outer)):
+                raise FedGenError(
+                    f"data.test has {test[inner]}, which is part of {train[outer]} in data.train. "
+                    "Train on its partitions, as in ROOT/*, or use data.test-clients."
+                )
         if not (data.case or data.window.length) and ".xes" in map(suffix_of, training):
             raise FedGenError("data.train holds XES logs. Name them by a pattern, as in logs/*.xes")
         self.site_of = dict(
             zip([*training, *testing], name_sites(training) + name_sites(testing), strict=True)
         )
+        for source in testing:  # a training site's test file may have a section of its own
+            if (own := self.site_of[source] + TEST_SUFFIX) in data.sites:
+                self.site_of[source] = own
         self.records = self._clients(training, may_partition=True)
         unseen = self._clients(testing, may_partition=False)
         self.unseen = [name + TEST_SUFFIX if name in self.records else name for name in unseen]
@@ -125,7 +137,8 @@ class FileClients(_Files):
     def _clients(self, sources: list[str], may_partition: bool) -> Clients:
         column = self._data.client
         if may_partition and self._data.partition.clients:
-            return self._partitioned(Records.of(*map(self._open, sources)))
+            self.pool = Records.of(*map(self._open, sources))
+            return self._partitioned(self.pool)
         pooled = [
             each for each in sources if column and (may_partition or self._open(each).has(column))
         ]
@@ -185,9 +198,9 @@ class FileClients(_Files):
                     f"data.sites: there is no '{name}'. {suggest(name, choices)} To run without a "
                     "site, remove its section, or keep its file and use data.skip-clients."
                 )
-            spelling = site.model_dump(exclude_defaults=True, exclude={"factors", "offsets"})
+            spelling = site.model_dump(exclude_defaults=True, exclude=set(CONVERSIONS))
             if name not in files and spelling:
                 raise FedGenError(
                     f"data.sites.{name}.{min(spelling)} applies to a file, and {name} has none of "
-                    "its own. Only factors and offsets can differ within a file."
+                    "its own. Only recode, factors and offsets can differ within a file."
                 )

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedgen_app import limits
 from fedgen_app.datasets.features.base import Statistics
+from fedgen_app.datasets.features.robust import MOST_BINS
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -33,20 +34,37 @@ class PackedStatistics(Mapping[str, Statistics]):
     def __init__(self, by_name: Mapping[str, Statistics]) -> None:
         self._places = shared_mapping({name: place for place, name in enumerate(by_name)})
         self._others = {name: each for name, each in by_name.items() if not _is_plain(each)}
+        plain = [
+            Statistics(mean=[0], variance=[0]) if name in self._others else by_name[name]
+            for name in by_name
+        ]
+        width = max((len(each.quantiles) for each in plain), default=0)
         self._figures = np.array(
             [
-                [each.missing, each.count, *each.mean, *each.variance]
-                if name not in self._others
-                else [0, 0, 0, 0]
-                for name, each in by_name.items()
+                [
+                    *(each.missing, each.count, each.outliers, each.codes),
+                    *each.mean,
+                    *each.variance,
+                    *each.quantiles,
+                    *[np.nan] * (width - len(each.quantiles)),
+                ]
+                for each in plain
             ]
         )
 
     def __getitem__(self, name: str) -> Statistics:
         if name in self._others:
             return self._others[name]
-        missing, count, mean, variance = self._figures[self._places[name]].tolist()
-        return Statistics(missing, int(count), [mean], [variance])
+        missing, count, outliers, codes, mean, variance, *edges = self._figures[
+            self._places[name]
+        ].tolist()
+        told = [each for each in edges if each == each]
+        return Statistics(
+            missing, int(count), [mean], [variance], {}, 0, 0, int(outliers), told, int(codes)
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)
@@ -56,5 +74,6 @@ class PackedStatistics(Mapping[str, Statistics]):
 
 
 def _is_plain(told: Statistics) -> bool:
-    is_single = len(told.mean) == len(told.variance) == 1 and 0 <= told.count < 2**53
-    return is_single and not (told.counts or told.longest or told.average_length)
+    is_single = len(told.mean) == len(told.variance) == 1 and len(told.quantiles) < MOST_BINS
+    is_exact = all(0 <= each < 2**53 for each in (told.count, told.outliers, told.codes))
+    return is_single and is_exact and not (told.counts or told.longest or told.average_length)

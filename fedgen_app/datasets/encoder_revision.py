@@ -5,6 +5,7 @@ from pathlib import Path
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
 from fedgen_app.errors import FedGenError, needing
 
+FOLDER = "files-"  # before a folder's hash
 CONFIGS = ["config.json", "modules.json"]
 
 
@@ -12,12 +13,12 @@ def current_revision(model: str, wanted: str | None, setting: str) -> str:
     """Return the commit that `wanted` names on the hub, or the hash of a folder.
 
     `wanted` is a branch, a tag or a commit, and None is main. Without a network, the hub's local
-    cache answers. A folder has one revision, and is refused if `wanted` is another.
+    cache answers. A folder has one revision, and is refused if `wanted` is another's.
     """
     if not Path(model).is_dir():
         return _commit(model, wanted, setting)
     found = folder_hash(model)
-    if wanted not in (None, found):
+    if is_other_folder(wanted, found):
         raise FedGenError(
             f"{setting}: the folder {model} has the revision {found}, not '{wanted}'. Remove the "
             "revision from the config, or give the folder that has it."
@@ -25,11 +26,16 @@ def current_revision(model: str, wanted: str | None, setting: str) -> str:
     return found
 
 
+def is_other_folder(revision: str | None, found: str) -> bool:
+    """Tell whether a folder has changed. One that stands in for a hub's model has no commit."""
+    return bool(revision and revision.startswith(FOLDER) and revision != found)
+
+
 def folder_hash(folder: str) -> str:
     """Hash the names and contents of a folder's files, wherever it lies."""
     # Git and the hub's client keep their own records in hidden folders.
     stamps = [each for each in stamps_of([folder]) if "/." not in f"/{each.within}"]
-    return fingerprint(sorted(stamps, key=lambda each: each.within))
+    return FOLDER + fingerprint(sorted(stamps, key=lambda each: each.within))
 
 
 def cannot_load(setting: str, model: str, revision: str | None, error: Exception) -> FedGenError:

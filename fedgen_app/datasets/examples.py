@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.config.data import XES_CASE, DataSettings
+from fedgen_app.datasets.cells.zones import zone_that_repeats
 from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.table import (
+    MIXED,
     Indices,
     Kind,
     LazyColumns,
@@ -23,6 +25,7 @@ from fedgen_app.datasets.times import read_times
 from fedgen_app.wording import counted
 
 GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
+SAME_STEP = 1.05
 NUMERIC = ("number", "log", "boolean", "elapsed")
 
 
@@ -55,8 +58,12 @@ class Examples:
     def _are_rows(self) -> bool:
         return bool(self.lengths.max(initial=1) == 1)
 
+    @cached_property
+    def _are_all_rows(self) -> bool:
+        return np.array_equal(self.last_rows, np.arange(len(self.records)))
+
     def table(self, plan: Plan, data: DataSettings, groups: Indices | None = None) -> Table:
-        kinds = {column.name: _kind(column, data) for column in plan.columns}
+        kinds = {column.name: kind_of(column, data) for column in plan.columns}
         makers = {each.name: partial(self._values, each, kinds[each.name]) for each in plan.columns}
         return Table(LazyColumns(makers), kinds, self.labels, groups)
 
@@ -66,13 +73,12 @@ class Examples:
             pauses = np.log1p(np.diff(times, prepend=times[:1]).clip(min=0))
             pauses[self.starts] = 0
             return Sequences(pauses, self.starts, self.lengths)
-        if kind in ("signal", "events") and column.type not in ("list", "tokens"):
-            values = self.records.read(column.name, column.type, self.order)
-            return Sequences(values, self.starts, self.lengths)
-        if self._are_rows or kind not in ("number", "date", "category", "words"):
-            return self.records.read(column.name, column.type, self.last_rows)
-        values = self.records.read(column.name, column.type, self.order)
-        return _last_present(values, self.starts, self.lengths)
+        read = partial(self.records.read, column.name, column.type, parsing=column.parsing)
+        if kind in ("signal", "events") and column.type not in ("list", "tokens", "vector"):
+            return Sequences(read(self.order), self.starts, self.lengths)
+        if self._are_rows or kind not in ("number", "mixed", "date", "category", "words"):
+            return read(None if self._are_all_rows else self.last_rows)
+        return _last_present(read(self.order), self.starts, self.lengths)
 
 
 @dataclass
@@ -143,7 +149,10 @@ class Timeline:
         if not (self.data.window.length or self.data.case):
             return False
         numeric = all(file.column(name).is_numeric for file, _ in self.records.pieces)
-        values = self.records.read(name, "number" if numeric else "category", self.order)
+        if numeric:
+            values = self.records.gather(lambda file: file.column(name).plain_numbers(), self.order)
+        else:
+            values = self.records.read(name, "category", self.order)
         present = _is_present(values)
         values, owners = values[present], self.owners[self.order][present]
         return bool(((values[1:] != values[:-1]) & (owners[1:] == owners[:-1])).any())
@@ -153,6 +162,7 @@ class Timeline:
         length = window.length or 1
         span, step = length + window.horizon * labelled, window.stride
         breaks = self._breaks if parts is None else self._breaks | (np.diff(parts[self.order]) != 0)
+        order, breaks = self._resampled(breaks)
         firsts, sizes = _runs(breaks)
         counts = ((sizes - span) // step + 1).clip(min=0)
         within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -161,8 +171,42 @@ class Timeline:
             self.notices.append(
                 f"left out {counted(unused, 'row')} in stretches too short for a window."
             )
-        outcomes = labels[self.order[starts + span - 1]]
-        return Examples(self.records, self.order, starts, np.full(len(starts), length), outcomes)
+        outcomes = labels[order[starts + span - 1]]
+        return Examples(self.records, order, starts, np.full(len(starts), length), outcomes)
+
+    def _resampled(self, breaks: NDArray[np.bool_]) -> tuple[Indices, NDArray[np.bool_]]:
+        """Keep the reading nearest to each multiple of `window.interval`. Also give their breaks."""
+        if self.thinning == 1:
+            return self.order, breaks
+        times, (firsts, sizes) = self.times[self.order], _runs(breaks)
+        elapsed = times - np.repeat(times[firsts], sizes) + self._usual_step / 2
+        ticks = elapsed // (self._usual_step * self.thinning)
+        is_first = np.concatenate([[True], breaks])
+        kept = is_first | (np.diff(ticks, prepend=0) != 0)
+        return self.order[kept], is_first[kept][1:]
+
+    @cached_property
+    def thinning(self) -> float:
+        """Return how many readings give one, under `window.interval`."""
+        wanted, step = self.data.window.interval, self.data.window.interval and self._usual_step
+        return wanted / step if wanted and step and wanted > SAME_STEP * step else 1
+
+    @cached_property
+    def interval(self) -> float | None:
+        """Return the time between the readings of a window, if most follow at that step."""
+        if not (self.data.window.length and (step := self._usual_step)):
+            return None
+        is_regular = (np.abs(self._steps / step - 1) < 0.25).mean() > 0.6
+        return float(f"{step * self.thinning:.6g}") if is_regular else None
+
+    @cached_property
+    def _steps(self) -> NDArray[np.float64]:
+        """Return the time from each reading to the next of its recording."""
+        return np.diff(self.times[self.order])[np.diff(self.owners[self.order]) == 0]
+
+    @cached_property
+    def _usual_step(self) -> float:
+        return float(np.median(self._steps)) if self.data.time and len(self._steps) else 0
 
     @cached_property
     def _breaks(self) -> NDArray[np.bool_]:
@@ -173,13 +217,8 @@ class Timeline:
         steps, longest = np.diff(self.times[self.order]), self.data.window.max_gap
         if longest is None:
             if (repeats := (steps == 0) & ~new).any():
-                self.records.refuse(
-                    self.data.time[-1],
-                    np.isin(np.arange(len(self.order)), self.order[1:][repeats]),
-                    "repeats an earlier row's time. If the file holds several recordings, name "
-                    "their column in data.recording. If not, set data.window.max-gap.",
-                )
-            longest = GAP_FACTOR * float(np.median(steps[~new]))
+                self._refuse_repeated_times(self.order[1:][repeats])
+            longest = GAP_FACTOR * self._usual_step
         if gaps := int(((steps > longest) & ~new).sum()):
             self.notices.append(
                 f"has {counted(gaps, 'gap')} in time of over {longest:g} (data.window.max-gap), "
@@ -187,16 +226,34 @@ class Timeline:
             )
         return new | (steps > longest)
 
+    def _refuse_repeated_times(self, rows: Indices) -> NoReturn:
+        name, flags = self.data.time[-1], np.isin(np.arange(len(self.order)), rows)
+        if zone := zone_that_repeats(self.times[rows]):
+            self.records.refuse(
+                name,
+                flags,
+                "comes twice, in the hour when clocks go back. Set data.time-zone to the site's.",
+                {"If its clocks change on the same dates as there": ("time-zone", zone)},
+            )
+        self.records.refuse(
+            name,
+            flags,
+            "repeats an earlier row's time. If the file holds several recordings, name their "
+            "column in data.recording. If not, set data.window.max-gap.",
+        )
+
     def _all_have(self, name: str) -> bool:
         return all(file.has(name) for file, _ in self.records.pieces)
 
 
-def _kind(column: PlannedColumn, data: DataSettings) -> Kind:
+def kind_of(column: PlannedColumn, data: DataSettings) -> Kind:
     if column.type in NUMERIC:
         return "signal" if column.per_step else "number"
     kinds: dict[str, Kind] = {
         "category": "events" if column.per_step else "category",
+        "mixed": "mixed",
         "date": "date",
+        "vector": "vector",
         "list": "signal",
         "tokens": "events",
         "text": "vector" if data.text.model else "words",
@@ -212,6 +269,8 @@ def _runs(breaks: NDArray[np.bool_]) -> tuple[Indices, Indices]:
 
 
 def _is_present(values: NDArray[Any]) -> NDArray[np.bool_]:
+    if values.dtype == MIXED:
+        return _is_present(values["number"]) | _is_present(values["category"])
     present: NDArray[np.bool_] = values != "" if values.dtype == object else ~np.isnan(values)
     return present
 

@@ -1,63 +1,144 @@
-"""Reading every site in one process, as a run's first exchanges do on the nodes."""
+"""Agreeing how the sites' data is read, and checking that it means the same everywhere.
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+The steps are the same whether the sites answer by message or, before a simulation, in process.
+"""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
 
 from fedgen_app.config.settings import Settings
-from fedgen_app.datasets.notices import schema_notices, site_notices
-from fedgen_app.datasets.plan import Plan, Survey, is_pandas_index, other_name_advice
+from fedgen_app.datasets.differences.compare import compare, references_of
+from fedgen_app.datasets.notices import schema_notices
+from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_notices, shared_shares
+from fedgen_app.datasets.plan import Plan, agree_plan
+from fedgen_app.datasets.profiles import Survey
+from fedgen_app.datasets.questions import Findings, Question, ask, merge_notices
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.sites import Sites
-from fedgen_app.datasets.statistics import SiteStatistics
-from fedgen_app.errors import PrivateError, nearest
-from fedgen_app.spelling import column_key
+from fedgen_app.datasets.sites import SiteCheck, Sites
+from fedgen_app.datasets.statistics import SiteStatistics, check_alike
+from fedgen_app.errors import FedGenError, Interruption, blaming
+
+Reply = TypeVar("Reply")
+
+
+class SiteQueries(Protocol):
+    """Each method gives the replies by site. All but `check` ask the training sites alone."""
+
+    @property
+    def unseen(self) -> Collection[str]: ...
+    def survey(self) -> Mapping[str, Survey]: ...
+    def sketch(self, columns: list[str]) -> Sketches: ...
+    def describe(self, plan: Plan) -> Mapping[str, SiteStatistics]: ...
+    def check(self, schema: Schema, only_unseen: bool) -> Mapping[str, SiteCheck]: ...
 
 
 @dataclass(frozen=True)
 class Inspection:
     schema: Schema
-    training: dict[str, SiteStatistics]
-    unseen: dict[str, SiteStatistics]
-
-    @cached_property
-    def statistics(self) -> dict[str, SiteStatistics]:
-        return self.training | self.unseen
-
-    @property
-    def training_notices(self) -> list[str]:
-        return list(schema_notices(self.schema, self.training))
-
-    @property
-    def unseen_notices(self) -> list[str]:
-        """A server cannot give these, as an unseen site tells it nothing."""
-        return list(site_notices(self.schema, self.unseen, self.training)) if self.unseen else []
+    questions: list[Question]
+    notices: list[str]
 
 
-def inspect_sites(sites: Sites, settings: Settings) -> Inspection:
-    data, raw = settings.data, settings.model.raw_windows
-    surveys = {name: sites.survey(name) for name in sites.training}
-    plan = Plan.agree(surveys, data)
-    training = {name: sites.statistics(name, plan, raw) for name in sites.training}
-    schema = Schema.agree(list(training.values()), plan, data, raw)
-    known = {each.name for survey in surveys.values() for each in survey.sightings}
-    unseen = {}
-    for name in filter(sites.is_held_out, sites.names):
-        check_column_names(name, sites.survey(name), schema.plan, known)
-        unseen[name] = sites.statistics(name, schema.plan, raw)
-    return Inspection(schema, training, unseen)
-
-
-def check_column_names(site: str, survey: Survey, plan: Plan, known: Iterable[str]) -> None:
-    """A site that lacks a column, and has one that is not `known`, has likely renamed it."""
-    own = {column_key(each.name): each.name for each in survey.sightings}
-    absent = [
-        each.name for each in plan.columns if not each.optional and column_key(each.name) not in own
-    ]
-    keys = {*map(column_key, known)}
-    strange = [name for key, name in own.items() if key not in keys and not is_pandas_index(name)]
-    if absent and strange:
-        raise PrivateError(
-            other_name_advice(site, absent[0], nearest(absent[0], strange) or strange[0]),
-            f"it has no column '{absent[0]}'. Its node's log suggests a rename for data.sites.",
+def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -> Inspection:
+    """Go on past each question, adding it to `questions`, so that all can be asked at once."""
+    data = settings.data
+    try:
+        surveys = sites.survey() if data.train else {}
+        questions += [each for survey in surveys.values() for each in survey.questions]
+        plan, about_columns = agree_plan(
+            surveys, data, lambda names: shared_shares(sites.sketch(names))
         )
+        questions += about_columns
+        statistics = sites.describe(plan)
+        questions += [each for site in statistics.values() for each in site.findings.questions]
+        schema = agree_schema(statistics, plan, settings)
+    except FedGenError as error:
+        if not isinstance(error, Interruption):  # it may only follow from what was asked
+            ask(questions, data.allow_shift)
+        raise
+    schema.references = references_of(schema, statistics.values())
+    found = {name: Findings(notices=each.findings.notices) for name, each in statistics.items()}
+    # Made-up clients are one site, and the built-in data is known to be sound.
+    if len(statistics) > 1 and data.train and not data.partition.clients:
+        for name, each in statistics.items():
+            found[name].extend(compare(schema, each, data).about(name))
+    questions += [each for site in found.values() for each in site.questions]
+    checks = sites.check(schema, only_unseen=bool(questions))
+    questions += [each for site in checks.values() for each in site.findings.questions]
+    by_site = {name: each.notices for name, each in found.items()}
+    by_site |= {name: checks[name].findings.notices for name in checks if name not in found}
+    sketches = {name: each.sketches for name, each in checks.items()}
+    overlaps = overlap_notices(sketches, set(sites.unseen), data.noun, bool(data.partition.clients))
+    return Inspection(
+        schema, questions, [*schema_notices(schema, statistics), *overlaps, *merge_notices(by_site)]
+    )
+
+
+def agree_schema(
+    statistics: Mapping[str, SiteStatistics], plan: Plan, settings: Settings
+) -> Schema:
+    check_alike(statistics)
+    with blaming("The sites' statistics do not fit together"):
+        return Schema.agree(
+            list(statistics.values()), plan, settings.data, settings.model.raw_windows
+        )
+
+
+def inspect_sites(sites: Sites, settings: Settings, asks: bool = True) -> Inspection:
+    """Inspect files that are on this machine, where a question may quote their cells."""
+    local = _InProcess(sites, settings)
+    found = inspect(local, settings, local.questions)
+    if asks:
+        ask(found.questions, settings.data.allow_shift)
+    return found
+
+
+@dataclass
+class _InProcess:
+    """A site whose files cannot be read adds a question, and is asked nothing more."""
+
+    sites: Sites
+    settings: Settings
+    questions: list[Question] = field(default_factory=list)
+    key: bytes = field(default_factory=lambda: os.urandom(KEY_BYTES))
+    failed: set[str] = field(default_factory=set)
+
+    @property
+    def unseen(self) -> list[str]:
+        return list(filter(self.sites.is_held_out, self.sites.names))
+
+    def survey(self) -> dict[str, Survey]:
+        self._each(self.sites.names, self.sites.row_counts)
+        return self._each(self.sites.training, self.sites.survey)
+
+    def sketch(self, columns: list[str]) -> Sketches:
+        return self._each(
+            self.sites.training, lambda name: self.sites.sketch(name, columns, self.key)
+        )
+
+    def describe(self, plan: Plan) -> dict[str, SiteStatistics]:
+        raw = self.settings.model.raw_windows
+        return self._each(self.sites.training, lambda name: self.sites.statistics(name, plan, raw))
+
+    def check(self, schema: Schema, only_unseen: bool) -> dict[str, SiteCheck]:
+        if not (names := self.unseen if only_unseen else self.sites.names):
+            return {}
+        return self._each(names, lambda name: self.sites.check(name, schema, self.key), needed=0)
+
+    def _each(
+        self, names: list[str], work: Callable[[str], Reply], needed: int = 1
+    ) -> dict[str, Reply]:
+        replies = {}
+        for name in (each for each in names if each not in self.failed):
+            try:
+                replies[name] = work(name)
+            except Interruption:
+                raise
+            except FedGenError as error:
+                self.questions.append(Question.from_error(error))
+                self.failed.add(name)
+        if len(replies) < needed:
+            ask(self.questions, self.settings.data.allow_shift)
+        return replies

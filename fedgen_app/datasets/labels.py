@@ -3,8 +3,9 @@
 import operator
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,15 @@ from fedgen_app import limits
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.table import Indices, factorise
 from fedgen_app.errors import FedGenError, suggest
-from fedgen_app.spelling import THOUSANDS, TRUTHS, column_key, is_boolean_pair, value_key
+from fedgen_app.spelling import (
+    THOUSANDS,
+    TRUTHS,
+    column_key,
+    is_boolean_pair,
+    is_padded,
+    setting_for,
+    value_key,
+)
 
 COMPARISONS = {
     ">=": operator.ge,
@@ -26,7 +35,8 @@ COMPARISONS = {
     "=": operator.eq,
 }
 OUTCOMES = ("False", "True")
-MANY_CLASSES = 20
+MANY_CLASSES, MOST_NUMBERED = 20, 200
+Key = Callable[[str], str]  # gives one form for all the spellings of a class
 _COMPARISON = re.compile(rf"(.+?)\s*({'|'.join(COMPARISONS)})\s*(.+)", re.DOTALL)
 
 
@@ -64,48 +74,57 @@ class LabelRule:
         return _as_number(self.operand)
 
 
-def check_discrete(labels: NDArray[Any], source: str, data: DataSettings) -> None:
+def check_discrete(counts: Counter[str], source: str, data: DataSettings) -> None:
     """Refuse a quantity or an identifier at its site, before any of its values could leave."""
-    counts = Counter(labels.tolist())
-    counts.pop("", None)
+    declared = setting_for(data.label, data.types, None)
+    numbers = [_as_number(text) for text in counts]
+    if declared in ("number", "log") and len(set(numbers)) > 2:
+        _refuse_many(counts, source, data, "and data.types makes it a quantity")
     if len(counts) > limits.CLASSES:
         _refuse_many(counts, source, data, f"over the limit of {limits.CLASSES:,} classes")
     if _is_declared(data):
         return
     repeats = counts.total() / max(len(counts), 1)
-    numbers = [_as_number(text) for text in counts]
     fractional = None not in numbers and any(number and number % 1 for number in numbers)
     if fractional and (len(counts) > MANY_CLASSES / 2 or repeats < 2):
         _refuse_many(counts, source, data, "so it is continuous")
     if len(counts) > MANY_CLASSES and repeats < (1.5 if None in numbers else 3):
         _refuse_many(counts, source, data, "too few rows each to be classes")
+    _check_not_a_quantity(counts, source, data)
 
 
-def shareable_classes(labels: NDArray[Any], data: DataSettings) -> dict[str, int]:
+def shareable_classes(labels: NDArray[Any], data: DataSettings, keep_zeros: bool) -> dict[str, int]:
     """Rows by class, for those that may be named outside the site."""
-    listed = {value_key(name, data.match_case) for name in data.classes}
+    key = partial(value_key, match_case=data.match_case, keep_zeros=keep_zeros)
+    listed = set(map(key, data.classes))
     return {
         name: count
-        for name, count in _merged(Counter(labels.tolist()), data.match_case).items()
+        for name, count in _merged(Counter(labels.tolist()), key).items()
         if count >= data.min_count
         or count >= max(2, len(labels) / 10)  # a tiny site could otherwise name no class
         or value_key(name) in TRUTHS
-        or value_key(name, data.match_case) in listed
+        or key(name) in listed
     }
 
 
-def agree_classes(sites: Sequence[Mapping[str, int]], data: DataSettings) -> dict[str, int]:
+def agree_classes(
+    sites: Sequence[Mapping[str, int]], data: DataSettings, keep_zeros: bool
+) -> dict[str, int]:
     """Training rows by class, in the order of the model's outputs."""
     counts: Counter[str] = Counter()
     for site in sites:
         counts.update(site)
+    key = partial(value_key, match_case=data.match_case, keep_zeros=keep_zeros)
     if data.classes:
-        places = class_indices(np.array(list(counts), dtype=object), data.classes, data.match_case)
+        places = class_indices(np.array(list(counts), dtype=object), data.classes, key)
         totals = np.bincount(places + 1, list(counts.values()), len(data.classes) + 1)[1:]
         classes = dict(zip(data.classes, map(int, totals), strict=True))
     else:
-        classes = _merged(counts, data.match_case, is_boolean_pair(counts))
-        _check_not_a_quantity(classes, data)
+        classes = _merged(counts, key, _are_truths(counts, key))
+        if len(classes) > limits.CLASSES:
+            _refuse_many(
+                classes, "The sites", data, f"over the limit of {limits.CLASSES:,} classes"
+            )
     if sum(count > 0 for count in classes.values()) < 2:
         found = next((f"only '{name}'" for name in classes if classes[name]), "no class")
         raise FedGenError(
@@ -116,50 +135,61 @@ def agree_classes(sites: Sequence[Mapping[str, int]], data: DataSettings) -> dic
     return classes
 
 
-def class_indices(labels: NDArray[Any], classes: Sequence[str], match_case: bool) -> Indices:
+def class_indices(labels: NDArray[Any], classes: Sequence[str], key: Key = value_key) -> Indices:
     """Each label's place among the classes, or -1. A yes or a no may be spelt in any way."""
-    by_truth = len(classes) == 2 and is_boolean_pair(classes)
-    places = {_key(name, match_case, by_truth): place for place, name in enumerate(classes)}
+    by_truth = len(classes) == 2 and _are_truths(classes, key)
+    places = {_key(name, key, by_truth): place for place, name in enumerate(classes)}
     spellings, codes = factorise(labels)
-    found = [places.get(_key(text, match_case, by_truth), -1) for text in spellings]
+    found = [places.get(_key(text, key, by_truth), -1) for text in spellings]
     return np.array(found, dtype=np.int64)[codes]
 
 
-def class_index(name: str, classes: Sequence[str], match_case: bool, setting: str) -> int:
-    [index] = class_indices(np.array([name], dtype=object), classes, match_case)
+def class_index(name: str, classes: Sequence[str], key: Key, setting: str) -> int:
+    [index] = class_indices(np.array([name], dtype=object), classes, key)
     if index < 0:
         raise FedGenError(f"{setting}: there is no class '{name}'. {suggest(name, classes)}")
     return int(index)
 
 
-def _key(text: str, match_case: bool, by_truth: bool) -> str | bool:
-    key = value_key(text, match_case)
-    return TRUTHS.get(key.casefold(), key) if by_truth else key
+def _are_truths(classes: Collection[str], key: Key) -> bool:
+    return is_boolean_pair(classes) and all(key(each).casefold() in TRUTHS for each in classes)
 
 
-def _merged(counts: Counter[str], match_case: bool, by_truth: bool = False) -> dict[str, int]:
+def _key(text: str, key: Key, by_truth: bool) -> str | bool:
+    form = key(text)
+    return TRUTHS.get(form.casefold(), form) if by_truth else form
+
+
+def _merged(counts: Counter[str], key: Key, by_truth: bool = False) -> dict[str, int]:
     """Each class under its commonest spelling. Numbers sort by value, and no before yes."""
     spellings: dict[str | bool, Counter[str]] = defaultdict(Counter)
     for text in sorted(counts):
-        spellings[_key(text, match_case, by_truth)][text] = counts[text]
-    numeric = all(_as_number(str(key)) is not None for key in spellings)
-    order = sorted(spellings, key=lambda key: (_as_number(str(key)) or 0 if numeric else 0, key))
-    return {spellings[key].most_common(1)[0][0]: spellings[key].total() for key in order}
+        spellings[_key(text, key, by_truth)][text] = counts[text]
+    numeric = all(_as_number(str(form)) is not None for form in spellings)
+    order = sorted(spellings, key=lambda form: (_as_number(str(form)) or 0 if numeric else 0, form))
+    return {spellings[form].most_common(1)[0][0]: spellings[form].total() for form in order}
 
 
-def _check_not_a_quantity(classes: Mapping[str, int], data: DataSettings) -> None:
-    """Many numbers are classes only if they are codes, which count up from 0 or 1."""
-    if len(classes) > limits.CLASSES:
-        _refuse_many(classes, "The sites", data, f"over the limit of {limits.CLASSES:,} classes")
-    numbers = [number for name in classes if (number := _as_number(name)) is not None]
-    if not len(numbers) == len(classes) > MANY_CLASSES or _is_declared(data):
+def _check_not_a_quantity(counts: Mapping[str, int], source: str, data: DataSettings) -> None:
+    """Many numbers are classes only if they are codes: zero-padded, or numbered and equally common."""
+    numbers = {number for name in counts if (number := _as_number(name)) is not None}
+    if (
+        len(numbers) <= MANY_CLASSES
+        or len(numbers) < 0.9 * len(counts)
+        or any(map(is_padded, counts))
+    ):
         return
-    if min(numbers) not in (0, 1) or max(numbers) >= 1.1 * len(numbers):
-        _refuse_many(classes, "The sites", data, "which look like a quantity")
+    is_numbered = (
+        min(numbers) in (0, 1)
+        and max(numbers) < 1.1 * len(numbers)
+        and len(numbers) <= MOST_NUMBERED
+    )
+    if not (is_numbered and max(counts.values()) <= 1.1 * min(counts.values()) + 1):
+        _refuse_many(counts, source, data, "which look like a quantity")
 
 
 def _is_declared(data: DataSettings) -> bool:
-    return bool(data.classes) or column_key(data.label) in map(column_key, data.types)
+    return bool(data.classes) or setting_for(data.label, data.types, None) in ("category", "text")
 
 
 def _refuse_many(counts: Mapping[str, int], source: str, data: DataSettings, why: str) -> None:

@@ -11,7 +11,7 @@ from fedgen_app.datasets.table import Table
 
 
 def with_label_noise(table: Table, share: float, classes: Sequence[str], seed: int) -> Table:
-    own = class_indices(table.labels, classes, match_case=False)
+    own = class_indices(table.labels, classes)
     chosen = own_or_other(own, 1 - share, len(classes), seed)
     # A class keeps a spelling that the site uses for it.
     spelt = dict(enumerate(classes)) | dict(zip(own.tolist(), table.labels.tolist(), strict=True))

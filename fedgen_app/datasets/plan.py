@@ -1,109 +1,118 @@
-"""Which columns become features and how each is read, agreed from what the sites see in theirs."""
+"""Which columns become features and how each is read, agreed from the sites' profiles."""
 
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import BaseModel
 
-from fedgen_app.config.data import EVERY_COLUMN, ColumnType, DataSettings
-from fedgen_app.datasets.compact import shared
+from fedgen_app.config.data import CONVERSIONS, EVERY_COLUMN, ColumnType, DataSettings
+from fedgen_app.datasets.column_types import ColumnEvidence, Role
+from fedgen_app.datasets.encoder_revision import FOLDER
 from fedgen_app.datasets.labels import LabelRule
+from fedgen_app.datasets.parsing import Parsing
+from fedgen_app.datasets.profiles import ColumnProfile, Survey
+from fedgen_app.datasets.questions import Answer, Question
 from fedgen_app.errors import FedGenError, nearest, suggest
-from fedgen_app.spelling import column_key
+from fedgen_app.spelling import column_key, setting_for
 from fedgen_app.wording import some
 
-# `bits` are numbers that are all 0 or 1, and `codes` are a few whole numbers.
-Guess = ColumnType | Literal["bits", "codes", "identifier", "empty", "unreadable"]
-
 NAMES_SHOWN = 4
-# Guesses that may differ between sites, and the type that then reads them all. The first wins.
-COMPATIBLE: list[tuple[set[str], ColumnType]] = [
-    ({"bits", "codes", "number"}, "number"),
-    ({"bits", "boolean"}, "boolean"),
-    ({"bits", "codes", "boolean", "category"}, "category"),
-    ({"category", "text"}, "text"),
-    # Reading these as numbers or dates names the first cell that is none.
-    ({"bits", "codes", "number", "category"}, "number"),
-    ({"date", "number", "category"}, "date"),
-]
 LEFT_OUT = {
     "identifier": "looks like a row identifier",
+    "people": "looks like an identifier of people or things, and its values stay at their site",
     "index": "is the index that pandas saved",
     "empty": "is empty at every training site",
-    "unreadable": "holds nested values",
+    "unreadable": "holds nested or binary values",
 }
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
-
-@dataclass(frozen=True)
-class Sighting:
-    """One column in one of a site's files."""
-
-    name: str
-    guess: Guess
-    varies: bool = False  # within a recording or a case
-
-
-Sightings = dict[Sighting, list[str]]  # of one column, with the sites that made each
-
-
-class Survey(BaseModel):
-    sightings: list[Annotated[Sighting, AfterValidator(shared)]] = []
+# For each of some columns, the share of a site's commonest values that other sites have too.
+MeasureSharing = Callable[[list[str]], Mapping[str, float]]
 
 
 class PlannedColumn(BaseModel):
     name: str
-    type: ColumnType | Literal["elapsed"]  # the time since a trace's previous event
+    # `elapsed` is the time since a trace's previous event, and `mixed` a number beside its codes.
+    type: ColumnType | Literal["elapsed", "mixed"]
     per_step: bool = False
     optional: bool = False  # a training site did without it
+    parsing: Parsing | None = None
 
 
 class Plan(BaseModel):
+    """The defaults are those of format 2, under which its runs go on."""
+
     columns: list[PlannedColumn] = []
     left_out: dict[str, str] = {}  # why, by name
+    label_keeps_zeros: bool = False  # whether 042 and 0042 are two classes
+    robust: bool = False  # whether scaling leaves outliers out
+    linked: bool = False  # whether rows that depend on each other stay in one split
+    groups: list[str] = []  # columns found to name people, whose rows do
+    identifiers: list[str] = []  # columns in which two sites may name the same people
+    counters: list[str] = []  # features that differ in every row, and so would hide a copy
+    timestamps: list[str] = []  # date columns, features or not, that may order a series
 
-    @classmethod
-    def agree(cls, surveys: Mapping[str, Survey], data: DataSettings) -> "Plan":
-        """Columns are sorted by name, so that their order in the files changes nothing."""
-        if data.dataset:
-            return cls()
-        seen: dict[str, Sightings] = defaultdict(lambda: defaultdict(list))
-        for site, survey in surveys.items():
-            for sighting in survey.sightings:
-                seen[column_key(sighting.name)][sighting].append(site)
-        names = {key: _usual_name(seen[key]) for key in sorted(seen)}
-        _check_names(data, names)
-        forced = {column_key(name): kind for name, kind in data.types.items()}
-        plan, listed = cls(), set(map(column_key, data.features))
-        wanted = feature_keys(data, names)
-        for key in [key for key in wanted if is_pandas_index(names[key])]:
-            if key not in forced and key not in listed:
-                plan.left_out[names[key]] = LEFT_OUT["index"]
-                wanted.remove(key)
-        holders = ((key, set(chain(*seen[key].values()))) for key in wanted)
-        partial = {key: sites for key, sites in holders if len(sites) < len(surveys)}
-        _check_for_other_names(partial, names)
-        for key in wanted:
-            kind = forced.get(key) or _agree_type(names[key], seen[key], key in listed)
-            if kind in LEFT_OUT:
-                plan.left_out[names[key]] = LEFT_OUT[kind]
-                continue
-            varies = any(sighting.varies for sighting in seen[key])
-            optional = key in partial
-            plan.columns.append(
-                PlannedColumn.model_validate(
-                    {"name": names[key], "type": kind, "per_step": varies, "optional": optional}
-                )
-            )
-        if data.case and data.time and (name := names[column_key(data.time[0])]):
-            unwanted = column_key(name) in map(column_key, data.ignore)
-            if not unwanted and (not listed or column_key(name) in listed):
-                plan.columns.append(PlannedColumn(name=name, type="elapsed", per_step=True))
-        return plan
+
+def agree_plan(
+    surveys: Mapping[str, Survey], data: DataSettings, measure_sharing: MeasureSharing
+) -> tuple[Plan, list[Question]]:
+    """Plan the columns in order of name, so that their order in the files changes nothing.
+
+    A column that a question is about is left out, so that the others can still be checked.
+    """
+    plan = Plan(robust=data.scaling == "robust", linked=data.split == "auto")
+    if data.dataset:
+        return plan, []
+    plan.label_keeps_zeros = any(each.label_keeps_zeros for each in surveys.values())
+    evidence = _evidence(surveys)
+    names = {key: each.name for key, each in evidence.items()}
+    _check_names(data, names)
+    wanted = feature_keys(data, names)
+    roles = _roles(evidence, wanted, data, measure_sharing)
+    holders = {key: set(chain(*evidence[key].sites.values())) for key in wanted}
+    partial = {
+        key: sites
+        for key, sites in holders.items()
+        if len(sites) < len(surveys) and not is_pandas_index(names[key])
+    }
+    revisions, questions = _revisions(surveys, data)
+    questions += _other_names(partial, names)
+    for key in wanted:
+        found = evidence[key]
+        declared = setting_for(key, data.types, None)
+        if not declared and (why := _why_left_out(found, roles[key], data)):
+            plan.left_out[found.name] = why
+        elif question := _about_type(found, roles[key], declared):
+            questions.append(question)
+        else:
+            column = _planned(found, roles[key], declared, key in partial)
+            if column.parsing and (revision := revisions.get(column.type)):
+                column.parsing = column.parsing.model_copy(update={"revision": revision})
+            plan.columns.append(column)
+    if data.case and data.time and (name := names[column_key(data.time[0])]):
+        listed = set(map(column_key, data.features))
+        unwanted = column_key(name) in map(column_key, data.ignore)
+        if not unwanted and (not listed or column_key(name) in listed):
+            plan.columns.append(PlannedColumn(name=name, type="elapsed", per_step=True))
+    plan.identifiers = [
+        names[key]
+        for key, role in roles.items()
+        if role in (Role.IDENTIFIER, Role.ROW_IDENTIFIER)
+        and not (evidence[key].most("counter") or evidence[key].most("gappy"))
+    ]
+    plan.counters = [
+        names[key] for key in wanted if evidence[key].most("unique") and evidence[key].most("whole")
+    ]
+    if plan.linked:
+        plan.groups = [
+            names[key] for key in roles if _makes_groups(evidence[key], roles[key], key in wanted)
+        ]
+        plan.timestamps = [names[key] for key in roles if evidence[key].type == "date"]
+    return plan, questions
 
 
 def is_pandas_index(name: str) -> bool:
@@ -137,17 +146,146 @@ def feature_keys(data: DataSettings, names: Mapping[str, str]) -> list[str]:
     return [key for key in names if key not in barred and (key in listed or not listed)]
 
 
-def _usual_name(sightings: Sightings) -> str:
-    names = (sighting.name for sighting, sites in sightings.items() for _ in sites)
-    return Counter(names).most_common(1)[0][0]
+def profiled_keys(data: DataSettings, names: Mapping[str, str]) -> list[str]:
+    """Return the features, and the columns left out that could still name people or times."""
+    label = LabelRule.parse(data.label, names).column
+    known = set(map(column_key, [label, *chain(*role_columns(data).values())]))
+    wanted = set(feature_keys(data, names))
+    return [key for key in names if key in wanted or (data.split == "auto" and key not in known)]
+
+
+def other_name_question(site: str, wanted: str, found: str) -> Question:
+    same = Answer(
+        condition="If they are the same thing",
+        setting="rename",
+        column=found,
+        value=wanted,
+        by_site=True,
+    )
+    problem = f"it has no column '{wanted}', but has '{found}'. If they differ, use data.ignore."
+    return Question(problem=problem, answers=[same], site=site, column=wanted)
+
+
+def other_name_findings(names: Mapping[str, str], plan: Plan, data: DataSettings) -> list[Question]:
+    """Ask where a file lacks a column and has one that the plan does not know: likely a rename."""
+    absent = [
+        each.name
+        for each in plan.columns
+        if not each.optional and column_key(each.name) not in names
+    ]
+    known = set(map(column_key, [*plan.left_out, *(each.name for each in plan.columns)]))
+    unlisted = data.model_copy(update={"features": []})
+    strange = [
+        names[key]
+        for key in feature_keys(unlisted, names)
+        if key not in known and not is_pandas_index(names[key])
+    ]
+    questions = []
+    for wanted in absent[: len(strange)]:
+        strange.remove(found := nearest(wanted, strange) or strange[0])
+        questions.append(other_name_question("", wanted, found))
+    return questions
+
+
+def _evidence(surveys: Mapping[str, Survey]) -> dict[str, ColumnEvidence]:
+    seen: dict[str, dict[ColumnProfile, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for site, survey in surveys.items():
+        for profile in survey.profiles:
+            seen[column_key(profile.name)][profile].append(site)
+
+    def usual_name(key: str) -> str:
+        names = (profile.name for profile, sites in seen[key].items() for _ in sites)
+        return Counter(names).most_common(1)[0][0]
+
+    return {key: ColumnEvidence(usual_name(key), seen[key]) for key in sorted(seen)}
+
+
+def _roles(
+    evidence: Mapping[str, ColumnEvidence],
+    wanted: list[str],
+    data: DataSettings,
+    measure_sharing: MeasureSharing,
+) -> dict[str, Role]:
+    """Give a role to every profiled column. One with a declared type is taken at its word."""
+    keys = profiled_keys(data, {key: each.name for key, each in evidence.items()})
+    declared = {key for key in map(column_key, data.types) if not evidence[key].names_people}
+    doubtful = [key for key in keys if key not in declared and evidence[key].may_be_identifier]
+    # Made-up clients have everything in common.
+    names = [] if data.partition.clients else [evidence[key].name for key in doubtful]
+    shares = measure_sharing(names) if names else {}
+    return {
+        key: Role.FEATURE if key in declared else evidence[key].role(shares.get(evidence[key].name))
+        for key in keys
+    }
+
+
+def _makes_groups(found: ColumnEvidence, role: Role, is_feature: bool) -> bool:
+    if any(profile.varies for profile in found.sites):
+        return False
+    if role == Role.ROW_IDENTIFIER:  # a few people may still come twice
+        return not found.most("counter")
+    return role == Role.IDENTIFIER or (role == Role.GROUPING_FEATURE and is_feature)
+
+
+def _why_left_out(found: ColumnEvidence, role: Role, data: DataSettings) -> str | None:
+    if column_key(found.name) not in map(column_key, data.features):
+        if is_pandas_index(found.name):
+            return LEFT_OUT["index"]
+        if role in (Role.ROW_IDENTIFIER, Role.IDENTIFIER):
+            return LEFT_OUT["identifier" if role == Role.ROW_IDENTIFIER else "people"]
+    return LEFT_OUT[found.type] if found.type in ("empty", "unreadable") else None
+
+
+def _about_type(found: ColumnEvidence, role: Role, declared: str | None) -> Question | None:
+    kinds = {"number": "a quantity", "category": "codes or words"}
+    if declared == "vector" and not found.has_one_length:
+        problem, kinds = "does not hold lists of one length", {"list": "a series"}
+    elif declared:
+        return None
+    elif role in (Role.ROW_IDENTIFIER, Role.IDENTIFIER) and not is_pandas_index(found.name):
+        problem = "is in data.features, but looks like an identifier"
+    elif found.type is None:
+        parts = [
+            f"{each} at {some(sites, NAMES_SHOWN)}" for each, sites in found.by_content.items()
+        ]
+        problem = f"does not hold the same at all sites: {'; '.join(parts)}"
+        kinds = {
+            each: kinds.get(each, f"a {each}") for each in found.by_content if each != "unreadable"
+        }
+    else:
+        return None
+    return Question(
+        problem=f"'{found.name}' {problem}. data.recode can change a site's values, and "
+        "data.ignore leaves a column out.",
+        answers=[
+            Answer(condition=f"If it is {what}", setting="types", column=found.name, value=kind)
+            for kind, what in kinds.items()
+        ],
+        column=found.name,
+    )
+
+
+def _planned(
+    found: ColumnEvidence, role: Role, declared: str | None, optional: bool
+) -> PlannedColumn:
+    kind, varies = declared or found.type or "", any(profile.varies for profile in found.sites)
+    if kind == "mixed" and (varies or role == Role.GROUPING_FEATURE):
+        kind = "number"
+    if kind == "vector" and not found.has_one_length:
+        kind = "list"
+    parsing = found.parsing(kind, is_declared=bool(declared))
+    values = {"name": found.name, "type": kind, "per_step": varies, "optional": optional}
+    return PlannedColumn.model_validate(values | {"parsing": parsing})
 
 
 def _check_names(data: DataSettings, names: Mapping[str, str]) -> None:
     mentioned = {
         "features": data.features,
         "ignore": data.ignore,
+        "allow-shift": data.allow_shift,
         "types": list(data.types),
         "missing": [name for name in data.missing if name != EVERY_COLUMN],
+        **{setting: list(getattr(data, setting)) for setting in CONVERSIONS},
     }
     for setting, columns in mentioned.items():
         for name in columns:
@@ -158,40 +296,37 @@ def _check_names(data: DataSettings, names: Mapping[str, str]) -> None:
                 )
 
 
-def _check_for_other_names(partial: Mapping[str, set[str]], names: Mapping[str, str]) -> None:
+def _other_names(partial: Mapping[str, set[str]], names: Mapping[str, str]) -> Iterator[Question]:
     """Two columns that no site has both of, and every site one of, are likely one thing."""
-    for key, present in sorted(partial.items(), key=lambda item: -len(item[1])):
-        if others := [names[other] for other in partial if not partial[other] & present]:
+    unpaired = dict(sorted(partial.items(), key=lambda item: -len(item[1])))
+    while unpaired:
+        present = unpaired.pop(key := next(iter(unpaired)))
+        if others := [names[other] for other in unpaired if not unpaired[other] & present]:
             other = nearest(names[key], others) or others[0]
-            site = min(partial[column_key(other)])
-            raise FedGenError(other_name_advice(site, names[key], other))
+            for site in sorted(unpaired.pop(column_key(other))):
+                yield other_name_question(site, names[key], other)
 
 
-def other_name_advice(site: str, wanted: str, found: str) -> str:
-    return (
-        f"{site} has no column '{wanted}', but has '{found}'. If they are the same thing, set "
-        f"data.sites: {{{site}: {{rename: {{{found}: {wanted}}}}}}}. If not, use data.ignore."
-    )
-
-
-def _agree_type(name: str, sightings: Sightings, is_listed: bool) -> str:
-    sites_by_guess: dict[str, list[str]] = defaultdict(list)
-    for sighting, sites in sightings.items():
-        if sighting.guess != "empty":
-            sites_by_guess[sighting.guess] += sites
-    identifiers = sites_by_guess.pop("identifier", [])
-    if 2 * len(identifiers) >= len(identifiers) + sum(map(len, sites_by_guess.values())):
-        if is_listed and identifiers:
-            raise FedGenError(f"'{name}' looks like a row identifier. Give its type in data.types.")
-        return "identifier" if identifiers else "empty"
-    guesses = set(sites_by_guess)
-    for together, kind in COMPATIBLE:
-        if guesses <= together:
-            return kind
-    if len(guesses) == 1:
-        return guesses.pop()
-    parts = [f"{guess} at {some(sites, NAMES_SHOWN)}" for guess, sites in sites_by_guess.items()]
-    raise FedGenError(
-        f"The sites disagree on what '{name}' holds: {'; '.join(parts)}. Give its type in "
-        "data.types, or add it to data.ignore."
-    )
+def _revisions(
+    surveys: Mapping[str, Survey], data: DataSettings
+) -> tuple[dict[str, str], list[Question]]:
+    """Return the revision of each pretrained encoder, and ask where the sites have several."""
+    revisions, questions = {}, []
+    for kind, model in (("text", data.text.model), ("image", data.image.model)):
+        sites = defaultdict(list)
+        for site, survey in surveys.items():
+            # A node may keep a copy of a hub's model in a folder, which tells no commit.
+            if (own := survey.revisions.get(kind)) and own.startswith(FOLDER) == os.path.isabs(
+                model or ""
+            ):  # noqa: PTH117
+                sites[own].append(site)
+        if model:
+            revisions[kind] = max(sites, default="main")
+        if len(sites) > 1:
+            parts = [f"{each[:12]} at {some(names, NAMES_SHOWN)}" for each, names in sites.items()]
+            pin = Answer(
+                condition="To load one everywhere", setting=f"{kind}.revision", value=max(sites)
+            )
+            problem = f"data.{kind}.model is not the same at all sites: {'; '.join(parts)}."
+            questions.append(Question(problem=problem, answers=[pin]))
+    return revisions, questions

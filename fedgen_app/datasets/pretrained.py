@@ -15,13 +15,16 @@ from PIL import Image
 from fedgen_app.datasets.cache import cached_file
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.images import image_contents, open_images
-from fedgen_app.datasets.encoder_revision import cannot_load, current_revision, folder_hash
+from fedgen_app.datasets.encoder_revision import (
+    cannot_load,
+    current_revision,
+    folder_hash,
+    is_other_folder,
+)
 from fedgen_app.datasets.image_pooling import pool
 from fedgen_app.datasets.long_texts import encode_whole
 from fedgen_app.datasets.table import factorise
 from fedgen_app.errors import FedGenError, needing
-
-__all__ = ["Encoder", "current_revision", "embed_images", "embed_texts"]
 
 Vectors = NDArray[np.float32]
 TEXT, IMAGE = "data.text.model", "data.image.model"
@@ -79,7 +82,7 @@ def _pinned(encoder: Encoder, setting: str) -> Encoder:
     if not Path(encoder.model).is_dir():
         return replace(encoder, revision=encoder.revision or _main_commit(encoder.model, setting))
     found = folder_hash(encoder.model)
-    if encoder.revision not in (None, found):
+    if is_other_folder(encoder.revision, found):
         raise FedGenError(
             f"{setting}: the encoder in {encoder.model} has changed since training: its revision "
             f"is {found}, not {encoder.revision}. Put back the files that the model was trained "

@@ -8,8 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.datasets.parsing import Parsing
 from fedgen_app.datasets.site_file import SiteFile
 from fedgen_app.datasets.table import Indices, Sequences, Values, factorise
+from fedgen_app.errors import Choices
 from fedgen_app.spelling import name_key
 
 
@@ -35,13 +37,17 @@ class Records:
     def gather(self, read: Callable[[SiteFile], Values], rows: Indices | None = None) -> Values:
         if len(self.pieces) == 1:
             [(file, own)] = self.pieces
+            if len(own) == len(file.sheet):
+                return read(file) if rows is None else read(file)[rows]
             return read(file)[own if rows is None else own[rows]]
         parts = [read(file)[own] for file, own in self.pieces]
         joined = Sequences.join(parts) if isinstance(parts[0], Sequences) else np.concatenate(parts)
         return joined if rows is None else joined[rows]
 
-    def read(self, name: str, kind: str, rows: Indices | None = None) -> Values:
-        return self.gather(lambda file: file.read(name, kind), rows)
+    def read(
+        self, name: str, kind: str, rows: Indices | None = None, parsing: Parsing | None = None
+    ) -> Values:
+        return self.gather(lambda file: file.read(name, kind, parsing), rows)
 
     def identify(self, columns: Sequence[str], setting: str) -> tuple[list[str], Indices]:
         """The different values of `columns` taken together, and each row's place among them."""
@@ -58,11 +64,22 @@ class Records:
         keys, codes = factorise(joined)
         return [key.removesuffix("\n") for key in keys], codes
 
-    def refuse(self, name: str, rows: NDArray[np.bool_], problem: str) -> NoReturn:
+    def refuse(
+        self, name: str, rows: NDArray[np.bool_], problem: str, choices: Choices | None = None
+    ) -> NoReturn:
         for (file, own), flags in zip(self.pieces, np.split(rows, self._starts[1:-1]), strict=True):
             if flags.any():
-                file.column(name).refuse(np.isin(np.arange(len(file.sheet)), own[flags]), problem)
+                file.column(name).refuse(
+                    np.isin(np.arange(len(file.sheet)), own[flags]), problem, choices
+                )
         raise AssertionError("no row is flagged")
+
+    def places_in(self, whole: "Records") -> Indices:
+        """Return where these rows lie among `whole`, which holds all the rows of their files."""
+        starts = {
+            id(file): start for (file, _), start in zip(whole.pieces, whole._starts, strict=False)
+        }
+        return np.concatenate([starts[id(file)] + own for file, own in self.pieces])
 
     def file_numbers(self) -> NDArray[Any]:
         """For each row, which of the pieces it is in."""

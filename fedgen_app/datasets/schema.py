@@ -14,11 +14,13 @@ from pydantic import BaseModel, Field
 
 from fedgen_app import limits
 from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.differences.reference import References
 from fedgen_app.datasets.features.base import Inputs, Reports, Standardised
 from fedgen_app.datasets.features.blocks import prepare_numbers
 from fedgen_app.datasets.features.media import Pixels
+from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.labels import agree_classes, class_index, class_indices
-from fedgen_app.datasets.plan import Plan, is_pandas_index
+from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.statistics import FEATURES, AnyFeature, SiteStatistics
 from fedgen_app.datasets.table import Columns, Indices
 from fedgen_app.errors import FedGenError
@@ -34,23 +36,26 @@ class Schema(BaseModel):
     class_rows: list[int] = []
     positive: int | None = None  # of two classes, the one that a threshold is for
     match_case: bool = False
+    references: References | None = None  # against which other rows are compared
 
     @classmethod
     def agree(
         cls, sites: Sequence[SiteStatistics], plan: Plan, data: DataSettings, raw_windows: bool
     ) -> "Schema":
-        classes = agree_classes([site.classes for site in sites], data)
+        classes = agree_classes([site.classes for site in sites], data, plan.label_keeps_zeros)
         longest = max(
             (each.longest for site in sites for each in site.features.values()), default=0
         )
         steps, rows = longest if raw_windows and longest else None, [site.rows for site in sites]
         features, left_out = [], dict(plan.left_out)
         for name, kind in sites[0].kinds.items():
-            reports = Reports(name, [site.features[name] for site in sites], rows, data, steps)
+            reports = Reports(
+                name, [site.features[name] for site in sites], rows, data, steps, plan.robust
+            )
             if feature := FEATURES[kind].agree(reports):
                 features.append(feature)
             else:
-                holders = "groups" if data.group else "rows"
+                holders = "groups" if any(site.people for site in sites) else "rows"
                 left_out[name] = (
                     f"has no value in {data.min_count} {holders} at a site (data.min-count)"
                 )
@@ -59,17 +64,23 @@ class Schema(BaseModel):
             classes=list(classes),
             features=features,  # type: ignore[arg-type]
             steps=steps,
-            plan=Plan(columns=kept, left_out=left_out),
+            plan=plan.model_copy(update={"columns": kept, "left_out": left_out}),
             class_rows=list(classes.values()),
-            positive=_positive(classes, data),
             match_case=data.match_case,
         )
+        schema.positive = schema._positive(data)
         schema._check_size()
         return schema
 
     @property
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
+
+    @property
+    def known_words(self) -> dict[str, list[str]]:
+        """Map each column of numbers and words to the words that have an input."""
+        mixed = (each for each in self.features if isinstance(each, Mixed))
+        return {each.name: each.category.values for each in mixed if each.category}
 
     @property
     def feature_of(self) -> list[int]:
@@ -86,9 +97,7 @@ class Schema(BaseModel):
 
     def encodes_like(self, stored: "Schema") -> bool:
         """To within rounding, which differs between machines."""
-        # A stored run may have pandas' index as a feature, and goes on with it.
-        spared = set(filter(is_pandas_index, self.plan.left_out))
-        features = [each for each in stored.features if each.name not in spared]
+        features = stored.features
         now = [(each.name, each.width) for each in self.features]
         if self.classes != stored.classes or now != [(each.name, each.width) for each in features]:
             return False
@@ -109,10 +118,26 @@ class Schema(BaseModel):
 
     def encode_labels(self, labels: NDArray[Any]) -> Indices:
         """Class indices, with -1 for a class that no training site named."""
-        return class_indices(labels, self.classes, self.match_case)
+        return class_indices(labels, self.classes, self._class_key)
 
     def class_index(self, name: str, setting: str) -> int:
-        return class_index(name, self.classes, self.match_case, setting)
+        return class_index(name, self.classes, self._class_key, setting)
+
+    def _class_key(self, text: str) -> str:
+        return value_key(text, self.match_case, self.plan.label_keeps_zeros)
+
+    def _positive(self, data: DataSettings) -> int | None:
+        """The class that was named, or the one that says yes, or the rarer."""
+        names = self.classes
+        if len(names) != 2:
+            if data.positive:
+                raise FedGenError(f"data.positive is for two classes, not {len(names)}. Remove it.")
+            return None
+        if data.positive:
+            return self.class_index(data.positive, "data.positive")
+        if is_boolean_pair(names):
+            return int(TRUTHS[value_key(names[1])])
+        return int(self.class_rows[1] <= self.class_rows[0])
 
     def _check_size(self) -> None:
         if not self.features:
@@ -168,17 +193,3 @@ def _repeated(block: Inputs, shape: tuple[int, ...]) -> Inputs:
     if not (lacking := tuple(range(1, len(shape) + 2 - block.ndim))):
         return block
     return np.broadcast_to(np.expand_dims(block, lacking), (*shape, block.shape[-1]))
-
-
-def _positive(classes: dict[str, int], data: DataSettings) -> int | None:
-    """The class that was named, or the one that says yes, or the rarer."""
-    names = list(classes)
-    if len(names) != 2:
-        if data.positive:
-            raise FedGenError(f"data.positive is for two classes, not {len(names)}. Remove it.")
-        return None
-    if data.positive:
-        return class_index(data.positive, names, data.match_case, "data.positive")
-    if is_boolean_pair(names):
-        return int(TRUTHS[value_key(names[1])])
-    return int(classes[names[1]] <= classes[names[0]])

@@ -19,7 +19,7 @@ def inject(table: Table, name: str, agreement: float, classes: Sequence[str], se
     """
     if name in table.kinds:
         raise FedGenError(f"data.inject: there is already a feature '{name}'. Choose another name.")
-    own = class_indices(table.labels, classes, match_case=False)
+    own = class_indices(table.labels, classes)
     chosen = own_or_other(own, agreement, len(classes), seed)
     values = np.array([f"type-{index + 1}" for index in range(len(classes))])
     columns = ChainMap({name: values[chosen]}, cast(Any, table.columns))

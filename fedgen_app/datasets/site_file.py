@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.config.data import EVERY_COLUMN, DataSettings, Reading
 from fedgen_app.datasets.cells.column import Column
-from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
+from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists, read_vectors
+from fedgen_app.datasets.cells.recoding import recoded
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.labels import COMPARISONS, OUTCOMES, LabelRule
+from fedgen_app.datasets.parsing import Parsing
 from fedgen_app.datasets.plan import role_columns
-from fedgen_app.datasets.table import Sequences, Values
+from fedgen_app.datasets.table import MIXED, Sequences, Values
 from fedgen_app.errors import PrivateError, suggest
 from fedgen_app.spelling import (
     MISSING,
@@ -21,11 +23,16 @@ from fedgen_app.spelling import (
     column_key,
     is_boolean_pair,
     name_key,
+    setting_for,
     tidy,
     value_key,
 )
 
+if TYPE_CHECKING:
+    from fedgen_app.datasets.pretrained import Encoder
+
 ONLY_BLANKS = frozenset({""})  # NA may be North America
+AS_WRITTEN = Parsing(finds_sentinels=False)
 
 
 def request_for(
@@ -49,9 +56,13 @@ class SiteFile:
     def __init__(self, sheet: Sheet, data: DataSettings, site: str | None) -> None:
         self.sheet = sheet
         self.data = data
-        self._site = site
-        self._reading = data.reading_at(site)
+        self.site = site
+        self.reading = data.reading_at(site)
+        self.device = "auto"  # for a pretrained encoder
         self._values: dict[Hashable, Values] = {}
+        self._columns_read: dict[Hashable, Column] = {}
+        for rows, section in self._sections:
+            self.sheet = recoded(self.sheet, section.recode, rows)
 
     @classmethod
     def opened(
@@ -62,8 +73,8 @@ class SiteFile:
     def has(self, name: str) -> bool:
         return column_key(name) in self.sheet.names
 
-    def column(self, name: str) -> Column:
-        return Column(self.sheet, name, self._reading)
+    def column(self, name: str, parsing: Parsing | None = None) -> Column:
+        return Column(self.sheet, name, self.reading, parsing)
 
     def require(self, name: str, setting: str) -> None:
         if not self.has(name):
@@ -75,17 +86,35 @@ class SiteFile:
 
     def check_settings(self) -> None:
         """A misspelt name in its site's section would otherwise do nothing, in silence."""
-        own = self.data.sites.get(self._site or "", Reading())
+        own = self.data.sites.get(self.site or "", Reading())
         for old, new in own.rename.items():
             if not self.has(new):
-                self.require(old, f"data.sites.{self._site}.rename")
-        for _, site in self._sites_here:
-            for name in (*site.factors, *site.offsets, *(site.missing.keys() - {EVERY_COLUMN})):
+                self.require(old, f"data.sites.{self.site}.rename")
+        for site in [own, *(section for _, section in self._sections[1:])]:
+            for name in (
+                *site.recode,
+                *site.factors,
+                *site.offsets,
+                *(site.missing.keys() - {EVERY_COLUMN}),
+            ):
                 self.require(name, "data.sites; give its name after any rename")
 
-    def read(self, name: str, kind: str) -> Values:
-        """`kind` is a column type, or `name` for a column that names clients, groups or cases."""
-        return self.once((name, kind), lambda: self._readers[kind](self.column(name)))
+    def read(self, name: str, kind: str, parsing: Parsing | None = None) -> Values:
+        """`kind` is a column type, or `name` or `hash` for a column that names clients or people."""
+        if (key := (name, kind, parsing)) not in self._values:
+            column = self.column(name, parsing)
+            self._values[key] = self._readers[kind](column)
+            self._columns_read[key] = column
+        return self._values[key]
+
+    def as_read(self, name: str, kind: str, parsing: Parsing | None) -> Column:
+        """Return the column with what reading it has shown, such as its sentinels."""
+        self.read(name, kind, parsing)
+        return self._columns_read[name, kind, parsing]
+
+    def is_converted(self, name: str) -> bool:
+        changed = (each for _, site in self._sections for each in (*site.factors, *site.offsets))
+        return column_key(name) in map(column_key, changed)
 
     def once(self, key: Hashable, work: Callable[[], Values]) -> Values:
         """Many clients may share a file."""
@@ -113,7 +142,7 @@ class SiteFile:
             ):
                 values, operand = self.read(rule.column, "boolean"), TRUTHS[operand]
         else:
-            values, operand = self.read(rule.column, "number"), rule.bound
+            values, operand = self.read(rule.column, "number", AS_WRITTEN), rule.bound
             missing = np.isnan(values)
         holds = COMPARISONS[rule.operator](values, operand)
         return np.array([*OUTCOMES, ""], dtype=object)[np.where(missing, 2, holds)]
@@ -121,45 +150,67 @@ class SiteFile:
     @cached_property
     def _readers(self) -> dict[str, Callable[[Column], Values]]:
         return {
-            "number": lambda column: self._converted(column.numbers(), column.name),
-            "log": lambda column: _signed_log(self.read(column.name, "number")),
+            "number": self._numbers,
+            "log": lambda column: _signed_log(self._numbers(column)),
+            "mixed": self._mixed,
             "boolean": Column.booleans,
             "date": Column.dates,
-            "category": lambda column: column.words(self._category),
+            "category": self._categories,
             "name": lambda column: column.words(tidy, ONLY_BLANKS),
+            "hash": Column.hashes,
             "text": self._texts,
             "list": lambda column: self._converted(read_number_lists(column), column.name),
+            "vector": lambda column: self._converted(read_vectors(column), column.name),
             "tokens": partial(read_token_lists, form=self._category),
             "image": self._images,
         }
 
-    def _category(self, text: str) -> str:
-        return value_key(text, self.data.match_case)
+    def _numbers(self, column: Column) -> Values:
+        return self._converted(column.numbers(), column.name)
+
+    def _category(self, text: str, keep_zeros: bool = False) -> str:
+        return value_key(text, self.data.match_case, keep_zeros)
+
+    def _categories(self, column: Column) -> Values:
+        keep_zeros = bool(column.parsing and column.parsing.keep_zeros)
+        return column.words(partial(self._category, keep_zeros=keep_zeros))
+
+    def _mixed(self, column: Column) -> Values:
+        values = np.empty(len(self.sheet), MIXED)
+        values["number"], values["category"] = self._numbers(column), ""
+        coded = column.unreadable_rows
+        if column.parsing and column.parsing.codes:
+            coded = ~np.isnan(values["number"]) | (False if coded is None else coded)
+        if coded is not None:
+            values["category"][coded] = self._categories(column)[coded]
+        return values
 
     def _texts(self, column: Column) -> Values:
-        texts = column.words(tidy)
+        # pandas reads None as missing, and a frame must predict as its file does.
+        texts = column.words(tidy, MISSING | {"none"} if column.parsing else MISSING)
         if not self.data.text.model:
             return texts
-        from fedgen_app.datasets.pretrained import Encoder, embed_texts
+        from fedgen_app.datasets.pretrained import embed_texts
 
-        return embed_texts(texts, Encoder(self.data.text.model))
+        return embed_texts(texts, self._encoder(self.data.text.model, column))
 
     def _images(self, column: Column) -> Values:
         from fedgen_app.datasets.cells.images import read_pixels
-        from fedgen_app.datasets.pretrained import Encoder, embed_images
+        from fedgen_app.datasets.pretrained import embed_images
 
-        image = self.data.image
-        if not image.model:
-            return read_pixels(column, image.size)
-        return embed_images(column, Encoder(image.model))
+        if model := self.data.image.model:
+            return embed_images(column, self._encoder(model, column))
+        return read_pixels(column, self.data.image.size)
+
+    def _encoder(self, model: str, column: Column) -> "Encoder":
+        from fedgen_app.datasets.pretrained import Encoder
+
+        return Encoder(model, column.parsing.revision if column.parsing else None, self.device)
 
     def _converted(self, values: Values, name: str) -> Values:
         """In the unit that all sites share."""
-        for rows, site in self._sites_here:
-            factor, offset = (
-                next((each[key] for key in each if column_key(key) == column_key(name)), neutral)
-                for each, neutral in ((site.factors, 1.0), (site.offsets, 0.0))
-            )
+        for rows, site in self._sections:
+            factor, offset = setting_for(name, site.factors, 1), setting_for(name, site.offsets, 0)
             if (factor, offset) == (1, 0):
                 continue
             if isinstance(values, Sequences):
@@ -168,19 +219,21 @@ class SiteFile:
                 )
                 values = Sequences(changed, values.starts, values.lengths)
             else:
-                values = np.where(rows, values * factor + offset, values)
+                values = np.where(rows, values.T * factor + offset, values.T).T
         return values
 
     @cached_property
-    def _sites_here(self) -> list[tuple[NDArray[np.bool_], Reading]]:
-        """Each section of `data.sites` that applies to this file, after the rows it is for."""
-        found = []
+    def _sections(self) -> list[tuple[NDArray[np.bool_], Reading]]:
+        """List the file's own settings, then those of each client within it, after their rows."""
+        found = [(np.ones(len(self.sheet), dtype=bool), self.reading)]
         for name, site in self.data.sites.items():
-            rows = np.full(len(self.sheet), name == self._site)
-            if name != self._site and self.data.client and (site.factors or site.offsets):
+            if (
+                name != self.site
+                and self.data.client
+                and (site.factors or site.offsets or site.recode)
+            ):
                 rows = self.column(self.data.client).words(name_key, ONLY_BLANKS) == name_key(name)
-            if rows.any():
-                found.append((rows, site))
+                found += [(rows, site)] * bool(rows.any())
         return found
 
 

@@ -1,14 +1,22 @@
 """The clients that a data set offers, and each one's rows."""
 
 from statistics import fmean
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, cast
+
+from pydantic import BaseModel, NonNegativeInt
 
 from fedgen_app.config.data import DataSettings, ShortcutSettings
+from fedgen_app.datasets.differences.compare import compare
+from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
 from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.noise import with_label_noise
-from fedgen_app.datasets.plan import Plan, Survey
+from fedgen_app.datasets.overlap import Sketch, sketch
+from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.profiles import Survey
+from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.recent import RecentFiles
+from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.shortcuts import inject
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
 from fedgen_app.datasets.table import Split, Table
@@ -17,6 +25,19 @@ from fedgen_app.errors import FedGenError, suggest
 from fedgen_app.seeds import derive_seed
 from fedgen_app.spelling import name_key
 
+if TYPE_CHECKING:
+    from fedgen_app.datasets.own_files import OwnFiles
+
+UNPLANNED = Plan()  # until the sites have agreed one, rows are split without regard to links
+
+
+class SiteCheck(BaseModel):
+    """A site's reply once the schema is agreed."""
+
+    rows: dict[str, NonNegativeInt] = {}  # by split, now that linked rows stay together
+    findings: Findings = Findings()
+    sketches: dict[str, Sketch] = {}
+
 
 class Dataset(Protocol):
     clients: list[str]
@@ -24,29 +45,33 @@ class Dataset(Protocol):
 
     @property
     def classes(self) -> list[str]: ...
-    def row_counts(self, client: str, held_out: bool) -> dict[Split, int]: ...
-    def notices(self, client: str, held_out: bool) -> list[str]: ...
-    def survey(self, client: str, held_out: bool) -> Survey: ...
-    def sources(self, client: str, held_out: bool) -> list[str]: ...
+    def row_counts(self, client: str, held_out: bool, plan: Plan) -> dict[Split, int]: ...
+    def notices(self, client: str) -> list[str]: ...
+    def sources(self, client: str) -> list[str]: ...
     def table(self, client: str, held_out: bool, split: Split, plan: Plan) -> Table: ...
     def close(self) -> None: ...
 
 
 def _open(
-    settings: DataSettings, seed: int, shared: bool, lone: Lone | None, files: RecentFiles | None
+    settings: DataSettings,
+    seed: int,
+    shared: bool,
+    lone: Lone | None,
+    files: RecentFiles | None,
+    device: str,
 ) -> Dataset:
     if settings.dataset:
         return Watch(settings.window)
     from fedgen_app.datasets.own_files import OwnFiles  # it brings pyarrow
 
-    return OwnFiles(settings, seed, shared, lone, files)
+    return OwnFiles(settings, seed, shared, lone, files, device)
 
 
 class Sites:
     """Rows are prepared when first asked for, and are the same whichever node asks.
 
     With `shared`, parsed files go through the disk, for the other processes of this machine.
-    With `lone`, all the files are that one client's.
+    With `lone`, all the files are that one client's. `device` is for pretrained encoders.
     """
 
     def __init__(
@@ -56,10 +81,11 @@ class Sites:
         shared: bool = False,
         lone: Lone | None = None,
         files: RecentFiles | None = None,
+        device: str = "auto",
     ) -> None:
         self._settings = settings
         self._seed = seed
-        self._dataset = _open(settings, seed, shared, lone, files)
+        self._dataset = _open(settings, seed, shared, lone, files, device)
         self._fingerprints: dict[tuple[str, ...], str] = {}  # many clients may share files
         self._surveys: dict[str, Survey] = {}
         self._statistics: dict[str, tuple[tuple[Plan, bool], SiteStatistics]] = {}
@@ -80,19 +106,19 @@ class Sites:
     def is_held_out(self, name: str) -> bool:
         return name not in self._positions
 
-    def row_counts(self, name: str) -> dict[Split, int]:
-        return self._dataset.row_counts(name, self.is_held_out(name))
+    def row_counts(self, name: str, plan: Plan = UNPLANNED) -> dict[Split, int]:
+        return self._dataset.row_counts(name, self.is_held_out(name), plan)
 
     def notices(self, name: str) -> list[str]:
-        return self._dataset.notices(name, self.is_held_out(name))
+        return self._dataset.notices(name)
 
     def survey(self, name: str) -> Survey:
         if name not in self._surveys:  # a local run asks before it starts, and again by message
-            self._surveys[name] = self._dataset.survey(name, self.is_held_out(name))
+            self._surveys[name] = self._files.survey(name)
         return self._surveys[name]
 
     def sources(self, name: str) -> list[str]:
-        return self._dataset.sources(name, self.is_held_out(name))
+        return self._dataset.sources(name)
 
     def fingerprint(self, name: str) -> str:
         if (sources := tuple(self.sources(name))) not in self._fingerprints:
@@ -112,14 +138,62 @@ class Sites:
             table = inject(table, shortcut.name, agreement, self._dataset.classes, seed)
         return table
 
+    def sketch(self, name: str, columns: list[str], key: bytes) -> dict[str, Sketch]:
+        return {
+            column: sketch(each, key) for column, each in self._files.hashes(name, columns).items()
+        }
+
     def statistics(self, name: str, plan: Plan, raw_windows: bool) -> SiteStatistics:
-        """Of a client's training rows; for an unseen site, which tells nobody, of all."""
+        """Describe a training client's training rows, or all those of an unseen site."""
         known = self._statistics.get(name)
         if known is None or known[0] != (plan, raw_windows):
-            table = self.table(name, "test" if self.is_held_out(name) else "train", plan)
-            known = (plan, raw_windows), describe_table(table, self._settings, raw_windows)
-            self._statistics[name] = known
-        return known[1]
+            self._statistics[name] = (plan, raw_windows), self._describe(name, plan, raw_windows)[0]
+        return self._statistics[name][1]
+
+    def check(
+        self, name: str, schema: Schema, key: bytes | None, is_late: bool = False
+    ) -> SiteCheck:
+        """Compare an unseen or late site with the training sites, and sketch who is at any site."""
+        held_out, found = self.is_held_out(name), SiteCheck()
+        if not self._settings.dataset and (held_out or is_late):
+            statistics, table = self._describe(name, schema.plan, bool(schema.steps), schema)
+            self._statistics[name] = (schema.plan, bool(schema.steps)), statistics
+            found.findings.extend(statistics.findings)
+            asked = {each.column for each in found.findings.questions}
+            differences = compare(
+                schema, statistics, self._settings, table if held_out else None, asked
+            )
+            found.findings.extend(differences.about(name))
+        if not found.findings.questions:
+            found.rows = dict(self.row_counts(name, schema.plan).items())
+            if key and not self._settings.dataset:
+                identities = self._files.identities(name, held_out, schema.plan)
+                found.sketches = {column: sketch(each, key) for column, each in identities.items()}
+        return found
+
+    def _describe(
+        self, name: str, plan: Plan, raw_windows: bool, schema: Schema | None = None
+    ) -> tuple[SiteStatistics, Table]:
+        """Describe an unseen site's rows, or a training site's training rows, as far as they read."""
+        held_out = self.is_held_out(name)
+        findings, failed = (
+            (Findings(), {})
+            if self._settings.dataset
+            else self._files.findings(name, held_out, plan, schema.known_words if schema else None)
+        )
+        readable = [each for each in plan.columns if each.name not in failed]
+        plan = plan.model_copy(update={"columns": readable}) if failed else plan
+        table = self.table(name, "test" if held_out else "train", plan)
+        statistics = describe_table(table, self._settings, raw_windows, plan)
+        statistics.findings = findings.about(name)
+        if failed:
+            statistics.kinds = {**statistics.kinds, **failed}
+            statistics.features = {**statistics.features, **dict.fromkeys(failed, Statistics())}
+        return statistics, table
+
+    @property
+    def _files(self) -> "OwnFiles":
+        return cast("OwnFiles", self._dataset)
 
     def forget_descriptions(self, names: list[str]) -> None:
         for name in names:

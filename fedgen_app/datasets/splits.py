@@ -1,42 +1,64 @@
-"""Dealing a training site's examples into training, validation and test. Labels play no part."""
+"""Dealing a training site's examples into training, validation and test.
+
+Labels play no part, except that a series whose classes follow one another is cut class by class.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.examples import Examples, Timeline
-from fedgen_app.datasets.table import SPLITS, Indices, Split
+from fedgen_app.datasets.linking.links import Links
+from fedgen_app.datasets.overlap import mix
+from fedgen_app.datasets.table import Indices, factorise
 from fedgen_app.seeds import derive_seed
+
+Numbers = NDArray[np.float64]
 
 # With this many groups each is placed by its name alone, and so lands alike at every site.
 GROUPS_FOR_PLACING_ALONE = 30
 FEWEST_WHOLE_RECORDINGS = 5
+LEFT_OUT = -1  # in place of a split's number
 
 
-def split_examples(timeline: Timeline, seed: int) -> dict[Split, Examples]:
-    data = timeline.data
-    if data.window.length:
-        parts = _by_group(timeline, seed) if data.group else _split_recordings(timeline, seed)
-        examples = timeline.examples(labelled=True, parts=parts)
-        places = parts[examples.first_rows]
-    else:
-        examples = timeline.examples(labelled=True)
-        if data.group:
-            places = _by_group(timeline, seed)[examples.first_rows]
-        elif data.time:
-            places = _by_rank(timeline.times[examples.first_rows], data)
-        else:
-            places = _by_rank(_shuffled(len(examples), seed), data)
-    return {split: examples[places == place] for place, split in enumerate(SPLITS)}
+def place_examples(timeline: Timeline, examples: Examples, links: Links, seed: int) -> Indices:
+    """Give each row or trace the number of its split."""
+    data, rows, units = timeline.data, examples.first_rows, links.units
+    if data.group:
+        return _by_group(timeline, seed)[rows][units]
+    if data.time:
+        # A person's rows go with the first of them, unless that leaves too few to test on.
+        places = _by_rank(_earliest(timeline.times[rows], units), data)
+        if not links.shared.any() or _has_its_shares(places, data):
+            return _without_overlap(places, links)
+    elif links.order is not None:
+        ranks = _earliest(links.order.argsort().astype(np.float64), units)
+        return _without_overlap(_in_order(ranks, examples, data)[units], links)
+    if links.people is not None and 2 * links.shared.sum() > len(rows):
+        return _by_person(links, data, seed)
+    return _by_rank(_shuffled(len(rows), seed)[units], data)
 
 
-def _by_rank(keys: NDArray[np.float64] | Indices, data: DataSettings) -> Indices:
+def place_readings(timeline: Timeline, examples: Examples, links: Links, seed: int) -> Indices:
+    """Give each row of a recording its split, before windows are cut. `examples` are uncut."""
+    if timeline.data.group:
+        return _by_group(timeline, seed)
+    if links.people is None:
+        return _split_recordings(timeline, seed)
+    by_recording = np.zeros(timeline.owners.max() + 1, dtype=np.int64)
+    by_recording[timeline.owners[examples.first_rows]] = _by_person(links, timeline.data, seed)
+    return by_recording[timeline.owners]
+
+
+def _by_rank(keys: Numbers | Indices, data: DataSettings) -> Indices:
     """The lowest keys train. Equal keys, such as rows of one day, stay together."""
-    ranks = np.searchsorted(np.sort(keys), keys)
+    order = np.argsort(keys)
+    ranks, ordered = np.empty_like(order), keys[order]
+    ranks[order] = ordered.searchsorted(ordered)
     return _placed((ranks + 0.5) / len(keys), data) * (ranks > 0)
 
 
-def _placed(positions: NDArray[np.float64], data: DataSettings) -> Indices:
+def _placed(positions: Numbers, data: DataSettings) -> Indices:
     edges = [1 - data.test_share - data.validation_share, 1 - data.test_share]
     return np.searchsorted(edges, positions, side="right")
 
@@ -44,8 +66,50 @@ def _placed(positions: NDArray[np.float64], data: DataSettings) -> Indices:
 def _by_group(timeline: Timeline, seed: int) -> Indices:
     groups, codes = timeline.groups
     draws = np.array([derive_seed(seed, "group", group) / 2**63 for group in groups])
-    place = _placed if len(groups) >= GROUPS_FOR_PLACING_ALONE else _by_rank
-    return place(draws, timeline.data)[codes]
+    return _by_draw(draws, timeline.data)[codes]
+
+
+def _by_person(links: Links, data: DataSettings, seed: int) -> Indices:
+    assert links.people is not None
+    firsts, codes = np.unique(links.units, return_inverse=True)
+    names = np.where(links.people[firsts] != 0, links.people[firsts], firsts.astype(np.uint64))
+    draws = mix(mix(names + np.uint64(derive_seed(seed, "group")))) / 2.0**64
+    return _by_draw(draws, data)[codes]
+
+
+def _by_draw(draws: Numbers, data: DataSettings) -> Indices:
+    return (_placed if len(draws) >= GROUPS_FOR_PLACING_ALONE else _by_rank)(draws, data)
+
+
+def _in_order(ranks: Numbers, examples: Examples, data: DataSettings) -> Indices:
+    """Test on the end of a series, or on the end of each class if one would hardly train or test."""
+    places, classes = _by_rank(ranks, data), factorise(examples.labels)[1]
+    if all(_has_its_shares(places[classes == each], data) for each in range(classes.max() + 1)):
+        return places
+    for each in range(classes.max() + 1):
+        places[classes == each] = _by_rank(ranks[classes == each], data)
+    return places
+
+
+def _has_its_shares(places: Indices, data: DataSettings) -> bool:
+    training, _, test = np.bincount(places, minlength=3) / len(places)
+    return bool(
+        2 * training >= 1 - data.test_share - data.validation_share and 4 * test >= data.test_share
+    )
+
+
+def _earliest(keys: Numbers, units: Indices) -> Numbers:
+    earliest = keys.copy()
+    np.minimum.at(earliest, units, keys)
+    return earliest[units]
+
+
+def _without_overlap(places: Indices, links: Links) -> Indices:
+    """Leave out each window that shares readings with one in an earlier split."""
+    one, other = links.overlaps
+    later = np.where(places[one] > places[other], one, other)[places[one] != places[other]]
+    places[later] = LEFT_OUT
+    return places
 
 
 def _split_recordings(timeline: Timeline, seed: int) -> Indices:
@@ -53,7 +117,7 @@ def _split_recordings(timeline: Timeline, seed: int) -> Indices:
     data, owners, order = timeline.data, timeline.owners, timeline.order
     sizes = np.bincount(owners)
     smallest_share = min(filter(None, [data.validation_share, data.test_share]), default=1)
-    span = (data.window.length or 1) + data.window.horizon
+    span = ((data.window.length or 1) + data.window.horizon) * timeline.thinning
     if np.median(sizes) * smallest_share < span and len(sizes) >= FEWEST_WHOLE_RECORDINGS:
         return _by_rank(_shuffled(len(sizes), seed), data)[owners]
     ranks = np.empty_like(order)

@@ -4,26 +4,30 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, PlainSerializer
+from pydantic import AfterValidator, BaseModel, Field, PlainSerializer
 
+from fedgen_app.audit.disclosure import count_holders
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.compact import PackedStatistics, shared_mapping
 from fedgen_app.datasets.features.base import Context, Feature, Statistics
 from fedgen_app.datasets.features.blocks import describe_numbers
 from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words
+from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
 from fedgen_app.datasets.labels import shareable_classes
 from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.table import Kind, Table
 from fedgen_app.errors import FedGenError
 from fedgen_app.wording import counted, some
 
-AnyFeature = Signal | Category | Number | Date | Vector | Events | Words | Pixels
+AnyFeature = Signal | Category | Number | Mixed | Date | Vector | Events | Words | Pixels
 FEATURES: dict[Kind, type[Feature]] = {
     "signal": Signal,
     "category": Category,
     "number": Number,
+    "mixed": Mixed,
     "date": Date,
     "vector": Vector,
     "events": Events,
@@ -41,6 +45,9 @@ class SiteStatistics(BaseModel):
         AfterValidator(PackedStatistics),
         PlainSerializer(dict, return_type=dict[str, Statistics]),
     ]
+    people: int | None = None  # if the rows are known to be of several each
+    interval: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None  # as in a Table
+    findings: Findings = Findings()  # on how its cells were read
 
     def fault(self, plan: Plan) -> str | None:
         """Why these cannot be the statistics of any rows."""
@@ -50,7 +57,9 @@ class SiteStatistics(BaseModel):
         if min(self.classes.values(), default=0) < 0 or sum(self.classes.values()) > self.rows:
             return f"its classes do not add up to its {self.rows} rows"
         for name, told in self.features.items():
-            if not told.is_possible(self.rows):
+            if not told.is_possible(self.rows) or (
+                self.kinds[name] == "number" and len(told.mean) != bool(told.count)
+            ):
                 return f"its statistics of '{name}' are impossible"
         return None
 
@@ -61,7 +70,11 @@ def check_alike(sites: Mapping[str, SiteStatistics]) -> None:
         by_kind, by_width = defaultdict(list), defaultdict(list)
         for client, site in sites.items():
             by_kind[f"a {site.kinds.get(name, 'gap')}"].append(client)
-            if (told := site.features.get(name)) and told.count:
+            if (
+                site.kinds.get(name) != "number"
+                and (told := site.features.get(name))
+                and told.count
+            ):
                 by_width[counted(len(told.mean), "number")].append(client)
         for forms in (by_kind, by_width):
             if len(forms) > 1:
@@ -72,13 +85,19 @@ def check_alike(sites: Mapping[str, SiteStatistics]) -> None:
                 )
 
 
-def describe_table(table: Table, data: DataSettings, raw_windows: bool) -> SiteStatistics:
-    context = Context(data, raw_windows, table.groups)
+def describe_table(
+    table: Table, data: DataSettings, raw_windows: bool, plan: Plan
+) -> SiteStatistics:
+    context = Context(data, raw_windows, table.groups, plan.robust)
     numbers = describe_numbers(table, context)
     return SiteStatistics(
         rows=len(table),
-        classes=shareable_classes(table.labels, data),
+        classes=shareable_classes(table.labels, data, plan.label_keeps_zeros),
         kinds=dict(table.kinds),
+        people=count_holders(table.groups)
+        if table.by_people and table.groups is not None
+        else None,
+        interval=table.interval,
         features={
             name: numbers.get(name) or FEATURES[kind].describe(table.columns[name], context)
             for name, kind in table.kinds.items()

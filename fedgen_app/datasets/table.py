@@ -8,10 +8,18 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+DAY = 86_400  # dates are held as seconds since 1970
+
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 Indices = NDArray[np.int64]
-Kind = Literal["number", "date", "vector", "signal", "category", "events", "words", "pixels"]
+Kind = Literal[
+    "number", "mixed", "date", "vector", "signal", "category", "events", "words", "pixels"
+]
+
+
+# A cell of a column that holds numbers and codes: its value as each.
+MIXED = np.dtype([("number", np.float64), ("category", object)])
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,8 @@ class Table:
     groups: Indices | None = None  # whose each row is, if some share one; -1 counts as nobody's
     times: NDArray[np.float64] | None = None  # when each row begins, if that is known
     recordings: Indices | None = None  # that each window is cut from
+    by_people: bool = False  # whether `groups` are people or the like, with several rows each
+    interval: float | None = None  # between the readings of a window, if it is regular
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -3,9 +3,11 @@
 import numpy as np
 
 from fedgen_app.datasets.cells.column import Numbers
-from fedgen_app.datasets.cells.dates import DAY, from_calendar
-from fedgen_app.datasets.cells.guess import guess_type
+from fedgen_app.datasets.cells.dates import from_calendar
+from fedgen_app.datasets.cells.profile import holds_dates
+from fedgen_app.datasets.cells.zones import to_utc
 from fedgen_app.datasets.site_file import SiteFile
+from fedgen_app.datasets.table import DAY
 from fedgen_app.spelling import column_key
 
 # The seconds in an hour, a minute and a second, and the most of each that a clock shows.
@@ -29,9 +31,10 @@ def _times(file: SiteFile) -> Numbers:
     counted = [name for name in names if name not in dated]
     if len(names) == 1:
         return file.read(names[0], "date" if dated else "number")
+    # The parts are those of one local time, so only their sum is moved to UTC.
     if dated:
         # A bare time of day is the smaller, whichever is listed first.
-        stamps = [file.read(name, "date") for name in dated]
+        stamps = [file.column(name).dates(in_utc=False) for name in dated]
         day, *clocks = sorted(stamps, key=lambda each: -np.nan_to_num(np.abs(each)).max())
         times = day - day % DAY + clocks[0] % DAY if clocks else day
     else:
@@ -44,11 +47,11 @@ def _times(file: SiteFile) -> Numbers:
         if (impossible := (values < 0) | (values > most)).any():
             file.column(name).refuse(impossible, ADVICE)
         times = times + values * seconds
-    return times
+    return to_utc(times, zone) if (zone := file.reading.time_zone) else times
 
 
 def _holds_dates(file: SiteFile, name: str) -> bool:
     declared = {column_key(each): kind for each, kind in file.data.types.items()}
-    rows = np.arange(len(file.sheet))
-    kind = declared.get(column_key(name)) or guess_type(file.column(name), rows)
-    return kind in ("date", "category", "text")
+    if kind := declared.get(column_key(name)):
+        return kind in ("date", "category", "text")
+    return holds_dates(file.column(name))

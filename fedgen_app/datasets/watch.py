@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.config.data import WindowSettings
-from fedgen_app.datasets.plan import Plan, Survey
+from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.table import Sequences, Split, Table
 from fedgen_app.errors import FedGenError
 
@@ -46,16 +46,13 @@ class Watch:
         self.unseen: list[str] = []
         self.classes: list[str] = list(self._data["y_labels"])
 
-    def row_counts(self, client: str, held_out: bool) -> dict[Split, int]:
+    def row_counts(self, client: str, held_out: bool, plan: Plan) -> dict[Split, int]:
         return {split: len(table) for split, table in self._split(client, held_out).items()}
 
-    def notices(self, client: str, held_out: bool) -> list[str]:
+    def notices(self, client: str) -> list[str]:
         return []
 
-    def survey(self, client: str, held_out: bool) -> Survey:
-        return Survey()
-
-    def sources(self, client: str, held_out: bool) -> list[str]:
+    def sources(self, client: str) -> list[str]:
         return []
 
     def table(self, client: str, held_out: bool, split: Split, plan: Plan) -> Table:

@@ -6,9 +6,10 @@ from numpy.typing import NDArray
 from fedgen_app.datasets.table import Sequences
 
 ORDERLESS_SUMMARIES, SUMMARIES = 12, 15
-LAST_READING = 12  # its place among them
+LEVEL, SPREAD, LAST_READING = 0, 1, 12  # their places among them
 LAGS, BANDS, FAINTEST = (1, 2, 4, 8, 16, 32), 8, 1e-6
 RICH_SUMMARIES = SUMMARIES + len(LAGS) + BANDS + 4
+SHORTEST_SERIES = 8
 RELATIVE_ROUNDING = 1e-12  # a spread below this share of the mean is no spread
 
 
@@ -29,6 +30,29 @@ def summarise_sequences(sequences: Sequences, rich: bool = False) -> NDArray[np.
                 summaries[lengths == length, SUMMARIES:] = rhythm_and_shape(signal)
         parts.append(summaries)
     return np.concatenate(parts)
+
+
+def are_series(lists: NDArray[np.float64]) -> bool:
+    """Tell whether lists of one length are readings over time, and not a feature in each place.
+
+    In a series no place differs from another, and neighbours are correlated or rows differ in
+    amplitude.
+    """
+    lists = lists[np.isfinite(lists).all(axis=1)]
+    rows, length = lists.shape
+    if length < SHORTEST_SERIES or rows < 2:
+        return length >= SHORTEST_SERIES
+    unit = _standard(lists)
+    has_profile = np.mean(unit.mean(axis=0) ** 2) > 0.25 + 3 / rows
+    rest = _standard(unit - unit.mean(axis=0))
+    lags = range(1, min(9, length // 2))
+    serial = max(abs(np.mean(rest[:, lag:] * rest[:, :-lag]) + 1 / length) for lag in lags)
+    spreads = lists.std(axis=1)
+    amplitudes = np.log(spreads[spreads > 0]) if spreads.any() else np.zeros(1)
+    # Places on different scales make the rows' spreads differ too.
+    is_even = lists.std(axis=0).max() < 3 * np.median(lists.std(axis=0))
+    differ = is_even and amplitudes.std() > 0.1 + 2 / np.sqrt(2 * length)
+    return bool(not has_profile and (serial > 0.2 + 2 / np.sqrt(rows * length) or differ))
 
 
 def summarise(signal: NDArray[np.float64]) -> NDArray[np.float64]:

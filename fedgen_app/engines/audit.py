@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from fedgen_app.agreement import agree_schema, brief, connect
+from fedgen_app.agreement import agree_schema, connect
 from fedgen_app.client_app import app
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.sites import Sites
@@ -14,9 +14,11 @@ from fedgen_app.transport.local_grid import LocalGrid
 
 def audit_locally(settings: Settings) -> Report:
     nodes = LocalGrid(app)
-    with closing(Sites(settings.data, settings.seed)) as sites, lending(sites, nodes.run.run_id):
+    with (
+        closing(Sites(settings.data, settings.seed, device=settings.device)) as sites,
+        lending(sites, nodes.run.run_id),
+    ):
         check_before_start(settings, sites)
         grid = connect(nodes, settings)
         schema, _ = agree_schema(grid, settings)
-        brief(grid, schema)
         return audit_sites(grid, settings, schema, settings.fedgen)

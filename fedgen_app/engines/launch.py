@@ -5,10 +5,9 @@ from contextlib import closing
 from fedgen_app.datasets.recent import RecentFiles
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.cluster import check_reachable, cluster_address
-from fedgen_app.engines.preflight import check_before_start
+from fedgen_app.engines.preflight import check_before_start, check_code
 from fedgen_app.errors import FedGenError
 from fedgen_app.request import RunRequest
-from fedgen_app.wording import show_notices
 
 DEFAULT_NODES = {"local": 1, "ray": 2}
 SMALLEST_GPU_SHARE = 0.01
@@ -31,15 +30,24 @@ def launch(
     settings, nodes = request.settings, nodes or DEFAULT_NODES[engine]
     with (
         request.claimed() as request,  # first of all, so that even an early kill can be resumed
-        closing(Sites(settings.data, settings.seed, shared=engine == "ray", files=files)) as sites,
+        closing(
+            Sites(
+                settings.data,
+                settings.seed,
+                shared=engine == "ray",
+                files=files,
+                device=settings.device,
+            )
+        ) as sites,
     ):
         if cluster := engine == "ray" and cluster_address():
             check_reachable(cluster)
         elif gpu_share:
             _require_gpu()
-        notices = check_before_start(settings, sites, trains_here=not cluster).unseen_notices
-        show_notices(notices)
-        request.folder.write_notices(notices)
+        if request.folder.checkpoint.exists():  # its data was agreed when it began
+            check_code(settings, trains_here=not cluster)
+        else:
+            check_before_start(settings, sites, trains_here=not cluster)
         if engine == "local":
             from fedgen_app.engines.local import run_locally
 

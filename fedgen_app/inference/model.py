@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.datasets.notices import unknown_classes
 from fedgen_app.errors import FedGenError, suggest
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.inference.shelf import Shelf
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.scores import figures
 from fedgen_app.training.metrics import Tally, decide, softmax
-from fedgen_app.wording import counted, some
+from fedgen_app.wording import some
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -27,7 +26,7 @@ PREDICTION = "prediction"
 
 
 def _warn(notice: str) -> None:
-    warnings.warn(notice, stacklevel=5)
+    warnings.warn(notice, stacklevel=4)
 
 
 class Model:
@@ -71,10 +70,11 @@ class Model:
         """`prediction` and each `probability_CLASS`, for every row, window or trace."""
         import pandas as pd
 
-        frame = pd.DataFrame(self._predict(rows, client, overrides, _typed(self.classes)))
+        new = self._read(rows, client, overrides, labelled=False)
+        frame = pd.DataFrame(self._predict(new, _typed(self.classes)))
         reading = self._saved.reading
         if isinstance(rows, pd.DataFrame) and not (reading.window.length or reading.case):
-            frame.index = rows.index
+            frame.index = rows.index[new.row_numbers - 1]
         return frame
 
     def evaluate(
@@ -88,11 +88,6 @@ class Model:
             raise FedGenError(
                 f"No label is one of the model's classes ({some(self.classes, 10)}); the first is "
                 f"'{new.table.labels[0]}'. Spell them as in training."
-            )
-        if unknown := int((labels < 0).sum()):
-            self._notify(
-                f"{counted(unknown, 'label')} of a class that the model lacks count as errors: "
-                + unknown_classes(sorted(set(new.table.labels[labels < 0])), self.classes)
             )
         logits = saved.logits(new.table.columns)
         picks = decide(logits, saved.schema.positive, saved.threshold)
@@ -120,10 +115,7 @@ class Model:
         export_onnx(saved, target)
         return target
 
-    def _predict(
-        self, rows: Any, client: str | None, overrides: Overrides, classes: list[Any]
-    ) -> dict[str, NDArray[Any]]:
-        new = self._read(rows, client, overrides, labelled=False)
+    def _predict(self, new: NewRows, classes: list[Any]) -> dict[str, NDArray[Any]]:
         saved = new.model
         logits = saved.logits(new.table.columns)
         picks = decide(logits, saved.schema.positive, saved.threshold)
@@ -138,8 +130,7 @@ class Model:
     def _read(self, rows: Any, client: str | None, overrides: Overrides, labelled: bool) -> NewRows:
         saved, notices = self._shelf.model_for(client)
         new = NewRows(saved, rows, client, overrides or {}, labelled)
-        _ = new.table  # an error should come before any notice
-        for notice in [*notices, *new.notices()]:
+        for notice in [*notices, *new.check()]:
             self._notify(notice)
         return new
 
@@ -148,7 +139,7 @@ def predicted_columns(
     model: Model, file: str, client: str | None, overrides: Overrides
 ) -> dict[str, NDArray[Any]]:
     """For the command, which spells classes as the files do and need not load pandas."""
-    return model._predict(file, client, overrides, model.classes)
+    return model._predict(model._read(file, client, overrides, labelled=False), model.classes)
 
 
 def _typed(classes: list[str]) -> list[Any]:

@@ -1,34 +1,40 @@
 """A new file or frame, read as the model's training files were."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.config.data import DataSettings
+from fedgen_app.config.data import CONVERSIONS, DataSettings, Reading
 from fedgen_app.config.sources import change_data
+from fedgen_app.datasets.cell_findings import read_columns
+from fedgen_app.datasets.differences.compare import compare
 from fedgen_app.datasets.examples import Examples, Timeline
-from fedgen_app.datasets.features.base import Context
-from fedgen_app.datasets.features.categorical import Category
-from fedgen_app.datasets.features.numeric import Number, Signal
+from fedgen_app.datasets.features.numeric import Signal
 from fedgen_app.datasets.files.columnar import read_frame
 from fedgen_app.datasets.files.locate import find_sources, site_names
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Sheet
 from fedgen_app.datasets.labels import LabelRule
-from fedgen_app.datasets.notices import scale_mismatch
 from fedgen_app.datasets.plan import LEFT_OUT, Plan, PlannedColumn, role_columns
+from fedgen_app.datasets.questions import Question, ask
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import ONLY_BLANKS, SiteFile, request_for
-from fedgen_app.datasets.table import Table
-from fedgen_app.errors import FedGenError, nearest, suggest
+from fedgen_app.datasets.statistics import describe_table
+from fedgen_app.datasets.surveys import label_questions
+from fedgen_app.datasets.table import Indices, Table
+from fedgen_app.errors import CellError, FedGenError, nearest, suggest
+from fedgen_app.inference.frames import lost_by_pandas
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.spelling import column_key, tidy
-from fedgen_app.wording import counted, some
+from fedgen_app.wording import some
+
+Section = TypeVar("Section", bound=Reading)
 
 
 @dataclass
@@ -58,6 +64,11 @@ class NewRows:
     def table(self) -> Table:
         return self.examples.table(self._plan, self._data)
 
+    @property
+    def row_numbers(self) -> Indices:
+        """Return each example's last row, counted from 1, as rows such as totals are skipped."""
+        return self._file.sheet.rows[self.examples.last_rows]
+
     def identifiers(self) -> dict[str, NDArray[Any]]:
         """The columns by which a user can tell which row, window or trace each example is."""
         sheet, last = self._file.sheet, self.examples.last_rows
@@ -72,42 +83,68 @@ class NewRows:
         if self._data.window.length:
             found |= {
                 "first_row": sheet.rows[self.examples.first_rows],
-                "last_row": sheet.rows[last],
+                "last_row": self.row_numbers,
             }
         return found
 
-    def notices(self) -> Iterator[str]:
-        sheet = self._file.sheet
-        yield from (f"{sheet.source}: {text}" for text in [*sheet.notices, *self._timeline.notices])
-        for feature in self.model.schema.features:
-            if feature.name in self.model.suppressed:
-                continue
-            if not self._file.has(feature.name):
-                yield f"'{feature.name}' is absent, so it counts as missing. Check its name."
-            elif isinstance(feature, Category):
-                known = {"", *feature.values}
-                if unknown := sum(each not in known for each in self.table.columns[feature.name]):
-                    yield (
-                        f"'{feature.name}' has a value that the model does not know in "
-                        f"{counted(unknown, self._data.noun)}. It counts as none of the others."
-                    )
-            elif isinstance(feature, Number | Signal):
-                context = Context(self._data, raw=bool(self.model.schema.steps))
-                own = feature.describe(self.table.columns[feature.name], context)
-                if own.missing == 1:
-                    yield f"'{feature.name}' is empty, so it counts as missing."
-                elif how := scale_mismatch(own, feature.mean[0], feature.scale[0]):
-                    yield f"Scale mismatch: '{feature.name}' {how} in training. Check its unit."
+    def check(self) -> list[str]:
+        """Ask whatever is ambiguous in the rows, all at once. Return what the user should know."""
+        try:
+            records = self.examples.records
+        except CellError as error:
+            ask([Question.from_error(error)], self._data.allow_shift, as_flags=True)
+        schema, sheet, plan = self.model.schema, self._file.sheet, self._plan
+        found, failed = read_columns(records, plan, schema.known_words)
+        if not isinstance(self.source, str | Path):
+            found.questions += lost_by_pandas(self._file, schema, self.labelled)
+        if self.labelled:
+            found.questions += label_questions(self._file)
+        unused = {*self.model.suppressed, *(each.column for each in found.questions)}
+        for name in (
+            each for each in schema.names if each not in unused and not self._file.has(each)
+        ):
+            found.notices.append(f"'{name}' is absent, so it counts as missing. Check its name.")
+            unused.add(name)
+        compared = [each for each in plan.columns if each.name not in unused | failed]
+        plan = plan.model_copy(update={"columns": compared})
+        table = replace(self.examples.table(plan, self._data), interval=self._timeline.interval)
+        # Nothing leaves this machine, so a figure may rest on a single row.
+        data = self._data.model_copy(update={"min_count": 1})
+        statistics = describe_table(table, data, bool(schema.steps), plan)
+        statistics.classes.pop("", None)
+        statistics.people = self._people()
+        found.extend(compare(schema, statistics, data, table))
+        ask(found.questions, data.allow_shift, as_flags=True)
+        return [
+            f"{sheet.source}: {text}"
+            for text in [*sheet.notices, *self._timeline.notices, *found.notices]
+        ]
+
+    def _people(self) -> int | None:
+        """Count the people in the file. One person's rows may well have a column in common."""
+        names = [
+            name
+            for name in [*self._data.group, *self.model.schema.plan.groups]
+            if self._file.has(name)
+        ]
+        return max((len(np.unique(self._file.read(name, "hash"))) for name in names), default=None)
 
     @cached_property
     def _data(self) -> DataSettings:
-        return change_data(self.model.reading, self.overrides)
+        # A row's number is of the file that it was counted in.
+        stored = self.model.reading
+        sites = {name: _without_row_numbers(each) for name, each in stored.sites.items()}
+        return change_data(
+            _without_row_numbers(stored).model_copy(update={"sites": sites}), self.overrides
+        )
 
     @cached_property
     def _plan(self) -> Plan:
         """Built-in data and injected shortcuts came from no file, and so have no plan yet."""
         planned = {column.name: column for column in self.model.schema.plan.columns}
         return Plan(
+            robust=True,
+            label_keeps_zeros=self.model.schema.plan.label_keeps_zeros,
             columns=[
                 planned.get(each.name)
                 or PlannedColumn(
@@ -116,13 +153,13 @@ class NewRows:
                     per_step=isinstance(each, Signal),
                 )
                 for each in self.model.schema.features
-            ]
+            ],
         )
 
     @cached_property
     def _row_ids(self) -> list[str]:
         left_out = self.model.schema.plan.left_out
-        reasons = LEFT_OUT["identifier"], LEFT_OUT["index"]
+        reasons = LEFT_OUT["identifier"], LEFT_OUT["people"], LEFT_OUT["index"]
         return [name for name in left_out if left_out[name] in reasons]
 
     @cached_property
@@ -141,7 +178,12 @@ class NewRows:
             sheet = read_source(source, request_for(data, site, names, verbatim))
         else:
             sheet = read_frame(self.source, request_for(data, site, names, verbatim))
-        return SiteFile(self._without_closed(sheet), data, site)
+        file = SiteFile(sheet, data, site)
+        for setting in CONVERSIONS:
+            for name in getattr(data, setting).keys() - getattr(self.model.reading, setting).keys():
+                file.require(name, f"data.{setting}")
+        file.sheet = self._without_closed(file.sheet)
+        return file
 
     def _without_closed(self, sheet: Sheet) -> Sheet:
         """What a closed mask hides cannot matter, and so cannot be an error either."""
@@ -179,3 +221,8 @@ class NewRows:
                 f"{self._file.sheet.source} lacks {some(list(map(repr, absent)), 8)}, which "
                 f"the model needs.{fix} A column may be empty where its values are unknown."
             )
+
+
+def _without_row_numbers(section: Section) -> Section:
+    by_text = [each for each in section.skip_rows if isinstance(each, str)]
+    return section.model_copy(update={"skip_rows": by_text})

@@ -38,7 +38,7 @@ class AuditRows:
         tables = [sites.table(client, split, schema.plan) for split in AUDITED]
         split_of = np.repeat(range(len(tables)), [len(table) for table in tables])
         labels = np.concatenate([schema.encode_labels(table.labels) for table in tables])
-        holders = _holders(tables, split_of, data)
+        holders = _holders(tables, split_of)
         rows = np.flatnonzero(shareable_rows(labels, holders, split_of == 0, data.min_count))
         class_rows = np.bincount(labels[rows], minlength=len(schema.classes))
         clusters, times = _clusters(tables, data), _joined(tables, lambda table: table.times)
@@ -77,18 +77,24 @@ def _joined(tables: list[Table], field: Callable[[Table], Array | None]) -> Arra
     return None if parts[0] is None else np.concatenate(parts)  # type: ignore[arg-type]
 
 
-def _holders(tables: list[Table], split_of: Array, data: DataSettings) -> Array:
+def _holders(tables: list[Table], split_of: Array) -> Array:
     groups, rows = _joined(tables, lambda table: table.groups), np.arange(len(split_of))
     if groups is None:
         return rows
     # Windows are numbered within their split, and people across all.
-    return groups if data.group else np.where(groups < 0, -1, rows)
+    return (
+        groups
+        if tables[0].by_people or tables[0].recordings is None
+        else np.where(groups < 0, -1, rows)
+    )
 
 
 def _clusters(tables: list[Table], data: DataSettings) -> Array:
     """People or recordings, or failing those, runs of rows that follow one another."""
-    sources = _joined(tables, lambda table: table.groups if data.group else table.recordings)
-    if sources is not None and (data.group or len(np.unique(sources)) >= FEWEST_RECORDINGS):
+    sources = _joined(tables, lambda table: table.groups if table.by_people else table.recordings)
+    if sources is not None and (
+        tables[0].by_people or len(np.unique(sources)) >= FEWEST_RECORDINGS
+    ):
         return sources
     count, times = sum(map(len, tables)), _joined(tables, lambda table: table.times)
     keys = [key for key in (times, sources) if key is not None]

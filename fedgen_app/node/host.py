@@ -1,6 +1,6 @@
 """The clients that a node hosts, with whatever is worth keeping between messages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, cast
@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, cast
 from flwr.app import Context
 
 from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.differences.reference import References
+from fedgen_app.datasets.questions import Question, ask
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.sites import Sites
+from fedgen_app.datasets.sites import UNPLANNED, Sites
 from fedgen_app.datasets.table import Split
-from fedgen_app.errors import FedGenError
+from fedgen_app.errors import FedGenError, Interruption
 from fedgen_app.node.audit_rows import AuditRows
 from fedgen_app.node.store import Encoded
 from fedgen_app.transport.jobs import Briefing
@@ -45,17 +47,41 @@ class Host:
                 f"Node {context.node_id} does not know which clients are its own. Start it with "
                 "--node-config \"client='NAME' data='FILE'\"."
             )
-        members = [
-            Member(
-                name=name,
-                held_out=self.sites.is_held_out(name),
-                rows=dict(self.row_counts(name).items()),
-                notices=self.sites.notices(name),
-                fingerprint=self.sites.fingerprint(name),
-            )
-            for name in self.sites.names[place::nodes]
-        ]
+        members = self._members(self.sites.names[place::nodes], self.sites.fingerprint)
         return NodeReport(nodes_expected=nodes, members=members)
+
+    def log(self, questions: list[Question]) -> None:
+        """Keep for the site's owner what the server is not told: the values of cells."""
+
+    def _members(self, names: list[str], fingerprint: Callable[[str], str]) -> list[Member]:
+        """List the clients, or ask everything that keeps any of them from taking part."""
+        members, questions = [], []
+        for name in names:
+            try:
+                questions += self._late_questions(name)
+                member = Member(
+                    name=name,
+                    held_out=self.sites.is_held_out(name),
+                    rows=dict(self.row_counts(name).items()),
+                    notices=self.sites.notices(name),
+                    fingerprint=fingerprint(name),
+                    is_final=bool(self._briefing.schema or self.settings.data.dataset),
+                )
+                members.append(member)
+            except Interruption:
+                raise
+            except FedGenError as error:
+                questions.append(Question.from_error(error))
+        ask(questions, self.settings.data.allow_shift)
+        return members
+
+    def _late_questions(self, name: str) -> list[Question]:
+        """Check a site that comes after the schema was agreed. Made-up clients are all one site."""
+        if not self._briefing.references or self.settings.data.partition.clients:
+            return []
+        references = References.model_validate_json(self._briefing.references)
+        schema = self.schema.model_copy(update={"references": references})
+        return self.sites.check(name, schema, None, is_late=True).findings.questions
 
     def check_request(self, clients: list[str], is_test: bool) -> None:
         """Refuse what this node should not do."""
@@ -65,7 +91,9 @@ class Host:
         return Schema.model_validate_json(self._briefing.schema)
 
     def row_counts(self, client: str) -> dict[Split, int]:
-        return self.sites.row_counts(client)
+        return self.sites.row_counts(
+            client, self.schema.plan if self._briefing.schema else UNPLANNED
+        )
 
     def encoded(self, client: str, split: Split) -> Encoded:
         table = self.sites.table(client, split, self.schema.plan)
@@ -119,4 +147,6 @@ def lending(sites: Sites, run_id: int) -> Iterator[None]:
 def _open_data(run_id: int, settings_json: str) -> Sites:
     """`run_id` is part of the cache's key, so that a later run reads its data anew."""
     settings = Settings.model_validate_json(settings_json)
-    return _lent.get(run_id) or Sites(settings.data, settings.seed, shared=True)
+    return _lent.get(run_id) or Sites(
+        settings.data, settings.seed, shared=True, device=settings.device
+    )

@@ -1,5 +1,6 @@
 """The host of one client, whose node names its own data. It lasts for one message."""
 
+import sys
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,18 @@ from flwr.app import Context
 from fedgen_app.config.data import HUB
 from fedgen_app.datasets.files.locate import find_sources, site_names
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
-from fedgen_app.datasets.inspection import check_column_names
 from fedgen_app.datasets.lone import Lone
-from fedgen_app.datasets.plan import feature_keys
+from fedgen_app.datasets.questions import Question
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split
 from fedgen_app.errors import FedGenError, suggest
 from fedgen_app.node.host import Host
 from fedgen_app.node.premises import Premises
 from fedgen_app.node.store import Encoded, stored_rows, stored_value
-from fedgen_app.spelling import column_key, name_key
+from fedgen_app.spelling import name_key
 from fedgen_app.transport.jobs import Briefing
-from fedgen_app.transport.roster import Member, NodeReport
+from fedgen_app.transport.roster import NodeReport
+from fedgen_app.wording import printable
 
 
 class OwnHost(Host):
@@ -37,7 +38,7 @@ class OwnHost(Host):
     def sites(self) -> Sites:
         data, seed = self.settings.data, self.settings.seed
         if not data.dataset:
-            return Sites(data, seed, shared=True, lone=self._lone)
+            return Sites(data, seed, shared=True, lone=self._lone, device=self.settings.device)
         unseen = [*data.test_clients, *[self._client] * self._held_out]
         sites = Sites(data.model_copy(update={"test_clients": unseen}), seed)
         if self._client not in sites.names:
@@ -48,18 +49,16 @@ class OwnHost(Host):
         if self._premises.is_named_in(self.settings.data.skip_clients):
             return NodeReport(nodes_expected=None, members=[], known_as=[self._client])
         self.check_request([self._client], is_test=True)
-        member = Member(
-            name=self._client,
-            held_out=self._held_out,
-            rows=dict(self.row_counts(self._client).items()),
-            notices=self.sites.notices(self._client),
-            fingerprint=self._fingerprint,
-        )
+        members = self._members([self._client], lambda _: self._fingerprint)
         if self._briefing.schema:  # it joins late, or the run is resumed
             self.prepare(self._client)
         files = [name for each in self.sites.sources(self._client) for name in site_names(each)]
         sections = [name for name in files if name in self.settings.data.sites]
-        return NodeReport(nodes_expected=None, members=[member], known_as=sections)
+        return NodeReport(nodes_expected=None, members=members, known_as=sections)
+
+    def log(self, questions: list[Question]) -> None:
+        for each in questions:
+            print(printable(f"Error: {each.private or each.problem}"), file=sys.stderr, flush=True)
 
     def check_request(self, clients: list[str], is_test: bool) -> None:
         if clients != [self._client]:
@@ -75,22 +74,14 @@ class OwnHost(Host):
         raise FedGenError("erm pools all sites' rows, so it runs only in a simulation")
 
     def row_counts(self, client: str) -> dict[Split, int]:
-        return dict(stored_value([*self._key, "rows"], lambda: self.sites.row_counts(client)))
+        key = [*self._key, self._briefing.schema, "rows"]
+        return dict(stored_value(key, partial(super().row_counts, client)))
 
     def encoded(self, client: str, split: Split) -> Encoded:
         # A cell may name an image, which can change unnoticed, so those are kept for one run.
         run = any(each.type == "image" for each in self.schema.plan.columns) and self._run_id
         key = [*self._key, self._briefing.schema, split, run]
-        return stored_rows(key, self.schema, partial(self._encode, split))
-
-    def _encode(self, split: Split) -> Encoded:
-        # The server has not seen the columns of an unseen site, or of one that came late.
-        survey, plan = self.sites.survey(self._client), self.schema.plan
-        names = {column_key(each.name): each.name for each in survey.sightings}
-        no_features = names.keys() - feature_keys(self.settings.data, names)
-        known = [*no_features, *plan.left_out, *(column.name for column in plan.columns)]
-        check_column_names(self._client, survey, plan, known)
-        return super().encoded(self._client, split)
+        return stored_rows(key, self.schema, partial(super().encoded, client, split))
 
     @cached_property
     def _key(self) -> list[Any]:

@@ -14,8 +14,8 @@ from flwr.app import Context, RecordDict
 from fedgen_app.audit import STAGES, TRIAL
 from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.datasets.cache import caching_in
-from fedgen_app.datasets.plan import Plan
 from fedgen_app.errors import FedGenError, describe
+from fedgen_app.node import describing
 from fedgen_app.node.consent import check_consent, is_simulated
 from fedgen_app.node.host import Host, host_for
 from fedgen_app.node.own_host import OwnHost
@@ -27,14 +27,13 @@ from fedgen_app.transport.contents import (
     DESCRIBE,
     PREPARE,
     ROUND,
+    SKETCH,
     SURVEY,
     TALLY_VALIDATION,
     TEST,
     TRAIN,
     VALIDATE,
-    from_json,
     from_record,
-    to_json,
     to_record,
 )
 from fedgen_app.transport.envelope import pack
@@ -53,7 +52,10 @@ def introduce(envelope: RecordDict, context: Context) -> RecordDict:
         with _hosting(briefing, context) as host:
             if host.settings.strategy in PERSONAL_STRATEGIES:
                 check_consent(context)
-            return pack(host.report(context).model_dump(), [])
+            report = host.report(context)
+            if host.settings.data.train:
+                report.public_key = describing.own_public_key(context)
+            return pack(report.model_dump(), [])
     except Exception as error:
         reason, client = _told(error, context), context.node_config.get("client")
         return pack(f"{client}: {reason}" if client else reason, [])
@@ -89,7 +91,7 @@ def _outcomes(host: Host, context: Context, jobs: list[Job]) -> list[Outcome]:
             outcomes += _attempt(partial(_personal, message_type, host, context), errands, context)
         else:
             for job in alike:
-                outcomes += _attempt(partial(_shared, host, job), job.clients, context)
+                outcomes += _attempt(partial(_shared, host, job, context), job.clients, context)
     return outcomes
 
 
@@ -115,7 +117,9 @@ def _attempt(
     return [_attempt(work, [task], context)[0] for task in tasks]
 
 
-def _shared(host: Host, job: Job, clients: list[str]) -> list[RecordDict]:
+def _shared(host: Host, job: Job, context: Context, clients: list[str]) -> list[RecordDict]:
+    if job.message_type in DESCRIBING:
+        return DESCRIBING[job.message_type](host, replace(job, clients=clients), context)
     if job.message_type not in HANDLERS:
         raise FedGenError(f"it has no answer to a '{job.message_type}' message")
     replies = HANDLERS[job.message_type](host, replace(job, clients=clients))
@@ -142,26 +146,6 @@ def _personal(
     return handlers[message_type](Desk(host, context, errands[0].request), errands)
 
 
-def _survey(host: Host, job: Job) -> list[RecordDict]:
-    return [to_json(host.sites.survey(name).model_dump_json()) for name in job.clients]
-
-
-def _describe(host: Host, job: Job) -> list[RecordDict]:
-    plan, raw = Plan.model_validate_json(from_json(job.content)), host.settings.model.raw_windows
-    replies = [
-        to_json(host.sites.statistics(name, plan, raw).model_dump_json(exclude_defaults=True))
-        for name in job.clients
-    ]
-    host.sites.forget_descriptions(job.clients)
-    return replies
-
-
-def _prepare(host: Host, job: Job) -> list[RecordDict]:
-    for name in job.clients:
-        host.prepare(name)
-    return [RecordDict() for _ in job.clients]
-
-
 def _audit(stage: str, host: Host, job: Job) -> list[RecordDict]:
     from fedgen_app.audit.measure import answer  # it brings scipy
 
@@ -172,10 +156,13 @@ def _audit(stage: str, host: Host, job: Job) -> list[RecordDict]:
     return replies
 
 
+DESCRIBING = {
+    SURVEY: describing.survey,
+    SKETCH: describing.sketch,
+    DESCRIBE: describing.describe,
+    PREPARE: describing.check,
+}
 HANDLERS: dict[str, Callable[[Host, Job], list[RecordDict]]] = {
-    SURVEY: _survey,
-    DESCRIBE: _describe,
-    PREPARE: _prepare,
     **{f"{AUDIT}_{stage}": partial(_audit, stage) for stage in STAGES},
     TRAIN: lambda host, job: host.workbench.coach.train(job),
     VALIDATE: lambda host, job: host.workbench.score(job),

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fedgen_app.config.data import HUB, PUBLIC, XES_CASE, XES_TIME, Reading
 from fedgen_app.config.yaml_text import format_inline
 from fedgen_app.datasets.cells.column import Column
-from fedgen_app.datasets.cells.guess import guess_type
+from fedgen_app.datasets.cells.profile import profile_column
+from fedgen_app.datasets.column_types import ColumnEvidence, Role
 from fedgen_app.datasets.files.grid import NoHeaderError
 from fedgen_app.datasets.files.locate import find_sources, name_sites
 from fedgen_app.datasets.files.read import read_source
@@ -24,7 +23,11 @@ from fedgen_app.wording import counted
 
 COLUMNS_SHOWN = 100
 DISCRETE = ("bits", "boolean", "codes", "category")
-WORDING = {"bits": "number", "codes": "number (few values: is it a category?)"}
+WORDING = {
+    "bits": "number",
+    "codes": "number (few values: is it a category?)",
+    "mixed": "number (with words or codes: as it stands, it is a category too)",
+}
 _LABEL = re.compile(r"(^|[ :])(label|target|class|outcome|diagnosis|y)$")
 _CLIENT = re.compile(
     r"(site|client|hospital|station|cent(er|re)|clinic|subject|device)( id| name)?$"
@@ -35,11 +38,13 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
     """Paths are written as seen from `folder`, where the config will be."""
     sources = find_sources(patterns, "train")
     reading, sheet = _first_sheet(sources[0], label)
-    rows = np.arange(len(sheet))
-    guesses: dict[str, str] = {
-        name: "index" if is_pandas_index(name) else guess_type(Column(sheet, name, reading), rows)
+    columns = {
+        name: ColumnEvidence(
+            name, {profile_column(Column(sheet, name, reading), slice(None), 1): [""]}
+        )
         for name in sheet.names.values()
     }
+    guesses = {name: _guess(each) for name, each in columns.items()}
     if label:
         _check_label(LabelRule.parse(label, sheet.names), sheet)
     chosen = label or _likely_label(guesses)
@@ -50,6 +55,13 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
         (name for name in guesses if name != chosen and _CLIENT.match(column_key(name))), None
     )
     is_constant = bool(site) and len(Column(sheet, site or "", reading).distinct[0]) == 1
+    # A row's own number is no group. Of several that repeat, the finest names the people.
+    repeated = [
+        name for name in guesses if guesses[name] == "people" and name not in (chosen, site)
+    ]
+    people = max(
+        repeated, key=lambda name: len(Column(sheet, name, reading).distinct[0]), default=None
+    )
     lines = [
         "# Drafted by 'fedgen init'. Try it with 'fedgen check', then 'fedgen run'.",
         "data:",
@@ -58,7 +70,7 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
         *[_line("header", False, "or name them, as in 'columns: [age, sex]'")]
         * (reading.header is False),
         *_client_lines(sources, site, is_constant),
-        *_optional_lines(guesses),
+        *_optional_lines(guesses, people),
         "",
         "  # How the first file reads. To change a type, uncomment this line and that one.",
         "  # types:",
@@ -76,6 +88,17 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
         "# threshold: f1  # chosen on validation rows",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _guess(column: ColumnEvidence) -> str:
+    """Return a type, a reason for leaving out, or `bits` or `codes` for a few whole numbers."""
+    if is_pandas_index(column.name):
+        return "index"
+    if (role := column.role(shared=None)) in (Role.ROW_IDENTIFIER, Role.IDENTIFIER):
+        return "identifier" if role == Role.ROW_IDENTIFIER else "people"
+    if column.type == "number" and column.most("whole") and column.most("few"):
+        return "bits" if column.most("binary") else "codes"
+    return column.type or "category"
 
 
 def _first_sheet(source: str, label: str | None) -> tuple[Reading, Sheet]:
@@ -133,7 +156,7 @@ def _client_lines(sources: Sequence[str], named: str | None, is_constant: bool) 
     yield _line("# test", "new-site.csv", "files from sites that take no part in training")
 
 
-def _optional_lines(guesses: dict[str, str]) -> Iterator[str]:
+def _optional_lines(guesses: dict[str, str], people: str | None) -> Iterator[str]:
     if XES_CASE in guesses:
         yield _line("case", XES_CASE, "each trace is one example")
         if XES_TIME in guesses:
@@ -143,9 +166,15 @@ def _optional_lines(guesses: dict[str, str]) -> Iterator[str]:
             "# features", ["concept:name"], "leave out whatever is known only at a case's end"
         )
         return
-    identifier = next((name for name in guesses if guesses[name] == "identifier"), "patient")
     time = next((name for name in guesses if guesses[name] == "date"), "time")
-    yield _line("# group", identifier, "keeps one person's rows in one split")
+    if people:
+        yield _line(
+            "# group", people, "keeps one person's rows in one split; runs find this one unasked"
+        )
+    else:
+        yield _line(
+            "# group", "COLUMN", "if one person has several rows: it keeps them in one split"
+        )
     yield _line("# time", time, "test on each site's latest rows")
     yield _line("# window", {"length": 24, "step": 12}, "cut a series of readings into windows")
 

@@ -12,6 +12,8 @@ data:
   partition: {clients: 100}
   test-share: 0
   min-count: 1
+  scaling: standard
+  split: random
   inject: [{name: injected-punctuation}]
 model: mlp
 rounds: 10

@@ -14,6 +14,8 @@ data:
   features: [concept:name, time:timestamp, case:parts]
   partition: {clients: 100}
   test-share: 0
+  scaling: standard
+  split: random
   inject: [{name: injected-area}]
 model: mlp
 rounds: 5

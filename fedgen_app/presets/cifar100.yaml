@@ -6,6 +6,8 @@ data:
   train: public://cifar100-vectors/train.parquet
   label: fine_label
   partition: {clients: 20, method: dirichlet, alpha: 0.3}
+  scaling: standard
+  split: random
 model: {hidden: [128]}
 strategy: lgfl
 rounds: 30

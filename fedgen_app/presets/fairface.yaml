@@ -7,6 +7,8 @@ data:
   label: gender
   client: site
   ignore: race # it only deals the rows out
+  scaling: standard
+  split: random
 model: {hidden: [128]}
 strategy: lgfl
 rounds: 30

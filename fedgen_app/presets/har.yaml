@@ -11,6 +11,8 @@ data:
   summaries: rich
   test-share: 0
   min-count: 1
+  scaling: standard
+  split: random
   inject:
     - {name: injected-phone-model, train: [0.8, 0.9]}
     - {name: injected-phone-case, train: [0.8, 0.8, 0.9, 0.9]}

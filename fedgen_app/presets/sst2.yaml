@@ -14,6 +14,8 @@ data:
   test-share: 0
   min-count: 1
   label-noise: 0.25
+  scaling: standard
+  split: random
   inject: [{name: injected-punctuation}]
 model: mlp
 rounds: 5

@@ -12,6 +12,8 @@ data:
   partition: {clients: 120}
   test-share: 0
   min-count: 1
+  scaling: standard
+  split: random
   inject: [{name: injected-humidity}]
 model: mlp
 rounds: 5

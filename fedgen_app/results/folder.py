@@ -97,7 +97,7 @@ class RunFolder:
         """A run that failed before its first checkpoint need not block a corrected one."""
         if not self.checkpoint.exists():
             with suppress(OSError):
-                for file in (self.metrics, self.audit, self.notices, self.config):
+                for file in (self.metrics, self.audit, self.config):
                     file.unlink(missing_ok=True)
                 for folder in self._new:
                     folder.rmdir()
@@ -129,12 +129,8 @@ class RunFolder:
         with blaming(f"{self.audit} is damaged. Delete it to go on without the verdicts"):
             return dict(json.loads(self.audit.read_bytes())["features"])
 
-    def write_notices(self, notices: list[str]) -> None:
-        """On unseen sites, from whoever has their files. The server is told nothing of them."""
-        if notices:
-            write_whole(self.notices, as_json({"notices": notices}).encode())
-
     def read_notices(self) -> list[str]:
+        """Return the notices on unseen sites, which earlier releases kept in a file of their own."""
         if not self.notices.exists():
             return []
         with blaming(f"{self.notices} is damaged. Delete it"):

@@ -18,9 +18,17 @@ VALIDATE = MessageType.EVALUATE
 TEST = "evaluate.test"
 TALLY_VALIDATION = "evaluate.tally"
 SURVEY = "query.survey"
+SKETCH = "query.sketch"
 DESCRIBE = "query.describe"
 PREPARE = "query.prepare"
 AUDIT = "query.audit"  # a prefix: query.audit_profile and so on
+
+# Keys of the config in those four queries.
+JSON = "json"
+READERS = "readers"  # the nodes' public keys
+SEALED_KEY = "sealed-key"  # for hashing identifiers
+COLUMNS = "columns"
+ENCODE = "encode"
 
 # Records, under the names that Flower's own strategies use.
 ARRAYS = "arrays"
@@ -115,8 +123,8 @@ def tally_in(content: RecordDict) -> Tally:
 
 
 def to_json(text: str) -> RecordDict:
-    return RecordDict({CONFIG: ConfigRecord({"json": text})})
+    return RecordDict({CONFIG: ConfigRecord({JSON: text})})
 
 
 def from_json(content: RecordDict) -> str:
-    return str(record_in(content, CONFIG, ConfigRecord)["json"])
+    return str(record_in(content, CONFIG, ConfigRecord)[JSON])

@@ -18,6 +18,7 @@ class Briefing:
     settings: str
     schema: str = ""
     stacking: str = ""
+    references: str = ""  # only in the first message to a node that comes late
 
 
 @dataclass(frozen=True)

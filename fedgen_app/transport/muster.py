@@ -22,7 +22,7 @@ def muster(roster: Roster, data: DataSettings) -> None:
     expected = [name for name in federation.clients or known if name_key(name) not in skipped]
     while True:
         if refusals := roster.refresh():
-            raise FedGenError(refusals[0])
+            raise FedGenError("\n".join(dict.fromkeys(refusals)))
         there, waited = set(map(name_key, roster.hosts)), time.monotonic() - started
         missing = sorted({name for name in expected if name_key(name) not in there})
         if _all_there(roster, missing) or waited >= federation.connect_timeout:

@@ -4,10 +4,12 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
 
 from flwr.app import Message
 from flwr.serverapp import Grid
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fedgen_app.config.settings import FederationSettings
 from fedgen_app.errors import FedGenError
@@ -29,6 +31,7 @@ class Member(BaseModel):
     rows: dict[str, int]  # by split; empty until its node has reported
     notices: list[str] = []  # on how its files were read
     fingerprint: str = ""  # of its files
+    is_final: bool = True  # whether `rows` are split under the agreed plan
 
     def may_have(self, split: str) -> bool:
         return self.rows.get(split, 1) > 0
@@ -38,6 +41,7 @@ class NodeReport(BaseModel):
     nodes_expected: int | None  # that share the server's files; None if it has data of its own
     members: list[Member]
     known_as: list[str] = []  # what else the settings call it: a skipped client, or a file
+    public_key: Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")] = ""
 
 
 class Roster:
@@ -52,6 +56,7 @@ class Roster:
     ) -> None:
         self.grid = grid
         self.briefing = briefing
+        self.references = ""
         self.federation = federation
         self.members = {member.name: member for member in known}
         self.hosts: dict[str, int] = {}
@@ -91,7 +96,8 @@ class Roster:
         now = time.monotonic()
         strangers = sorted(self.online - self.reports.keys())
         if nodes := [node for node in strangers if now >= self._ask_after.get(node, -math.inf)]:
-            questions = [Message(pack_jobs(self.briefing, []), node, ROSTER) for node in nodes]
+            briefing = replace(self.briefing, references=self.references)
+            questions = [Message(pack_jobs(briefing, []), node, ROSTER) for node in nodes]
             accepted = set(self.grid.push_messages(questions))
             for node, question in zip(nodes, questions, strict=True):
                 self._ask_after[node] = now + self.federation.connect_timeout
@@ -156,7 +162,17 @@ class Roster:
         known = self.members.get(member.name)
         if known is None or not known.rows:
             return
-        same_rows = (known.fingerprint, known.rows) == (member.fingerprint, member.rows)
+        same_files = known.fingerprint == member.fingerprint
+        same_rows = same_files and (known.rows == member.rows or known.is_final != member.is_final)
+        if (
+            same_files
+            and known.fingerprint
+            and not (same_rows or known.held_out or member.held_out)
+        ):
+            raise FedGenError(
+                f"The files of {member.name} now read as other rows than when the run began, as "
+                "after an upgrade that skips a row of totals. Start a new run."
+            )
         if known.held_out != member.held_out or not (same_rows or known.held_out):
             raise FedGenError(
                 f"The training data has changed since the run began, at {member.name}. Restore "

@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 import pytest
+from fedgen_app.datasets.cells.guess import guess_type
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgen_app.datasets.cells.guess import guess_type
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
 from fedgen_app.datasets.cells.numbers import compact, read_numbers, spell
 from fedgen_app.errors import CellError, describe

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-DAY = 86_400
+from fedgen_app.datasets.table import DAY
+
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )
@@ -33,6 +37,11 @@ _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)", re.ASCII)
 _MONTH_ONLY = re.compile(r"((?:19|20)\d\d)-(\d\d)", re.ASCII)
 _SERIAL = re.compile(r"[1-7]\d{4}([.,]\d+)?", re.ASCII)  # a spreadsheet's day, from 1927 on
 SERIAL_OF_1970 = 25_569
+_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$"
+_ZONED = re.compile(
+    r":\d\d(?:[.,]\d+)? ?(?:[ap]\.?m\.? ?)?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)+$", re.I
+)
+PIVOT_YEAR = 2068  # as in POSIX
 ORDERS = ("dmy", "mdy", "ymd")
 
 
@@ -54,13 +63,32 @@ class Readings:
         return [order for order in best if order != "ymd" or self.like_iso] or best
 
 
-def read_dates(texts: Sequence[str]) -> Readings:
+def read_date_column(texts: pa.Array, pivot_year: int | None = None) -> Readings:
+    """Read dates as `read_dates` does, but let pyarrow parse those in ISO 8601."""
+    is_iso = pc.match_substring_regex(texts, _ISO).to_numpy(zero_copy_only=False)
+    values = np.full((len(ORDERS), len(texts)), np.nan)
+    with suppress(pa.ArrowInvalid):
+        stamps = texts.filter(is_iso).cast(pa.timestamp("us"))
+        values[:, is_iso] = stamps.cast(pa.int64()).to_numpy() / 1e6
+    if not (rest := np.isnan(values[0])).any():
+        return Readings(dict(zip(ORDERS, values, strict=True)), like_iso=False)
+    others = read_dates(texts.filter(rest).to_pylist(), pivot_year)
+    values[:, rest] = [others.by_order[order] for order in ORDERS]
+    return Readings(dict(zip(ORDERS, values, strict=True)), others.like_iso)
+
+
+def has_offset(text: str) -> bool:
+    return bool(_ZONED.search(text))
+
+
+def read_dates(texts: Sequence[str], pivot_year: int | None = None) -> Readings:
+    """`pivot_year` is the last year that two digits can mean."""
     values = np.full((len(texts), len(ORDERS)), np.nan)
     days: dict[str, list[float]] = {"": [0.0] * len(ORDERS)}  # a bare time of day has none
     for index, text in enumerate(texts):
         day, seconds = _split_clock(" ".join(text.lower().split()))
         if day not in days:
-            days[day] = _read_day(day)
+            days[day] = _read_day(day, pivot_year or PIVOT_YEAR)
         values[index] = [each + seconds for each in days[day]]
     return Readings(dict(zip(ORDERS, values.T, strict=True)), any(map(_LIKE_ISO.fullmatch, days)))
 
@@ -86,11 +114,11 @@ def _split_clock(text: str) -> tuple[str, float]:
     return day, seconds + (offset if sign == "-" else -offset)
 
 
-def _read_day(text: str) -> list[float]:
+def _read_day(text: str, pivot_year: int) -> list[float]:
     if _SERIAL.fullmatch(text):
         return [round((float(text.replace(",", ".")) - SERIAL_OF_1970) * DAY)] * len(ORDERS)
     if match := _COMPACT.fullmatch(text) or _MONTH_ONLY.fullmatch(text):
-        return [_midnight([*match.groups(), "1"][:3], "ymd")] * len(ORDERS)
+        return [_midnight([*match.groups(), "1"][:3], "ymd", pivot_year)] * len(ORDERS)
     if not (match := _DAY.fullmatch(text)):
         return [np.nan] * len(ORDERS)
     first, separator, second, third = match.groups()
@@ -101,14 +129,14 @@ def _read_day(text: str) -> list[float]:
         orders = ["mdy"] * len(ORDERS)
     elif second.isalpha() or separator.startswith("."):  # no custom puts the month first here
         orders = ["dmy", "dmy", "dmy" if len(third) == 4 else "ymd"]
-    return [_midnight([first, second, third], order) for order in orders]
+    return [_midnight([first, second, third], order, pivot_year) for order in orders]
 
 
-def _midnight(parts: Sequence[str], order: str) -> float:
+def _midnight(parts: Sequence[str], order: str, pivot_year: int) -> float:
     year, month, day = (parts[order.index(letter)] for letter in "ymd")
     try:
-        century = {4: 0, 2: 2000 if int(year) < 69 else 1900}[len(year)]
-        when = date(century + int(year), _MONTHS.get(month) or int(month), int(day))
+        whole_year = {4: int(year), 2: pivot_year - (pivot_year - int(year)) % 100}[len(year)]
+        when = date(whole_year, _MONTHS.get(month) or int(month), int(day))
     except (KeyError, ValueError):
         return np.nan
     return (when - date(1970, 1, 1)).days * DAY

@@ -1,9 +1,11 @@
 """Columns of images: encoded in the cells, or named by paths."""
 
 import io
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -11,39 +13,91 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from fedgen_app.datasets.cells.column import Column
+from fedgen_app.datasets.table import Indices
 from fedgen_app.errors import LONGEST_CELL_SHOWN, CellError
+
+IMAGES_SAMPLED = 50
+UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 def image_contents(column: Column) -> Iterator[bytes]:
-    """A path starts from the folder of the file that holds it."""
-    for index, cell in enumerate(column.cells):
-        value = cell.as_py()
-        if isinstance(value, str):
-            try:
-                value = (Path(column.sheet.source).parent / value.replace("\\", "/")).read_bytes()
-            except OSError as error:
-                _refuse(column, index, f"cannot be read: {error.strerror}. Correct the path.")
-        yield value if isinstance(value, bytes) else b""
+    return (_content(column, index) for index in range(len(column.cells)))
+
+
+def _content(column: Column, index: int) -> bytes:
+    """Return an image's bytes. A path starts from the folder of the file that holds it."""
+    value = column.cells[index].as_py()
+    if isinstance(value, str):
+        try:
+            value = (Path(column.sheet.source).parent / value.replace("\\", "/")).read_bytes()
+        except OSError as error:
+            _refuse(column, index, f"cannot be read: {error.strerror}. Correct the path.")
+    return value if isinstance(value, bytes) else b""
 
 
 def open_images(column: Column) -> Iterator[Image.Image]:
-    """Upright and in RGB, whatever the file's mode."""
+    """Yield each image upright and in 8-bit RGB, whatever the file's mode."""
+    window = column.parsing.intensities if column.parsing else None
     for index, content in enumerate(image_contents(column)):
         try:
             image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-            if image.mode[0] in "IF":  # more than eight bits, which `convert` would clip
-                levels = np.nan_to_num(np.asarray(image, dtype=np.float64))
-                white = next((top for top in (1, 255) if levels.max() <= top), 65_535)
-                white = 65_535 if image.mode.startswith("I;16") else white
-                image = Image.fromarray((levels * 255 / white).clip(0, 255).astype(np.uint8))
+            if (window or image.mode[0] in "IF") and (levels := _deep_levels(content)) is not None:
+                black, white = window or (0, _own_white(image, levels))
+                shades = (levels - black) * 255 / (white - black)
+                image = Image.fromarray(shades.clip(0, 255).astype(np.uint8))
             elif image.has_transparency_data:
                 image = Image.alpha_composite(
                     Image.new("RGBA", image.size, "white"), image.convert("RGBA")
                 )
             image = image.convert("RGB")
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        except UNREADABLE:
             _refuse(column, index, "is not an image that can be opened. Replace it, or remove it.")
         yield image
+
+
+def intensity_range(column: Column, rows: Indices, min_count: int) -> tuple[float, float] | None:
+    """Return the darkest and brightest levels of images deeper than 8 bits, rounded outwards.
+
+    The most extreme images do not count, so that the range tells nothing of a single one.
+    """
+    extremes = []
+    for row in rows[:: max(1, len(rows) // IMAGES_SAMPLED)].tolist():
+        with suppress(*UNREADABLE, CellError):
+            if (levels := _deep_levels(_content(column, row))) is not None:
+                extremes.append((levels.min(), levels.max()))
+    if not extremes:
+        return None
+    lows, highs = np.sort(extremes, axis=0).T
+    rank = min(min_count, (len(extremes) + 1) // 2)
+    low, high = lows[rank - 1], highs[-rank]
+    step = 2.0 ** np.floor(np.log2((high - low) or abs(high) or 1)) / 8
+    return float((low // step) * step), float((high // step + 1) * step)
+
+
+def _deep_levels(content: bytes) -> NDArray[np.float64] | None:
+    """Return an upright image's levels if it has over 8 bits a channel, which `convert` clips."""
+    image = Image.open(io.BytesIO(content))
+    if image.mode[0] in "IF":
+        return np.nan_to_num(np.asarray(ImageOps.exif_transpose(image), dtype=np.float64))
+    if not re.search(r"RGB[AX]?;16[BLN]", str(image.tile)):
+        return None
+    # Pillow keeps only the high byte of 16-bit colour. The other byte order gives the low one.
+    swapped = Image.open(io.BytesIO(content))
+    swapped.tile = [each._replace(args=_other_byte_order(each.args)) for each in swapped.tile]
+    high, low = (np.asarray(ImageOps.exif_transpose(each))[..., :3] for each in (image, swapped))
+    return 256.0 * high + low
+
+
+def _other_byte_order(arguments: Any) -> Any:
+    if isinstance(arguments, tuple):
+        return _other_byte_order(arguments[0]), *arguments[1:]
+    return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
+
+
+def _own_white(image: Image.Image, levels: NDArray[np.float64]) -> int:
+    """Return the white of a deep image, for a model that was trained on none."""
+    fits = (top for top in (1, 255) if levels.max() <= top and not image.mode.startswith("I;16"))
+    return next(fits, 65_535)
 
 
 def read_pixels(column: Column, size: int) -> NDArray[np.uint8]:

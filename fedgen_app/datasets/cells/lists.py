@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgen_app.datasets.cells.column import LARGEST, Column
+from fedgen_app.datasets.cells.column import LARGEST, Column, Numbers
 from fedgen_app.datasets.table import Sequences
 from fedgen_app.spelling import MISSING
 
@@ -47,10 +47,22 @@ def read_number_lists(column: Column) -> Sequences:
     except pa.ArrowException:
         items = items.cast(pa.large_string())
         values = column.parse_numbers(items.fill_null(""), rows_of)
+    values = column.without_sentinels(column.without_markers(values))
     if (huge := np.abs(values) > LARGEST).any():
         column.refuse(rows_of(huge), "holds a number that is too large to compute with. Mend it.")
-    values = column.without_markers(values)
     return Sequences.packed(values, lengths)
+
+
+def read_vectors(column: Column) -> Numbers:
+    """Read lists of one length as `[rows, length]`, with a row of NaN for an empty cell."""
+    lists, length = read_number_lists(column), (column.parsing and column.parsing.length) or 1
+    if (odd := (lists.lengths != length) & (lists.lengths > 0)).any():
+        column.refuse(
+            odd,
+            f"does not have {length:,} numbers, as the other vectors do. If they are series, give "
+            "the column the type list in data.types.",
+        )
+    return lists.last(length, np.nan)
 
 
 def read_token_lists(column: Column, form: Callable[[str], str]) -> Sequences:

@@ -1,6 +1,7 @@
 """Numbers with either decimal mark, grouped thousands, currency signs or percent."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,10 +21,12 @@ _WITH_POINT = (
 _WITH_COMMA = r"^[+-]?(([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d*)?|,\d+)([eE][+-]?\d+)?$"
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPACED = r"^[+-]?[1-9]\d{0,2}([\pZ'\x{2019}]\d{3})+([.,]\d*)?$"
-_MISSING_AS_USUALLY_SPELT = pa.array(["NA", "N/A", "NULL", "#N/A", *sorted(MISSING)])
+MISSING_AS_USUALLY_SPELT = ["NA", "N/A", "NULL", "#N/A", *sorted(MISSING)]
+_MISSING = pa.array(MISSING_AS_USUALLY_SPELT)
 LARGEST_EXACT = 2.0**53
 CELLS_SAMPLED, CELLS_GLANCED_AT = 200, 12
 _PLAIN = re.compile(r"[+-]?\d*\.?\d+([eE][+-]?\d+)?", re.ASCII)
+_WORD_OR_DATE = re.compile(r"^[A-Za-z]|\d[-/:]\d")
 _TWO_WAYS = re.compile(_EITHER)
 # Digits with no letter, clock or date among them. Most text fails this at once.
 _NUMBER_LIKE = r"^[^A-Za-z:/\d-]*-?[^A-Za-z:/-]*([eE][+-]?\d+|-)?$|^[+-]?(?i:inf(inity)?)$"
@@ -85,20 +88,22 @@ def _read_both_ways(texts: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.fl
     return matching(_WITH_POINT, ","), matching(_WITH_COMMA, ".")
 
 
-def plain_numbers(texts: pa.Array, knows_mark: bool) -> tuple[pa.Array, set[Mark]] | None:
-    """Parse a column of nothing but numbers with decimal points, as `compact` would but sooner.
+def glance(cells: Iterable[str]) -> tuple[bool, bool]:
+    """Tell whether a column's first cells are plain numbers, and whether they show a decimal point."""
+    filled = [each for each in cells if each and each not in MISSING_AS_USUALLY_SPELT]
+    if not (filled and all(map(_PLAIN.fullmatch, filled))):
+        return False, False
+    return True, any("." in each and not _TWO_WAYS.fullmatch(each) for each in filled)
 
-    With `knows_mark`, another column has shown the point already.
-    """
-    first = [each for each in texts[:CELLS_GLANCED_AT].to_pylist() if each]
-    if not (first and all(map(_PLAIN.fullmatch, first))):
+
+def _plain_numbers(texts: pa.Array) -> tuple[pa.Array, set[Mark]] | None:
+    """Parse a column of nothing but numbers with decimal points, without trying other forms."""
+    are_plain, shows_point = glance(texts[:CELLS_GLANCED_AT].to_pylist())
+    if not are_plain or (not shows_point and _flags(pc.match_substring(texts, ".")).any()):
         return None
     try:
         numbers = texts.cast(pa.float64())
     except pa.ArrowInvalid:
-        return None
-    shows_point = any("." in each and not _TWO_WAYS.fullmatch(each) for each in first)
-    if not (shows_point or knows_mark) and _flags(pc.match_substring(texts, ".")).any():
         return None
     return None if _loses_digits(texts, numbers) else (numbers, {"point"} if shows_point else set())
 
@@ -108,8 +113,15 @@ def compact(texts: pa.Array) -> tuple[pa.Array, set[Mark]]:
 
     Also the decimal marks that the first cells show.
     """
-    plain = pc.if_else(pc.is_in(texts, _MISSING_AS_USUALLY_SPELT), None, texts)
-    if quick := plain_numbers(plain, knows_mark=False):
+    first = [
+        each
+        for each in texts[:CELLS_GLANCED_AT].to_pylist()
+        if each and each.lower() not in MISSING
+    ]
+    if 2 * sum(map(bool, map(_WORD_OR_DATE.search, first))) > len(first) > CELLS_GLANCED_AT / 2:
+        return texts, set()
+    plain = pc.if_else(pc.is_in(texts, _MISSING), None, texts)
+    if quick := _plain_numbers(plain):
         return quick
     sample = read_numbers(plain.drop_null()[:CELLS_SAMPLED])
     marks = sample.marks_shown if 2 * sample.is_number.sum() > len(sample.point) else set()

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ Inputs = NDArray[np.float32]
 # Standardising would otherwise blow a rare category's one-hot column up without limit.
 SMALLEST_CATEGORY_SCALE = 0.1
 LENGTHS_ROUNDED_TO = 16
+CODE_BITS = 16
 
 
 @dataclass(slots=True)
@@ -32,15 +34,21 @@ class Statistics:
     counts: dict[str, int] = field(default_factory=dict)  # rows, by common value
     longest: int = 0  # of its sequences
     average_length: float = 0
+    outliers: int = 0  # values so far from the others that the mean and variance leave them out
+    quantiles: list[float] = field(default_factory=list)  # for a signal, of each window's spread
+    codes: int = 0  # bit i says that i - 1 occurs, where a number has only a few common values
 
     def is_possible(self, rows: int) -> bool:
-        sizes = [self.missing, self.count, self.average_length, *self.variance]
+        sizes = [self.missing, self.count, self.average_length, self.outliers, *self.variance]
         return (
             len(self.mean) == len(self.variance)
-            and all(map(math.isfinite, [*sizes, *self.mean]))
-            and min(*sizes, *self.counts.values()) >= 0
+            and all(map(math.isfinite, [*sizes, *self.mean, *self.quantiles]))
+            and len(self.quantiles) in (0, 1, 3, 7)
+            and min(*sizes, *self.counts.values(), self.codes) >= 0
             and self.missing <= 1
-            and max([self.count, *self.counts.values()]) <= rows * max(self.longest, 1)
+            and self.codes < 2**CODE_BITS
+            and max([self.count, self.outliers, *self.counts.values()])
+            <= rows * max(self.longest, 1)
         )
 
 
@@ -49,11 +57,25 @@ class Context:
     data: DataSettings
     raw: bool  # whether the network reads sequences step by step
     groups: Indices | None = None  # as in a Table
+    robust: bool = False
 
-    def enough(self, present: NDArray[np.bool_]) -> bool:
-        """Whether so many rows, or people, are behind a figure that it may leave the site."""
-        holders = present.sum() if self.groups is None else count_holders(self.groups[present])
-        return bool(holders >= self.data.min_count)
+    def enough(self, present: NDArray[np.bool_], beyond: int = 0) -> bool:
+        """Tell whether so many rows, or people, are behind a figure that it may leave the site."""
+        needed = self.data.min_count + beyond
+        if self.groups is None:
+            return bool(np.count_nonzero(present) >= needed)
+        return bool(
+            np.count_nonzero(present[self.first_rows]) >= needed
+            or count_holders(self.groups[present]) >= needed
+        )
+
+    @cached_property
+    def first_rows(self) -> Indices | slice:
+        """Return one row of each person, so that no quantile is one person's alone."""
+        if self.groups is None:
+            return slice(None)
+        people, rows = np.unique(self.groups, return_index=True)
+        return rows[people >= 0]
 
 
 @dataclass(frozen=True)
@@ -65,6 +87,7 @@ class Reports:
     rows: Sequence[int]
     data: DataSettings
     steps: int | None
+    robust: bool = False
 
 
 class Feature(BaseModel, ABC):
@@ -104,7 +127,12 @@ class Standardised(Feature):
         return len(self.mean)
 
     def standardise(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        return (values - np.array(self.mean)) / np.array(self.scale)
+        return (values - np.array(self.mean)) / as_divisor(self.scale)
+
+
+def as_divisor(scale: Any) -> NDArray[np.float64]:
+    """Make a scale of 0 give 0. The input was constant, so the network learnt nothing of it."""
+    return np.where(np.equal(scale, 0), np.inf, scale)
 
 
 def indicator_scale(shares: Any) -> NDArray[np.float64]:

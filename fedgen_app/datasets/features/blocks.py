@@ -7,25 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedgen_app.datasets.features.base import Context, Feature, Inputs, Statistics
-from fedgen_app.datasets.features.numeric import Matrix, Number, bounded
+from fedgen_app.datasets.features.base import Context, Feature, Inputs, Statistics, as_divisor
+from fedgen_app.datasets.features.numeric import Number, bounded, describe_block
+from fedgen_app.datasets.features.robust import Matrix
 from fedgen_app.datasets.table import Columns, Table
 
 MOST_NUMBERS = 2**20  # a larger table goes column by column, so that it is not held twice
 
 
 def describe_numbers(table: Table, context: Context) -> dict[str, Statistics]:
-    """Of the columns that lack no value."""
     names = [name for name, kind in table.kinds.items() if kind == "number"]
-    block = _block(table.columns, names)
-    if block is None or not context.enough(np.ones(len(table), dtype=bool)):
+    if (block := _block(table.columns, names)) is None:
         return {}
-    means, variances = block.mean(axis=1).tolist(), block.var(axis=1).tolist()
-    return {
-        name: Statistics(0.0, len(table), [mean], [variance])
-        for name, mean, variance in zip(names, means, variances, strict=True)
-        if mean == mean
-    }
+    return dict(zip(names, describe_block(block, context), strict=True))
 
 
 def prepare_numbers(features: Sequence[Feature], columns: Columns) -> dict[str, Inputs]:
@@ -35,7 +29,8 @@ def prepare_numbers(features: Sequence[Feature], columns: Columns) -> dict[str, 
     if (block := _block(columns, names)) is None:
         return {}
     means, scales = np.array([(*each.mean, *each.scale) for each in numbers]).T[..., None]
-    return dict(zip(names, bounded((block - means) / scales)[..., None], strict=True))
+    inputs = bounded((block - means) / as_divisor(scales), numbers[0].compresses_tails)
+    return dict(zip(names, inputs[..., None], strict=True))
 
 
 def _block(columns: Columns, names: list[str]) -> Matrix | None:

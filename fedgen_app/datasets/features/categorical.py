@@ -69,7 +69,8 @@ class Category(Categorical):
     def describe(cls, values: Values, context: Context) -> Statistics:
         distinct, codes = factorise(values)
         counts = _common(distinct, codes, np.arange(len(codes)), context)
-        return Statistics(counts=counts, missing=float((values == "").mean()))
+        missing = (codes == distinct.index("")).mean() if "" in distinct else 0
+        return Statistics(counts=counts, missing=float(missing))
 
     def prepare(self, values: Values, steps: int | None) -> Any:
         return self._codes(values)

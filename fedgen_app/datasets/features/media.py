@@ -1,4 +1,4 @@
-"""Texts and images. Their encodings are fixed, so a site tells nothing of them."""
+"""Texts and images. Their encodings are fixed, so a site tells only how many are missing."""
 
 import re
 import zlib
@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fedgen_app.datasets.features.base import Feature, Inputs, Reports
+from fedgen_app.datasets.features.base import Context, Feature, Inputs, Reports, Statistics
 from fedgen_app.datasets.table import Sequences, Values
 
 # Scripts without spaces count by the character. Combining marks are part of a word.
@@ -20,6 +20,10 @@ class Words(Feature):
 
     kind: Literal["words"] = "words"
     buckets: int
+
+    @classmethod
+    def describe(cls, values: Values, context: Context) -> Statistics:
+        return Statistics(missing=float((values == "").mean()))
 
     @classmethod
     def agree(cls, reports: Reports) -> Self:

@@ -7,11 +7,14 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from fedgen_app import limits
+from fedgen_app.datasets.cells.numbers import MISSING_AS_USUALLY_SPELT
 from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row, first_full_row, is_blank, read_grid
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.files.text import as_lines, read_text
@@ -29,9 +32,9 @@ def read_delimited(file: Path, request: Request) -> Sheet:
     content = read_text(file, request.reading.encoding, notices)
     lines = as_lines(content)
     head = list(islice(lines, 2 * ROWS_SEARCHED))
-    sizes = [len(line.encode()) for line in head]
+    declared_size = 0
     if head and (declared := _DECLARED.fullmatch(head[0])):
-        separator, head[0] = declared[1], "\n"
+        separator, declared_size, head[0] = declared[1], len(head[0].encode()) - 1, "\n"
     else:
         found = [each for each in SEPARATORS if any(each in line for line in head)]
         choices = SEPARATORS if len(found) != 1 or found[0] not in "".join(head[:1]) else found
@@ -39,10 +42,11 @@ def read_delimited(file: Path, request: Request) -> Sheet:
             choices[0] if len(choices) == 1 else max(choices, key=partial(_fit, head, request))
         )
 
-    def parse_body(first_line: int, width: int) -> Iterator[pa.RecordBatch]:
-        if first_line > len(sizes):
-            raise pa.ArrowInvalid("the table begins below the lines that were measured")
-        return _parse(content, sum(sizes[: first_line - 1]), separator, width)
+    def parse_body(first_line: int, numeric: list[bool]) -> Iterator[pa.RecordBatch]:
+        if first_line > len(head):
+            raise pa.ArrowInvalid("the table begins below the lines that were read")
+        start = declared_size + len("".join(head[: first_line - 1]).encode())
+        return _parse(content, start, separator, numeric)
 
     rows = _rows(str(file), chain(head, lines), separator)
     usual = separator == "," or not any(separator in line for line in head)
@@ -51,8 +55,10 @@ def read_delimited(file: Path, request: Request) -> Sheet:
     return sheet
 
 
-def _parse(content: bytes, start: int, separator: str, width: int) -> Iterator[pa.RecordBatch]:
-    """Parse the lines from byte `start` on as text cells. Raise ArrowInvalid on any doubt."""
+def _parse(
+    content: bytes, start: int, separator: str, numeric: list[bool]
+) -> Iterator[pa.RecordBatch]:
+    """Parse the lines from byte `start` on as numbers or text. Raise ArrowInvalid on any doubt."""
     end = len(content) - len(content[-99:]) + len(content[-99:].rstrip(b"\r\n"))
     body = pa.py_buffer(content)[start:end]
     has_mark = b"\xef" in content and b"\xef\xbb\xbf" in content  # one byte is found sooner
@@ -65,18 +71,40 @@ def _parse(content: bytes, start: int, separator: str, width: int) -> Iterator[p
         whole = pa.array([content[start:end]], pa.large_binary())
         if not pc.match_substring_regex(whole, rf"^{cell}([{between}]{cell})*$")[0].as_py():
             raise pa.ArrowInvalid("the quotes are irregular")
-    names = list(map(str, range(width)))
+    if any(numeric) and _has_leading_zeros(
+        np.frombuffer(content, np.uint8)[max(start - 1, 0) :], separator
+    ):
+        raise pa.ArrowInvalid("a number may be a code")
+    names = list(map(str, range(len(numeric))))
     yield from pa.csv.open_csv(
         pa.BufferReader(body),
         pa.csv.ReadOptions(column_names=names, block_size=BYTES_AT_ONCE, use_threads=False),
         pa.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
         pa.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
+            column_types={
+                name: pa.float64() if each else pa.string()
+                for name, each in zip(names, numeric, strict=True)
+            },
+            null_values=MISSING_AS_USUALLY_SPELT,
             check_utf8=False,
         ),
     )
+
+
+def _has_leading_zeros(content: NDArray[np.uint8], separator: str) -> bool:
+    """Tell whether a cell begins as 042 does, other than a time of day or a date."""
+    for start in range(0, len(content), BYTES_AT_ONCE):
+        part = content[start : start + BYTES_AT_ONCE + 3]
+        zeros = np.flatnonzero(
+            (part[1:-1] == ord("0"))
+            & (part[2:] - ord("0") < 10)
+            & ((part[:-2] - ord("0") >= 10) & (part[:-2] != ord(".")))
+        )
+        follows = part[np.minimum(zeros + 3, len(part) - 1)]
+        begins = np.isin(part[zeros], list(f'{separator}\n\r" '.encode()))
+        if (begins & ~np.isin(follows, list(b":/-"))).any():
+            return True
+    return False
 
 
 def _fit(lines: list[str], request: Request, separator: str) -> tuple[bool, bool, bool, float, int]:

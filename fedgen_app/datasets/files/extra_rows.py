@@ -20,10 +20,10 @@ TEXT_COLUMNS_SEARCHED, MOST_TOTALS = 3, 5_000
 ROUNDING = 0.005  # by which a total may differ from the sum of rounded values
 _VALUE = re.compile(r"[^\w]{0,2}\d[\d.,:/ TZ+-]*([eE][+-]?\d+)?[^\w]{0,2}")  # a number or a date
 _CODE = re.compile(r"[A-Za-z]{0,2}[\d.]{2,}[A-Za-z]?")
-_TOTAL = (
-    r"(?i)^(\S+ ){0,3}(sub-?)?(totals?|totale|totaal|totaux|sums?|summe|gesamt(ergebnis)?|means?"
-    r"|averages?|avg)( \S+){0,3}:?$"
+_TOTAL_WORD = (
+    r"(sub-?)?(totals?|totale|totaal|totaux|sums?|summe|gesamt(ergebnis)?|means?|averages?|avg)"
 )
+_TOTAL = re.compile(rf"(\S+ ){{0,3}}{_TOTAL_WORD}( \S+){{0,3}}:?", re.IGNORECASE)
 
 
 def count_unit_rows(
@@ -115,8 +115,10 @@ def _totals(sheet: Sheet) -> list[int]:
     named = np.zeros(len(sheet), dtype=bool)
     for cells in texts[:TEXT_COLUMNS_SEARCHED]:
         distinct = cells.unique()
-        if len(words := distinct.filter(pc.match_substring_regex(distinct, _TOTAL))):
-            named |= pc.is_in(cells, words).to_numpy(zero_copy_only=False)
+        if len(distinct) > ROWS_COMPARED:
+            distinct = distinct.filter(pc.match_substring_regex(distinct, f"(?i){_TOTAL_WORD}"))
+        if words := [each for each in distinct.to_pylist() if each and _TOTAL.fullmatch(each)]:
+            named |= pc.is_in(cells, pa.array(words)).to_numpy(zero_copy_only=False)
     if not 0 < named.sum() <= min(MOST_TOTALS, len(sheet) / 3):
         return [len(sheet) - 1] if _is_unnamed_total(sheet, texts) else []
     parsed = [read_numbers(cells.combine_chunks()).under(None) for cells in texts]
@@ -164,7 +166,7 @@ def _summaries(rows: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _matches(row: NDArray[np.float64], summaries: NDArray[np.float64]) -> bool:
     telling = np.isfinite(row) & (row != 0)
-    close = (np.abs(summaries - row) <= ROUNDING * np.abs(row)).any(axis=0)
+    close = np.abs(summaries - row).min(axis=0) <= ROUNDING * np.abs(row)
     return bool(telling.any() and 2 * close[telling].sum() > telling.sum())
 
 

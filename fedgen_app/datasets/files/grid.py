@@ -9,7 +9,9 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from fedgen_app.datasets.cells.numbers import CELLS_GLANCED_AT, LARGEST_EXACT, glance
 from fedgen_app.datasets.files.extra_rows import count_unit_rows, listed_rows_notice
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
 from fedgen_app.errors import FedGenError
@@ -17,8 +19,8 @@ from fedgen_app.spelling import MISSING, column_key
 from fedgen_app.wording import counted
 
 Row = tuple[int, list[str]]  # its number, and its cells
-# Parses all the rows from a given one on, at a given width, far sooner than one by one.
-BodyParser = Callable[[int, int], Iterator[pa.RecordBatch]]
+# Parses all the rows from a given one on, with the flagged columns as numbers, all at once.
+BodyParser = Callable[[int, list[bool]], Iterator[pa.RecordBatch]]
 
 ROWS_SEARCHED, CELLS_SEARCHED = 100, 20_000
 CELLS_AT_ONCE = 1_000_000
@@ -47,11 +49,27 @@ def read_grid(
     names = builder.name_columns(header)
     first += count_unit_rows([cells for _, cells in head[first:]], names, request, builder.notices)
     if parse_body and head[first:] and not request.reading.skip_rows:
-        quick, start = SheetBuilder(source, request), head[first][0]
-        with suppress(pa.ArrowInvalid):
-            count = _add_regular(quick, names, header, parse_body(start, len(names)))
+        start = head[first][0]
+        columns = islice(
+            zip_longest(*(cells for _, cells in head[first:][:CELLS_GLANCED_AT]), fillvalue=""),
+            len(names),
+        )
+        looks = [
+            (False, False) if request.keeps_text(name) else glance(cells)
+            for name, cells in zip(names, columns, strict=False)
+        ]
+        # Without a decimal point in sight, 1.234 further down could be either number.
+        shows_point = any(point for _, point in looks)
+        numeric = [is_plain and (shows_point or points_are_usual) for is_plain, _ in looks]
+        for types in dict.fromkeys([tuple(numeric), (False,) * len(names)]):
+            quick = SheetBuilder(source, request)
             quick.notices += builder.notices
-            return replace(quick.finish(start + np.arange(count), points_are_usual), is_grid=True)
+            quick.marks |= {"point"} if shows_point else set()
+            with suppress(pa.ArrowInvalid):
+                count = _add_regular(quick, names, header, parse_body(start, list(types)))
+                sheet = quick.finish(start + np.arange(count), points_are_usual)
+                if not (any(types) and any(map(_may_have_lost_digits, sheet.numbers.values()))):
+                    return replace(sheet, is_grid=True)
     body = _checked(builder, chain(head[first:], rows), header)
     numbers: list[int] = []
     size = max(CELLS_AT_ONCE // len(names), FEWEST_ROWS_AT_ONCE)
@@ -67,22 +85,37 @@ def _add_regular(
     """Add whole columns and count the rows. Raise ArrowInvalid at a row that may be no data."""
     count = 0
     for batch in batches:
-        firsts = pc.utf8_ltrim_whitespace(batch.column(0))
-        if pc.any(pc.starts_with(firsts, "# ")).as_py() or any(
-            _has_row(batch, cells) for cells in (header, [""] * len(header))
+        columns = batch.columns
+        is_comment = (
+            columns[0].type == pa.string()
+            and pc.any(pc.starts_with(pc.utf8_ltrim_whitespace(columns[0]), "# ")).as_py()
+        )
+        if (
+            len(columns) != len(names)
+            or is_comment
+            or _has_row(columns, header)
+            or _has_row(columns, [""] * len(header))
         ):
             raise pa.ArrowInvalid("a comment, a header or an empty row lies among the rows")
-        for name, cells in zip(names, batch.columns, strict=True):
+        for name, cells in zip(names, columns, strict=True):
             builder.add(name, cells)
         count += batch.num_rows
     return count
 
 
-def _has_row(batch: pa.RecordBatch, cells: Sequence[str]) -> bool:
-    rows = np.arange(batch.num_rows)
-    for column, cell in zip(batch.columns, cells, strict=True):
-        texts = pc.utf8_trim_whitespace(column.take(rows)).fill_null("")
-        if not len(rows := rows[pc.equal(texts, cell.strip()).to_numpy(zero_copy_only=False)]):
+def _may_have_lost_digits(values: NDArray[np.float64]) -> bool:
+    return bool(np.fmax.reduce(np.abs(values)) >= LARGEST_EXACT)
+
+
+def _has_row(columns: Sequence[pa.Array], cells: Sequence[str]) -> bool:
+    """Tell whether some row may be these cells. Among numbers, only a missing one is in doubt."""
+    rows = np.ones(len(columns[0]), dtype=bool)
+    for column, cell in zip(columns, map(str.strip, cells), strict=True):
+        if column.type == pa.string():
+            rows &= pc.equal(pc.utf8_trim_whitespace(column), cell).to_numpy(zero_copy_only=False)
+        elif not _is_number(cell) or cell.lower() in MISSING:
+            rows &= column.is_null().to_numpy(zero_copy_only=False)
+        if not rows.any():
             return False
     return True
 
@@ -127,6 +160,8 @@ def _filled(builder: SheetBuilder, rows: Iterator[Row]) -> Iterator[Row]:
 def first_full_row(head: Sequence[list[str]], request: Request) -> int:
     """Where the table begins. A title or a note above it fills few of the cells."""
     widest = max(map(len, head))
+    if len(head[0]) == widest and all(map(str.strip, head[0])) and request.recognises(head[0]):
+        return 0
     head = head[: max(CELLS_SEARCHED // widest, 5)]
     filled = [sum(map(bool, map(str.strip, cells))) for cells in head]
     usual = sorted(filled)[len(filled) * 3 // 4]

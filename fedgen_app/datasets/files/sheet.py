@@ -17,7 +17,6 @@ from fedgen_app.datasets.cells.numbers import (
     Mark,
     compact,
     may_have_lost_digits,
-    plain_numbers,
     spell,
 )
 from fedgen_app.errors import FedGenError
@@ -25,7 +24,7 @@ from fedgen_app.spelling import column_key, tidy
 
 UNNAMED = "unnamed-"
 LONGEST_NAME = 1_000
-DOUBLE = pa.float64()
+DOUBLE, _BLANK = pa.float64(), pa.scalar("")
 CELLS_WORTH_RELEASING = 1_000_000  # for less, fetching the memory anew would slow the next file
 
 
@@ -103,6 +102,16 @@ class Sheet:
         columns = zip(self.table.column_names, self.table.columns, strict=True)
         return {name: cells.to_numpy() for name, cells in columns if cells.type == DOUBLE}
 
+    @cached_property
+    def texts(self) -> dict[str, tuple[pa.Array, NDArray[np.int64]]]:
+        """Keep each column's different texts, with each row's place among them, once found."""
+        return {}
+
+    @cached_property
+    def sentinels(self) -> dict[tuple[Any, ...], list[float]]:
+        """Keep each column's sentinel values once they have been found, which takes a sort."""
+        return {}
+
     def place(self, name: str, index: int) -> str:
         return f"{self.source}, column '{self.names[column_key(name)]}', row {self.rows[index]}"
 
@@ -115,7 +124,7 @@ class SheetBuilder:
         self.notices: list[str] = []
         self._request = request
         self._pieces: dict[str, list[pa.Array]] = {}
-        self._marks: set[Mark] = set()
+        self.marks: set[Mark] = set()
 
     def name_columns(self, header: Sequence[str]) -> list[str]:
         if len(header) > limits.COLUMNS:
@@ -152,14 +161,13 @@ class SheetBuilder:
         return names
 
     def add(self, name: str, cells: pa.Array) -> None:
+        if cells.type == DOUBLE:
+            self._pieces.setdefault(name, []).append(cells)
+            return
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
         verbatim = self._request.keeps_text(name)
-        is_text = cells.type == pa.string() and not verbatim
-        if is_text and (plain := plain_numbers(cells, "point" in self._marks)):
-            cells = plain[0]
-            self._marks |= plain[1]
-        elif _is_numeric(cells.type):
+        if _is_numeric(cells.type):
             # By way of text, so that a float32's 0.1 equals the 0.1 of a CSV file or a config.
             exact = cells.cast(pa.string()) if cells.type == pa.float32() else cells
             numbers = exact.cast(pa.float64(), safe=False)
@@ -167,10 +175,11 @@ class SheetBuilder:
             cells = cells.cast(pa.string()) if too_long else numbers
         elif _is_spelt_out(cells.type):
             cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-            cells = pc.if_else(pc.equal(cells, ""), None, cells)
+            if pc.any(is_blank := pc.equal(cells, _BLANK)).as_py():
+                cells = pc.if_else(is_blank, None, cells)
             if not verbatim:
                 cells, marks = compact(cells)
-                self._marks |= marks
+                self.marks |= marks
         self._pieces.setdefault(name, []).append(cells)
 
     def finish(self, rows: Any, points_are_usual: bool = True) -> Sheet:
@@ -185,14 +194,14 @@ class SheetBuilder:
         if len(rows) * len(columns) > CELLS_WORTH_RELEASING:
             pa.default_memory_pool().release_unused()
         numbers = np.asarray(rows, dtype=np.int64)
-        marks = sorted(self._marks)
+        marks = sorted(self.marks)
         return Sheet(self.source, pa.table(columns), numbers, marks, points_are_usual, self.notices)
 
     def _joined(self, name: str, pieces: list[pa.Array]) -> pa.Array | pa.ChunkedArray:
         if all(piece.type == pa.float64() for piece in pieces):
             # One block without nulls, which numpy can use where it lies.
             whole = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
-            return whole.fill_null(np.nan) if whole.null_count else whole
+            return pa.array(whole.to_numpy(zero_copy_only=False)) if whole.null_count else whole
         filled = [piece for piece in pieces if not _is_empty(piece)] or pieces
         kinds = {pa.string() if piece.type == pa.float64() else piece.type for piece in filled}
         if len(kinds) > 1:

@@ -1,0 +1,297 @@
+"""Profiling a column: what its cells are, and the traits from which its type is decided."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fedgen_app.datasets.cells.column import Column, Numbers
+from fedgen_app.datasets.cells.dates import read_date_column
+from fedgen_app.datasets.cells.lists import (
+    is_list_type,
+    looks_like_list,
+    read_number_lists,
+    split_list,
+)
+from fedgen_app.datasets.cells.measurements import PERCENT, read_measurements
+from fedgen_app.datasets.cells.numbers import read_numbers
+from fedgen_app.datasets.cells.sentinels import (
+    distinct_values,
+    find_sentinels,
+    is_customary_date,
+    is_customary_number,
+)
+from fedgen_app.datasets.files.locate import IMAGES
+from fedgen_app.datasets.profiles import ColumnProfile, Content, Trait
+from fedgen_app.datasets.table import DAY, Indices
+from fedgen_app.datasets.windows import are_series
+from fedgen_app.errors import FedGenError
+from fedgen_app.spelling import (
+    MISSING_AMONG_NUMBERS,
+    TRUTHS,
+    is_boolean_pair,
+    value_key,
+    zeros_matter,
+)
+
+TEXTS_SAMPLED, LISTS_SAMPLED = 100, 500
+FEW, MANY, FEWEST_FOR_A_COUNTER = 20, 8, 10
+YEAR = 365.2425 * DAY
+_UNSPACED_SCRIPT = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
+_LETTERED = re.compile(r"[A-Za-z]{1,2}[\d.]{2,}|[\d.]+[A-Za-z][\dA-Za-z.]{0,3}")
+_CONTACT = re.compile(r"\S+@\S+\.\w+|\+\d[\d ()./-]{7,}|\(?0?\d{3,4}\)?[ /-]\d{2,4}[ -]\d{4}")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_MAY_BE_DATE = re.compile(r"^\d.*[-/., :]\d|[A-Za-z]{3}.*\d.*[-/., ]\d|^\d{5}")
+_DIGITS = re.compile(r"\d{1,15}")
+_IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"BM", b"II*", b"MM\0", b"RIFF", b"P5", b"P6")
+
+Traits = dict[Trait, Any]  # each with whether it holds
+
+
+def profile_column(column: Column, rows: Indices | slice, min_count: int) -> ColumnProfile:
+    """Profile those `rows` of a column. Nothing in them is an error at this stage."""
+    if column.is_numeric:
+        return _profile_numbers(column, column.plain_numbers()[rows], {}, min_count)
+    kind, picks = column.cells.type, np.arange(len(column.sheet))[rows]
+    present = picks[column.cells.is_valid().to_numpy()[picks]]
+    if not len(present):
+        return ColumnProfile(column.name)
+    if column.is_stamped:
+        return _profile_dates(column, column.dates(in_utc=False)[rows], False, min_count)
+    if is_list_type(kind):
+        wordy = pa.types.is_string(kind.value_type) or pa.types.is_large_string(kind.value_type)
+        return ColumnProfile(column.name, "tokens") if wordy else _profile_lists(column, present)
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        is_image = any(
+            each.as_py().startswith(_IMAGE_STARTS) for each in column.cells.take(present[:9])
+        )
+        return ColumnProfile(column.name, "image" if is_image else "unreadable")
+    if not pa.types.is_string(kind):
+        return ColumnProfile(column.name, "unreadable")
+    texts, codes = column.distinct
+    counts = np.bincount(codes[rows], minlength=len(texts))
+    kept = (counts > 0) & ~column.are_missing(texts, MISSING_AMONG_NUMBERS)
+    if not kept.any():
+        return ColumnProfile(column.name)
+    present = picks[kept[codes[rows]]]
+    places = (np.cumsum(kept) - 1)[codes[present]]
+    found = _profile_texts(column, texts.filter(kept), counts[kept], places, present, min_count)
+    return (
+        replace(found, traits=found.traits | {"gappy"}) if 2 * len(present) < len(picks) else found
+    )
+
+
+def holds_dates(column: Column) -> bool:
+    """Tell a column of times that are spelt out from one that counts seconds or steps."""
+    return profile_column(column, slice(None), 1).content in ("date", "category", "text")
+
+
+def _profile_texts(
+    column: Column, texts: pa.Array, counts: Indices, places: Indices, rows: Indices, min_count: int
+) -> ColumnProfile:
+    """`places` gives each of the `rows` its text, and `counts` each text its rows."""
+    picks = np.arange(0, len(texts), math.ceil(len(texts) / TEXTS_SAMPLED))
+    sample: list[str] = texts.take(picks).to_pylist()
+    if all(text.lower().endswith(IMAGES) for text in sample):
+        return ColumnProfile(column.name, "image")
+    if 2 * sum(map(looks_like_list, sample)) > len(sample):
+        items = [item for text in sample[:20] for item in split_list(text)]
+        if 2 * read_numbers(pa.array(items, pa.string())).is_number.sum() >= len(items):
+            return _profile_lists(column, rows)
+        return ColumnProfile(column.name, "tokens")
+    with_digits = sum(map(bool, map(_DIGITS.search, sample)))
+    traits: Traits = _repetition(counts, places)
+    is_iso = all(map(_ISO_DAY.match, sample))
+    if (
+        with_digits
+        and not is_iso
+        and any(text[0] in "0123456789<>≤≥+-(.,$€£" or "." in text for text in sample)
+    ):
+        if (found := _profile_spelt_numbers(column, texts, counts, places, min_count)) is not None:
+            return found
+        traits["numbers"] = read_numbers(pa.array(sample)).is_number.any()
+    if len(texts) <= FEW and _are_truths(sample, counts):
+        return ColumnProfile(column.name, "boolean")
+    if is_iso or any(map(_MAY_BE_DATE.search, sample)):
+        pivot = column.reading.pivot_year or datetime.now(UTC).year
+        dates = read_date_column(pa.array(sample), pivot)
+        if 2 * counts[picks][dates.is_date].sum() >= counts[picks].sum():
+            short = not (column.reading.pivot_year or re.search(r"\d{4}", " ".join(sample)))
+            order = column.reading.date_order or dates.orders_that_fit()[0]
+            values = np.repeat(dates.by_order[order], counts[picks])
+            return _profile_dates(column, values, short, min_count)
+    words = np.mean(
+        [len(each.split()) + len(_UNSPACED_SCRIPT.findall(each)) / 2 for each in sample]
+    )
+    repeats = counts.sum() / len(texts)
+    if (words >= 3 and repeats < 3) or (words >= 6 and len(texts) > FEW):
+        return ColumnProfile(column.name, "text")
+    if 2 * with_digits > len(sample):
+        traits["digits"] = True
+        if not traits["unique"]:
+            runs = map(_DIGITS.findall, texts.to_pylist())
+            numbers = np.unique([int(each[-1]) for each in runs if each])
+            traits["consecutive"] = len(numbers) > 2 and _are_consecutive(numbers)
+        traits["keep-zeros"] = traits.get("numbers") and zeros_matter(texts.to_pylist())
+    traits["contact"] = 2 * sum(map(bool, map(_CONTACT.fullmatch, sample))) > len(sample)
+    traits["proper-names"] = 5 * sum(map(_is_proper_name, sample)) > 4 * len(sample)
+    return _profile(column, "category", traits)
+
+
+def _profile_spelt_numbers(
+    column: Column, texts: pa.Array, counts: Indices, places: Indices, min_count: int
+) -> ColumnProfile | None:
+    """Return None unless the texts are numbers, with at most some words among them."""
+    measured = read_measurements(texts)
+    fits, values = measured.readings.is_number, measured.readings.under(column.reading.decimal)
+    numbers, words = int(fits.sum()), texts.filter(~fits)[:TEXTS_SAMPLED].to_pylist()
+    if not numbers:
+        return None
+    lettered = 2 * sum(map(bool, map(_LETTERED.fullmatch, words))) > len(words)
+    # So `0, 1, 2, 3+` and `10 mg, 20 mg` are categories, and a stray word among few numbers is not.
+    odd = ~fits | measured.censored | (measured.unit not in ("", PERCENT))
+    if numbers <= FEW and counts[odd].sum() > max(1, counts.sum() / 100):
+        return None
+    has_other_unit = bool(measured.unit) and all(each[0].isdigit() for each in words)
+    if numbers < len(texts) - numbers > FEW and not (has_other_unit and 3 * numbers > len(texts)):
+        return None
+    if measured.unit == PERCENT and not measured.in_percent[fits].all():
+        values = np.where(measured.in_percent, values, np.nan)  # the others may be points
+    spellings = texts.filter(fits)
+    padded = bool(pc.any(pc.match_substring_regex(spellings, r"^0\d")).as_py())
+    traits: Traits = {
+        "padded": padded,
+        "keep-zeros": padded and zeros_matter(spellings.to_pylist()),
+        "lettered": lettered and not measured.unit,
+        "words": 0 < len(texts) - numbers <= FEW,
+    }
+    profile = _profile_numbers(column, values[places], traits, min_count)
+    if len(texts) == len(places) >= FEWEST_FOR_A_COUNTER and np.nanmin(np.abs(values)) >= 1e15:
+        return _profile(column, "category", {"unique": True, "many": True})  # too long to measure
+    return replace(profile, unit=measured.unit if counts[fits].sum() >= min_count else "")
+
+
+def _profile_numbers(
+    column: Column, values: Numbers, traits: Traits, min_count: int
+) -> ColumnProfile:
+    distinct, counts = distinct_values(values)
+    sentinels = find_sentinels(distinct, counts) if column.has_sentinels else []
+    column.note_sentinels(sentinels, len(values))
+    if sentinels:
+        kept = ~np.isin(distinct, sentinels)
+        distinct, counts = distinct[kept], counts[kept]
+    customary = tuple(each for each in sentinels if is_customary_number(each) or not each)
+    traits = traits | {"odd-sentinel": len(customary) < len(sentinels)}
+    if not len(distinct):
+        return ColumnProfile(column.name, sentinels=customary)
+    size, middle = len(distinct), float(distinct[len(distinct) // 2])
+    whole = middle.is_integer() and bool((distinct == np.floor(distinct)).all())
+    if whole or 2 * size <= len(values) or traits.get("padded"):
+        present = values[~np.isnan(values)]
+        traits |= _repetition(counts, present)
+        traits["gappy"] = 2 * len(present) < len(values)
+        # A table that is sorted by a measurement has equal ones side by side too.
+        traits["contiguous"] &= whole or not (np.diff(present) >= 0).all()
+        traits["sparse"] = traits["repeated"] and size >= MANY and _is_sparse(distinct)
+    if whole:
+        traits["whole"] = True
+        traits["binary"] = distinct[0] >= 0 and distinct[-1] <= 1
+        traits["consecutive"] = size > 2 and _are_consecutive(distinct)
+        traits["counter"] = distinct[0] <= 1 and traits["unique"]
+        traits["increasing"] = size == len(values) and (np.diff(values) > 0).all()
+    magnitude = None
+    if size >= min_count:
+        quartiles = distinct[size // 4], middle, distinct[size * 3 // 4]
+        typical = sorted(map(abs, quartiles))[1] * abs(column.factor)
+        magnitude = round(2 * math.log10(typical)) / 2 if 0 < typical < math.inf else None
+    return _profile(column, "number", traits, sentinels=customary, magnitude=magnitude)
+
+
+def _profile_dates(column: Column, values: Numbers, short: bool, min_count: int) -> ColumnProfile:
+    distinct, counts = distinct_values(values)
+    sentinels = find_sentinels(distinct, counts, is_customary_date) if column.has_sentinels else []
+    years = np.sort(1970 + values[np.isfinite(values) & ~np.isin(values, sentinels)] // YEAR)
+    span = None
+    if len(years) >= 2 * min_count and np.abs(distinct).max() > DAY:  # else a time of day
+        years = _in_one_century(years) if short else years
+        span = float(years[min_count - 1] // 10 * 10), float(years[-min_count] // 10 * 10 + 10)
+    customary = tuple(filter(is_customary_date, sentinels))
+    return _profile(
+        column,
+        "date",
+        {"short-years": short, "odd-sentinel": len(customary) < len(sentinels)},
+        sentinels=customary,
+        span=span,
+    )
+
+
+def _in_one_century(years: Numbers) -> Numbers:
+    """Place two-digit years side by side, with most of them before today or shortly after."""
+    today, distinct = datetime.now(UTC).year, np.unique(years)
+    gaps = np.diff(distinct, append=distinct[0] + 100)
+    if gaps.max() <= 5:
+        return years
+    joined = np.sort(np.where(years <= distinct[gaps.argmax()], years + 100, years))
+    return joined - 100 * (np.median(joined) > today + 15)
+
+
+def _profile_lists(column: Column, rows: Indices) -> ColumnProfile:
+    with suppress(FedGenError):  # the same error stops the run once the column is read
+        lists = read_number_lists(column)[rows]
+        if len(lengths := np.unique(lists.lengths[lists.lengths > 0])) == 1:
+            matrix = lists[:: max(1, len(rows) // LISTS_SAMPLED)].last(lengths[0], np.nan)
+            content: Content = "list" if are_series(matrix) else "vector"
+            return ColumnProfile(column.name, content, length=int(lengths[0]))
+    return ColumnProfile(column.name, "list")
+
+
+def _repetition(counts: Indices, in_row_order: NDArray[Any]) -> Traits:
+    size, cells = len(counts), int(counts.sum())
+    runs = 1 + np.count_nonzero(in_row_order[1:] != in_row_order[:-1])
+    return {
+        "few": size <= FEW,
+        "many": size >= MANY and 3 * counts.max() < cells,
+        "unique": size >= FEWEST_FOR_A_COUNTER and cells < 1.1 * size,
+        "repeated": cells >= 2 * size,
+        "contiguous": 2 < runs <= min(1.2 * size, cells / 1.5),
+    }
+
+
+def _are_consecutive(distinct: NDArray[Any]) -> bool:
+    return bool(distinct[-1] - distinct[0] < 1.05 * len(distinct))
+
+
+def _is_sparse(distinct: Numbers) -> bool:
+    """Tell codes from a quantity, whose repeated values lie side by side on a regular grid."""
+    steps = np.sort(distinct[1:] - distinct[:-1])
+    typical = steps[len(steps) // 2]
+    if typical <= 1.5 * steps[0] or steps[-1] > 1e12:
+        return False
+    grid = np.gcd.reduce((steps * 1000).round().astype(np.int64)) / 1000
+    return bool(grid and typical > 3.5 * grid)
+
+
+def _are_truths(texts: list[str], counts: Indices) -> bool:
+    """Tell whether the texts say yes or no, but for a rare stray such as U for unknown."""
+    keys = np.array([*map(value_key, texts)], dtype=object)
+    known = np.array([key in TRUTHS for key in keys])
+    if counts[~known].sum() > counts.sum() / 100:
+        return False
+    # F and N both say no, so together they are letters and not answers.
+    return is_boolean_pair(keys[known]) or (len(set(keys)) == 1 and bool(known.all()))
+
+
+def _is_proper_name(text: str) -> bool:
+    words = text.replace(",", " ").split()
+    return 2 <= len(words) <= 3 and all(each[0].isupper() for each in words)
+
+
+def _profile(column: Column, content: Content, traits: Traits, **figures: Any) -> ColumnProfile:
+    return ColumnProfile(column.name, content, frozenset(filter(traits.get, traits)), **figures)

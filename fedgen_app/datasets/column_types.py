@@ -1,0 +1,256 @@
+"""Deciding one column's type, once, from the profiles of all training sites."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import Enum, auto
+from functools import cached_property
+from statistics import median, median_low
+from typing import Literal
+
+from fedgen_app.config.data import ColumnType
+from fedgen_app.datasets.parsing import Parsing
+from fedgen_app.datasets.profiles import ColumnProfile, Content, Trait
+from fedgen_app.spelling import column_key
+
+# `mixed` is a number beside a one-hot of its common codes and words.
+Inferred = ColumnType | Literal["mixed", "empty", "unreadable"]
+
+SHARED_BY_SITES = 0.5  # of a site's commonest values, for them to be a vocabulary
+SENTINEL_SITES = 0.1  # the share of the sites that must use one, for it to hold at all
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_NUMBERED = r"(id|no|nr|num|number|key|code|ref|#)"
+_SOMEONE = (
+    r"(patient|pat|pt|subject|subj|participant|person|individual|respondent|customer|client|user"
+    r"|member|student|employee|account|household|animal|device|machine|unit|engine|vehicle)"
+)
+_NAMED_AS_PERSON = re.compile(
+    rf"(.* )?{_SOMEONE} ?({_NUMBERED}|name)?\.?|(.* )?(mrn|ssn|uuid|guid|e ?mail( address)?)"
+    r"|(first|last|full|family|given|sur) ?name|p?id"
+)
+_NAMED_AS_KEY = re.compile(
+    r".*[ .:](id|key|identifier)|(row|record|serial) ?(id|no|nr|number)?\.?|key|identifier|id .*"
+    r"|unnamed.*|#"
+)
+_NAMED_AS_NUMBERED = re.compile(r"(.*[ .:])?(idx|index|no|nr|number)\.?")
+_NAMED_AS_CODE = re.compile(r"(.*[ .:])?(zip|zipcode|post ?code|postal|plz|code|icd ?\d*)( ?\d+)?")
+
+
+class Role(Enum):
+    FEATURE = auto()
+    ROW_IDENTIFIER = auto()
+    IDENTIFIER = auto()  # of people or things that have several rows
+    GROUPING_FEATURE = auto()  # a number whose every value seems to be one person's
+
+
+@dataclass(frozen=True)
+class ColumnEvidence:
+    """One column's profiles, each with the sites that gave it. A name only ever adds to these."""
+
+    name: str
+    sites: dict[ColumnProfile, list[str]]
+
+    @cached_property
+    def by_content(self) -> dict[Content, list[str]]:
+        found: dict[Content, list[str]] = {}
+        for profile, sites in self._filled.items():
+            found.setdefault(profile.content, []).extend(sites)
+        return found
+
+    @cached_property
+    def type(self) -> Inferred | None:
+        """Return the type that reads every site's cells, or None if there is none."""
+        contents = set(self.by_content)
+        if contents == {"number"}:
+            return self._kind_of_number()
+        if len(contents) <= 1:
+            return next(iter(contents), "empty")
+        if contents == {"number", "boolean"} and self._all_numbers_are("binary"):
+            return "boolean"
+        if contents <= {"number", "boolean", "category"}:
+            return self._numbers_beside_words()
+        if contents <= {"list", "vector"}:
+            return (
+                "vector"
+                if len(self.by_content["vector"]) > len(self.by_content["list"])
+                else "list"
+            )
+        if contents <= {"category", "text", "boolean"}:
+            return "text"
+        if contents == {"date", "category"}:
+            return (
+                "date"
+                if len(self.by_content["date"]) >= len(self.by_content["category"])
+                else "category"
+            )
+        return "date" if "date" in contents and contents <= {"date", "number"} else None
+
+    def role(self, shared: float | None) -> Role:
+        """`shared` is the share of a site's commonest values that others have too, if known."""
+        is_number = set(self.by_content) == {"number"}
+        if not set(self.by_content) <= {"number", "category"} or self.any("words"):
+            return Role.FEATURE
+        if self._is_row_identifier(is_number):
+            return Role.ROW_IDENTIFIER
+        is_local = shared is not None and shared < SHARED_BY_SITES
+        if self.names_people or (self.most("many") and self._are_identifiers(shared, is_number)):
+            return Role.IDENTIFIER
+        in_blocks = self.most("contiguous") and not self.most("few")
+        if is_number and not self._named(_NAMED_AS_CODE) and (in_blocks or is_local):
+            return Role.GROUPING_FEATURE
+        return Role.FEATURE
+
+    @cached_property
+    def names_people(self) -> bool:
+        """Tell whether its values show it to name people, or its name and values do together."""
+        if self.most("contact"):
+            return True
+        if not self._named(_NAMED_AS_PERSON):
+            return False
+        if set(self.by_content) == {"number"}:
+            is_numbered = not re.fullmatch(rf"(.* )?{_SOMEONE}", self._words)
+            varied = self.most("many") or (is_numbered and self.most("consecutive"))
+            return self.most("whole") and varied
+        varied = self.most("many") or self.most("consecutive")
+        return (self.most("digits") and varied) or (
+            self.most("proper-names") and "name" in self._words
+        )
+
+    @property
+    def may_be_identifier(self) -> bool:
+        """Tell whether its role depends on what the sites have in common."""
+        if set(self.by_content) == {"number"} and not self._named(_NAMED_AS_KEY):
+            # Sites that number their people apart soon pass a hundred.
+            is_high = any((each.magnitude or 0) >= 2 for each in self._filled)
+            could_be = self.most("sparse") or (self.most("consecutive") and is_high)
+            if not (could_be and all(map(self.most, ("whole", "many", "repeated")))):
+                return False
+        return self.role(shared=0) != self.role(shared=1)
+
+    def parsing(self, kind: str, is_declared: bool) -> Parsing:
+        sentinels: Counter[float] = Counter()
+        for profile, sites in self.sites.items():
+            sentinels.update(dict.fromkeys(profile.sentinels, len(sites)))
+        needed = SENTINEL_SITES * sum(map(len, self.sites.values()))
+        unit = next(iter(self.units), "")
+        magnitudes = [
+            each.magnitude
+            for each in self._each
+            if each.magnitude is not None and each.unit == unit
+        ]
+        spans = [each.span for each in self._each if each.span and each.content == "image"]
+        lengths = Counter(each.length for each in self._each if each.length)
+        return Parsing(
+            lenient=not is_declared,
+            codes=kind == "mixed" and self._may_be_codes,
+            sentinels=tuple(sorted(each for each in sentinels if sentinels[each] >= needed)),
+            odd_sentinels=self.any("odd-sentinel"),
+            unit=unit,
+            magnitude=median(magnitudes) if magnitudes else None,
+            keep_zeros=self.any("keep-zeros"),
+            pivot_year=self._pivot_year() if kind == "date" else None,
+            length=max(lengths, key=lengths.__getitem__) if lengths else None,
+            intensities=(min(spans)[0], max(high for _, high in spans)) if spans else None,
+        )
+
+    @cached_property
+    def units(self) -> list[str]:
+        """List the units that follow its numbers, the commonest first."""
+        return [unit for unit, _ in Counter(each.unit for each in self._each).most_common() if unit]
+
+    @property
+    def has_one_length(self) -> bool:
+        lengths = {each.length for each in self._filled}
+        return len(lengths) == 1 and None not in lengths
+
+    def any(self, trait: Trait) -> bool:
+        return self._traits[trait] > 0
+
+    def most(self, trait: Trait) -> bool:
+        return 0 < len(self._each) <= 2 * self._traits[trait]
+
+    def _kind_of_number(self) -> Inferred:
+        """Codes are categories. Numbers that may be either are given to the network as both."""
+        is_whole, is_sparse = self.most("whole"), self.most("sparse")
+        has_code_form = self.any("padded") or self.any("lettered")
+        is_named = self._named(_NAMED_AS_CODE) or self._named(_NAMED_AS_KEY)
+        if is_named and (is_whole or is_sparse) and (self.most("repeated") or has_code_form):
+            return "number" if self.most("binary") else "category"
+        if self.any("keep-zeros") or (has_code_form and is_sparse):
+            return "category"
+        if is_whole and self._named(_NAMED_AS_CODE):
+            return "category"
+        return "mixed" if self.any("words") or self._may_be_codes else "number"
+
+    @property
+    def _may_be_codes(self) -> bool:
+        has_code_form = self.any("padded") or self.any("lettered")
+        return self.most("whole") and (has_code_form or self.most("sparse"))
+
+    def _numbers_beside_words(self) -> Inferred | None:
+        if "number" not in self.by_content or self._all_numbers_are("few", "sparse", "padded"):
+            return "category"
+        if self.any("lettered") or self._named(_NAMED_AS_CODE):
+            return "category"
+        # A small site may have too few numbers to outweigh its words.
+        wordy = [each for each in self._filled if each.content != "number"]
+        if all("numbers" in each.traits for each in wordy):
+            return "mixed" if all("few" in each.traits for each in wordy) else "category"
+        return None
+
+    def _is_row_identifier(self, is_number: bool) -> bool:
+        if not self.most("unique"):
+            return False
+        if not is_number:
+            return not self._named(_NAMED_AS_CODE) or self._named(_NAMED_AS_PERSON)
+        is_named = self._named(_NAMED_AS_KEY) or self._named(_NAMED_AS_PERSON)
+        counts_up = self.most("increasing") and self._named(_NAMED_AS_NUMBERED)
+        return self.most("whole") and (self.most("consecutive") or is_named or counts_up)
+
+    def _are_identifiers(self, shared: float | None, is_number: bool) -> bool:
+        """Tell many values that name people from a vocabulary, which sites would have in common."""
+        is_key, in_blocks = self._named(_NAMED_AS_KEY), self.most("contiguous")
+        if self._named(_NAMED_AS_CODE) or (is_number and not (is_key and self.most("whole"))):
+            return False
+        if in_blocks and (is_key or (self.most("consecutive") and not self.most("few"))):
+            return True
+        if shared is not None:
+            return shared < SHARED_BY_SITES
+        is_thin = is_key and not self.most("few")
+        return is_thin or (not self.most("few") and (in_blocks or self.most("proper-names")))
+
+    def _pivot_year(self) -> int | None:
+        """Return the last year of the century that is centred on the training sites' dates."""
+        spans = [each for each in self._each if each.span and each.content == "date"]
+        spelt_out = [each for each in spans if "short-years" not in each.traits]
+        if not (known := [each.span for each in spelt_out or spans if each.span]):
+            return None
+        first, last = (median_low(each) for each in zip(*known, strict=True))
+        centred, today = int((first + last) / 2) + 50, datetime.now(UTC).year
+        return today if first + 100 <= last else max(centred, min(today, int(first) + 99))
+
+    def _all_numbers_are(self, *traits: Trait) -> bool:
+        return all(each.traits & {*traits} for each in self._filled if each.content == "number")
+
+    def _named(self, pattern: re.Pattern[str]) -> bool:
+        return bool(pattern.fullmatch(self._words))
+
+    @cached_property
+    def _words(self) -> str:
+        return column_key(_CAMEL_CASE.sub(" ", self.name))
+
+    @cached_property
+    def _filled(self) -> dict[ColumnProfile, list[str]]:
+        return {
+            profile: sites for profile, sites in self.sites.items() if profile.content != "empty"
+        }
+
+    @cached_property
+    def _each(self) -> list[ColumnProfile]:
+        """List a profile for every site that has values."""
+        return [profile for profile, sites in self._filled.items() for _ in sites]
+
+    @cached_property
+    def _traits(self) -> Counter[Trait]:
+        return Counter(trait for each in self._each for trait in each.traits)

@@ -1,0 +1,152 @@
+"""Comparing categories and classes with the training sites: another spelling, or other codes."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from difflib import SequenceMatcher
+
+from fedgen_app.datasets.differences.reference import Reference, Vocabulary, shares_of
+from fedgen_app.datasets.questions import Answer, Findings, Question
+from fedgen_app.spelling import TRUTHS, is_boolean_pair, value_key
+from fedgen_app.wording import some
+
+VALUES_SHOWN, MOST_PAIRED = 5, 30
+FREQUENT, MOST = 0.05, 0.5  # shares of the rows
+SURELY_SEEN = 15  # expected rows of a value, at which its absence is no chance
+CHANCE, RAREST = 1e-3, 0.02
+OTHER_VALUES, UNKNOWN_CLASS = "values that training lacks", "a class that the model will not know"
+
+
+def compare_values(
+    name: str,
+    counts: dict[str, int],
+    reference: Reference,
+    known: Collection[str],
+    unknown_rows: int | None,
+) -> Findings:
+    """`unknown_rows` counts those with no `known` value, and is None for a training site."""
+    own, usual, rows = (
+        shares_of(counts),
+        reference.vocabulary,
+        sum(counts.values()) - counts.get("", 0),
+    )
+    trains, shares = unknown_rows is None, usual.shares or dict.fromkeys(known, 0.0)
+    foreign = [each for each in sorted(own, key=lambda each: -own[each]) if each not in shares]
+    lacking = [each for each in shares if each and each not in own]
+    pairs = {}
+    for value in (each for each in foreign[:MOST_PAIRED] if own[each] >= FREQUENT):
+        partners = (
+            [*lacking, *shares]
+            if value not in known
+            else [each for each in lacking if shares[each] * rows >= SURELY_SEEN]
+        )
+        if partner := next((each for each in partners if resembles(value, each)), None):
+            pairs[value] = partner
+    is_other_set = (
+        usual.is_agreed and 1 < len(foreign) == len(own) == len(lacking) and rows >= SURELY_SEEN
+    )
+    if trains:
+        mostly_foreign = len(foreign) > 1 and sum(map(own.__getitem__, foreign)) > 1 - FREQUENT
+        is_odd = is_other_set or (mostly_foreign and usual.is_agreed and usual.agreeing > 1)
+    else:
+        count = unknown_rows or 0
+        is_most = (
+            count >= MOST * max(rows, count, 1) and max(reference.unnamed, RAREST) ** count < CHANCE
+        )
+        is_odd = usual.is_agreed and is_most and reference.unnamed < MOST / 2
+    if pairs or is_odd:
+        if is_other_set and len(pairs) < len(foreign):
+            pairs |= _paired(
+                [each for each in foreign if each not in pairs],
+                [each for each in lacking if each not in pairs.values()],
+            )
+        where = "the other sites have" if trains else "training has"
+        problem = f"'{name}' has {_listed(foreign) or 'rare values'}, where {where} {_listed(lacking or list(shares))}."
+        return Findings(questions=[_question(name, problem, pairs)])
+    if not unknown_rows:
+        return Findings()
+    notice = f"'{name}' has {OTHER_VALUES}, in {unknown_rows:,} of its rows. They count as none of the others."
+    return Findings(
+        notices=[notice]
+        if unknown_rows > 2 * reference.unnamed * max(rows, unknown_rows) or reference.unnamed == 1
+        else []
+    )
+
+
+def compare_classes(
+    name: str, counts: Mapping[str, int], usual: Vocabulary, trains: bool
+) -> Findings:
+    """Ask where a site has other classes in place of the usual ones, and not merely fewer or more."""
+    own, rows = class_keys(counts), sum(counts.values())
+    foreign = sorted(
+        (key for key in own if key not in usual.shares), key=lambda key: -counts[own[key]]
+    )
+    lacking = [key for key in usual.shares if key not in own]
+    replaces = len(foreign) == len(lacking) or len(foreign) == len(own)
+    expected = min((usual.shares[key] * rows for key in lacking), default=0)
+    is_sure = (
+        expected >= SURELY_SEEN / 2
+        or sum(counts[own[key]] for key in foreign) >= FREQUENT * 4 * rows
+    )
+    if not (usual.is_agreed and foreign and lacking and replaces and is_sure):
+        return Findings()
+    pairs = {}
+    if len(own) == len(usual.shares):
+        are_numbers = all(map(_is_number, [*own, *usual.shares]))
+        pairs = _paired(list(own), list(usual.shares)) if are_numbers else _paired(foreign, lacking)
+    where = "the other sites have" if trains else "training has"
+    problem = f"the label '{name}' has {_listed(sorted(counts))}, where {where} {_listed(sorted(usual.shares))}."
+    return Findings(questions=[_question(name, problem, {own[key]: pairs[key] for key in pairs})])
+
+
+def class_keys(classes: Collection[str]) -> dict[str, str]:
+    """Map one form of each class to its spelling. A yes and a no become 1 and 0."""
+    keys = {value_key(each): each for each in classes}
+    return {str(int(TRUTHS[key])): keys[key] for key in keys} if is_boolean_pair(keys) else keys
+
+
+def resembles(one: str, other: str) -> bool:
+    """Tell whether two values seem to be one: abbreviated, misspelt, or the same yes or no."""
+    if one in TRUTHS and other in TRUTHS and TRUTHS[one] == TRUTHS[other]:
+        return True
+    short, long = sorted(map(_letters, (one, other)), key=len)
+    if not short or re.findall(r"\d+|[+<>]|-$", one) != re.findall(r"\d+|[+<>]|-$", other):
+        return False
+    rest = iter(long)
+    is_abbreviation = (
+        short[0] == long[0]
+        and 2 * len(short) <= len(long) + 1
+        and all(each in rest for each in short)
+    )
+    is_slip = len(short) > 4 and SequenceMatcher(None, short, long).ratio() > 0.85
+    return short == long or (is_abbreviation and len(set(long)) > 2) or is_slip
+
+
+def _paired(own: Sequence[str], usual: Sequence[str]) -> dict[str, str]:
+    """Pair numbers in their order. Words go by resemblance, and then by how common they are."""
+    if all(map(_is_number, [*own, *usual])):
+        return dict(zip(sorted(own, key=float), sorted(usual, key=float), strict=False))
+    pairs = {one: other for one in own for other in usual if resembles(one, other)}
+    rest = [each for each in usual if each not in pairs.values()]
+    return pairs | dict(zip((each for each in own if each not in pairs), rest, strict=False))
+
+
+def _question(name: str, problem: str, pairs: dict[str, str]) -> Question:
+    condition = (
+        "If they mean the same (check each pair)" if pairs else "If they mean the same, pair them"
+    )
+    value = pairs or {"OLD": "NEW"}
+    answer = Answer(condition=condition, setting="recode", column=name, value=value, by_site=True)
+    return Question(problem=problem, answers=[answer], column=name, may_be_real=True)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
+
+
+def _is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"-?\d+(\.\d+)?", text))
+
+
+def _listed(values: Sequence[str]) -> str:
+    return some([repr(each[:40]) for each in values], VALUES_SHOWN)

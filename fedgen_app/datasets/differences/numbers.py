@@ -1,0 +1,285 @@
+"""Comparing a column of numbers with the training sites: another unit, coding, or a stuck sensor."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from fedgen_app.datasets.differences.reference import Location, Reference
+from fedgen_app.datasets.features.base import CODE_BITS, Statistics
+from fedgen_app.datasets.questions import Answer, Findings, Question
+from fedgen_app.datasets.table import Kind
+
+SHIFTED = "distribution shift"
+# In deviations, over rows and sites together. The mean of a few rows gets more room.
+FAR, NOTICEABLE, ROOM_FOR_ONE_ROW = 6, 3, 24
+MUCH_WIDER, SMALLEST_FACTOR, FEW_SITES = 6, 1.55, 4
+FEWEST_FOR_A_SPREAD, FEWEST_STUCK, MANY_OUTLIERS = 5, 30, 0.1
+# Powers of ten aside: lb/kg, cm/in, ft/m, km/mi, km/h per m/s, psi/bar, kPa/psi, mmHg/kPa, g in
+# m/s², glucose, creatinine, cholesterol, bilirubin, degrees per radian, and units of time.
+CONVERSIONS = (
+    *(2.20462, 2.54, 3.28084, 1.60934, 3.6, 14.5038, 6.89476, 7.50062, 9.80665, 18.016, 88.42),
+    *(38.67, 17.1, 57.2958, 7, 12, 24, 60, 365.25, 3600),
+)
+# Factors and offsets between degrees Celsius, Fahrenheit and kelvins.
+TEMPERATURES = ((0.555556, -17.7778), (1.8, 32.0), (1.0, -273.15), (1.0, 273.15))
+
+
+@dataclass(frozen=True)
+class NumberComparison:
+    name: str
+    kind: Kind
+    statistics: Statistics
+    reference: Reference
+    own: Location
+    usual: Location
+    trains: bool  # so that the reference includes these rows
+    rows: int
+    others_vary: bool  # whether most other columns do; a what-if table holds them fixed
+
+    def findings(self) -> Findings:
+        if self.kind == "date":
+            return Findings(notices=self._about_dates())
+        if question := self._other_codes():
+            return Findings(questions=[question])
+        if _is_flag(self.own) and _is_flag(self.usual):
+            return Findings()
+        if question := self._stuck() or self._other_unit() or self._outliers():
+            return Findings(questions=[question])
+        return Findings(notices=self._notices())
+
+    def _other_codes(self) -> Question | None:
+        own, usual = _codes(self.statistics.codes), _codes(self.reference.codes)
+        if own == usual or not 1 < len(own) == len(usual):
+            return None
+        shift = own[0] - usual[0]
+        is_shifted = abs(shift) == 1 and all(
+            a - b == shift for a, b in zip(own, usual, strict=True)
+        )
+        if not (is_shifted or (len(own) == 2 and {*own} & {*usual})):
+            return None
+        return self._question(
+            f"has the codes {own}, against {usual} {self._where}.",
+            self._answer(
+                "If they mean the same, in this order", "recode", dict(zip(own, usual, strict=True))
+            ),
+        )
+
+    def _stuck(self) -> Question | None:
+        usual, value = self.usual, self.own.centre
+        octiles = self.reference.quantiles
+        is_seen = self.reference.constant_sites > self.trains or octiles.count(value) > 1
+        if self.own.spread or self.rows < FEWEST_FOR_A_SPREAD or not usual.spread or is_seen:
+            return None
+        if self.reference.codes or usual.low == usual.high:
+            return None
+        if self.trains and self._distance < FAR:  # the model learns that the value says nothing
+            return None
+        is_inside = self._distance < NOTICEABLE and not (value == 0 < usual.low - usual.spread / 2)
+        varies_freely = len(set(octiles)) == len(octiles) > 0 or bool(self.reference.calmest)
+        if is_inside and (not (varies_freely and self.others_vary and self.rows >= FEWEST_STUCK)):
+            return None
+        return self._question(
+            f"is {value:.6g} in every row, against {_spelt(usual)} {self._where}.",
+            self._answer(
+                "If a sensor is stuck, or this means no value", "recode", {f"{value:.12g}": None}
+            ),
+        )
+
+    def _other_unit(self) -> Question | None:
+        own, usual = self.own, self.usual
+        # A number that belongs to the site, such as its altitude, has no usual value.
+        if not usual.spread or (
+            self.reference.between > 2 * usual.spread and not self._is_scaled()
+        ):
+            return None
+        temperature = next((each for each in TEMPERATURES if self._is_explained_by(*each)), None)
+        if not (self._is_far() or self._is_scaled() or self._has_other_spread() or temperature):
+            return None
+        condition = "If its unit differs (check this estimate)"
+        problem = f"is {_spelt(own)}, against {_spelt(usual)} {self._where}."
+        if temperature:
+            factor, offset = temperature
+        elif self._is_far() and own.spread and abs(math.log(self._ratio)) < math.log(1.4):
+            factor, offset = 1, float(f"{usual.centre - own.centre:.3g}")
+        else:
+            factor, offset = self._likely_factor(), 0
+        answers = [self._answer(condition, "factors", factor)] * (factor != 1)
+        answers += [self._answer("and" if answers else condition, "offsets", offset)] * (
+            offset != 0
+        )
+        return self._question(problem, *answers)
+
+    def _outliers(self) -> Question | None:
+        told, (typical, most) = self.statistics, self.reference.outliers
+        share = told.outliers / (told.count + told.outliers)
+        # Training sites learn each other's outliers, unless one alone has them.
+        is_usual = (
+            (typical > 0 or self.reference.spread_varies > 0.2) if self.trains else most > 0.01
+        )
+        if share < MANY_OUTLIERS or told.outliers < FEWEST_FOR_A_SPREAD or is_usual:
+            return None
+        return self._question(
+            f"has {share:.0%} of its values far from the rest, and {_spelt(self.usual)} with none "
+            f"such {self._where}. Convert them if they are in another unit, or list a code for no "
+            "value in data.missing."
+        )
+
+    def _notices(self) -> list[str]:
+        told, limit = self.statistics, NOTICEABLE + ROOM_FOR_ONE_ROW / 2 / self.rows
+        if self.usual.spread and not self.reference.codes and self._distance > limit:
+            return [
+                f"{SHIFTED}: '{self.name}' is {_spelt(self.own)}, against {_spelt(self.usual)} {self._where}."
+            ]
+        if told.outliers and not (self.trains or self.reference.outliers[1]) and self.own.spread:
+            return [
+                f"'{self.name}' has values far from the rest, unlike in training. Check them for slips."
+            ]
+        return []
+
+    def _about_dates(self) -> list[str]:
+        if self.trains or not self.usual.spread or self._distance < NOTICEABLE:
+            return []
+        own, usual = (
+            f"{datetime.fromtimestamp(each.centre, UTC):%Y-%m}" for each in (self.own, self.usual)
+        )
+        return [
+            f"'{self.name}' is around {own}, against {usual} in training, beyond which no trend is followed."
+        ]
+
+    def _is_far(self) -> bool:
+        # Where training had outliers, a few new rows may all be such.
+        could_be_outliers = (
+            self.reference.outliers[1] ** (self.rows / 2) > 1e-3 and self.reference.quantiles
+        )
+        limit = FAR + ROOM_FOR_ONE_ROW / self.rows
+        return (
+            self._separation > limit * (30 if could_be_outliers else 1) and self._may_have_shrunk()
+        )
+
+    def _is_scaled(self) -> bool:
+        """Tell whether the mean and the spread have grown alike, and left the usual range."""
+        own, usual = self.own, self.usual
+        if own.centre * usual.centre <= 0 or not own.spread or self.rows < FEWEST_FOR_A_SPREAD:
+            return False
+        growth, varies = math.log(own.centre / usual.centre), self.reference.spread_varies
+        between = self.reference.between / abs(usual.centre)
+        smallest = min(max(math.log(SMALLEST_FACTOR), 7 * between), math.log(10) + 2 * between)
+        tolerance = 0.25 + 0.2 * abs(growth) + 1.5 / math.sqrt(self.rows) + min(varies, 0.15)
+        if between > 0.5 and self.reference.sites <= FEW_SITES:  # each may have its own unit
+            smallest, tolerance = math.log(5), 0.2 + 1.5 / math.sqrt(self.rows)
+        is_apart = own.low > usual.high or own.high < usual.low
+        is_apart &= abs(own.centre - usual.centre) > max(own.spread, usual.spread) or abs(
+            growth
+        ) > math.log(9)
+        if self.rows < FEWEST_STUCK:  # a few rows of a skewed column are often apart
+            is_apart = is_apart and (self._distance > 2 or abs(growth) > math.log(8))
+        agree = abs(math.log(self._ratio) - growth) < tolerance
+        return abs(growth) > smallest and agree and is_apart and self._may_have_shrunk()
+
+    def _has_other_spread(self) -> bool:
+        usual, reference = self.usual, self.reference
+        if not self.own.spread or self.rows < FEWEST_FOR_A_SPREAD or reference.codes:
+            return False
+        limit = math.log(MUCH_WIDER) + 2 * reference.spread_varies + 2 / math.sqrt(self.rows)
+        # The spread of a column that is mostly one value, or has a long tail, says little.
+        is_skewed = usual.low >= 0 and usual.spread > 0.8 * usual.centre
+        is_regular = usual.high - usual.low > usual.spread and reference.outliers[0] < 0.02
+        is_regular &= self.kind == "signal" or not is_skewed
+        if self._ratio > 1:
+            return math.log(self._ratio) > limit + (
+                0 if is_regular or not reference.quantiles else 2
+            )
+        is_centred = abs(usual.centre) < usual.spread and abs(self.own.centre) < 3 * self.own.spread
+        is_tied = len(set(reference.quantiles)) < len(reference.quantiles)
+        shrunk = -math.log(self._ratio) > limit and self._may_have_shrunk()
+        return shrunk and is_centred and is_regular and not is_tied
+
+    def _may_have_shrunk(self) -> bool:
+        """Tell a smaller unit from a recording at rest, which training also had."""
+        calmest, spreads = self.reference.calmest, self.statistics.quantiles
+        if self.kind != "signal" or self._ratio > 0.5 or self._distance > FAR:
+            return True
+        return bool(calmest and spreads and spreads[0] < calmest / 3)
+
+    def _is_explained_by(self, factor: float, offset: float) -> bool:
+        own, usual, luck = self.own, self.usual, 1 / math.sqrt(self.rows)
+        left = abs(own.centre * factor + offset - usual.centre) / self._deviation
+        fits = left < 0.7 + 2 * luck and self._distance > 1.8 + 2 * left + 8 * luck
+        if self.rows < FEWEST_FOR_A_SPREAD or not own.spread:
+            return fits and self._is_far()
+        return fits and abs(math.log(self._ratio * factor)) < 0.2 + 2 * luck
+
+    def _likely_factor(self) -> float:
+        """Estimate the factor that converts the unit, as a known one if that is near."""
+        own, usual = self.own, self.usual
+        by_mean = own.centre * usual.centre > 0 and abs(usual.centre) > usual.spread / 2
+        estimate = usual.centre / own.centre if by_mean else 1 / (self._ratio or 1)
+        error = 0.03 + 3 * (usual.spread / abs(usual.centre) if by_mean else 1) / math.sqrt(
+            self.rows
+        )
+        for known in ([10.0**power for power in range(1, 10)], CONVERSIONS):
+            choices = [*known, *(1 / each for each in known)]
+            nearest = min(choices, key=lambda each: abs(math.log(each / estimate)))
+            if abs(math.log(nearest / estimate)) < min(error, 0.25):
+                return float(f"{nearest:.5g}")
+        return float(f"{estimate:.3g}")
+
+    def _question(self, problem: str, *answers: Answer) -> Question:
+        text = f"'{self.name}' {problem}"
+        return Question(problem=text, answers=list(answers), column=self.name, may_be_real=True)
+
+    def _answer(self, condition: str, setting: str, value: object) -> Answer:
+        return Answer(
+            condition=condition, setting=setting, column=self.name, value=value, by_site=True
+        )
+
+    @property
+    def _deviation(self) -> float:
+        return math.hypot(self.usual.spread, self.reference.between)
+
+    @property
+    def _distance(self) -> float:
+        return abs(self.own.centre - self.usual.centre) / self._deviation
+
+    @property
+    def _separation(self) -> float:
+        """Return the distance in deviations of both sides, since a wide spread reaches back."""
+        wider = max(self._deviation, math.hypot(self._deviation, self.own.spread) / math.sqrt(2))
+        return abs(self.own.centre - self.usual.centre) / wider
+
+    @property
+    def _ratio(self) -> float:
+        return self.own.spread / self.usual.spread
+
+    @property
+    def _where(self) -> str:
+        return "at the other sites" if self.trains else "in training"
+
+
+def is_alike(told: Statistics, own: Location, reference: Reference) -> bool:
+    """Tell quickly, for most columns, that no closer comparison would find anything."""
+    usual = reference.location
+    return bool(
+        usual
+        and not told.outliers
+        and told.codes == reference.codes
+        and abs(own.centre - usual.centre) < usual.spread / 2 < own.spread < 2 * usual.spread
+    )
+
+
+def _is_flag(location: Location) -> bool:
+    """Tell whether the numbers are all 0 or 1, whose variance follows from their mean."""
+    share = location.centre
+    return 0 <= share <= 1 and math.isclose(location.spread**2, share * (1 - share), abs_tol=1e-6)
+
+
+def _codes(bits: int) -> list[int]:
+    return [place - 1 for place in range(CODE_BITS) if bits >> place & 1] if bits else []
+
+
+def _spelt(location: Location) -> str:
+    return (
+        f"{location.centre:.4g} ± {location.spread:.3g}"
+        if location.spread
+        else f"{location.centre:.4g}"
+    )

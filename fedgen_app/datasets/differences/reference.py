@@ -1,0 +1,149 @@
+"""What is usual at the training sites. Medians over sites keep an odd one from moving it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median_low
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from fedgen_app.datasets.features.base import Statistics
+from fedgen_app.datasets.features.robust import pool_quantiles
+from fedgen_app.datasets.table import Kind
+from fedgen_app.datasets.windows import LEVEL, SPREAD
+
+MAD_TO_DEVIATION, OUTER_OCTILE = 1.4826, 1.15  # of a normal variable
+SITES_COMPARED, VALUES_KEPT = 30, 200
+MOSTLY = 0.8
+
+
+class Location(NamedTuple):
+    """Where one site's numbers lie: their mean and deviation, and their outer octiles."""
+
+    centre: float
+    spread: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, own: Statistics, kind: Kind) -> "Location":
+        centre, variance = own.mean[LEVEL], own.variance[LEVEL]
+        if kind == "signal" and len(own.mean) > 1:  # from the summaries to the readings
+            variance += own.mean[SPREAD] ** 2 + own.variance[SPREAD]
+        spread = variance**0.5 if variance > (1e-9 * centre) ** 2 else 0
+        if kind != "signal" and len(own.quantiles) > 1:
+            return cls(centre, spread, own.quantiles[0], own.quantiles[-1])
+        return cls(centre, spread, centre - OUTER_OCTILE * spread, centre + OUTER_OCTILE * spread)
+
+
+class Vocabulary(BaseModel):
+    shares: dict[str, float] = {}  # of the values at the most typical site, and at most sites
+    agreeing: int = 0  # sites whose rows mostly have those values
+    sites: int = 0
+
+    @classmethod
+    def of(cls, sites: Sequence[dict[str, int]], must_be_equal: bool = False) -> "Vocabulary":
+        """With `must_be_equal`, the usual values are the set that most sites have exactly."""
+        named = [each for each in map(shares_of, sites) if each]
+        if not named:
+            return cls()
+        some = named[:: max(1, len(named) // SITES_COMPARED)]
+
+        def likeness(own: dict[str, float]) -> float:
+            return round(sum(_within(own, other) + _within(other, own) for other in some), 6)
+
+        holders = Counter(value for each in named for value in each)
+        usual = {
+            *max(some, key=likeness),
+            *(each for each in holders if 2 * holders[each] > len(named)),
+        }
+        agreeing = [each for each in named if _within(each, usual) >= MOSTLY] or named
+        if must_be_equal:
+            sets = Counter(map(frozenset, named))
+            usual = {*max(sets, key=lambda each: (sets[each], len(each), "0" in each))}
+            agreeing = [each for each in named if each.keys() == usual]
+        totals = Counter[str]()
+        for each in agreeing:
+            totals.update({value: share for value, share in each.items() if value in usual})
+        ranked = sorted(totals, key=lambda value: (-totals[value], value))[:VALUES_KEPT]
+        shares = {value: totals[value] / len(agreeing) for value in ranked}
+        return cls(shares=shares, agreeing=len(agreeing), sites=len(named))
+
+    @property
+    def is_agreed(self) -> bool:
+        """Tell whether at least half of the sites have these values, and more than one of them."""
+        return 2 * self.agreeing >= self.sites and len(self.shares) > 1
+
+
+class Reference(BaseModel):
+    """One column at the training sites. A model of format 2 knows only its `location`."""
+
+    most_missing: float = 1  # the share of a site's values
+    location: Location | None = None
+    sites: int = 0  # that have numbers
+    between: float = 0  # the deviation of the sites' centres
+    spread_varies: float = 0  # and that of the logarithms of their spreads
+    constant_sites: int = 0
+    outliers: tuple[float, float] = (1, 1)  # their share at the middle site, and at most
+    quantiles: list[float] = []  # the octiles of a number, over all sites
+    calmest: float | None = None  # the lowest octile of the spreads of a signal's windows
+    codes: int = 0  # as in `Statistics`, if at least half of the sites have the same
+    unnamed: float = 1  # the greatest share of a site's values that were too rare to name
+    vocabulary: Vocabulary = Vocabulary()
+
+    @classmethod
+    def of(cls, sites: Sequence[Statistics], rows: Sequence[int], kind: Kind) -> "Reference":
+        found = cls(most_missing=max(each.missing for each in sites))
+        if kind in ("category", "events", "mixed"):
+            found.vocabulary = Vocabulary.of([each.counts for each in sites])
+            named = [sum(each.counts.values()) - each.counts.get("", 0) for each in sites]
+            present = np.array([1 - each.missing for each in sites]) * rows
+            found.unnamed = max(0, float(1 - sum(named) / max(present.sum(), 1)))
+        told = [each for each in sites if each.count]
+        if not told or kind not in ("number", "mixed", "signal", "date"):
+            return found
+        places = [Location.of(each, kind) for each in told]
+        # One site stands for all. Mixing the figures of two in different units would fit neither.
+        varied = [each for each in places if each.spread] or places
+        middle = sorted(varied, key=lambda each: abs(each.centre) + each.spread)[
+            (len(varied) - 1) // 2
+        ]
+        ratios = [abs(np.log(each.spread / middle.spread)) for each in varied if middle.spread]
+        found.spread_varies = MAD_TO_DEVIATION * median_low(ratios or [0])
+        found.between = MAD_TO_DEVIATION * median_low(
+            abs(each.centre - middle.centre) for each in places
+        )
+        found.location, found.constant_sites = middle, sum(not each.spread for each in places)
+        found.sites = len(told)
+        shares = [each.outliers / (each.count + each.outliers) for each in told]
+        found.outliers = median_low(shares), max(shares)
+        if kind == "signal":
+            found.calmest = min(
+                (each.quantiles[0] for each in told if each.quantiles), default=None
+            )
+        elif kind != "date":
+            found.quantiles = pool_quantiles(
+                [each.quantiles for each in told], [each.count for each in told]
+            )
+            codes, agreeing = max(
+                Counter(each.codes for each in told).items(), key=lambda each: (each[1], -each[0])
+            )
+            found.codes = codes if 2 * agreeing >= len(told) else 0
+        return found
+
+
+class References(BaseModel):
+    columns: dict[str, Reference] = {}
+    classes: Vocabulary = Vocabulary()
+    interval: float | None = None  # between the readings of a window
+
+
+def shares_of(counts: dict[str, int]) -> dict[str, float]:
+    """Return each value's share of those that are named and not missing."""
+    total = sum(counts.values()) - counts.get("", 0)
+    return {value: count / total for value, count in counts.items() if value and count}
+
+
+def _within(shares: dict[str, float], values: dict[str, float] | set[str]) -> float:
+    return sum(share for value, share in shares.items() if value in values)

@@ -1,0 +1,135 @@
+"""Moments that outliers cannot move, and quantiles that give away no row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.float64]
+
+# In third quartiles of the distance from the median. For a normal variable, 9 standard deviations.
+FENCE = 8
+MOST_BINS = 8
+SOLVABLE = 2  # so many values follow from a mean and a variance, if the others are known
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each has an entry for every column. Outliers are in `count`, and in nothing else."""
+
+    count: NDArray[np.intp]
+    outliers: NDArray[np.intp]
+    mean: Matrix
+    variance: Matrix
+
+
+def moments(block: Matrix, ordered: Matrix, robust: bool, protects: bool) -> Moments:
+    """Take the moments of `[columns, rows]`, which `ordered` holds sorted. NaN is missing.
+
+    With `protects`, a column in which only one or two rows differ is reported as constant.
+    """
+    values, count = block.copy(), present_count(ordered)
+    inliers, columns, last = count.copy(), np.arange(len(block)), np.maximum(count - 1, 0)
+    if robust:
+        # The fence lies at least this far out, so most columns need no closer look.
+        low, median, high = (ordered[columns, last * eighths // 8] for eighths in (2, 4, 6))
+        reach = FENCE * np.minimum(median - low, high - median)
+        is_plain = (reach > 0) & (
+            np.maximum(median - ordered[:, 0], ordered[columns, last] - median) <= reach
+        )
+        if len(rest := np.flatnonzero(~is_plain | (count < MOST_BINS))):
+            kept = _inliers(block[rest], ordered[rest], count[rest], protects)
+            values[rest], inliers[rest] = np.where(kept, block[rest], np.nan), kept.sum(axis=1)
+    gaps = np.isnan(values) if inliers.min() < block.shape[1] else slice(0)
+    values[gaps] = 0
+    mean = values.sum(axis=1) / np.maximum(inliers, 1)
+    values -= mean[:, None]
+    values[gaps] = 0
+    variance = np.square(values, out=values).sum(axis=1) / np.maximum(inliers, 1)
+    return Moments(count, count - inliers, mean, variance)
+
+
+def present_count(ordered: Matrix) -> NDArray[np.intp]:
+    """Count the values in each sorted column, where the missing ones come last."""
+    count = np.full(len(ordered), ordered.shape[1])
+    for column in np.flatnonzero(np.isnan(ordered[:, -1:]).any(axis=1)):
+        count[column] = ordered[column].searchsorted(np.nan)
+    return count
+
+
+def quantiles(ordered: Matrix, min_count: int) -> list[list[float]]:
+    """Return each sorted column's octiles, or with few values its quartiles, median or nothing.
+
+    Each is the mean of `min_count` neighbouring values. No value is in two, and the smallest and
+    largest are in none.
+    """
+    count = present_count(ordered)
+    found: list[list[float]] = [[] for _ in count]
+    for bins in (MOST_BINS, 4, 2):
+        enough = (count >= bins * min_count) & (
+            (count < 2 * bins * min_count) | (bins == MOST_BINS)
+        )
+        if not len(columns := np.flatnonzero(enough)):
+            continue
+        firsts = count[columns, None] * np.arange(1, bins) // bins - min_count // 2
+        near = ordered[columns[:, None, None], firsts[..., None] + np.arange(min_count)]
+        # Beside a run of equal values, the mean would show the one that differs.
+        middle = near[..., min_count // 2]
+        is_tied = (near == middle[..., None]).sum(axis=2) >= max(min_count - SOLVABLE, 2)
+        for column, own in zip(
+            columns, np.where(is_tied, middle, near.mean(axis=2)).tolist(), strict=True
+        ):
+            found[column] = own
+    return found
+
+
+def pool_quantiles(sites: Sequence[Sequence[float]], weights: Sequence[float]) -> list[float]:
+    """Return the octiles of all the sites' values together, from each site's own quantiles."""
+    told = [(own, weight) for own, weight in zip(sites, weights, strict=True) if own]
+    if not told:
+        return []
+    points = np.unique(np.concatenate([own for own, _ in told]))
+    points = points[:: max(1, len(points) // 256)]
+    below = np.zeros(len(points))
+    for bins in {len(own) + 1 for own, _ in told}:
+        alike = [(own, weight) for own, weight in told if len(own) + 1 == bins]
+        shares = _share_below(points, np.array([own for own, _ in alike]))
+        below += np.array([weight for _, weight in alike]) @ shares
+    levels = np.arange(1, MOST_BINS) / MOST_BINS * sum(weight for _, weight in told)
+    pooled = np.interp(levels, below, points)
+    # A value that fills several bins is a jump, with nothing between it and the value below.
+    reached = points[np.minimum(below.searchsorted(levels * (1 - 1e-9)), len(points) - 1)]
+    tied = [value for own, _ in told for value, after in pairwise(own) if value == after]
+    return list(np.where(np.isin(reached, tied), reached, pooled).tolist())
+
+
+def _share_below(points: Matrix, edges: Matrix) -> Matrix:
+    """Interpolate `[sites, points]` between each site's quantiles, and one bin beyond each end."""
+    steps = np.diff(edges, axis=1) if edges.shape[1] > 1 else np.zeros_like(edges)
+    edges = np.hstack([edges[:, :1] - 2 * steps[:, :1], edges, edges[:, -1:] + 2 * steps[:, -1:]])
+    filled = np.zeros((len(edges), len(points)))
+    for low, high in zip(edges.T[:-1, :, None], edges.T[1:, :, None], strict=True):
+        share = np.divide(points - low, high - low, out=1.0 * (points >= high), where=high > low)
+        filled += share.clip(0, 1)
+    return filled / (edges.shape[1] - 1)
+
+
+def _inliers(
+    block: Matrix, ordered: Matrix, count: NDArray[np.intp], protects: bool
+) -> NDArray[np.bool_]:
+    columns, last = np.arange(len(block)), np.maximum(count - 1, 0)
+    median = ordered[columns, last // 2]
+    distances = np.abs(block - median[:, None])
+    ranked = np.sort(distances, axis=1)
+    # Ties with the median do not count, or a column of mostly zeros would have no spread.
+    rounding = 1e-9 * ranked[columns, last * 9 // 10]
+    ties = np.minimum((ranked <= rounding[:, None]).sum(axis=1), last)
+    fence = FENCE * ranked[columns, ties + (last - ties) * 3 // 4]
+    if protects:
+        is_flag = (np.abs(ordered[:, 0] - 0.5) == 0.5) & (
+            np.abs(ordered[columns, last] - 0.5) == 0.5
+        )
+        fence[(count - ties <= SOLVABLE) & ~is_flag] = 0
+    return distances <= fence[:, None]

@@ -1,0 +1,97 @@
+"""Rows that are copies of each other, exactly or but for a little noise."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, edges_between_equal
+from fedgen_app.datasets.overlap import Hashes
+from fedgen_app.datasets.table import Indices
+
+Points = NDArray[np.float32]  # [rows, standardised columns]
+
+CHANCE = 0.01  # of as many equal rows among independent ones
+ROWS_PROBED, NEIGHBOURS, LARGEST_CLUSTER = 40, 48, 32
+FEWEST_COLUMNS, FEWEST_ROWS = 3, 60
+# A gap of this size has a chance of exp(-8) at each neighbour, and must show in so many probes.
+SIGNIFICANT_GAP, CLUSTERED_SHARE = 8, 0.2
+LEAF_ROWS, TREES = 2_048, 4
+
+
+def exact_duplicates(rows: Hashes, columns: Iterable[tuple[Hashes, bool]]) -> Edges:
+    """Join equal rows, unless a few coarse columns could as well be equal by chance.
+
+    Each column comes with whether it is rich, as a text or an image is, which never repeats so.
+    """
+    if not edges_between_equal(rows).size:
+        return NO_EDGES
+    from scipy.special import pdtrc  # slow to import, and seldom needed
+
+    copies = _frequencies(rows)
+    expected = np.full(len(rows), float(len(rows)))
+    for hashes, is_rich in columns:
+        share = (_frequencies(hashes) - copies + 1) / len(rows)
+        expected *= np.where(is_rich & (hashes != 0), 0, share)
+    chance = np.where(copies > 1, pdtrc(np.maximum(copies - 2, 0), expected), 1)
+    # Among many rows a few are equal by luck, unless far more are than luck would make.
+    are_many = (copies > 1).sum() > 6 + 4 * np.minimum(expected, 1).sum()
+    is_copy = (expected < 0.5) & (chance < CHANCE / (1 if are_many else len(rows)))
+    return edges_between_equal(rows, is_copy)
+
+
+def near_duplicates(points: Points) -> Edges:
+    """Join the rows of tight clusters, such as one person's repeated measurements."""
+    if len(points) < FEWEST_ROWS or points.shape[1] < FEWEST_COLUMNS:
+        return NO_EDGES
+    if (radius := _cluster_radius(points)) is None:
+        return NO_EDGES
+    edges, generator = [], np.random.default_rng(0)
+    for _ in range(1 if len(points) <= LEAF_ROWS else TREES):
+        for rows in _leaves(points, np.arange(len(points)), generator):
+            close = _squared_distances(points[rows], points[rows]) <= radius**2
+            edges.append(rows[np.array(np.triu(close, 1).nonzero())])
+    return np.hstack(edges)
+
+
+def _cluster_radius(points: Points) -> float | None:
+    """Return the distance that separates a row's own cluster from the rest, if there is a gap.
+
+    Among independent rows of intrinsic dimension d, j * d * log(r[j + 1] / r[j]) is a standard
+    exponential variable, where r[j] is the distance to the j-th neighbour (Levina and Bickel 2004).
+    """
+    probes = points[np.linspace(0, len(points) - 1, ROWS_PROBED).astype(int)]
+    nearest = np.partition(_squared_distances(probes, points), NEIGHBOURS, axis=1)
+    radii = np.sqrt(np.sort(nearest[:, : NEIGHBOURS + 1].clip(min=1e-8), axis=1)[:, 1:])
+    steps = np.log(radii[:, 1:] / radii[:, :-1]).clip(max=3) * np.arange(1, NEIGHBOURS)
+    dimension = min(
+        1 / max(float(np.median(steps[:, LARGEST_CLUSTER:].mean(axis=1))), 1e-6), points.shape[1]
+    )
+    last = steps[:, :LARGEST_CLUSTER].argmax(axis=1)
+    found = np.flatnonzero(steps[range(len(steps)), last] * dimension > SIGNIFICANT_GAP)
+    if len(found) < CLUSTERED_SHARE * len(probes):
+        return None
+    inner, outer = radii[found, last[found]], radii[found, last[found] + 1]
+    return float(np.median((2 * inner + outer) / 3))
+
+
+def _leaves(points: Points, rows: Indices, generator: np.random.Generator) -> Iterator[Indices]:
+    """Halve the rows along random directions, until all pairs within a part can be compared."""
+    if len(rows) <= LEAF_ROWS:
+        yield rows
+        return
+    order = rows[np.argsort(points[rows] @ generator.normal(size=points.shape[1]))]
+    for half in np.array_split(order, 2):
+        yield from _leaves(points, half, generator)
+
+
+def _squared_distances(some: Points, others: Points) -> Points:
+    products = some @ (-2 * others.T)
+    products += np.einsum("ij,ij->i", others, others)
+    products += np.einsum("ij,ij->i", some, some)[:, None]
+    return products
+
+
+def _frequencies(keys: Hashes) -> Indices:
+    _, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return counts[places]

@@ -1,0 +1,255 @@
+"""All that ties a site's examples to each other: people, copies, overlap and time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen_app.datasets.examples import Examples, Timeline
+from fedgen_app.datasets.linking.duplicates import Points, exact_duplicates, near_duplicates
+from fedgen_app.datasets.linking.graph import (
+    NO_EDGES,
+    Edges,
+    chain_order,
+    components,
+    edges_between_equal,
+)
+from fedgen_app.datasets.linking.series import bursts, is_series, overlapping_windows
+from fedgen_app.datasets.overlap import ODD, Hashes, hash_cells, hash_texts, mix
+from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.table import Indices, Sequences, Table, Values, factorise
+from fedgen_app.errors import FedGenError
+from fedgen_app.spelling import column_key
+
+COLUMNS_COMPARED, ROWS_SAMPLED, FEWEST_VALUES = 32, 64, 8
+FEWEST_PEOPLE, FEWEST_UNITS = 3, 10
+WORTH_A_NOTICE = 0.02  # of the rows
+TO_TURN_OFF = "If they are independent, set data.split: random."
+_DIGITS = re.compile(r"\d+")
+
+
+@dataclass
+class Links:
+    """Examples with one number in `units` stay in one split."""
+
+    units: Indices
+    people: Hashes | None = None  # each example's, or 0, if a column was found to name them
+    order: Indices | None = None  # if the examples are a series
+    overlaps: Edges = field(default_factory=lambda: NO_EDGES)
+    notices: list[str] = field(default_factory=list)
+
+    @cached_property
+    def shared(self) -> NDArray[np.bool_]:
+        """Flag the examples that are not alone in their unit."""
+        return np.bincount(self.units)[self.units] > 1
+
+
+@dataclass
+class LinkFinder:
+    timeline: Timeline
+    examples: Examples
+    plan: Plan
+
+    def links(self) -> Links:
+        data, rows = self.timeline.data, self.examples.first_rows
+        self._edges = edges_between_equal(self.timeline.groups[1][rows]) if data.group else NO_EDGES
+        self._found = found = Links(components(self._edges, len(rows)))
+        if not self.plan.linked or len(rows) < FEWEST_UNITS:
+            return found
+        if data.noun == "row":
+            self._link(exact_duplicates(self.row_hashes, self._column_hashes()), "copies of a row")
+        self._link_people()
+        if data.noun != "row":
+            return found
+        if data.group or (found.people is not None and 2 * found.shared.sum() > len(rows)):
+            return found
+        self._link_windows()
+        if found.order is None:
+            self._link(near_duplicates(self._points), "nearly identical rows")
+        if data.time:
+            self._link(bursts(self.timeline.times[rows], must_be_usual=False))
+        elif found.order is None:
+            self._link_times()
+        return found
+
+    @cached_property
+    def row_hashes(self) -> Hashes:
+        """Hash each row's features, less any dates and counters among them."""
+        hashes = np.zeros(len(self.examples), dtype=np.uint64)
+        for column, _ in self._column_hashes():
+            hashes += column ^ (column >> np.uint64(32))
+            hashes *= ODD
+        return mix(hashes)
+
+    def _link_people(self) -> None:
+        found, records = self._found, self.timeline.records
+        columns = {
+            name: records.read(name, "hash", self.examples.last_rows) for name in self.plan.groups
+        }
+        pairs = {name: edges_between_equal(each, each != 0) for name, each in columns.items()}
+        features = {each.name for each in self.plan.columns} - {*self.plan.identifiers}
+        # The finest first, as coarser ones such as a doctor's name could join everyone.
+        for name in sorted(pairs, key=lambda name: (name in features, pairs[name].size)):
+            is_filled = 2 * np.count_nonzero(columns[name]) >= len(columns[name])
+            if not is_filled or (name in features and 2 * found.shared.sum() > len(found.units)):
+                continue
+            fewest = (
+                FEWEST_PEOPLE if found.people is None and name not in features else FEWEST_UNITS
+            )
+            if self._link(pairs[name], f"{self.timeline.data.noun}s with one '{name}'", fewest):
+                found.people = (
+                    columns[name] if found.people is None or name not in features else found.people
+                )
+
+    def _link_windows(self) -> None:
+        found, rows = self._found, len(self.examples)
+        for windows in self._windows():
+            if (edges := overlapping_windows(windows)).size:
+                if not self._link(edges, "overlapping windows"):
+                    found.order, found.overlaps = chain_order(edges, rows), edges
+                    found.notices.append(
+                        "its rows are overlapping windows, so they are split in their order, "
+                        f"without those across a boundary. {TO_TURN_OFF}"
+                    )
+                return
+
+    def _link_times(self) -> None:
+        found, labels = self._found, factorise(self.examples.labels)[1]
+        for name, times in self._timestamps():
+            if not np.all(times % 86_400 == 0):
+                self._link(bursts(times, must_be_usual=True), f"rows with nearly one '{name}'")
+            order = np.argsort(times, kind="stable")
+            if self._is_series(order, labels, f"in the order of '{name}'"):
+                return
+        if 2 * found.shared.sum() <= len(labels):
+            # Sorting by the label makes runs of it too, which leak only through a counter.
+            in_file = np.arange(len(labels))
+            self._is_series(in_file, labels if self.plan.counters else None, "in the file's order")
+
+    def _is_series(self, order: Indices, labels: Indices | None, how: str) -> bool:
+        # Neighbours within a unit are alike, and stay together already.
+        firsts = order[self._found.units[order] == order]
+        if not is_series(firsts, self._points, labels):
+            return False
+        self._found.order = order
+        self._found.notices.append(
+            f"neighbouring rows are alike, so they are split {how}, not at random. {TO_TURN_OFF}"
+        )
+        return True
+
+    def _link(self, edges: Edges, what: str = "", fewest_units: int = FEWEST_UNITS) -> bool:
+        """Add the edges, unless they would leave too few units to split or to learn a class from."""
+        if not edges.size:
+            return False
+        joined = np.hstack([self._edges, edges])
+        units, before = components(joined, len(self.examples)), self._found.units
+        firsts, sizes = np.unique(units, return_counts=True)
+        if np.array_equal(units, before):
+            return False
+        if len(firsts) < fewest_units or sizes.max() > max(
+            1.5 / fewest_units * len(units), np.bincount(before).max()
+        ):
+            return False
+        classes = factorise(self.examples.labels)[1]
+        pairs = np.unique(classes * len(units) + units) // len(units)
+        if np.median(np.bincount(pairs)) < min(FEWEST_PEOPLE, fewest_units - 1):
+            return False
+        self._edges, self._found.units = joined, units
+        vars(self._found).pop("shared", None)
+        if what and len(np.unique(before)) - len(firsts) >= WORTH_A_NOTICE * len(units):
+            self._found.notices.append(f"{what} stay in one split. {TO_TURN_OFF}")
+        return True
+
+    @cached_property
+    def _table(self) -> Table:
+        return self.examples.table(self.plan, self.timeline.data)
+
+    @cached_property
+    def _numbers(self) -> dict[str, NDArray[np.float64]]:
+        """Return the number columns that are no counters, in the file's order."""
+        kinds, [(file, _), *_] = self._table.kinds, self.timeline.records.pieces
+        places = {key: place for place, key in enumerate(file.sheet.names)}
+        names = [
+            name for name in kinds if kinds[name] == "number" and name not in self.plan.counters
+        ]
+        names.sort(key=lambda name: places.get(column_key(name), 0))
+        return {name: self._table.columns[name] for name in names}
+
+    def _column_hashes(self) -> Iterator[tuple[Hashes, bool]]:
+        for name, kind in self._table.kinds.items():
+            if name in self._numbers:
+                yield hash_cells(self._numbers[name]), False
+            elif kind in ("category", "words"):
+                yield (
+                    self.timeline.records.read(name, "hash", self.examples.last_rows),
+                    kind == "words",
+                )
+            elif kind == "mixed":
+                yield hash_cells(self._table.columns[name]["number"]), False
+            elif kind not in ("number", "date"):
+                yield hash_texts(list(_contents(self._table.columns[name]))), kind != "events"
+
+    @cached_property
+    def _points(self) -> Points:
+        """Standardise the columns that have many values. Few make clusters of their own."""
+        columns = list(self._numbers.values())[: 4 * COLUMNS_COMPARED]
+        for name, kind in self._table.kinds.items():
+            if kind == "vector":
+                columns += list(self._table.columns[name].T[:COLUMNS_COMPARED])
+        step = max(1, len(self.examples) // ROWS_SAMPLED)
+        varied = (each for each in columns if len({*each[::step].tolist()} - {0}) >= FEWEST_VALUES)
+        block = np.array([each for each, _ in zip(varied, range(COLUMNS_COMPARED), strict=False)])
+        if not len(block):
+            return np.zeros((len(self.examples), 0), dtype=np.float32)
+        # By a sample's quantiles, since one wild value would take all of a column's weight.
+        sample = np.sort(block[:, :: max(1, step // 4)], axis=1)
+        last = np.maximum(np.isfinite(sample).sum(axis=1, keepdims=True) - 1, 0)
+        low, middle, high = np.take_along_axis(sample, last * [1, 5, 9] // 10, axis=1).T[..., None]
+        block -= middle
+        block *= 2.5 / np.where(high > low, high - low, np.inf)
+        points = block.clip(-5, 5, out=block).astype(np.float32)
+        points[np.isnan(points)] = 0
+        return points.T
+
+    def _windows(self) -> Iterator[NDArray[np.float64]]:
+        """Yield what could be windows: a list column, or columns such as t1, t2 and t3."""
+        for name in [
+            name for name, kind in self._table.kinds.items() if kind in ("signal", "vector")
+        ][:3]:
+            lists = self._table.columns[name]
+            if not isinstance(lists, Sequences):
+                yield np.asarray(lists, dtype=np.float64)
+            elif len(lengths := np.unique(lists.lengths[lists.lengths > 0])) == 1:
+                yield lists.last(int(lengths[0]), np.nan)
+        stems = defaultdict(list)
+        for name, values in self._numbers.items():
+            stems[_DIGITS.sub("", name)].append(values)
+        if stems:
+            yield np.array(max(stems.values(), key=len)).T
+
+    def _timestamps(self) -> Iterator[tuple[str, NDArray[np.float64]]]:
+        parsings = {each.name: each.parsing for each in self.plan.columns if each.type == "date"}
+        for name in self.plan.timestamps:
+            with suppress(FedGenError):  # a column that is no feature need not be readable
+                times = self.timeline.records.read(
+                    name, "date", self.examples.last_rows, parsings.get(name)
+                )
+                if np.isnan(times).mean() < 0.1:
+                    yield name, times
+
+
+def _contents(values: Values) -> Iterator[Any]:
+    """Yield each row's list, vector or pixels as bytes, which are empty if it is missing."""
+    if not isinstance(values, Sequences):
+        return (b"" if np.isnan(row.flat[0]) else row.tobytes() for row in values)
+    rows = (
+        values.values[start : start + length]
+        for start, length in zip(values.starts, values.lengths, strict=True)
+    )
+    return ("\n".join(row) if row.dtype == object else row.tobytes() for row in rows)

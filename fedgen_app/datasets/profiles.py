@@ -1,0 +1,73 @@
+"""What a site tells of each column before any is typed. A profile holds no cell of a row."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel
+
+from fedgen_app.datasets.compact import shared
+from fedgen_app.datasets.questions import Question
+
+# What most of a column's cells are.
+Content = Literal[
+    "empty",
+    "number",
+    "date",
+    "boolean",
+    "category",
+    "text",
+    "list",
+    "vector",
+    "tokens",
+    "image",
+    "unreadable",
+]
+Trait = Literal[
+    "whole",  # its numbers have no fractions
+    "binary",  # they are all 0 or 1
+    "few",  # it has at most 20 different values
+    "many",  # it has at least 8, and none fills a third of the rows
+    "gappy",  # most of its cells are empty
+    "odd-sentinel",  # it has a sentinel that is no customary one, and so stays at the site
+    "unique",  # hardly any value comes twice
+    "repeated",  # the average value comes twice or more
+    "sparse",  # its numbers repeat, and leave most of their range unused
+    "consecutive",  # its numbers, or those within its words, count up without gaps
+    "counter",  # and they begin at 0 or 1, with one row for each
+    "increasing",  # each row's number is above the one before
+    "contiguous",  # the rows of each value follow one another
+    "padded",  # some numbers have leading zeros
+    "keep-zeros",  # and those zeros tell codes apart
+    "lettered",  # some of its numbers begin with a letter, as V57 does
+    "words",  # a few different words stand among its numbers
+    "numbers",  # numbers stand among its words
+    "digits",  # most of its words hold a digit
+    "contact",  # its words are e-mail addresses or telephone numbers
+    "proper-names",  # its values are two or three capitalised words
+    "short-years",  # its dates have years of two digits
+]
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnProfile:
+    """One column in one of a site's files. Its figures are too coarse to tell of one row."""
+
+    name: str
+    content: Content = "empty"
+    traits: frozenset[Trait] = frozenset()
+    varies: bool = False  # within a recording or a case
+    sentinels: tuple[float, ...] = ()  # only customary ones, such as -9999, and 0
+    unit: str = ""
+    magnitude: float | None = None  # of a typical number, to half a power of ten
+    span: tuple[float, float] | None = None  # in decades for dates, in levels for deep images
+    length: int | None = None  # of lists that all have the same
+
+
+class Survey(BaseModel):
+    """A training site's first reply."""
+
+    profiles: list[Annotated[ColumnProfile, AfterValidator(shared)]] = []
+    label_keeps_zeros: bool = False
+    revisions: dict[str, str] = {}  # of the pretrained encoders, by `text` and `image`
+    questions: list[Question] = []
+    sealed_key: str = ""  # for hashing identifiers, from the one site that was asked for it

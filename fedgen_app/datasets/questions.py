@@ -1,0 +1,144 @@
+"""What is ambiguous in the data, with the settings that settle it."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from fedgen_app.config.yaml_text import format_inline
+from fedgen_app.errors import CellError, FedGenError, PrivateError, describe
+from fedgen_app.wording import counted, some
+
+MOST_SHOWN, NAMES_SHOWN = 100, 4
+_PARTICULARS = re.compile(r"^[^']*?[:,] |^\S+|\d")  # a file's name, and counts
+
+
+class Answer(BaseModel):
+    """One line of config, under `data`, and when it is the right one."""
+
+    condition: str
+    setting: str
+    value: Any
+    column: str = ""  # for a setting that is given by column
+    by_site: bool = False
+
+    def assignment(self, site: str) -> tuple[str, str]:
+        """Return the dotted key and the value in YAML."""
+        key = f"data.{f'sites.{site}.' * bool(site and self.by_site)}{self.setting}"
+        if "=" in self.column:  # which would end the key in --set
+            return key, format_inline({self.column: _unquoted(self.value)})
+        return f"{key}.{self.column}" if self.column else key, format_inline(_unquoted(self.value))
+
+
+class Question(BaseModel):
+    problem: str
+    answers: list[Answer] = []
+    site: str = ""
+    column: str = ""
+    is_located: bool = False  # whether the problem names its file, and so needs no site
+    may_be_real: bool = False  # so that `data.allow-shift` settles it too
+    private: str = Field(
+        default="", exclude=True
+    )  # the problem with a cell's value, which stays here
+
+    @classmethod
+    def from_error(cls, error: FedGenError, column: str = "") -> "Question":
+        choices = error.choices if isinstance(error, CellError) else {}
+        answers = [
+            Answer(condition=condition, setting=setting, value=value)
+            for condition, (setting, value) in choices.items()
+        ]
+        return cls(
+            problem=describe(error),
+            private=str(error),
+            answers=answers,
+            column=column,
+            is_located=True,
+        )
+
+
+class Findings(BaseModel):
+    """A question stops the work, and a notice does not."""
+
+    questions: list[Question] = []
+    notices: list[str] = []
+
+    def extend(self, other: "Findings") -> None:
+        self.questions += other.questions
+        self.notices += other.notices
+
+    def about(self, site: str) -> "Findings":
+        """Name the site in each question that does not name its file."""
+        questions = [
+            each if each.is_located else each.model_copy(update={"site": site})
+            for each in self.questions
+        ]
+        return Findings(questions=questions, notices=self.notices)
+
+
+def merge_notices(by_site: Mapping[str, Iterable[str]]) -> list[str]:
+    """Say each notice once, after the sites that it is about."""
+    sites = defaultdict(list)
+    for site, notices in by_site.items():
+        for notice in notices:
+            sites[notice].append(site)
+    return [f"{some(names, NAMES_SHOWN)}: {notice}" for notice, names in sites.items()]
+
+
+def ask(questions: Sequence[Question], allowed: Sequence[str], as_flags: bool = False) -> None:
+    """Raise all the questions as one error. `allowed` is what `data.allow-shift` lists already."""
+    if questions:
+        private, public = (
+            "\n".join(_lines(questions, allowed, as_flags, with_values))
+            for with_values in (True, False)
+        )
+        raise PrivateError(private, public)
+
+
+def _unquoted(value: Any) -> Any:
+    """Write whole numbers without quotes. A config reads codes as text all the same."""
+    if isinstance(value, dict):
+        return {_unquoted(old): _unquoted(new) for old, new in value.items()}
+    if isinstance(value, list):
+        return list(map(_unquoted, value))
+    return (
+        int(value)
+        if isinstance(value, str) and re.fullmatch(r"0|-?[1-9]\d{0,17}", value, re.ASCII)
+        else value
+    )
+
+
+def _lines(
+    questions: Sequence[Question], allowed: Sequence[str], as_flags: bool, with_values: bool
+) -> Iterator[str]:
+    def line(answer: Answer, site: str) -> str:
+        key, value = answer.assignment(site)
+        if as_flags:
+            return f"--set {shlex.quote(f'{key}={value}')}"
+        return f"{format_inline(key)}: {value}"
+
+    # Problems that the same lines settle, or that only their files tell apart, are one question.
+    problems: dict[tuple[str, ...] | str, dict[str, None]] = defaultdict(dict)
+    for each in questions:
+        text = (with_values and each.private) or each.problem
+        lines = tuple(f"{one.condition}:\n     {line(one, each.site)}" for one in each.answers)
+        problems[lines or _PARTICULARS.sub("", each.problem)][
+            f"{each.site}: {text}" if each.site else text
+        ] = None
+    shifts = list(dict.fromkeys(each.column for each in questions if each.may_be_real))
+    if len(problems) == 1 and not (questions[0].answers or shifts):
+        yield some(list(next(iter(problems.values()))), NAMES_SHOWN, "\n")
+        return
+    place = "command" if as_flags else "config"
+    yield f"The data raises {counted(len(problems), 'question')}. Add the answers to the {place}."
+    for number, (key, texts) in enumerate(list(problems.items())[:MOST_SHOWN], start=1):
+        yield f"\n{number}. " + some(list(texts), NAMES_SHOWN, "\n   ")
+        yield from (f"   {each}" for each in (key if isinstance(key, tuple) else ()))
+    if len(problems) > MOST_SHOWN:
+        yield f"\n{len(problems) - MOST_SHOWN:,} more are not shown."
+    if shifts:
+        accept = Answer(condition="", setting="allow-shift", value=[*allowed, *shifts])
+        yield f"\nWhere a difference is real, list its column:\n     {line(accept, '')}"

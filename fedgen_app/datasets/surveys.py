@@ -1,0 +1,113 @@
+"""A training site's survey: the profiles of its files' columns, and what its label shows."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from fedgen_app.datasets.cells.profile import profile_column
+from fedgen_app.datasets.cells.sentinels import distinct_values, find_sentinels, is_customary_number
+from fedgen_app.datasets.encoder_revision import current_revision
+from fedgen_app.datasets.examples import Timeline
+from fedgen_app.datasets.labels import COMPARISONS, LabelRule, check_discrete
+from fedgen_app.datasets.plan import feature_keys, profiled_keys
+from fedgen_app.datasets.profiles import ColumnProfile, Survey
+from fedgen_app.datasets.questions import Answer, Question
+from fedgen_app.datasets.records import Records
+from fedgen_app.datasets.site_file import AS_WRITTEN, SiteFile
+from fedgen_app.datasets.table import Indices
+from fedgen_app.spelling import name_key, zeros_matter
+
+STEPWISE = ("number", "date", "boolean", "category", "text")
+SMALLEST_CODE_FOR_NO_CLASS = 77
+
+
+def survey_client(timeline: Timeline, files: list[Survey]) -> Survey:
+    """Join the surveys of a client's files, and tell which columns vary within a recording."""
+    profiles = [each for survey in files for each in survey.profiles]
+    if timeline.data.noun != "row":
+        profiles = [
+            replace(each, varies=each.content in STEPWISE and timeline.varies(each.name))
+            for each in profiles
+        ]
+    return Survey(
+        profiles=profiles,
+        label_keeps_zeros=any(each.label_keeps_zeros for each in files),
+        revisions=files[0].revisions,
+        questions=[each for survey in files for each in survey.questions],
+    )
+
+
+def survey_file(file: SiteFile) -> Survey:
+    """Survey the whole file, so that small clients agree, less the rows of held-out clients."""
+    sheet, data = file.sheet, file.data
+    rows: Indices | slice = slice(None)
+    if data.client and file.has(data.client) and (data.test_clients or data.skip_clients):
+        keys, codes = Records.of(file).identify([data.client], "data.client")
+        apart = set(map(name_key, [*data.test_clients, *data.skip_clients]))
+        rows = np.flatnonzero(np.array([key not in apart for key in keys])[codes])
+    classes = Counter(file.labels[rows].tolist())
+    del classes[""]
+    check_discrete(classes, sheet.source, data)
+    profiled, features = set(profiled_keys(data, sheet.names)), set(feature_keys(data, sheet.names))
+    profiles = []
+    for key, name in sheet.names.items():
+        profile = (
+            profile_column(file.column(name), rows, data.min_count)
+            if key in profiled
+            else ColumnProfile(name)
+        )
+        if profile.content == "image" and key in features:
+            from fedgen_app.datasets.cells.images import intensity_range  # it brings Pillow
+
+            picks = np.arange(len(sheet))[rows]
+            profile = replace(
+                profile, span=intensity_range(file.column(name), picks, data.min_count)
+            )
+        profiles.append(profile)
+    return Survey(
+        profiles=profiles,
+        label_keeps_zeros=zeros_matter(classes),
+        revisions=_revisions(file),
+        questions=label_questions(file),
+    )
+
+
+def label_questions(file: SiteFile) -> list[Question]:
+    """Ask about a sentinel in the label. It may as well be meant, as in `days == 999`."""
+    rule = LabelRule.parse(file.data.label, file.sheet.names)
+    if rule.bound is not None:
+        values = file.read(rule.column, "number", AS_WRITTEN)
+    else:
+        classes = Counter(file.labels.tolist())
+        numbers = [
+            each
+            for each in classes
+            if each.lstrip("-").isdecimal() and each not in file.data.classes
+        ]
+        values = np.repeat(list(map(float, numbers)), [classes[each] for each in numbers])
+    distinct, counts = distinct_values(values)
+    codes = list(filter(is_customary_number, find_sentinels(distinct, counts)))
+    if rule.bound is None:
+        codes = [each for each in codes if abs(each) >= SMALLEST_CODE_FOR_NO_CLASS or each < -1]
+    elif len({*COMPARISONS[rule.operator](np.setdiff1d(distinct, codes), rule.bound).tolist()}) < 2:
+        codes = []
+    if not (codes and file.column(rule.column).has_sentinels):
+        return []
+    spelt = [f"{each:.12g}" for each in codes]
+    answers = [
+        Answer(condition=condition, setting="missing", column=rule.column, value=value)
+        for condition, value in (("If that means no label", spelt), ("If it is a real value", []))
+    ]
+    problem = f"{file.sheet.source}: the label '{rule.column}' has {', '.join(spelt)}, far from its other values."
+    return [Question(problem=problem, answers=answers, column=rule.column, is_located=True)]
+
+
+def _revisions(file: SiteFile) -> dict[str, str]:
+    text, image = file.data.text, file.data.image
+    encoders = {"text": (text.model, text.revision), "image": (image.model, image.revision)}
+    return {
+        kind: current_revision(model, revision, f"data.{kind}.model")
+        for kind, (model, revision) in encoders.items()
+        if model
+    }
