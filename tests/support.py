@@ -76,7 +76,7 @@ def carry_out(request, grid=None):
     return Finished(request.folder.path)
 
 
-def assert_same_model(one, other):
+def assert_same_model(one, other, atol=1e-6):
     """To float rounding, which is all that two transports may differ by."""
     assert one.models.keys() == other.models.keys()
     for client in one.models:
@@ -84,7 +84,7 @@ def assert_same_model(one, other):
         ours, theirs = (state.learned | state.buffers for state in states)
         assert ours.keys() == theirs.keys()
         for name in ours:
-            np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-5, atol=1e-6, err_msg=name)
+            np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-5, atol=atol, err_msg=name)
 
 
 def tapped_grid(tap, nodes=1):

@@ -105,6 +105,7 @@ def test_the_tutorial_runs_as_written(tmp_path):
     (folder / "pumps.yaml").write_text(blocks(page, "yaml")[0])
     (folder / "example.py").write_text(blocks(page, "python")[0])
     script = "".join(blocks(page, "sh")) + "head -1 predictions.csv\npython example.py\n"
+    script = script.replace("fedgen check draft.yaml", "fedgen check draft.yaml 2>&1 && exit 9")
     environment = os.environ | {"PATH": f"{FEDGEN.parent}{os.pathsep}{os.environ['PATH']}"}
     result = subprocess.run(
         ["sh", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True

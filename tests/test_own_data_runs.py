@@ -63,13 +63,12 @@ def test_test_rows_decide_nothing(tmp_path, train):
     data = three_sites(tmp_path) | {"test-clients": "c"}
     settings = {"threshold": "f1", "training": {"class-weights": "balanced"}}
     honest = train(data, **settings)
-    tested = (
-        Read(data | {"types": {"patient_id": "number"}}).table("a", "test").columns["patient_id"]
-    )
+    numbered = data | {"types": {"patient_id": "number"}, "allow-shift": "patient_id"}
+    tested = Read(numbered).table("a", "test").columns["patient_id"]
     altered = patients()
     altered.loc[tested.astype(int), ["dose", "ward", "outcome"]] = [999.5, "new", "other"]
     write_sites(tmp_path, a=altered, c=patients(seed=2).assign(outcome="ill", dose=1.5, ward="z"))
-    changed = train(data, **settings)
+    changed = train(data | {"allow-shift": ["dose", "ward"]}, **settings)
     assert [
         changed[key] == honest[key] for key in ("weights_sha256", "threshold", "test_accuracy")
     ] == [True, True, False]

@@ -226,7 +226,7 @@ class DataSettings(Reading):
 
     def _keys_for_files(self) -> list[str]:
         shared = {"dataset", "test-clients", "skip-clients", "window", "inject", "min-count"}
-        shared |= {"inject-layout", "label-noise", "scaling"}
+        shared |= {"inject-layout", "label-noise"}
         changed = self.model_dump(exclude_defaults=True)
         window = [f"window.{key}" for key in changed.get("window", {}) if key not in WATCH_WINDOW]
         return [key for key in changed if key not in shared] + window

@@ -54,12 +54,11 @@ def _about_unreadable(
     flags = column.unreadable_rows[rows]
     if planned.type == "mixed":
         if known_words is None:
-            return Findings(
-                notices=[
-                    f"'{planned.name}' has words among its numbers. Common ones are categories, and rare ones missing."
-                ]
-                * bool(flags.any())
+            notice = (
+                f"'{planned.name}' has words among its numbers. Common ones are categories, and "
+                "rare ones missing."
             )
+            return Findings(notices=[notice] * bool(flags.any()))
         words, known = (
             file.read(planned.name, "mixed", planned.parsing)["category"][rows],
             {*known_words.get(planned.name, ())},
@@ -81,7 +80,8 @@ def _about_unreadable(
     cells = counted(int(flags.sum()), "cell")
     return Findings(
         notices=[
-            f"'{planned.name}' has no {expected} in {cells}, from row {first} on, and counts as missing there."
+            f"'{planned.name}' has no {expected} in {cells}, from row {first} on, and counts as "
+            "missing there."
         ]
     )
 
@@ -116,7 +116,7 @@ def _about_values(planned: PlannedColumn, column: Column) -> list[str]:
             for each in column.sentinels
         ]
         notices.append(
-            f"in '{planned.name}', {' and '.join(dict.fromkeys(spelt))} counts as missing. If it is real, set "
-            f"data.missing.{planned.name}: []."
+            f"in '{planned.name}', {' and '.join(dict.fromkeys(spelt))} counts as missing. If it "
+            f"is real, set data.missing.{planned.name}: []."
         )
     return notices

@@ -124,7 +124,9 @@ class ColumnEvidence:
             # Sites that number their people apart soon pass a hundred.
             is_high = any((each.magnitude or 0) >= 2 for each in self._filled)
             could_be = self.most("sparse") or (self.most("consecutive") and is_high)
-            if not (could_be and all(map(self.most, ("whole", "many", "repeated")))):
+            if not (
+                could_be and self.most("whole") and self.most("many") and self.most("repeated")
+            ):
                 return False
         return self.role(shared=0) != self.role(shared=1)
 

@@ -175,7 +175,7 @@ class Timeline:
         return Examples(self.records, order, starts, np.full(len(starts), length), outcomes)
 
     def _resampled(self, breaks: NDArray[np.bool_]) -> tuple[Indices, NDArray[np.bool_]]:
-        """Keep the reading nearest to each multiple of `window.interval`. Also give their breaks."""
+        """Keep the reading nearest to each multiple of `window.interval`, with the breaks."""
         if self.thinning == 1:
             return self.order, breaks
         times, (firsts, sizes) = self.times[self.order], _runs(breaks)

@@ -171,7 +171,7 @@ def _merged(counts: Counter[str], key: Key, by_truth: bool = False) -> dict[str,
 
 
 def _check_not_a_quantity(counts: Mapping[str, int], source: str, data: DataSettings) -> None:
-    """Many numbers are classes only if they are codes: zero-padded, or numbered and equally common."""
+    """Refuse many numbers unless they are zero-padded, or numbered and equally common."""
     numbers = {number for name in counts if (number := _as_number(name)) is not None}
     if (
         len(numbers) <= MANY_CLASSES

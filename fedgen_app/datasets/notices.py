@@ -46,8 +46,8 @@ def _type_notices(schema: Schema) -> Iterator[str]:
     for column in schema.plan.columns:
         if column.parsing and column.parsing.codes:
             yield (
-                f"'{column.name}' may be codes or a quantity, so it is read as both. data.types can "
-                "make it a category or a number."
+                f"'{column.name}' may be codes or a quantity, so it is read as both. data.types "
+                "can make it a category or a number."
             )
     for feature in schema.features:
         name = feature.name

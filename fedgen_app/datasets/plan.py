@@ -1,10 +1,10 @@
 """Which columns become features and how each is read, agreed from the sites' profiles."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
@@ -64,9 +64,9 @@ def agree_plan(
 
     A column that a question is about is left out, so that the others can still be checked.
     """
-    plan = Plan(robust=data.scaling == "robust", linked=data.split == "auto")
     if data.dataset:
-        return plan, []
+        return Plan(), []
+    plan = Plan(robust=data.scaling == "robust", linked=data.split == "auto")
     plan.label_keeps_zeros = any(each.label_keeps_zeros for each in surveys.values())
     evidence = _evidence(surveys)
     names = {key: each.name for key, each in evidence.items()}
@@ -83,7 +83,7 @@ def agree_plan(
     questions += _other_names(partial, names)
     for key in wanted:
         found = evidence[key]
-        declared = setting_for(key, data.types, None)
+        declared = setting_for(found.name, data.types, None)
         if not declared and (why := _why_left_out(found, roles[key], data)):
             plan.left_out[found.name] = why
         elif question := _about_type(found, roles[key], declared):
@@ -313,12 +313,10 @@ def _revisions(
     """Return the revision of each pretrained encoder, and ask where the sites have several."""
     revisions, questions = {}, []
     for kind, model in (("text", data.text.model), ("image", data.image.model)):
-        sites = defaultdict(list)
+        sites, is_folder = defaultdict(list), Path(model or "").is_absolute()
         for site, survey in surveys.items():
             # A node may keep a copy of a hub's model in a folder, which tells no commit.
-            if (own := survey.revisions.get(kind)) and own.startswith(FOLDER) == os.path.isabs(
-                model or ""
-            ):  # noqa: PTH117
+            if (own := survey.revisions.get(kind)) and own.startswith(FOLDER) == is_folder:
                 sites[own].append(site)
         if model:
             revisions[kind] = max(sites, default="main")

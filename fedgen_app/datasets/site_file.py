@@ -100,7 +100,7 @@ class SiteFile:
                 self.require(name, "data.sites; give its name after any rename")
 
     def read(self, name: str, kind: str, parsing: Parsing | None = None) -> Values:
-        """`kind` is a column type, or `name` or `hash` for a column that names clients or people."""
+        """Read a column as a type or, if it names clients or people, as `name` or `hash`."""
         if (key := (name, kind, parsing)) not in self._values:
             column = self.column(name, parsing)
             self._values[key] = self._readers[kind](column)

@@ -161,9 +161,9 @@ class Sites:
             found.findings.extend(statistics.findings)
             asked = {each.column for each in found.findings.questions}
             differences = compare(
-                schema, statistics, self._settings, table if held_out else None, asked
+                schema, statistics, self._settings, name, table if held_out else None, asked
             )
-            found.findings.extend(differences.about(name))
+            found.findings.extend(differences)
         if not found.findings.questions:
             found.rows = dict(self.row_counts(name, schema.plan).items())
             if key and not self._settings.dataset:
@@ -174,7 +174,7 @@ class Sites:
     def _describe(
         self, name: str, plan: Plan, raw_windows: bool, schema: Schema | None = None
     ) -> tuple[SiteStatistics, Table]:
-        """Describe an unseen site's rows, or a training site's training rows, as far as they read."""
+        """Describe the readable columns of an unseen site's rows, or of the training rows."""
         held_out = self.is_held_out(name)
         findings, failed = (
             (Findings(), {})

@@ -82,7 +82,7 @@ def _by_draw(draws: Numbers, data: DataSettings) -> Indices:
 
 
 def _in_order(ranks: Numbers, examples: Examples, data: DataSettings) -> Indices:
-    """Test on the end of a series, or on the end of each class if one would hardly train or test."""
+    """Test on the end of a series, or of each class if one would hardly train or test."""
     places, classes = _by_rank(ranks, data), factorise(examples.labels)[1]
     if all(_has_its_shares(places[classes == each], data) for each in range(classes.max() + 1)):
         return places

@@ -99,7 +99,10 @@ def label_questions(file: SiteFile) -> list[Question]:
         Answer(condition=condition, setting="missing", column=rule.column, value=value)
         for condition, value in (("If that means no label", spelt), ("If it is a real value", []))
     ]
-    problem = f"{file.sheet.source}: the label '{rule.column}' has {', '.join(spelt)}, far from its other values."
+    problem = (
+        f"{file.sheet.source}: the label '{rule.column}' has {', '.join(spelt)}, far from its "
+        "other values."
+    )
     return [Question(problem=problem, answers=answers, column=rule.column, is_located=True)]
 
 

@@ -113,7 +113,9 @@ class NewRows:
         statistics = describe_table(table, data, bool(schema.steps), plan)
         statistics.classes.pop("", None)
         statistics.people = self._people()
-        found.extend(compare(schema, statistics, data, table))
+        # A site's section would overrule an answer that was given for all sites.
+        site = self._file.site if self._file.site in data.sites else None
+        found.extend(compare(schema, statistics, data, site or "", table))
         ask(found.questions, data.allow_shift, as_flags=True)
         return [
             f"{sheet.source}: {text}"

@@ -33,7 +33,7 @@ def own_public_key(context: Context) -> str:
 
 
 def survey(host: Host, job: Job, context: Context) -> list[RecordDict]:
-    """Profile each client's columns. One that is sent the nodes' keys also draws the hashing key."""
+    """Profile each client's columns. One that gets the nodes' keys draws the hashing key."""
     readers = config_in(job.content).get(READERS)
     sealed = seal(os.urandom(KEY_BYTES), readers, _label(context)).hex() if readers else ""
     surveys = (

@@ -5,7 +5,6 @@ data:
   dataset: watch
   test-clients: [subject-09, subject-10]
   window: {length: 100, step: 50} # two seconds, every second
-  scaling: standard
   inject:
     - {name: injected-watch-model, train: [0.8, 0.9], test: 0.1}
     - {name: injected-strap, train: [0.8, 0.8, 0.9, 0.9], test: 0.1}

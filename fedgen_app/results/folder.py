@@ -130,7 +130,7 @@ class RunFolder:
             return dict(json.loads(self.audit.read_bytes())["features"])
 
     def read_notices(self) -> list[str]:
-        """Return the notices on unseen sites, which earlier releases kept in a file of their own."""
+        """Return the notices on unseen sites, which earlier releases kept in their own file."""
         if not self.notices.exists():
             return []
         with blaming(f"{self.notices} is damaged. Delete it"):

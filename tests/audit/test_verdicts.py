@@ -198,8 +198,8 @@ def test_repeat_patients_are_not_taken_for_independent_evidence(tmp_path):
             count += "x" in masked(study.audit(tmp_path, data))
         return count
 
-    assert alarms({"ignore": "patient"}) > 0
-    assert alarms({"group": "patient"}) == 0
+    assert alarms({"ignore": "patient", "split": "random"}) > 0
+    assert alarms({"ignore": "patient"}) == alarms({"group": "patient"}) == 0
 
 
 def recordings(folder, flag, seed=0, rows=6000):

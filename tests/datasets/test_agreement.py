@@ -6,7 +6,7 @@ import pytest
 
 from fedgen_app import limits
 from fedgen_app.errors import FedGenError
-from tests.tables import Read, patients, three_sites, write_sites
+from tests.tables import Read, patients, write_sites
 
 A, B = patients(seed=0), patients(seed=1)
 
@@ -33,7 +33,7 @@ def test_types_and_scaling_are_those_of_the_pooled_training_rows(read):
     cost = found.schema.features[0]
     assert cost.mean == pytest.approx([np.nanmean(pooled), np.isnan(pooled).mean()])
     assert cost.scale[0] == pytest.approx(np.nanstd(pooled))
-    assert cost.prepare(np.array([np.nan, 1e99]), None)[:, 0].tolist() == [0, 100]
+    assert cost.prepare(np.array([np.nan, 1e99]), None)[:, 0].tolist() == [0, 16]
 
 
 def test_types_and_features_can_be_chosen(read):
@@ -68,40 +68,13 @@ def test_units_may_differ_between_the_clients_of_one_file(tmp_path, read):
 
 
 def test_what_one_site_lacks(read):
-    found = read(B.assign(cost=np.nan, ward="d", outcome="dead").drop(columns="smoker"))
+    lacking = B.assign(cost=np.nan, ward="d", outcome=["dead", "ill", "well"] * 40)
+    found = read(lacking.drop(columns="smoker"))
     assert found.schema.classes == ["dead", "ill", "well"]
     assert found.schema.features[-1].values == ["a", "b", "d", "ç"]
     assert "b: 'cost' is empty" in found.notices
     assert "b: 'smoker' is empty or absent" in found.notices
     assert np.isfinite(found.encoded()).all()
-
-
-@pytest.mark.parametrize("change", [lambda x: x * 1000, lambda x: x * 2.2, lambda x: x * 1.8 + 32])
-def test_another_unit_is_flagged_at_training_and_unseen_sites(tmp_path, change):
-    data = three_sites(tmp_path)
-    assert "mismatch" not in Read(data).notices
-    write_sites(tmp_path, b=B.assign(dose=change(B["dose"])))
-    for more in ({}, {"test-clients": "b"}):
-        assert "b: scale mismatch: 'dose'" in Read(data | more).notices
-
-
-def test_a_code_for_no_value_is_not_taken_for_another_unit_alone(tmp_path):
-    data = three_sites(tmp_path)
-    write_sites(tmp_path, b=B.assign(dose=B["dose"] * 18))
-    assert "data.missing" not in Read(data).notices
-    write_sites(tmp_path, b=B.assign(dose=B["dose"].where(B.index % 10 > 0, -999)))
-    assert "data.missing" in Read(data).notices
-
-
-def test_a_class_that_only_an_unseen_site_has_is_named(tmp_path):
-    data = three_sites(tmp_path) | {"test-clients": "b"}
-    write_sites(tmp_path, b=B.replace({"outcome": {"ill": "sick"}}))
-    assert "will not know: 'sick'. If a known class is meant (ill, well)" in Read(data).notices
-
-
-def test_another_population_is_no_mismatch(read):
-    older = B.assign(dose=B["dose"] * 1.2 + 8, smoker=[1] * 3 + [0] * 117)
-    assert "mismatch" not in read(older).notices
 
 
 def test_rare_values_stay_at_their_site(read):
@@ -174,7 +147,7 @@ def test_rows_without_a_label_are_counted(read):
 
 
 def test_many_classes_are_fine_if_they_are_codes(tmp_path):
-    frame = pd.concat([A] * 10).assign(outcome=np.arange(1200) % 60)
+    frame = patients(1200).assign(outcome=np.arange(1200) % 60)
     assert Read(write_sites(tmp_path, a=frame)).schema.classes == [*map(str, range(60))]
     data = write_sites(tmp_path, a=frame.assign(outcome=frame["outcome"] + 18))
     with pytest.raises(FedGenError, match="look like a quantity"):
@@ -199,10 +172,11 @@ def test_many_classes_are_fine_if_they_are_codes(tmp_path):
         (B, {"positive": "il"}, "Did you mean 'ill'"),
         (B, {"client": "patient_id"}, "Name the column that tells the site"),
         (B, {"time": "cost"}, "column 'cost', row 2.*no time"),
-        (B.rename(columns={"dose": "mg"}), {}, "b has no column 'dose', but has 'mg'.*rename"),
-        (B.rename(columns={"dose": "mg"}), {"test-clients": "b"}, "b has no column 'dose'"),
-        (B.assign(dose="high"), {}, r"b\.csv, column 'dose', row 2"),
-        (B.assign(dose="[1, 2]"), {}, "disagree on what 'dose' holds: number at a; list at b"),
+        (B.rename(columns={"dose": "mg"}), {}, r"data\.sites\.b\.rename\.mg: dose"),
+        (B.rename(columns={"dose": "mg"}), {"test-clients": "b"}, "b: it has no column 'dose'"),
+        (B.assign(dose="high"), {}, "'dose' does not .*: number at a; category at b"),
+        (B.assign(dose="high"), {"types": {"dose": "number"}}, r"b\.csv, column 'dose', row 2"),
+        (B.assign(dose="[1, 2]"), {}, "'dose' does not .*: number at a; vector at b"),
     ],
 )
 def test_what_cannot_work_is_refused_with_its_fix(read, b, data, message):
@@ -236,8 +210,9 @@ def test_codes_that_differ_by_a_zero(read):
     frame = B.assign(outcome=["1.1", "1.10"] * 60, site=["2.1"] * 60 + ["2.10"] * 60)
     found = read(frame, frame, client="site", **{"match-case": True})
     assert (found.schema.classes, found.sites.names) == (["1.1", "1.10"], ["2.1", "2.10"])
+    assert read(frame, frame).schema.classes == ["1.1", "1.10"]
     with pytest.raises(FedGenError, match=r"twice.*match-case"):
-        read(frame, frame, classes=["1.1", "1.10"])
+        read(frame, frame, classes=["a", "A"])
 
 
 def test_the_index_that_pandas_saves_is_no_feature_unless_asked_for(tmp_path):
@@ -255,9 +230,8 @@ def test_the_index_that_pandas_saves_is_no_feature_unless_asked_for(tmp_path):
 @pytest.mark.parametrize(
     ("ours", "theirs", "fix", "notice"),
     [
-        (["yes", "no", "unknown"], [0, 1], {"missing": "unknown"}, "0, 1, no, yes all differ"),
+        (["yes", "no", "unknown", 0, 1], [0, 1], {"missing": "unknown"}, "no, yes all differ"),
         ([45_000, 45_300], [44_000, 45_100], {"types": {"due_date": "date"}}, "spreadsheet's"),
-        (["45%", "45"], ["40%", "0.5"], {"types": {"due_date": "category"}}, "percent sign"),
     ],
 )
 def test_a_column_that_may_be_meant_otherwise_gets_a_notice(read, ours, theirs, fix, notice):

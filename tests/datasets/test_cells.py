@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 import pytest
-from fedgen_app.datasets.cells.guess import guess_type
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -56,9 +55,10 @@ def test_the_rest_of_the_file_settles_the_mark(tmp_path):
 
 
 @pytest.mark.parametrize("stray", ["Smith", "inf", "1.2.3", "12 kg"])
-def test_a_stray_cell_is_named_but_its_value_stays_at_the_site(column, stray):
+def test_a_stray_cell_among_declared_numbers_is_named_but_its_value_stays_at_the_site(
+    column, stray
+):
     cells = [*map(str, np.arange(300) / 8), stray]
-    assert guess_type(column(cells), np.arange(301)) == "number"
     with pytest.raises(CellError, match=r"column 'x', row 302.*data\.missing") as caught:
         column(cells).numbers()
     assert "row 302" in describe(caught.value)
@@ -118,32 +118,6 @@ def test_the_order_of_day_and_month_is_never_guessed(column):
         column(["24-01-31"]).dates()
     with pytest.raises(CellError, match="row 2"):
         column(["2023-02-29"]).dates()
-
-
-@pytest.mark.parametrize(
-    ("name", "cells", "guess"),
-    [
-        ("x", range(1, 41), "identifier"),
-        ("x", [f"P{n}" for n in range(40)], "identifier"),
-        ("patientId", [7 * (n // 2) for n in range(80)], "identifier"),
-        ("income", [n * n for n in range(40)], "number"),
-        ("acid", [n * n for n in range(40)], "number"),
-        ("x", [1, 2, 3] * 9, "codes"),
-        ("x", ["1", "2", "3+"] * 9, "category"),
-        ("x", [0, 1] * 9 + ["oops"], "number"),
-        ("x", ["Yes", "no", "?"] * 9, "boolean"),
-        ("x", ["F", "N"] * 9, "category"),
-        ("x", ["F", "M"] * 9, "category"),
-        ("x", ["3 May 2020", "4 May 2020"], "date"),
-        ("x", [f"it broke {n} times" for n in range(9)], "text"),
-        ("x", ["[1, 2]", "[3]"], "list"),
-        ("x", ["['a', 'b']", "[]"], "tokens"),
-        ("x", ["a.PNG", "b/c.jpg"], "image"),
-        ("x", ["", "NA"], "empty"),
-    ],
-)
-def test_types_are_inferred(column, name, cells, guess):
-    assert guess_type(column(cells, name), np.arange(len(cells))) == guess
 
 
 def test_lists_in_text(column):

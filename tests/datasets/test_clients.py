@@ -123,10 +123,10 @@ def test_a_link_cannot_bring_a_test_file_into_training(tmp_path):
 
 def test_a_sites_test_file_shares_its_section_and_is_owned_up_to(tmp_path):
     data = three_sites(tmp_path / "sites") | {"sites": {"a": {"factors": {"dose": 2}}}}
-    read = Read(data | {"test": write_sites(tmp_path / "later", a=patients())["train"]})
-    assert (
-        read.table("a-test", "test").columns["dose"].tolist() == (2 * patients()["dose"]).tolist()
-    )
+    halved = patients().eval("dose = dose / 2")
+    write_sites(tmp_path / "sites", a=halved)
+    read = Read(data | {"test": write_sites(tmp_path / "later", a=halved)["train"]})
+    assert read.table("a-test", "test").columns["dose"].tolist() == patients()["dose"].tolist()
     assert "data.test has rows of a, which also trains" in read.notices
 
 

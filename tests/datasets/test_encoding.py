@@ -56,8 +56,8 @@ def site(rows, centre, colours, labels):
 
 
 def agree(tables, raw=False):
-    data = DataSettings(train="any.csv")
-    return Schema.agree([describe_table(each, data, raw) for each in tables], Plan(), data, raw)
+    data, plan = DataSettings(train="any.csv"), Plan()
+    return Schema.agree([describe_table(each, data, raw, plan) for each in tables], plan, data, raw)
 
 
 SITES = [site(30, 1e6, ["red", "blue"], ["y", "x"]), site(10, 1e6 + 5, ["green"], ["z"])]

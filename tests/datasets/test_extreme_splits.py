@@ -29,7 +29,7 @@ def test_every_client_trains_and_tests(split, alpha):
     ("clients", "advice"),
     [
         (40, r"data\.min-count"),
-        (120, r"data\.test-share"),
+        (120, r"data\.classes"),
         (121, r"Lower data\.partition\.clients"),
     ],
 )

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from fedgen_app import limits
 from fedgen_app.config.data import Reading
+from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.files import delimited, grid, records, shared
 from fedgen_app.datasets.files.locate import find_sources, name_sites
 from fedgen_app.datasets.files.read import read_source
@@ -98,7 +99,7 @@ def test_reading_in_pieces_changes_nothing(tmp_path, clean, name, monkeypatch):
 
 
 CELLS = ["", " ", "1", "2.5", "007", "1.234", " 3", "NA", "x", "a b", "# c", '"q"', '"a,b"', '5"']
-CELLS += ['"two\nlines"', ' "s"', '""', "1e3", "inf", "é"]
+CELLS += ['"two\nlines"', ' "s"', '""', "1e3", "inf", "é", '"1,5"']
 
 
 @settings(max_examples=300)
@@ -118,7 +119,14 @@ def test_pyarrow_reads_what_the_csv_module_does(tmp_path_factory, choices, separ
             sheet = read_source(str(file), Request(Reading(), "x"))
         except FedGenError as error:
             return str(error)
-        return repr((sheet.table.to_pydict(), sheet.rows.tolist(), sheet.marks, sheet.notices))
+        columns = [Column(sheet, name, Reading()) for name in sheet.names]
+        return repr(([*map(values_of, columns)], sheet.rows.tolist(), sheet.notices))
+
+    def values_of(column):
+        try:
+            return column.numbers().tolist()
+        except FedGenError:
+            return column.cells.to_pylist()
 
     quick = outcome()
     with pytest.MonkeyPatch.context() as patch:

@@ -38,13 +38,13 @@ def numbers(rows, seed):
     return Table(columns, dict.fromkeys(columns, "number"), labels)
 
 
-@given(st.integers(1, 400), st.integers(0, 99))
-def test_a_block_of_numbers_gives_exactly_what_each_column_would(rows, seed):
-    table, other = numbers(rows, seed), describe_table(numbers(30, seed + 1), DATA, False)
-    schema = Schema.agree([other], Plan(), DATA, False)
+@given(st.integers(1, 400), st.integers(0, 99), st.builds(Plan, robust=st.booleans()))
+def test_a_block_of_numbers_gives_exactly_what_each_column_would(rows, seed, plan):
+    table, other = numbers(rows, seed), describe_table(numbers(30, seed + 1), DATA, False, plan)
+    schema = Schema.agree([other], plan, DATA, False)
 
     def read():
-        told = describe_table(table, DATA, False).model_dump_json()
+        told = describe_table(table, DATA, False, plan).model_dump_json()
         return told, schema.prepare(table.columns)[:].tobytes()
 
     assert "plain" in blocks.prepare_numbers(schema.features, table.columns)

@@ -188,10 +188,10 @@ def test_a_folders_revision_is_the_same_in_every_place_and_release(tmp_path):
     assert (
         pinned(tmp_path / "a").revision
         == pinned(copy).revision
-        == "5684c2fd1762befe938ae1c956b3ddf7"
+        == "files-5684c2fd1762befe938ae1c956b3ddf7"
     )
-    with pytest.raises(FedGenError, match="not 'v2'"):
-        current_revision(str(copy), "v2", SETTING)
+    with pytest.raises(FedGenError, match="not 'files-0'"):
+        current_revision(str(copy), "files-0", SETTING)
 
 
 def test_a_folder_that_changed_is_refused_unless_no_revision_was_saved(tmp_path):

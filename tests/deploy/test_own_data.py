@@ -50,7 +50,20 @@ KINDS = {
         {"case": "case:concept:name", "time": "time:timestamp", "label": "case:outcome"},
         {"model": "gru"},
     ),
-    "units": (patients, {"sites": {"b": {"factors": {"dose": 10.0}}}}, {}),
+    "units": (
+        lambda seed: patients(seed=seed).eval(f"dose = dose / 10 ** {seed}"),
+        {"sites": {"b": {"factors": {"dose": 10.0}}}},
+        {},
+    ),
+    "codes and words among numbers": (
+        lambda seed: (
+            patients(seed=seed)
+            .astype({"dose": str})
+            .replace({"dose": {r"^4.*": "low"}}, regex=True)
+        ),
+        {},
+        {},
+    ),
     "injected": (
         lambda seed: patients(seed=seed),
         {"inject": [{"name": "tag", "train": [0.7, 0.95]}], "classes": ["ill", "well"]},
@@ -123,6 +136,7 @@ def test_the_preset(run, tmp_path):
 @pytest.mark.parametrize("holds", ["the whole file", "its own rows", "no such column"])
 def test_clients_that_a_column_named(tmp_path, holds):
     pooled = patients(240).assign(site=["North", "South"] * 120)
+    pooled.loc[pooled.site == "South", "dose"] /= 2
     data = write_sites(tmp_path / "sites", all=pooled) | {"client": "site"}
     data["sites"] = {"South": {"factors": {"dose": 2.0}}}
     run, configs = Runner(tmp_path, {"data": data, "rounds": 2}), {}
@@ -261,14 +275,14 @@ def test_a_misspelt_unseen_site_does_not_train(clinics):
     ("spoil", "public", "private"),
     [
         (lambda rows: rows.assign(dose="top secret"), "column 'dose'.*the value", "top secret"),
-        (lambda rows: rows.rename(columns={"dose": "dosis"}), "no column 'dose'", "dosis"),
+        (lambda rows: rows.rename(columns={"outcome": "ends"}), "no column 'outcome'", "ends"),
     ],
 )
 def test_an_unseen_sites_faults_show_before_training_and_its_values_only_there(
     clinics, capsys, spoil, public, private
 ):
     spoil(patients()).to_csv(clinics.files["u"], index=False)
-    with pytest.raises(FedGenError, match=f"could encode its data. u: .*{public}") as caught:
+    with pytest.raises(FedGenError, match=rf"u\.csv.*{public}") as caught:
         carry_out(clinics.deployed(), clinics.fleet())
     assert private not in str(caught.value)
     assert private in capsys.readouterr().err

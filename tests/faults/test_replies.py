@@ -170,9 +170,10 @@ def test_of_the_audit(clinics, stage, spoil, reason):
         (lambda told: told.clear(), "its reply is unreadable"),
         (lambda told: told["kinds"].update(dose="words"), "a number at a, c; a words at b"),
         (
-            lambda told: told["features"]["dose"].update(mean=[1, 2], variance=[1, 2]),
+            lambda told: told["features"]["seen"].update(mean=[1, 2], variance=[1, 2]),
             "2 numbers at b",
         ),
+        (lambda told: told["features"]["dose"].update(quantiles=[1, 2]), ".* are impossible"),
     ],
 )
 def test_of_column_statistics(clinics, change, reason):

@@ -84,10 +84,12 @@ def test_evaluate_gives_the_runs_figures(model, tmp_path, capsys):
     )
     scores = json.loads(capsys.readouterr().out)
     assert scores == {key: model.summary[f"test_{key}"] for key in scores} == model.evaluate(NEW)
-    with pytest.raises(FedGenError, match=r"No label is one of the model's classes \(ill, well\)"):
-        model.evaluate(NEW.assign(outcome="sick"))
+    sick = NEW.replace({"outcome": {"ill": "sick"}})
+    with pytest.raises(FedGenError, match=r"--set 'data\.recode\.outcome={sick: ill}'"):
+        model.evaluate(sick)
+    assert model.evaluate(sick, overrides={"data.recode.outcome": {"sick": "ill"}}) == scores
     with pytest.warns(UserWarning, match="count as errors: 'sick'"):
-        model.evaluate(NEW.replace({"outcome": {"ill": "sick"}}))
+        model.evaluate(pd.concat([NEW, sick[:9]]))
 
 
 def test_a_row_predicts_the_same_alone_and_keeps_its_index(model):
@@ -118,16 +120,17 @@ def test_a_sites_names_and_units_apply_by_client(model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "notice"),
+    ("change", "problem"),
     [
-        ({"ward": "new"}, "'ward' has a value.*60 rows"),
-        ({"dose": NEW["dose"] * 9}, "Scale mismatch: 'dose'"),
+        ({"ward": "new"}, "'ward' has 'new', where training has"),
+        ({"dose": NEW["dose"] * 9}, "'dose' is 431.2 ± 79.4, against 50"),
         ({"dose": None}, "'dose' is empty"),
     ],
 )
-def test_surprising_values_get_an_answer_and_a_notice(model, change, notice):
-    with pytest.warns(UserWarning, match=notice):
-        answers = model.predict(NEW.assign(**change))
+def test_surprising_values_get_an_answer_only_once_they_are_allowed(model, change, problem):
+    with pytest.raises(FedGenError, match=problem):
+        model.predict(NEW.assign(**change))
+    answers = model.predict(NEW.assign(**change), overrides={"data.allow-shift": [*change]})
     assert answers.filter(like="probability").sum(axis=1).tolist() == pytest.approx([1] * 60)
 
 

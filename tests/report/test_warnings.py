@@ -31,9 +31,9 @@ def with_a_rare_class():
     return frame[(frame.outcome == "well") | (np.arange(len(frame)) % 12 == 0)]
 
 
-def in_another_unit_at_d():
+def shifted_at_d():
     frame = made_up(list("abcd"), 300)
-    frame.loc[frame.site == "d", "x0"] *= 18
+    frame.loc[frame.site == "d", "x0"] += 5
     return frame
 
 
@@ -102,12 +102,12 @@ def test_a_lead_that_rests_on_a_shortcut_is_called_so(tmp_path):
     assert "order changes" not in report.answer("best")
 
 
-def test_another_unit_at_an_unseen_site_is_among_the_answers(tmp_path):
-    expected = "d: scale mismatch: 'x0'"
-    assert expected in reported(in_another_unit_at_d(), tmp_path / "run").answer("as you meant")
+def test_a_shift_at_an_unseen_site_is_among_the_answers(tmp_path):
+    expected = "d: distribution shift: 'x0'"
+    assert expected in reported(shifted_at_d(), tmp_path / "run").answer("as you meant")
     app(["resume", str(tmp_path / "run")], standalone_mode=False)
     assert Report(tmp_path / "run").text.count(expected) == 1
-    report = compared(in_another_unit_at_d(), tmp_path / "both", "--strategies", "fedavg")
+    report = compared(shifted_at_d(), tmp_path / "both", "--strategies", "fedavg")
     assert expected in report.answer("as you meant")
 
 

@@ -192,7 +192,7 @@ def test_a_stored_run_with_members_and_a_best_model_opens_whole(tmp_path, monkey
     assert resumed.summary["stacking"] == "batched"  # as its first rounds were trained
     monkeypatch.setattr("fedgen_app.experiment.stacking_for", lambda *_: "batched")
     whole = carry_out(RunRequest.fresh(stored.settings, tmp_path / "whole"))
-    assert_same_model(resumed, whole)
+    assert_same_model(resumed, whole, atol=1e-4)  # its first rounds were on another processor
     assert resumed.summary["best"]["round"] == whole.summary["best"]["round"]
 
 

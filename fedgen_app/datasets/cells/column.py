@@ -100,8 +100,8 @@ class Column:
                 cells = self.cells.combine_chunks().cast(pa.large_string())
             except pa.ArrowException:
                 raise FedGenError(
-                    f"{self.sheet.source}: column '{self.name}' holds {self.cells.type}, not single "
-                    "values. Correct data.types, or add it to data.ignore."
+                    f"{self.sheet.source}: column '{self.name}' holds {self.cells.type}, not "
+                    "single values. Correct data.types, or add it to data.ignore."
                 ) from None
             encoded = (cells.fill_null("") if cells.null_count else cells).dictionary_encode()
             self.sheet.texts[self.name] = encoded.dictionary, encoded.indices.to_numpy()

@@ -16,7 +16,10 @@ Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 PERCENT = "%"
-_MEASUREMENT = r"^(?P<bound>[<>≤≥]?)=? ?(?P<number>[-+−]?[\d.,]*\d ?%?) ?(?P<unit>[^\d\s.,:()<>+-][^\s]{0,11})?$"  # noqa: RUF001
+_MEASUREMENT = (
+    r"^(?P<bound>[<>≤≥]?)=? ?(?P<number>[-+−]?[\d.,]*\d ?%?) ?"  # noqa: RUF001
+    r"(?P<unit>[^\d\s.,:()<>+-][^\s]{0,11})?$"
+)
 _ORDINAL = re.compile("st|nd|rd|th")
 
 

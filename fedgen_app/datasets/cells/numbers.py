@@ -89,7 +89,7 @@ def _read_both_ways(texts: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.fl
 
 
 def glance(cells: Iterable[str]) -> tuple[bool, bool]:
-    """Tell whether a column's first cells are plain numbers, and whether they show a decimal point."""
+    """Tell whether a column's first cells are plain numbers, and whether they show a point."""
     filled = [each for each in cells if each and each not in MISSING_AS_USUALLY_SPELT]
     if not (filled and all(map(_PLAIN.fullmatch, filled))):
         return False, False

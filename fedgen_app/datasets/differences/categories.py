@@ -61,11 +61,15 @@ def compare_values(
                 [each for each in lacking if each not in pairs.values()],
             )
         where = "the other sites have" if trains else "training has"
-        problem = f"'{name}' has {_listed(foreign) or 'rare values'}, where {where} {_listed(lacking or list(shares))}."
+        here, there = _listed(foreign) or "rare values", _listed(lacking or list(shares))
+        problem = f"'{name}' has {here}, where {where} {there}."
         return Findings(questions=[_question(name, problem, pairs)])
     if not unknown_rows:
         return Findings()
-    notice = f"'{name}' has {OTHER_VALUES}, in {unknown_rows:,} of its rows. They count as none of the others."
+    notice = (
+        f"'{name}' has {OTHER_VALUES}, in {unknown_rows:,} of its rows. They count as none of the "
+        "others."
+    )
     return Findings(
         notices=[notice]
         if unknown_rows > 2 * reference.unnamed * max(rows, unknown_rows) or reference.unnamed == 1
@@ -76,7 +80,7 @@ def compare_values(
 def compare_classes(
     name: str, counts: Mapping[str, int], usual: Vocabulary, trains: bool
 ) -> Findings:
-    """Ask where a site has other classes in place of the usual ones, and not merely fewer or more."""
+    """Ask where a site has other classes in place of the usual ones, not just fewer or more."""
     own, rows = class_keys(counts), sum(counts.values())
     foreign = sorted(
         (key for key in own if key not in usual.shares), key=lambda key: -counts[own[key]]
@@ -95,7 +99,8 @@ def compare_classes(
         are_numbers = all(map(_is_number, [*own, *usual.shares]))
         pairs = _paired(list(own), list(usual.shares)) if are_numbers else _paired(foreign, lacking)
     where = "the other sites have" if trains else "training has"
-    problem = f"the label '{name}' has {_listed(sorted(counts))}, where {where} {_listed(sorted(usual.shares))}."
+    here, there = _listed(sorted(counts)), _listed(sorted(usual.shares))
+    problem = f"the label '{name}' has {here}, where {where} {there}."
     return Findings(questions=[_question(name, problem, {own[key]: pairs[key] for key in pairs})])
 
 

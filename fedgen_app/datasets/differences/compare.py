@@ -9,7 +9,7 @@ from statistics import median_low
 
 import numpy as np
 
-from fedgen_app.config.data import DataSettings
+from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.datasets.differences.categories import (
     UNKNOWN_CLASS,
     class_keys,
@@ -54,6 +54,7 @@ def compare(
     schema: Schema,
     own: SiteStatistics,
     data: DataSettings,
+    site: str,
     new_rows: Table | None = None,
     unused: Collection[str] = (),
 ) -> Findings:
@@ -92,6 +93,7 @@ def compare(
                 new_rows is None,
                 rows,
                 others_vary,
+                _conversion(name, data, site),
             )
             found.extend(comparison.findings())
     is_listed = (
@@ -103,7 +105,15 @@ def compare(
     found.questions += _about_rate(own.interval, references.interval, data, new_rows is None)
     allowed = set(map(column_key, data.allow_shift))
     found.questions = [each for each in found.questions if column_key(each.column) not in allowed]
-    return found
+    return found.about(site)
+
+
+def _conversion(name: str, data: DataSettings, site: str) -> tuple[float, float]:
+    section = data.sites.get(site) or data.sites.get(site.removesuffix(TEST_SUFFIX), data)
+    return (
+        setting_for(name, section.factors, setting_for(name, data.factors, 1.0)),
+        setting_for(name, section.offsets, setting_for(name, data.offsets, 0.0)),
+    )
 
 
 def _about_emptiness(
@@ -142,8 +152,8 @@ def _about_unknown_classes(schema: Schema, counts: dict[str, int]) -> list[str]:
         return []
     rows = counted(sum(counts[name] for name in unknown), "row")
     return [
-        f"{rows} of {UNKNOWN_CLASS}, which count as errors: {some(list(map(repr, unknown)), 4)}. If "
-        f"a known class is meant ({some(schema.classes, 4)}), use data.recode."
+        f"{rows} of {UNKNOWN_CLASS}, which count as errors: {some(list(map(repr, unknown)), 4)}. "
+        f"If a known class is meant ({some(schema.classes, 4)}), use data.recode."
     ]
 
 

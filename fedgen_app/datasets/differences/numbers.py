@@ -1,6 +1,7 @@
-"""Comparing a column of numbers with the training sites: another unit, coding, or a stuck sensor."""
+"""Comparing numbers with the training sites: another unit, coding, or a stuck sensor."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -35,6 +36,7 @@ class NumberComparison:
     trains: bool  # so that the reference includes these rows
     rows: int
     others_vary: bool  # whether most other columns do; a what-if table holds them fixed
+    conversion: tuple[float, float]  # the factor and offset that the config gives already
 
     def findings(self) -> Findings:
         if self.kind == "date":
@@ -97,17 +99,28 @@ class NumberComparison:
             return None
         condition = "If its unit differs (check this estimate)"
         problem = f"is {_spelt(own)}, against {_spelt(usual)} {self._where}."
-        if temperature:
+        if temperature and not self._fits_better(self._likely_factor(), *temperature):
             factor, offset = temperature
         elif self._is_far() and own.spread and abs(math.log(self._ratio)) < math.log(1.4):
             factor, offset = 1, float(f"{usual.centre - own.centre:.3g}")
         else:
             factor, offset = self._likely_factor(), 0
-        answers = [self._answer(condition, "factors", factor)] * (factor != 1)
-        answers += [self._answer("and" if answers else condition, "offsets", offset)] * (
-            offset != 0
-        )
+        given_factor, given_offset = self.conversion
+        answers: list[Answer] = []
+        for setting, given, value in (
+            ("factors", given_factor, given_factor * factor),
+            ("offsets", given_offset, given_offset * factor + offset),
+        ):
+            if value != given:
+                rounded = float(f"{value:.6g}")
+                answers.append(self._answer("and" if answers else condition, setting, rounded))
         return self._question(problem, *answers)
+
+    def _fits_better(self, plain: float, factor: float, offset: float) -> bool:
+        """Tell whether a known factor explains the mean better than a temperature's scale."""
+        centre, usual = self.own.centre, self.usual.centre
+        is_known = any(math.isclose(plain, each, rel_tol=1e-4) for each in _both_ways(CONVERSIONS))
+        return is_known and 2 * abs(centre * plain - usual) < abs(centre * factor + offset - usual)
 
     def _outliers(self) -> Question | None:
         told, (typical, most) = self.statistics, self.reference.outliers
@@ -128,12 +141,11 @@ class NumberComparison:
         told, limit = self.statistics, NOTICEABLE + ROOM_FOR_ONE_ROW / 2 / self.rows
         if self.usual.spread and not self.reference.codes and self._distance > limit:
             return [
-                f"{SHIFTED}: '{self.name}' is {_spelt(self.own)}, against {_spelt(self.usual)} {self._where}."
+                f"{SHIFTED}: '{self.name}' is {_spelt(self.own)}, against "
+                f"{_spelt(self.usual)} {self._where}."
             ]
         if told.outliers and not (self.trains or self.reference.outliers[1]) and self.own.spread:
-            return [
-                f"'{self.name}' has values far from the rest, unlike in training. Check them for slips."
-            ]
+            return [f"'{self.name}' has outliers, unlike in training. Check them for slips."]
         return []
 
     def _about_dates(self) -> list[str]:
@@ -143,7 +155,8 @@ class NumberComparison:
             f"{datetime.fromtimestamp(each.centre, UTC):%Y-%m}" for each in (self.own, self.usual)
         )
         return [
-            f"'{self.name}' is around {own}, against {usual} in training, beyond which no trend is followed."
+            f"'{self.name}' is around {own}, against {usual} in training, beyond which no trend "
+            "is followed."
         ]
 
     def _is_far(self) -> bool:
@@ -218,8 +231,7 @@ class NumberComparison:
             self.rows
         )
         for known in ([10.0**power for power in range(1, 10)], CONVERSIONS):
-            choices = [*known, *(1 / each for each in known)]
-            nearest = min(choices, key=lambda each: abs(math.log(each / estimate)))
+            nearest = min(_both_ways(known), key=lambda each: abs(math.log(each / estimate)))
             if abs(math.log(nearest / estimate)) < min(error, 0.25):
                 return float(f"{nearest:.5g}")
         return float(f"{estimate:.3g}")
@@ -265,6 +277,10 @@ def is_alike(told: Statistics, own: Location, reference: Reference) -> bool:
         and told.codes == reference.codes
         and abs(own.centre - usual.centre) < usual.spread / 2 < own.spread < 2 * usual.spread
     )
+
+
+def _both_ways(factors: Sequence[float]) -> list[float]:
+    return [*factors, *(1 / each for each in factors)]
 
 
 def _is_flag(location: Location) -> bool:

@@ -9,7 +9,6 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from fedgen_app.datasets.cells.numbers import CELLS_GLANCED_AT, LARGEST_EXACT, glance
 from fedgen_app.datasets.files.extra_rows import count_unit_rows, listed_rows_notice
@@ -60,7 +59,8 @@ def read_grid(
         ]
         # Without a decimal point in sight, 1.234 further down could be either number.
         shows_point = any(point for _, point in looks)
-        numeric = [is_plain and (shows_point or points_are_usual) for is_plain, _ in looks]
+        is_point = (shows_point or points_are_usual) and request.reading.decimal != "comma"
+        numeric = [is_plain and is_point for is_plain, _ in looks]
         for types in dict.fromkeys([tuple(numeric), (False,) * len(names)]):
             quick = SheetBuilder(source, request)
             quick.notices += builder.notices
@@ -68,7 +68,7 @@ def read_grid(
             with suppress(pa.ArrowInvalid):
                 count = _add_regular(quick, names, header, parse_body(start, list(types)))
                 sheet = quick.finish(start + np.arange(count), points_are_usual)
-                if not (any(types) and any(map(_may_have_lost_digits, sheet.numbers.values()))):
+                if not (any(types) and _may_be_misread(sheet)):
                     return replace(sheet, is_grid=True)
     body = _checked(builder, chain(head[first:], rows), header)
     numbers: list[int] = []
@@ -103,8 +103,11 @@ def _add_regular(
     return count
 
 
-def _may_have_lost_digits(values: NDArray[np.float64]) -> bool:
-    return bool(np.fmax.reduce(np.abs(values)) >= LARGEST_EXACT)
+def _may_be_misread(sheet: Sheet) -> bool:
+    """Tell whether 1.234 may have been a thousand, or a long number may have lost digits."""
+    return "comma" in sheet.marks or any(
+        np.fmax.reduce(np.abs(values)) >= LARGEST_EXACT for values in sheet.numbers.values()
+    )
 
 
 def _has_row(columns: Sequence[pa.Array], cells: Sequence[str]) -> bool:

@@ -144,7 +144,7 @@ class LinkFinder:
         return True
 
     def _link(self, edges: Edges, what: str = "", fewest_units: int = FEWEST_UNITS) -> bool:
-        """Add the edges, unless they would leave too few units to split or to learn a class from."""
+        """Add the edges, unless they leave too few units to split or to learn a class from."""
         if not edges.size:
             return False
         joined = np.hstack([self._edges, edges])
