@@ -110,7 +110,7 @@ class _InProcess:
         return list(filter(self.sites.is_held_out, self.sites.names))
 
     def survey(self) -> dict[str, Survey]:
-        self._each(self.sites.names, self.sites.row_counts)
+        self._each(self.unseen, self.sites.row_counts, needed=0)
         return self._each(self.sites.training, self.sites.survey)
 
     def sketch(self, columns: list[str]) -> Sketches:

@@ -43,10 +43,9 @@ class Schema(BaseModel):
         cls, sites: Sequence[SiteStatistics], plan: Plan, data: DataSettings, raw_windows: bool
     ) -> "Schema":
         classes = agree_classes([site.classes for site in sites], data, plan.label_keeps_zeros)
-        longest = max(
-            (each.longest for site in sites for each in site.features.values()), default=0
-        )
-        steps, rows = longest if raw_windows and longest else None, [site.rows for site in sites]
+        lengths = (each.longest for site in sites for each in site.features.values())
+        steps = (max(lengths, default=0) or None) if raw_windows else None
+        rows = [site.rows for site in sites]
         features, left_out = [], dict(plan.left_out)
         for name, kind in sites[0].kinds.items():
             reports = Reports(

@@ -36,6 +36,8 @@ def place_examples(timeline: Timeline, examples: Examples, links: Links, seed: i
         return _without_overlap(_in_order(ranks, examples, data)[units], links)
     if links.people is not None and 2 * links.shared.sum() > len(rows):
         return _by_person(links, data, seed)
+    if not links.shared.any():  # the shuffled numbers are their own ranks
+        return _by_position(_shuffled(len(rows), seed), data)
     return _by_rank(_shuffled(len(rows), seed)[units], data)
 
 
@@ -55,7 +57,11 @@ def _by_rank(keys: Numbers | Indices, data: DataSettings) -> Indices:
     order = np.argsort(keys)
     ranks, ordered = np.empty_like(order), keys[order]
     ranks[order] = ordered.searchsorted(ordered)
-    return _placed((ranks + 0.5) / len(keys), data) * (ranks > 0)
+    return _by_position(ranks, data)
+
+
+def _by_position(ranks: Indices, data: DataSettings) -> Indices:
+    return _placed((ranks + 0.5) / len(ranks), data) * (ranks > 0)
 
 
 def _placed(positions: Numbers, data: DataSettings) -> Indices:

@@ -79,13 +79,11 @@ def label_questions(file: SiteFile) -> list[Question]:
     if rule.bound is not None:
         values = file.read(rule.column, "number", AS_WRITTEN)
     else:
-        classes = Counter(file.labels.tolist())
-        numbers = [
-            each
-            for each in classes
-            if each.lstrip("-").isdecimal() and each not in file.data.classes
-        ]
-        values = np.repeat(list(map(float, numbers)), [classes[each] for each in numbers])
+        labels = file.labels.tolist()
+        numbers = {each for each in set(labels) if each.lstrip("-").isdecimal()}
+        if not (numbers := numbers - {*file.data.classes}):
+            return []
+        values = np.array([float(each) for each in labels if each in numbers])
     distinct, counts = distinct_values(values)
     codes = list(filter(is_customary_number, find_sentinels(distinct, counts)))
     if rule.bound is None:

@@ -43,6 +43,7 @@ DECIMAL_MARKS: Choices = {
     "If 1.234 is a little over 1": ("decimal", "point"),
     "If 1,234 is a little over 1": ("decimal", "comma"),
 }
+FEW_TEXTS = 20  # for which Python is quicker than a call to pyarrow
 FIRST_PARTS = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
 
@@ -255,8 +256,11 @@ class Column:
         return first[codes]
 
     def are_missing(self, texts: pa.Array, usual: frozenset[str]) -> NDArray[np.bool_]:
-        found = pc.is_in(pc.utf8_lower(texts), _as_array(usual, texts.type))
-        flags: NDArray[np.bool_] = found.to_numpy(zero_copy_only=False)
+        if len(texts) <= FEW_TEXTS:
+            flags = np.array([(text or "").lower() in usual for text in texts.to_pylist()], bool)
+        else:
+            found = pc.is_in(pc.utf8_lower(texts), _as_array(usual, texts.type))
+            flags = found.to_numpy(zero_copy_only=False)
         if markers := set(map(value_key, self._markers)):
             flags = flags | np.array(
                 [value_key(text) in markers for text in texts.to_pylist()], bool

@@ -22,7 +22,7 @@ _WITH_COMMA = r"^[+-]?(([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d*)?|,\d+)([eE][+-]?\d+)?$
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPACED = r"^[+-]?[1-9]\d{0,2}([\pZ'\x{2019}]\d{3})+([.,]\d*)?$"
 MISSING_AS_USUALLY_SPELT = ["NA", "N/A", "NULL", "#N/A", *sorted(MISSING)]
-_MISSING = pa.array(MISSING_AS_USUALLY_SPELT)
+_MISSING, _USUAL_GAPS = pa.array(MISSING_AS_USUALLY_SPELT), frozenset(MISSING_AS_USUALLY_SPELT)
 LARGEST_EXACT = 2.0**53
 CELLS_SAMPLED, CELLS_GLANCED_AT = 200, 12
 _PLAIN = re.compile(r"[+-]?\d*\.?\d+([eE][+-]?\d+)?", re.ASCII)
@@ -90,7 +90,7 @@ def _read_both_ways(texts: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.fl
 
 def glance(cells: Iterable[str]) -> tuple[bool, bool]:
     """Tell whether a column's first cells are plain numbers, and whether they show a point."""
-    filled = [each for each in cells if each and each not in MISSING_AS_USUALLY_SPELT]
+    filled = [each for each in cells if each not in _USUAL_GAPS]
     if not (filled and all(map(_PLAIN.fullmatch, filled))):
         return False, False
     return True, any("." in each and not _TWO_WAYS.fullmatch(each) for each in filled)

@@ -11,7 +11,7 @@ Matrix = NDArray[np.float64]
 
 # In third quartiles of the distance from the median. For a normal variable, 9 standard deviations.
 FENCE = 8
-MOST_BINS = 8
+MOST_BINS, POINTS_INTERPOLATED = 8, 100
 SOLVABLE = 2  # so many values follow from a mean and a variance, if the others are known
 
 
@@ -91,7 +91,7 @@ def pool_quantiles(sites: Sequence[Sequence[float]], weights: Sequence[float]) -
     if not told:
         return []
     points = np.unique(np.concatenate([own for own, _ in told]))
-    points = points[:: max(1, len(points) // 256)]
+    points = points[:: max(1, len(points) // POINTS_INTERPOLATED)]
     below = np.zeros(len(points))
     for bins in {len(own) + 1 for own, _ in told}:
         alike = [(own, weight) for own, weight in told if len(own) + 1 == bins]

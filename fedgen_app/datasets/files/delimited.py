@@ -23,7 +23,8 @@ from fedgen_app.errors import FedGenError
 # Between equals the earlier wins: `1,5;2,5` holds two numbers.
 SEPARATORS = "\t;|,"
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's first line
-BYTES_AT_ONCE = 2**23
+BYTES_AT_ONCE, BYTES_PER_THREAD, ROWS_PER_THREAD = 2**23, 2**18, 200
+BYTES_IN_CACHE = 2**16
 
 
 def read_delimited(file: Path, request: Request) -> Sheet:
@@ -60,7 +61,6 @@ def _parse(
 ) -> Iterator[pa.RecordBatch]:
     """Parse the lines from byte `start` on as numbers or text. Raise ArrowInvalid on any doubt."""
     end = len(content) - len(content[-99:]) + len(content[-99:].rstrip(b"\r\n"))
-    body = pa.py_buffer(content)[start:end]
     has_mark = b"\xef" in content and b"\xef\xbb\xbf" in content  # one byte is found sooner
     if has_mark or b"\x1a" in content or b"\0" in content:
         raise pa.ArrowInvalid("files were joined end to end")
@@ -76,35 +76,38 @@ def _parse(
     ):
         raise pa.ArrowInvalid("a number may be a code")
     names = list(map(str, range(len(numeric))))
-    yield from pa.csv.open_csv(
-        pa.BufferReader(body),
-        pa.csv.ReadOptions(column_names=names, block_size=BYTES_AT_ONCE, use_threads=False),
-        pa.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        pa.csv.ConvertOptions(
-            column_types={
-                name: pa.float64() if each else pa.string()
-                for name, each in zip(names, numeric, strict=True)
-            },
-            null_values=MISSING_AS_USUALLY_SPELT,
-            check_utf8=False,
-        ),
-    )
+    types = {
+        name: pa.float64() if each else pa.string()
+        for name, each in zip(names, numeric, strict=True)
+    }
+    while start < end:
+        # No value holds a line end, so the text can be cut at any.
+        stop = content.find(b"\n", start + BYTES_AT_ONCE, end) + 1 or end
+        block = max(BYTES_PER_THREAD, ROWS_PER_THREAD * (content.find(b"\n", start) - start))
+        table = pa.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(content)[start:stop]),
+            pa.csv.ReadOptions(column_names=names, block_size=min(block, 2**30)),
+            pa.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pa.csv.ConvertOptions(
+                column_types=types, null_values=MISSING_AS_USUALLY_SPELT, check_utf8=False
+            ),
+        )
+        yield from table.combine_chunks().to_batches()
+        start = stop
 
 
 def _has_leading_zeros(content: NDArray[np.uint8], separator: str) -> bool:
     """Tell whether a cell begins as 042 does, other than a time of day or a date."""
-    for start in range(0, len(content), BYTES_AT_ONCE):
-        part = content[start : start + BYTES_AT_ONCE + 3]
-        zeros = np.flatnonzero(
-            (part[1:-1] == ord("0"))
-            & (part[2:] - ord("0") < 10)
-            & ((part[:-2] - ord("0") >= 10) & (part[:-2] != ord(".")))
-        )
-        follows = part[np.minimum(zeros + 3, len(part) - 1)]
-        begins = np.isin(part[zeros], list(f'{separator}\n\r" '.encode()))
-        if (begins & ~np.isin(follows, list(b":/-"))).any():
-            return True
-    return False
+    found = []
+    for start in range(0, len(content), BYTES_IN_CACHE):
+        part = content[start : start + BYTES_IN_CACHE + 2]
+        places = part - ord(".")  # a point and a slash come just before the digits
+        is_start = (places[:-2] > 11) & (places[1:-1] == 2) & (places[2:] - 2 < 10)
+        found.append(start + is_start.nonzero()[0])
+    before = np.concatenate(found)
+    before = before[np.isin(content[before], list(f'{separator}\n\r" '.encode()))]
+    follows = content[np.minimum(before + 3, len(content) - 1)]
+    return not np.isin(follows, list(b":/-")).all()
 
 
 def _fit(lines: list[str], request: Request, separator: str) -> tuple[bool, bool, bool, float, int]:

@@ -23,6 +23,7 @@ _CODE = re.compile(r"[A-Za-z]{0,2}[\d.]{2,}[A-Za-z]?")
 _TOTAL_WORD = (
     r"(sub-?)?(totals?|totale|totaal|totaux|sums?|summe|gesamt(ergebnis)?|means?|averages?|avg)"
 )
+_TOTAL_STEMS = b"tota", b"sum", b"gesamt", b"mean", b"average", b"avg"
 _TOTAL = re.compile(rf"(\S+ ){{0,3}}{_TOTAL_WORD}( \S+){{0,3}}:?", re.IGNORECASE)
 
 
@@ -114,6 +115,10 @@ def _totals(sheet: Sheet) -> list[int]:
     texts = [cells for cells in sheet.table.columns if cells.type == pa.string()]
     named = np.zeros(len(sheet), dtype=bool)
     for cells in texts[:TEXT_COLUMNS_SEARCHED]:
+        # A search of the column's bytes is far quicker than one of its cells.
+        letters = b"".join(bytes(chunk.buffers()[2] or b"") for chunk in cells.chunks).lower()
+        if not any(stem in letters for stem in _TOTAL_STEMS):
+            continue
         distinct = cells.unique()
         if len(distinct) > ROWS_COMPARED:
             distinct = distinct.filter(pc.match_substring_regex(distinct, f"(?i){_TOTAL_WORD}"))

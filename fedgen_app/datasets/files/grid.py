@@ -11,7 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgen_app.datasets.cells.numbers import CELLS_GLANCED_AT, LARGEST_EXACT, glance
-from fedgen_app.datasets.files.extra_rows import count_unit_rows, listed_rows_notice
+from fedgen_app.datasets.files.extra_rows import (
+    MOST_UNIT_ROWS,
+    ROWS_COMPARED,
+    count_unit_rows,
+    listed_rows_notice,
+)
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
 from fedgen_app.errors import FedGenError
 from fedgen_app.spelling import MISSING, column_key
@@ -41,9 +46,11 @@ def read_grid(
 ) -> Sheet:
     builder = SheetBuilder(source, request)
     rows = _filled(builder, _without_listed(builder, rows, request))
-    head = list(islice(rows, ROWS_SEARCHED))
+    head = list(islice(rows, ROWS_COMPARED + MOST_UNIT_ROWS + 1))
     if not head:
         return builder.finish([])
+    if not _begins_with_header([cells for _, cells in head], request):
+        head += islice(rows, ROWS_SEARCHED - len(head))
     header, first = _header(builder, [cells for _, cells in head], request)
     names = builder.name_columns(header)
     first += count_unit_rows([cells for _, cells in head[first:]], names, request, builder.notices)
@@ -162,10 +169,9 @@ def _filled(builder: SheetBuilder, rows: Iterator[Row]) -> Iterator[Row]:
 
 def first_full_row(head: Sequence[list[str]], request: Request) -> int:
     """Where the table begins. A title or a note above it fills few of the cells."""
-    widest = max(map(len, head))
-    if len(head[0]) == widest and all(map(str.strip, head[0])) and request.recognises(head[0]):
+    if _begins_with_header(head, request):
         return 0
-    head = head[: max(CELLS_SEARCHED // widest, 5)]
+    head = head[: max(CELLS_SEARCHED // max(map(len, head)), 5)]
     filled = [sum(map(bool, map(str.strip, cells))) for cells in head]
     usual = sorted(filled)[len(filled) * 3 // 4]
     full = [index for index, count in enumerate(filled) if count > usual / 2]
@@ -174,6 +180,11 @@ def first_full_row(head: Sequence[list[str]], request: Request) -> int:
     usual_reach = sorted(reach)[len(reach) // 2]
     whole_first = sorted(full, key=lambda index: reach[index] < usual_reach)
     return next((index for index in whole_first if request.recognises(head[index])), full[0])
+
+
+def _begins_with_header(head: Sequence[list[str]], request: Request) -> bool:
+    is_full = len(head[0]) == max(map(len, head)) and all(map(str.strip, head[0]))
+    return is_full and len(head[0]) > 1 and request.recognises(head[0][::-1])
 
 
 def _header(
