@@ -90,7 +90,7 @@ def _read_both_ways(texts: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.fl
 
 def glance(cells: Iterable[str]) -> tuple[bool, bool]:
     """Tell whether a column's first cells are plain numbers, and whether they show a point."""
-    filled = [each for each in cells if each not in _USUAL_GAPS]
+    filled = [each for each in cells if each and each not in _USUAL_GAPS]
     if not (filled and all(map(_PLAIN.fullmatch, filled))):
         return False, False
     return True, any("." in each and not _TWO_WAYS.fullmatch(each) for each in filled)
