@@ -1,15 +1,22 @@
 """Small files to test with, and ways to see how they are read."""
 
+import re
+from itertools import chain
+
 import numpy as np
 import pandas as pd
+import pytest
+import yaml
 
 from fedgen_app.config.data import Reading
 from fedgen_app.config.sources import load_settings
+from fedgen_app.config.yaml_text import parse_yaml
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Request
 from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.sites import Sites
+from fedgen_app.errors import FedGenError
 
 
 def patients(rows=120, seed=0):
@@ -44,6 +51,21 @@ def three_sites(folder):
     return write_sites(folder, **{name: patients(seed=seed) for seed, name in enumerate("abc")})
 
 
+def questions_about(data, **others):
+    """The text of the error that lists them."""
+    with pytest.raises(FedGenError) as caught:
+        Read(data, **others)
+    return str(caught.value)
+
+
+def answered(data, questions):
+    """The `data` section once the first line under each question is pasted into its config."""
+    lines = re.findall(r"^\d+\. .*(?:\n   \S.*)+\n +(.*)(?:\n   and:\n +(.*))?", questions, re.M)
+    pasted = "\n".join([yaml.safe_dump({"data": data}), *chain(*lines)])
+    settings = load_settings(parse_yaml(pasted, "config.yaml"))
+    return settings.data.model_dump(mode="json", exclude_defaults=True)
+
+
 def column_of(file, name="x", **reading):
     reading = Reading.model_validate(reading)
     return Column(read_source(str(file), Request(reading, expected=[name])), name, reading)
@@ -72,6 +94,7 @@ class Read:
         tables = [
             self.table(name, split) for name in self.sites.names for split in ("train", "test")
         ]
+        tables = list(filter(len, tables))
         return np.concatenate(
             [
                 np.column_stack(

@@ -17,8 +17,8 @@ Flags = NDArray[np.bool_]
 
 PERCENT = "%"
 _MEASUREMENT = (
-    r"^(?P<bound>[<>≤≥]?)=? ?(?P<number>[-+−]?[\d.,]*\d ?%?) ?"  # noqa: RUF001
-    r"(?P<unit>[^\d\s.,:()<>+-][^\s]{0,11})?$"
+    r"^(?P<bound>[<>≤≥]?)=? ?(?P<number>[-+−]?[\d.,]*\d(?: ?%)?) ?"  # noqa: RUF001
+    r"(?P<unit>[^\d\s.,:()<>@+-][^\s@]{0,11})?$"
 )
 _ORDINAL = re.compile("st|nd|rd|th")
 

@@ -48,7 +48,7 @@ _UNSPACED_SCRIPT = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 _LETTERED = re.compile(r"[A-Za-z]{1,2}[\d.]{2,}|[\d.]+[A-Za-z][\dA-Za-z.]{0,3}")
 _CONTACT = re.compile(r"\S+@\S+\.\w+|\+\d[\d ()./-]{7,}|\(?0?\d{3,4}\)?[ /-]\d{2,4}[ -]\d{4}")
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
-_MAY_BE_DATE = re.compile(r"^\d.*[-/., :]\d|[A-Za-z]{3}.*\d.*[-/., ]\d|^\d{5}")
+_MAY_BE_DATE = re.compile(r"^\d.*[-/., :]\d|[A-Za-z]{3}.*\d.*[-/., ]\d")
 _DIGITS = re.compile(r"\d{1,15}")
 _IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"BM", b"II*", b"MM\0", b"RIFF", b"P5", b"P6")
 
@@ -122,7 +122,9 @@ def _profile_texts(
     if is_iso or any(map(_MAY_BE_DATE.search, sample)):
         pivot = column.reading.pivot_year or datetime.now(UTC).year
         dates = read_date_column(pa.array(sample), pivot)
-        if 2 * counts[picks][dates.is_date].sum() >= counts[picks].sum():
+        # A spreadsheet's serial numbers count as dates only beside some that are spelt out.
+        are_spelt = is_iso or (dates.is_date & ~read_numbers(pa.array(sample)).is_number).any()
+        if are_spelt and 2 * counts[picks][dates.is_date].sum() >= counts[picks].sum():
             short = not (column.reading.pivot_year or re.search(r"\d{4}", " ".join(sample)))
             order = column.reading.date_order or dates.orders_that_fit()[0]
             values = np.repeat(dates.by_order[order], counts[picks])

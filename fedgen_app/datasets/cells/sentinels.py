@@ -57,6 +57,8 @@ def find_sentinels(
     size = len(distinct)
     if size < 3:
         return [each for each in distinct.tolist() if abs(each) >= 999 and _is_nines(each)]
+    if size == 3 and distinct[0] + distinct[2] == 2 * distinct[1]:  # a scale such as -1, 0, 1
+        return []
     ends = min(VALUES_EXAMINED, size - 2)
     lowest, highest = distinct[: ends + 1].tolist(), distinct[: -ends - 2 : -1].tolist()
     # The spread of the others leaves out their far end, which may be sentinels or slips too.

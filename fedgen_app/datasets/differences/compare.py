@@ -101,7 +101,7 @@ def compare(
     )
     if not (is_listed or data.label_noise):
         found.extend(compare_classes(data.label, own.classes, references.classes, new_rows is None))
-    found.notices += _about_unknown_classes(schema, own.classes)
+    found.notices += _about_unknown_classes(schema, own.classes, new_rows)
     found.questions += _about_rate(own.interval, references.interval, data, new_rows is None)
     allowed = set(map(column_key, data.allow_shift))
     found.questions = [each for each in found.questions if column_key(each.column) not in allowed]
@@ -146,15 +146,19 @@ def _about_values(
     return compare_values(feature.name, own.counts, reference, set(feature.values), unknown)
 
 
-def _about_unknown_classes(schema: Schema, counts: dict[str, int]) -> list[str]:
+def _about_unknown_classes(
+    schema: Schema, counts: dict[str, int], new_rows: Table | None
+) -> list[str]:
     classes = np.array(list(counts), dtype=object)
-    if not (unknown := classes[schema.encode_labels(classes) < 0].tolist()):
-        return []
-    rows = counted(sum(counts[name] for name in unknown), "row")
+    unknown = classes[schema.encode_labels(classes) < 0].tolist()
+    rows = sum(counts[name] for name in unknown)
+    if new_rows is not None:  # a class may be too rare to name
+        rows = int(((schema.encode_labels(new_rows.labels) < 0) & (new_rows.labels != "")).sum())
+    names = some(list(map(repr, unknown)), 4) or "too rare to name"
     return [
-        f"{rows} of {UNKNOWN_CLASS}, which count as errors: {some(list(map(repr, unknown)), 4)}. "
-        f"If a known class is meant ({some(schema.classes, 4)}), use data.recode."
-    ]
+        f"{counted(rows, 'row')} of {UNKNOWN_CLASS}, which count as errors: {names}. If a known "
+        f"class is meant ({some(schema.classes, 4)}), use data.recode."
+    ] * bool(rows)
 
 
 def _about_rate(

@@ -230,9 +230,12 @@ class NumberComparison:
         error = 0.03 + 3 * (usual.spread / abs(usual.centre) if by_mean else 1) / math.sqrt(
             self.rows
         )
-        for known in ([10.0**power for power in range(1, 10)], CONVERSIONS):
+        for known, furthest in (
+            ([10.0**power for power in range(1, 10)], 0.5),
+            (CONVERSIONS, 0.25),
+        ):
             nearest = min(_both_ways(known), key=lambda each: abs(math.log(each / estimate)))
-            if abs(math.log(nearest / estimate)) < min(error, 0.25):
+            if abs(math.log(nearest / estimate)) < min(error, furthest):
                 return float(f"{nearest:.5g}")
         return float(f"{estimate:.3g}")
 

@@ -1,0 +1,63 @@
+"""The same people at two sites are counted, and no identifier moves."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedgen_app.datasets.overlap import hash_texts, overlap_notices, sketch
+from tests.support import carry_out
+from tests.tables import Read, patients, three_sites, write_sites
+
+
+def people(first, seed):
+    names = [f"Quill-{first + number // 3}" for number in range(120)]
+    return patients(seed=seed).assign(patient_id=names)
+
+
+def test_nodes_find_shared_people_and_send_neither_identifiers_nor_plain_hashes(clinics):
+    for seed, (name, first) in enumerate({"a": 0, "b": 100, "c": 200, "u": 28}.items()):
+        people(first, seed).to_csv(clinics.files[name], index=False)
+
+    def run():
+        sent = []
+
+        def note(job, client, outcome):
+            sent.extend(str(dict(each)) for each in outcome.config_records.values())
+
+        finished = carry_out(clinics.deployed({"rounds": 1}), clinics.fleet(note))
+        return finished, "".join(sent)
+
+    (finished, sent), (_, again) = run(), run()
+    assert (
+        "The same values of 'patient_id' are at more than one site: a and u share 12. If they name "
+        "the same people, the score at an unseen site is too high."
+    ) in finished.summary["notices"]
+    stored = b"".join(file.read_bytes() for file in finished.folder.path.iterdir())
+    assert b"quill" not in (sent.encode() + stored).lower()
+    sketches = [set(re.findall(r'"smallest":"([^"]+)"', each)) for each in (sent, again)]
+    assert sketches[0]
+    assert sketches[0].isdisjoint(sketches[1])  # each run has its own key
+
+
+def test_copied_rows_are_found_without_any_identifier(tmp_path):
+    data = three_sites(tmp_path) | {"ignore": "patient_id"}
+    assert "more than one site" not in Read(data).notices
+    write_sites(tmp_path, c=pd.concat([patients(seed=2), patients(seed=0)[:30]]).iloc[:, ::-1])
+    assert "Identical rows are at more than one site: a and c share 30." in Read(data).notices
+
+
+def test_sites_that_each_count_their_rows_from_one_share_nobody(tmp_path):
+    frames = {
+        name: patients(seed=seed).assign(patient_id=range(1, 121)) for seed, name in enumerate("ab")
+    }
+    assert "more than one site" not in Read(write_sites(tmp_path, **frames)).notices
+
+
+def test_a_sample_of_the_hashes_estimates_the_count():
+    hashes, key = hash_texts([str(each) for each in range(90_000)]), bytes(16)
+    sketches = {"a": {"x": sketch(hashes[:50_000], key)}, "b": {"x": sketch(hashes[30_000:], key)}}
+    [notice] = overlap_notices(sketches, set(), "row", is_pooled=False)
+    count = int(re.search(r"share ([\d,]+)", notice)[1].replace(",", ""))
+    assert count == pytest.approx(len(np.intersect1d(hashes[:50_000], hashes[30_000:])), rel=0.1)
