@@ -53,7 +53,8 @@ def check_encoding(progress: Checkpoint, schema: Schema) -> None:
     counts = progress.schema.class_rows or schema.class_rows
     if not schema.encodes_like(progress.schema) or counts != schema.class_rows:
         raise FedGenError(
-            "The training data has changed since the run began. Restore it, or start a new run."
+            "The training data has changed since the run began, or an upgrade reads it otherwise. "
+            "Restore it, or start a new run."
         )
 
 

@@ -292,6 +292,12 @@ def test_the_parts_of_a_table_are_not_sites(tmp_path, pattern, sites):
     assert name_sites(find_sources([str(tmp_path / pattern)], "train")) == sites
 
 
+def test_a_partition_cannot_both_train_and_test(tmp_path):
+    patients().assign(site=["a", "b"] * 60).to_parquet(tmp_path, partition_cols=["site"])
+    with pytest.raises(FedGenError, match=r"site=b.*is part of.*ROOT/\*"):
+        Read({"train": str(tmp_path), "test": str(tmp_path / "site=b"), "label": "outcome"})
+
+
 def test_parts_that_make_no_table_are_refused(tmp_path):
     write_parquet(tmp_path / "k=a/part-0.parquet", x=[1])
     second = write_parquet(tmp_path / "k=b/part-0.parquet", x=["one"])

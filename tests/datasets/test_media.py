@@ -1,6 +1,8 @@
 """Text and images, from files to predictions."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from PIL import Image
 
 import fedgen_app
 from fedgen_app.datasets import pretrained
+from fedgen_app.datasets.cells.images import _deep_levels
 from fedgen_app.datasets.features.media import Words
 from fedgen_app.errors import FedGenError
 from tests.tables import Read, write_sites
@@ -70,6 +73,35 @@ def test_image_folders_train_a_cnn(tmp_path, folders):
     assert model.export().stat().st_size > 90_000
 
 
+@pytest.mark.parametrize(
+    ("kind", "suffix", "black", "white"),
+    [(np.uint16, "png", 0, 1023), (np.uint16, "tif", 30_000, 34_000), (np.float32, "tif", -1, 1)],
+)
+def test_deep_images_keep_their_contrast_and_their_brightness(tmp_path, kind, suffix, black, white):
+    ramp = np.linspace(0, 1, 64).reshape(8, 8)
+    for label, brightness in (("bright", 1), ("dim", 0.5)):
+        (tmp_path / label).mkdir()
+        for number in range(12):
+            levels = (black + (white - black) * brightness * ramp).astype(kind)
+            Image.fromarray(levels).save(tmp_path / label / f"{number}.{suffix}")
+    table = Read({"train": str(tmp_path), "image": {"size": 8}, "split": "random"}).table()
+    bright, dim = (table.columns["image"][table.labels == each][0] for each in ("bright", "dim"))
+    assert len(np.unique(bright)) == 64
+    assert np.ptp(bright) > 200
+    assert np.ptp(dim) == pytest.approx(np.ptp(bright) / 2, abs=1)
+
+
+def test_16_bit_colour_keeps_its_low_bytes():
+    def chunk(content):
+        return (len(content) - 4).to_bytes(4) + content + zlib.crc32(content).to_bytes(4)
+
+    levels = np.array([[[1, 300, 4095], [2, 0, 65_535]]])
+    header = b"IHDR" + struct.pack(">IIBBBBB", 2, 1, 16, 2, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress(b"\0" + levels.astype(">u2").tobytes())
+    content = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [header, pixels, b"IEND"]))
+    np.testing.assert_array_equal(_deep_levels(content), levels)
+
+
 def test_images_in_a_table_read_as_in_folders(tmp_path, folders):
     expected = Read(folders | {"train": str(tmp_path / "a"), "test": []})
     files = sorted((tmp_path / "a").rglob("*.png"))
@@ -119,6 +151,9 @@ def test_a_sentence_model_embeds_each_file_once(tmp_path, monkeypatch):
 
     monkeypatch.setattr(pretrained, "_sentence_model", None)
     assert Read(data, seed=1).schema.features[0].kind == "vector"
+    (tmp_path / "bert" / "config.json").write_text("{}")
+    with pytest.raises(FedGenError, match="has changed since training"):
+        model.predict(reports(5, 2))
 
 
 def test_a_pretrained_backbone_feeds_the_mlp(tmp_path, folders):

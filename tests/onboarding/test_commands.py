@@ -80,6 +80,13 @@ def test_a_first_row_like_the_others_is_no_header(tmp_path, fedgen, content, has
     assert ("header: false" not in fedgen("init", "f.csv")) == has_header
 
 
+def test_a_draft_suggests_the_people_as_the_group_and_not_the_rows(tmp_path, fedgen):
+    rows = patients().rename(columns={"patient_id": "visit_id"})
+    write_sites(tmp_path, once=rows, often=rows.assign(mrn=[n // 4 for n in range(120)]))
+    assert "# group: mrn " in fedgen("init", "often.csv")
+    assert "# group: COLUMN " in fedgen("init", "once.csv")
+
+
 def test_a_draft_keeps_a_public_address(tmp_path, fedgen, monkeypatch):
     monkeypatch.setenv("FEDGEN_DATA", str(tmp_path))
     three_sites(tmp_path / "sst2")

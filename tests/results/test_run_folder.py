@@ -172,15 +172,26 @@ def test_a_stored_guarded_run_opens_whole(tmp_path):
     assert resumed.summary.keys() >= stored.summary.keys()
 
 
-def test_a_folder_stored_in_format_2_opens_whole(tmp_path):
-    """Its table has a column of every kind that is encoded without a pretrained model."""
-    folder = shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "copy")
+@pytest.mark.parametrize("name", ["format-2", "format-3"])
+def test_a_folder_stored_in_a_later_format_opens_whole(tmp_path, name):
+    """Their tables have a column of every kind that is encoded without a pretrained model."""
+    folder = shutil.copytree(FORMAT_1.with_name(name), tmp_path / "copy")
     stored, expected = Finished(folder), pd.read_csv(folder / "predictions.csv")
     answers = fedgen_app.load(folder).predict(folder / "rows.csv")
     pd.testing.assert_frame_equal(answers, expected, atol=1e-5, check_dtype=False)
     resumed = carry_out(RunRequest.resumed(folder))
     assert resumed.sha256 == stored.sha256
     assert resumed.summary.keys() >= stored.summary.keys()
+
+
+def test_a_run_of_format_2_goes_on_with_its_own_types_scaling_and_splits(tmp_path):
+    """Its table has copies, codes and a sentinel. The predictions are of its uninterrupted twin."""
+    folder = shutil.copytree(FORMAT_1.with_name("interrupted"), tmp_path / "copy")
+    carry_out(RunRequest.resumed(folder))
+    answers = fedgen_app.load(folder).predict(folder / "rows.csv")
+    pd.testing.assert_frame_equal(
+        answers, pd.read_csv(folder / "predictions.csv"), atol=1e-4, check_dtype=False
+    )
 
 
 def test_a_stored_run_with_members_and_a_best_model_opens_whole(tmp_path, monkeypatch):

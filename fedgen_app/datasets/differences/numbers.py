@@ -205,7 +205,8 @@ class NumberComparison:
         is_centred = abs(usual.centre) < usual.spread and abs(self.own.centre) < 3 * self.own.spread
         is_tied = len(set(reference.quantiles)) < len(reference.quantiles)
         shrunk = -math.log(self._ratio) > limit and self._may_have_shrunk()
-        return shrunk and is_centred and is_regular and not is_tied
+        # A model of format 2 knows no sites, and its spread may be that of a sentinel.
+        return shrunk and is_centred and is_regular and not is_tied and reference.sites > 0
 
     def _may_have_shrunk(self) -> bool:
         """Tell a smaller unit from a recording at rest, which training also had."""
