@@ -114,6 +114,8 @@ def write_case(
         "data.client": "site",
         "data.time": "moment",
         "data.test-share": 0,
+        "data.scaling": "standard",
+        "data.split": "random",
         "training.steps": 20,
         "seed": seed,
     }

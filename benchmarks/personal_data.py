@@ -76,8 +76,9 @@ def har(work: Path, seed: int, clean: bool = False) -> Config:
     """
     files = {split: f"public://uci_har/{split}.parquet" for split in ("train", "test")}
     shortcuts = [{"name": "first"}, {"name": "second", "train": [0.9, 0.9, 0.8, 0.8]}]
+    plain = {"scaling": "standard", "split": "random"}  # as in the presets
     return {
-        "data": files | {"client": "subject", "inject": [] if clean else shortcuts},
+        "data": files | plain | {"client": "subject", "inject": [] if clean else shortcuts},
         "rounds": 10,
     }
 

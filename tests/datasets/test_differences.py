@@ -9,6 +9,7 @@ import pytest
 
 import fedgen_app
 from fedgen_app.config.sources import parse_assignments
+from fedgen_app.datasets.differences.categories import resembles
 from fedgen_app.errors import FedGenError
 from tests.support import carry_out
 from tests.tables import Read, answered, patients, questions_about, three_sites, write_sites
@@ -126,6 +127,20 @@ def test_other_codes_for_the_label(tmp_path, usual, own, role):
     data = sites("odd", own)
     found = Read(answered(data, questions_about(data)))
     np.testing.assert_array_equal(found.encoded(), Read(sites("clean", usual)).encoded())
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ("f", "female", True),
+        ("non-smoker", "nonsmoker", True),
+        ("grade mod", "grade moderate", True),
+        ("clinic va", "clinic cleveland", False),
+        ("type 1", "type 2", False),
+    ],
+)
+def test_which_values_seem_to_be_one(one, other, expected):
+    assert resembles(one, other) == expected
 
 
 def test_a_stray_class_at_an_unseen_site_is_counted_and_not_named(tmp_path):

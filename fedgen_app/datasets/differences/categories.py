@@ -114,7 +114,12 @@ def resembles(one: str, other: str) -> bool:
     """Tell whether two values seem to be one: abbreviated, misspelt, or the same yes or no."""
     if one in TRUTHS and other in TRUTHS and TRUTHS[one] == TRUTHS[other]:
         return True
-    short, long = sorted(map(_letters, (one, other)), key=len)
+    # A word that both have, as in "ward a" and "ward north", is no sign.
+    words = [re.findall(r"[^\W_]+", each) for each in (one, other)]
+    own = [
+        "".join(word for word in each if word not in rest) for each, rest in (words, words[::-1])
+    ]
+    short, long = sorted(map(_letters, own if all(own) else (one, other)), key=len)
     if not short or re.findall(r"\d+|[+<>]|-$", one) != re.findall(r"\d+|[+<>]|-$", other):
         return False
     rest = iter(long)
