@@ -61,7 +61,8 @@ def hash_texts(texts: list[str | bytes]) -> Hashes:
 
 def hash_cells(values: NDArray[np.float64]) -> Hashes:
     """Return numbers as their bits, with one pattern for zero and one for a missing value."""
-    return np.fmin(values + 0.0, np.inf).view(np.uint64)
+    copy = values + 0.0
+    return np.fmin(copy, np.inf, out=copy).view(np.uint64)
 
 
 def mix(bits: Hashes) -> Hashes:

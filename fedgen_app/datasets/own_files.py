@@ -15,7 +15,7 @@ from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.datasets.linking.links import LinkFinder, Links
 from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes
-from fedgen_app.datasets.plan import Plan, other_name_findings
+from fedgen_app.datasets.plan import Plan, is_same_plan, other_name_findings
 from fedgen_app.datasets.profiles import Survey
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.recent import RecentFiles
@@ -71,7 +71,7 @@ class OwnFiles:
         )
         self._surveys: dict[str, Survey] = {}  # by source
         self._clients: dict[str, _Client] = {}
-        self._splits: dict[str, _Splits] = {}
+        self._splits: dict[tuple[str, bool], _Splits] = {}  # by client, and whether linked
         self._pool: tuple[Plan, Links, Indices, Indices] | None = None
         self.clients = list(self._found.records)
         self.unseen = self._found.unseen
@@ -189,8 +189,8 @@ class OwnFiles:
         return self._clients[client]
 
     def _split(self, client: str, held_out: bool, plan: Plan) -> _Splits:
-        known = self._splits.get(client)
-        if known and (known.plan is plan or _splits_alike(known.plan, plan)):
+        known = self._splits.get((client, plan.linked))
+        if known and (not plan.linked or is_same_plan(known.plan, plan)):
             return known
         own = self._client(client)
         if held_out or not len(own.examples):
@@ -207,7 +207,7 @@ class OwnFiles:
                 f"{client} has no labelled {self._data.noun} to use. {why}, or add it to "
                 f"data.skip-clients. {' '.join(dict.fromkeys(own.timeline.notices))}".strip()
             )
-        self._splits[client] = found
+        self._splits[client, plan.linked] = found
         return found
 
     def _split_training(self, own: _Client, plan: Plan) -> _Splits:
@@ -247,7 +247,7 @@ class OwnFiles:
         """Place linked rows as in the whole pool, since a partition deals them to any client."""
         pool = self._found.pool
         assert pool is not None
-        if not (self._pool and _splits_alike(self._pool[0], plan)):
+        if not (self._pool and is_same_plan(self._pool[0], plan)):
             timeline = Timeline(pool, self._data)
             examples = timeline.examples(labelled=True)
             links = LinkFinder(timeline, examples, plan).links()
@@ -265,7 +265,3 @@ class OwnFiles:
             places = np.where(links.shared[mine] | (links.order is not None), pooled[mine], places)
         _, firsts, codes = np.unique(links.units[mine], return_index=True, return_inverse=True)
         return Links(firsts[codes], notices=links.notices), places
-
-
-def _splits_alike(one: Plan, other: Plan) -> bool:
-    return one is other or not (one.linked or other.linked) or one == other

@@ -57,6 +57,9 @@ class Plan(BaseModel):
     timestamps: list[str] = []  # date columns, features or not, that may order a series
 
 
+_last_equal: list[Plan] = []
+
+
 def agree_plan(
     surveys: Mapping[str, Survey], data: DataSettings, measure_sharing: MeasureSharing
 ) -> tuple[Plan, list[Question]]:
@@ -113,6 +116,15 @@ def agree_plan(
         ]
         plan.timestamps = [names[key] for key in roles if evidence[key].type == "date"]
     return plan, questions
+
+
+def is_same_plan(one: Plan, other: Plan) -> bool:
+    """Compare plans. Every client asks of the same two, so the last pair found equal is kept."""
+    if one is other or (_last_equal and _last_equal[0] is one and _last_equal[1] is other):
+        return True
+    if is_equal := one == other:
+        _last_equal[:] = one, other
+    return is_equal
 
 
 def is_pandas_index(name: str) -> bool:

@@ -12,7 +12,7 @@ from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
 from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.noise import with_label_noise
 from fedgen_app.datasets.overlap import Sketch, sketch
-from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.plan import Plan, is_same_plan
 from fedgen_app.datasets.profiles import Survey
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.recent import RecentFiles
@@ -146,7 +146,7 @@ class Sites:
     def statistics(self, name: str, plan: Plan, raw_windows: bool) -> SiteStatistics:
         """Describe a training client's training rows, or all those of an unseen site."""
         known = self._statistics.get(name)
-        if known is None or known[0] != (plan, raw_windows):
+        if known is None or known[0][1] != raw_windows or not is_same_plan(known[0][0], plan):
             self._statistics[name] = (plan, raw_windows), self._describe(name, plan, raw_windows)[0]
         return self._statistics[name][1]
 

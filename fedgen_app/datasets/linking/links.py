@@ -21,7 +21,7 @@ from fedgen_app.datasets.linking.graph import (
     edges_between_equal,
 )
 from fedgen_app.datasets.linking.series import bursts, is_series, overlapping_windows
-from fedgen_app.datasets.overlap import ODD, Hashes, hash_cells, hash_texts, mix
+from fedgen_app.datasets.overlap import Hashes, hash_cells, hash_texts, mix
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.table import Indices, Sequences, Table, Values, factorise
 from fedgen_app.errors import FedGenError
@@ -29,6 +29,7 @@ from fedgen_app.spelling import column_key
 
 COLUMNS_COMPARED, ROWS_SAMPLED, FEWEST_VALUES = 32, 64, 8
 FEWEST_PEOPLE, FEWEST_UNITS = 3, 10
+CELLS_IN_CACHE = 2**14
 WORTH_A_NOTICE = 0.02  # of the rows
 TO_TURN_OFF = "If they are independent, set data.split: random."
 _DIGITS = re.compile(r"\d+")
@@ -82,9 +83,15 @@ class LinkFinder:
     def row_hashes(self) -> Hashes:
         """Hash each row's features, less any dates and counters among them."""
         hashes = np.zeros(len(self.examples), dtype=np.uint64)
-        for column, _ in self._column_hashes():
-            hashes += column ^ (column >> np.uint64(32))
-            hashes *= ODD
+        numbers = [self._numbers[name] for name in self._table.kinds if name in self._numbers]
+        weights = mix(np.arange(1, len(numbers) + 1, dtype=np.uint64)) | np.uint64(1)
+        size = max(1, CELLS_IN_CACHE // len(hashes))
+        for start in range(0, len(numbers), size):
+            bits = hash_cells(np.array(numbers[start : start + size]))
+            bits ^= bits >> np.uint64(32)
+            hashes += np.einsum("i,ij->j", weights[start : start + size], bits)
+        for column, _ in self._other_hashes():
+            hashes = mix(hashes + column)
         return mix(hashes)
 
     def _link_people(self) -> None:
@@ -182,10 +189,12 @@ class LinkFinder:
         return {name: self._table.columns[name] for name in names}
 
     def _column_hashes(self) -> Iterator[tuple[Hashes, bool]]:
+        yield from ((hash_cells(each), False) for each in self._numbers.values())
+        yield from self._other_hashes()
+
+    def _other_hashes(self) -> Iterator[tuple[Hashes, bool]]:
         for name, kind in self._table.kinds.items():
-            if name in self._numbers:
-                yield hash_cells(self._numbers[name]), False
-            elif kind in ("category", "words"):
+            if kind in ("category", "words"):
                 yield (
                     self.timeline.records.read(name, "hash", self.examples.last_rows),
                     kind == "words",
