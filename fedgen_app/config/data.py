@@ -33,6 +33,7 @@ TEST_SUFFIX = "-test"  # for the test file of a site that also trains
 XES_CASE, XES_TIME = "case:concept:name", "time:timestamp"
 # These change values, and so may differ between the clients of one file.
 CONVERSIONS = ("recode", "factors", "offsets")
+UNPAIRED = "FILL-IN"  # in a suggested recoding, where the data does not show the new value
 WATCH_WINDOW = {"length": 100, "step": 50}
 
 
@@ -50,6 +51,7 @@ class Reading(Section):
     skip_rows: list[Count | Annotated[str, Field(min_length=1)]] = []
     time_zone: str | None = None
     pivot_year: Annotated[int, Field(ge=1900, le=2200)] | None = None
+    fill_down: Names = []
     recode: dict[str, dict[str, Name | None]] = {}
     factors: dict[str, float] = {}
     offsets: dict[str, float] = {}
@@ -70,6 +72,13 @@ class Reading(Section):
             else each
             for name, each in columns.items()
         }
+
+    @field_validator("recode")
+    @classmethod
+    def _filled_in(cls, columns: dict[str, dict[str, str | None]]) -> Any:
+        if any(UNPAIRED in each.values() for each in columns.values()):
+            raise ValueError(f"replace {UNPAIRED} by the value that the other sites use.")
+        return columns
 
     @field_validator("time_zone")
     @classmethod

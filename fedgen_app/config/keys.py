@@ -23,7 +23,7 @@ NAMES = re.compile(
     r"data\.(train|test|label|classes|positive|client|(test|skip)-clients|group|time|features"
     r"|ignore|recording|case|allow-shift|(text|image)\.revision|sites\.\*)"
     r"|fedgen\.(trust|drop)|federation\.clients"
-    r"|data\.(sites\..+\.)?(columns|sheet|encoding|missing|(rename|missing|recode)\..+)"
+    r"|data\.(sites\..+\.)?(columns|fill-down|sheet|encoding|missing|(rename|missing|recode)\..+)"
     r"|(data\.types|data\.(sites\..+\.)?(factors|offsets)|training\.class-weights)\.\*"
 )
 

@@ -1,8 +1,11 @@
 """Reading every planned column once, so that all its problems can be listed together."""
 
+import math
+
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.measurements import PERCENT
 from fedgen_app.datasets.cells.sentinels import is_customary_date, is_customary_number
+from fedgen_app.datasets.column_types import OTHER_DEPTH
 from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.records import Records
@@ -37,6 +40,8 @@ def read_columns(
                 found.extend(_about_unreadable(file, rows, planned, column, known_words))
             if column.unit:
                 found.questions += _about_unit(file, planned, column)
+            if planned.type == "image" and not column.is_absent:
+                found.questions += _about_depth(file, rows, planned, column)
             if column.sentinels or column.is_censored:
                 found.notices += _about_values(planned, column)
     return found, failed
@@ -102,6 +107,33 @@ def _about_unit(file: SiteFile, planned: PlannedColumn, column: Column) -> list[
     return [Question(problem=problem, answers=[convert], column=planned.name)]
 
 
+def _about_depth(
+    file: SiteFile, rows: Indices, planned: PlannedColumn, column: Column
+) -> list[Question]:
+    usual = planned.parsing and planned.parsing.intensities
+    if not usual or column_key(planned.name) in map(column_key, file.data.allow_shift):
+        return []
+    from fedgen_app.datasets.cells.images import intensity_range  # it brings Pillow
+
+    own = intensity_range(column, rows, file.data.min_count) or (0, 255 * column.factor)
+    ratio = max(map(abs, usual)) / max(map(abs, own))
+    # A few images may just be dark.
+    if abs(math.log(ratio)) < math.log(OTHER_DEPTH * (1 if len(rows) >= 10 else 2)):
+        return []
+    convert = Answer(
+        condition="If they have another bit depth (check this estimate)",
+        setting="factors",
+        column=planned.name,
+        value=column.factor * 4.0 ** round(math.log(ratio, 4)),
+        by_site=True,
+    )
+    problem = (
+        f"the images in '{planned.name}' have levels from {own[0]:g} to {own[1]:g}, against "
+        f"{usual[0]:g} to {usual[1]:g} in training."
+    )
+    return [Question(problem=problem, answers=[convert], column=planned.name, may_be_real=True)]
+
+
 def _about_values(planned: PlannedColumn, column: Column) -> list[str]:
     notices = [
         f"'{planned.name}' has limits such as <x or >x, read as x / 2 and x."
@@ -115,8 +147,9 @@ def _about_values(planned: PlannedColumn, column: Column) -> list[str]:
             else "one far value that repeats"
             for each in column.sentinels
         ]
+        read_as = "a category, and no number" if planned.type == "mixed" else "missing"
         notices.append(
-            f"in '{planned.name}', {' and '.join(dict.fromkeys(spelt))} counts as missing. If it "
+            f"in '{planned.name}', {' or '.join(dict.fromkeys(spelt))} counts as {read_as}. If it "
             f"is real, set data.missing.{planned.name}: []."
         )
     return notices

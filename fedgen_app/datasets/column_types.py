@@ -19,15 +19,22 @@ Inferred = ColumnType | Literal["mixed", "empty", "unreadable"]
 
 SHARED_BY_SITES = 0.5  # of a site's commonest values, for them to be a vocabulary
 SENTINEL_SITES = 0.1  # the share of the sites that must use one, for it to hold at all
+OTHER_DEPTH = 3  # times the range of an image's levels
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _NUMBERED = r"(id|no|nr|num|number|key|code|ref|#)"
 _SOMEONE = (
     r"(patient|pat|pt|subject|subj|participant|person|individual|respondent|customer|client|user"
-    r"|member|student|employee|account|household|animal|device|machine|unit|engine|vehicle)"
+    r"|member|student|employee|household|animal)"
 )
 _NAMED_AS_PERSON = re.compile(
     rf"(.* )?{_SOMEONE} ?({_NUMBERED}|name)?\.?|(.* )?(mrn|ssn|uuid|guid|e ?mail( address)?)"
-    r"|(first|last|full|family|given|sur) ?name|p?id"
+    r"|(first|last|full|family|given|sur) ?name|[ep]?id"
+    rf"|(.* )?(address|street|(tele)?phone|mobile|tel)( ?{_NUMBERED})?\.?"
+)
+# A few of these are categories, and many that are numbered are like people.
+_NAMED_AS_THING = re.compile(
+    r"(.* )?(account|device|machine|unit|engine|vehicle|record|stay|case|encounter|admission"
+    rf"|episode|sample|specimen|session|lot|batch|order)(?P<numbered> ?{_NUMBERED})?\.?"
 )
 _NAMED_AS_KEY = re.compile(
     r".*[ .:](id|key|identifier)|(row|record|serial) ?(id|no|nr|number)?\.?|key|identifier|id .*"
@@ -42,6 +49,13 @@ class Role(Enum):
     ROW_IDENTIFIER = auto()
     IDENTIFIER = auto()  # of people or things that have several rows
     GROUPING_FEATURE = auto()  # a number whose every value seems to be one person's
+
+
+def _usual_range(spans: list[tuple[float, float]]) -> tuple[float, float]:
+    """Join the sites' ranges of levels, less those of another bit depth than the middle site's."""
+    usual = median_low(high - low for low, high in spans)
+    alike = [each for each in spans if 1 / OTHER_DEPTH < (each[1] - each[0]) / usual < OTHER_DEPTH]
+    return min(alike)[0], max(high for _, high in alike)
 
 
 @dataclass(frozen=True)
@@ -96,8 +110,12 @@ class ColumnEvidence:
         is_local = shared is not None and shared < SHARED_BY_SITES
         if self.names_people or (self.most("many") and self._are_identifiers(shared, is_number)):
             return Role.IDENTIFIER
+        is_named = self._named(_NAMED_AS_PERSON) and (not is_number or self.most("whole"))
+        if is_local and (is_named or self.most("proper-names")):
+            return Role.IDENTIFIER
         in_blocks = self.most("contiguous") and not self.most("few")
-        if is_number and not self._named(_NAMED_AS_CODE) and (in_blocks or is_local):
+        is_own = in_blocks or (is_local and self.most("whole"))
+        if is_number and is_own and not self._named(_NAMED_AS_CODE):
             return Role.GROUPING_FEATURE
         return Role.FEATURE
 
@@ -106,6 +124,10 @@ class ColumnEvidence:
         """Tell whether its values show it to name people, or its name and values do together."""
         if self.most("contact"):
             return True
+        if thing := _NAMED_AS_THING.fullmatch(self._words):
+            is_numbered = self.most("consecutive") or (thing["numbered"] and self.most("many"))
+            is_code = self.most("whole") or self.most("digits")
+            return bool(is_numbered and is_code and not self.most("few"))
         if not self._named(_NAMED_AS_PERSON):
             return False
         if set(self.by_content) == {"number"}:
@@ -114,13 +136,14 @@ class ColumnEvidence:
             return self.most("whole") and varied
         varied = self.most("many") or self.most("consecutive")
         return (self.most("digits") and varied) or (
-            self.most("proper-names") and "name" in self._words
+            self.most("proper-names") and (varied or "name" in self._words)
         )
 
     @property
     def may_be_identifier(self) -> bool:
         """Tell whether its role depends on what the sites have in common."""
-        if set(self.by_content) == {"number"} and not self._named(_NAMED_AS_KEY):
+        is_named = self._named(_NAMED_AS_KEY) or self._named(_NAMED_AS_PERSON)
+        if set(self.by_content) == {"number"} and not is_named:
             # Sites that number their people apart soon pass a hundred.
             is_high = any((each.magnitude or 0) >= 2 for each in self._filled)
             could_be = self.most("sparse") or (self.most("consecutive") and is_high)
@@ -145,7 +168,7 @@ class ColumnEvidence:
         lengths = Counter(each.length for each in self._each if each.length)
         return Parsing(
             lenient=not is_declared,
-            codes=kind == "mixed" and self._may_be_codes,
+            codes=kind == "mixed" and (self._may_be_codes or self.may_be_decimal_codes),
             sentinels=tuple(sorted(each for each in sentinels if sentinels[each] >= needed)),
             odd_sentinels=self.any("odd-sentinel"),
             unit=unit,
@@ -153,7 +176,7 @@ class ColumnEvidence:
             keep_zeros=self.any("keep-zeros"),
             pivot_year=self._pivot_year() if kind == "date" else None,
             length=max(lengths, key=lengths.__getitem__) if lengths else None,
-            intensities=(min(spans)[0], max(high for _, high in spans)) if spans else None,
+            intensities=_usual_range(spans) if spans else None,
         )
 
     @cached_property
@@ -183,12 +206,24 @@ class ColumnEvidence:
             return "category"
         if is_whole and self._named(_NAMED_AS_CODE):
             return "category"
-        return "mixed" if self.any("words") or self._may_be_codes else "number"
+        is_mixed = self.any("words") or self._may_be_codes or self._has_doubtful_sentinel
+        return "mixed" if is_mixed else "number"
+
+    @property
+    def _has_doubtful_sentinel(self) -> bool:
+        """Tell whether a far value that repeats could be real, as 0 for an idle machine is."""
+        return self.any("odd-sentinel") or any(0 in each.sentinels for each in self.sites)
+
+    @property
+    def may_be_decimal_codes(self) -> bool:
+        """Tell whether it repeats scattered numbers with fractions, as ICD-9 does."""
+        return self.type == "number" and self.most("scattered")
 
     @property
     def _may_be_codes(self) -> bool:
         has_code_form = self.any("padded") or self.any("lettered")
-        return self.most("whole") and (has_code_form or self.most("sparse"))
+        is_numbered = self.most("flat") and self.most("consecutive")
+        return self.most("whole") and (has_code_form or self.most("sparse") or is_numbered)
 
     def _numbers_beside_words(self) -> Inferred | None:
         if "number" not in self.by_content or self._all_numbers_are("few", "sparse", "padded"):
@@ -208,13 +243,17 @@ class ColumnEvidence:
             return not self._named(_NAMED_AS_CODE) or self._named(_NAMED_AS_PERSON)
         is_named = self._named(_NAMED_AS_KEY) or self._named(_NAMED_AS_PERSON)
         counts_up = self.most("increasing") and self._named(_NAMED_AS_NUMBERED)
-        return self.most("whole") and (self.most("consecutive") or is_named or counts_up)
+        return self.most("whole") and (
+            self.most("consecutive") or self.most("serial") or is_named or counts_up
+        )
 
     def _are_identifiers(self, shared: float | None, is_number: bool) -> bool:
         """Tell many values that name people from a vocabulary, which sites would have in common."""
         is_key, in_blocks = self._named(_NAMED_AS_KEY), self.most("contiguous")
-        if self._named(_NAMED_AS_CODE) or (is_number and not (is_key and self.most("whole"))):
+        if is_number and not (is_key and self.most("whole")):
             return False
+        if self._named(_NAMED_AS_CODE):  # one with letters may be as fine as an address
+            return not is_number and shared is not None and shared < SHARED_BY_SITES
         if in_blocks and (is_key or (self.most("consecutive") and not self.most("few"))):
             return True
         if shared is not None:

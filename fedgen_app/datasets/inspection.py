@@ -63,7 +63,8 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
     # Made-up clients are one site, and the built-in data is known to be sound.
     if len(statistics) > 1 and data.train and not data.partition.clients:
         for name, each in statistics.items():
-            found[name].extend(compare(schema, each, data, name))
+            asked = {question.column for question in each.findings.questions}
+            found[name].extend(compare(schema, each, data, name, unused=asked))
     questions += [each for site in found.values() for each in site.questions]
     checks = sites.check(schema, only_unseen=bool(questions))
     questions += [each for site in checks.values() for each in site.findings.questions]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from fedgen_app.datasets.differences.categories import OTHER_VALUES, UNKNOWN_CLASS
 from fedgen_app.datasets.differences.compare import EMPTY
 from fedgen_app.datasets.differences.numbers import SHIFTED
-from fedgen_app.datasets.features.categorical import Categorical
+from fedgen_app.datasets.features.categorical import Categorical, Category
 from fedgen_app.datasets.features.numeric import Number
 from fedgen_app.datasets.overlap import AT_TWO_SITES
 from fedgen_app.datasets.schema import Schema
@@ -51,6 +51,12 @@ def _type_notices(schema: Schema) -> Iterator[str]:
             )
     for feature in schema.features:
         name = feature.name
+        reference = schema.references.columns.get(name) if schema.references else None
+        if isinstance(feature, Category) and reference and reference.unnamed > 0.5:
+            yield (
+                f"{reference.unnamed:.0%} of the values of '{name}' are too rare to learn from. If "
+                "they are numbers or dates, write them plainly."
+            )
         if isinstance(feature, Categorical):
             answers = [value for value in feature.values if value.casefold() in TRUTHS]
             yeses = sum(TRUTHS[value.casefold()] for value in answers)

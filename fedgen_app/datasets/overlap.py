@@ -20,7 +20,6 @@ Hashes = NDArray[np.uint64]
 
 KEY_BYTES = 16
 SAMPLE_SIZE, COMMONEST = 2_048, 20
-FEWEST_PEOPLE = 8  # a site's own few values, such as its wards, are a vocabulary all the same
 WHOLE_ROWS = ""  # in place of a column's name
 PAIRS_SHOWN = 4
 COPIED_SHARE = 0.04  # fewer equal rows may be chance
@@ -99,8 +98,7 @@ def shared_shares(sketches: Sketches) -> dict[str, float]:
         values, holders = np.unique(np.concatenate(held), return_counts=True)
         found = [np.mean(holders[values.searchsorted(own)] > 1) for own in commonest if len(own)]
         if len(found) > 1:
-            are_few = max(map(len, commonest)) < FEWEST_PEOPLE
-            shares[column] = 1 if are_few else float(median_high(found))
+            shares[column] = float(median_high(found))
     return shares
 
 

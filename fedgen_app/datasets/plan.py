@@ -21,6 +21,7 @@ from fedgen_app.spelling import column_key, setting_for
 from fedgen_app.wording import some
 
 NAMES_SHOWN = 4
+SHARED_CODES = 0.8  # of a site's commonest values; measurements coincide far less
 LEFT_OUT = {
     "identifier": "looks like a row identifier",
     "people": "looks like an identifier of people or things, and its values stay at their site",
@@ -75,7 +76,7 @@ def agree_plan(
     names = {key: each.name for key, each in evidence.items()}
     _check_names(data, names)
     wanted = feature_keys(data, names)
-    roles = _roles(evidence, wanted, data, measure_sharing)
+    roles, shares = _roles(evidence, data, measure_sharing)
     holders = {key: set(chain(*evidence[key].sites.values())) for key in wanted}
     partial = {
         key: sites
@@ -84,6 +85,7 @@ def agree_plan(
     }
     revisions, questions = _revisions(surveys, data)
     questions += _other_names(partial, names)
+    ditto: list[str] = []
     for key in wanted:
         found = evidence[key]
         declared = setting_for(found.name, data.types, None)
@@ -91,11 +93,18 @@ def agree_plan(
             plan.left_out[found.name] = why
         elif question := _about_type(found, roles[key], declared):
             questions.append(question)
+        elif (
+            not declared and data.noun == "row" and found.type == "category" and found.most("ditto")
+        ):
+            ditto.append(found.name)
         else:
-            column = _planned(found, roles[key], declared, key in partial)
+            column = _planned(
+                found, roles[key], declared, key in partial, shares.get(found.name, 0)
+            )
             if column.parsing and (revision := revisions.get(column.type)):
                 column.parsing = column.parsing.model_copy(update={"revision": revision})
             plan.columns.append(column)
+    questions += _about_ditto(ditto, data)
     if data.case and data.time and (name := names[column_key(data.time[0])]):
         listed = set(map(column_key, data.features))
         unwanted = column_key(name) in map(column_key, data.ignore)
@@ -214,21 +223,23 @@ def _evidence(surveys: Mapping[str, Survey]) -> dict[str, ColumnEvidence]:
 
 def _roles(
     evidence: Mapping[str, ColumnEvidence],
-    wanted: list[str],
     data: DataSettings,
     measure_sharing: MeasureSharing,
-) -> dict[str, Role]:
-    """Give a role to every profiled column. One with a declared type is taken at its word."""
+) -> tuple[dict[str, Role], Mapping[str, float]]:
+    """Give every profiled column a role, unless its type is declared. Also return the shares."""
     keys = profiled_keys(data, {key: each.name for key, each in evidence.items()})
     declared = {key for key in map(column_key, data.types) if not evidence[key].names_people}
-    doubtful = [key for key in keys if key not in declared and evidence[key].may_be_identifier]
+    doubtful = [
+        key
+        for key in keys
+        if key not in declared
+        and (evidence[key].may_be_identifier or evidence[key].may_be_decimal_codes)
+    ]
     # Made-up clients have everything in common.
     names = [] if data.partition.clients else [evidence[key].name for key in doubtful]
     shares = measure_sharing(names) if names else {}
-    return {
-        key: Role.FEATURE if key in declared else evidence[key].role(shares.get(evidence[key].name))
-        for key in keys
-    }
+    roles = {key: evidence[key].role(shares.get(evidence[key].name)) for key in keys}
+    return roles | {key: Role.FEATURE for key in keys if key in declared}, shares
 
 
 def _makes_groups(found: ColumnEvidence, role: Role, is_feature: bool) -> bool:
@@ -277,10 +288,27 @@ def _about_type(found: ColumnEvidence, role: Role, declared: str | None) -> Ques
     )
 
 
+def _about_ditto(names: list[str], data: DataSettings) -> Iterator[Question]:
+    if names:
+        fill = Answer(
+            condition="If an empty cell repeats the one above",
+            setting="fill-down",
+            value=[*data.fill_down, *names],
+        )
+        keep = Answer(
+            condition="If it is missing", setting="types", column=names[0], value="category"
+        )
+        listed = some(list(map(repr, names)), NAMES_SHOWN)
+        problem = f"Only the first row of each block has a value in {listed}."
+        yield Question(problem=problem, answers=[fill, keep], column=names[0])
+
+
 def _planned(
-    found: ColumnEvidence, role: Role, declared: str | None, optional: bool
+    found: ColumnEvidence, role: Role, declared: str | None, optional: bool, shared: float
 ) -> PlannedColumn:
     kind, varies = declared or found.type or "", any(profile.varies for profile in found.sites)
+    if not declared and found.may_be_decimal_codes and shared >= SHARED_CODES:
+        kind = "mixed"
     if kind == "mixed" and (varies or role == Role.GROUPING_FEATURE):
         kind = "number"
     if kind == "vector" and not found.has_one_length:
@@ -295,6 +323,7 @@ def _check_names(data: DataSettings, names: Mapping[str, str]) -> None:
         "features": data.features,
         "ignore": data.ignore,
         "allow-shift": data.allow_shift,
+        "fill-down": data.fill_down,
         "types": list(data.types),
         "missing": [name for name in data.missing if name != EVERY_COLUMN],
         **{setting: list(getattr(data, setting)) for setting in CONVERSIONS},

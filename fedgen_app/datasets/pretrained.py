@@ -73,7 +73,8 @@ def embed_images(column: Column, encoder: Encoder) -> Vectors:
         batches = iter(lambda: list(islice(images, IMAGES_AT_ONCE)), [])
         return np.concatenate([_pooled(pinned, batch, is_old) for batch in batches])
 
-    key = [IMAGE, encoder.model, encoder.revision, pinned.revision]
+    shading = repr((column.parsing and column.parsing.intensities, column.factor))
+    key = [IMAGE, encoder.model, encoder.revision, pinned.revision, shading]
     return _cached(key, image_contents(column), compute)
 
 

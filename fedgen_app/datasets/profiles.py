@@ -28,12 +28,16 @@ Trait = Literal[
     "few",  # it has at most 20 different values
     "many",  # it has at least 8, and none fills a third of the rows
     "gappy",  # most of its cells are empty
+    "ditto",  # and the filled ones begin blocks of rows, as merged cells do in a CSV file
     "odd-sentinel",  # it has a sentinel that is no customary one, and so stays at the site
     "unique",  # hardly any value comes twice
     "repeated",  # the average value comes twice or more
     "sparse",  # its numbers repeat, and leave most of their range unused
+    "scattered",  # and they have fractions, and lie far apart at uneven distances
+    "flat",  # it has a dozen or two of whole numbers, which do not thin out towards the ends
     "consecutive",  # its numbers, or those within its words, count up without gaps
     "counter",  # and they begin at 0 or 1, with one row for each
+    "serial",  # its numbers have eight digits or more, and all begin alike
     "increasing",  # each row's number is above the one before
     "contiguous",  # the rows of each value follow one another
     "padded",  # some numbers have leading zeros
@@ -42,7 +46,7 @@ Trait = Literal[
     "words",  # a few different words stand among its numbers
     "numbers",  # numbers stand among its words
     "digits",  # most of its words hold a digit
-    "contact",  # its words are e-mail addresses or telephone numbers
+    "contact",  # its words are street or e-mail addresses, or telephone numbers
     "proper-names",  # its values are two or three capitalised words
     "short-years",  # its dates have years of two digits
 ]

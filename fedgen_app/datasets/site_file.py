@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedgen_app.config.data import EVERY_COLUMN, DataSettings, Reading
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists, read_vectors
-from fedgen_app.datasets.cells.recoding import recoded
+from fedgen_app.datasets.cells.recoding import filled_down, recoded
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.labels import COMPARISONS, OUTCOMES, LabelRule
 from fedgen_app.datasets.parsing import Parsing
@@ -61,6 +61,7 @@ class SiteFile:
         self.device = "auto"  # for a pretrained encoder
         self._values: dict[Hashable, Values] = {}
         self._columns_read: dict[Hashable, Column] = {}
+        self.sheet = filled_down(sheet, self.reading.fill_down)
         for rows, section in self._sections:
             self.sheet = recoded(self.sheet, section.recode, rows)
 
@@ -90,6 +91,8 @@ class SiteFile:
         for old, new in own.rename.items():
             if not self.has(new):
                 self.require(old, f"data.sites.{self.site}.rename")
+        for name in own.fill_down:
+            self.require(name, f"data.sites.{self.site}.fill-down")
         for site in [own, *(section for _, section in self._sections[1:])]:
             for name in (
                 *site.recode,
@@ -178,10 +181,10 @@ class SiteFile:
     def _mixed(self, column: Column) -> Values:
         values = np.empty(len(self.sheet), MIXED)
         values["number"], values["category"] = self._numbers(column), ""
-        coded = column.unreadable_rows
-        if column.parsing and column.parsing.codes:
-            coded = ~np.isnan(values["number"]) | (False if coded is None else coded)
-        if coded is not None:
+        coded = ~np.isnan(values["number"]) & bool(column.parsing and column.parsing.codes)
+        for rows in (column.unreadable_rows, column.sentinel_rows):
+            coded |= False if rows is None else rows
+        if coded.any():
             values["category"][coded] = self._categories(column)[coded]
         return values
 

@@ -20,11 +20,14 @@ from fedgen_app.spelling import name_key, zeros_matter
 
 STEPWISE = ("number", "date", "boolean", "category", "text")
 SMALLEST_CODE_FOR_NO_CLASS = 77
+FEWEST_PEOPLE = 5
 
 
 def survey_client(timeline: Timeline, files: list[Survey]) -> Survey:
     """Join the surveys of a client's files, and tell which columns vary within a recording."""
     profiles = [each for survey in files for each in survey.profiles]
+    if timeline.data.client:
+        profiles = [_as_at_client(each, timeline.records) for each in profiles]
     if timeline.data.noun != "row":
         profiles = [
             replace(each, varies=each.content in STEPWISE and timeline.varies(each.name))
@@ -36,6 +39,14 @@ def survey_client(timeline: Timeline, files: list[Survey]) -> Survey:
         revisions=files[0].revisions,
         questions=[each for survey in files for each in survey.questions],
     )
+
+
+def _as_at_client(profile: ColumnProfile, records: Records) -> ColumnProfile:
+    """Many values in a pooled file may be only a few at each client, such as its wards."""
+    if profile.content != "category" or "many" not in profile.traits:
+        return profile
+    are_few = len(np.unique(records.read(profile.name, "hash"))) < FEWEST_PEOPLE
+    return replace(profile, traits=profile.traits - {"many"}) if are_few else profile
 
 
 def survey_file(file: SiteFile) -> Survey:

@@ -98,6 +98,12 @@ def test_the_compact_path_agrees_with_the_plain_one(values, mark, digits):
         "31-Dec-24 13:05",
         "Tuesday, December 31st, 2024 1:05 p.m.",
         "45657.545138889",
+        "31DEC2024:13:05:00",
+        "20241231T130500Z",
+        "2024:12:31 13:05:00",
+        "31/Dec/2024:14:05:00 +0100",
+        "2024年12月31日 13:05",
+        "1735650300000",
     ],
 )
 def test_dates_as_people_write_them(column, text):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen_app.errors import FedGenError
-from tests.tables import Read, patients, questions_about, write_sites
+from tests.tables import Read, answered, patients, questions_about, write_sites
 
 ROWS = 240
 DIAGNOSES = ["0389", "4019", "25000", "V57", "5849", "0088", "4280", "E8497", "51881", "99592"]
@@ -46,10 +46,19 @@ def sites_with(folder, name, make):
         ("x", POSTCODES, "mixed"),
         ("x", [*np.arange(300) / 8, *["haemolysed"] * 30], "mixed"),
         ("x", [f"{each / 4} kg" for each in range(200, 400)], "number"),
+        ("department", range(1, 21), "mixed"),
+        ("x", [250.1, 401.9, 428.0, 38.9, 584.9, 518.8, 599.0, 272.4, 995.9, 530.8], "mixed"),
+        ("x", [20_240_000 + 100 * month + 9 for month in range(1, 13)], "date"),
+        ("created_at", range(1_700_000_000_000, 1_700_090_000_000, 7_654_321), "date"),
+        ("x", [f"{day:02}DEC24" for day in range(1, 32)], "date"),
+        ("x", [f"{high}/{high - 47}" for high in range(95, 180)], "vector"),
+        ("x", [f"{one}|{other}" for one in "abcdef" for other in "ghij"], "tokens"),
+        ("machine", ["M1", "M2", "M3", "M4"], "category"),
+        ("care unit", [f"{floor}{side}" for floor in range(3, 8) for side in "EW"], "category"),
         ("body mass index", np.arange(180, 400) / 10, "number"),
-        ("pollen_index", range(12), "number"),
+        ("pollen_index", [*range(12), *[2, 3, 4] * 20], "number"),
         ("NO", range(5, 120), "number"),
-        ("number of children", range(9), "number"),
+        ("number of children", [*range(9), *[0, 1, 2] * 20], "number"),
         ("acid", [n * n for n in range(900)], "number"),
         ("key", ["C major", "D minor", "E flat"], "category"),
         ("patient", ["inpatient", "outpatient"], "category"),
@@ -69,6 +78,11 @@ def test_types_are_inferred(tmp_path, name, values, expected):
         ("patientId", lambda site: 7 * (np.arange(ROWS) // 2), "people"),
         ("x", lambda site: drawn([f"quill{site}{n}@example.org" for n in range(20)]), "people"),
         ("x", lambda site: drawn([f"Quill {'ABC'[site]}{n}" for n in "defghijklmnop"]), "people"),
+        ("x", lambda site: drawn([f"{n} Quill Road, Leeds" for n in range(20)]), "people"),
+        ("x", lambda site: drawn([f"Quill {'ABC'[site]}{n}" for n in "def"]), "people"),
+        ("post code", lambda site: drawn([f"QUILL{site} {n}JA" for n in range(20)]), "people"),
+        ("stay_id", lambda site: drawn(range(1, 41), site), "people"),
+        ("x", lambda site: 10**8 * (site + 1) + np.arange(ROWS) * 197, "row identifier"),
         ("x", lambda site: [""] * ROWS, "empty"),
     ],
 )
@@ -125,6 +139,47 @@ def test_a_limit_of_detection_is_a_small_number(tmp_path):
     usual = [*np.arange(10, 300) / 10, *["<1.0"] * 50, *["> 30"] * 9]
     values = unseen_values(tmp_path, usual, ["<1.0", "> 30", "≤2", "7.5"])
     assert values.tolist() == [0.5, 30, 1, 7.5]
+
+
+@pytest.mark.parametrize(
+    ("usual", "own", "values"),
+    [
+        ("{} kg", ["61500 g", "150 lb", "70.5 kg"], [61.5, 68.0388555, 70.5]),
+        ("{}", ["81.5 H", "52 L", "70", "80*", "79 (H)"], [81.5, 52, 70, 80, 79]),
+        ("{}", ['="61.5"', "EUR 70"], [61.5, 70]),
+        ("PT{}S", ["PT1M3S", "PT59.5S"], [63, 59.5]),
+        ("{}:00:00", ["61:30:15", "2 days 12:00:00"], [221_415, 216_000]),
+    ],
+)
+def test_numbers_with_text_around_them(tmp_path, usual, own, values):
+    spelt = [usual.format(each) for each in range(40, 95)]
+    np.testing.assert_allclose(unseen_values(tmp_path, spelt, own), values)
+
+
+def test_values_that_are_too_rare_to_learn_from_get_a_notice(tmp_path):
+    ages = [f"{weeks}+{days}" for weeks in range(28, 43) for days in range(7)] + ["40+0"] * 20
+    assert (
+        "too rare to learn from" in Read(sites_with(tmp_path, "x", lambda _: drawn(ages))).notices
+    )
+
+
+def test_a_value_that_only_begins_each_block_is_a_question(tmp_path):
+    def lines(site):
+        draw = np.random.default_rng(site)
+        blocks = np.repeat(range(40), draw.integers(5, 12, 40))[:ROWS]
+        return pd.Series(draw.choice(list("pqrs"), 40)[blocks]), np.diff(blocks, prepend=-1) > 0
+
+    data = sites_with(tmp_path / "ditto", "x", lambda site: lines(site)[0].where(lines(site)[1]))
+    clean = Read(sites_with(tmp_path / "clean", "x", lambda site: lines(site)[0]))
+    found = Read(answered(data, questions_about(data)))
+    np.testing.assert_array_equal(found.encoded(), clean.encoded())
+
+
+def test_a_column_that_is_seldom_filled_is_no_question(tmp_path):
+    def make(site):
+        return ["p", *drawn(["p", "q", *[""] * 10], site)[1:]]
+
+    assert Read(sites_with(tmp_path, "x", make)).types["x"] == "category"
 
 
 @pytest.mark.parametrize("usual", ["{}%", "{}", "0.{}"])

@@ -9,7 +9,7 @@ import pytest
 
 import fedgen_app
 from fedgen_app.config.sources import parse_assignments
-from fedgen_app.datasets.differences.categories import resembles
+from fedgen_app.datasets.differences.synonyms import resembles
 from fedgen_app.errors import FedGenError
 from tests.support import carry_out
 from tests.tables import Read, answered, patients, questions_about, three_sites, write_sites
@@ -37,6 +37,7 @@ DIFFERENCES = {
     "fahrenheit": ("fever", lambda rows: rows.eval("fever = fever * 1.8 + 32")),
     "kelvins": ("fever", lambda rows: rows.eval("fever = fever + 273.15")),
     "initials": ("sex", lambda rows: rows.assign(sex=rows.sex.str[0].str.upper())),
+    "one other word": ("sex", lambda rows: rows.replace({"sex": {"female": "lady"}})),
     "counted from 1": ("stage", lambda rows: rows.eval("stage = stage + 1")),
 }
 ROLES = {"trains": {}, "unseen": {"test-clients": ["d"]}}
@@ -90,6 +91,18 @@ def test_a_stuck_or_empty_column_is_a_question(model, change, problem, rows):
         model.predict(visits(rows, 7).assign(**change))
 
 
+@pytest.mark.parametrize("rows", [1, 2, 3, 4])
+def test_even_fewer_rows_in_a_far_unit_are_a_question(model, rows):
+    with pytest.raises(FedGenError, match="'dose' is"):
+        model.predict(visits(rows, 7).eval("dose = dose * 1000"))
+
+
+def test_a_sensor_that_fails_midway_is_a_question(model):
+    rows = visits(200, 7)
+    with pytest.raises(FedGenError, match="'dose' mostly lies from 0 to"):
+        model.predict(rows.assign(dose=rows.dose.where(rows.index < 90, 0)))
+
+
 def test_some_rows_in_another_unit_are_a_question(model):
     rows = visits(200, 7)
     rows.loc[::5, "fever"] = rows.fever * 1.8 + 32
@@ -137,10 +150,46 @@ def test_other_codes_for_the_label(tmp_path, usual, own, role):
         ("grade mod", "grade moderate", True),
         ("clinic va", "clinic cleveland", False),
         ("type 1", "type 2", False),
+        ("e119", "e11.9", True),
+        ("15", "1.5", False),
+        ("stage iii", "3", True),
+        ("ii", "iii", False),
+        ("+", "positive", True),
+        ("+", "negative", False),
     ],
 )
 def test_which_values_seem_to_be_one(one, other, expected):
     assert resembles(one, other) == expected
+
+
+def test_a_label_that_every_site_spells_in_its_own_way(tmp_path):
+    spellings = {"a": ("NOK", "OK"), "b": ("fail", "pass"), "c": ("bad", "good")}
+    frames = {
+        name: patients(seed=seed).replace({"outcome": {"ill": ill, "well": well}})
+        for seed, (name, (ill, well)) in enumerate(spellings.items())
+    }
+    data = write_sites(tmp_path / "odd", **frames)
+    found = Read(answered(data, questions_about(data)))
+    np.testing.assert_array_equal(found.encoded(), Read(three_sites(tmp_path / "clean")).encoded())
+
+
+def test_words_that_cannot_be_paired_are_left_to_fill_in(tmp_path):
+    def german(rows):
+        return rows.replace({"sex": {"female": "weiblich", "male": "herr"}})
+
+    data = clinics_with(tmp_path, german)
+    with pytest.raises(FedGenError, match="replace FILL-IN by the value"):
+        answered(data, questions_about(data))
+
+
+def test_lists_of_another_length_are_a_question(tmp_path):
+    def waves(seed, length):
+        phases = np.random.default_rng(seed).uniform(0, 6, (60, 1))
+        lists = np.sin(phases + np.linspace(0, 12, length)).round(3).tolist()
+        return pd.DataFrame({"x": map(str, lists), "outcome": ["a", "b"] * 30})
+
+    data = write_sites(tmp_path, a=waves(0, 30), b=waves(1, 30), c=waves(2, 60))
+    assert "c: 'x' has 60 readings in each row" in questions_about(data | {"test-clients": "c"})
 
 
 def test_a_stray_class_at_an_unseen_site_is_counted_and_not_named(tmp_path):

@@ -172,6 +172,15 @@ def test_data_that_looks_like_units_or_a_total_is_kept(tmp_path, rows):
     assert len(column_of(tmp_path / "f.csv").sheet) == 5
 
 
+def test_a_header_that_comes_again_in_another_order_is_refused(tmp_path):
+    rows = patients(60)
+    (tmp_path / "f.csv").write_text(
+        rows.to_csv(index=False) + rows.iloc[:, ::-1].to_csv(index=False)
+    )
+    with pytest.raises(FedGenError, match="row 62 repeats the header in another order"):
+        column_of(tmp_path / "f.csv", "dose")
+
+
 def test_repeated_names_are_numbered_as_pandas_does(tmp_path):
     (tmp_path / "f.csv").write_text("done?,x,done?,done?\n1,2,3,4\n")
     names = column_of(tmp_path / "f.csv").sheet.table.column_names

@@ -88,6 +88,29 @@ def test_a_persons_rows_stay_together_though_they_are_not_alike(tmp_path, name, 
     assert f"rows with one '{name}' stay in one split" in notices
 
 
+def test_a_persons_rows_are_known_by_attributes_that_do_not_change(tmp_path):
+    (frame, who), draw = repeated(jitter=10), np.random.default_rng(1)
+    fixed = {"age": range(20, 90), "height": range(150, 200), "sex": "fm", "region": "nesw"}
+    attributes = {name: draw.choice(list(values), PEOPLE)[who] for name, values in fixed.items()}
+    places, notices = places_of(tmp_path, frame.assign(**attributes))
+    assert straddling(places, who) == 0
+    assert "agree in many columns" in notices
+
+
+def test_columns_that_are_derived_from_one_link_no_rows(tmp_path):
+    age = np.random.default_rng(0).integers(20, 90, ROWS)
+    derived = {"age": age, "born": 2024 - age, "squared": age**2, "decade": age // 10}
+    frame = noise(ROWS, 0).assign(outcome=["a", "b"] * (ROWS // 2), **derived)
+    assert "agree" not in places_of(tmp_path, frame)[1]
+
+
+def test_dates_of_birth_that_foretell_the_label_are_no_series(tmp_path):
+    age = np.random.default_rng(0).uniform(0, 90, ROWS)
+    born = (pd.Timestamp("2024-01-01") - pd.to_timedelta((age * 365).round(), "D")).date
+    frame = noise(ROWS, 0).assign(x=born, outcome=np.where(abs(age - 45) > 25, "a", "b"))
+    assert "split" not in places_of(tmp_path, frame)[1]
+
+
 def test_a_persons_rows_stay_together_in_a_split_by_time(tmp_path):
     frame = noise(ROWS, 0).assign(outcome=["a", "b"] * (ROWS // 2), seen=TIMES)
     who = (np.arange(ROWS) + np.random.default_rng(0).integers(0, 20, ROWS)) // VISITS

@@ -15,7 +15,7 @@ from fedgen_app.datasets import pretrained
 from fedgen_app.datasets.cells.images import _deep_levels
 from fedgen_app.datasets.features.media import Words
 from fedgen_app.errors import FedGenError
-from tests.tables import Read, write_sites
+from tests.tables import Read, answered, questions_about, write_sites
 
 WORDS = ["pump", "valve", "seal", "hose", "belt", "fan", "was", "the", "very", "today"]
 QUICK = {"strategy": "fedavg", "rounds": 6, "training": {"steps": 10}}
@@ -89,6 +89,27 @@ def test_deep_images_keep_their_contrast_and_their_brightness(tmp_path, kind, su
     assert len(np.unique(bright)) == 64
     assert np.ptp(bright) > 200
     assert np.ptp(dim) == pytest.approx(np.ptp(bright) / 2, abs=1)
+
+
+@pytest.mark.parametrize(("kind", "factor"), [(np.uint16, 16), (np.uint8, 1 / 16)])
+def test_another_bit_depth_is_a_question_and_a_hot_pixel_is_none(tmp_path, kind, factor):
+    def sites(folder, **odd):
+        for site in "abc":
+            for number in range(24):
+                levels = np.random.default_rng([ord(site), number]).integers(30, 200, (12, 12)) * 16
+                pixels = (levels * odd.get(site, 1)).astype(kind if site in odd else np.uint16)
+                pixels[0, 0] = np.iinfo(pixels.dtype).max
+                (file := tmp_path / folder / site / "xy"[number % 2]).mkdir(
+                    parents=True, exist_ok=True
+                )
+                Image.fromarray(pixels).save(file / f"{number}.png")
+        return {"train": str(tmp_path / folder / "[ab]"), "test": str(tmp_path / folder / "c")}
+
+    data = sites("odd", c=factor)
+    found, clean = Read(answered(data, questions_about(data))), Read(sites("clean"))
+    ours, expected = (each.table("c", "test").columns["image"] for each in (found, clean))
+    np.testing.assert_array_equal(ours, expected)
+    assert expected.std() > 30
 
 
 def test_16_bit_colour_keeps_its_low_bytes():

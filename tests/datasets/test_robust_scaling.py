@@ -25,7 +25,7 @@ def dose_of(read):
 
 
 @pytest.mark.parametrize("every", [3, 12, 240])
-@pytest.mark.parametrize("code", [-9999, -999.9, 999, 8888, -32768, 65535, 9.96921e36])
+@pytest.mark.parametrize("code", [-9999, -999.9, 999, 8888, -32768, 65535, 9.96921e36, np.inf])
 def test_a_sentinel_reads_as_an_empty_cell(tmp_path, code, every):
     found = Read(with_dose(tmp_path / "coded", code, every))
     empty = Read(with_dose(tmp_path / "empty", np.nan, every))
@@ -33,10 +33,23 @@ def test_a_sentinel_reads_as_an_empty_cell(tmp_path, code, every):
     assert "counts as missing. If it is real, set data.missing.dose: []" in found.notices
 
 
-def test_an_unusual_sentinel_is_found_and_not_named(tmp_path):
-    found = Read(with_dose(tmp_path / "coded", 4711.5, 12))
-    assert dose_of(found) == dose_of(Read(with_dose(tmp_path / "empty", np.nan, 12)))
-    assert "4711" not in found.notices + found.sites.survey("a").model_dump_json()
+def test_a_far_value_that_repeats_is_a_category_and_moves_no_number(tmp_path):
+    found = dose_of(Read(with_dose(tmp_path / "coded", 4711.5, 12)))
+    assert found.number == dose_of(Read(with_dose(tmp_path / "empty", np.nan, 12)))
+    assert found.category.values == ["4711.5"]
+
+
+def test_an_infinite_value_does_not_spoil_a_reply(tmp_path):
+    survey = Read(with_dose(tmp_path, np.inf, 80)).sites.survey("a")
+    assert type(survey).model_validate_json(survey.model_dump_json()) == survey
+
+
+def test_a_usual_value_is_no_sentinel_among_a_few_new_rows(tmp_path):
+    usual = patients(240).assign(dose=100 - np.random.default_rng(0).gamma(2, 2, 240).round())
+    data = write_sites(
+        tmp_path, a=usual, b=patients(30).assign(dose=[99, 98, 97] * 9 + [90, 91, 92])
+    )
+    assert np.isfinite(Read(data | {"test-clients": "b"}).table("b", "test").columns["dose"]).all()
 
 
 def test_a_sentinel_can_be_declared_real(tmp_path):

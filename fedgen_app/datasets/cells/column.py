@@ -1,5 +1,6 @@
 """One column of one file, read as the type that it is asked for."""
 
+import math
 from collections.abc import Callable
 from functools import cache, cached_property
 from itertools import chain
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedgen_app.config.data import EVERY_COLUMN, Reading
-from fedgen_app.datasets.cells.dates import has_offset, read_date_column, read_dates
+from fedgen_app.datasets.cells.dates import from_epoch, has_offset, read_date_column, read_dates
 from fedgen_app.datasets.cells.measurements import PERCENT, in_agreed_percent, read_measurements
 from fedgen_app.datasets.cells.numbers import Mark, read_numbers, spell
 from fedgen_app.datasets.cells.sentinels import (
@@ -68,6 +69,7 @@ class Column:
         self.unreadable: CellError | None = None
         self.unreadable_rows: Flags | None = None
         self.sentinels: list[float] = []
+        self.sentinel_rows: Flags | None = None
         self.unit = ""
         self.is_censored = False
 
@@ -171,13 +173,15 @@ class Column:
         for each in self.sheet.sentinels[key]:
             # Lists may be overlapping windows, which repeat every reading.
             is_zero = not each and len(values) == len(self.sheet)
-            codes |= (
-                {each} if is_customary(each) or is_zero or self.parsing.odd_sentinels else set()
-            )
+            usual = self.parsing.magnitude  # 99 is no code among oxygen saturations
+            is_usual = usual is not None and each > 0 and abs(math.log10(each) - usual) < 0.1
+            if not is_usual and (is_customary(each) or is_zero or self.parsing.odd_sentinels):
+                codes.add(each)
         self.sentinels = [each for each in sorted(codes) if (values == each).any()]
-        return (
-            np.where(np.isin(values, self.sentinels), np.nan, values) if self.sentinels else values
-        )
+        if not self.sentinels:
+            return values
+        self.sentinel_rows = np.isin(values, self.sentinels)
+        return np.where(self.sentinel_rows, np.nan, values)
 
     def without_markers(self, values: Numbers) -> Numbers:
         if not self._markers:
@@ -197,7 +201,8 @@ class Column:
         if (stray := ~readings.is_number & ~missing).any():
             self._cannot_read(
                 rows_of(stray),
-                f"is not a number. {IF_MISSING}; if the column is words, set its data.types.",
+                f"is not a number. {IF_MISSING}; if it stands for one, use data.recode; if the "
+                "column is words, set its data.types.",
             )
         mark = self._mark(readings.marks_shown, texts)
         if mark is None and (doubtful := readings.is_ambiguous & ~missing).any():
@@ -222,7 +227,12 @@ class Column:
             markers = read_dates(self._markers).by_order[self.reading.date_order or "dmy"]
             values = np.where(np.isin(values, markers), np.nan, values)
         values = self.without_sentinels(values, are_dates=True)
-        if not (in_utc and self.reading.time_zone) or getattr(self.cells.type, "tz", None):
+        is_epoch = self.is_numeric and from_epoch(self.plain_numbers()) is not None
+        if (
+            not (in_utc and self.reading.time_zone)
+            or is_epoch
+            or getattr(self.cells.type, "tz", None)
+        ):
             return values
         texts, codes = self.distinct
         is_absolute = np.array([*map(has_offset, texts.to_pylist())])[codes]
@@ -231,6 +241,8 @@ class Column:
     def _dates(self) -> Numbers:
         if self.is_stamped:
             return (self.cells.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        if self.is_numeric and (seconds := from_epoch(self.plain_numbers())) is not None:
+            return seconds
         texts, codes = self.distinct
         pivot = self.reading.pivot_year or (self.parsing.pivot_year if self.parsing else None)
         readings = read_date_column(texts, pivot)

@@ -41,6 +41,17 @@ _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$"
 _ZONED = re.compile(
     r":\d\d(?:[.,]\d+)? ?(?:[ap]\.?m\.? ?)?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)+$", re.I
 )
+# As SAS and web servers, cameras and DB2, East Asia, and tables by month write them.
+_RESPELT = [
+    (re.compile(r"(\d\d?)/?([a-z]{3})/?(\d{4}|\d\d)(?::|$| )"), r"\1-\2-\3 "),
+    (
+        re.compile(r"(\d{4})[-:]?(\d\d)[-:]?(\d\d)[-_t ](\d\d)[-.:]?(\d\d)[-.:]?(\d\d)"),
+        r"\1-\2-\3 \4:\5:\6",
+    ),
+    (re.compile(r"(\d\d?)/(\d{4})$"), r"\2-\1-01"),
+    (re.compile(r"(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일] ?"), r"\1-\2-\3 "),
+    (re.compile(r"([a-z]{3,9})[ -](\d{4})$"), r"1 \1 \2"),
+]
 PIVOT_YEAR = 2068  # as in POSIX
 ORDERS = ("dmy", "mdy", "ymd")
 
@@ -86,7 +97,7 @@ def read_dates(texts: Sequence[str], pivot_year: int | None = None) -> Readings:
     values = np.full((len(texts), len(ORDERS)), np.nan)
     days: dict[str, list[float]] = {"": [0.0] * len(ORDERS)}  # a bare time of day has none
     for index, text in enumerate(texts):
-        day, seconds = _split_clock(" ".join(text.lower().split()))
+        day, seconds = _split_clock(_with_separators(" ".join(text.lower().split())))
         if day not in days:
             days[day] = _read_day(day, pivot_year or PIVOT_YEAR)
         values[index] = [each + seconds for each in days[day]]
@@ -100,6 +111,22 @@ def from_calendar(parts: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
     months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype("datetime64[M]")
     first, after = (each.astype("datetime64[D]").astype(float) for each in (months, months + 1))
     return np.where(valid & (first + day <= after), (first + day - 1) * DAY, np.nan)
+
+
+def from_epoch(values: NDArray[np.float64]) -> NDArray[np.float64] | None:
+    """Return seconds if the numbers are Unix times from 1995 to 2046, in any usual unit."""
+    present = values[values > 0]
+    for unit in (1, 1e3, 1e6, 1e9) if len(present) else ():
+        if 8e8 * unit < present.min() <= present.max() < 2.4e9 * unit:
+            return values / unit
+    return None
+
+
+def _with_separators(text: str) -> str:
+    for pattern, replacement in _RESPELT:
+        if match := pattern.match(text):
+            return (match.expand(replacement) + text[match.end() :]).strip()
+    return text
 
 
 def _split_clock(text: str) -> tuple[str, float]:

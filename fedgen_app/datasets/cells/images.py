@@ -17,6 +17,7 @@ from fedgen_app.datasets.table import Indices
 from fedgen_app.errors import LONGEST_CELL_SHOWN, CellError
 
 IMAGES_SAMPLED = 50
+WHITES = (1, 255, 1023, 4095, 16_383, 65_535)
 UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
@@ -37,13 +38,16 @@ def _content(column: Column, index: int) -> bytes:
 
 def open_images(column: Column) -> Iterator[Image.Image]:
     """Yield each image upright and in 8-bit RGB, whatever the file's mode."""
-    window = column.parsing.intensities if column.parsing else None
+    window, factor = _window(column), column.factor
     for index, content in enumerate(image_contents(column)):
         try:
             image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-            if (window or image.mode[0] in "IF") and (levels := _deep_levels(content)) is not None:
+            levels = _deep_levels(content) if window or image.mode[0] in "IF" else None
+            if levels is None and factor != 1:
+                levels = np.asarray(image.convert("RGB"), dtype=np.float64)
+            if levels is not None:
                 black, white = window or (0, _own_white(image, levels))
-                shades = (levels - black) * 255 / (white - black)
+                shades = (levels * factor - black) * 255 / (white - black)
                 image = Image.fromarray(shades.clip(0, 255).astype(np.uint8))
             elif image.has_transparency_data:
                 image = Image.alpha_composite(
@@ -55,6 +59,16 @@ def open_images(column: Column) -> Iterator[Image.Image]:
         yield image
 
 
+def _window(column: Column) -> tuple[float, float] | None:
+    """Return black and white: those of training or, if that had 8 bits, of the file's own depth."""
+    if not column.parsing:
+        return None
+    if column.parsing.intensities:
+        return column.parsing.intensities
+    own = intensity_range(column, np.arange(len(column.sheet)), 1)
+    return own and (0, next((top for top in WHITES if own[1] <= 1.15 * top), own[1]))
+
+
 def intensity_range(column: Column, rows: Indices, min_count: int) -> tuple[float, float] | None:
     """Return the darkest and brightest levels of images deeper than 8 bits, rounded outwards.
 
@@ -64,7 +78,10 @@ def intensity_range(column: Column, rows: Indices, min_count: int) -> tuple[floa
     for row in rows[:: max(1, len(rows) // IMAGES_SAMPLED)].tolist():
         with suppress(*UNREADABLE, CellError):
             if (levels := _deep_levels(_content(column, row))) is not None:
-                extremes.append((levels.min(), levels.max()))
+                # A hot pixel lies far above all others.
+                low, high = np.quantile(levels, [0, 0.99]) * column.factor
+                top = levels.max() * column.factor
+                extremes.append((low, high if top - low > 8 * (high - low) > 0 else top))
     if not extremes:
         return None
     lows, highs = np.sort(extremes, axis=0).T

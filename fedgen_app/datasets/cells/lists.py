@@ -14,6 +14,12 @@ from fedgen_app.spelling import MISSING
 
 _ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|\'([^\']*)\'|([^,;"\']+)')
 _SPACED_NUMBERS = re.compile(r"(\s*[-+.\deE]+|\s*nan)*+\s*")  # as numpy prints an array
+_NUMBER = r"[-+]?\d*\.?\d+([eE][-+]?\d+)?"
+_NUMBERS = re.compile(
+    rf"([5-9]|[12]\d)\d/\d{{2,3}}|[({{]{_NUMBER}(, ?{_NUMBER})+[)}}]"
+    rf"|{_NUMBER}(([;|]|,? ){_NUMBER}){{5,}}|-?\d*\.\d+(,{_NUMBER}){{5,}}"
+)
+FEW_COMBINATIONS = 8  # so few are categories
 
 
 def is_list_type(kind: pa.DataType) -> bool:
@@ -25,8 +31,26 @@ def looks_like_list(text: str) -> bool:
     return text.startswith("[") and text.endswith("]")
 
 
+def are_joined(texts: list[str]) -> bool:
+    """Tell whether texts without square brackets are lists, as 120/80, (1, 2) and a|b are."""
+    if 2 * sum(map(bool, map(_NUMBERS.fullmatch, texts))) > len(texts):
+        return True
+    lists = [re.split("[;|]", each) for each in texts if ";" in each or "|" in each]
+    items = [item.strip() for each in lists for item in each]
+    are_short = all(len(each.split()) <= 4 for each in items)
+    return (
+        2 * len(lists) > len(texts) > FEW_COMBINATIONS
+        and are_short
+        and 2 * len({*items}) < len(items)
+    )
+
+
 def split_list(text: str) -> list[str]:
-    inner = text[1:-1] if looks_like_list(text) else text
+    inner = text[1:-1] if text[:1] + text[-1:] in ("[]", "()", "{}") else text
+    if "np." in inner:  # as Python prints a list of numpy's numbers
+        inner = re.sub(r"np\.\w+\(([^)]*)\)", r"\1", inner)
+    if text[:1] != "[":
+        inner = re.sub(r"\||(?<=^\d\d)/|(?<=^\d{3})/", ";", inner)
     if ";" in inner and not {"'", '"'} & set(inner):  # the commas are decimal marks then
         return [item.strip() for item in inner.split(";") if item.strip()]
     if _SPACED_NUMBERS.fullmatch(inner):

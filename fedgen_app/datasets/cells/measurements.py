@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedgen_app.datasets.cells.numbers import Readings, read_numbers
+from fedgen_app.datasets.cells.units import factor_between
 from fedgen_app.datasets.parsing import Parsing
 
 Numbers = NDArray[np.float64]
@@ -20,7 +21,12 @@ _MEASUREMENT = (
     r"^(?P<bound>[<>≤≥]?)=? ?(?P<number>[-+−]?[\d.,]*\d(?: ?%)?) ?"  # noqa: RUF001
     r"(?P<unit>[^\d\s.,:()<>@+-][^\s@]{0,11})?$"
 )
-_ORDINAL = re.compile("st|nd|rd|th")
+# Excel's ="12", a currency's code, or a flag in brackets.
+_WRAPPED = r'^="(.*)"$|^(?:EUR|USD|GBP|CHF|CAD|AUD|JPY|CNY|INR) ?([-+]?\d.*)$| ?\((?:HH?|LL?)\)$'
+_FLAGS = {"H", "L", "HH", "LL", "*", "↑", "↓"}
+_ISO_DURATION = r"^P(?:(?P<d>\d+)D)?T(?:(?P<h>\d+)H)?(?:(?P<m>\d+)M)?(?:(?P<s>\d+(?:\.\d+)?)S)?$"
+_HOURS = r"^(?:(?P<d>\d+) days?,? )?(?P<h>\d+):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?$"
+_NO_UNIT = re.compile(r"st|nd|rd|th|[*↑↓]|[A-Za-z]{3}\d\d.*")  # as in 1st, 12* and 31DEC24
 
 
 @dataclass(frozen=True)
@@ -31,29 +37,63 @@ class Measurements:
     unit: str  # that follows most of the numbers
 
 
-def read_measurements(texts: pa.Array, agreed_unit: str = "") -> Measurements:
+def read_measurements(texts: pa.Array, agreed_unit: str | None = None) -> Measurements:
     """Read `<x` as x / 2, the usual substitute below a detection limit, and `>x` as x."""
     plain = read_numbers(texts)
     point, comma, censored = plain.point, plain.comma, np.zeros(len(texts), dtype=bool)
     in_percent = pc.ends_with(texts, PERCENT).to_numpy(zero_copy_only=False)
     rest, unit = np.flatnonzero(~plain.is_number), ""
-    parts = pc.extract_regex(texts.take(rest), _MEASUREMENT)
+    others = pc.replace_substring_regex(texts.take(rest), _WRAPPED, r"\1\2")
+    point[rest] = comma[rest] = _seconds(others, are_numbers=agreed_unit is not None)
+    parts = pc.extract_regex(others, _MEASUREMENT)
     if len(rest := rest[parts.is_valid().to_numpy(zero_copy_only=False)]):
         bounds, numbers, units = parts.drop_null().flatten()
         suffixes = np.array(units.to_pylist(), dtype=object)
-        unit, times = [*Counter(suffixes[suffixes != ""]).most_common(1), ("", 0)][0]
-        # Codes too may end in one of a few letters.
-        needed = (0.9 if len(unit) == 1 else 1 / 3) * (len(rest) + plain.is_number.sum())
-        if _ORDINAL.fullmatch(unit) or times < needed:
-            unit = agreed_unit if agreed_unit in suffixes else ""
-        fits, inner = (suffixes == "") | (suffixes == unit), read_numbers(numbers)
+        counts = Counter(suffixes[suffixes != ""])
+        unit = _unit_of(counts, len(rest) + plain.is_number.sum(), agreed_unit or "")
+        factors = {each: factor_between(each, unit) or np.nan for each in counts} | {"": 1}
+        if not unit and _are_flags(counts, plain.is_number.sum()):
+            factors |= dict.fromkeys(counts.keys() & _FLAGS, 1)
+        scales, inner = np.array([factors[each] for each in suffixes]), read_numbers(numbers)
         is_below = pc.is_in(bounds, pa.array(["<", "≤"])).to_numpy(zero_copy_only=False)
         for values, own in ((point, inner.point), (comma, inner.comma)):
-            values[rest[fits]] = np.where(is_below & (own > 0), own / 2, own)[fits]
-        censored[rest] = fits & pc.not_equal(bounds, "").to_numpy(zero_copy_only=False)
+            values[rest] = np.where(is_below & (own > 0), own / 2, own) * scales
+        censored[rest] = (scales > 0) & pc.not_equal(bounds, "").to_numpy(zero_copy_only=False)
     readings = Readings(point, comma)
     in_percent = in_percent & readings.is_number
     return Measurements(readings, censored, in_percent, PERCENT if in_percent.any() else unit)
+
+
+def _unit_of(suffixes: Counter[str], cells: int, agreed: str) -> str:
+    """Return the unit that most cells have or can be converted to, or "" for none."""
+    if agreed and any(factor_between(each, agreed) for each in suffixes):
+        return agreed
+    unit = max(suffixes, key=suffixes.__getitem__, default="")
+    times = sum(count for each, count in suffixes.items() if factor_between(each, unit))
+    # Codes too may end in one of a few letters.
+    is_common = times >= (0.9 if len(unit) == 1 else 1 / 3) * cells
+    return unit if is_common and not _NO_UNIT.fullmatch(unit) else ""
+
+
+def _are_flags(suffixes: Counter[str], plain: int) -> bool:
+    """Tell a laboratory's marks for high and low from letters at the end of codes."""
+    flagged = sum(suffixes[each] for each in _FLAGS)
+    return bool(plain or len(suffixes) > 1) and flagged >= 0.9 * suffixes.total()
+
+
+def _seconds(texts: pa.Array, are_numbers: bool) -> Numbers:
+    """Read durations. Until a column `are_numbers`, h:mm:ss within a day is a time of day."""
+    for pattern, least in ((_ISO_DURATION, 0), (_HOURS, 0 if are_numbers else 25 * 3600)):
+        if (parts := pc.extract_regex(texts, pattern)).null_count < len(texts):
+            fields = [
+                pc.binary_join_element_wise("0", each.cast(pa.string()), "")
+                for each in parts.flatten()
+            ]
+            amounts = [each.cast(pa.float64()).to_numpy(zero_copy_only=False) for each in fields]
+            seconds = np.dot([86_400, 3600, 60, 1], amounts)
+            if np.nanmax(seconds) >= least:
+                return seconds
+    return np.full(len(texts), np.nan)
 
 
 def typical_magnitude(values: Numbers) -> float | None:

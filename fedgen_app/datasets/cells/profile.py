@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedgen_app.datasets.cells.column import Column, Numbers
-from fedgen_app.datasets.cells.dates import read_date_column
+from fedgen_app.datasets.cells.dates import from_calendar, from_epoch, read_date_column
 from fedgen_app.datasets.cells.lists import (
+    are_joined,
     is_list_type,
     looks_like_list,
     read_number_lists,
@@ -36,6 +37,7 @@ from fedgen_app.errors import FedGenError
 from fedgen_app.spelling import (
     MISSING_AMONG_NUMBERS,
     TRUTHS,
+    column_key,
     is_boolean_pair,
     value_key,
     zeros_matter,
@@ -43,12 +45,20 @@ from fedgen_app.spelling import (
 
 TEXTS_SAMPLED, LISTS_SAMPLED = 100, 500
 FEW, MANY, FEWEST_FOR_A_COUNTER = 20, 8, 10
+MOST_FLAT = 32
 YEAR = 365.2425 * DAY
 _UNSPACED_SCRIPT = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 _LETTERED = re.compile(r"[A-Za-z]{1,2}[\d.]{2,}|[\d.]+[A-Za-z][\dA-Za-z.]{0,3}")
-_CONTACT = re.compile(r"\S+@\S+\.\w+|\+\d[\d ()./-]{7,}|\(?0?\d{3,4}\)?[ /-]\d{2,4}[ -]\d{4}")
+_CONTACT = re.compile(
+    r"\S+@\S+\.\w+|\+\d[\d ()./-]{7,}|\(?0?\d{3,4}\)?[ /-]\d{2,4}[ -]\d{4}"
+    r"|\d{1,5}\w?,? (\S+ ){1,3}(road|rd|street|st|avenue|ave|lane|drive|way|close|blvd)\b.{0,40}"
+    r"|\S{2,30}( \S+)? ?(straße|strasse|str\.|weg|platz|gasse|allee|straat) \d.{0,40}",
+    re.IGNORECASE,
+)
+_MAY_BE_NUMBER = re.compile(r"^([\d<>≤≥+(,$€£=-]|[A-Z]{3} |PT?\d)|\.")
+_NAMED_AS_TIME = re.compile(r"time|date|epoch|\b(t|ts|at)\b")
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
-_MAY_BE_DATE = re.compile(r"^\d.*[-/., :]\d|[A-Za-z]{3}.*\d.*[-/., ]\d")
+_MAY_BE_DATE = re.compile(r"^\d.*([-/., :T年]|[A-Za-z]{3})\d|[A-Za-z]{3}(.*\d.*[-/., ]\d| ?\d{4})")
 _DIGITS = re.compile(r"\d{1,15}")
 _IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"BM", b"II*", b"MM\0", b"RIFF", b"P5", b"P6")
 
@@ -83,9 +93,17 @@ def profile_column(column: Column, rows: Indices | slice, min_count: int) -> Col
     present = picks[kept[codes[rows]]]
     places = (np.cumsum(kept) - 1)[codes[present]]
     found = _profile_texts(column, texts.filter(kept), counts[kept], places, present, min_count)
-    return (
-        replace(found, traits=found.traits | {"gappy"}) if 2 * len(present) < len(picks) else found
+    if 2 * len(present) > len(picks):
+        return found
+    # Cells that are filled at random leave gaps that vary about as much as their mean.
+    gaps = np.diff(present)
+    is_ditto = (
+        present[0] == 0
+        and len(gaps) >= MANY
+        and gaps.std() < 0.65 * gaps.mean() * min(1, len(gaps) / 20) * (1 - 1 / gaps.mean()) ** 0.5
     )
+    traits: set[Trait] = {"gappy", "ditto"} if is_ditto else {"gappy"}
+    return replace(found, traits=found.traits | traits)
 
 
 def holds_dates(column: Column) -> bool:
@@ -101,7 +119,7 @@ def _profile_texts(
     sample: list[str] = texts.take(picks).to_pylist()
     if all(text.lower().endswith(IMAGES) for text in sample):
         return ColumnProfile(column.name, "image")
-    if 2 * sum(map(looks_like_list, sample)) > len(sample):
+    if 2 * sum(map(looks_like_list, sample)) > len(sample) or are_joined(sample):
         items = [item for text in sample[:20] for item in split_list(text)]
         if 2 * read_numbers(pa.array(items, pa.string())).is_number.sum() >= len(items):
             return _profile_lists(column, rows)
@@ -109,11 +127,9 @@ def _profile_texts(
     with_digits = sum(map(bool, map(_DIGITS.search, sample)))
     traits: Traits = _repetition(counts, places)
     is_iso = all(map(_ISO_DAY.match, sample))
-    if (
-        with_digits
-        and not is_iso
-        and any(text[0] in "0123456789<>≤≥+-(.,$€£" or "." in text for text in sample)
-    ):
+    if 2 * sum(map(bool, map(_CONTACT.fullmatch, sample))) > len(sample):
+        return _profile(column, "category", traits | {"contact": True, "digits": True})
+    if with_digits and not is_iso and any(map(_MAY_BE_NUMBER.search, sample)):
         if (found := _profile_spelt_numbers(column, texts, counts, places, min_count)) is not None:
             return found
         traits["numbers"] = read_numbers(pa.array(sample)).is_number.any()
@@ -142,7 +158,6 @@ def _profile_texts(
             numbers = np.unique([int(each[-1]) for each in runs if each])
             traits["consecutive"] = len(numbers) > 2 and _are_consecutive(numbers)
         traits["keep-zeros"] = traits.get("numbers") and zeros_matter(texts.to_pylist())
-    traits["contact"] = 2 * sum(map(bool, map(_CONTACT.fullmatch, sample))) > len(sample)
     traits["proper-names"] = 5 * sum(map(_is_proper_name, sample)) > 4 * len(sample)
     return _profile(column, "category", traits)
 
@@ -191,10 +206,21 @@ def _profile_numbers(
         distinct, counts = distinct[kept], counts[kept]
     customary = tuple(each for each in sentinels if is_customary_number(each) or not each)
     traits = traits | {"odd-sentinel": len(customary) < len(sentinels)}
+    customary = tuple(filter(math.isfinite, customary))  # which JSON can hold
     if not len(distinct):
         return ColumnProfile(column.name, sentinels=customary)
     size, middle = len(distinct), float(distinct[len(distinct) // 2])
     whole = middle.is_integer() and bool((distinct == np.floor(distinct)).all())
+    if whole and size >= MANY and 19_000_101 <= distinct[0] <= distinct[-1] <= 20_991_231:
+        days = from_calendar([values // 10_000, values // 100 % 100, values % 100])
+        if np.isfinite(days).sum() >= 0.99 * counts.sum():
+            return _profile_dates(column, days, False, min_count)
+    if (
+        size >= MANY
+        and _NAMED_AS_TIME.search(column_key(column.name))
+        and (seconds := from_epoch(values)) is not None
+    ):
+        return _profile_dates(column, seconds, False, min_count)
     if whole or 2 * size <= len(values) or traits.get("padded"):
         present = values[~np.isnan(values)]
         traits |= _repetition(counts, present)
@@ -202,10 +228,17 @@ def _profile_numbers(
         # A table that is sorted by a measurement has equal ones side by side too.
         traits["contiguous"] &= whole or not (np.diff(present) >= 0).all()
         traits["sparse"] = traits["repeated"] and size >= MANY and _is_sparse(distinct)
+        if traits["sparse"] and not whole:
+            narrow, usual, wide = np.quantile(np.diff(distinct), [0.25, 0.5, 0.75])
+            traits["scattered"] = usual >= 2 and wide > 2.5 * narrow
     if whole:
         traits["whole"] = True
         traits["binary"] = distinct[0] >= 0 and distinct[-1] <= 1
         traits["consecutive"] = size > 2 and _are_consecutive(distinct)
+        ends = min(counts[0], counts[-1])
+        traits["flat"] = MANY <= size <= MOST_FLAT and ends >= max(min_count, counts.mean() / 3)
+        is_narrow = distinct[0] > max(1e7, 100 * (distinct[-1] - distinct[0]))
+        traits["serial"] = is_narrow and from_epoch(distinct) is None
         traits["counter"] = distinct[0] <= 1 and traits["unique"]
         traits["increasing"] = size == len(values) and (np.diff(values) > 0).all()
     magnitude = None
@@ -274,9 +307,10 @@ def _is_sparse(distinct: Numbers) -> bool:
     """Tell codes from a quantity, whose repeated values lie side by side on a regular grid."""
     steps = np.sort(distinct[1:] - distinct[:-1])
     typical = steps[len(steps) // 2]
-    if typical <= 1.5 * steps[0] or steps[-1] > 1e12:
+    if typical <= 1.5 * steps[0] or steps[-1] > 1e18:
         return False
-    grid = np.gcd.reduce((steps * 1000).round().astype(np.int64)) / 1000
+    scale = 1000 if steps[-1] < 1e12 else 1
+    grid = np.gcd.reduce((steps * scale).round().astype(np.int64)) / scale
     return bool(grid and typical > 3.5 * grid)
 
 

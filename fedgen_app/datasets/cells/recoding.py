@@ -1,10 +1,11 @@
-"""Replacing a site's own values by those that all sites share, as `recode` says."""
+"""Changing a file's cells, as `recode` and `fill-down` say."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedgen_app.config.data import Reading
@@ -30,6 +31,16 @@ def recoded(
         cells = compact(cells)[0] if column.is_numeric else cells
         cells = cells.fill_null(np.nan) if cells.type == pa.float64() else cells
         sheet = replace(sheet, table=sheet.table.set_column(place, column.name, cells))
+    return sheet
+
+
+def filled_down(sheet: Sheet, names: Sequence[str]) -> Sheet:
+    for column in (Column(sheet, name, Reading()) for name in names):
+        if not column.is_absent:
+            is_empty = pc.is_null(column.cells, nan_is_null=True).to_numpy()
+            above = np.maximum.accumulate(np.where(is_empty, 0, np.arange(len(sheet))))
+            place, cells = sheet.table.column_names.index(column.name), column.cells.take(above)
+            sheet = replace(sheet, table=sheet.table.set_column(place, column.name, cells))
     return sheet
 
 

@@ -16,7 +16,7 @@ FEWEST_REPEATS, FEWEST_OTHERS, MOST_CODES = 5, 10, 20
 # The gap between a sentinel and the other values, in multiples of their spread.
 GAP_IF_REPEATED, GAP_IF_UNUSUAL, GAP_IF_RARE = 1, 5, 10
 _CUSTOMARY = re.compile(r"-?(9{1,9}[78]?(\.9+)?|([5-8])\3{2,8}(\.\3+)?)|-[178]|-10{2,}|-[78]{2}")
-_INTEGER_LIMITS = {
+_INTEGER_LIMITS = {255, -127, -128} | {
     sign * (2**bits - less) for bits in (15, 16, 31, 32) for less in (0, 1) for sign in (1, -1)
 }
 _CUSTOMARY_YEARS = np.array(["1901-01-02", "2099-01-01"], "datetime64[s]").astype(float)

@@ -1,16 +1,17 @@
 """Comparing categories and classes with the training sites: another spelling, or other codes."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from difflib import SequenceMatcher
+from itertools import pairwise
 
+from fedgen_app.config.data import UNPAIRED
 from fedgen_app.datasets.differences.reference import Reference, Vocabulary, shares_of
+from fedgen_app.datasets.differences.synonyms import resembles
 from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.spelling import TRUTHS, is_boolean_pair, value_key
 from fedgen_app.wording import some
 
-VALUES_SHOWN, MOST_PAIRED = 5, 30
+VALUES_SHOWN, MOST_PAIRED, MOST_REPLACED = 5, 30, 12
 FREQUENT, MOST = 0.05, 0.5  # shares of the rows
 SURELY_SEEN = 15  # expected rows of a value, at which its absence is no chance
 CHANCE, RAREST = 1e-3, 0.02
@@ -54,11 +55,25 @@ def compare_values(
             count >= MOST * max(rows, count, 1) and max(reference.unnamed, RAREST) ** count < CHANCE
         )
         is_odd = usual.is_agreed and is_most and reference.unnamed < MOST / 2
-    if pairs or is_odd:
-        if is_other_set and len(pairs) < len(foreign):
+    # A common value of all the other sites has gone, and a new one has come in its place.
+    come = {each: own[each] for each in foreign if own[each] >= 2 * FREQUENT}
+    gone = {each: shares[each] for each in lacking if shares[each] * rows >= SURELY_SEEN}
+    is_settled = usual.is_agreed and usual.agreeing >= max(usual.sites - trains, 2 * trains)
+    is_settled &= reference.unnamed < RAREST  # or a value may only be too rare to name
+    is_replaced = (
+        is_settled and 0 < len(come) == len(gone) == len(lacking) < len(shares) <= MOST_REPLACED
+    )
+    if pairs or is_odd or is_replaced:
+        if (is_other_set or is_replaced or len(foreign) == len(lacking) == 1) and len(pairs) < len(
+            foreign
+        ):
             pairs |= _paired(
-                [each for each in foreign if each not in pairs],
-                [each for each in lacking if each not in pairs.values()],
+                {
+                    each: own[each]
+                    for each in (come if is_replaced else foreign)
+                    if each not in pairs
+                },
+                {each: shares[each] for each in lacking if each not in pairs.values()},
             )
         where = "the other sites have" if trains else "training has"
         here, there = _listed(foreign) or "rare values", _listed(lacking or list(shares))
@@ -92,12 +107,16 @@ def compare_classes(
         expected >= SURELY_SEEN / 2
         or sum(counts[own[key]] for key in foreign) >= FREQUENT * 4 * rows
     )
-    if not (usual.is_agreed and foreign and lacking and replaces and is_sure):
+    is_comparable = usual.is_agreed or (usual.are_rivals and len(usual.shares) > 1)
+    if not (is_comparable and foreign and lacking and replaces and is_sure):
         return Findings()
     pairs = {}
     if len(own) == len(usual.shares):
         are_numbers = all(map(_is_number, [*own, *usual.shares]))
-        pairs = _paired(list(own), list(usual.shares)) if are_numbers else _paired(foreign, lacking)
+        shares = {key: counts[own[key]] / rows for key in (own if are_numbers else foreign)}
+        pairs = _paired(
+            shares, {key: usual.shares[key] for key in (usual.shares if are_numbers else lacking)}
+        )
     where = "the other sites have" if trains else "training has"
     here, there = _listed(sorted(counts)), _listed(sorted(usual.shares))
     problem = f"the label '{name}' has {here}, where {where} {there}."
@@ -110,48 +129,30 @@ def class_keys(classes: Collection[str]) -> dict[str, str]:
     return {str(int(TRUTHS[key])): keys[key] for key in keys} if is_boolean_pair(keys) else keys
 
 
-def resembles(one: str, other: str) -> bool:
-    """Tell whether two values seem to be one: abbreviated, misspelt, or the same yes or no."""
-    if one in TRUTHS and other in TRUTHS and TRUTHS[one] == TRUTHS[other]:
-        return True
-    # A word that both have, as in "ward a" and "ward north", is no sign.
-    words = [re.findall(r"[^\W_]+", each) for each in (one, other)]
-    own = [
-        "".join(word for word in each if word not in rest) for each, rest in (words, words[::-1])
-    ]
-    short, long = sorted(map(_letters, own if all(own) else (one, other)), key=len)
-    if not short or re.findall(r"\d+|[+<>]|-$", one) != re.findall(r"\d+|[+<>]|-$", other):
-        return False
-    rest = iter(long)
-    is_abbreviation = (
-        short[0] == long[0]
-        and 2 * len(short) <= len(long) + 1
-        and all(each in rest for each in short)
-    )
-    is_slip = len(short) > 4 and SequenceMatcher(None, short, long).ratio() > 0.85
-    return short == long or (is_abbreviation and len(set(long)) > 2) or is_slip
-
-
-def _paired(own: Sequence[str], usual: Sequence[str]) -> dict[str, str]:
-    """Pair numbers in their order. Words go by resemblance, and then by how common they are."""
+def _paired(own: dict[str, float], usual: dict[str, float]) -> dict[str, str]:
+    """Pair numbers in their order, and words by resemblance or by clearly different shares."""
     if all(map(_is_number, [*own, *usual])):
         return dict(zip(sorted(own, key=float), sorted(usual, key=float), strict=False))
     pairs = {one: other for one in own for other in usual if resembles(one, other)}
-    rest = [each for each in usual if each not in pairs.values()]
-    return pairs | dict(zip((each for each in own if each not in pairs), rest, strict=False))
+    ones, others = (
+        sorted(shares.keys() - taken, key=shares.__getitem__)
+        for shares, taken in ((own, {*pairs}), (usual, {*pairs.values()}))
+    )
+    if not all(usual[more] > 1.5 * usual[less] for less, more in pairwise(others)):
+        others = [UNPAIRED] * len(ones)
+    return pairs | dict(zip(ones, others, strict=False))
 
 
 def _question(name: str, problem: str, pairs: dict[str, str]) -> Question:
-    condition = (
-        "If they mean the same (check each pair)" if pairs else "If they mean the same, pair them"
+    value = pairs or {"OLD": UNPAIRED}
+    todo = (
+        f", put the usual value for {UNPAIRED}"
+        if UNPAIRED in value.values()
+        else " (check each pair)"
     )
-    value = pairs or {"OLD": "NEW"}
+    condition = f"If they mean the same{todo}"
     answer = Answer(condition=condition, setting="recode", column=name, value=value, by_site=True)
     return Question(problem=problem, answers=[answer], column=name, may_be_real=True)
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
 
 
 def _is_number(text: str) -> bool:

@@ -16,7 +16,7 @@ from fedgen_app.datasets.differences.categories import (
     compare_classes,
     compare_values,
 )
-from fedgen_app.datasets.differences.numbers import NumberComparison, is_alike
+from fedgen_app.datasets.differences.numbers import FEWEST_STUCK, NumberComparison, is_alike
 from fedgen_app.datasets.differences.reference import Location, Reference, References, Vocabulary
 from fedgen_app.datasets.features.base import Feature, Statistics
 from fedgen_app.datasets.features.categorical import UNKNOWN, Categorical, Category
@@ -30,7 +30,7 @@ from fedgen_app.wording import counted, some
 
 EMPTY = "is empty or absent"
 ALL_MISSING, SELDOM_MISSING, FEWEST_EMPTY, CHANCE = 0.9, 0.5, 3, 1e-3
-OTHER_RATE = 1.2
+NEVER_MISSING, OTHER_RATE = 0.01, 1.2
 
 
 def references_of(schema: Schema, sites: Collection[SiteStatistics]) -> References:
@@ -74,7 +74,12 @@ def compare(
         ):
             continue
         statistics, kind = told[name], own.kinds[name]
-        if statistics.missing >= ALL_MISSING:
+        if kind == "signal" and (question := _about_length(name, statistics, reference)):
+            found.questions.append(question)
+        is_new_gap = new_rows is not None and reference.most_missing < NEVER_MISSING
+        if statistics.missing >= (
+            SELDOM_MISSING if is_new_gap and own.rows >= FEWEST_STUCK else ALL_MISSING
+        ):
             found.extend(_about_emptiness(name, statistics, reference, own.rows, data))
         elif isinstance(feature, Categorical):
             found.extend(_about_values(feature, statistics, reference, new_rows))
@@ -159,6 +164,20 @@ def _about_unknown_classes(
         f"{counted(rows, 'row')} of {UNKNOWN_CLASS}, which count as errors: {names}. If a known "
         f"class is meant ({some(schema.classes, 4)}), use data.recode."
     ] * bool(rows)
+
+
+def _about_length(name: str, own: Statistics, reference: Reference) -> Question | None:
+    usual = reference.length
+    if (
+        not (usual and own.longest == own.average_length)
+        or 1 / OTHER_RATE < own.longest / usual < OTHER_RATE
+    ):
+        return None
+    problem = (
+        f"'{name}' has {own.longest:,} readings in each row, where most training sites have "
+        f"{usual:,}. If its sampling rate differs, resample them."
+    )
+    return Question(problem=problem, column=name, may_be_real=True) if own.longest else None
 
 
 def _about_rate(

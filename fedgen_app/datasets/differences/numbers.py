@@ -45,7 +45,7 @@ class NumberComparison:
             return Findings(questions=[question])
         if _is_flag(self.own) and _is_flag(self.usual):
             return Findings()
-        if question := self._stuck() or self._other_unit() or self._outliers():
+        if question := self._stuck() or self._other_unit() or self._outliers() or self._in_part():
             return Findings(questions=[question])
         return Findings(notices=self._notices())
 
@@ -59,11 +59,11 @@ class NumberComparison:
         )
         if not (is_shifted or (len(own) == 2 and {*own} & {*usual})):
             return None
+        # Access and Visual Basic write -1 for true.
+        pairs = {-1: 1} if (own, usual) == ([-1, 0], [0, 1]) else dict(zip(own, usual, strict=True))
         return self._question(
             f"has the codes {own}, against {usual} {self._where}.",
-            self._answer(
-                "If they mean the same, in this order", "recode", dict(zip(own, usual, strict=True))
-            ),
+            self._answer("If they mean the same (check each pair)", "recode", pairs),
         )
 
     def _stuck(self) -> Question | None:
@@ -135,6 +135,23 @@ class NumberComparison:
             f"has {share:.0%} of its values far from the rest, and {_spelt(self.usual)} with none "
             f"such {self._where}. Convert them if they are in another unit, or list a code for no "
             "value in data.missing."
+        )
+
+    def _in_part(self) -> Question | None:
+        """Ask where so many rows are in another unit that they are no outliers."""
+        own, usual, reach = self.own, self.usual, 4 * self._deviation
+        is_narrow = 0 < reach < usual.centre and not self.reference.outliers[0]
+        if not (is_narrow and self.statistics.quantiles and self.kind == "number"):
+            return None
+        is_low = own.low < min(usual.centre - reach, usual.centre / 4) < usual.low < own.high
+        is_high = own.low < usual.high < 4 * usual.centre < own.high
+        is_learnt = self.trains and not own.low  # the model learns what a 0 says
+        if not (is_low or is_high) or is_learnt or self.rows < FEWEST_STUCK:
+            return None
+        return self._question(
+            f"mostly lies from {own.low:.4g} to {own.high:.4g}, against {usual.low:.4g} to "
+            f"{usual.high:.4g} {self._where}. Convert any rows in another unit, or list a code for "
+            "no value in data.missing."
         )
 
     def _notices(self) -> list[str]:
@@ -260,8 +277,11 @@ class NumberComparison:
     @property
     def _separation(self) -> float:
         """Return the distance in deviations of both sides, since a wide spread reaches back."""
+        gap = abs(self.own.centre - self.usual.centre)
+        if self.rows < FEWEST_FOR_A_SPREAD and self.own.spread < gap / 2:  # so all of them are far
+            return self._distance
         wider = max(self._deviation, math.hypot(self._deviation, self.own.spread) / math.sqrt(2))
-        return abs(self.own.centre - self.usual.centre) / wider
+        return gap / wider
 
     @property
     def _ratio(self) -> float:

@@ -41,6 +41,7 @@ class Vocabulary(BaseModel):
     shares: dict[str, float] = {}  # of the values at the most typical site, and at most sites
     agreeing: int = 0  # sites whose rows mostly have those values
     sites: int = 0
+    are_rivals: bool = False  # whether the sites have as many values each, under other names
 
     @classmethod
     def of(cls, sites: Sequence[dict[str, int]], must_be_equal: bool = False) -> "Vocabulary":
@@ -66,9 +67,13 @@ class Vocabulary(BaseModel):
         totals = Counter[str]()
         for each in agreeing:
             totals.update({value: share for value, share in each.items() if value in usual})
+        distinct = {*map(frozenset, named)}
+        are_rivals = len({*map(len, distinct)}) == 1 and (
+            sum(map(len, distinct)) == len(holders) or bool(frozenset.intersection(*distinct))
+        )
         ranked = sorted(totals, key=lambda value: (-totals[value], value))[:VALUES_KEPT]
         shares = {value: totals[value] / len(agreeing) for value in ranked}
-        return cls(shares=shares, agreeing=len(agreeing), sites=len(named))
+        return cls(shares=shares, agreeing=len(agreeing), sites=len(named), are_rivals=are_rivals)
 
     @property
     def is_agreed(self) -> bool:
@@ -88,6 +93,7 @@ class Reference(BaseModel):
     outliers: tuple[float, float] = (1, 1)  # their share at the middle site, and at most
     quantiles: list[float] = []  # the octiles of a number, over all sites
     calmest: float | None = None  # the lowest octile of the spreads of a signal's windows
+    length: int | None = None  # of a signal, if every site's rows have one length
     codes: int = 0  # as in `Statistics`, if at least half of the sites have the same
     unnamed: float = 1  # the greatest share of a site's values that were too rare to name
     vocabulary: Vocabulary = Vocabulary()
@@ -119,6 +125,8 @@ class Reference(BaseModel):
         shares = [each.outliers / (each.count + each.outliers) for each in told]
         found.outliers = median_low(shares), max(shares)
         if kind == "signal":
+            if all(each.longest == each.average_length for each in told):
+                found.length = median_low(each.longest for each in told)
             found.calmest = min(
                 (each.quantiles[0] for each in told if each.quantiles), default=None
             )

@@ -101,6 +101,7 @@ def _add_regular(
             len(columns) != len(names)
             or is_comment
             or _has_row(columns, header)
+            or all(each.type == pa.string() and _has_any(each, header) for each in columns)
             or _has_row(columns, [""] * len(header))
         ):
             raise pa.ArrowInvalid("a comment, a header or an empty row lies among the rows")
@@ -115,6 +116,10 @@ def _may_be_misread(sheet: Sheet) -> bool:
     return "comma" in sheet.marks or any(
         np.fmax.reduce(np.abs(values)) >= LARGEST_EXACT for values in sheet.numbers.values()
     )
+
+
+def _has_any(column: pa.Array, texts: list[str]) -> bool:
+    return bool(pc.any(pc.is_in(column, pa.array(texts))).as_py())
 
 
 def _has_row(columns: Sequence[pa.Array], cells: Sequence[str]) -> bool:
@@ -247,9 +252,15 @@ def _checked(builder: SheetBuilder, rows: Iterator[Row], header: list[str]) -> I
     width = len(header)
     named = len(header) - next((count for count, name in enumerate(header[::-1]) if name), 0)
     repeats = comments = 0
+    names = set(header)
     for number, cells in rows:
         if cells == header:
             repeats += 1
+        elif cells[0] in names and len(names) > 2 and set(cells) == names:
+            raise FedGenError(
+                f"{builder.source}, row {number} repeats the header in another order. Save the "
+                "rows from there on as a file of their own."
+            )
         elif cells[0].startswith("#") and (cells[0][1:2] == " " or len(cells) < named):
             comments += 1
         elif len(cells) == width:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.datasets.examples import Examples, Timeline
+from fedgen_app.datasets.linking.attributes import shared_attributes
 from fedgen_app.datasets.linking.duplicates import Points, exact_duplicates, near_duplicates
 from fedgen_app.datasets.linking.graph import (
     NO_EDGES,
@@ -23,7 +24,7 @@ from fedgen_app.datasets.linking.graph import (
 from fedgen_app.datasets.linking.series import bursts, is_series, overlapping_windows
 from fedgen_app.datasets.overlap import Hashes, hash_cells, hash_texts, mix
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.table import Indices, Sequences, Table, Values, factorise
+from fedgen_app.datasets.table import DAY, Indices, Sequences, Table, Values, factorise
 from fedgen_app.errors import FedGenError
 from fedgen_app.spelling import column_key
 
@@ -32,6 +33,7 @@ FEWEST_PEOPLE, FEWEST_UNITS = 3, 10
 CELLS_IN_CACHE = 2**14
 WORTH_A_NOTICE = 0.02  # of the rows
 TO_TURN_OFF = "If they are independent, set data.split: random."
+_NAMED_AS_BIRTH = re.compile(r"birth|\b(dob|born)\b")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -70,6 +72,8 @@ class LinkFinder:
             return found
         if data.group or (found.people is not None and 2 * found.shared.sum() > len(rows)):
             return found
+        if 2 * found.shared.sum() <= len(rows):
+            self._link(shared_attributes(self._attributes()), "rows that agree in many columns")
         self._link_windows()
         if found.order is None:
             self._link(near_duplicates(self._points), "nearly identical rows")
@@ -129,10 +133,12 @@ class LinkFinder:
     def _link_times(self) -> None:
         found, labels = self._found, factorise(self.examples.labels)[1]
         for name, times in self._timestamps():
-            if not np.all(times % 86_400 == 0):
+            if not np.all(times % DAY == 0):
                 self._link(bursts(times, must_be_usual=True), f"rows with nearly one '{name}'")
             order = np.argsort(times, kind="stable")
-            if self._is_series(order, labels, f"in the order of '{name}'"):
+            if not _may_be_birth_dates(name, times[order]) and self._is_series(
+                order, labels, f"in the order of '{name}'"
+            ):
                 return
         if 2 * found.shared.sum() <= len(labels):
             # Sorting by the label makes runs of it too, which leak only through a counter.
@@ -192,6 +198,18 @@ class LinkFinder:
         yield from ((hash_cells(each), False) for each in self._numbers.values())
         yield from self._other_hashes()
 
+    def _attributes(self) -> list[tuple[Hashes, bool]]:
+        """Return the categories and numbers as hashes, each with whether it is a number."""
+        kinds, read = self._table.kinds, self.timeline.records.read
+        words = [
+            read(name, "hash", self.examples.last_rows)
+            for name in kinds
+            if kinds[name] == "category"
+        ]
+        mixed = [self._table.columns[name]["number"] for name in kinds if kinds[name] == "mixed"]
+        numbers = map(hash_cells, [*mixed, *self._numbers.values()])
+        return [(each, False) for each in words] + [(each, True) for each in numbers]
+
     def _other_hashes(self) -> Iterator[tuple[Hashes, bool]]:
         for name, kind in self._table.kinds.items():
             if kind in ("category", "words"):
@@ -249,8 +267,16 @@ class LinkFinder:
                 times = self.timeline.records.read(
                     name, "date", self.examples.last_rows, parsings.get(name)
                 )
-                if np.isnan(times).mean() < 0.1:
+                if (
+                    np.isnan(times).mean() < 0.1 and np.nanmax(np.abs(times)) > DAY
+                ):  # no time of day
                     yield name, times
+
+
+def _may_be_birth_dates(name: str, ordered: NDArray[np.float64]) -> bool:
+    """People of one age are alike too, and yet are no series."""
+    decades = (ordered[len(ordered) * 3 // 4] - ordered[len(ordered) // 4]) / (3652 * DAY)
+    return bool(decades > 1 or _NAMED_AS_BIRTH.search(column_key(name)))
 
 
 def _contents(values: Values) -> Iterator[Any]:
