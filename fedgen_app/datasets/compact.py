@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
+from math import isnan
 from typing import Any, TypeVar
 
 import numpy as np
@@ -58,7 +59,7 @@ class PackedStatistics(Mapping[str, Statistics]):
         missing, count, outliers, codes, mean, variance, *edges = self._figures[
             self._places[name]
         ].tolist()
-        told = [each for each in edges if each == each]
+        told = [each for each in edges if each == each] if isnan(sum(edges)) else edges
         return Statistics(
             missing, int(count), [mean], [variance], {}, 0, 0, int(outliers), told, int(codes)
         )

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, edges_between_equal
-from fedgen_app.datasets.overlap import Hashes, mix
+from fedgen_app.datasets.overlap import Hashes, hash_cells, mix
 
-ROWS_SAMPLED, KEYS_TRIED, COLUMNS_COMPARED = 600, 4, 64
+ROWS_SAMPLED, KEYS_TRIED, COLUMNS_COMPARED = 400, 4, 64
 FEWEST_PAIRS, FEWEST_ATTRIBUTES = 30, 3
 FEWEST_PEOPLE = 25  # more than the hours of a day, from which columns are often derived
 # Chances that two rows agree: at most these for a key, for a rich attribute, and for any.
@@ -15,27 +16,29 @@ KEY, RICH, VARIED = 0.08, 0.1, 0.7
 AGREEING = 0.35  # of the pairs with one key, the rest being other people's by chance
 
 
-def shared_attributes(columns: Sequence[tuple[Hashes, bool]]) -> Edges:
+def shared_attributes(words: Sequence[Hashes], numbers: Sequence[NDArray[np.float64]]) -> Edges:
     """Join the rows that agree in a set of columns far more often than chance allows.
 
-    Each column comes with whether it holds numbers. One attribute must be a number that is no
-    function of the key, since a code also fixes its description and its chapter.
+    Pairs of rows are found by a key, which is a word or a whole number. One attribute must be a
+    number that is unrelated to it, since a code also fixes its description and its chapter.
     """
-    columns = columns[:COLUMNS_COMPARED]
-    if len(columns) <= FEWEST_ATTRIBUTES:
+    words, numbers = words[:COLUMNS_COMPARED], numbers[:COLUMNS_COMPARED]
+    is_coarse = [True] * len(words) + [
+        all(map(float.is_integer, each[:3].tolist())) for each in numbers
+    ]
+    if len(is_coarse) <= FEWEST_ATTRIBUTES or not (numbers and any(is_coarse)):
         return NO_EDGES
-    rows = len(columns[0][0])
+    rows = len(numbers[0])
     picks = np.random.default_rng(0).permutation(rows)[: max(ROWS_SAMPLED, int(8 * rows**0.5))]
-    sample = np.array([hashes[picks] for hashes, _ in columns])
+    sample = np.vstack(
+        [*(each[picks] for each in words), hash_cells(np.array([each[picks] for each in numbers]))]
+    )
     ordered = np.sort(sample, axis=1)
     pairs = (ordered[:, 1:] == ordered[:, :-1]).sum(axis=1)
     chance = (sample[:, 1:] == sample[:, :-1]).mean(axis=1)
-    keys = np.flatnonzero((pairs >= FEWEST_PAIRS) & (chance < KEY)).tolist()
-    is_number = np.array([each for _, each in columns])
-    # Whole numbers and words first: a measurement with decimals repeats by chance.
-    for key in sorted(keys, key=lambda key: (not _is_coarse(columns[key]), pairs[key]))[
-        :KEYS_TRIED
-    ]:
+    keys = np.flatnonzero((pairs >= FEWEST_PAIRS) & (chance < KEY) & is_coarse).tolist()
+    is_number = np.arange(len(sample)) >= len(words)
+    for key in sorted(keys, key=pairs.__getitem__)[:KEYS_TRIED]:
         one, other = edges_between_equal(sample[key])[:, : 4 * FEWEST_PAIRS]
         agree = sample[:, one] == sample[:, other]
         excess = (agree.mean(axis=1) - chance) / np.maximum(1 - chance, 1e-9)
@@ -46,15 +49,11 @@ def shared_attributes(columns: Sequence[tuple[Hashes, bool]]) -> Edges:
         if any(not (is_number[key] and _are_related(sample[key], sample[each])) for each in rich):
             joined = np.zeros(rows, dtype=np.uint64)
             for each in found.tolist():
-                joined = mix(joined + columns[each][0])
+                column = hash_cells(numbers[each - len(words)]) if is_number[each] else words[each]
+                joined = mix(joined + column)
             if len(np.unique(joined)) >= FEWEST_PEOPLE:
                 return edges_between_equal(joined)
     return NO_EDGES
-
-
-def _is_coarse(column: tuple[Hashes, bool]) -> bool:
-    hashes, is_number = column
-    return not is_number or all(each.is_integer() for each in hashes[:5].view(float).tolist())
 
 
 def _are_related(one: Hashes, other: Hashes) -> bool:

@@ -73,7 +73,7 @@ class LinkFinder:
         if data.group or (found.people is not None and 2 * found.shared.sum() > len(rows)):
             return found
         if 2 * found.shared.sum() <= len(rows):
-            self._link(shared_attributes(self._attributes()), "rows that agree in many columns")
+            self._link(self._shared_attributes(), "rows that agree in many columns")
         self._link_windows()
         if found.order is None:
             self._link(near_duplicates(self._points), "nearly identical rows")
@@ -198,8 +198,7 @@ class LinkFinder:
         yield from ((hash_cells(each), False) for each in self._numbers.values())
         yield from self._other_hashes()
 
-    def _attributes(self) -> list[tuple[Hashes, bool]]:
-        """Return the categories and numbers as hashes, each with whether it is a number."""
+    def _shared_attributes(self) -> Edges:
         kinds, read = self._table.kinds, self.timeline.records.read
         words = [
             read(name, "hash", self.examples.last_rows)
@@ -207,8 +206,7 @@ class LinkFinder:
             if kinds[name] == "category"
         ]
         mixed = [self._table.columns[name]["number"] for name in kinds if kinds[name] == "mixed"]
-        numbers = map(hash_cells, [*mixed, *self._numbers.values()])
-        return [(each, False) for each in words] + [(each, True) for each in numbers]
+        return shared_attributes(words, [*mixed, *self._numbers.values()])
 
     def _other_hashes(self) -> Iterator[tuple[Hashes, bool]]:
         for name, kind in self._table.kinds.items():
