@@ -68,7 +68,8 @@ def _parse(
         # pyarrow drops a stray quote in silence, and a value of several lines moves row numbers.
         between = rf"\x{ord(separator):02x}\r\n"
         cell = rf'("([^"\r\n]|"")*"|[^"{between}]*)'
-        whole = pa.array([content[start:end]], pa.large_binary())
+        buffers = [None, pa.py_buffer(np.array([start, end], np.int64)), pa.py_buffer(content)]
+        whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)  # without a copy
         if not pc.match_substring_regex(whole, rf"^{cell}([{between}]{cell})*$")[0].as_py():
             raise pa.ArrowInvalid("the quotes are irregular")
     if any(numeric) and _has_leading_zeros(

@@ -25,6 +25,7 @@ def read_text(file: Path, encoding: str | None, notices: list[str]) -> bytes:
     """Return a file's text in UTF-8. A byte-order mark overrules `encoding`."""
     with open_bytes(file) as stream:
         content = stream.read()
+    del stream  # it holds another copy of the file
     tried = [encoding] if encoding else ["utf-8", WESTERN]
     decoded = UnicodeDammit(content, user_encodings=tried)
     text, found = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
