@@ -34,7 +34,7 @@ Trait = Literal[
     "repeated",  # the average value comes twice or more
     "sparse",  # its numbers repeat, and leave most of their range unused
     "scattered",  # and they have fractions, and lie far apart at uneven distances
-    "flat",  # it has a dozen or two of whole numbers, which do not thin out towards the ends
+    "flat",  # it has a dozen or two of whole numbers, which are about equally common
     "consecutive",  # its numbers, or those within its words, count up without gaps
     "counter",  # and they begin at 0 or 1, with one row for each
     "serial",  # its numbers have eight digits or more, and all begin alike

@@ -46,6 +46,7 @@ def sites_with(folder, name, make):
         ("x", POSTCODES, "mixed"),
         ("x", [*np.arange(300) / 8, *["haemolysed"] * 30], "mixed"),
         ("x", [f"{each / 4} kg" for each in range(200, 400)], "number"),
+        ("score", [*range(3, 16), *[3, 15, 15] * 4], "number"),
         ("department", range(1, 21), "mixed"),
         ("x", [250.1, 401.9, 428.0, 38.9, 584.9, 518.8, 599.0, 272.4, 995.9, 530.8], "mixed"),
         ("x", [20_240_000 + 100 * month + 9 for month in range(1, 13)], "date"),

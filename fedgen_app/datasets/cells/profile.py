@@ -235,8 +235,9 @@ def _profile_numbers(
         traits["whole"] = True
         traits["binary"] = distinct[0] >= 0 and distinct[-1] <= 1
         traits["consecutive"] = size > 2 and _are_consecutive(distinct)
-        ends = min(counts[0], counts[-1])
-        traits["flat"] = MANY <= size <= MOST_FLAT and ends >= max(min_count, counts.mean() / 3)
+        if MANY <= size <= MOST_FLAT:  # a score's rare values would only be overfitted
+            ends, mean = min(counts[0], counts[-1]), counts.mean()
+            traits["flat"] = ends >= max(min_count, mean / 3) and counts.max() < 2 * mean
         is_narrow = distinct[0] > max(1e7, 100 * (distinct[-1] - distinct[0]))
         traits["serial"] = is_narrow and from_epoch(distinct) is None
         traits["counter"] = distinct[0] <= 1 and traits["unique"]
