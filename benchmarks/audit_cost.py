@@ -12,9 +12,9 @@ import pandas as pd
 
 from fedgen_app.client_app import app
 from fedgen_app.config.sources import load_settings
-from fedgen_app.experiment import run_experiment
-from fedgen_app.request import RunRequest
-from fedgen_app.transport.contents import AUDIT, TRAIN
+from fedgen_app.queries.records import AUDIT, TRAIN
+from fedgen_app.server.experiment import run_experiment
+from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
 

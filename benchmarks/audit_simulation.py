@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedgen_app.audit.disclosure import shareable_rows
-from fedgen_app.audit.measure import answer, measure
+from fedgen_app.audit.measure import measure, site_statistics
 from fedgen_app.audit.sample import ONE_HOT, PLAIN, Sample
-from fedgen_app.audit.verdicts import ONE, SHORTCUT, UNVERIFIED, Wishes, rule
+from fedgen_app.audit.verdicts import SCALAR, SHORTCUT, UNVERIFIED, Overrides, decide_verdicts
 
 FLOOR = 5
 
@@ -135,10 +135,12 @@ def verdict_in(job: tuple[str, int]) -> str:
     samples = {str(site): sample_of(design, site, generator) for site in range(design.sites)}
 
     def ask(stage, question, sites):
-        answers = {name: answer(stage, samples[name], question) for name in sites}
+        answers = {name: site_statistics(stage, samples[name], question) for name in sites}
         return {name: told for name, told in answers.items() if told}
 
-    reasons = rule(measure(ask, list(samples), FLOOR, [ONE] * 5), [ONE] * 5, Wishes()).reasons
+    reasons = decide_verdicts(
+        measure(ask, list(samples), FLOOR, [SCALAR] * 5), [SCALAR] * 5, Overrides()
+    ).reasons
     if any(reason.verdict == SHORTCUT for reason in reasons[:4]):
         return "real"
     return reasons[4].verdict

@@ -14,7 +14,7 @@ import psutil
 from runs import print_table
 from workload import FEATURES, TEST_ROWS, TRAINING_SHARE, summary_of, write_workload
 
-from fedgen_app.results import console
+from fedgen_app.server import console
 
 ROWS, SETTLED = 64, 3  # by which round all that is ever kept has been made
 HEADS = ["Clients", "Before round 1 ends, s", "Round, s", "Peak, GB", "Table, GB", "Encoded, GB"]

@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from fedgen_app.config.sources import PRESETS
 from fedgen_app.datasets.public import images
-from fedgen_app.datasets.public.shelf import local_pattern
+from fedgen_app.datasets.public.location import local_pattern
 
 Config = dict[str, Any]
 

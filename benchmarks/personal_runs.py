@@ -23,11 +23,11 @@ from runs import recorded
 import fedgen_app
 from fedgen_app.client_app import app
 from fedgen_app.config.sources import load_settings
-from fedgen_app.experiment import run_experiment
-from fedgen_app.request import RunRequest
+from fedgen_app.queries import personal
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
-from fedgen_app.transport import personal
+from fedgen_app.server.experiment import run_experiment
+from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
 

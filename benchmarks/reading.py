@@ -9,8 +9,8 @@ from statistics import median
 import numpy as np
 import pandas as pd
 
+from fedgen_app.cli.check import report
 from fedgen_app.config.sources import load_settings
-from fedgen_app.onboarding.check import report
 
 FILES, ROWS, COLUMNS, TURNS = 100, 3_000, 50, 5
 WORDS = np.array(["north", "south", "east", "west", "centre"])

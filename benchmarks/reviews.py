@@ -13,18 +13,18 @@ from runs import print_table
 from torch import nn
 from workload import summary_of, write_workload
 
+from fedgen_app.builders.network import initial_network
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.network import initial_network
-from fedgen_app.strategies.election import Panels
-from fedgen_app.strategies.personal_loop import PersonalLoop
+from fedgen_app.strategies.personal.election import Reviewers
+from fedgen_app.strategies.personal.loop import PersonalLoop
 
 LGFL = {"strategy": "lgfl", "rounds": 1, "personal.rounds": 8, "lgfl.patience": None}
 
 
 def review_plainly(
-    network: nn.Module, rows: dict[str, Rows], panels: Panels, shares: list[float]
+    network: nn.Module, rows: dict[str, Rows], panels: Reviewers, shares: list[float]
 ) -> None:
     """Each blend is loaded once for all its reviewers, and the global model is scored once."""
     start = {name: values.clone() for name, values in network.state_dict().items()}

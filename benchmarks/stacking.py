@@ -20,7 +20,7 @@ from fedgen_app.models.state import read_state
 from fedgen_app.training.batches import LocalWork, Rows
 from fedgen_app.training.devices import choose_device, make_repeatable
 from fedgen_app.training.stacking import Stacking, choose_stacking, numbers_read
-from fedgen_app.training.trainer import Learner, Recipe, Trainer
+from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer
 
 ROWS, REPEATS = 128, 5
 CASES = [
@@ -46,12 +46,12 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 def speed_ups(network: nn.Module, clients: list[Rows]) -> dict[Stacking, float]:
     """Medians of the ratios within each turn, after one turn to warm up."""
     device, start = clients[0].labels.device, read_state(network)
-    learners = [Learner(rows, seed) for seed, rows in enumerate(clients)]
-    recipe = Recipe(LocalWork(BATCH_SIZE), "adam", LEARNING_RATE)
+    jobs = [ClientJob(rows, seed) for seed, rows in enumerate(clients)]
+    train_config = TrainConfig(LocalWork(BATCH_SIZE), "adam", LEARNING_RATE)
     feature_of = torch.arange(clients[0].inputs[:1].shape[-1], device=device)
 
     def train(stacking: Stacking) -> None:
-        list(Trainer(network, feature_of, stacking).train(start, learners, recipe))
+        list(Trainer(network, feature_of, stacking).train(start, jobs, train_config))
 
     kinds: list[Stacking] = ["fused"] * isinstance(network, MLP) + ["batched", "lone"]
     plain = partial(plain_round, network, [(each.inputs, each.labels) for each in clients])

@@ -13,10 +13,10 @@ from plain import BATCH_SIZE, LEARNING_RATE
 from pyarrow import parquet
 
 import fedgen_app
+from fedgen_app.builders.network import initial_state
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.network import initial_state
 
 FEATURES, TEST_ROWS = 128, 20_000
 W100 = [640] * 100  # each client's training rows. It has validation and test rows besides.

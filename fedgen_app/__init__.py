@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 
 if TYPE_CHECKING:
     from fedgen_app.api import Model, load, run

@@ -7,7 +7,7 @@ from typing import Any
 from fedgen_app.config.sources import DEFAULT_PRESET, load_settings
 from fedgen_app.engines.launch import launch
 from fedgen_app.inference.model import Model
-from fedgen_app.request import RunRequest
+from fedgen_app.server.request import RunRequest
 
 __all__ = ["Model", "load", "run"]
 

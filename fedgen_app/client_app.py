@@ -3,13 +3,13 @@
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fedgen_app.node.work import introduce, serve
+from fedgen_app.node.dispatch import introduce, serve
 
 app = ClientApp()
 
 
 @app.query("roster")
-def roster(message: Message, context: Context) -> Message:
+def registry(message: Message, context: Context) -> Message:
     return Message(introduce(message.content, context), reply_to=message)
 
 

@@ -6,9 +6,9 @@ import sys
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedgen_app.errors import FedGenError
-from fedgen_app.experiment import run_experiment
-from fedgen_app.request import read_run_config
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.server.experiment import run_experiment
+from fedgen_app.server.request import read_run_config
 
 app = ServerApp()
 

@@ -2,11 +2,11 @@
 
 from flwr.app import Error, Message
 
-from fedgen_app.transport.contents import ROUND
+from fedgen_app.queries.records import ROUND
 from fedgen_app.transport.flower_internals import ABSENT
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
-from tests.personal.federation import asks
+from tests.strategies.personal.federation import asks
 from tests.support import Runner, tapped_app
 from tests.tables import patients, write_sites
 

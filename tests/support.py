@@ -10,10 +10,10 @@ from flwr.clientapp import ClientApp
 
 from fedgen_app.client_app import app
 from fedgen_app.config.sources import load_settings
-from fedgen_app.experiment import run_experiment
-from fedgen_app.request import RunRequest
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.server.experiment import run_experiment
+from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.jobs import pack_outcomes, unpack_jobs, unpack_outcomes
 from fedgen_app.transport.local_grid import LocalGrid
 
@@ -96,7 +96,7 @@ def tapped_app(tap):
     tapped = ClientApp()
 
     @tapped.query("roster")
-    def roster(message, context):
+    def registry(message, context):
         return app(message, context)
 
     @tapped.query()

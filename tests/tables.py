@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import yaml
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import Reading
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import parse_yaml
@@ -16,7 +17,6 @@ from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Request
 from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.errors import FedGenError
 
 
 def patients(rows=120, seed=0):

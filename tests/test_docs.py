@@ -7,17 +7,17 @@ import pytest
 import typer
 from flwr.common.config import parse_config_args
 
-from fedgen_app import limits
 from fedgen_app.audit.verdicts import Reason
 from fedgen_app.cli import app
+from fedgen_app.common import limits
 from fedgen_app.config.keys import is_section, walk
 from fedgen_app.config.section import keys_of
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import parse_yaml
 from fedgen_app.engines.superlink import QUIET
+from fedgen_app.node.config import NodeConfig
 from fedgen_app.node.consent import Consent
-from fedgen_app.node.premises import Premises
-from fedgen_app.request import read_run_config
+from fedgen_app.server.request import read_run_config
 from tests.support import PROJECT, blocks
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -38,7 +38,7 @@ def test_every_key_of_a_nodes_config_is_described():
         (PROJECT / f"docs/{name}.md").read_text() for name in ("deployment", "personal")
     )
     assert [
-        key for key in keys_of(Premises) + keys_of(Consent) if f"| `{key}` |" not in pages
+        key for key in keys_of(NodeConfig) + keys_of(Consent) if f"| `{key}` |" not in pages
     ] == []
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from fedgen_app.errors import EXTRAS, FedGenError, needing
+from fedgen_app.common.errors import EXTRAS, FedGenError, requires_extra
 from tests.support import FEDGEN, PROJECT, Finished
 
 PYPROJECT = tomllib.loads((PROJECT / "pyproject.toml").read_text())
@@ -92,7 +92,7 @@ def test_the_project_passes_the_checks_of_flower_hub(clone):
 def test_a_missing_extra_is_named_with_its_packages(extra):
     required = PYPROJECT["project"]["optional-dependencies"][extra]
     assert EXTRAS[extra] == [re.match(r"[\w-]+", each)[0] for each in required]
-    with pytest.raises(FedGenError) as raised, needing(extra, "This"):
+    with pytest.raises(FedGenError) as raised, requires_extra(extra, "This"):
         import not_installed  # noqa: F401
     assert f"pip install '.[{extra}]'" in str(raised.value)
     assert str(raised.value).endswith(f"pip install {' '.join(EXTRAS[extra])}")

@@ -7,8 +7,8 @@ import numpy as np
 
 from fedgen_app.audit.disagreement import LEAST_HIT_SPREAD, Disagreement
 from fedgen_app.audit.measure import Figures, Measurements
-from fedgen_app.audit.verdicts import FALSE_ALARMS, VERDICTS, Reason, Ruling, Wishes
-from fedgen_app.wording import some
+from fedgen_app.audit.verdicts import FALSE_ALARMS, VERDICTS, Decision, Overrides, Reason
+from fedgen_app.common.formatting import join_limited
 
 SITES_NAMED = 6
 WHY = {
@@ -32,8 +32,8 @@ WHY = {
 }
 
 
-def write_up(
-    found: Measurements, ruling: Ruling, names: Sequence[str], wishes: Wishes
+def build_report(
+    found: Measurements, ruling: Decision, names: Sequence[str], wishes: Overrides
 ) -> dict[str, Any]:
     """The contents of `audit.json`. Features come by verdict, and then the strongest first."""
     entries = {}
@@ -97,7 +97,7 @@ def _sentences(
         yield from _by_site(rates, found.sites, reason)
         yield from _over_time(rates, found.sites)
     if copies:
-        yield f"It is judged together with its near-copies: {some(copies, SITES_NAMED)}."
+        yield f"It is judged together with its near-copies: {join_limited(copies, SITES_NAMED)}."
     if (standing := figures.standing) and not figures.marker:
         yield f"Other features foretell {standing.foretold:.0%} of its variation within a class."
     if figures.cost is not None:

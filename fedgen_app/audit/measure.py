@@ -48,7 +48,7 @@ class Measurements:
     accuracy: float = 0  # balanced, of a linear model of all the examined features
 
 
-def answer(stage: str, sample: Sample, question: Arrays) -> Arrays:
+def site_statistics(stage: str, sample: Sample, question: Arrays) -> Arrays:
     """A site's side. Where its rows are too few to tell anything, the answer is empty."""
     if not len(sample.labels):
         return {}

@@ -23,7 +23,7 @@ FEWEST_ROWS = 100
 NEGLIGIBLE_COST = 0.01
 
 # How many measurements a feature counts as. A text or an image is countless ones under one name.
-ONE, SIGNAL, COUNTLESS = 1.0, 3.0, math.inf
+SCALAR, SIGNAL, UNBOUNDED = 1.0, 3.0, math.inf
 
 
 class Reason(StrEnum):
@@ -56,23 +56,23 @@ VERDICTS = {
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Overrides:
     trusted: Collection[int] = ()
     dropped: Collection[int] = ()
     mask_unverified: bool = False
 
 
 @dataclass(frozen=True)
-class Ruling:
+class Decision:
     reasons: list[Reason]
     masked: set[int]
 
 
-def rule(found: Measurements, sizes: Sequence[float], wishes: Wishes) -> Ruling:
+def decide_verdicts(found: Measurements, sizes: Sequence[float], wishes: Overrides) -> Decision:
     """`sizes` tell how many measurements each feature counts as."""
     masked = set(wishes.dropped)
     if not found.features:
-        return Ruling([Reason.TOO_FEW_ROWS] * len(sizes), masked)
+        return Decision([Reason.TOO_FEW_ROWS] * len(sizes), masked)
     reasons, suspects = _reasons(found, sizes)
     useful = {index for index, reason in enumerate(reasons) if reason.verdict != UNUSED}
     for group in suspects:
@@ -88,7 +88,7 @@ def rule(found: Measurements, sizes: Sequence[float], wishes: Wishes) -> Ruling:
         else:
             for index in closing:
                 reasons[index] = Reason.INDISPENSABLE
-    return Ruling(reasons, masked)
+    return Decision(reasons, masked)
 
 
 def _reasons(found: Measurements, sizes: Sequence[float]) -> tuple[list[Reason], list[Group]]:
@@ -104,7 +104,7 @@ def _reasons(found: Measurements, sizes: Sequence[float]) -> tuple[list[Reason],
         group
         for group in dict.fromkeys(each.standing.group for each in features if each.standing)
         if any(_is_suspect(features[index], strengths[index]) for index in group)
-        and all(sizes[index] < COUNTLESS and (index,) not in markers for index in group)
+        and all(sizes[index] < UNBOUNDED and (index,) not in markers for index in group)
     ]
     groups.sort(key=lambda group: (sum(sizes[at] for at in group), -strengths[group[0]]))
 
@@ -144,7 +144,7 @@ def _is_suspect(figures: Figures, strength: float) -> bool:
 
 
 def _plain_reason(figures: Figures, size: float) -> Reason:
-    if size == COUNTLESS:
+    if size == UNBOUNDED:
         return Reason.COMPOSITE
     if figures.constant:
         return Reason.CONSTANT

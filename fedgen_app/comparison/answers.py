@@ -6,6 +6,7 @@ from collections.abc import Callable
 from markupsafe import Markup
 
 from fedgen_app.audit.verdicts import UNVERIFIED
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.comparison.findings import Findings
 from fedgen_app.comparison.plan import ORACLE
 from fedgen_app.comparison.ranking import label_of
@@ -22,7 +23,6 @@ from fedgen_app.report.markup import (
     percent,
 )
 from fedgen_app.report.stored import Record, StoredRun
-from fedgen_app.wording import counted
 
 
 def masked_answer(findings: Findings) -> Markup:
@@ -91,7 +91,7 @@ def _across_runs(findings: Findings, find: Callable[[StoredRun], dict[str, str]]
         (
             (listed(names), f": {'each' if names[1:] else 'it'} {why}. In "),
             Markup(", and ").join(
-                f"{count} of {counted(totals[strategy], 'run')} of " + named(strategy)
+                f"{count} of {pluralize(totals[strategy], 'run')} of " + named(strategy)
                 for strategy, count in often
             ),
             ".",
@@ -131,6 +131,6 @@ def failures_answer(findings: Findings) -> Markup | None:
         return None
     return answer(
         "Did anything go wrong?",
-        paragraph(f"The figures lack {counted(len(lost), 'run')}: ", listed(lost), "."),
+        paragraph(f"The figures lack {pluralize(len(lost), 'run')}: ", listed(lost), "."),
         paragraph("To try again and see why, run in this folder: ", code("fedgen resume .")),
     )

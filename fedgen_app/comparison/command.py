@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from fedgen_app.command_line import resumable
-from fedgen_app.comparison import table
+from fedgen_app.cli.options import resumable
+from fedgen_app.common.errors import FedGenError, wrap_errors
+from fedgen_app.common.formatting import format_table as aligned
+from fedgen_app.common.formatting import pluralize, print_lines, show_notices
+from fedgen_app.comparison import format_table
 from fedgen_app.comparison.folder import ComparisonFolder
 from fedgen_app.comparison.page import write_reports
 from fedgen_app.comparison.plan import ORACLE, Trial, leaving_out
@@ -15,12 +18,9 @@ from fedgen_app.comparison.table import Outcome
 from fedgen_app.datasets.recent import RecentFiles
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.preflight import check_before_start, check_code
-from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.report.run_page import announcing
-from fedgen_app.results.folder import RunFolder, write_whole
-from fedgen_app.strategies.exchange import list_reasons
-from fedgen_app.wording import counted, say, show_notices
-from fedgen_app.wording import table as aligned
+from fedgen_app.results.folder import RunFolder, write_atomic
+from fedgen_app.transport.exchange import list_reasons
 
 
 def compare(trials: Sequence[Trial], out: Path | None, jobs: int, by_site: bool = False) -> None:
@@ -35,7 +35,7 @@ def compare(trials: Sequence[Trial], out: Path | None, jobs: int, by_site: bool 
         announcing(folder.report, lambda: write_reports(folder, anew=False))
     if failures:
         raise FedGenError(
-            f"The table lacks {counted(len(failures), 'run')} that failed. {list_reasons(failures)}"
+            f"The table lacks {pluralize(len(failures), 'run')} that failed. {list_reasons(failures)}"
         )
 
 
@@ -45,7 +45,7 @@ def complete(
     """Also why each run that failed did so. No run that has finished is repeated."""
     runs = [folder.run_of(trial) for trial in trials]
     due = {run.path: t for run, t in zip(runs, trials, strict=True) if not run.summary.exists()}
-    say(f"{counted(len(due), 'run')} to do, of {len(trials):,}. Writing to {folder.path}")
+    print_lines(f"{pluralize(len(due), 'run')} to do, of {len(trials):,}. Writing to {folder.path}")
     failures = {}
     ended = carry_out({path: trial.settings for path, trial in due.items()}, jobs, files)
     with closing(ended):
@@ -54,7 +54,7 @@ def complete(
                 failures[due[path].title] = failure
             accuracy = (_summary(RunFolder(path)) or {}).get("test_accuracy")
             result = failure or ("done" if accuracy is None else f"{accuracy:.1%}")
-            say(f"{number:>{len(str(len(due)))}}/{len(due)}  {due[path].title}: {result}")
+            print_lines(f"{number:>{len(str(len(due)))}}/{len(due)}  {due[path].title}: {result}")
     return list(zip(trials, map(_summary, runs), strict=True)), failures
 
 
@@ -68,7 +68,9 @@ def _check(trials: Sequence[Trial], files: RecentFiles) -> None:
         of_rows = dict.fromkeys(notice for name in sites.names for notice in sites.notices(name))
     show_notices([*of_rows, *found.notices])
     if ORACLE in {t.strategy for t in trials} and not any(t.settings.data.inject for t in trials):
-        say("Note: oracle is FedAvg without data.inject, and no other run here has that either.")
+        print_lines(
+            "Note: oracle is FedAvg without data.inject, and no other run here has that either."
+        )
 
 
 def _site_by_site(trials: Sequence[Trial], files: RecentFiles) -> list[Trial]:
@@ -91,23 +93,23 @@ def _site_by_site(trials: Sequence[Trial], files: RecentFiles) -> list[Trial]:
     return planned
 
 
-def _summary(run: RunFolder) -> table.Summary | None:
-    with blaming(f"{run.summary} is damaged. Delete it, and it will be made again"):
+def _summary(run: RunFolder) -> format_table.Summary | None:
+    with wrap_errors(f"{run.summary} is damaged. Delete it, and it will be made again"):
         return json.loads(run.summary.read_bytes()) if run.summary.exists() else None
 
 
 def _present(outcomes: Sequence[Outcome], folder: ComparisonFolder) -> None:
     from fedgen_app.comparison.figure import pictures  # it brings matplotlib
 
-    rows = table.rows_of(outcomes)
-    cells, caption = table.as_cells(rows), table.caption(rows)
+    rows = format_table.rows_of(outcomes)
+    cells, caption = format_table.as_cells(rows), format_table.caption(rows)
     texts = {
-        "table.md": f"{table.as_markdown(cells)}\n{caption}\n",
-        "table.csv": table.table_as_csv(rows),
-        "runs.csv": table.runs_as_csv(outcomes),
+        "table.md": f"{format_table.as_markdown(cells)}\n{caption}\n",
+        "table.csv": format_table.table_as_csv(rows),
+        "runs.csv": format_table.runs_as_csv(outcomes),
     }
     for name, text in texts.items():
-        write_whole(folder.path / name, text.encode(errors="backslashreplace"))
+        write_atomic(folder.path / name, text.encode(errors="backslashreplace"))
     for kind, picture in pictures(rows).items():
-        write_whole(folder.path / f"figure.{kind}", picture)
-    say("", *aligned(cells), "", caption, f"Table and figure: {folder.path}")
+        write_atomic(folder.path / f"figure.{kind}", picture)
+    print_lines("", *aligned(cells), "", caption, f"Table and figure: {folder.path}")

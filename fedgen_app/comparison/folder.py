@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.comparison.plan import Trial
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings
-from fedgen_app.errors import FedGenError, blaming
-from fedgen_app.results.folder import FORMAT_VERSION, RunFolder, as_json, write_whole
+from fedgen_app.results.folder import FORMAT_VERSION, RunFolder, as_json, write_atomic
 
 PLAN = "comparison.json"
 
@@ -39,14 +39,14 @@ class ComparisonFolder:
             }
             for trial in trials
         ]
-        write_whole(self.plan, as_json({"runs": runs}).encode())
+        write_atomic(self.plan, as_json({"runs": runs}).encode())
 
     def read_plan(self) -> list[Trial]:
         return [trial for trial, _ in self.planned_runs()]
 
     def planned_runs(self) -> list[tuple[Trial, RunFolder]]:
         """In the folders that they had then, so that the data need not be there."""
-        with blaming(f"{self.plan} is damaged. Repeat the 'fedgen compare' command with --out"):
+        with wrap_errors(f"{self.plan} is damaged. Repeat the 'fedgen compare' command with --out"):
             stored = json.loads(self.plan.read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
                 raise FedGenError(f"{self.plan} is from a later release. Upgrade fedgen.")

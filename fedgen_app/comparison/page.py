@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from urllib.parse import quote
 
+from fedgen_app.common.errors import wrap_errors
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.comparison import answers, ranking, table
 from fedgen_app.comparison.findings import Findings
 from fedgen_app.comparison.folder import ComparisonFolder
 from fedgen_app.comparison.plan import HELD_OUT
 from fedgen_app.comparison.standings import accuracy_of, overall, swept
-from fedgen_app.errors import blaming
 from fedgen_app.report import classes, features, markup, notes, personal, training
 from fedgen_app.report.markup import Content, aside, cards, figure, folded, named, paragraph, tag
 from fedgen_app.report.plots import MOST_CURVES, Point, over_rounds
 from fedgen_app.report.rows import Estimate, by_site, ranges, scale_for
 from fedgen_app.report.run_page import UNREADABLE, glossary, task_of, write_report
 from fedgen_app.report.stored import StoredRun
-from fedgen_app.results.folder import write_whole
-from fedgen_app.wording import counted
+from fedgen_app.results.folder import write_atomic
 
 LINES_SHOWN = 40
 WORDS = {
@@ -33,9 +33,9 @@ def write_reports(folder: ComparisonFolder, anew: bool) -> None:
     for _, run in findings.finished:
         if anew or not run.folder.report.exists():
             write_report(run.folder)
-    with blaming(UNREADABLE.format(folder.path)):
+    with wrap_errors(UNREADABLE.format(folder.path)):
         html = _page(findings, folder.path.name)
-    write_whole(folder.report, html)
+    write_atomic(folder.report, html)
 
 
 def _page(findings: Findings, name: str) -> bytes:
@@ -62,7 +62,7 @@ def _page(findings: Findings, name: str) -> bytes:
     }
     trials = [trial for trial, _ in findings.planned]
     strategies = list(dict.fromkeys(trial.strategy for trial in trials))
-    seeds = counted(len({trial.settings.seed for trial in trials}), "seed")
+    seeds = pluralize(len({trial.settings.seed for trial in trials}), "seed")
     lead = ["Comparison ", named(name), ": ", markup.listed(strategies, 20), f", with {seeds}."]
     return markup.page(
         f"Strategies compared for {task_of(trials[0].settings)}", lead, plain, sections
@@ -161,7 +161,7 @@ def _runs(findings: Findings) -> Content:
         for trial, run in findings.finished
     ]
     whole = markup.table(["Run, with a link to its own report", "Accuracy"], lines)
-    return lines and folded(counted(len(lines), "run"), whole)
+    return lines and folded(pluralize(len(lines), "run"), whole)
 
 
 def _link(title: str, run: StoredRun) -> Content:

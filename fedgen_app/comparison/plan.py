@@ -12,13 +12,13 @@ from typing import Any
 
 import yaml
 
-from fedgen_app import plugins
+from fedgen_app.common import plugins
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.names import GLOBAL_STRATEGIES, STRATEGY_NAMES, known
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.sources import load_settings, parse_value
 from fedgen_app.datasets.files.locate import find_sources
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
-from fedgen_app.errors import FedGenError
 from fedgen_app.results.folder import file_name
 
 Overrides = Mapping[str, Any]

@@ -12,13 +12,13 @@ from contextlib import redirect_stdout, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.comparison.plan import folder_name
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.recent import RecentFiles
 from fedgen_app.engines.launch import launch
-from fedgen_app.errors import FedGenError, Interruption
-from fedgen_app.request import RunRequest
 from fedgen_app.results.folder import RunFolder
+from fedgen_app.server.request import RunRequest
 
 Failure = str | None
 
@@ -44,7 +44,7 @@ def carry_out(
             for future in as_completed(paths):
                 yield paths[future], future.result()
         except BrokenExecutor:
-            raise Interruption("A worker was killed, perhaps for memory. Lower --jobs.") from None
+            raise ResumableError("A worker was killed, perhaps for memory. Lower --jobs.") from None
         except BaseException:
             held_end.close()  # or leaving the pool would wait for every run
             raise
@@ -54,11 +54,11 @@ def _attempt(path: Path, settings: Settings, files: RecentFiles | None = None) -
     folder = RunFolder(path)
     request = RunRequest(settings, folder, resume=folder.config.exists())
     if folder_name(settings) != path.name:
-        raise Interruption(CHANGED)
+        raise ResumableError(CHANGED)
     try:
         with redirect_stdout(io.StringIO()):
             launch(request, files=files or _of_this_worker)
-    except Interruption:
+    except ResumableError:
         raise
     except FedGenError as error:
         return str(error)
@@ -66,7 +66,7 @@ def _attempt(path: Path, settings: Settings, files: RecentFiles | None = None) -
         if folder_name(settings) != path.name:
             # Or it would pass for a run on the files as they were.
             shutil.rmtree(path, ignore_errors=True)
-            raise Interruption(CHANGED)
+            raise ResumableError(CHANGED)
     return None
 
 

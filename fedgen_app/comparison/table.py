@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.common.formatting import join_limited
 from fedgen_app.comparison.plan import HELD_OUT, Trial
 from fedgen_app.inference.csv_text import write_csv
 from fedgen_app.results.scores import UNSEEN_SITES
-from fedgen_app.wording import some
 
 Summary = Mapping[str, Any]
 Outcome = tuple[Trial, Summary | None]  # none, if the run failed
@@ -78,7 +78,7 @@ def as_cells(rows: Sequence[Row]) -> list[list[str]]:
             f"{row.runs - row.failed} of {row.runs}" if row.failed else str(row.runs),
             *map(row.cell, figures),
             *[", ".join(sorted(row.scopes))] * mixed,
-            some(list(_masked(row)), MASKS_SHOWN) or "-",
+            join_limited(list(_masked(row)), MASKS_SHOWN) or "-",
         ]
         for row in rows
     ]

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from fedgen_app import limits
+from fedgen_app.common import limits
+from fedgen_app.common.normalize import value_key
 from fedgen_app.config.section import BelowOne, Count, Positive, Section, Share
-from fedgen_app.spelling import value_key
 
 
 def _spelt(name: Any) -> Any:

@@ -1,7 +1,7 @@
 """The built-in strategies and models, by name."""
 
-from fedgen_app.errors import suggest
-from fedgen_app.plugins import is_import_path
+from fedgen_app.common.errors import suggest
+from fedgen_app.common.plugins import is_import_path
 
 GLOBAL_STRATEGIES = (
     "fedgen",

@@ -6,12 +6,12 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from fedgen_app.common.errors import FedGenError, nearest, suggest
 from fedgen_app.config.data import Reading
 from fedgen_app.config.keys import walk
 from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.config.personal import PersonalSettings
 from fedgen_app.config.section import keys_of
-from fedgen_app.errors import FedGenError, nearest, suggest
 
 EXPECTED = {
     "int_type": "a whole number",

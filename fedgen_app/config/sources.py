@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fedgen_app import limits
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError, nearest
+from fedgen_app.common.plugins import anchor
 from fedgen_app.config.data import HUB, PUBLIC, DataSettings
 from fedgen_app.config.keys import is_name, section_keys, split_key, value_keys
 from fedgen_app.config.names import ADAPTING_STRATEGIES
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings, replacing_work
 from fedgen_app.config.yaml_text import parse_yaml
-from fedgen_app.errors import FedGenError, nearest
-from fedgen_app.plugins import anchor
 
 PRESETS = {path.stem: path for path in (Path(__file__).parents[1] / "presets").glob("*.yaml")}
 DEFAULT_PRESET = "watch"

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fedgen_app.common.normalize import column_key
 from fedgen_app.config.data import Names
 from fedgen_app.config.section import AboveZero, BelowOne, NonNegative, Positive, Section, Share
-from fedgen_app.spelling import column_key
 
 
 class FedGenSettings(Section):

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from fedgen_app import limits
-from fedgen_app.errors import FedGenError
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError
 
 # PyYAML follows YAML 1.1, where 1e-3 is text.
 EXPONENT = ("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)

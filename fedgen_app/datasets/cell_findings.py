@@ -2,6 +2,9 @@
 
 import math
 
+from fedgen_app.common.errors import FedGenError, ResumableError
+from fedgen_app.common.formatting import pluralize
+from fedgen_app.common.normalize import column_key
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.measurements import PERCENT
 from fedgen_app.datasets.cells.sentinels import is_customary_date, is_customary_number
@@ -11,9 +14,6 @@ from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import SiteFile
 from fedgen_app.datasets.table import Indices
-from fedgen_app.errors import FedGenError, Interruption
-from fedgen_app.spelling import column_key
-from fedgen_app.wording import counted
 
 TOO_MANY_UNREADABLE = 0.2  # of the rows, to be taken as strays
 
@@ -30,7 +30,7 @@ def read_columns(
         for file, rows in records.pieces:
             try:
                 column = file.as_read(planned.name, planned.type, planned.parsing)
-            except Interruption:
+            except ResumableError:
                 raise
             except FedGenError as error:
                 found.questions.append(Question.from_error(error, planned.name))
@@ -82,7 +82,7 @@ def _about_unreadable(
         "date" if planned.type == "date" else "number",
         file.sheet.rows[rows[flags.argmax()]],
     )
-    cells = counted(int(flags.sum()), "cell")
+    cells = pluralize(int(flags.sum()), "cell")
     return Findings(
         notices=[
             f"'{planned.name}' has no {expected} in {cells}, from row {first} on, and counts as "

@@ -7,7 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedgen_app import limits
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError, PrivateError, suggest
+from fedgen_app.common.formatting import join_limited, pluralize
+from fedgen_app.common.normalize import name_key, value_key
+from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import CONVERSIONS, PUBLIC, TEST_SUFFIX, DataSettings
 from fedgen_app.datasets.examples import Timeline
 from fedgen_app.datasets.files.locate import (
@@ -18,16 +22,12 @@ from fedgen_app.datasets.files.locate import (
     site_names,
     suffix_of,
 )
-from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.partitions import deal
-from fedgen_app.datasets.public.shelf import credit_for
+from fedgen_app.datasets.public.location import credit_for
 from fedgen_app.datasets.records import Records
+from fedgen_app.datasets.single_client import SingleClient
 from fedgen_app.datasets.site_file import SiteFile
 from fedgen_app.datasets.table import factorise, rows_by_code
-from fedgen_app.errors import FedGenError, PrivateError, suggest
-from fedgen_app.seeds import derive_seed
-from fedgen_app.spelling import name_key, value_key
-from fedgen_app.wording import counted, some
 
 Clients = dict[str, Callable[[], Records]]
 Opener = Callable[[str, DataSettings, str], SiteFile]  # of a source, under its site's name
@@ -53,13 +53,15 @@ class _Files:
 
     def _not_read(self) -> list[str]:
         others = passed_over([*self._data.train, *self._data.test], self.site_of)
-        return [f"Not read: {some(others, 6)}. A pattern such as sites/* takes all."] * bool(others)
+        return [
+            f"Not read: {join_limited(others, 6)}. A pattern such as sites/* takes all."
+        ] * bool(others)
 
 
 class LoneClient(_Files):
     """All the files are one client's, but for rows that `data.client` gives to others."""
 
-    def __init__(self, data: DataSettings, opener: Opener, lone: Lone) -> None:
+    def __init__(self, data: DataSettings, opener: Opener, lone: SingleClient) -> None:
         super().__init__(data, opener)
         # The test file of a site that also trains is a client of its own.
         self._names = [lone.name, *[lone.name.removesuffix(TEST_SUFFIX)] * lone.held_out]
@@ -129,7 +131,7 @@ class FileClients(_Files):
         notices = list(dict.fromkeys(map(credit_for, public)))
         if in_both:
             notices.append(
-                f"data.test has rows of {some(in_both, 4)}, which also trains. They are reported "
+                f"data.test has rows of {join_limited(in_both, 4)}, which also trains. They are reported "
                 "as an unseen site, but say nothing of new ones."
             )
         return notices + self._not_read()
@@ -179,7 +181,7 @@ class FileClients(_Files):
         usable = classes >= 0
         if usable.sum() < clients:
             raise FedGenError(
-                f"{counted(int(usable.sum()), f'labelled {noun}')} cannot fill {clients:,} "
+                f"{pluralize(int(usable.sum()), f'labelled {noun}')} cannot fill {clients:,} "
                 "clients. Lower data.partition.clients."
             )
         owners = np.arange(len(classes)) % clients

@@ -9,10 +9,10 @@ from functools import cached_property
 from statistics import median, median_low
 from typing import Literal
 
+from fedgen_app.common.normalize import column_key
 from fedgen_app.config.data import ColumnType
 from fedgen_app.datasets.parsing import Parsing
 from fedgen_app.datasets.profiles import ColumnProfile, Content, Trait
-from fedgen_app.spelling import column_key
 
 # `mixed` is a number beside a one-hot of its common codes and words.
 Inferred = ColumnType | Literal["mixed", "empty", "unreadable"]

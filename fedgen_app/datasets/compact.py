@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedgen_app import limits
+from fedgen_app.common import limits
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.features.robust import MOST_BINS
 

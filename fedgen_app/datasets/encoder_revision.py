@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from fedgen_app.common.errors import FedGenError, requires_extra
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
-from fedgen_app.errors import FedGenError, needing
 
 FOLDER = "files-"  # before a folder's hash
 CONFIGS = ["config.json", "modules.json"]
@@ -49,7 +49,7 @@ def cannot_load(setting: str, model: str, revision: str | None, error: Exception
 
 
 def _commit(model: str, wanted: str | None, setting: str) -> str:
-    with needing("pretrained", setting):
+    with requires_extra("pretrained", setting):
         from huggingface_hub import snapshot_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.config.data import XES_CASE, DataSettings
 from fedgen_app.datasets.cells.zones import zone_that_repeats
 from fedgen_app.datasets.plan import Plan, PlannedColumn
@@ -22,7 +23,6 @@ from fedgen_app.datasets.table import (
     factorise,
 )
 from fedgen_app.datasets.times import read_times
-from fedgen_app.wording import counted
 
 GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
 SAME_STEP = 1.05
@@ -140,7 +140,9 @@ class Timeline:
             rows = np.arange(len(labels))
             found = Examples(self.records, rows, rows, np.ones_like(rows), labels)
         if labelled and (unlabelled := int((found.labels == "").sum())):
-            self.notices.append(f"left out {counted(unlabelled, self.data.noun)} without a label.")
+            self.notices.append(
+                f"left out {pluralize(unlabelled, self.data.noun)} without a label."
+            )
             return found[found.labels != ""]
         return found
 
@@ -169,7 +171,7 @@ class Timeline:
         starts = np.repeat(firsts, counts) + within * step
         if unused := int(sizes[counts == 0].sum()):
             self.notices.append(
-                f"left out {counted(unused, 'row')} in stretches too short for a window."
+                f"left out {pluralize(unused, 'row')} in stretches too short for a window."
             )
         outcomes = labels[order[starts + span - 1]]
         return Examples(self.records, order, starts, np.full(len(starts), length), outcomes)
@@ -221,7 +223,7 @@ class Timeline:
             longest = GAP_FACTOR * self._usual_step
         if gaps := int(((steps > longest) & ~new).sum()):
             self.notices.append(
-                f"has {counted(gaps, 'gap')} in time of over {longest:g} (data.window.max-gap), "
+                f"has {pluralize(gaps, 'gap')} in time of over {longest:g} (data.window.max-gap), "
                 "which no window crosses."
             )
         return new | (steps > longest)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 
 
 class Stamp(NamedTuple):

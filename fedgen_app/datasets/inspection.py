@@ -8,17 +8,17 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
+from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.differences.compare import compare, references_of
 from fedgen_app.datasets.notices import schema_notices
 from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_notices, shared_shares
 from fedgen_app.datasets.plan import Plan, agree_plan
-from fedgen_app.datasets.profiles import Survey
-from fedgen_app.datasets.questions import Findings, Question, ask, merge_notices
+from fedgen_app.datasets.profiles import ColumnReport
+from fedgen_app.datasets.questions import Findings, Question, merge_notices, raise_questions
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import SiteCheck, Sites
 from fedgen_app.datasets.statistics import SiteStatistics, check_alike
-from fedgen_app.errors import FedGenError, Interruption, blaming
 
 Reply = TypeVar("Reply")
 
@@ -28,7 +28,7 @@ class SiteQueries(Protocol):
 
     @property
     def unseen(self) -> Collection[str]: ...
-    def survey(self) -> Mapping[str, Survey]: ...
+    def survey(self) -> Mapping[str, ColumnReport]: ...
     def sketch(self, columns: list[str]) -> Sketches: ...
     def describe(self, plan: Plan) -> Mapping[str, SiteStatistics]: ...
     def check(self, schema: Schema, only_unseen: bool) -> Mapping[str, SiteCheck]: ...
@@ -55,8 +55,8 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
         questions += [each for site in statistics.values() for each in site.findings.questions]
         schema = agree_schema(statistics, plan, settings)
     except FedGenError as error:
-        if not isinstance(error, Interruption):  # it may only follow from what was asked
-            ask(questions, data.allow_shift)
+        if not isinstance(error, ResumableError):  # it may only follow from what was asked
+            raise_questions(questions, data.allow_shift)
         raise
     schema.references = references_of(schema, statistics.values())
     found = {name: Findings(notices=each.findings.notices) for name, each in statistics.items()}
@@ -81,7 +81,7 @@ def agree_schema(
     statistics: Mapping[str, SiteStatistics], plan: Plan, settings: Settings
 ) -> Schema:
     check_alike(statistics)
-    with blaming("The sites' statistics do not fit together"):
+    with wrap_errors("The sites' statistics do not fit together"):
         return Schema.agree(
             list(statistics.values()), plan, settings.data, settings.model.raw_windows
         )
@@ -92,7 +92,7 @@ def inspect_sites(sites: Sites, settings: Settings, asks: bool = True) -> Inspec
     local = _InProcess(sites, settings)
     found = inspect(local, settings, local.questions)
     if asks:
-        ask(found.questions, settings.data.allow_shift)
+        raise_questions(found.questions, settings.data.allow_shift)
     return found
 
 
@@ -110,7 +110,7 @@ class _InProcess:
     def unseen(self) -> list[str]:
         return list(filter(self.sites.is_held_out, self.sites.names))
 
-    def survey(self) -> dict[str, Survey]:
+    def survey(self) -> dict[str, ColumnReport]:
         self._each(self.unseen, self.sites.row_counts, needed=0)
         return self._each(self.sites.training, self.sites.survey)
 
@@ -135,11 +135,11 @@ class _InProcess:
         for name in (each for each in names if each not in self.failed):
             try:
                 replies[name] = work(name)
-            except Interruption:
+            except ResumableError:
                 raise
             except FedGenError as error:
                 self.questions.append(Question.from_error(error))
                 self.failed.add(name)
         if len(replies) < needed:
-            ask(self.questions, self.settings.data.allow_shift)
+            raise_questions(self.questions, self.settings.data.allow_shift)
         return replies

@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app import limits
-from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.table import Indices, factorise
-from fedgen_app.errors import FedGenError, suggest
-from fedgen_app.spelling import (
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError, suggest
+from fedgen_app.common.normalize import (
     THOUSANDS,
     TRUTHS,
     column_key,
@@ -24,6 +22,8 @@ from fedgen_app.spelling import (
     setting_for,
     value_key,
 )
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.table import Indices, factorise
 
 COMPARISONS = {
     ">=": operator.ge,

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.normalize import TRUTHS, column_key
 from fedgen_app.datasets.differences.categories import OTHER_VALUES, UNKNOWN_CLASS
 from fedgen_app.datasets.differences.compare import EMPTY
 from fedgen_app.datasets.differences.numbers import SHIFTED
@@ -12,8 +14,6 @@ from fedgen_app.datasets.features.numeric import Number
 from fedgen_app.datasets.overlap import AT_TWO_SITES
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
-from fedgen_app.spelling import TRUTHS, column_key
-from fedgen_app.wording import some
 
 NAMES_SHOWN = 4
 SERIAL_DAYS = (10_000, 60_000)  # 1927 to 2064, as a spreadsheet counts
@@ -30,12 +30,12 @@ def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Itera
         by_reason[reason].append(f"'{name}'")
     for reason, names in by_reason.items():
         subject = "each" if len(names) > 1 else "it"
-        yield f"Left out {some(names, 2 * NAMES_SHOWN)}: {subject} {reason}."
+        yield f"Left out {join_limited(names, 2 * NAMES_SHOWN)}: {subject} {reason}."
     withheld = {site: each.rows - sum(each.classes.values()) for site, each in sites.items()}
     if rare := [f"{site} ({count:,})" for site, count in withheld.items() if count]:
         yield (
             "Some rows have a class too rare to name outside their site: "
-            f"{some(rare, NAMES_SHOWN)}. They train only if another site names it, or "
+            f"{join_limited(rare, NAMES_SHOWN)}. They train only if another site names it, or "
             "data.classes lists it."
         )
     yield from _type_notices(schema)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, RootModel, field_validator
 
-from fedgen_app.wording import some
+from fedgen_app.common.formatting import join_limited
 
 Hashes = NDArray[np.uint64]
 
@@ -122,7 +122,7 @@ def overlap_notices(
             else "they count more than once, and may train at one site and test at another"
         )
         condition = "If they name the same people, " if column else "So "
-        yield f"{what} are {AT_TWO_SITES}: {some(parts, PAIRS_SHOWN)}. {condition}{effect}."
+        yield f"{what} are {AT_TWO_SITES}: {join_limited(parts, PAIRS_SHOWN)}. {condition}{effect}."
 
 
 def _common_values(samples: Mapping[str, Hashes], least_share: float) -> dict[tuple[str, str], int]:

@@ -5,6 +5,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.normalize import value_key
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.cell_findings import read_columns
 from fedgen_app.datasets.clients import FileClients, LoneClient
@@ -13,18 +15,16 @@ from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.shared import SharedSheets
 from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.datasets.linking.links import LinkFinder, Links
-from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes
 from fedgen_app.datasets.plan import Plan, is_same_plan, other_name_findings
-from fedgen_app.datasets.profiles import Survey
+from fedgen_app.datasets.profiles import ColumnReport
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.recent import RecentFiles
+from fedgen_app.datasets.single_client import SingleClient
 from fedgen_app.datasets.site_file import SiteFile
 from fedgen_app.datasets.splits import place_examples, place_readings
 from fedgen_app.datasets.surveys import label_questions, survey_client, survey_file
 from fedgen_app.datasets.table import SPLITS, Indices, Kind, Split, Table
-from fedgen_app.errors import FedGenError
-from fedgen_app.spelling import value_key
 
 # So many people are needed before a figure must rest on `min-count` of them, and not of their rows.
 PEOPLE_PER_MIN_COUNT = 2
@@ -55,7 +55,7 @@ class OwnFiles:
         data: DataSettings,
         seed: int,
         shared: bool,
-        lone: Lone | None,
+        lone: SingleClient | None,
         files: RecentFiles | None,
         device: str,
     ) -> None:
@@ -69,7 +69,7 @@ class OwnFiles:
         self._found = (
             LoneClient(data, self._opener, lone) if lone else FileClients(data, seed, self._opener)
         )
-        self._surveys: dict[str, Survey] = {}  # by source
+        self._surveys: dict[str, ColumnReport] = {}  # by source
         self._clients: dict[str, _Client] = {}
         self._splits: dict[tuple[str, bool], _Splits] = {}  # by client, and whether linked
         self._pool: tuple[Plan, Links, Indices, Indices] | None = None
@@ -106,7 +106,7 @@ class OwnFiles:
     def sources(self, client: str) -> list[str]:
         return [file.sheet.source for file in self._files(client)]
 
-    def survey(self, client: str) -> Survey:
+    def survey(self, client: str) -> ColumnReport:
         for file in self._files(client):
             if file.sheet.source not in self._surveys:
                 self._surveys[file.sheet.source] = survey_file(file)

@@ -9,16 +9,16 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from fedgen_app.common.errors import FedGenError, nearest, suggest
+from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import CONVERSIONS, EVERY_COLUMN, ColumnType, DataSettings
 from fedgen_app.datasets.column_types import ColumnEvidence, Role
 from fedgen_app.datasets.encoder_revision import FOLDER
 from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.datasets.parsing import Parsing
-from fedgen_app.datasets.profiles import ColumnProfile, Survey
+from fedgen_app.datasets.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.questions import Answer, Question
-from fedgen_app.errors import FedGenError, nearest, suggest
-from fedgen_app.spelling import column_key, setting_for
-from fedgen_app.wording import some
 
 NAMES_SHOWN = 4
 SHARED_CODES = 0.8  # of a site's commonest values; measurements coincide far less
@@ -62,7 +62,7 @@ _last_equal: list[Plan] = []
 
 
 def agree_plan(
-    surveys: Mapping[str, Survey], data: DataSettings, measure_sharing: MeasureSharing
+    surveys: Mapping[str, ColumnReport], data: DataSettings, measure_sharing: MeasureSharing
 ) -> tuple[Plan, list[Question]]:
     """Plan the columns in order of name, so that their order in the files changes nothing.
 
@@ -208,7 +208,7 @@ def other_name_findings(names: Mapping[str, str], plan: Plan, data: DataSettings
     return questions
 
 
-def _evidence(surveys: Mapping[str, Survey]) -> dict[str, ColumnEvidence]:
+def _evidence(surveys: Mapping[str, ColumnReport]) -> dict[str, ColumnEvidence]:
     seen: dict[str, dict[ColumnProfile, list[str]]] = defaultdict(lambda: defaultdict(list))
     for site, survey in surveys.items():
         for profile in survey.profiles:
@@ -269,7 +269,8 @@ def _about_type(found: ColumnEvidence, role: Role, declared: str | None) -> Ques
         problem = "is in data.features, but looks like an identifier"
     elif found.type is None:
         parts = [
-            f"{each} at {some(sites, NAMES_SHOWN)}" for each, sites in found.by_content.items()
+            f"{each} at {join_limited(sites, NAMES_SHOWN)}"
+            for each, sites in found.by_content.items()
         ]
         problem = f"does not hold the same at all sites: {'; '.join(parts)}"
         kinds = {
@@ -298,7 +299,7 @@ def _about_ditto(names: list[str], data: DataSettings) -> Iterator[Question]:
         keep = Answer(
             condition="If it is missing", setting="types", column=names[0], value="category"
         )
-        listed = some(list(map(repr, names)), NAMES_SHOWN)
+        listed = join_limited(list(map(repr, names)), NAMES_SHOWN)
         problem = f"Only the first row of each block has a value in {listed}."
         yield Question(problem=problem, answers=[fill, keep], column=names[0])
 
@@ -349,7 +350,7 @@ def _other_names(partial: Mapping[str, set[str]], names: Mapping[str, str]) -> I
 
 
 def _revisions(
-    surveys: Mapping[str, Survey], data: DataSettings
+    surveys: Mapping[str, ColumnReport], data: DataSettings
 ) -> tuple[dict[str, str], list[Question]]:
     """Return the revision of each pretrained encoder, and ask where the sites have several."""
     revisions, questions = {}, []
@@ -362,7 +363,10 @@ def _revisions(
         if model:
             revisions[kind] = max(sites, default="main")
         if len(sites) > 1:
-            parts = [f"{each[:12]} at {some(names, NAMES_SHOWN)}" for each, names in sites.items()]
+            parts = [
+                f"{each[:12]} at {join_limited(names, NAMES_SHOWN)}"
+                for each, names in sites.items()
+            ]
             pin = Answer(
                 condition="To load one everywhere", setting=f"{kind}.revision", value=max(sites)
             )

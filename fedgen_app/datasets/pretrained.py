@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fedgen_app.common.errors import FedGenError, requires_extra
 from fedgen_app.datasets.cache import cached_file
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.images import image_contents, open_images
@@ -24,7 +25,6 @@ from fedgen_app.datasets.encoder_revision import (
 from fedgen_app.datasets.image_pooling import pool
 from fedgen_app.datasets.long_texts import encode_whole
 from fedgen_app.datasets.table import factorise
-from fedgen_app.errors import FedGenError, needing
 
 Vectors = NDArray[np.float32]
 TEXT, IMAGE = "data.text.model", "data.image.model"
@@ -130,7 +130,7 @@ def _cached(
 
 @cache
 def _sentence_model(encoder: Encoder) -> Any:
-    with needing("pretrained", TEXT):
+    with requires_extra("pretrained", TEXT):
         from sentence_transformers import SentenceTransformer
 
     # Half precision is slow on a processor, and its rounding varies with the batch.
@@ -140,7 +140,7 @@ def _sentence_model(encoder: Encoder) -> Any:
 
 @cache
 def _image_model(encoder: Encoder) -> tuple[Any, Any]:
-    with needing("pretrained", IMAGE):
+    with requires_extra("pretrained", IMAGE):
         from transformers import AutoModel
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 

@@ -67,7 +67,7 @@ class ColumnProfile:
     length: int | None = None  # of lists that all have the same
 
 
-class Survey(BaseModel):
+class ColumnReport(BaseModel):
     """A training site's first reply."""
 
     profiles: list[Annotated[ColumnProfile, AfterValidator(shared)]] = []

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from fedgen_app.common.errors import CellError, FedGenError, PrivateError, describe_error
+from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.config.yaml_text import format_inline
-from fedgen_app.errors import CellError, FedGenError, PrivateError, describe
-from fedgen_app.wording import counted, some
 
 MOST_SHOWN, NAMES_SHOWN = 100, 4
 _PARTICULARS = re.compile(r"^[^']*?[:,] |^\S+|\d")  # a file's name, and counts
@@ -52,7 +52,7 @@ class Question(BaseModel):
             for condition, (setting, value) in choices.items()
         ]
         return cls(
-            problem=describe(error),
+            problem=describe_error(error),
             private=str(error),
             answers=answers,
             column=column,
@@ -85,10 +85,12 @@ def merge_notices(by_site: Mapping[str, Iterable[str]]) -> list[str]:
     for site, notices in by_site.items():
         for notice in notices:
             sites[notice].append(site)
-    return [f"{some(names, NAMES_SHOWN)}: {notice}" for notice, names in sites.items()]
+    return [f"{join_limited(names, NAMES_SHOWN)}: {notice}" for notice, names in sites.items()]
 
 
-def ask(questions: Sequence[Question], allowed: Sequence[str], as_flags: bool = False) -> None:
+def raise_questions(
+    questions: Sequence[Question], allowed: Sequence[str], as_flags: bool = False
+) -> None:
     """Raise all the questions as one error. `allowed` is what `data.allow-shift` lists already."""
     if questions:
         private, public = (
@@ -130,12 +132,12 @@ def _lines(
         ] = None
     shifts = list(dict.fromkeys(each.column for each in questions if each.may_be_real))
     if len(problems) == 1 and not (questions[0].answers or shifts):
-        yield some(list(next(iter(problems.values()))), NAMES_SHOWN, "\n")
+        yield join_limited(list(next(iter(problems.values()))), NAMES_SHOWN, "\n")
         return
     place = "command" if as_flags else "config"
-    yield f"The data raises {counted(len(problems), 'question')}. Add the answers to the {place}."
+    yield f"The data raises {pluralize(len(problems), 'question')}. Add the answers to the {place}."
     for number, (key, texts) in enumerate(list(problems.items())[:MOST_SHOWN], start=1):
-        yield f"\n{number}. " + some(list(texts), NAMES_SHOWN, "\n   ")
+        yield f"\n{number}. " + join_limited(list(texts), NAMES_SHOWN, "\n   ")
         yield from (f"   {each}" for each in (key if isinstance(key, tuple) else ()))
     if len(problems) > MOST_SHOWN:
         yield f"\n{len(problems) - MOST_SHOWN:,} more are not shown."

@@ -12,7 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from fedgen_app import limits
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.normalize import TRUTHS, is_boolean_pair, value_key
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.differences.reference import References
 from fedgen_app.datasets.features.base import Inputs, Reports, Standardised
@@ -23,9 +26,6 @@ from fedgen_app.datasets.labels import agree_classes, class_index, class_indices
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.statistics import FEATURES, AnyFeature, SiteStatistics
 from fedgen_app.datasets.table import Columns, Indices
-from fedgen_app.errors import FedGenError
-from fedgen_app.spelling import TRUTHS, is_boolean_pair, value_key
-from fedgen_app.wording import some
 
 
 class Schema(BaseModel):
@@ -107,13 +107,13 @@ class Schema(BaseModel):
             if isinstance(ours, Standardised) and isinstance(theirs, Standardised)
         )
 
-    def prepare(self, columns: Columns) -> "Prepared":
+    def prepare(self, columns: Columns) -> "CompactRows":
         ready = prepare_numbers(self.features, columns)
         parts = [
             ready[each.name] if each.name in ready else each.prepare(columns[each.name], self.steps)
             for each in self.features
         ]
-        return Prepared(self, parts)
+        return CompactRows(self, parts)
 
     def encode_labels(self, labels: NDArray[Any]) -> Indices:
         """Class indices, with -1 for a class that no training site named."""
@@ -142,7 +142,7 @@ class Schema(BaseModel):
         if not self.features:
             reasons = [f"'{name}' {why}" for name, why in self.plan.left_out.items()]
             raise FedGenError(
-                f"No column is left to learn from. {some(reasons, 5, '; ') or 'Add some'}. "
+                f"No column is left to learn from. {join_limited(reasons, 5, '; ') or 'Add some'}. "
                 "data.types can say how to read one."
             )
         if (inputs := self.row_shape[-1]) > limits.INPUTS:
@@ -163,7 +163,7 @@ class Schema(BaseModel):
 
 
 @dataclass(frozen=True)
-class Prepared:
+class CompactRows:
     """Rows in compact form. One-hot columns, words and pixels are many times larger as inputs."""
 
     schema: Schema

@@ -7,6 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.errors import PrivateError, suggest
+from fedgen_app.common.normalize import (
+    MISSING,
+    TRUTHS,
+    column_key,
+    is_boolean_pair,
+    name_key,
+    normalize_text,
+    setting_for,
+    value_key,
+)
 from fedgen_app.config.data import EVERY_COLUMN, DataSettings, Reading
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists, read_vectors
@@ -16,17 +27,6 @@ from fedgen_app.datasets.labels import COMPARISONS, OUTCOMES, LabelRule
 from fedgen_app.datasets.parsing import Parsing
 from fedgen_app.datasets.plan import role_columns
 from fedgen_app.datasets.table import MIXED, Sequences, Values
-from fedgen_app.errors import PrivateError, suggest
-from fedgen_app.spelling import (
-    MISSING,
-    TRUTHS,
-    column_key,
-    is_boolean_pair,
-    name_key,
-    setting_for,
-    tidy,
-    value_key,
-)
 
 if TYPE_CHECKING:
     from fedgen_app.datasets.pretrained import Encoder
@@ -133,7 +133,7 @@ class SiteFile:
         self.require(rule.column, "data.label")
         if not rule.operator:
             listed = set(map(value_key, self.data.classes))
-            return self.column(rule.column).words(tidy, MISSING - listed)
+            return self.column(rule.column).words(normalize_text, MISSING - listed)
         operand: str | float
         if rule.bound is None:
             values, operand = self.read(rule.column, "category"), self._category(rule.operand)
@@ -159,7 +159,7 @@ class SiteFile:
             "boolean": Column.booleans,
             "date": Column.dates,
             "category": self._categories,
-            "name": lambda column: column.words(tidy, ONLY_BLANKS),
+            "name": lambda column: column.words(normalize_text, ONLY_BLANKS),
             "hash": Column.hashes,
             "text": self._texts,
             "list": lambda column: self._converted(read_number_lists(column), column.name),
@@ -190,7 +190,7 @@ class SiteFile:
 
     def _texts(self, column: Column) -> Values:
         # pandas reads None as missing, and a frame must predict as its file does.
-        texts = column.words(tidy, MISSING | {"none"} if column.parsing else MISSING)
+        texts = column.words(normalize_text, MISSING | {"none"} if column.parsing else MISSING)
         if not self.data.text.model:
             return texts
         from fedgen_app.datasets.pretrained import embed_texts

@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from pydantic import BaseModel, NonNegativeInt
 
+from fedgen_app.common.errors import FedGenError, suggest
+from fedgen_app.common.normalize import name_key
+from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings, ShortcutSettings
 from fedgen_app.datasets.differences.compare import compare
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
-from fedgen_app.datasets.lone import Lone
 from fedgen_app.datasets.noise import with_label_noise
 from fedgen_app.datasets.overlap import Sketch, sketch
 from fedgen_app.datasets.plan import Plan, is_same_plan
-from fedgen_app.datasets.profiles import Survey
+from fedgen_app.datasets.profiles import ColumnReport
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.recent import RecentFiles
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.shortcuts import inject
+from fedgen_app.datasets.single_client import SingleClient
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
 from fedgen_app.datasets.table import Split, Table
 from fedgen_app.datasets.watch import Watch
-from fedgen_app.errors import FedGenError, suggest
-from fedgen_app.seeds import derive_seed
-from fedgen_app.spelling import name_key
 
 if TYPE_CHECKING:
     from fedgen_app.datasets.own_files import OwnFiles
@@ -56,7 +56,7 @@ def _open(
     settings: DataSettings,
     seed: int,
     shared: bool,
-    lone: Lone | None,
+    lone: SingleClient | None,
     files: RecentFiles | None,
     device: str,
 ) -> Dataset:
@@ -79,7 +79,7 @@ class Sites:
         settings: DataSettings,
         seed: int,
         shared: bool = False,
-        lone: Lone | None = None,
+        lone: SingleClient | None = None,
         files: RecentFiles | None = None,
         device: str = "auto",
     ) -> None:
@@ -87,7 +87,7 @@ class Sites:
         self._seed = seed
         self._dataset = _open(settings, seed, shared, lone, files, device)
         self._fingerprints: dict[tuple[str, ...], str] = {}  # many clients may share files
-        self._surveys: dict[str, Survey] = {}
+        self._surveys: dict[str, ColumnReport] = {}
         self._statistics: dict[str, tuple[tuple[Plan, bool], SiteStatistics]] = {}
         if lone:
             self.names, self.training = [lone.name], [] if lone.held_out else [lone.name]
@@ -112,7 +112,7 @@ class Sites:
     def notices(self, name: str) -> list[str]:
         return self._dataset.notices(name)
 
-    def survey(self, name: str) -> Survey:
+    def survey(self, name: str) -> ColumnReport:
         if name not in self._surveys:  # a local run asks before it starts, and again by message
             self._surveys[name] = self._files.survey(name)
         return self._surveys[name]

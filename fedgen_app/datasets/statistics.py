@@ -7,6 +7,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field, PlainSerializer
 
 from fedgen_app.audit.disclosure import count_holders
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.compact import PackedStatistics, shared_mapping
 from fedgen_app.datasets.features.base import Context, Feature, Statistics
@@ -19,8 +21,6 @@ from fedgen_app.datasets.labels import shareable_classes
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.table import Kind, Table
-from fedgen_app.errors import FedGenError
-from fedgen_app.wording import counted, some
 
 AnyFeature = Signal | Category | Number | Mixed | Date | Vector | Events | Words | Pixels
 FEATURES: dict[Kind, type[Feature]] = {
@@ -75,10 +75,10 @@ def check_alike(sites: Mapping[str, SiteStatistics]) -> None:
                 and (told := site.features.get(name))
                 and told.count
             ):
-                by_width[counted(len(told.mean), "number")].append(client)
+                by_width[pluralize(len(told.mean), "number")].append(client)
         for forms in (by_kind, by_width):
             if len(forms) > 1:
-                parts = [f"{form} at {some(clients, 4)}" for form, clients in forms.items()]
+                parts = [f"{form} at {join_limited(clients, 4)}" for form, clients in forms.items()]
                 raise FedGenError(
                     f"The sites' statistics of '{name}' differ in form: {'; '.join(parts)}. Check "
                     "the odd one's node."

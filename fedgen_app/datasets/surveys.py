@@ -5,25 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedgen_app.common.normalize import name_key, zeros_matter
 from fedgen_app.datasets.cells.profile import profile_column
 from fedgen_app.datasets.cells.sentinels import distinct_values, find_sentinels, is_customary_number
 from fedgen_app.datasets.encoder_revision import current_revision
 from fedgen_app.datasets.examples import Timeline
 from fedgen_app.datasets.labels import COMPARISONS, LabelRule, check_discrete
 from fedgen_app.datasets.plan import feature_keys, profiled_keys
-from fedgen_app.datasets.profiles import ColumnProfile, Survey
+from fedgen_app.datasets.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.questions import Answer, Question
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import AS_WRITTEN, SiteFile
 from fedgen_app.datasets.table import Indices
-from fedgen_app.spelling import name_key, zeros_matter
 
 STEPWISE = ("number", "date", "boolean", "category", "text")
 SMALLEST_CODE_FOR_NO_CLASS = 77
 FEWEST_PEOPLE = 5
 
 
-def survey_client(timeline: Timeline, files: list[Survey]) -> Survey:
+def survey_client(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport:
     """Join the surveys of a client's files, and tell which columns vary within a recording."""
     profiles = [each for survey in files for each in survey.profiles]
     if timeline.data.client:
@@ -33,7 +33,7 @@ def survey_client(timeline: Timeline, files: list[Survey]) -> Survey:
             replace(each, varies=each.content in STEPWISE and timeline.varies(each.name))
             for each in profiles
         ]
-    return Survey(
+    return ColumnReport(
         profiles=profiles,
         label_keeps_zeros=any(each.label_keeps_zeros for each in files),
         revisions=files[0].revisions,
@@ -49,7 +49,7 @@ def _as_at_client(profile: ColumnProfile, records: Records) -> ColumnProfile:
     return replace(profile, traits=profile.traits - {"many"}) if are_few else profile
 
 
-def survey_file(file: SiteFile) -> Survey:
+def survey_file(file: SiteFile) -> ColumnReport:
     """Survey the whole file, so that small clients agree, less the rows of held-out clients."""
     sheet, data = file.sheet, file.data
     rows: Indices | slice = slice(None)
@@ -76,7 +76,7 @@ def survey_file(file: SiteFile) -> Survey:
                 profile, span=intensity_range(file.column(name), picks, data.min_count)
             )
         profiles.append(profile)
-    return Survey(
+    return ColumnReport(
         profiles=profiles,
         label_keeps_zeros=zeros_matter(classes),
         revisions=_revisions(file),

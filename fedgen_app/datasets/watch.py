@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import WindowSettings
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.table import Sequences, Split, Table
-from fedgen_app.errors import FedGenError
 
 SHA256 = "eb122f23cdf06ef6bd6c6c5312958ec5cf9d038e2e6d457b8081662c75a42537"
 REINSTALL = "Run: pip install --force-reinstall --no-deps seglearn==1.2.5"

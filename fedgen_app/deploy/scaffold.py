@@ -8,7 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from fedgen_app import plugins
+from fedgen_app.common import plugins
+from fedgen_app.common.errors import FedGenError, suggest
+from fedgen_app.common.normalize import name_key
 from fedgen_app.config.names import ADAPTING_STRATEGIES
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.sources import load_settings
@@ -19,10 +21,8 @@ from fedgen_app.deploy import texts
 from fedgen_app.deploy.keys import make_certificates, make_node_key
 from fedgen_app.deploy.packages import requirements
 from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, Node, ServerFolder
-from fedgen_app.errors import FedGenError, suggest
-from fedgen_app.node.premises import BUILT_IN
+from fedgen_app.node.config import BUILT_IN
 from fedgen_app.results.folder import file_name, writing
-from fedgen_app.spelling import name_key
 
 DEFAULT_PORT = 9092
 CODE = "code"

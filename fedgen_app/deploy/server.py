@@ -11,15 +11,15 @@ from contextlib import contextmanager, suppress
 import httpx
 import uvicorn
 
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import print_lines
 from fedgen_app.deploy.gate import gate, link_to
 from fedgen_app.deploy.keys import as_registered
 from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, ServerFolder
 from fedgen_app.engines.processes import Process, is_listening, supervised
 from fedgen_app.engines.superlink import quiet_environment
-from fedgen_app.errors import FedGenError
 from fedgen_app.transport.flower_internals import KeyRegistry
-from fedgen_app.transport.roster import KEY_FOR
-from fedgen_app.wording import say
+from fedgen_app.transport.registry import KEY_FOR
 
 SECONDS_BETWEEN_LOOKS = 1
 
@@ -43,7 +43,7 @@ def serve(server: ServerFolder) -> None:
         _register(registry, manifest)
         # Only now, since a node that is refused gives up.
         with _gate_open(server, control, public):
-            say(f"Nodes may connect to {manifest.address}.")
+            print_lines(f"Nodes may connect to {manifest.address}.")
             _follow_edits(server, registry, superlink)
 
 
@@ -87,16 +87,18 @@ def _register(registry: KeyRegistry, manifest: Manifest) -> None:
         known = registry.nodes()
         for key, name in known.keys() - wanted:
             registry.unregister(known[key, name])
-            say(f"Withdrew the key of {name.removeprefix(KEY_FOR) or 'an unlisted node'}.")
+            print_lines(f"Withdrew the key of {name.removeprefix(KEY_FOR) or 'an unlisted node'}.")
     except httpx.HTTPError as error:
         raise FedGenError(f"Cannot update the SuperLink's keys: {error}") from None
     for key, name in sorted(wanted - known.keys(), key=lambda each: each[1]):
         client = name.removeprefix(KEY_FOR)
         try:
             registry.register(key, name)
-            say(f"Registered the key of {client}.")
+            print_lines(f"Registered the key of {client}.")
         except httpx.HTTPError:  # the other sites need not suffer for it
-            say(f"The SuperLink refuses the key of {client}. If it was listed before, renew it.")
+            print_lines(
+                f"The SuperLink refuses the key of {client}. If it was listed before, renew it."
+            )
 
 
 def _follow_edits(server: ServerFolder, registry: KeyRegistry, superlink: Process) -> None:
@@ -108,7 +110,7 @@ def _follow_edits(server: ServerFolder, registry: KeyRegistry, superlink: Proces
                 try:
                     _register(registry, server.read())
                 except FedGenError as error:  # a slip must not end the runs under way
-                    say(f"Keeping the keys as they were. {error}")
+                    print_lines(f"Keeping the keys as they were. {error}")
         _rest(superlink)
 
 

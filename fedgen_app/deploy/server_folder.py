@@ -9,13 +9,13 @@ from typing import Annotated, Literal, Self
 import tomli_w
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from fedgen_app.common.errors import FedGenError, suggest
+from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import Name
 from fedgen_app.config.section import Section
 from fedgen_app.config.settings import Settings
 from fedgen_app.deploy.keys import as_registered
-from fedgen_app.errors import FedGenError, suggest
-from fedgen_app.results.folder import write_whole, writing
-from fedgen_app.spelling import name_key
+from fedgen_app.results.folder import write_atomic, writing
 
 MANIFEST = "deployment.toml"
 CONNECTION = "fedgen"
@@ -163,13 +163,13 @@ class ServerFolder:
 
     def write(self, manifest: Manifest) -> None:
         nodes = "".join(map(_as_table, manifest.nodes))
-        write_whole(
+        write_atomic(
             self.manifest, (tomli_w.dumps(manifest.model_dump(exclude={"nodes"})) + nodes).encode()
         )
 
     def add(self, node: Node) -> None:
         """At the end, so that the operator's comments stay."""
-        write_whole(self.manifest, self.manifest.read_bytes() + _as_table(node).encode())
+        write_atomic(self.manifest, self.manifest.read_bytes() + _as_table(node).encode())
 
     def write_connection(self, manifest: Manifest) -> None:
         """Flower wants an absolute path in it, so it is written anew wherever the folder is."""
@@ -178,7 +178,7 @@ class ServerFolder:
         with writing(self.flower):
             self.flower.mkdir(mode=0o700, parents=True, exist_ok=True)
         config = {"superlink": {"default": CONNECTION, CONNECTION: connection}}
-        write_whole(self.flower / "config.toml", tomli_w.dumps(config).encode())
+        write_atomic(self.flower / "config.toml", tomli_w.dumps(config).encode())
 
 
 def _as_table(node: Node) -> str:

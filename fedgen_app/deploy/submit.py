@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.deploy.server_folder import CONNECTION, ServerFolder
 from fedgen_app.engines.flwr_cli import FINISHED, app_folder, flwr, write_run_config
 from fedgen_app.engines.processes import is_listening
 from fedgen_app.engines.superlink import quiet_environment
-from fedgen_app.errors import FedGenError, Interruption
-from fedgen_app.request import RunRequest
 from fedgen_app.results.folder import writing
+from fedgen_app.server.request import RunRequest
 
 
 def submit(request: RunRequest, server: ServerFolder) -> None:
@@ -44,7 +44,7 @@ def submit(request: RunRequest, server: ServerFolder) -> None:
     try:
         status = ask("ls", CONNECTION, "--run-id", run)["runs"][0]["status"]
     except FedGenError:
-        raise Interruption("The server stopped during the run. Start it again.") from None
+        raise ResumableError("The server stopped during the run. Start it again.") from None
     if status != FINISHED:
-        kind = Interruption if request.folder.config.exists() else FedGenError
+        kind = ResumableError if request.folder.config.exists() else FedGenError
         raise kind(f"Flower reports the run as '{status}'. Any cause is in the log above.")

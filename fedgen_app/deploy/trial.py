@@ -12,6 +12,8 @@ from typing import Any
 
 import tomli_w
 
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import pluralize, print_lines
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.deploy.scaffold import node_folder
@@ -19,10 +21,8 @@ from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, ServerFolder
 from fedgen_app.deploy.submit import submit
 from fedgen_app.engines.processes import Process, dismiss, free_port, supervised, wait_until
 from fedgen_app.engines.superlink import quiet_environment
-from fedgen_app.errors import FedGenError
-from fedgen_app.request import RunRequest
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.wording import counted, say
+from fedgen_app.server.request import RunRequest
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ class Trial:
 def try_out(request: RunRequest, deployed: ServerFolder) -> None:
     settings = request.settings
     with brought_up(deployed, settings) as trial:
-        say(f"A SuperLink and {counted(len(trial.nodes), 'SuperNode')} are up, with TLS and keys.")
+        print_lines(
+            f"A SuperLink and {pluralize(len(trial.nodes), 'SuperNode')} are up, with TLS and keys."
+        )
         submit(request, trial.server)
         # A trial's nodes go, so their models are kept as a simulation's are, with its paths.
         for node in trial.nodes:
@@ -51,7 +53,9 @@ def try_out(request: RunRequest, deployed: ServerFolder) -> None:
                 own = replace(SavedModel.read(file), settings=settings.model, data=settings.data)
                 own.write(request.folder.personal / file.name)
         if request.folder.personal.exists():
-            say(f"The nodes are taken down, so their models are now in {request.folder.personal}")
+            print_lines(
+                f"The nodes are taken down, so their models are now in {request.folder.personal}"
+            )
 
 
 @contextmanager

@@ -2,13 +2,13 @@
 
 from contextlib import closing
 
-from fedgen_app.agreement import agree_schema, connect
 from fedgen_app.client_app import app
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.preflight import check_before_start
-from fedgen_app.guard import Report, audit_sites
-from fedgen_app.node.host import lending
+from fedgen_app.node.simulated import sharing_sites
+from fedgen_app.server.schema_agreement import agree_schema, connect
+from fedgen_app.server.shortcut_audit import Report, audit_sites
 from fedgen_app.transport.local_grid import LocalGrid
 
 
@@ -16,7 +16,7 @@ def audit_locally(settings: Settings) -> Report:
     nodes = LocalGrid(app)
     with (
         closing(Sites(settings.data, settings.seed, device=settings.device)) as sites,
-        lending(sites, nodes.run.run_id),
+        sharing_sites(sites, nodes.run.run_id),
     ):
         check_before_start(settings, sites)
         grid = connect(nodes, settings)

@@ -4,7 +4,7 @@ import os
 import socket
 from urllib.parse import urlsplit
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 
 SECONDS_TO_ANSWER = 5
 # A private Ray has its own values of these. With a cluster, they must be as its other users have.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import tomli_w
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.errors import FedGenError
-from fedgen_app.request import RUN_KEYS, RunRequest
+from fedgen_app.server.request import RUN_KEYS, RunRequest
 
 PACKAGE = Path(__file__).parents[1]
 COMPONENTS = {"serverapp": "fedgen_app.server_app:app", "clientapp": "fedgen_app.client_app:app"}

@@ -2,12 +2,12 @@
 
 from contextlib import closing
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.recent import RecentFiles
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.cluster import check_reachable, cluster_address
 from fedgen_app.engines.preflight import check_before_start, check_code
-from fedgen_app.errors import FedGenError
-from fedgen_app.request import RunRequest
+from fedgen_app.server.request import RunRequest
 
 DEFAULT_NODES = {"local": 1, "ray": 2}
 SMALLEST_GPU_SHARE = 0.01

@@ -1,10 +1,10 @@
 """Checks that are quick here, and slow or muddled once Flower and Ray have started."""
 
+from fedgen_app.builders.schema_checks import check_against_schema
+from fedgen_app.common.plugins import is_import_path
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.inspection import Inspection, inspect_sites
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.decisions import check_against_schema
-from fedgen_app.plugins import is_import_path
 
 
 def check_before_start(settings: Settings, sites: Sites, trains_here: bool = True) -> Inspection:

@@ -4,11 +4,11 @@ import json
 import os
 from importlib import util
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.engines.cluster import cluster_address
 from fedgen_app.engines.flwr_cli import FINISHED, app_folder, flwr, write_run_config
 from fedgen_app.engines.superlink import private_superlink
-from fedgen_app.errors import FedGenError
-from fedgen_app.request import RunRequest
+from fedgen_app.server.request import RunRequest
 
 
 def run_on_ray(request: RunRequest, nodes: int, gpu_share: float = 0) -> None:

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.engines.cluster import cluster_address, for_cluster
 from fedgen_app.engines.processes import Process, free_port, is_listening, supervised, wait_until
-from fedgen_app.errors import FedGenError
 
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",

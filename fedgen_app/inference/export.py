@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedgen_app.errors import FedGenError, blaming, needing
-from fedgen_app.results.folder import write_whole
+from fedgen_app.common.errors import FedGenError, requires_extra, wrap_errors
+from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.tensor_file import FORMAT_VERSION
-from fedgen_app.training.metrics import softmax
+from fedgen_app.tasks.class_counts import softmax
 
 INPUT, OUTPUT = "inputs", "probabilities"
 TOLERANCE = 1e-4
@@ -37,7 +37,7 @@ class _Delivered(nn.Module):
 
 def export_onnx(model: SavedModel, file: Path) -> None:
     """Nothing is written unless onnxruntime gives the probabilities that PyTorch does."""
-    with needing("onnx", "Exporting"):
+    with requires_extra("onnx", "Exporting"):
         import onnx
         import onnxruntime
         import onnxscript  # noqa: F401  (torch's exporter needs it)
@@ -46,7 +46,7 @@ def export_onnx(model: SavedModel, file: Path) -> None:
         raise FedGenError(
             f"{file} does not end in .onnx. Name the file to write, as in model.onnx."
         )
-    with blaming(f"The model {model.settings.name} cannot be written as ONNX"):
+    with wrap_errors(f"The model {model.settings.name} cannot be written as ONNX"):
         graph = _graph(model)
         about = {
             "format_version": FORMAT_VERSION,
@@ -65,7 +65,7 @@ def export_onnx(model: SavedModel, file: Path) -> None:
                     f"onnxruntime's probabilities differ from PyTorch's by {difference:.2g}, so "
                     "nothing was written. Does the network branch on its inputs, or draw at random?"
                 )
-    write_whole(file, content)
+    write_atomic(file, content)
 
 
 def _graph(model: SavedModel) -> Any:

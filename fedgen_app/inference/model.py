@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.common.errors import FedGenError, suggest
+from fedgen_app.common.formatting import join_limited
+from fedgen_app.inference.model_store import ModelStore
 from fedgen_app.inference.new_rows import NewRows
-from fedgen_app.inference.shelf import Shelf
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.scores import figures
-from fedgen_app.training.metrics import Tally, decide, softmax
-from fedgen_app.wording import some
+from fedgen_app.tasks.class_counts import ClassificationCounts, predicted_classes, softmax
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -38,10 +38,10 @@ class Model:
     """
 
     def __init__(self, path: Path, notify: Callable[[str], None] = _warn) -> None:
-        self._shelf = Shelf(path)
-        self._saved = self._shelf.first
+        self._store = ModelStore(path)
+        self._saved = self._store.first
         self._notify = notify
-        self.folder = self._shelf.folder
+        self.folder = self._store.folder
 
     @property
     def classes(self) -> list[str]:
@@ -86,12 +86,12 @@ class Model:
         labels = saved.schema.encode_labels(new.table.labels)
         if (labels < 0).all():
             raise FedGenError(
-                f"No label is one of the model's classes ({some(self.classes, 10)}); the first is "
+                f"No label is one of the model's classes ({join_limited(self.classes, 10)}); the first is "
                 f"'{new.table.labels[0]}'. Spell them as in training."
             )
         logits = saved.logits(new.table.columns)
-        picks = decide(logits, saved.schema.positive, saved.threshold)
-        return figures(Tally.of(logits, labels, picks), self.classes)
+        picks = predicted_classes(logits, saved.schema.positive, saved.threshold)
+        return figures(ClassificationCounts.of(logits, labels, picks), self.classes)
 
     def encode(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
@@ -106,10 +106,10 @@ class Model:
 
         if client and client not in (known := self._saved.clients):
             raise FedGenError(f"The model knows no client '{client}'. {suggest(client, known)}")
-        saved, notices = self._shelf.model_for(client)
+        saved, notices = self._store.model_for(client)
         for notice in notices:
             self._notify(notice)
-        own = self._shelf.file_for(client).absolute().with_suffix(".onnx")
+        own = self._store.file_for(client).absolute().with_suffix(".onnx")
         beside = own if saved.record else self.folder / "model.onnx"
         target = Path(file).expanduser() if file else beside
         export_onnx(saved, target)
@@ -118,7 +118,7 @@ class Model:
     def _predict(self, new: NewRows, classes: list[Any]) -> dict[str, NDArray[Any]]:
         saved = new.model
         logits = saved.logits(new.table.columns)
-        picks = decide(logits, saved.schema.positive, saved.threshold)
+        picks = predicted_classes(logits, saved.schema.positive, saved.threshold)
         shares = zip(self.classes, softmax(logits).T, strict=True)
         answers = {PREDICTION: np.array(classes)[picks]} | {
             f"probability_{name}": each for name, each in shares
@@ -128,7 +128,7 @@ class Model:
         } | answers
 
     def _read(self, rows: Any, client: str | None, overrides: Overrides, labelled: bool) -> NewRows:
-        saved, notices = self._shelf.model_for(client)
+        saved, notices = self._store.model_for(client)
         new = NewRows(saved, rows, client, overrides or {}, labelled)
         for notice in [*notices, *new.check()]:
             self._notify(notice)

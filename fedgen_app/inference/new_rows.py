@@ -10,6 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.errors import CellError, FedGenError, nearest, suggest
+from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.normalize import column_key, normalize_text
 from fedgen_app.config.data import CONVERSIONS, DataSettings, Reading
 from fedgen_app.config.sources import change_data
 from fedgen_app.datasets.cell_findings import read_columns
@@ -22,17 +25,14 @@ from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Sheet
 from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.datasets.plan import LEFT_OUT, Plan, PlannedColumn, role_columns
-from fedgen_app.datasets.questions import Question, ask
+from fedgen_app.datasets.questions import Question, raise_questions
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import ONLY_BLANKS, SiteFile, request_for
 from fedgen_app.datasets.statistics import describe_table
 from fedgen_app.datasets.surveys import label_questions
 from fedgen_app.datasets.table import Indices, Table
-from fedgen_app.errors import CellError, FedGenError, nearest, suggest
 from fedgen_app.inference.frames import lost_by_pandas
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.spelling import column_key, tidy
-from fedgen_app.wording import some
 
 Section = TypeVar("Section", bound=Reading)
 
@@ -76,7 +76,9 @@ class NewRows:
         if Path(sheet.source).is_dir() and self._file.has("image"):
             names = ["image"]
         found = {
-            self._file.column(name).name: self._file.column(name).words(tidy, ONLY_BLANKS)[last]
+            self._file.column(name).name: self._file.column(name).words(
+                normalize_text, ONLY_BLANKS
+            )[last]
             for name in names
             if self._file.has(name)
         }
@@ -92,7 +94,7 @@ class NewRows:
         try:
             records = self.examples.records
         except CellError as error:
-            ask([Question.from_error(error)], self._data.allow_shift, as_flags=True)
+            raise_questions([Question.from_error(error)], self._data.allow_shift, as_flags=True)
         schema, sheet, plan = self.model.schema, self._file.sheet, self._plan
         found, failed = read_columns(records, plan, schema.known_words)
         if not isinstance(self.source, str | Path):
@@ -116,7 +118,7 @@ class NewRows:
         # A site's section would overrule an answer that was given for all sites.
         site = self._file.site if self._file.site in data.sites else None
         found.extend(compare(schema, statistics, data, site or "", table))
-        ask(found.questions, data.allow_shift, as_flags=True)
+        raise_questions(found.questions, data.allow_shift, as_flags=True)
         return [
             f"{sheet.source}: {text}"
             for text in [*sheet.notices, *self._timeline.notices, *found.notices]
@@ -220,7 +222,7 @@ class NewRows:
                 else ""
             )
             raise FedGenError(
-                f"{self._file.sheet.source} lacks {some(list(map(repr, absent)), 8)}, which "
+                f"{self._file.sheet.source} lacks {join_limited(list(map(repr, absent)), 8)}, which "
                 f"the model needs.{fix} A column may be empty where its values are unknown."
             )
 

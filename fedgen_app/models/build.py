@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from fedgen_app import plugins
-from fedgen_app.errors import FedGenError, blaming
+from fedgen_app.common import plugins
+from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.models.networks import NETWORKS, ImageCNN
 from fedgen_app.models.state import weights_of
 
@@ -29,13 +29,13 @@ def build_network(
 ) -> nn.Module:
     """A network on the CPU, with weights drawn from torch's global generator."""
     factory = find_network(name, options, len(row_shape))
-    with blaming(f"Cannot build the model {name} as Name(inputs, classes, **options)"):
+    with wrap_errors(f"Cannot build the model {name} as Name(inputs, classes, **options)"):
         network = factory(row_shape[-1], classes)
     if not isinstance(network, nn.Module):
         raise FedGenError(f"The model {name} gave a {type(network).__name__}, not an nn.Module.")
     shape = ", ".join(map(str, row_shape))
     with (
-        blaming(f"The model {name} fails on inputs shaped [rows, {shape}] (see model.windows)"),
+        wrap_errors(f"The model {name} fails on inputs shaped [rows, {shape}] (see model.windows)"),
         torch.no_grad(),
     ):
         logits = network.eval()(torch.zeros(2, *row_shape))

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from fedgen_app.errors import FedGenError, suggest
+from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.models.state import weights_of
 
 

@@ -7,10 +7,10 @@ from typing import Annotated
 from flwr.app import Context
 from pydantic import Field
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.section import Count, Section
-from fedgen_app.errors import FedGenError
-from fedgen_app.node.config import read_node_config
-from fedgen_app.node.premises import DEFAULT_STATE_DIR, full_path
+from fedgen_app.node.config import DEFAULT_STATE_DIR, full_path
+from fedgen_app.node.config_keys import read_node_config
 from fedgen_app.node.ray_worker import is_ray_worker
 from fedgen_app.transport.local_grid import IN_PROCESS
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Split
-from fedgen_app.errors import FedGenError
-from fedgen_app.node.store import Encoded
+from fedgen_app.node.disk_cache import Encoded
 from fedgen_app.training.batches import OnDemand, Rows
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.report.markup import (
     Content,
     answer,
@@ -16,7 +17,6 @@ from fedgen_app.report.markup import (
 )
 from fedgen_app.report.sites import pooled, sites_of
 from fedgen_app.report.stored import StoredRun
-from fedgen_app.wording import counted
 
 QUESTION = "How well does it do at sites it never saw?"
 FEW_SITES = 5
@@ -47,7 +47,7 @@ def accuracy_answer(run: StoredRun) -> Markup:
         alone = f" is the mean accuracy of the sites' own models {place}. There is no shared model."
         return answer(QUESTION, paragraph(big, alone))
     tested = [each for each in sites if each.unseen == run.has_unseen]
-    rows = counted(sum(each.rows for each in tested), run.noun)
+    rows = pluralize(sum(each.rows for each in tested), run.noun)
     if not run.has_unseen:
         return answer(
             QUESTION,
@@ -59,8 +59,8 @@ def accuracy_answer(run: StoredRun) -> Markup:
             _classes_in_words(run),
             aside(UNMEASURED),
         )
-    where = f" right, on {rows} at {counted(len(tested), 'site')} that took no part in training."
-    few = f"With only {counted(len(tested), 'unseen site')}, expect the next one to differ."
+    where = f" right, on {rows} at {pluralize(len(tested), 'site')} that took no part in training."
+    few = f"With only {pluralize(len(tested), 'unseen site')}, expect the next one to differ."
     return answer(
         QUESTION,
         paragraph(big, where),
@@ -106,7 +106,7 @@ def _weakest(run: StoredRun) -> Content:
     present, settings = run.tested_classes, run.settings
     name = min(present, key=lambda name: present[name]["recall"])
     recall, rows = present[name]["recall"], present[name]["rows"]
-    found = f"finds {recall:.0%} of those {counted(rows, run.noun)}."
+    found = f"finds {recall:.0%} of those {pluralize(rows, run.noun)}."
     is_missed, is_rare = recall < MOSTLY_MISSED, rows < run.summary["test_rows"] / len(present)
     is_untried = not (settings.training.class_weights or settings.threshold)
     if recall == 1:

@@ -6,6 +6,7 @@ import numpy as np
 from markupsafe import Markup
 
 from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, Reason
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.report.axes import Axis
 from fedgen_app.report.markup import (
     Content,
@@ -23,7 +24,6 @@ from fedgen_app.report.plots import Plot
 from fedgen_app.report.rows import Estimate, by_site, scale_for, strips
 from fedgen_app.report.stored import Record, StoredRun
 from fedgen_app.results.scores import SUPPRESSED_BELOW
-from fedgen_app.wording import counted
 
 CARDS_SHOWN, MOST_CARDS = 4, 60
 DRIFTS_SHOWN = 5  # sites
@@ -48,18 +48,18 @@ def evidence_section(run: StoredRun) -> Content:
     ]
     drawn = [_card(name, each) for name, each in doubtful[:MOST_CARDS]]
     rest = drawn[CARDS_SHOWN:]
-    sites = counted(len(run.audit["sites"]), "training site")
+    sites = pluralize(len(run.audit["sites"]), "training site")
     guessing = f" Guessing gets {run.audit['guessing']:.0%}." if run.audit["guessing"] else ""
     return [
         paragraph(
-            f"The audit compared {counted(run.audit['rows'], run.noun)} at {sites}. ",
+            f"The audit compared {pluralize(run.audit['rows'], run.noun)} at {sites}. ",
             STRENGTH,
             guessing,
         ),
         cards(drawn[:CARDS_SHOWN]) if drawn else aside("No doubtful feature was measured by site."),
         rest and folded(f"{len(rest)} more, of {len(doubtful):,} doubtful features", cards(rest)),
         folded(
-            f"The verdict on each of {counted(len(run.audited), 'feature')}",
+            f"The verdict on each of {pluralize(len(run.audited), 'feature')}",
             table(
                 ["Feature", "Verdict", "Strength", "Why"],
                 (

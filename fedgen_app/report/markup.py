@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 from markupsafe import Markup, escape
 
+from fedgen_app.common.formatting import escape_controls
 from fedgen_app.report.style import STYLE
-from fedgen_app.wording import printable
 
 Content: TypeAlias = "str | Iterable[Content] | None"
 
@@ -19,7 +19,7 @@ def joined(content: Content) -> Markup:
     if isinstance(content, Markup):
         return content
     if isinstance(content, str):
-        return escape(printable(content))
+        return escape(escape_controls(content))
     return Markup("".join(map(joined, content or ())))
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from markupsafe import Markup
 
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.report.axes import Axis, dot_key, legend, line_key
 from fedgen_app.report.markup import (
     Content,
@@ -23,7 +24,6 @@ from fedgen_app.report.markup import (
 from fedgen_app.report.plots import Plot, Point
 from fedgen_app.report.rows import MOST_ROWS
 from fedgen_app.report.stored import Record, StoredRun
-from fedgen_app.wording import counted
 
 CHOICES_SHOWN = 12
 PLACES = {
@@ -104,7 +104,7 @@ def personal_section(run: StoredRun) -> Content:
             legend(keys),
             cards(choices[:CHOICES_SHOWN], "small"),
         ],
-        rest and folded(f"{counted(len(rest), 'more site')}", cards(rest, "small")),
+        rest and folded(f"{pluralize(len(rest), 'more site')}", cards(rest, "small")),
         folded("Every site's choice and test accuracy", scores),
     ]
 

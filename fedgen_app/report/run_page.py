@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
+from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
+from fedgen_app.common.formatting import pluralize, print_lines
 from fedgen_app.config.settings import Settings
-from fedgen_app.errors import FedGenError, Interruption, blaming
 from fedgen_app.report import (
     accuracy,
     classes,
@@ -18,8 +19,7 @@ from fedgen_app.report import (
 )
 from fedgen_app.report.markup import Content, code, named, page, tag
 from fedgen_app.report.stored import StoredRun
-from fedgen_app.results.folder import RunFolder, write_whole
-from fedgen_app.wording import counted, say
+from fedgen_app.results.folder import RunFolder, write_atomic
 
 UNREADABLE = "No report can be made of {}. If a file there was edited, restore it"
 WORDS = {
@@ -53,21 +53,21 @@ def write_report(folder: RunFolder) -> None:
     if not folder.summary.exists():
         command = shlex.join(["fedgen", "resume", str(folder.path)])
         raise FedGenError(f"This run has not finished, so it has no report. Run: {command}")
-    with blaming(UNREADABLE.format(folder.path)):
+    with wrap_errors(UNREADABLE.format(folder.path)):
         html = _page(StoredRun(folder))
-    write_whole(folder.report, html)
+    write_atomic(folder.report, html)
 
 
 def announcing(report: Path, write: Callable[[], None]) -> None:
     """The work is done and stored by now, so a page that cannot be made does not undo it."""
     try:
         write()
-    except Interruption:
+    except ResumableError:
         raise
     except FedGenError as error:
-        say(f"Note: {error}")
+        print_lines(f"Note: {error}")
     else:
-        say(f"Report: {report}")
+        print_lines(f"Report: {report}")
 
 
 def glossary(more: dict[str, str]) -> Content:
@@ -105,7 +105,7 @@ def _page(run: StoredRun) -> bytes:
 
 
 def _lead(run: StoredRun) -> Content:
-    settings, rounds = run.settings, counted(run.summary["rounds_completed"], "round")
+    settings, rounds = run.settings, pluralize(run.summary["rounds_completed"], "round")
     strategies = dict.fromkeys(filter(None, [settings.global_strategy, settings.strategy]))
     return [
         ("Run ", named(run.folder.path.name), ": "),

@@ -7,6 +7,7 @@ from statistics import NormalDist, fmean
 
 from markupsafe import Markup
 
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.report.markup import (
     Content,
     answer,
@@ -23,7 +24,6 @@ from fedgen_app.report.markup import (
 )
 from fedgen_app.report.rows import Estimate, by_site, scale_for
 from fedgen_app.report.stored import Record, StoredRun
-from fedgen_app.wording import counted
 
 QUESTION = "Which sites are served worst?"
 WORST_SHOWN = 3
@@ -82,7 +82,7 @@ def sites_answer(run: StoredRun) -> Markup:
     own_models = run.personal.get("clients", {}) if run.summary["weights_sha256"] else {}
 
     def line(site: Site) -> Content:
-        rows = f" of {counted(site.rows, run.noun)}" if site.rows else ""
+        rows = f" of {pluralize(site.rows, run.noun)}" if site.rows else ""
         own = own_models.get(site.name, {}).get("own")
         personal = f", or {percent(own)} with its personal model" if own is not None else ""
         return site.label, f": {percent(site.accuracy)}{rows}{personal}"

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.config.keys import is_name
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.yaml_text import parse_yaml
-from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.report.plots import Point
 from fedgen_app.results.folder import FORMAT_VERSION, RunFolder
 from fedgen_app.results.scores import UNSEEN_SITES
@@ -101,7 +101,7 @@ def _lines(file: Path) -> Iterator[Record]:
 
 
 def _parsed(text: bytes, file: Path) -> Record:
-    with blaming(f"{file} is damaged. Restore it from a copy"):
+    with wrap_errors(f"{file} is damaged. Restore it from a copy"):
         record = json.loads(text)
         if record["format_version"] > FORMAT_VERSION:
             raise FedGenError(f"{file} is from a later release. Upgrade fedgen.")

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from markupsafe import Markup
 
+from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.report.axes import Axis
 from fedgen_app.report.markup import (
     Content,
@@ -23,7 +24,6 @@ from fedgen_app.report.markup import (
 from fedgen_app.report.plots import Plot, over_rounds
 from fedgen_app.report.rows import strips
 from fedgen_app.report.stored import Record, StoredRun
-from fedgen_app.wording import counted, some
 
 PRESENT, MISSED, CLIPPED = "present", "missed", "clipped"
 STATES = {PRESENT: "Trained", MISSED: "Missed, or left out", CLIPPED: "Update cut down"}
@@ -68,7 +68,7 @@ def faults_answer(run: StoredRun) -> Markup | None:
     """Only if there is something to say."""
     names = list(dict.fromkeys(name for name, *_ in _faults(run)))
     where = tag("a", "Who took part", href="#who-took-part")
-    said = [f"At some point {counted(len(names), 'site')} gave no usable answer: ", listed(names)]
+    said = [f"At some point {pluralize(len(names), 'site')} gave no usable answer: ", listed(names)]
     return (
         answer("Did anything go wrong?", paragraph(said, ". See ", where, ".")) if names else None
     )
@@ -111,7 +111,9 @@ def _attendance(rounds: Sequence[Record]) -> Content:
     keys = {state: text for state, text in STATES.items() if state in present}
     return [
         paragraph(
-            f"{counted(missing, 'site')} missed a round." if missing else "No site missed a round."
+            f"{pluralize(missing, 'site')} missed a round."
+            if missing
+            else "No site missed a round."
         ),
         figure("Who missed which round", strips(shown, keys), aside(notes)),
         _missing_by_round(list(states.values())) if missing > SITES_SHOWN else None,
@@ -144,4 +146,6 @@ def _spans(numbers: list[int]) -> str:
     """As in 2-4, 7."""
     runs = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
     spans = [[str(number) for _, number in alike] for _, alike in runs]
-    return some(["-".join(dict.fromkeys([each[0], each[-1]])) for each in spans], SPANS_SHOWN)
+    return join_limited(
+        ["-".join(dict.fromkeys([each[0], each[-1]])) for each in spans], SPANS_SHOWN
+    )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from markupsafe import Markup
 
 from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, Reason
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.report.markup import (
     NAMES_SHOWN,
     Content,
@@ -20,7 +21,6 @@ from fedgen_app.report.markup import (
 )
 from fedgen_app.report.rows import MOST_ROWS
 from fedgen_app.report.stored import Record, StoredRun
-from fedgen_app.wording import counted
 
 MASKED, DOUBTED = "Which features were masked, and why?", "Which features remain unverified?"
 WHY: dict[str, str] = {
@@ -79,7 +79,7 @@ def masked_answer(run: StoredRun) -> Markup:
         strategy = run.settings.global_strategy or run.settings.strategy
         none = ["None. ", named(strategy), " has no masks, so the model may lean on any shortcut."]
         return answer(MASKED, paragraph(none, drop_ignored(run)), injected)
-    count = f"{len(masked):,} of {counted(len(gates), 'feature')}, which the model cannot see."
+    count = f"{len(masked):,} of {pluralize(len(gates), 'feature')}, which the model cannot see."
     if not audited:
         said = [count, " Masked: ", listed(masked), "."] if masked else "None."
         return answer(MASKED, paragraph(said), paragraph(BY_THE_PAPER), injected)
@@ -90,7 +90,9 @@ def masked_answer(run: StoredRun) -> Markup:
     subject: Content = "A feature like that is"
     if len(found) < len(entries):
         subject = "Each of " * (len(found) > 1), listed(found), " is"
-    none_found = f"None. The audit found no clear shortcut among {counted(len(gates), 'feature')}."
+    none_found = (
+        f"None. The audit found no clear shortcut among {pluralize(len(gates), 'feature')}."
+    )
     return answer(
         MASKED,
         paragraph(count if masked else "None." if trusted else none_found),
@@ -110,7 +112,7 @@ def unverified_answer(run: StoredRun) -> Markup:
     undecided = {name: each for name, each in in_use.items() if not each["named_in"]}
     closed = [name for name in doubted if name not in in_use]
     lead = (
-        f"For {counted(len(doubted), 'feature')}, the data cannot tell what will happen at a new "
+        f"For {pluralize(len(doubted), 'feature')}, the data cannot tell what will happen at a new "
         "site."
     )
     return answer(
@@ -160,5 +162,5 @@ def _blind_spots(audited: dict[str, Record]) -> Iterator[Content]:
     if whole := [name for name in reasons if reasons[name] == Reason.COMPOSITE]:
         yield "The audit does not look inside ", listed(whole), ". "
     if skipped := list(reasons.values()).count(Reason.OUTRANKED):
-        yield f"It did not examine {counted(skipped, 'weaker feature')} closely. "
+        yield f"It did not examine {pluralize(skipped, 'weaker feature')} closely. "
     yield UNNOTICED

@@ -9,10 +9,10 @@ from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.state import ModelState
 from fedgen_app.results.best import Best
 from fedgen_app.results.tensor_file import read_tensors, write_tensors
-from fedgen_app.strategies.memory import Memory
-from fedgen_app.strategies.personal_progress import Progress
+from fedgen_app.strategies.personal.progress import PersonalizationState
+from fedgen_app.strategies.state import StrategyState
 from fedgen_app.training.stacking import Stacking
-from fedgen_app.transport.roster import Member
+from fedgen_app.transport.registry import ClientInfo
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,11 @@ class Checkpoint:
     settings: Settings
     schema: Schema
     state: ModelState
-    memory: Memory
+    memory: StrategyState
     seconds: list[float]  # one for each completed round
     record: dict[str, Any]  # the last round's metrics, which still await its validation
-    personal: Progress | None = None
-    members: list[Member] = field(default_factory=list)  # in the order of their node ids
+    personal: PersonalizationState | None = None
+    members: list[ClientInfo] = field(default_factory=list)  # in the order of their node ids
     notices: list[str] = field(default_factory=list)
     best: Best | None = None  # of the rounds validated so far
     stacking: Stacking | None = None  # which a resumed run keeps, or it would round differently
@@ -55,11 +55,13 @@ class Checkpoint:
             Settings.model_validate(about["settings"]),
             Schema.model_validate(about["schema"]),
             state,
-            Memory(arrays=groups["strategy"], **about["strategy"]),
+            StrategyState(arrays=groups["strategy"], **about["strategy"]),
             about["seconds"],
             about["record"],
-            Progress.model_validate(about["personal"]) if about.get("personal") else None,
-            [Member.model_validate(member) for member in about.get("members", [])],
+            PersonalizationState.model_validate(about["personal"])
+            if about.get("personal")
+            else None,
+            [ClientInfo.model_validate(member) for member in about.get("members", [])],
             about.get("notices", []),
             Best(**about["best"], state=best) if "best" in about else None,
             about.get("stacking"),

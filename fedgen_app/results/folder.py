@@ -13,9 +13,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from fedgen_app.common.errors import CANNOT_WRITE, FedGenError, ResumableError, wrap_errors
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.errors import CANNOT_WRITE, FedGenError, Interruption, blaming
 
 FORMAT_VERSION = 1
 SECONDS_FOR_LOCK = 5  # in which the server of a run that was killed notices, and ends
@@ -91,7 +91,7 @@ class RunFolder:
         """From here on the run can be resumed."""
         with self.held():
             self._require_empty()
-            write_whole(self.config, format_yaml(settings.model_dump()).encode())
+            write_atomic(self.config, format_yaml(settings.model_dump()).encode())
 
     def release_if_untrained(self) -> None:
         """A run that failed before its first checkpoint need not block a corrected one."""
@@ -111,29 +111,29 @@ class RunFolder:
     def keep_metrics(self, rounds: int) -> None:
         """Drop what an interrupted run wrote after the first `rounds` lines."""
         lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
-        write_whole(self.metrics, b"".join(lines[:rounds]))
+        write_atomic(self.metrics, b"".join(lines[:rounds]))
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        write_whole(self.summary, as_json(summary).encode())
+        write_atomic(self.summary, as_json(summary).encode())
 
     def write_candidates(self, records: Iterable[dict[str, Any]]) -> None:
-        write_whole(self.candidates, "".join(map(_as_line, records)).encode())
+        write_atomic(self.candidates, "".join(map(_as_line, records)).encode())
 
     def write_audit(self, report: dict[str, Any]) -> None:
-        write_whole(self.audit, as_json(report).encode())
+        write_atomic(self.audit, as_json(report).encode())
 
     def read_audit(self) -> dict[str, Any]:
         """The entries by feature, or none if the run had no audit."""
         if not self.audit.exists():
             return {}
-        with blaming(f"{self.audit} is damaged. Delete it to go on without the verdicts"):
+        with wrap_errors(f"{self.audit} is damaged. Delete it to go on without the verdicts"):
             return dict(json.loads(self.audit.read_bytes())["features"])
 
     def read_notices(self) -> list[str]:
         """Return the notices on unseen sites, which earlier releases kept in their own file."""
         if not self.notices.exists():
             return []
-        with blaming(f"{self.notices} is damaged. Delete it"):
+        with wrap_errors(f"{self.notices} is damaged. Delete it"):
             return list(json.loads(self.notices.read_bytes())["notices"])
 
     def _require_empty(self) -> None:
@@ -165,7 +165,7 @@ def _partial(file: Path) -> Path:
     return file.with_name(f"{file.name}.partial")
 
 
-def write_whole(file: Path, content: bytes) -> None:
+def write_atomic(file: Path, content: bytes) -> None:
     partial = _partial(file)
     with writing(file):
         try:
@@ -183,6 +183,6 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Interruption(
+        raise ResumableError(
             f"{CANNOT_WRITE} {path}: {error.strerror}. Check its permissions and the free space."
         ) from None

@@ -12,20 +12,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedgen_app.builders.network import initial_network
+from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.config.data import DataSettings
 from fedgen_app.config.settings import ModelSettings
 from fedgen_app.datasets.features.numeric import Signal
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Columns
-from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.models.state import ModelState
-from fedgen_app.network import initial_network
-from fedgen_app.results.folder import write_whole
+from fedgen_app.queries.personal import PersonalRecord
+from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.scores import SUPPRESSED_BELOW
 from fedgen_app.results.tensor_file import encode_tensors, read_tensors
 from fedgen_app.training.batches import OnDemand
 from fedgen_app.training.scoring import Scorer
-from fedgen_app.transport.personal import Record
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class SavedModel:
     clients: Sequence[str] = ()
     threshold: float | None = None  # for the probability of `schema.positive`
     personalised: bool = False  # whether the run left clients with models of their own
-    record: Record | None = None  # if this is one of those
+    record: PersonalRecord | None = None  # if this is one of those
 
     def write(self, file: Path) -> None:
-        write_whole(file, self.to_bytes())
+        write_atomic(file, self.to_bytes())
 
     def to_bytes(self) -> bytes:
         about = {
@@ -59,7 +59,7 @@ class SavedModel:
         state, about, _ = read_tensors(file)
         if "model" not in about:
             raise FedGenError(f"{file} is not a delivered model. Name the run's folder.")
-        with blaming(f"{file} is damaged"):
+        with wrap_errors(f"{file} is damaged"):
             return cls(
                 ModelSettings.model_validate(about["model"]),
                 Schema.model_validate(about["schema"]),
@@ -68,7 +68,7 @@ class SavedModel:
                 about.get("clients", ()),
                 about.get("threshold"),
                 about.get("personalised", False),
-                Record.model_validate(about["record"]) if about.get("record") else None,
+                PersonalRecord.model_validate(about["record"]) if about.get("record") else None,
             )
 
     @cached_property
@@ -83,7 +83,7 @@ class SavedModel:
     @cached_property
     def scorer(self) -> Scorer:
         network = initial_network(self.settings, self.schema, seed=0)
-        with blaming(f"The model {self.settings.name} has changed since it was trained"):
+        with wrap_errors(f"The model {self.settings.name} has changed since it was trained"):
             return Scorer.of(network, torch.tensor(self.schema.feature_of), self.state)
 
     def logits(self, columns: Columns) -> NDArray[np.float32]:

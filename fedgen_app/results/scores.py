@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fedgen_app.training.metrics import Tally
+from fedgen_app.tasks.class_counts import ClassificationCounts
 
 HEADLINES = ("accuracy", "balanced_accuracy", "macro_f1", "auc")
 UNSEEN_SITES, OWN_TEST_ROWS = "unseen-sites", "own-test-rows"
@@ -11,7 +11,7 @@ UNSEEN_SITES, OWN_TEST_ROWS = "unseen-sites", "own-test-rows"
 SUPPRESSED_BELOW = 0.05
 
 
-def figures(tally: Tally, classes: Sequence[str]) -> dict[str, Any]:
+def figures(tally: ClassificationCounts, classes: Sequence[str]) -> dict[str, Any]:
     by_class = zip(
         classes,
         tally.actual.tolist(),

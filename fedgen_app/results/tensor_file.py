@@ -10,9 +10,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import Arrays, ModelState
-from fedgen_app.results.folder import write_whole
+from fedgen_app.results.folder import write_atomic
 
 # Each format has only added keys, whose defaults are what earlier releases did.
 FORMAT_VERSION = 3
@@ -20,7 +20,7 @@ CHECKSUM, FIRST_FORMAT_WITH_CHECKSUM = "sha256", 3
 
 
 def write_tensors(file: Path, state: ModelState, about: dict[str, Any], **others: Arrays) -> None:
-    write_whole(file, encode_tensors(state, about, **others))
+    write_atomic(file, encode_tensors(state, about, **others))
 
 
 def encode_tensors(state: ModelState, about: dict[str, Any], **others: Arrays) -> bytes:

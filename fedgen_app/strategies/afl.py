@@ -15,9 +15,9 @@ import numpy as np
 from flwr.app import ConfigRecordValues, Message
 from numpy.typing import NDArray
 
+from fedgen_app.queries.records import REPORT_LOSS
 from fedgen_app.strategies.averaging import start_losses
 from fedgen_app.strategies.fedavg import FedAvg
-from fedgen_app.transport.contents import REPORT_LOSS
 
 
 class AFL(FedAvg):

@@ -8,7 +8,7 @@ from flwr.app import Message, MetricRecord
 from numpy.typing import NDArray
 
 from fedgen_app.models.state import Arrays
-from fedgen_app.transport.contents import ROW_COUNT, START_LOSS, arrays_in, metrics_in, views_of
+from fedgen_app.queries.records import ROW_COUNT, START_LOSS, arrays_in, metrics_in, views_of
 
 
 def row_counts(replies: Sequence[Message]) -> list[int]:

@@ -10,8 +10,8 @@ as the clients together would take.
 
 from flwr.app import ConfigRecordValues
 
+from fedgen_app.queries.records import POOL
 from fedgen_app.strategies.fedavg import FedAvg
-from fedgen_app.transport.contents import POOL
 
 
 class ERM(FedAvg):

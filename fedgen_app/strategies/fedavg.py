@@ -20,14 +20,14 @@ from flwr.app import (
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedgen_app.strategies.averaging import arrays_from, average_arrays, average_metrics, row_counts
-from fedgen_app.transport.contents import (
+from fedgen_app.queries.records import (
     ARRAYS,
     CONFIG,
     TRAIN,
     VALIDATE,
     to_record,
 )
+from fedgen_app.strategies.averaging import arrays_from, average_arrays, average_metrics, row_counts
 
 
 class FedAvg(Strategy):

@@ -27,8 +27,8 @@ from flwr.serverapp import Grid
 from fedgen_app.config.problems import validate
 from fedgen_app.config.strategies import FedGenSettings
 from fedgen_app.models.state import CLOSED, MASKS, OPEN
+from fedgen_app.queries.records import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY
 from fedgen_app.strategies.fedavg import FedAvg
-from fedgen_app.transport.contents import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY
 
 PAPERS_PENALTY, PAPERS_L1 = 1.0, 1e-5
 

@@ -14,9 +14,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 
 from fedgen_app.models.state import Arrays
+from fedgen_app.queries.records import ARRAYS, from_record, to_record, views_of
 from fedgen_app.strategies.averaging import arrays_from
 from fedgen_app.strategies.fedavg import FedAvg
-from fedgen_app.transport.contents import ARRAYS, from_record, to_record, views_of
 
 
 class FedGMA(FedAvg):

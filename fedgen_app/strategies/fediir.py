@@ -14,10 +14,10 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 
 from fedgen_app.models.state import Arrays
+from fedgen_app.queries.records import ALIGNMENT, HEAD, HEAD_GRADIENT
 from fedgen_app.strategies.averaging import arrays_from, average_arrays
 from fedgen_app.strategies.fedavg import FedAvg
 from fedgen_app.strategies.heads import enclose, head_in
-from fedgen_app.transport.contents import ALIGNMENT, HEAD, HEAD_GRADIENT
 
 
 class FedIIR(FedAvg):

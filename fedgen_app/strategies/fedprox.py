@@ -7,8 +7,8 @@ Departures from the paper:
 
 from flwr.app import ConfigRecordValues
 
+from fedgen_app.queries.records import PROXIMAL_MU
 from fedgen_app.strategies.fedavg import FedAvg
-from fedgen_app.transport.contents import PROXIMAL_MU
 
 
 class FedProx(FedAvg):

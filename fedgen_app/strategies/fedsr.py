@@ -15,10 +15,10 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 
 from fedgen_app.models.state import CLASS_MEANS, CLASS_SPREADS, SPREAD_BIAS, SPREAD_WEIGHT, Arrays
+from fedgen_app.queries.records import EXTRA_WEIGHTS, HEAD, REPRESENTATION_CMI, REPRESENTATION_L2
 from fedgen_app.strategies.averaging import arrays_from, average_arrays, row_counts
 from fedgen_app.strategies.fedavg import FedAvg
 from fedgen_app.strategies.heads import enclose, head_in
-from fedgen_app.transport.contents import EXTRA_WEIGHTS, HEAD, REPRESENTATION_CMI, REPRESENTATION_L2
 
 
 class FedSR(FedAvg):

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from flwr.app import ArrayRecord, Message
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import Arrays
-from fedgen_app.transport.contents import to_record
+from fedgen_app.queries.records import to_record
 
 
 def head_in(arrays: ArrayRecord) -> list[str]:

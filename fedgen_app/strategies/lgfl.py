@@ -18,18 +18,23 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import MASKS, Arrays
-from fedgen_app.seeds import derive_seed
+from fedgen_app.queries.personal import Enrollment, PersonalizationConfig
+from fedgen_app.queries.records import model_record
 from fedgen_app.strategies.averaging import arrays_from
-from fedgen_app.strategies.election import Panels, appoint, similarities, still_free
-from fedgen_app.strategies.personalised import Personalised
-from fedgen_app.transport.contents import model_record
-from fedgen_app.transport.personal import Method, Offer
+from fedgen_app.strategies.personal.election import (
+    Reviewers,
+    assign_reviewers,
+    remaining_capacity,
+    similarities,
+)
+from fedgen_app.strategies.personalized import Personalized
 
 
-class LGFL(Personalised):
-    def __init__(self, base: Strategy, method: Method, settings: Settings) -> None:
+class LGFL(Personalized):
+    def __init__(self, base: Strategy, method: PersonalizationConfig, settings: Settings) -> None:
         super().__init__(base, method)
         self.settings = settings
         # By node id, from the last round in which both trained. NaN if there was none.
@@ -58,8 +63,8 @@ class LGFL(Personalised):
         return super().aggregate_train(server_round, replies)
 
     def choose_reviewers(
-        self, nodes: Mapping[str, int], offers: Mapping[str, Offer], settled: Panels
-    ) -> Panels:
+        self, nodes: Mapping[str, int], offers: Mapping[str, Enrollment], settled: Reviewers
+    ) -> Reviewers:
         lgfl = self.settings.lgfl
         generator = np.random.default_rng(derive_seed(self.settings.seed, "reviewers"))
         names, rankings = sorted(offers), {}
@@ -74,7 +79,9 @@ class LGFL(Personalised):
                 order = order[np.argsort(alike, kind="stable")]
             if names[author] not in settled:
                 rankings[names[author]] = [names[place] for place in order]
-        return appoint(rankings, still_free(offers, settled), lgfl.panel_size, lgfl.max_load)
+        return assign_reviewers(
+            rankings, remaining_capacity(offers, settled), lgfl.panel_size, lgfl.max_load
+        )
 
     def _make_room(self, nodes: Iterable[int]) -> None:
         if (short := max(nodes) + 1 - len(self.similarity)) > 0:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from flwr.serverapp import strategy as flower
 
-from fedgen_app import plugins
+from fedgen_app.common import plugins
+from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.config.settings import Settings
-from fedgen_app.errors import FedGenError, blaming
 from fedgen_app.strategies import FedAvg, FedGen, FedProx
 from fedgen_app.strategies.afl import AFL
 from fedgen_app.strategies.erm import ERM
@@ -15,7 +15,7 @@ from fedgen_app.strategies.fedgma import FedGMA
 from fedgen_app.strategies.fediir import FedIIR
 from fedgen_app.strategies.fedsr import FedSR
 from fedgen_app.strategies.lgfl import LGFL
-from fedgen_app.strategies.personalised import Personalised, personal_method
+from fedgen_app.strategies.personalized import Personalized, personal_method
 from fedgen_app.strategies.robust import Robust
 from fedgen_app.strategies.vrex import VREx
 
@@ -44,7 +44,7 @@ def build_strategy(settings: Settings) -> flower.Strategy:
     if settings.strategy == "lgfl":
         return LGFL(base, personal_method(settings), settings)
     if settings.strategy in PERSONAL_STRATEGIES:
-        return Personalised(base, personal_method(settings))
+        return Personalized(base, personal_method(settings))
     return base
 
 
@@ -60,7 +60,7 @@ def _global(name: str, settings: Settings) -> flower.Strategy:
 def _imported(name: str, settings: Settings) -> flower.Strategy:
     factory = plugins.load(name)
     arguments = plugins.keywords(factory, settings.strategy_options, "strategy-options")
-    with blaming(f"Cannot build the strategy {name} from strategy-options"):
+    with wrap_errors(f"Cannot build the strategy {name} from strategy-options"):
         strategy = factory(**arguments)
     if not isinstance(strategy, flower.Strategy):
         raise FedGenError(

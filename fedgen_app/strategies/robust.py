@@ -16,9 +16,9 @@ from flwr.serverapp.strategy import Strategy
 
 from fedgen_app.config.settings import AggregationSettings
 from fedgen_app.models.state import MASKS, Arrays
+from fedgen_app.queries.records import arrays_in, to_record, views_of
 from fedgen_app.strategies.averaging import arrays_from
 from fedgen_app.strategies.wrapper import Wrapper
-from fedgen_app.transport.contents import arrays_in, to_record, views_of
 
 
 class Robust(Wrapper):

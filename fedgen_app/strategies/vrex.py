@@ -13,10 +13,10 @@ from collections.abc import Sequence
 import numpy as np
 from flwr.app import ConfigRecordValues, Message
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.queries.records import REPORT_LOSS
 from fedgen_app.strategies.averaging import start_losses
 from fedgen_app.strategies.fedavg import FedAvg
-from fedgen_app.transport.contents import REPORT_LOSS
 
 DIVERGED = 1e9  # times an even share
 

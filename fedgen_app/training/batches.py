@@ -99,7 +99,7 @@ class Batch(NamedTuple):
     inputs: Tensor
     labels: Tensor
     real: Tensor  # 1 for a row
-    emphasis: Tensor  # its class weight
+    row_weights: Tensor  # its class weight
     shares: Tensor  # that, over the number of rows: its weight in the step's loss
 
 
@@ -180,5 +180,5 @@ def _block(
             inputs[own] = client.inputs[flat[place]]
     inputs, labels = (torch.unflatten(each, 1, (steps, width)) for each in (inputs, labels))
     real = torch.from_numpy(np.arange(width) < sizes[..., None]).to(sample)
-    emphasis = real if by_class is None else real * by_class[labels]
-    return Batch(inputs, labels, real, emphasis, emphasis / real.sum(2, keepdim=True)), sizes
+    row_weights = real if by_class is None else real * by_class[labels]
+    return Batch(inputs, labels, real, row_weights, row_weights / real.sum(2, keepdim=True)), sizes

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 
 # Of weights and signals, in a stack. This much for each thread stays in a processor's last cache.
 NUMBERS_PER_THREAD, MOST_THREADS = 2**19, 8

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Generator, Tensor, nn
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import CLASS_MEANS, CLASS_SPREADS, SPREAD_BIAS, SPREAD_WEIGHT, Arrays
 from fedgen_app.training.objectives import Step, Term, cross_entropy, row_mean
 
@@ -53,7 +53,7 @@ class GradientAlignment(Term):
     def __call__(self, step: Step) -> Tensor:
         classes = torch.arange(step.logits.shape[2], device=step.labels.device)
         errors = step.logits.softmax(dim=2) - (step.labels[..., None] == classes).to(step.logits)
-        errors = errors * (step.emphasis / step.real.sum(dim=1, keepdim=True))[..., None]
+        errors = errors * (step.row_weights / step.real.sum(dim=1, keepdim=True))[..., None]
         own = {self.head.weight: errors.mT @ self.head.inputs(step), self.head.bias: errors.sum(1)}
         gaps = [(own[name] - target).flatten(1) for name, target in self.target.items()]
         return self.gamma * torch.cat(gaps, dim=1).square().sum(dim=1)

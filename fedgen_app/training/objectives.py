@@ -18,7 +18,7 @@ class Step:
     logits: Tensor  # [clients, batch, classes]
     labels: Tensor  # [clients, batch]
     real: Tensor  # [clients, batch]: 1 for a row, 0 for padding
-    emphasis: Tensor  # [clients, batch]: a row's class weight, and 0 for padding
+    row_weights: Tensor  # [clients, batch]: a row's class weight, and 0 for padding
     weights: Tensor  # [clients, parameters]
     by_name: Callable[[Tensor], dict[str, Tensor]]  # splits `weights` as the network does
     received: Tensor  # [parameters]: the global weights that the round began with
@@ -97,7 +97,7 @@ class InvariancePenalty(Term):
         self, step: Step, chances: Tensor, is_label: Tensor, gradient: Tensor
     ) -> None:
         """A row's slope has the derivative `softmax(z) * (1 + z - expected) - onehot(label)`."""
-        logits, pulls = step.logits.mT, step.emphasis.clone()
+        logits, pulls = step.logits.mT, step.row_weights.clone()
         expected = (chances * logits).sum(dim=1, keepdim=True)
         slopes = expected[:, 0] - (logits * is_label).sum(dim=1)
         for half, other in (HALVES, HALVES[::-1]):
@@ -110,7 +110,7 @@ HALVES = slice(0, None, 2), slice(1, None, 2)
 
 
 def row_mean(values: Tensor, step: Step, rows: slice = slice(None)) -> Tensor:
-    return (values[:, rows] * step.emphasis[:, rows]).sum(dim=1) / _row_count(step, rows)
+    return (values[:, rows] * step.row_weights[:, rows]).sum(dim=1) / _row_count(step, rows)
 
 
 def _row_count(step: Step, rows: slice) -> Tensor:

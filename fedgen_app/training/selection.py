@@ -1,6 +1,6 @@
 """Which model a client keeps: LGFL's Algorithm 1, or without review the best on its own rows.
 
-Scores come in lists with one per share of adapted weights, in the order of `Rule.shares`.
+Scores come in lists with one per share of adapted weights, in the order of `SelectionRule.shares`.
 """
 
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ History = Mapping[int, Scores]
 
 
 @dataclass(frozen=True)
-class Rule:
+class SelectionRule:
     reviewed: bool = False
     blends: tuple[float, ...] = ()  # shares below 1 that are candidates too
     alpha: float = 1.0

@@ -68,8 +68,8 @@ class Stack(ABC):
         ]
 
     def _step(self, logits: Tensor, batch: Batch, weights: Tensor) -> Step:
-        _, labels, real, emphasis, _ = batch
-        return Step(logits, labels, real, emphasis, weights, self.named, self.received)
+        _, labels, real, row_weights, _ = batch
+        return Step(logits, labels, real, row_weights, weights, self.named, self.received)
 
     def _loaded(self, state: ModelState) -> Tensor:
         load_state(self.network, state)
@@ -95,7 +95,7 @@ class BatchedStack(Stack):
         return loss, torch.autograd.grad(objective, weights)[0]
 
 
-class LoneStack(Stack):
+class SingleStack(Stack):
     """One client of any network. It runs on the network's own parameters, as a plain loop would.
 
     Swapping other tensors in would break networks that alias, recompute or clamp their weights.

@@ -17,18 +17,18 @@ from fedgen_app.training.devices import keep_freed_memory, room_for_stack, seede
 from fedgen_app.training.fused import FusedStack
 from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
 from fedgen_app.training.objectives import Term
-from fedgen_app.training.stack import BatchedStack, LoneStack, Stack
+from fedgen_app.training.stack import BatchedStack, SingleStack, Stack
 from fedgen_app.training.stacking import Stacking, numbers_read
 
 STACKS: dict[Stacking, type[Stack]] = {
     "fused": FusedStack,
     "batched": BatchedStack,
-    "lone": LoneStack,
+    "lone": SingleStack,
 }
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainConfig:
     """The parts of local training. `terms` are added to the cross-entropy."""
 
     work: LocalWork
@@ -40,7 +40,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Learner:
+class ClientJob:
     """A client in one round. Its seed fixes its batches and any dropout."""
 
     rows: Rows
@@ -49,7 +49,7 @@ class Learner:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainResult:
     state: ModelState
     loss: float  # mean cross-entropy over the client's steps
 
@@ -70,19 +70,19 @@ class Trainer:
         keep_freed_memory()
 
     def train(
-        self, start: ModelState, learners: Sequence[Learner], recipe: Recipe
-    ) -> Iterator[tuple[int, Trained]]:
+        self, start: ModelState, jobs: Sequence[ClientJob], train_config: TrainConfig
+    ) -> Iterator[tuple[int, TrainResult]]:
         """Each learner's place and result, stack by stack, so that they need not all be held."""
         stack = STACKS[self.stacking](self.network, start)
-        for places in self._stacks(learners, recipe.work):
-            group = [learners[place] for place in places]
+        for places in self._stacks(jobs, train_config.work):
+            group = [jobs[place] for place in places]
             # A network that draws random numbers is never stacked, so the first seed is its own.
             with (
                 seeded_torch(group[0].seed, self.feature_of.device),
                 buffers_kept(self.network),
                 torch.inference_mode() if self.stacking == "fused" else nullcontext(),
             ):
-                results = self._train_stack(stack, group, recipe)
+                results = self._train_stack(stack, group, train_config)
             yield from zip(places, results, strict=True)
 
     def stack_size(self, row: Tensor, batch_size: int) -> int:
@@ -92,25 +92,33 @@ class Trainer:
         numbers += batch_size * numbers_read(self.network, row)
         return max(1, room_for_stack(row.device, self.gpu_share) // numbers)
 
-    def _stacks(self, learners: Sequence[Learner], work: LocalWork) -> Iterator[list[int]]:
+    def _stacks(self, jobs: Sequence[ClientJob], work: LocalWork) -> Iterator[list[int]]:
         """Who trains with whom: largest first, and only clients whose batches are equally wide."""
-        sizes = [len(learner.rows) for learner in learners]
+        sizes = [len(job.rows) for job in jobs]
         largest_first = sorted(range(len(sizes)), key=lambda place: -sizes[place])
         for width, alike in groupby(largest_first, lambda place: work.padded_width(sizes[place])):
-            places, most = list(alike), self.stack_size(learners[0].rows.inputs[:1], width)
+            places, most = list(alike), self.stack_size(jobs[0].rows.inputs[:1], width)
             yield from map(np.ndarray.tolist, np.array_split(places, math.ceil(len(places) / most)))
 
-    def _train_stack(self, stack: Stack, group: list[Learner], recipe: Recipe) -> list[Trained]:
-        stack.fill([learner.state for learner in group])
-        optimizer = stack.optimizers[recipe.optimizer](stack.weights, recipe.learning_rate)
-        schedules = [recipe.work.schedule(len(learner.rows), learner.seed) for learner in group]
+    def _train_stack(
+        self, stack: Stack, group: list[ClientJob], train_config: TrainConfig
+    ) -> list[TrainResult]:
+        stack.fill([job.state for job in group])
+        optimizer = stack.optimizers[train_config.optimizer](
+            stack.weights, train_config.learning_rate
+        )
+        schedules = [train_config.work.schedule(len(job.rows), job.seed) for job in group]
         step_counts = [len(schedule.sizes) for schedule in schedules]
-        updater = self._mask_updater(stack, recipe.mask_rule, step_counts)
+        updater = self._mask_updater(stack, train_config.mask_rule, step_counts)
         loss_sums = stack.weights.new_zeros(len(group))
-        by_class = stack.weights.new_tensor(recipe.class_weights) if recipe.class_weights else None
-        clients, padded = [learner.rows for learner in group], self.stacking != "lone"
-        seeds = [learner.seed for learner in group]
-        terms = [term.for_clients(seeds, stack.weights.device) for term in recipe.terms]
+        by_class = (
+            stack.weights.new_tensor(train_config.class_weights)
+            if train_config.class_weights
+            else None
+        )
+        clients, padded = [job.rows for job in group], self.stacking != "lone"
+        seeds = [job.seed for job in group]
+        terms = [term.for_clients(seeds, stack.weights.device) for term in train_config.terms]
 
         for batch in stacked_batches(clients, schedules, by_class, padded):
             active = batch.inputs.shape[0]
@@ -124,7 +132,7 @@ class Trainer:
                 updater.update(active)
 
         losses = loss_sums / loss_sums.new_tensor(step_counts)
-        return list(map(Trained, stack.states(), losses.tolist()))
+        return list(map(TrainResult, stack.states(), losses.tolist()))
 
     def _mask_updater(
         self, stack: Stack, rule: MaskRule | None, step_counts: list[int]

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from flwr.app import Error, Message
 
-from fedgen_app.errors import FedGenError, describe
+from fedgen_app.common.errors import FedGenError, describe_error
+from fedgen_app.common.formatting import join_limited, print_lines
 from fedgen_app.transport.flower_internals import (
     ABSENT,
     FIRST_NODE_ID,
@@ -15,8 +16,7 @@ from fedgen_app.transport.flower_internals import (
 )
 from fedgen_app.transport.jobs import Job, Outcome, pack_jobs, unpack_outcomes
 from fedgen_app.transport.polling_grid import PollingGrid, pause
-from fedgen_app.transport.roster import Member, Roster
-from fedgen_app.wording import say, some
+from fedgen_app.transport.registry import ClientInfo, ClientRegistry
 
 OFFLINE = "its node is offline"
 NAMES_SHOWN = 6
@@ -28,12 +28,14 @@ MOST_OWED, TIMEOUTS_OWED_FOR = 2, 3
 class ClientGrid(PollingGrid):
     """Node ids follow the roster's order. A push sends one message to each real node."""
 
-    def __init__(self, roster: Roster) -> None:
-        super().__init__(roster.grid.run)
-        self.roster = roster
-        self.federation = roster.federation
-        self.members: dict[int, Member] = dict(enumerate(roster.members.values(), FIRST_NODE_ID))
-        self._inner = roster.grid
+    def __init__(self, registry: ClientRegistry) -> None:
+        super().__init__(registry.grid.run)
+        self.registry = registry
+        self.federation = registry.federation
+        self.members: dict[int, ClientInfo] = dict(
+            enumerate(registry.members.values(), FIRST_NODE_ID)
+        )
+        self._inner = registry.grid
         self._in_flight: dict[str, tuple[int, list[Message]]] = {}  # by the id of their envelope
         self._arrived: dict[str, Message] = {}  # by the id of the message that they answer
         self._overdue: dict[str, tuple[int, float]] = {}  # a host, and when to stop expecting it
@@ -57,10 +59,10 @@ class ClientGrid(PollingGrid):
 
     def absence(self, node: int) -> str | None:
         """Why the client cannot be asked anything just now."""
-        host = self.roster.hosts.get(self.members[node].name)
+        host = self.registry.hosts.get(self.members[node].name)
         if host is None:
             return "its node has not connected"
-        if host not in self.roster.online:
+        if host not in self.registry.online:
             return OFFLINE
         if sum(host == debtor for debtor, _ in self._overdue.values()) >= MOST_OWED:
             return "its node is still busy with earlier requests"
@@ -77,7 +79,7 @@ class ClientGrid(PollingGrid):
             if why := self.absence(node):
                 self._fail([message], why, ABSENT)
             else:
-                by_host[self.roster.hosts[self.members[node].name]].append(message)
+                by_host[self.registry.hosts[self.members[node].name]].append(message)
         sealed = {host: self._seal(host, enclosed) for host, enclosed in by_host.items()}
         envelopes = [envelope for envelope, _ in sealed.values()]
         accepted = set(self._inner.push_messages(envelopes) if envelopes else ())
@@ -110,13 +112,13 @@ class ClientGrid(PollingGrid):
             owed.pop(stale.metadata.reply_to_message_id, None)
         self._overdue, self._in_flight, self._arrived = owed, {}, {}
 
-        seated = set(self.roster.hosts)
-        for refusal in set(self.roster.refresh()) - self._refusals:
+        seated = set(self.registry.hosts)
+        for refusal in set(self.registry.refresh()) - self._refusals:
             self._refusals.add(refusal)
-            say(f"Refused a node: {refusal}")
-        for name in sorted(self.roster.hosts.keys() - seated):
-            say(f"{name} has joined.")
-        self.members = dict(enumerate(self.roster.members.values(), FIRST_NODE_ID))
+            print_lines(f"Refused a node: {refusal}")
+        for name in sorted(self.registry.hosts.keys() - seated):
+            print_lines(f"{name} has joined.")
+        self.members = dict(enumerate(self.registry.members.values(), FIRST_NODE_ID))
         self._given_up_at = {
             node: self._given_up_at.get(node, now + federation.connect_timeout)
             for node in self.members
@@ -132,8 +134,8 @@ class ClientGrid(PollingGrid):
                 break
             if not has_said:
                 seconds = max(map(self._given_up_at.__getitem__, awaited)) - started
-                names = some([self.members[node].name for node in awaited], NAMES_SHOWN)
-                say(f"Waiting up to {seconds:.0f} s for {names} to come back.")
+                names = join_limited([self.members[node].name for node in awaited], NAMES_SHOWN)
+                print_lines(f"Waiting up to {seconds:.0f} s for {names} to come back.")
                 has_said = True
             pause(started)
             self.move_on()
@@ -155,7 +157,7 @@ class ClientGrid(PollingGrid):
         ]
         category = jobs[-1].message_type.partition(".")[0]
         enclosed = [message for group in alike.values() for message in group]
-        return Message(pack_jobs(self.roster.briefing, jobs), host, category), enclosed
+        return Message(pack_jobs(self.registry.run_spec, jobs), host, category), enclosed
 
     def _open(self, reply: Message, messages: list[Message]) -> None:
         if reply.has_error() and reply.error.code in OUT_OF_REACH:
@@ -180,7 +182,7 @@ def _outcomes(reply: Message, count: int) -> Sequence[Outcome]:
     try:
         outcomes = unpack_outcomes(reply.content)
     except (LookupError, TypeError, ValueError) as error:
-        return [f"its node's reply is unreadable: {describe(error)}"] * count
+        return [f"its node's reply is unreadable: {describe_error(error)}"] * count
     if len(outcomes) != count:
         return [f"its node gave {len(outcomes)} answers to {count} messages"] * count
     return outcomes

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.transport.polling_grid import PollingGrid
 
 
-class Cohort(PollingGrid):
+class CohortGrid(PollingGrid):
     """`extras` are records that every message must carry, and that no strategy need know of."""
 
     def __init__(

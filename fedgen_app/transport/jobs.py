@@ -12,7 +12,7 @@ Outcome = RecordDict | str
 
 
 @dataclass(frozen=True)
-class Briefing:
+class RunSpec:
     """What a node must know, mostly as JSON. Every message has it, since a node may restart."""
 
     settings: str
@@ -38,14 +38,14 @@ class Unpacked(RecordDict):
         self.outcomes = outcomes
 
 
-def pack_jobs(briefing: Briefing, jobs: Sequence[Job]) -> RecordDict:
-    header = [vars(briefing), [[job.message_type, job.clients] for job in jobs]]
+def pack_jobs(run_spec: RunSpec, jobs: Sequence[Job]) -> RecordDict:
+    header = [vars(run_spec), [[job.message_type, job.clients] for job in jobs]]
     return pack(header, [job.content for job in jobs])
 
 
-def unpack_jobs(envelope: RecordDict) -> tuple[Briefing, list[Job]]:
-    (briefing, addresses), contents = unpack(envelope)
-    return Briefing(**briefing), [
+def unpack_jobs(envelope: RecordDict) -> tuple[RunSpec, list[Job]]:
+    (run_spec, addresses), contents = unpack(envelope)
+    return RunSpec(**run_spec), [
         Job(message_type, content, clients)
         for (message_type, clients), content in zip(addresses, contents, strict=True)
     ]

@@ -6,7 +6,7 @@ from copy import deepcopy
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedgen_app.errors import describe
+from fedgen_app.common.errors import describe_error
 from fedgen_app.transport.flower_internals import FIRST_NODE_ID, assign_message_id, begin_local_run
 from fedgen_app.transport.polling_grid import PollingGrid
 
@@ -50,4 +50,4 @@ class LocalGrid(PollingGrid):
             context = self._contexts[message.metadata.dst_node_id]
             return self._app(deepcopy(message), context)
         except Exception as error:
-            return Message(Error(code=0, reason=describe(error)), reply_to=message)
+            return Message(Error(code=0, reason=describe_error(error)), reply_to=message)

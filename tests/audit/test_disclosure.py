@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from fedgen_app.audit.disclosure import Usual, blur, count_holders, hide_small_cells, shareable_rows
 from fedgen_app.audit.sketch import COLUMNS
 from fedgen_app.config.sources import load_settings
-from fedgen_app.request import RunRequest
-from fedgen_app.transport.contents import ARRAYS, AUDIT, from_record
+from fedgen_app.queries.records import ARRAYS, AUDIT, from_record
+from fedgen_app.server.request import RunRequest
 from tests.audit.made_up import Study
 from tests.support import carry_out, tapped_grid
 

@@ -12,9 +12,9 @@ import pytest
 
 import fedgen_app
 from fedgen_app.cli import app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.errors import FedGenError
-from fedgen_app.results import console
+from fedgen_app.server import console
 from tests.support import EXAMPLES, FEDGEN, Finished
 from tests.tables import patients, three_sites
 

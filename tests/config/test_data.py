@@ -1,8 +1,8 @@
 import pytest
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings, parse_assignments
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.errors import FedGenError
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import tomllib
 
 import pytest
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings, parse_assignments
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.errors import FedGenError
-from fedgen_app.request import declared_keys, read_run_config
+from fedgen_app.server.request import declared_keys, read_run_config
 from tests.support import PROJECT
 
 PYPROJECT = tomllib.loads((PROJECT / "pyproject.toml").read_text())

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgen_app import limits
-from fedgen_app.errors import FedGenError
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError
 from tests.tables import Read, patients, write_sites
 
 A, B = patients(seed=0), patients(seed=1)

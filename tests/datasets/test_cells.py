@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedgen_app.common.errors import CellError, describe_error
+from fedgen_app.common.normalize import value_key
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
 from fedgen_app.datasets.cells.numbers import compact, read_numbers, spell
-from fedgen_app.errors import CellError, describe
-from fedgen_app.spelling import value_key
 from tests.tables import column_of
 
 NAN = float("nan")
@@ -61,10 +61,10 @@ def test_a_stray_cell_among_declared_numbers_is_named_but_its_value_stays_at_the
     cells = [*map(str, np.arange(300) / 8), stray]
     with pytest.raises(CellError, match=r"column 'x', row 302.*data\.missing") as caught:
         column(cells).numbers()
-    assert "row 302" in describe(caught.value)
+    assert "row 302" in describe_error(caught.value)
     if stray != "inf":
         assert stray in str(caught.value)
-        assert stray not in describe(caught.value)
+        assert stray not in describe_error(caught.value)
         assert np.isnan(column(cells, missing=[stray]).numbers()[-1])
 
 

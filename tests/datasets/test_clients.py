@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import PartitionSettings
 from fedgen_app.datasets.partitions import deal
 from fedgen_app.datasets.table import SPLITS
-from fedgen_app.errors import FedGenError
 from tests.tables import Read, patients, three_sites, write_sites
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 from tests.tables import Read, answered, patients, questions_about, write_sites
 
 ROWS = 240

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import fedgen_app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import parse_assignments
 from fedgen_app.datasets.differences.synonyms import resembles
-from fedgen_app.errors import FedGenError
 from tests.support import carry_out
 from tests.tables import Read, answered, patients, questions_about, three_sites, write_sites
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 from tests.support import Runner
 from tests.tables import patients, write_sites
 

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedgen_app import limits
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import Reading
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.files import delimited, grid, records, shared
 from fedgen_app.datasets.files.locate import find_sources, name_sites
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Request
-from fedgen_app.errors import FedGenError
 from tests.tables import Read, column_of, patients
 
 FRAME = patients()

@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import Reading
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
 from fedgen_app.datasets.files import merged_cells
 from fedgen_app.datasets.files.locate import find_sources, name_sites
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Request
-from fedgen_app.errors import FedGenError
 from tests.tables import Read, column_of, patients
 
 CASE = "case:concept:name"

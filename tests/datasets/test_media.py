@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 import fedgen_app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets import pretrained
 from fedgen_app.datasets.cells.images import _deep_levels
 from fedgen_app.datasets.features.media import Words
-from fedgen_app.errors import FedGenError
 from tests.tables import Read, answered, questions_about, write_sites
 
 WORDS = ["pump", "valve", "seal", "hose", "belt", "fan", "was", "the", "very", "today"]

@@ -10,13 +10,13 @@ import pytest
 import torch
 from PIL import Image
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import Reading
 from fedgen_app.datasets import pretrained
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.files.columnar import read_table
 from fedgen_app.datasets.files.sheet import Request
 from fedgen_app.datasets.pretrained import Encoder, current_revision, embed_images, embed_texts
-from fedgen_app.errors import FedGenError
 
 transformers = pytest.importorskip("transformers")
 

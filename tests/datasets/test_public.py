@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 
 import fedgen_app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import PRESETS, load_settings
 from fedgen_app.datasets.files.locate import find_sources
 from fedgen_app.datasets.public import images, water
@@ -23,7 +24,6 @@ from fedgen_app.datasets.public.catalogue import CATALOGUE
 from fedgen_app.datasets.public.layouts import CHANNELS
 from fedgen_app.engines.processes import free_port
 from fedgen_app.engines.superlink import isolated_environment
-from fedgen_app.errors import FedGenError
 
 MOODS = ["a dull and tired film", "a warm and witty film"]
 AIR = "PM2.5 PM10 SO2 NO2 CO O3 TEMP PRES DEWP RAIN WSPM".split()  # noqa: SIM905

@@ -4,12 +4,12 @@ from importlib import metadata
 import numpy as np
 import pytest
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import WindowSettings
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets import watch
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.errors import FedGenError
 
 SHORTCUTS = ["injected-watch-model", "injected-strap"]
 

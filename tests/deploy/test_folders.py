@@ -16,15 +16,15 @@ from cryptography.hazmat.primitives.serialization import (
 from flwr.app import Context, RecordDict
 
 from fedgen_app.cli import app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.deploy.keys import make_node_key
 from fedgen_app.deploy.packages import requirements
 from fedgen_app.deploy.scaffold import node_folder
 from fedgen_app.deploy.server_folder import ServerFolder
-from fedgen_app.errors import FedGenError
+from fedgen_app.node.config import NodeConfig
 from fedgen_app.node.consent import Consent
-from fedgen_app.node.premises import Premises
 from tests.support import PROJECT
 
 
@@ -64,9 +64,9 @@ def test_each_party_gets_its_own_secrets_and_nobody_elses(deploy, tmp_path):
         folder = node_folder(server, node)
         key = load_ssh_private_key((folder / "node.key").read_bytes(), None).public_key()
         assert key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode() == node.key
-        premises = Premises.of(context_of(folder))
-        assert (premises.client, premises.unseen) == (node.client, node.client == "u")
-        assert Consent.of(context_of(folder)).home == premises.state
+        node_config = NodeConfig.of(context_of(folder))
+        assert (node_config.client, node_config.unseen) == (node.client, node.client == "u")
+        assert Consent.of(context_of(folder)).home == node_config.state
         assert "--superlink 'hub.example.org:9092'" in (folder / "start.sh").read_text()
 
 
@@ -150,7 +150,7 @@ def test_names_stay_text(deploy, tmp_path):
     assert [node.client for node in server.read().nodes] == names
     for node in server.read().nodes:
         folder = node_folder(server, node)
-        assert (folder.parent.name, Premises.of(context_of(folder)).client) == (
+        assert (folder.parent.name, NodeConfig.of(context_of(folder)).client) == (
             "nodes",
             node.client,
         )
@@ -197,7 +197,8 @@ def test_a_users_code_goes_with_those_who_need_it(deploy, tmp_path, monkeypatch)
     assert settings.strategy == f"{server.path}/code/plan.py:Mine"
     monkeypatch.chdir(node)
     assert (
-        Premises.of(context_of(node)).confine(settings).model.name == f"{node}/code/pkg/nets.py:Net"
+        NodeConfig.of(context_of(node)).confine(settings).model.name
+        == f"{node}/code/pkg/nets.py:Net"
     )
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import fedgen_app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.own_files import OwnFiles
-from fedgen_app.errors import FedGenError
-from fedgen_app.node.premises import Premises
-from fedgen_app.request import RunRequest
+from fedgen_app.node.config import NodeConfig
+from fedgen_app.server.request import RunRequest
 from tests.datasets.test_media import folders, reports  # noqa: F401  (a fixture)
 from tests.datasets.test_sequences import event_log
 from tests.fleet import NOWHERE, Fleet
@@ -214,22 +214,22 @@ def test_an_import_needs_the_nodes_consent_and_uses_its_own_copy(clinics, tmp_pa
 )
 def test_what_an_entry_allows(run, wanted, allow, loaded):
     settings = run.request({"model": wanted}).settings
-    premises = Premises(client="a", data="builtin:watch", allow=allow)
+    node_config = NodeConfig(client="a", data="builtin:watch", allow=allow)
     if loaded:
-        assert premises.confine(settings).model.name == loaded
+        assert node_config.confine(settings).model.name == loaded
     else:
         with pytest.raises(FedGenError, match="does not allow"):
-            premises.confine(settings)
+            node_config.confine(settings)
 
 
 @pytest.mark.parametrize("kind", ["text", "image"])
 def test_a_pretrained_model_needs_consent_too(clinics, tmp_path, monkeypatch, kind):
     settings = clinics.request({f"data.{kind}.model": "/server/encoder"}).settings
     with pytest.raises(FedGenError, match="does not allow '/server/encoder'"):
-        Premises(client="a", data="a.csv").confine(settings)
+        NodeConfig(client="a", data="a.csv").confine(settings)
     (own := tmp_path / "encoder").mkdir()
     monkeypatch.chdir(tmp_path)
-    confined = Premises(client="a", data="a.csv", allow="encoder").confine(settings)
+    confined = NodeConfig(client="a", data="a.csv", allow="encoder").confine(settings)
     assert getattr(confined.data, kind).model == str(own)
 
 

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import fedgen_app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.engines.cluster import cluster_address, for_cluster
 from fedgen_app.engines.processes import free_port
-from fedgen_app.errors import FedGenError
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,13 @@ from pathlib import Path
 import pytest
 
 import fedgen_app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.engines import flwr_cli
 from fedgen_app.engines.launch import launch
 from fedgen_app.engines.processes import free_port, supervised, wait_until
 from fedgen_app.engines.superlink import isolated_environment, wait_for_port
-from fedgen_app.errors import FedGenError
-from fedgen_app.request import RunRequest
+from fedgen_app.server.request import RunRequest
 from tests.processes import PATIENCE, Watched, only_loopback  # noqa: F401  (a fixture)
 from tests.report.reading import Report
 from tests.support import FEDGEN, PROJECT, Finished, Runner, assert_same_model

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fedgen_app
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 from tests.tables import patients, write_sites
 
 

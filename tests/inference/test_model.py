@@ -11,13 +11,13 @@ import pytest
 
 import fedgen_app
 from fedgen_app.cli import app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets import plan
 from fedgen_app.engines.launch import launch
-from fedgen_app.errors import FedGenError
 from fedgen_app.inference.csv_text import write_csv
 from fedgen_app.models.state import CLOSED
-from fedgen_app.request import RunRequest
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.server.request import RunRequest
 from tests.support import FEDGEN, PROJECT
 from tests.tables import patients, three_sites, write_sites
 

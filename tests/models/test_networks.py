@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch import nn
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.names import MODEL_NAMES
-from fedgen_app.errors import FedGenError
 from fedgen_app.models.build import build_network
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.models.networks import NETWORKS

@@ -8,7 +8,7 @@ import pytest
 
 import fedgen_app
 from fedgen_app.cli import app
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.report import run_page
 from tests.report import cases
 from tests.report.reading import Report

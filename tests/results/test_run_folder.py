@@ -8,16 +8,16 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import fedgen_app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.errors import FedGenError
 from fedgen_app.models.networks import MLP
 from fedgen_app.models.state import MASKS
-from fedgen_app.request import RunRequest
 from fedgen_app.results.checkpoint import Checkpoint
-from fedgen_app.results.folder import RunFolder, write_whole
+from fedgen_app.results.folder import RunFolder, write_atomic
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.server.request import RunRequest
 from tests.support import EXAMPLES, Finished, assert_same_model, carry_out
 
 FORMAT_1 = Path(__file__).with_name("format-1")
@@ -95,10 +95,10 @@ def test_a_full_disk_keeps_the_old_file(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
 
-    write_whole(tmp_path / "file", b"old")
+    write_atomic(tmp_path / "file", b"old")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(FedGenError, match="No space left"):
-        write_whole(tmp_path / "file", b"new")
+        write_atomic(tmp_path / "file", b"new")
     assert [(each.name, each.read_bytes()) for each in tmp_path.iterdir()] == [("file", b"old")]
 
 
@@ -201,7 +201,7 @@ def test_a_stored_run_with_members_and_a_best_model_opens_whole(tmp_path, monkey
     assert (len(stored.seconds), stored.best.round, len(stored.members)) == (3, 2, 4)
     resumed = carry_out(RunRequest.resumed(folder))
     assert resumed.summary["stacking"] == "batched"  # as its first rounds were trained
-    monkeypatch.setattr("fedgen_app.experiment.stacking_for", lambda *_: "batched")
+    monkeypatch.setattr("fedgen_app.server.experiment.stacking_for", lambda *_: "batched")
     whole = carry_out(RunRequest.fresh(stored.settings, tmp_path / "whole"))
     assert_same_model(resumed, whole, atol=1e-4)  # its first rounds were on another processor
     assert resumed.summary["best"]["round"] == whole.summary["best"]["round"]

@@ -5,20 +5,20 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.settings import TrainingSettings
 from fedgen_app.datasets.features.media import Words
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.errors import FedGenError
 from fedgen_app.models.networks import MLP
 from fedgen_app.models.state import CLOSED, MASKS
-from fedgen_app.node.recipe import read_recipe
+from fedgen_app.node.train_config import read_train_config
+from fedgen_app.queries.records import from_record, to_record
 from fedgen_app.strategies.averaging import combine_buffers
 from fedgen_app.strategies.fedavg import FedAvg
 from fedgen_app.strategies.fedgen import FedGen
 from fedgen_app.strategies.fedprox import FedProx
 from fedgen_app.training.masks import MaskRule
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal
-from fedgen_app.transport.contents import from_record, to_record
 from fedgen_app.transport.local_grid import LocalGrid
 
 
@@ -76,24 +76,26 @@ SCHEMA = Schema(classes=["a", "b"], features=[Words(name="text", buckets=3)], st
 def first_request(strategy, grid):
     config = ConfigRecord({"num-features": 2})
     [message] = strategy.configure_train(1, ArrayRecord(), config, grid)
-    recipe = read_recipe(TrainingSettings(), message.content["config"], MLP(3, 2), SCHEMA)
-    return from_record(message.content["arrays"]), recipe
+    train_config = read_train_config(
+        TrainingSettings(), message.content["config"], MLP(3, 2), SCHEMA
+    )
+    return from_record(message.content["arrays"]), train_config
 
 
 def test_every_fedgen_setting_reaches_the_client(grid):
     settings = {"alpha": 2, "beta": 0.3, "delta": 0.4, "warm-up": 0.5, "mask-rate": 6}
     settings |= {"normalise": False, "initial-mask": 7, "penalty": 8, "l1": 9}
     strategy = FedGen(**settings, l1_scope="first-layer")
-    arrays, recipe = first_request(strategy, grid)
+    arrays, train_config = first_request(strategy, grid)
     assert arrays[MASKS].tolist() == [7, 7]
-    assert recipe.terms == [L1(9, "0.weight"), InvariancePenalty(8)]
-    assert recipe.mask_rule == MaskRule(2, 0.3, 0.4, 0.5, 6, normalise=False)
+    assert train_config.terms == [L1(9, "0.weight"), InvariancePenalty(8)]
+    assert train_config.mask_rule == MaskRule(2, 0.3, 0.4, 0.5, 6, normalise=False)
 
 
 @pytest.mark.parametrize(("strategy", "terms"), [(FedAvg(), []), (FedProx(0.2), [Proximal(0.2)])])
 def test_the_baselines_ask_for_no_masks(grid, strategy, terms):
-    arrays, recipe = first_request(strategy, grid)
-    assert (arrays, recipe.terms, recipe.mask_rule) == ({}, terms, None)
+    arrays, train_config = first_request(strategy, grid)
+    assert (arrays, train_config.terms, train_config.mask_rule) == ({}, terms, None)
 
 
 def test_fedgen_names_a_misspelt_argument():
@@ -102,11 +104,11 @@ def test_fedgen_names_a_misspelt_argument():
 
 
 def test_a_strategy_may_override_local_training():
-    def recipe(**config):
-        return read_recipe(TrainingSettings(steps=20), config, MLP(3, 2), SCHEMA)
+    def train_config(**config):
+        return read_train_config(TrainingSettings(steps=20), config, MLP(3, 2), SCHEMA)
 
-    assert recipe().work.step_count(rows=64) == 20
-    assert recipe(epochs=5).work.step_count(rows=64) == 10
-    assert recipe(lr=0.5).learning_rate == 0.5
+    assert train_config().work.step_count(rows=64) == 20
+    assert train_config(epochs=5).work.step_count(rows=64) == 10
+    assert train_config(lr=0.5).learning_rate == 0.5
     with pytest.raises(FedGenError, match="Did you mean 'adam'"):
-        recipe(optimizer="adamw")
+        train_config(optimizer="adamw")

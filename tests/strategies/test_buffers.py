@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedgen_app.transport.contents import BUFFERS, ROW_COUNT, from_record
+from fedgen_app.queries.records import BUFFERS, ROW_COUNT, from_record
 from tests.support import EXAMPLES, tapped_grid
 from tests.tables import patients
 

@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
+from fedgen_app.builders.network import initial_state
 from fedgen_app.client_app import app
 from fedgen_app.config.names import GLOBAL_STRATEGIES, STRATEGY_NAMES
-from fedgen_app.network import initial_state
-from fedgen_app.node.desk import Errand
-from fedgen_app.request import RunRequest
+from fedgen_app.node.personal.context import ClientRequest
+from fedgen_app.queries.personal import ADAPT
+from fedgen_app.queries.records import ROUND
 from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.server.request import RunRequest
 from fedgen_app.strategies.registry import BUILT_IN
-from fedgen_app.transport.contents import ROUND
 from fedgen_app.transport.local_grid import LocalGrid
-from fedgen_app.transport.personal import ADAPT
 from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
 
 IMPORTED = [f"{EXAMPLES}:FromScratch", "flwr.serverapp.strategy:FedAvg"]
@@ -92,7 +92,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
     def interrupt(job, client, outcome):
         if job.message_type == "train" and job.content[ROUND][ROUND] == 3:
             raise KeyboardInterrupt
-        if job.message_type == ADAPT and Errand.read(client, job.content).request.round == 3:
+        if job.message_type == ADAPT and ClientRequest.read(client, job.content).request.round == 3:
             raise KeyboardInterrupt
 
     settings = chosen | {"rounds": 4, "federation.participation": 0.7}

@@ -8,10 +8,12 @@ from flwr.clientapp import ClientApp
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedgen_app.builders.network import initial_network
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.errors import FedGenError
 from fedgen_app.models.state import CLASS_MEANS, load_state
-from fedgen_app.network import initial_network
+from fedgen_app.queries import records as contents
+from fedgen_app.queries.records import from_record, to_record
 from fedgen_app.strategies.afl import AFL, onto_simplex
 from fedgen_app.strategies.averaging import dissimilarity
 from fedgen_app.strategies.fedgma import FedGMA
@@ -19,8 +21,6 @@ from fedgen_app.strategies.fediir import FedIIR
 from fedgen_app.strategies.fedsr import FedSR
 from fedgen_app.strategies.vrex import VREx
 from fedgen_app.training import scoring
-from fedgen_app.transport import contents
-from fedgen_app.transport.contents import from_record, to_record
 from fedgen_app.transport.local_grid import LocalGrid
 from tests.support import EXAMPLES, tapped_grid
 

@@ -9,7 +9,7 @@ from fedgen_app.models.state import ModelState, read_state
 from fedgen_app.training.batches import Rows
 from fedgen_app.training.masks import MaskRule
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal
-from fedgen_app.training.trainer import Learner, Recipe, Trainer
+from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer
 from tests.examples import Awkward, Normalised
 
 FEATURE_OF = torch.tensor([0, 0, 1, 2, 2])
@@ -45,7 +45,7 @@ PATHS = [
 
 def learners_of(sizes, time=(), dtype=torch.float64):
     return [
-        Learner(Rows(torch.randn(size, *time, 5, dtype=dtype), torch.randint(3, (size,))), seed)
+        ClientJob(Rows(torch.randn(size, *time, 5, dtype=dtype), torch.randint(3, (size,))), seed)
         for seed, size in enumerate(sizes)
     ]
 
@@ -54,7 +54,7 @@ def recipe_of(parts, work, optimizer="adam", first="0.weight"):
     builders = {"mu": Proximal, "l1": L1, "penalty": InvariancePenalty}
     builders["first_l1"] = lambda strength: L1(strength, first)
     terms = [builders[name](value) for name, value in parts.items() if name in builders]
-    return Recipe(work, optimizer, 0.01, terms, parts.get("rule"), parts.get("by_class"))
+    return TrainConfig(work, optimizer, 0.01, terms, parts.get("rule"), parts.get("by_class"))
 
 
 def start_of(network, parts):
@@ -62,6 +62,6 @@ def start_of(network, parts):
     return ModelState(state.weights, state.buffers, np.ones(3) if "rule" in parts else None)
 
 
-def train(network, stacking, start, learners, recipe, feature_of=FEATURE_OF):
-    results = dict(Trainer(network, feature_of, stacking).train(start, learners, recipe))
-    return [results[place] for place in range(len(learners))]
+def train(network, stacking, start, jobs, train_config, feature_of=FEATURE_OF):
+    results = dict(Trainer(network, feature_of, stacking).train(start, jobs, train_config))
+    return [results[place] for place in range(len(jobs))]

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.networks import MLP
 from fedgen_app.training.batches import LocalWork, Rows
 from fedgen_app.training.devices import (
@@ -18,7 +18,7 @@ from fedgen_app.training.devices import (
     room_for_rows,
     room_for_stack,
 )
-from fedgen_app.training.trainer import Learner, Trainer
+from fedgen_app.training.trainer import ClientJob, Trainer
 from tests.training.cases import (
     FEATURE_OF,
     NETWORKS,
@@ -69,12 +69,12 @@ def train_on(device, kind, stacking, work, optimizer="adam"):
     torch.manual_seed(0)
     build, time = NETWORKS[kind]
     network = build()
-    learners = [
-        Learner(Rows(each.rows.inputs.to(device), each.rows.labels.to(device)), each.seed)
+    jobs = [
+        ClientJob(Rows(each.rows.inputs.to(device), each.rows.labels.to(device)), each.seed)
         for each in learners_of([20, 9], time, torch.float32)
     ]
-    start, recipe = start_of(network, EVERY_PART), recipe_of(EVERY_PART, work, optimizer)
-    return train(network.to(device), stacking, start, learners, recipe, FEATURE_OF.to(device))
+    start, train_config = start_of(network, EVERY_PART), recipe_of(EVERY_PART, work, optimizer)
+    return train(network.to(device), stacking, start, jobs, train_config, FEATURE_OF.to(device))
 
 
 @pytest.mark.parametrize(("kind", "stacking"), PATHS)
@@ -99,7 +99,7 @@ def test_the_check_sees_a_stray_tensor_and_a_value_read_back():
 
 @pytest.mark.parametrize("strategy", ["lgfl", "finetune"])
 def test_a_whole_run_keeps_to_its_device(run, monkeypatch, strategy):
-    monkeypatch.setattr("fedgen_app.node.workbench.choose_device", lambda _: torch.device("meta"))
+    monkeypatch.setattr("fedgen_app.node.runtime.choose_device", lambda _: torch.device("meta"))
     brief = {"rounds": 2, "personal.rounds": 1, "training.steps": 1, "fedgen.guard": False}
     with Customs() as customs:
         run(brief | {"strategy": strategy, "finetune.layers": "head", "lgfl.min-rows": 1})
@@ -108,7 +108,7 @@ def test_a_whole_run_keeps_to_its_device(run, monkeypatch, strategy):
 
 @pytest.mark.parametrize("strategy", ["fediir", "fedsr", "vrex"])
 def test_a_rivals_terms_and_reports_keep_to_the_device(run, monkeypatch, strategy):
-    monkeypatch.setattr("fedgen_app.node.workbench.choose_device", lambda _: torch.device("meta"))
+    monkeypatch.setattr("fedgen_app.node.runtime.choose_device", lambda _: torch.device("meta"))
     monkeypatch.setattr("fedgen_app.training.head.Generator", lambda _: torch.Generator())
     with Customs() as customs:
         run({"strategy": strategy, "rounds": 1, "training.steps": 1, "track.dissimilarity": True})

@@ -18,7 +18,7 @@ from fedgen_app.models.state import (
 )
 from fedgen_app.training.batches import LocalWork, joined
 from fedgen_app.training.head import GradientAlignment, Head, SimpleRepresentation
-from fedgen_app.training.trainer import Recipe
+from fedgen_app.training.trainer import TrainConfig
 from tests.training.cases import NETWORKS, learners_of, train
 from tests.training.textbook import shuffled_batches
 
@@ -34,22 +34,22 @@ def prepared(kind, sizes):
     return network, network.get_submodule(HEADS[kind]), learners_of(sizes, time)
 
 
-def check(network, kind, stacking, learners, extras, make_term, loss_of):
+def check(network, kind, stacking, jobs, extras, make_term, loss_of):
     """`loss_of` gets the head, what it reads, the labels, the extra weights and a generator."""
-    head = Head(network, f"{HEADS[kind]}.weight", to_arrays(extras), learners[0].rows.inputs[:1])
-    recipe = Recipe(WORK, "sgd", RATE, [make_term(head)], class_weights=BY_CLASS)
-    found = train(head.network, stacking, read_state(head.network), learners, recipe)
-    for learner, result in zip(learners, found, strict=True):
+    head = Head(network, f"{HEADS[kind]}.weight", to_arrays(extras), jobs[0].rows.inputs[:1])
+    train_config = TrainConfig(WORK, "sgd", RATE, [make_term(head)], class_weights=BY_CLASS)
+    found = train(head.network, stacking, read_state(head.network), jobs, train_config)
+    for job, result in zip(jobs, found, strict=True):
         own, read = deepcopy(network), []
         more = {name: each.clone().requires_grad_() for name, each in extras.items()}
         layer, weights = own.get_submodule(HEADS[kind]), dict(own.named_parameters()) | more
         layer.register_forward_pre_hook(lambda _, inputs, read=read: read.append(inputs[0]))
-        generator = torch.Generator().manual_seed(learner.seed)
+        generator = torch.Generator().manual_seed(job.seed)
         optimizer = torch.optim.SGD(weights.values(), RATE)
-        for batch in shuffled_batches(WORK, len(learner.rows), learner.seed):
-            own(learner.rows.inputs[batch])
+        for batch in shuffled_batches(WORK, len(job.rows), job.seed):
+            own(job.rows.inputs[batch])
             optimizer.zero_grad()
-            loss_of(layer, read[-1], learner.rows.labels[batch], more, generator).backward()
+            loss_of(layer, read[-1], job.rows.labels[batch], more, generator).backward()
             optimizer.step()
         for name, weight in weights.items():
             np.testing.assert_allclose(result.state.weights[name], weight.detach(), atol=1e-12)
@@ -61,7 +61,7 @@ def weighted_mean(values, labels):
 
 @pytest.mark.parametrize(("kind", "stacking"), PATHS)
 def test_fediir_penalises_the_head_gradients_distance_from_the_target(kind, stacking):
-    network, layer, learners = prepared(kind, [21, 13, 3])
+    network, layer, jobs = prepared(kind, [21, 13, 3])
     target = {f"{HEADS[kind]}.{n}": torch.randn_like(each) for n, each in layer.named_parameters()}
 
     def loss_of(head, read, labels, *_):
@@ -70,14 +70,12 @@ def test_fediir_penalises_the_head_gradients_distance_from_the_target(kind, stac
         gaps = [(a - b).square().sum() for a, b in zip(gradient, target.values(), strict=True)]
         return loss + 0.7 * sum(gaps)
 
-    check(
-        network, kind, stacking, learners, {}, lambda h: GradientAlignment(h, 0.7, target), loss_of
-    )
+    check(network, kind, stacking, jobs, {}, lambda h: GradientAlignment(h, 0.7, target), loss_of)
 
 
 @pytest.mark.parametrize(("kind", "stacking"), PATHS)
 def test_fedsr_classifies_a_draw_and_regularises_it(kind, stacking):
-    network, layer, learners = prepared(kind, [24, 16])  # whole batches, which draw alike
+    network, layer, jobs = prepared(kind, [24, 16])  # whole batches, which draw alike
     units = layer.in_features
     shapes = {SPREAD_WEIGHT: (units, units), SPREAD_BIAS: (units,)}
     shapes |= dict.fromkeys([CLASS_MEANS, CLASS_SPREADS], (3, units))
@@ -95,7 +93,7 @@ def test_fedsr_classifies_a_draw_and_regularises_it(kind, stacking):
         network,
         kind,
         stacking,
-        learners,
+        jobs,
         extras,
         lambda h: SimpleRepresentation(h, 0.3, 0.02),
         loss_of,

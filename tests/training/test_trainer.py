@@ -31,14 +31,13 @@ def check_against_textbook(kind, stacking, sizes, parts, work, optimizer):
     """In double precision, so that any difference is one of logic."""
     torch.manual_seed(0)
     build, time = NETWORKS[kind]
-    network, learners = build().double(), learners_of(sizes, time)
+    network, jobs = build().double(), learners_of(sizes, time)
     first = input_weight_name(network, 5)
     expected = [
-        train_one(network, learner, work, optimizer, 0.01, FEATURE_OF, first, parts)
-        for learner in learners
+        train_one(network, job, work, optimizer, 0.01, FEATURE_OF, first, parts) for job in jobs
     ]
-    recipe = recipe_of(parts, work, optimizer, first)
-    results = train(network, stacking, start_of(network, parts), learners, recipe)
+    train_config = recipe_of(parts, work, optimizer, first)
+    results = train(network, stacking, start_of(network, parts), jobs, train_config)
     for result, (tensors, masks, loss) in zip(results, expected, strict=True):
         arrays = result.state.weights | result.state.buffers
         assert arrays.keys() == tensors.keys() - ALIASES
@@ -82,9 +81,9 @@ def test_rows_fetched_in_many_blocks_equal_the_plain_loop(monkeypatch, stacking)
 def test_company_does_not_change_a_client(monkeypatch, kind, stack_size):
     torch.manual_seed(0)
     network, parts, time = kind(5, 3), OBJECTIVES["fedgen"], () if kind is MLP else (9,)
-    learners = learners_of([90, 300, 20, 211, 7], time, torch.float32)
-    job = start_of(network, parts), learners, recipe_of(parts, LocalWork(32))
-    stacking = choose_stacking(network, learners[0].rows.inputs[:1], 32)
+    jobs = learners_of([90, 300, 20, 211, 7], time, torch.float32)
+    job = start_of(network, parts), jobs, recipe_of(parts, LocalWork(32))
+    stacking = choose_stacking(network, jobs[0].rows.inputs[:1], 32)
     together = train(network, stacking, *job)
     monkeypatch.setattr(Trainer, "stack_size", lambda *_: stack_size)
     for one, other in zip(together, train(network, stacking, *job), strict=True):
@@ -93,25 +92,25 @@ def test_company_does_not_change_a_client(monkeypatch, kind, stack_size):
 
 
 def test_a_bad_value_stays_with_its_client():
-    network, learners = MLP(5, 3), learners_of([20, 9], dtype=torch.float32)
-    learners[0].rows.inputs[:] = torch.nan
-    recipe = recipe_of({}, LocalWork(8))
-    bad, good = train(network, "fused", read_state(network), learners, recipe)
+    network, jobs = MLP(5, 3), learners_of([20, 9], dtype=torch.float32)
+    jobs[0].rows.inputs[:] = torch.nan
+    train_config = recipe_of({}, LocalWork(8))
+    bad, good = train(network, "fused", read_state(network), jobs, train_config)
     assert np.isnan(bad.loss)
     assert all(np.isfinite(values).all() for values in good.state.weights.values())
 
 
 def test_masks_move_at_a_client_with_80_rows():
     network, parts = MLP(5, 3).double(), OBJECTIVES["fedgen"]
-    recipe, learners = recipe_of(parts, LocalWork(32, epochs=1)), learners_of([56])  # 70% of 80
-    [result] = train(network, "fused", start_of(network, parts), learners, recipe)
+    train_config, jobs = recipe_of(parts, LocalWork(32, epochs=1)), learners_of([56])  # 70% of 80
+    [result] = train(network, "fused", start_of(network, parts), jobs, train_config)
     assert (result.state.masks != 1).all()
 
 
 def test_training_leaves_the_global_generator_alone():
-    network, learners = Normalised(5, 3).double(), learners_of([9])
+    network, jobs = Normalised(5, 3).double(), learners_of([9])
     before = torch.get_rng_state()
-    train(network, "lone", read_state(network), learners, recipe_of({}, LocalWork(8)))
+    train(network, "lone", read_state(network), jobs, recipe_of({}, LocalWork(8)))
     assert torch.equal(torch.get_rng_state(), before)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 
-def train_one(network, learner, work, optimizer, rate, feature_of, first, parts):
+def train_one(network, job, work, optimizer, rate, feature_of, first, parts):
     network = copy.deepcopy(network).train()
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     received = [weight.detach().clone() for weight in weights]
@@ -16,13 +16,13 @@ def train_one(network, learner, work, optimizer, rate, feature_of, first, parts)
     first, rule = network.get_parameter(first), parts.get("rule")
     masks = torch.ones(int(feature_of.max()) + 1, dtype=first.dtype)
     mean, variance = torch.zeros_like(first), torch.zeros_like(first)
-    batches, losses = shuffled_batches(work, len(learner.rows), learner.seed), []
+    batches, losses = shuffled_batches(work, len(job.rows), job.seed), []
 
     by_class = torch.tensor(parts.get("by_class", [1, 1, 1]), dtype=first.dtype)
 
-    torch.manual_seed(learner.seed)
+    torch.manual_seed(job.seed)
     for number, batch in enumerate(batches, 1):
-        inputs, labels = learner.rows.inputs[batch], learner.rows.labels[batch]
+        inputs, labels = job.rows.inputs[batch], job.rows.labels[batch]
         logits = network(inputs * masks.sigmoid()[feature_of] if rule else inputs)
         loss = mean_loss(logits, labels, by_class)
         losses.append(loss.item())

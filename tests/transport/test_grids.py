@@ -6,16 +6,16 @@ from flwr.serverapp.strategy import FedAvg
 from hypothesis import given
 from hypothesis.extra import numpy as drawn
 
-from fedgen_app.agreement import connect
 from fedgen_app.client_app import app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
-from fedgen_app.errors import FedGenError
-from fedgen_app.transport.arrays import to_array, view_of
+from fedgen_app.queries.arrays import to_array, view_of
+from fedgen_app.server.schema_agreement import connect
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.envelope import pack, unpack
-from fedgen_app.transport.jobs import Briefing, pack_outcomes, unpack_jobs
+from fedgen_app.transport.jobs import RunSpec, pack_outcomes, unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
-from fedgen_app.transport.roster import Member, Roster
+from fedgen_app.transport.registry import ClientInfo, ClientRegistry
 from tests.support import tapped_grid
 
 
@@ -87,12 +87,12 @@ def adding_grid(hosts, seen):
         return Message(pack_outcomes(replies), reply_to=message)
 
     inner = LocalGrid(adder, nodes=3)
-    roster = Roster(inner, Briefing("{}"), load_settings().federation)
-    roster.online = set(inner.get_node_ids())
+    registry = ClientRegistry(inner, RunSpec("{}"), load_settings().federation)
+    registry.online = set(inner.get_node_ids())
     for number, host in enumerate(hosts, 1):
-        roster.members[str(number)] = Member(name=str(number), held_out=False, rows={})
-        roster.hosts[str(number)] = inner.get_node_ids()[host]
-    return ClientGrid(roster)
+        registry.members[str(number)] = ClientInfo(name=str(number), held_out=False, rows={})
+        registry.hosts[str(number)] = inner.get_node_ids()[host]
+    return ClientGrid(registry)
 
 
 def train_message(node, value):
@@ -151,9 +151,9 @@ class SlowToConnect(LocalGrid):
 
 
 def test_the_roster_waits_for_every_node():
-    roster = connect(SlowToConnect(nodes=3, most=3), load_settings()).roster
-    assert list(roster.members) == [f"subject-{n:02d}" for n in range(1, 11)]
-    assert len({*roster.hosts.values()}) == 3
+    registry = connect(SlowToConnect(nodes=3, most=3), load_settings()).registry
+    assert list(registry.members) == [f"subject-{n:02d}" for n in range(1, 11)]
+    assert len({*registry.hosts.values()}) == 3
 
 
 def test_waiting_for_nodes_has_a_deadline():
@@ -174,7 +174,7 @@ def test_misconfigured_nodes_are_told_the_fix(node_config, message):
     misconfigured = ClientApp()
 
     @misconfigured.query("roster")
-    def roster(query, context):
+    def registry(query, context):
         context.node_config = node_config
         return app(query, context)
 

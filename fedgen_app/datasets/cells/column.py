@@ -11,6 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedgen_app.common.errors import CellError, Choices, FedGenError
+from fedgen_app.common.normalize import (
+    MISSING,
+    MISSING_AMONG_NUMBERS,
+    TRUTHS,
+    column_key,
+    setting_for,
+    value_key,
+)
 from fedgen_app.config.data import EVERY_COLUMN, Reading
 from fedgen_app.datasets.cells.dates import from_epoch, has_offset, read_date_column, read_dates
 from fedgen_app.datasets.cells.measurements import PERCENT, in_agreed_percent, read_measurements
@@ -26,15 +35,6 @@ from fedgen_app.datasets.files.sheet import Sheet
 from fedgen_app.datasets.overlap import Hashes, mix
 from fedgen_app.datasets.parsing import Parsing
 from fedgen_app.datasets.table import Indices
-from fedgen_app.errors import CellError, Choices, FedGenError
-from fedgen_app.spelling import (
-    MISSING,
-    MISSING_AMONG_NUMBERS,
-    TRUTHS,
-    column_key,
-    setting_for,
-    value_key,
-)
 
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]

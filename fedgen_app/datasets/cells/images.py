@@ -12,9 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from fedgen_app.common.errors import LONGEST_CELL_SHOWN, CellError
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.table import Indices
-from fedgen_app.errors import LONGEST_CELL_SHOWN, CellError
 
 IMAGES_SAMPLED = 50
 WHITES = (1, 255, 1023, 4095, 16_383, 65_535)

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedgen_app.common.normalize import MISSING
 from fedgen_app.datasets.cells.column import LARGEST, Column, Numbers
 from fedgen_app.datasets.table import Sequences
-from fedgen_app.spelling import MISSING
 
 _ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|\'([^\']*)\'|([^,;"\']+)')
 _SPACED_NUMBERS = re.compile(r"(\s*[-+.\deE]+|\s*nan)*+\s*")  # as numpy prints an array

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedgen_app.spelling import MISSING
+from fedgen_app.common.normalize import MISSING
 
 Mark = Literal["point", "comma"]
 

@@ -12,6 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.normalize import (
+    MISSING_AMONG_NUMBERS,
+    TRUTHS,
+    column_key,
+    is_boolean_pair,
+    value_key,
+    zeros_matter,
+)
 from fedgen_app.datasets.cells.column import Column, Numbers
 from fedgen_app.datasets.cells.dates import from_calendar, from_epoch, read_date_column
 from fedgen_app.datasets.cells.lists import (
@@ -33,15 +42,6 @@ from fedgen_app.datasets.files.locate import IMAGES
 from fedgen_app.datasets.profiles import ColumnProfile, Content, Trait
 from fedgen_app.datasets.table import DAY, Indices
 from fedgen_app.datasets.windows import are_series
-from fedgen_app.errors import FedGenError
-from fedgen_app.spelling import (
-    MISSING_AMONG_NUMBERS,
-    TRUTHS,
-    column_key,
-    is_boolean_pair,
-    value_key,
-    zeros_matter,
-)
 
 TEXTS_SAMPLED, LISTS_SAMPLED = 100, 500
 FEW, MANY, FEWEST_FOR_A_COUNTER = 20, 8, 10

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedgen_app.common.normalize import normalize_text, value_key
 from fedgen_app.config.data import Reading
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.numbers import compact
 from fedgen_app.datasets.files.sheet import Sheet
-from fedgen_app.spelling import tidy, value_key
 
 
 def recoded(
@@ -46,7 +46,7 @@ def filled_down(sheet: Sheet, names: Sequence[str]) -> Sheet:
 
 def _replacement(text: str, replacements: Mapping[str, str | None]) -> str | None:
     """Match a value as it is spelt or, failing that, in any letter case and number format."""
-    for form in (tidy, value_key):
+    for form in (normalize_text, value_key):
         for old, new in replacements.items():
             if form(old) == form(text):
                 return new

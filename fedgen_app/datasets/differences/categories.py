@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
+from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.normalize import TRUTHS, is_boolean_pair, value_key
 from fedgen_app.config.data import UNPAIRED
 from fedgen_app.datasets.differences.reference import Reference, Vocabulary, shares_of
 from fedgen_app.datasets.differences.synonyms import resembles
 from fedgen_app.datasets.questions import Answer, Findings, Question
-from fedgen_app.spelling import TRUTHS, is_boolean_pair, value_key
-from fedgen_app.wording import some
 
 VALUES_SHOWN, MOST_PAIRED, MOST_REPLACED = 5, 30, 12
 FREQUENT, MOST = 0.05, 0.5  # shares of the rows
@@ -160,4 +160,4 @@ def _is_number(text: str) -> bool:
 
 
 def _listed(values: Sequence[str]) -> str:
-    return some([repr(each[:40]) for each in values], VALUES_SHOWN)
+    return join_limited([repr(each[:40]) for each in values], VALUES_SHOWN)

@@ -9,6 +9,8 @@ from statistics import median_low
 
 import numpy as np
 
+from fedgen_app.common.formatting import join_limited, pluralize
+from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.datasets.differences.categories import (
     UNKNOWN_CLASS,
@@ -25,8 +27,6 @@ from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.datasets.table import Table
-from fedgen_app.spelling import column_key, setting_for
-from fedgen_app.wording import counted, some
 
 EMPTY = "is empty or absent"
 ALL_MISSING, SELDOM_MISSING, FEWEST_EMPTY, CHANCE = 0.9, 0.5, 3, 1e-3
@@ -159,10 +159,10 @@ def _about_unknown_classes(
     rows = sum(counts[name] for name in unknown)
     if new_rows is not None:  # a class may be too rare to name
         rows = int(((schema.encode_labels(new_rows.labels) < 0) & (new_rows.labels != "")).sum())
-    names = some(list(map(repr, unknown)), 4) or "too rare to name"
+    names = join_limited(list(map(repr, unknown)), 4) or "too rare to name"
     return [
-        f"{counted(rows, 'row')} of {UNKNOWN_CLASS}, which count as errors: {names}. If a known "
-        f"class is meant ({some(schema.classes, 4)}), use data.recode."
+        f"{pluralize(rows, 'row')} of {UNKNOWN_CLASS}, which count as errors: {names}. If a known "
+        f"class is meant ({join_limited(schema.classes, 4)}), use data.recode."
     ] * bool(rows)
 
 

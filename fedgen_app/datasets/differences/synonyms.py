@@ -4,7 +4,7 @@ import re
 import unicodedata
 from difflib import SequenceMatcher
 
-from fedgen_app.spelling import TRUTHS
+from fedgen_app.common.normalize import TRUTHS
 
 _ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5", "vi": "6"}
 _SYNONYMS = [

@@ -10,7 +10,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app import limits
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.features.base import (
     Context,
     Inputs,
@@ -21,7 +22,6 @@ from fedgen_app.datasets.features.base import (
     indicator_scale,
 )
 from fedgen_app.datasets.table import Indices, Sequences, Values, factorise
-from fedgen_app.errors import FedGenError
 
 UNKNOWN = -1
 

@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fedgen_app.common.errors import FedGenError, requires_extra, suggest
+from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.normalize import column_key
 from fedgen_app.config.data import HUB
 from fedgen_app.datasets.files.arrow_types import flatten
 from fedgen_app.datasets.files.extra_rows import without_extra_rows
 from fedgen_app.datasets.files.hive import partition_folders, partition_values
 from fedgen_app.datasets.files.records import to_cells
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
-from fedgen_app.errors import FedGenError, needing, suggest
-from fedgen_app.spelling import column_key
-from fedgen_app.wording import some
 
 
 def read_parquet(file: Path, request: Request) -> Sheet:
@@ -94,7 +94,9 @@ def read_frame(frame: Any, request: Request) -> Sheet:
     if list(frame.columns) == list(range(len(names))):  # as pandas reads a file without a header
         names = request.names_for(len(names))
         if len(names) != frame.shape[1]:
-            raise FedGenError(f"The frame's columns have no names. Give them: {some(names, 8)}.")
+            raise FedGenError(
+                f"The frame's columns have no names. Give them: {join_limited(names, 8)}."
+            )
     columns = []
     for _, series in frame.items():
         try:
@@ -116,7 +118,7 @@ def _as_tiff(image: Any) -> bytes:
 
 def read_dataset(address: str, request: Request) -> Sheet:
     """`hf://ID?config=NAME&split=NAME`, or a folder that `save_to_disk` wrote."""
-    with needing("datasets", f"Reading {address}"):
+    with requires_extra("datasets", f"Reading {address}"):
         import datasets
 
     datasets.disable_progress_bars()

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from fedgen_app import limits
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.cells.numbers import MISSING_AS_USUALLY_SPELT
 from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row, first_full_row, is_blank, read_grid
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.files.text import as_lines, read_text
-from fedgen_app.errors import FedGenError
 
 # Between equals the earlier wins: `1,5;2,5` holds two numbers.
 SEPARATORS = "\t;|,"

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedgen_app.common.formatting import join_limited, pluralize
+from fedgen_app.common.normalize import MISSING, MISSING_AMONG_NUMBERS
 from fedgen_app.datasets.cells.numbers import read_numbers
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
-from fedgen_app.spelling import MISSING, MISSING_AMONG_NUMBERS
-from fedgen_app.wording import counted, some
 
 MOST_UNIT_ROWS, ROWS_COMPARED = 4, 40
 TEXT_COLUMNS_SEARCHED, MOST_TOTALS = 3, 5_000
@@ -35,12 +35,12 @@ def count_unit_rows(
     while count < MOST_UNIT_ROWS and _describes_columns(head[count:], names, request):
         count += 1
     if count:
-        notices.append(f"skipped {counted(count, 'row')} of units or notes under the header.")
+        notices.append(f"skipped {pluralize(count, 'row')} of units or notes under the header.")
     return count
 
 
 def listed_rows_notice(count: int) -> str:
-    return f"skipped {counted(count, 'row')} that data.skip-rows lists."
+    return f"skipped {pluralize(count, 'row')} that data.skip-rows lists."
 
 
 def without_extra_rows(sheet: Sheet, request: Request) -> Sheet:
@@ -54,8 +54,8 @@ def without_extra_rows(sheet: Sheet, request: Request) -> Sheet:
             notices += [listed_rows_notice(int(listed.sum()))] * bool(listed.any())
             dropped |= listed
     if totals := _totals(sheet):
-        rows = some([str(sheet.rows[each]) for each in totals], 5)
-        notices.append(f"skipped {counted(len(totals), 'row')} of totals: {rows}.")
+        rows = join_limited([str(sheet.rows[each]) for each in totals], 5)
+        notices.append(f"skipped {pluralize(len(totals), 'row')} of totals: {rows}.")
         dropped[totals] = True
     if not dropped.any():
         return sheet

@@ -10,6 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import pluralize
+from fedgen_app.common.normalize import MISSING, column_key
 from fedgen_app.datasets.cells.numbers import CELLS_GLANCED_AT, LARGEST_EXACT, glance
 from fedgen_app.datasets.files.extra_rows import (
     MOST_UNIT_ROWS,
@@ -18,9 +21,6 @@ from fedgen_app.datasets.files.extra_rows import (
     listed_rows_notice,
 )
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
-from fedgen_app.errors import FedGenError
-from fedgen_app.spelling import MISSING, column_key
-from fedgen_app.wording import counted
 
 Row = tuple[int, list[str]]  # its number, and its cells
 # Parses all the rows from a given one on, with the flagged columns as numbers, all at once.
@@ -169,7 +169,7 @@ def _filled(builder: SheetBuilder, rows: Iterator[Row]) -> Iterator[Row]:
             within, pending, passed = within + pending * (passed > 0), 0, passed + 1
             yield row
     if within:
-        builder.notices.append(f"skipped {counted(within, 'empty row')}.")
+        builder.notices.append(f"skipped {pluralize(within, 'empty row')}.")
 
 
 def first_full_row(head: Sequence[list[str]], request: Request) -> int:
@@ -212,7 +212,7 @@ def _header(
             index for index, row in enumerate(head) if index == start or not _is_title(row)
         )
     if start:
-        builder.notices.append(f"skipped {counted(start, 'line')} above the table.")
+        builder.notices.append(f"skipped {pluralize(start, 'line')} above the table.")
     if has_header and (repeats_given or not given):
         return cells, start + 1
     return request.names_for(len(cells)), start + has_header
@@ -270,12 +270,12 @@ def _checked(builder: SheetBuilder, rows: Iterator[Row], header: list[str]) -> I
         else:
             fix = "Put a value that holds the separator in quotes."
             raise FedGenError(
-                f"{builder.source}, row {number} has {counted(len(cells), 'value')} for "
-                f"{counted(width, 'column')}. "
+                f"{builder.source}, row {number} has {pluralize(len(cells), 'value')} for "
+                f"{pluralize(width, 'column')}. "
                 + (fix if len(cells) > width else "Complete the row.")
                 + f" If it is no data, set data.skip-rows: [{number}]."
             )
     if repeats:
-        builder.notices.append(f"skipped {counted(repeats, 'repeat')} of the header.")
+        builder.notices.append(f"skipped {pluralize(repeats, 'repeat')} of the header.")
     if comments:
-        builder.notices.append(f"skipped {counted(comments, 'comment line')}.")
+        builder.notices.append(f"skipped {pluralize(comments, 'comment line')}.")

@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePath
 
+from fedgen_app.common.errors import FedGenError, nearest
 from fedgen_app.config.data import HUB, PUBLIC
 from fedgen_app.datasets.files.hive import BOOKKEEPING, is_in_parts, is_named_as_part, parts_in
-from fedgen_app.errors import FedGenError, nearest
 
 COMPRESSED = (".gz", ".bz2", ".xz")
 TABLES = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xlsm", ".xes")
@@ -92,7 +92,7 @@ def name_sites(sources: Sequence[str]) -> list[str]:
 
 def _expand(pattern: str) -> list[str]:
     if pattern.startswith(PUBLIC):
-        from fedgen_app.datasets.public.shelf import local_pattern
+        from fedgen_app.datasets.public.location import local_pattern
 
         pattern = local_pattern(pattern)
     if is_dataset(pattern):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.datasets.files.columnar import read_dataset, read_parquet, read_parts, read_table
 from fedgen_app.datasets.files.delimited import read_delimited
 from fedgen_app.datasets.files.extra_rows import without_extra_rows
@@ -14,8 +16,6 @@ from fedgen_app.datasets.files.locate import IMAGES, images_in, is_dataset, is_o
 from fedgen_app.datasets.files.records import read_json
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.files.xes import read_xes
-from fedgen_app.errors import FedGenError
-from fedgen_app.wording import counted
 
 FORMATS = "CSV, TSV, Parquet, JSON Lines, xlsx or XES"
 UNREAD = (".xls", ".ods", ".numbers", ".zip", ".pkl", ".pickle", ".npy", ".sav", ".dta", ".pdf")
@@ -74,5 +74,5 @@ def _read_images(path: Path, request: Request) -> Sheet:
     labels = {request.label or "label": classes} if any(classes) else {}
     sheet = read_table(str(path), pa.table(columns | labels), request)
     if (others := sum(file.is_file() for file in path.rglob("[!.]*")) - len(files)) > 0:
-        sheet.notices.append(f"skipped {counted(others, 'file')} without an image's extension.")
+        sheet.notices.append(f"skipped {pluralize(others, 'file')} without an image's extension.")
     return sheet

@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
 from fedgen_app.datasets.files.text import as_lines, read_text
-from fedgen_app.errors import FedGenError
 
 Record = tuple[int, Mapping[str, Any]]  # its row's number, and its values
 

@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedgen_app import limits
+from fedgen_app.common import limits
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.normalize import column_key, normalize_text
 from fedgen_app.config.data import Reading
 from fedgen_app.datasets.cells.numbers import (
     Mark,
@@ -19,8 +21,6 @@ from fedgen_app.datasets.cells.numbers import (
     may_have_lost_digits,
     spell,
 )
-from fedgen_app.errors import FedGenError
-from fedgen_app.spelling import column_key, tidy
 
 UNNAMED = "unnamed-"
 LONGEST_NAME = 1_000
@@ -38,7 +38,9 @@ class Request:
     verbatim: Sequence[str] = ()  # columns in which 1.10 is not 1.1
 
     def renamed(self, name: str) -> str:
-        return self.reading.rename.get(name) or self._renames.get(column_key(name), tidy(name))
+        return self.reading.rename.get(name) or self._renames.get(
+            column_key(name), normalize_text(name)
+        )
 
     def recognises(self, cells: Iterable[str]) -> bool:
         return any(
@@ -54,7 +56,7 @@ class Request:
 
     def skips(self, number: int, cells: Iterable[str]) -> bool:
         """Tell whether `skip-rows` lists a row, by its number or by its first words."""
-        first = tidy(next((cell for cell in cells if cell.strip()), "")).casefold()
+        first = normalize_text(next((cell for cell in cells if cell.strip()), "")).casefold()
         return any(
             each == number
             if isinstance(each, int)
@@ -148,7 +150,7 @@ class SheetBuilder:
     def _numbered(self, header: Sequence[str]) -> list[str]:
         """Name the repeats of a column `x` as pandas does: `x.1`, `x.2` and so on."""
         names, seen = [], Counter[str]()
-        for name in map(tidy, header):
+        for name in map(normalize_text, header):
             names.append(f"{name}.{seen[name]}" if name and seen[name] else name)
             seen[name] += 1
             is_label = column_key(self._request.renamed(name)) == column_key(self._request.label)

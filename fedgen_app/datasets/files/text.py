@@ -10,7 +10,7 @@ from typing import IO
 from bs4 import UnicodeDammit
 from xopen import xopen
 
-from fedgen_app.errors import FedGenError
+from fedgen_app.common.errors import FedGenError
 
 WESTERN = "cp1252"
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)

@@ -9,12 +9,12 @@ from typing import Any
 
 import openpyxl
 
+from fedgen_app.common.errors import FedGenError, suggest
+from fedgen_app.common.formatting import join_limited
 from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row, is_blank, read_grid
 from fedgen_app.datasets.files.merged_cells import fill_merges, find_merges
 from fedgen_app.datasets.files.records import spell_value
 from fedgen_app.datasets.files.sheet import Request, Sheet
-from fedgen_app.errors import FedGenError, suggest
-from fedgen_app.wording import some
 
 
 def read_workbook(file: Path, request: Request) -> Sheet:
@@ -46,7 +46,7 @@ def _choose(file: Path, pages: dict[str, Any], request: Request) -> str:
     fitting = [title for title in filled if any(map(request.recognises, heads[title]))] or filled
     if len(fitting) > 1:
         raise FedGenError(
-            f"{file} has tables on several sheets: {some(fitting, 10)}. Choose with data.sheet."
+            f"{file} has tables on several sheets: {join_limited(fitting, 10)}. Choose with data.sheet."
         )
     return (fitting or list(pages))[0]
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 from xml.parsers import expat
 
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import join_limited, pluralize
+from fedgen_app.common.normalize import name_key, normalize_text
 from fedgen_app.config.data import XES_CASE, XES_TIME
 from fedgen_app.datasets.files.records import read_records
 from fedgen_app.datasets.files.sheet import Request, Sheet
 from fedgen_app.datasets.files.text import open_bytes
-from fedgen_app.errors import FedGenError
-from fedgen_app.spelling import name_key, tidy
-from fedgen_app.wording import counted, some
 
 Attributes = dict[str, str]
 Element = tuple[str, Attributes, list[Any]]  # its tag, its XML attributes and its children
@@ -59,17 +59,17 @@ class _Log:
 
     def notices(self) -> Iterator[str]:
         if self._eventless:
-            yield f"skipped {counted(self._eventless, 'trace')} without events."
+            yield f"skipped {pluralize(self._eventless, 'trace')} without events."
         if self._traceless:
-            yield f"skipped {counted(self._traceless, 'event')} outside any trace."
+            yield f"skipped {pluralize(self._traceless, 'event')} outside any trace."
         if self._renamed:
             yield (
-                f"has {counted(self._renamed, 'trace')} with the name of an earlier one. Each is "
+                f"has {pluralize(self._renamed, 'trace')} with the name of an earlier one. Each is "
                 "a case of its own, with a number after its name."
             )
         if self._defaulted:
             filled = [f"'{name}' ({count:,})" for name, count in self._defaulted.items()]
-            yield f"took the log's global default for missing values of {some(filled, 6)}."
+            yield f"took the log's global default for missing values of {join_limited(filled, 6)}."
 
     def _rows(self, trace: list[Element]) -> list[Attributes]:
         self._traces += 1
@@ -78,7 +78,7 @@ class _Log:
             self._eventless += 1
             return []
         case = self._values(trace, "trace")
-        given = tidy(case.get(XES_CASE) or events[0].get(XES_CASE, ""))
+        given = normalize_text(case.get(XES_CASE) or events[0].get(XES_CASE, ""))
         name = {XES_CASE: self._unique(given or f"trace-{self._traces}")}
         return [{**name, **case, **event, **name} for event in events]
 

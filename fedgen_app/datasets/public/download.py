@@ -8,9 +8,9 @@ import httpx
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
 
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import warn
 from fedgen_app.datasets.public.catalogue import CATALOGUE, Download
-from fedgen_app.errors import FedGenError
-from fedgen_app.wording import warn
 
 SECONDS_TO_CONNECT, SECONDS_OF_SILENCE = 10, 60
 

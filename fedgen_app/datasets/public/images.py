@@ -16,9 +16,9 @@ from PIL import Image
 from rich.console import Console
 from rich.progress import track
 
+from fedgen_app.common.errors import FedGenError, requires_extra, wrap_errors
 from fedgen_app.config.data import PartitionSettings
 from fedgen_app.datasets.partitions import deal
-from fedgen_app.errors import FedGenError, blaming, needing
 
 TRAIN, ROWS = "train.parquet", 30_000
 BACKBONE, PIXELS, IMAGES_AT_ONCE = "microsoft/resnet-18", 64, 128
@@ -41,7 +41,7 @@ def embed_fairface(source: Path, folder: Path) -> None:
 
 def read(source: Path, *columns: str) -> pa.Table:
     """Classes stay numbers. Names would sort in another order, and be dealt differently."""
-    with blaming(f"{source} must hold the columns {', '.join(columns)}. Restore it"):
+    with wrap_errors(f"{source} must hold the columns {', '.join(columns)}. Restore it"):
         return pq.read_table(source).select(columns).replace_schema_metadata()
 
 
@@ -64,7 +64,7 @@ def embedded(table: pa.Table) -> pa.Table:
 
 
 def _scaled(cells: pa.ChunkedArray) -> np.ndarray:
-    with blaming("An image of the public data cannot be opened. Restore its file"):
+    with wrap_errors("An image of the public data cannot be opened. Restore its file"):
         contents = pc.struct_field(cells, "bytes").to_pylist()
         images = [Image.open(io.BytesIO(each)).convert("RGB") for each in contents]
     resized = [each.resize((PIXELS, PIXELS), Image.Resampling.BICUBIC) for each in images]
@@ -75,7 +75,7 @@ def _scaled(cells: pa.ChunkedArray) -> np.ndarray:
 def _backbone() -> Callable[[np.ndarray], Any]:
     import torch
 
-    with needing("pretrained", "Embedding the images"):
+    with requires_extra("pretrained", "Embedding the images"):
         from transformers import AutoModel
         from transformers.utils import logging
 

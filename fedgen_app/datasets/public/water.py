@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.lib.stride_tricks import sliding_window_view
 from pyarrow import csv
 
-from fedgen_app.errors import blaming
+from fedgen_app.common.errors import wrap_errors
 
 READINGS = "1_gecco2018_water_quality.csv.gz"
 SENSORS = ("Tp", "Cl", "pH", "Redox", "Leit", "Trueb", "Cl_2", "Fm", "Fm_2")
@@ -21,7 +21,7 @@ PERIODS = {"early": (0, 0.5), "middle": (0.5, 0.75), "late": (0.75, 1)}  # as sh
 
 
 def cut_examples(readings: Path, folder: Path) -> None:
-    with blaming(f"{readings} is not the GECCO 2018 file. Restore it"):
+    with wrap_errors(f"{readings} is not the GECCO 2018 file. Restore it"):
         table = csv.read_csv(readings)
         events = table["EVENT"].to_numpy().astype(bool)
         sensors = {name: table[name].to_numpy().astype(float) for name in SENSORS}

@@ -1,0 +1,66 @@
+"""The network of a run, which the server, every node and a saved model all build the same way."""
+
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedgen_app.common.errors import FedGenError, wrap_errors
+from fedgen_app.common.seeds import derive_seed
+from fedgen_app.config.settings import ModelSettings, Settings
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.models.build import build_network
+from fedgen_app.models.state import CLOSED, ModelState, read_state
+from fedgen_app.training.devices import seeded_torch
+from fedgen_app.training.stacking import Stacking, choose_stacking
+
+
+def initial_network(model: ModelSettings, schema: Schema, seed: int) -> nn.Module:
+    with seeded_torch(derive_seed(seed, "network"), torch.device("cpu")):
+        return build_network(model.name, model.arguments, schema.row_shape, len(schema.classes))
+
+
+def initial_state(model: ModelSettings, schema: Schema, seed: int) -> ModelState:
+    network = initial_network(model, schema, seed)
+    with wrap_errors(f"The model {model.name} holds a tensor that numpy cannot; make it float32"):
+        return read_state(network)
+
+
+def stacking_for(settings: Settings, schema: Schema) -> Stacking:
+    network = initial_network(settings.model, schema, settings.seed)
+    return choose_stacking(network, torch.zeros(1, *schema.row_shape), settings.training.batch_size)
+
+
+def masked_start(
+    model: ModelSettings, schema: Schema, seed: int, masks: NDArray[np.float32]
+) -> ModelState:
+    """The weights that a run without the closed features would start from, where they fit.
+
+    So a masked column has no say in the result, not even through the random numbers.
+    """
+    whole, is_open = replace(initial_state(model, schema, seed), masks=masks), masks > CLOSED
+    if is_open.all():
+        return whole
+    kept = schema.model_copy(update={"features": list(compress(schema.features, is_open))})
+    if len(kept.row_shape) != len(schema.row_shape):
+        return whole
+    try:
+        narrow = initial_state(model, kept, seed)
+    except FedGenError:  # the user's network may insist on a number of inputs
+        return whole
+    if narrow.weights.keys() != whole.weights.keys():
+        return whole
+    inputs, weights = is_open[schema.feature_of], {}
+    for name, values in whole.weights.items():
+        own = narrow.weights[name]
+        if own.shape == values.shape:
+            weights[name] = own
+        elif values.shape[1:2] == inputs.shape and own.shape == values[:, inputs].shape:
+            weights[name] = np.zeros_like(values)
+            weights[name][:, inputs] = own
+        else:
+            return whole
+    return replace(whole, weights=weights)

@@ -1,0 +1,5 @@
+"""The `fedgen` command line."""
+
+from fedgen_app.cli.commands import app, main
+
+__all__ = ["app", "main"]

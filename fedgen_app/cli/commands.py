@@ -1,0 +1,288 @@
+"""The `fedgen` command. Each command imports what it needs, so that help is instant."""
+
+import io
+import json
+import shlex
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+import typer.core
+
+from fedgen_app.cli import deploy
+from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption, resumable
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import escape_controls, print_lines, warn
+
+app = typer.Typer(
+    help="Federated models that keep working at sites they never saw.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(deploy.app, name="deploy")
+
+
+class Engine(StrEnum):
+    LOCAL = "local"
+    RAY = "ray"
+
+
+FolderArgument = Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")]
+FileArgument = Annotated[str, typer.Argument(help="In any format that training reads.")]
+ClientOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A site, for its personal model, renames and units."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+EngineOption = Annotated[
+    Engine, typer.Option(help="'local' runs in this process; 'ray' goes through 'flwr run'.")
+]
+NodesOption = Annotated[
+    int | None,
+    typer.Option(min=1, help="Nodes that share the clients. [default: 1 if local, 2 on Ray]"),
+]
+JobsOption = Annotated[int, typer.Option(min=1, help="Runs of a comparison at once.")]
+GpuShareOption = Annotated[
+    float,
+    typer.Option(
+        metavar="SHARE", show_default=False, help="Of a GPU, for each of Ray's workers to reserve."
+    ),
+]
+
+
+@app.command()
+def run(
+    config: ConfigArgument = "watch",
+    assignments: SetOption = None,
+    out: OutOption = None,
+    engine: EngineOption = Engine.LOCAL,
+    nodes: NodesOption = None,
+    gpu_share: GpuShareOption = 0,
+) -> None:
+    """Train a model, and test it at sites it never saw."""
+    from fedgen_app.config.sources import load_settings, parse_assignments
+    from fedgen_app.engines.launch import launch
+    from fedgen_app.server.request import RunRequest
+
+    request = RunRequest.fresh(load_settings(config, parse_assignments(assignments or [])), out)
+    with resumable(request.folder.config):
+        launch(request, engine, nodes, gpu_share)
+
+
+@app.command()
+def compare(
+    config: ConfigArgument = "watch",
+    strategies: Annotated[
+        str,
+        typer.Option(metavar="A,B", help="Any strategies, or oracle, fedgen-paper, fedgen-mask."),
+    ] = "fedavg,fedgen",
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs of each.")] = 3,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Try each value of a setting. May be repeated."),
+    ] = None,
+    leave_one_site_out: Annotated[
+        bool, typer.Option("--leave-one-site-out", help="Test at each training site in turn.")
+    ] = False,
+    assignments: SetOption = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A new folder, or an earlier one whose runs to reuse."),
+    ] = None,
+    jobs: JobsOption = 1,
+) -> None:
+    """Run several strategies over several seeds, and make a table and a report."""
+    from fedgen_app.comparison import command, plan
+    from fedgen_app.config.sources import parse_assignments
+
+    names = [name.strip() for name in strategies.split(",") if name.strip()]
+    overrides = parse_assignments(assignments or [])
+    trials = plan.plan_trials(config, overrides, names, seeds, plan.parse_sweep(sweep or []))
+    command.compare(trials, out, jobs, leave_one_site_out)
+
+
+@app.command()
+def resume(
+    folder: FolderArgument,
+    engine: EngineOption = Engine.LOCAL,
+    nodes: NodesOption = None,
+    gpu_share: GpuShareOption = 0,
+    deployment: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The server's folder, if the run is not in its runs/."),
+    ] = None,
+    jobs: JobsOption = 1,
+) -> None:
+    """Continue an interrupted run from its last completed round, or a comparison."""
+    from fedgen_app.comparison.folder import ComparisonFolder
+    from fedgen_app.deploy.server_folder import MANIFEST, ServerFolder
+    from fedgen_app.deploy.submit import submit
+    from fedgen_app.engines.launch import launch
+    from fedgen_app.server.request import RunRequest
+
+    if (comparison := ComparisonFolder(folder)).plan.is_file():
+        if engine != Engine.LOCAL or nodes or gpu_share or deployment:
+            raise FedGenError("A comparison runs on this machine, and takes no option but --jobs.")
+        from fedgen_app.comparison import command
+
+        command.compare(comparison.read_plan(), folder, jobs)
+        return
+    if (folder / MANIFEST).exists():
+        raise FedGenError(f"{folder} is a server's folder. Name one of the runs in its runs/.")
+    request = RunRequest.resumed(folder)
+    server = ServerFolder.around(request.folder.path)
+    server = ServerFolder.existing(deployment) if deployment else server
+    options = server.options_to_resume(request.folder.path) if server else []
+    with resumable(request.folder.config, *options):
+        if server:
+            submit(request, server)
+        else:
+            launch(request, engine, nodes, gpu_share)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or comparison's folder.")],
+) -> None:
+    """Write report.html anew, from the files in a folder."""
+    from fedgen_app.comparison.folder import ComparisonFolder
+    from fedgen_app.comparison.page import write_reports
+    from fedgen_app.report.run_page import write_report
+    from fedgen_app.results.folder import RunFolder
+
+    if (comparison := ComparisonFolder(folder)).plan.is_file():
+        write_reports(comparison, anew=True)
+    else:
+        write_report(RunFolder.existing(folder))
+    print_lines(f"Report: {comparison.report}")
+
+
+@app.command()
+def init(
+    files: Annotated[list[str], typer.Argument(help="The sites' files, or a pattern in quotes.")],
+    label: Annotated[
+        str | None, typer.Option(help="The column to predict. [default: a guess]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file. [default: standard output]")
+    ] = None,
+) -> None:
+    """Draft a commented config for your files."""
+    from fedgen_app.cli.draft import draft_config
+
+    if out and out.exists():
+        raise FedGenError(f"{out} exists. Name a new file, so that nothing is lost.")
+    text = draft_config(files, label, out.parent if out else Path())
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(text, encoding="utf-8")
+        print_lines(f"Wrote {out}. Read it, then run: {shlex.join(['fedgen', 'check', str(out)])}")
+    else:
+        _utf8_output().write(text)
+
+
+@app.command()
+def check(
+    config: ConfigArgument = "watch",
+    assignments: SetOption = None,
+    everything: Annotated[bool, typer.Option("--all", help="Show every site and column.")] = False,
+) -> None:
+    """Show how the data is read, site by site, without training."""
+    from fedgen_app.cli.check import report
+    from fedgen_app.config.sources import load_settings, parse_assignments
+
+    for line in report(load_settings(config, parse_assignments(assignments or [])), everything):
+        print_lines(line)
+
+
+@app.command()
+def audit(
+    config: ConfigArgument = "watch",
+    assignments: SetOption = None,
+    everything: Annotated[bool, typer.Option("--all", help="Explain every feature.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge which features are shortcuts, without training."""
+    from fedgen_app.audit import console as verdicts
+    from fedgen_app.config.sources import load_settings, parse_assignments
+    from fedgen_app.engines.audit import audit_locally
+    from fedgen_app.results import folder
+
+    report = audit_locally(load_settings(config, parse_assignments(assignments or [])))
+    if as_json:
+        _utf8_output().write(folder.as_json(report))
+    else:
+        print_lines(*verdicts.in_full(report, everything))
+
+
+@app.command()
+def predict(
+    folder: FolderArgument,
+    file: FileArgument,
+    client: ClientOption = None,
+    assignments: SetOption = None,
+) -> None:
+    """Apply a run's model to a file, and print CSV."""
+    from fedgen_app.config.sources import parse_assignments
+    from fedgen_app.inference.csv_text import write_csv
+    from fedgen_app.inference.model import Model, predicted_columns
+
+    columns = predicted_columns(
+        Model(folder, warn), file, client, parse_assignments(assignments or [])
+    )
+    write_csv(columns, _utf8_output())
+
+
+@app.command()
+def evaluate(
+    folder: FolderArgument,
+    file: FileArgument,
+    client: ClientOption = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a run's model on a new site's labelled file."""
+    from fedgen_app.config.sources import parse_assignments
+    from fedgen_app.inference.model import Model
+    from fedgen_app.results.scores import in_words
+
+    scores = Model(folder, warn).evaluate(file, client, parse_assignments(assignments or []))
+    print_lines(*([json.dumps(scores, indent=2)] if as_json else in_words(scores)))
+
+
+@app.command()
+def export(
+    folder: FolderArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="[default: DIR/model.onnx]")
+    ] = None,
+    client: ClientOption = None,
+) -> None:
+    """Write a run's network as ONNX, checked against onnxruntime."""
+    from fedgen_app.inference.model import Model
+
+    file = Model(folder, warn).export(out, client)
+    print_lines(f"Wrote {file}. onnxruntime gives the same probabilities.")
+
+
+def _utf8_output() -> TextIO:
+    """Data must not depend on the terminal's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    return sys.stdout
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
+    typer.core.HAS_RICH = False  # or its plain help has a backslash before every bracket
+    try:
+        app()
+    except (FedGenError, OSError) as error:
+        sys.exit(escape_controls(f"Error: {error}"))

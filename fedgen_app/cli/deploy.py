@@ -1,0 +1,142 @@
+"""The `fedgen deploy` commands. Each imports what it needs, so that help is instant."""
+
+import shlex
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption, resumable
+from fedgen_app.common.formatting import join_limited, print_lines
+
+if TYPE_CHECKING:
+    from fedgen_app.config.settings import Settings
+    from fedgen_app.deploy.server_folder import ServerFolder
+
+app = typer.Typer(
+    help="Run on a real SuperLink and SuperNodes, each with its own files.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+ServerArgument = Annotated[
+    Path, typer.Argument(metavar="DIR", help="The server's folder, or the one above it.")
+]
+
+
+@app.command()
+def init(
+    config: ConfigArgument = "watch",
+    assignments: SetOption = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path(
+        "deployment"
+    ),
+    host: Annotated[
+        str, typer.Option(help="The name or address by which nodes reach the server.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port that they reach.")] = 9092,
+    client: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A site. May be repeated. [default: the config's]"),
+    ] = None,
+    unseen: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A site that only tests.")
+    ] = None,
+) -> None:
+    """Write a ready folder for the server and for each site."""
+    from fedgen_app.config.sources import load_settings, parse_assignments
+    from fedgen_app.deploy.scaffold import create
+
+    settings = load_settings(config, parse_assignments(assignments or []))
+    manifest = create(out, settings, host, port, client or [], unseen or []).read()
+    sites = [node.client + " (unseen)" * node.unseen for node in manifest.nodes]
+    print_lines(
+        f"Wrote {out}, for a server at {manifest.address} and {join_limited(sites, 12, '; ')}.",
+        "  server/      goes to the server",
+        "  nodes/NAME/  goes to that site alone, which puts its files in data/",
+        "  authority/   signed the server's certificate. Keep it off both.",
+        f"Each has a README.txt. First: {shlex.join(['fedgen', 'deploy', 'try', str(out)])}",
+    )
+    if host == "127.0.0.1":
+        print_lines("Note: only this machine can reach that address. For real sites, give --host.")
+
+
+@app.command()
+def add(
+    folder: ServerArgument,
+    client: Annotated[str, typer.Argument(metavar="NAME", help="The new site.")],
+    unseen: Annotated[bool, typer.Option("--unseen", help="It only tests.")] = False,
+) -> None:
+    """Write a folder for one more site, which may join a run under way."""
+    from fedgen_app.deploy.scaffold import add_node
+    from fedgen_app.deploy.server_folder import ServerFolder
+
+    server = ServerFolder.existing(folder)
+    print_lines(
+        f"Wrote {add_node(server, client, unseen)}, and listed its key in {server.manifest}"
+    )
+
+
+@app.command("try")
+def try_(
+    target: Annotated[
+        str, typer.Argument(metavar="[DIR | CONFIG]", help="A deployment, a YAML file or a preset.")
+    ] = "watch",
+    assignments: SetOption = None,
+    out: OutOption = None,
+) -> None:
+    """Bring a deployment up on loopback, run it, and take it down."""
+    from fedgen_app.config.sources import load_settings, parse_assignments
+    from fedgen_app.deploy.scaffold import create
+    from fedgen_app.deploy.server_folder import ServerFolder
+    from fedgen_app.deploy.trial import try_out
+    from fedgen_app.server.request import RunRequest
+
+    with tempfile.TemporaryDirectory() as scratch:
+        if Path(target).is_dir():
+            server, config = ServerFolder.existing(Path(target)), None
+        else:
+            settings = load_settings(target, parse_assignments(assignments or []))
+            server, config = create(Path(scratch), settings), target
+        try_out(RunRequest.fresh(_settings(server, config, assignments), out), server)
+
+
+@app.command()
+def serve(folder: ServerArgument) -> None:
+    """Run the SuperLink, behind a gate that passes only nodes' requests."""
+    from fedgen_app.deploy import server
+    from fedgen_app.deploy.server_folder import ServerFolder
+
+    server.serve(ServerFolder.existing(folder))
+
+
+@app.command()
+def run(
+    folder: ServerArgument,
+    config: Annotated[
+        str | None, typer.Argument(help="A YAML file. [default: the server's config.yaml]")
+    ] = None,
+    assignments: SetOption = None,
+    out: OutOption = None,
+) -> None:
+    """Train on the deployment. Run this on the server, while that is up."""
+    from fedgen_app.deploy.server_folder import ServerFolder
+    from fedgen_app.deploy.submit import submit
+    from fedgen_app.results.folder import RunFolder
+    from fedgen_app.server.request import RunRequest
+
+    server = ServerFolder.existing(folder)
+    settings = _settings(server, config, assignments)
+    request = RunRequest(settings, RunFolder.unused(out, settings.strategy, server.runs))
+    with resumable(request.folder.config, *server.options_to_resume(request.folder.path)):
+        submit(request, server)
+
+
+def _settings(
+    server: "ServerFolder", config: str | None, assignments: list[str] | None
+) -> "Settings":
+    from fedgen_app.config.sources import load_settings, parse_assignments
+
+    settings = load_settings(config or str(server.config), parse_assignments(assignments or []))
+    return server.read().applied_to(settings)

@@ -1,0 +1,103 @@
+"""Errors that a user can mend, shown as a message and never as a traceback."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from traceback import extract_tb
+
+from fedgen_app.common.formatting import join_limited
+
+LONGEST_CELL_SHOWN = 40
+MOST_CHOICES_SHOWN = 30
+CANNOT_WRITE = "Cannot write"
+# As in pyproject.toml, which an installed package and a node both lack.
+EXTRAS = {
+    "datasets": ["datasets"],
+    "onnx": ["onnx", "onnxruntime", "onnxscript"],
+    "pretrained": ["sentence-transformers", "transformers"],
+}
+
+Choices = dict[str, tuple[str, object]]
+
+
+class FedGenError(Exception):
+    """The message names the cause and the fix."""
+
+
+class ResumableError(FedGenError):
+    """Nothing is wrong with the run itself: once the disk or the nodes are back, it can resume."""
+
+
+class PrivateError(FedGenError):
+    """It quotes a site's data, which is for that site's own screen. `describe` gives `public`."""
+
+    def __init__(self, message: str, public: str) -> None:
+        super().__init__(message)
+        self.public = public
+
+    def __reduce__(self) -> tuple[type[Exception], tuple[str, str]]:
+        return PrivateError, (str(self), self.public)  # so that it can leave a worker process
+
+
+class CellError(PrivateError):
+    """`choices` gives, for each way to read the cell, the setting and its value."""
+
+    def __init__(
+        self, place: str, value: object, problem: str, choices: Choices | None = None
+    ) -> None:
+        self.choices = choices or {}
+        shown = repr(str(value)[:LONGEST_CELL_SHOWN])
+        super().__init__(f"{place}: {shown} {problem}", f"{place}: the value {problem}")
+
+
+def nearest(name: str, choices: Iterable[str]) -> str | None:
+    """The choice that `name` most plausibly misspells."""
+    by_folded = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(name.lower().replace("_", "-"), by_folded, n=1)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence or two offering the nearest choice, then all of them."""
+    choices = list(choices)
+    match = nearest(name, choices)
+    listing = f"Choose from: {join_limited(choices, MOST_CHOICES_SHOWN)}."
+    return f"Did you mean '{match}'? {listing}" if match else listing
+
+
+def describe_error(error: BaseException) -> str:
+    """One line on any exception. A foreign one gets its type and last place outside a library."""
+    if isinstance(error, PrivateError):
+        return error.public
+    if isinstance(error, FedGenError):
+        return str(error)
+    places = [
+        f" ({frame.filename}, line {frame.lineno})"
+        for frame in extract_tb(error.__traceback__)
+        if "site-packages" not in frame.filename and not frame.filename.startswith("<")
+    ]
+    message = " ".join(str(error).split())
+    return f"{type(error).__name__}: {message}{places[-1] if places else ''}"
+
+
+@contextmanager
+def requires_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional package."""
+    try:
+        yield
+    except ImportError as error:
+        raise FedGenError(
+            f"{purpose} needs the '{extra}' extra ({error}). Run pip install '.[{extra}]' in "
+            f"fedgen's source folder, or anywhere: pip install {' '.join(EXTRAS[extra])}"
+        ) from None
+
+
+@contextmanager
+def wrap_errors(context: str) -> Iterator[None]:
+    """Turn a failure of code that the user brought into a message that opens with `context`."""
+    try:
+        yield
+    except FedGenError:
+        raise
+    except Exception as error:
+        raise FedGenError(f"{context}: {describe_error(error)}") from error

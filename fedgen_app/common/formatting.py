@@ -1,0 +1,46 @@
+"""Counts, lists and notices for people to read."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+
+NOTICES_SHOWN = 15
+WIDEST_COLUMN = 32
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def pluralize(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def join_limited(items: Sequence[str], limit: int, separator: str = ", ") -> str:
+    """The first `limit` items, and how many more there are."""
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return separator.join(items[:limit]) + more
+
+
+def format_table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Indented lines with their columns aligned. A very long cell pushes the rest of its row."""
+    widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    return ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def escape_controls(text: str) -> str:
+    """A name from a user's file must not be able to steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def print_lines(*lines: str) -> None:
+    print(escape_controls("\n".join(lines)), flush=True)
+
+
+def show_notices(notices: Sequence[str]) -> None:
+    for notice in notices[:NOTICES_SHOWN]:
+        print_lines(f"Note: {notice}")
+    if len(notices) > NOTICES_SHOWN:
+        print_lines(f"Note: 'fedgen check' lists {len(notices) - NOTICES_SHOWN:,} more of these.")
+
+
+def warn(notice: str) -> None:
+    """For a command whose standard output is data."""
+    print(escape_controls(f"Note: {notice}"), file=sys.stderr)

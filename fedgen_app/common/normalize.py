@@ -1,0 +1,93 @@
+"""When two spellings mean the same thing."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from functools import lru_cache
+from typing import TypeVar
+
+Value = TypeVar("Value")
+
+MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
+# Among numbers and dates these mean nothing too. Among words they may be answers.
+MISSING_AMONG_NUMBERS = MISSING | {"none", "missing", "-", "--", "\u2013", "\u2014", "."}
+
+TRUTHS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero", "ja"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "falsch", "faux", "falso", "nein"], False),
+}
+
+_PLAIN_NUMBER = re.compile(r"[+-]?\d{1,30}([.,]\d{1,30})?", re.ASCII)
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+
+
+def normalize_text(text: str) -> str:
+    """Without stray or invisible spaces, and with accents composed."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
+def value_key(text: str, match_case: bool = False, keep_zeros: bool = False) -> str:
+    """Return one form for a category or class: `Red ` is `red`, and `1,0` and `01` are `1`.
+
+    With `keep_zeros` the digits are those of a code, so `042` is not `42`, nor `1.10` `1.1`.
+    """
+    text = normalize_text(text)
+    if match_case:
+        return text
+    if _PLAIN_NUMBER.fullmatch(text) and not THOUSANDS.fullmatch(text):
+        if keep_zeros:
+            return text.replace(",", ".").removesuffix(".0")
+        plain = f"{Decimal(text.replace(',', '.')):f}"
+        return plain.rstrip("0").rstrip(".") if "." in plain else plain
+    return text.casefold()
+
+
+def zeros_matter(spellings: Iterable[str]) -> bool:
+    """Tell whether one file's codes differ by zeros that are more than padding or formatting."""
+    codes = {
+        value_key(each, keep_zeros=True) for each in spellings if _PLAIN_NUMBER.fullmatch(each)
+    }
+    twins = Counter(map(value_key, codes))
+    widths = {len(each.partition(".")[0]) for each in codes if is_padded(each)}
+    if len(widths) > 1 and len(codes) > len(twins):
+        return True
+    # Two exports joined, one of them padded, spell every short number in both ways.
+    short = [key for key in twins if len(key) < max(widths, default=99)]
+    is_joined = len(short) > 1 and all(twins[key] == 2 for key in short)
+    if len(codes) > len(twins):
+        return not is_joined
+    return bool(widths) and max(len(each.partition(".")[0]) for each in codes) > min(widths)
+
+
+def is_padded(text: str) -> bool:
+    return text.startswith("0") and text[1:2].isdigit()
+
+
+def name_key(text: str) -> str:
+    """As `value_key`, for what names a client, group or recording: 1.1 and 1.10 are two."""
+    key = value_key(text)
+    return normalize_text(text).casefold() if "." in key else key
+
+
+@lru_cache(maxsize=2**16)  # every client asks for every column
+def column_key(name: str) -> str:
+    """One form for a column's name: `Blood Pressure` is `blood_pressure`."""
+    return re.sub(r"[ _-]+", " ", normalize_text(name).casefold())
+
+
+def setting_for(name: str, by_column: Mapping[str, Value], default: Value) -> Value:
+    """Look a column up in a setting, however either spells its name."""
+    key = column_key(name)
+    return next((by_column[each] for each in by_column if column_key(each) == key), default)
+
+
+def is_boolean_pair(spellings: Iterable[str]) -> bool:
+    """Whether there is a yes and a no among them, and nothing else."""
+    keys = set(map(value_key, spellings))
+    # T, F and N are three answers, where Y, N, yes and no are two.
+    letters = "".join(sorted(key for key in keys if key.isalpha() and len(key) == 1))
+    in_pairs = len(keys) == 2 or letters in ("", "ft", "ny", "fnty")
+    return in_pairs and {TRUTHS.get(key) for key in keys} == {True, False}

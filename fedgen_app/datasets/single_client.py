@@ -1,0 +1,10 @@
+"""The one client whose files a real node holds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SingleClient:
+    name: str
+    held_out: bool
+    position: int  # among the training clients by name, which only injected shortcuts need

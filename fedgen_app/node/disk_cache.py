@@ -1,0 +1,54 @@
+"""What a real node keeps on its disk, since each message there starts a new process.
+
+With its rows encoded here, a message that trains reads no file of the user's and loads no reader.
+"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from fedgen_app.datasets.cache import cached_file
+from fedgen_app.datasets.schema import CompactRows, Schema
+from fedgen_app.datasets.table import Indices, Sequences
+
+DAYS_KEPT = 2
+
+Encoded = tuple[CompactRows, Indices]  # and the labels
+
+
+def stored_value(key: list[Any], compute: Callable[[], Any]) -> Any:
+    """A JSON value."""
+    return json.loads(_entry(key, lambda: json.dumps(compute()).encode()).read_bytes())
+
+
+def stored_rows(key: list[Any], schema: Schema, compute: Callable[[], Encoded]) -> Encoded:
+    arrays = load_file(_entry(key, lambda: _to_bytes(*compute())))
+    parts = [
+        arrays[str(place)]
+        if str(place) in arrays
+        else Sequences(*(arrays[f"{place}.{name}"] for name in ("values", "starts", "lengths")))
+        for place in range(len(schema.features))
+    ]
+    return CompactRows(schema, parts), arrays["labels"]
+
+
+def _entry(key: list[Any], content: Callable[[], bytes]) -> Path:
+    def write(file: Path) -> None:
+        file.write_bytes(content())
+
+    # Flower installs each version of the app in a folder of its own, so the path tells the version.
+    return cached_file("node", repr([__file__, *key]), write, DAYS_KEPT)
+
+
+def _to_bytes(prepared: CompactRows, labels: Indices) -> bytes:
+    arrays = {"labels": labels}
+    for place, part in enumerate(prepared.parts):
+        if isinstance(part, Sequences):
+            arrays |= {f"{place}.{name}": values for name, values in vars(part).items()}
+        else:
+            arrays[str(place)] = part
+    return save({name: np.ascontiguousarray(values) for name, values in arrays.items()})

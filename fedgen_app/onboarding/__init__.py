@@ -1,1 +1,0 @@
-"""Getting from files to a config that reads them rightly."""

@@ -1,0 +1,67 @@
+"""Flower's run config, as a request for a run.
+
+Flower accepts only keys that `pyproject.toml` declares, and cannot tell an override from a
+default. So every key is declared there as "", which means: leave this as the config has it.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedgen_app.common.errors import FedGenError, ResumableError
+from fedgen_app.config.keys import value_keys
+from fedgen_app.config.settings import Settings
+from fedgen_app.config.sources import DEFAULT_PRESET, load_settings, parse_value
+from fedgen_app.results.folder import RunFolder
+
+RUN_KEYS = ("config", "out", "resume")
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    settings: Settings
+    folder: RunFolder
+    resume: bool = False
+
+    @classmethod
+    def fresh(cls, settings: Settings, out: Path | None) -> "RunRequest":
+        return cls(settings, RunFolder.unused(out, settings.strategy))
+
+    @classmethod
+    def resumed(cls, path: Path) -> "RunRequest":
+        folder = RunFolder.existing(path)
+        return cls(load_settings(str(folder.config)), folder, resume=True)
+
+    @contextmanager
+    def claimed(self) -> Iterator["RunRequest"]:
+        """The request once it has its folder, which a new run gives up again if it cannot work."""
+        if not self.resume:
+            self.folder.claim(self.settings)
+        try:
+            yield replace(self, resume=True)
+        except FedGenError as error:
+            if not (self.resume or isinstance(error, ResumableError)):
+                self.folder.release_if_untrained()
+            raise
+
+
+def declared_keys() -> set[str]:
+    """What `[tool.flwr.app.config]` must list."""
+    return {*RUN_KEYS, "model", *value_keys()} - {"format-version"}
+
+
+def read_run_config(run_config: Mapping[str, bool | int | float | str]) -> RunRequest:
+    given = {key: value for key, value in run_config.items() if value != ""}
+    config, out, resume = (str(given.pop(key, "")) for key in RUN_KEYS)
+    if resume:
+        if config or out or given:
+            raise FedGenError("resume continues a run with its own settings. Give no other key.")
+        return RunRequest.resumed(Path(resume))
+    # Run configs have no lists, tables or nulls, so those arrive as YAML in a string.
+    overrides = {
+        key: parse_value(key, value) if isinstance(value, str) else value
+        for key, value in given.items()
+    }
+    settings = load_settings(config or DEFAULT_PRESET, overrides)
+    return RunRequest.fresh(settings, Path(out) if out else None)

@@ -1,0 +1,72 @@
+"""Whether a stored run can go on: with the same settings, the same data and the same model."""
+
+from dataclasses import replace
+from typing import Any
+
+from flwr.serverapp.strategy import Strategy
+
+from fedgen_app.builders.network import initial_network
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import join_limited, print_lines
+from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.models.state import read_state
+from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.results.folder import RunFolder
+from fedgen_app.strategies.state import recall
+from fedgen_app.training.stacking import kept_stacking
+
+# Files may move, as their contents are checked apart. How long to wait, and for whom, may be
+# just what has to change for the run to go on.
+MAY_CHANGE = {
+    "data": {"train", "test"},
+    "federation": {"connect_timeout", "round_timeout", "clients", "quorum", "max_rows"},
+}
+
+
+def stored_progress(folder: RunFolder, settings: Settings, strategy: Strategy) -> Checkpoint | None:
+    """The last checkpoint, if there is one. The strategy gets its state back from it."""
+    if not folder.checkpoint.exists():
+        return None
+    progress = Checkpoint.read(folder.checkpoint)
+    free = MAY_CHANGE
+    if settings.data.inject and not settings.data.dataset:  # the list deals the shortcuts out
+        free = free | {"federation": free["federation"] - {"clients"}}
+    before, now = (each.model_dump(exclude=free) for each in (progress.settings, settings))
+    if changed := _differences(before, now):
+        raise FedGenError(
+            f"{folder.config} has changed since the run began: {join_limited(changed, 4)}. Undo that, or "
+            "start a new run."
+        )
+    network = initial_network(settings.model, progress.schema, settings.seed)
+    if read_state(network).shapes != progress.state.shapes:
+        raise FedGenError(
+            f"The model {settings.model.name} has changed shape since the run began. "
+            "Undo that, or start a new run."
+        )
+    recall(strategy, progress.memory)
+    return replace(progress, stacking=kept_stacking(progress.stacking, network))
+
+
+def check_encoding(progress: Checkpoint, schema: Schema) -> None:
+    """For what fingerprints miss: a hosted data set, or a checkpoint that has none."""
+    counts = progress.schema.class_rows or schema.class_rows
+    if not schema.encodes_like(progress.schema) or counts != schema.class_rows:
+        raise FedGenError(
+            "The training data has changed since the run began, or an upgrade reads it otherwise. "
+            "Restore it, or start a new run."
+        )
+
+
+def announce_resumption(progress: Checkpoint) -> None:
+    rounds, kind = (progress.personal or progress).seconds, "personal " * bool(progress.personal)
+    print_lines(f"Resuming after {kind}round {len(rounds)}.")
+    if progress.memory.unsaved:
+        print_lines(f"The strategy starts afresh with: {', '.join(progress.memory.unsaved)}.")
+
+
+def _differences(before: Any, now: Any, key: str = "") -> list[str]:
+    if isinstance(before, dict) and isinstance(now, dict) and before.keys() == now.keys():
+        parts = (_differences(before[name], now[name], f"{key}.{name}") for name in before)
+        return [difference for part in parts for difference in part]
+    return [] if before == now else [f"{key[1:]} was {before}"]

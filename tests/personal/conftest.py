@@ -1,8 +1,0 @@
-import pytest
-
-from tests.personal.federation import Study
-
-
-@pytest.fixture
-def study(tmp_path):
-    return Study(tmp_path)

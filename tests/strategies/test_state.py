@@ -1,0 +1,39 @@
+import json
+import threading
+
+import numpy as np
+import pytest
+import torch
+from flwr.app import ArrayRecord
+
+from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.strategies.fedavg import FedAvg
+from fedgen_app.strategies.state import StrategyState, recall, remember
+
+
+def test_attributes_come_back_as_they_were():
+    values = {
+        "plain": [None, True, 3, 0.1, "text", ["array", "0"]],
+        "keyed": {7: (1, {2}), "a": {}},
+        "array": np.arange(3, dtype=np.int16),
+        "scalar": np.float32(0.1),
+        "tensor": torch.ones(2),
+        "record": ArrayRecord([np.ones(2)]),
+    }
+    strategy, fresh = FedAvg(), FedAvg()
+    strategy.inner, fresh.inner = FedAvg(), FedAvg()
+    vars(strategy.inner).update(values)
+    strategy.lock, strategy.network, strategy.function = threading.Lock(), torch.nn.ReLU(), len
+
+    memory = remember(strategy)
+    recall(fresh, StrategyState(json.loads(json.dumps(memory.attributes)), memory.arrays, []))
+
+    assert repr(vars(fresh.inner)) == repr(values)
+    assert memory.unsaved == ["lock", "network"]
+
+
+@pytest.mark.parametrize("strategy", ["fedgen", "fedgma"])
+def test_a_checkpoint_keeps_nothing_that_the_next_round_works_out(run, strategy):
+    memory = Checkpoint.read(run({"strategy": strategy, "rounds": 1}).folder.checkpoint).memory
+    assert not memory.arrays
+    assert memory.attributes.keys() <= {"agreement", "rate", "sent"}

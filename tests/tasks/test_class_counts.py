@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from fedgen_app.results.scores import figures
+from fedgen_app.tasks.class_counts import ClassificationCounts, predicted_classes, softmax
+
+
+def scored(seed, classes, rows=400, sharpness=1.0):
+    generator = np.random.default_rng(seed)
+    labels = np.concatenate([np.arange(classes), generator.geometric(0.6, rows) % classes])
+    return sharpness * (
+        generator.normal(size=(len(labels), classes)) + np.eye(classes)[labels]
+    ), labels
+
+
+@given(st.integers(0, 99), st.integers(2, 6), st.sampled_from([0.1, 1, 4]))
+def test_summed_tallies_agree_with_scikit_learn_on_pooled_rows(seed, classes, sharpness):
+    logits, labels = scored(seed, classes, sharpness=sharpness)
+    picks, parts = logits.argmax(axis=1), (slice(0, 7), slice(7, None))
+    tally = ClassificationCounts.total(
+        ClassificationCounts.of(logits[part], labels[part], picks[part]) for part in parts
+    )
+    shares = softmax(logits)[:, 1] if classes == 2 else softmax(logits)
+    assert tally.accuracy == pytest.approx(metrics.accuracy_score(labels, picks))
+    assert tally.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, picks))
+    names = list("abcdef"[:classes])
+    told = figures(tally, names)["by_class"]
+    matrix = [[told[actual]["predicted_as"].get(pick, 0) for pick in names] for actual in names]
+    assert matrix == metrics.confusion_matrix(labels, picks).tolist()
+    assert tally.macro_f1 == pytest.approx(metrics.f1_score(labels, picks, average="macro"))
+    assert tally.auc == pytest.approx(
+        metrics.roc_auc_score(labels, shares, multi_class="ovr"), abs=0.005
+    )
+
+
+def test_an_unknown_class_counts_against_the_model():
+    tally = ClassificationCounts.of(
+        np.array([[1.0, 0]] * 3), np.array([0, 0, -1]), np.array([0, 0, 0])
+    )
+    assert (tally.accuracy, tally.balanced_accuracy, tally.macro_f1) == pytest.approx(
+        (2 / 3, 0.5, 0.4)
+    )
+
+
+def test_one_class_has_no_balanced_accuracy_no_auc_and_no_threshold():
+    tally = ClassificationCounts.of(np.array([[1.0, 0]]), np.array([0]), np.array([0]))
+    assert (tally.balanced_accuracy, tally.auc, tally.best_threshold(1, "f1")) == (None,) * 3
+
+
+@pytest.mark.parametrize(
+    ("goal", "merit"),
+    [("f1", metrics.f1_score), ("balanced-accuracy", metrics.balanced_accuracy_score)],
+)
+def test_the_threshold_is_as_good_as_a_search_over_rows(goal, merit):
+    logits, labels = scored(0, 2, rows=150)
+    logits[:, 1] -= 3
+    threshold = ClassificationCounts.of(logits, labels, labels).best_threshold(1, goal)
+    best = max(merit(labels, predicted_classes(logits, 1, each)) for each in softmax(logits)[:, 1])
+    assert merit(labels, predicted_classes(logits, 1, threshold)) == pytest.approx(best, abs=0.01)

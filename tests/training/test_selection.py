@@ -1,0 +1,108 @@
+"""The choice among candidates, on scores small enough to check by hand."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedgen_app.training.selection import Choice, Scores, SelectionRule, comparable
+
+# Scores are of the global model, the half blend and the adapted weights.
+HISTORY = {
+    1: Scores([0.5, 0.7, 0.8], {"a": [0.6, 0.6, 0.3], "b": [0.4, 0.3, 0.3]}),
+    2: Scores([0.5, 0.8, 0.9], {"a": [0.6, 0.5, 0.1], "b": [0.4, 0.3, 0.1]}),
+}
+
+
+def reviewed(blends=(0.0, 0.5), alpha=0.5, beta=0.5, **others):
+    return SelectionRule(reviewed=True, blends=blends, alpha=alpha, beta=beta, **others)
+
+
+def picked(rule, history=HISTORY):
+    choice = rule.choose(history)
+    return choice.round, choice.share
+
+
+def heard(*panels):
+    return {
+        number: Scores([0.5] * 3, {name: [0.5] * 3 for name in panel})
+        for number, panel in enumerate(panels, start=1)
+    }
+
+
+def test_the_highest_weighted_sum_wins():
+    assert reviewed().choose(HISTORY) == Choice(2, 0.5, 0.8, 0.4, ("a", "b"))
+    assert picked(reviewed(alpha=1, beta=0)) == (2, 1.0)
+    assert picked(reviewed(alpha=0, beta=1)) == (0, 0.0)
+    assert picked(reviewed(alpha=1, beta=3)) == (1, 0.5)  # 0.5125, to 0.5 for the next two
+
+
+def test_the_papers_candidates_are_the_adapted_weights_alone():
+    history = {
+        1: Scores([0.9, 0.6], {"a": [0.9, 0.4]}),
+        2: Scores([0.9, 0.7], {"a": [0.9, 0.2]}),
+    }
+    assert picked(reviewed(blends=()), history) == (1, 1.0)
+    assert picked(reviewed(blends=(), floor=0.5), history) == (0, 0.0)
+
+
+@pytest.mark.parametrize(("floor", "expected"), [(0.8, (2, 0.5)), (0.85, (1, 0.5)), (1, (0, 0))])
+def test_the_floor_is_a_share_of_the_global_models_gamma(floor, expected):
+    assert picked(reviewed(floor=floor)) == expected
+
+
+def test_of_equals_the_nearest_to_the_global_model_wins():
+    assert picked(reviewed(), heard("ab", "ab")) == (0, 0.0)
+    assert picked(reviewed(blends=(0.5,)), heard("ab", "ab")) == (1, 0.5)
+
+
+def test_without_review_the_best_round_on_own_rows_wins_though_the_global_model_is_better():
+    history = {number: Scores([0.9, own]) for number, own in enumerate([0.6, 0.8, 0.8, 0.7], 1)}
+    assert SelectionRule().choose(history) == Choice(2, 1.0, 0.8)
+
+
+def test_a_lenient_reviewer_of_one_round_cannot_lift_it():
+    lifted = Scores(HISTORY[1].own, HISTORY[1].reviews | {"c": [1, 1, 1]})
+    assert reviewed().choose(HISTORY | {1: lifted}) == reviewed().choose(HISTORY)
+
+
+@pytest.mark.parametrize(
+    ("panels", "expected"),
+    [
+        (["abc", "ab", "abc"], ("ab", [1, 2, 3])),
+        (["abc", "a", "abc"], ("abc", [1, 3])),
+        (["ab", "", "ab"], ("ab", [1, 3])),
+        (["bde", "bcde", "bcde", "acde", "acde"], ("cde", [2, 3, 4, 5])),
+        (["a", "b", "b"], ("b", [2, 3])),
+    ],
+)
+def test_a_gap_costs_as_few_reviews_as_it_can(panels, expected):
+    reviewers, rounds = comparable(heard(*panels))
+    assert ("".join(reviewers), rounds) == expected
+
+
+@given(st.lists(st.sets(st.sampled_from("abcd")), min_size=1, max_size=6))
+def test_compared_rounds_were_all_scored_by_the_same_reviewers(panels):
+    reviewers, rounds = comparable(heard(*panels))
+    assert bool(reviewers) == bool(rounds) == any(panels)
+    assert all({*reviewers} <= panels[number - 1] for number in rounds)
+
+
+@pytest.mark.parametrize("history", [{}, heard("", "")])
+def test_with_no_review_the_global_model_is_kept(history):
+    assert str(reviewed(blends=(0.5,)).choose(history)) == "the global model, as it got no review"
+
+
+def test_fine_tuning_without_validation_rows_keeps_the_last_round():
+    assert picked(SelectionRule(), {1: Scores([]), 2: Scores([])}) == (2, 1.0)
+
+
+def test_a_client_stops_when_patience_runs_out_or_its_model_is_good_enough():
+    stale = HISTORY | {3: HISTORY[1], 4: HISTORY[1]}
+    assert [reviewed(patience=each).is_satisfied(stale) for each in (2, 3)] == [True, False]
+    assert [reviewed(enough=each).is_satisfied(HISTORY) for each in (0.6, 0.61)] == [True, False]
+    assert not reviewed().is_satisfied(stale)
+
+
+def test_rounds_without_reviews_use_up_no_patience():
+    unheard = HISTORY | {3: Scores([0.5] * 3), 4: Scores([0.5] * 3)}
+    assert not reviewed(patience=1).is_satisfied(unheard)
