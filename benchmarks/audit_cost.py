@@ -12,13 +12,13 @@ import pandas as pd
 
 from fedgen_app.client_app import app
 from fedgen_app.config.sources import load_settings
-from fedgen_app.queries.records import AUDIT, TRAIN
 from fedgen_app.server.experiment import run_experiment
 from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
 
 ROWS, SITES, ROUNDS = 5000, 5, 10
+AUDIT, TRAIN = "query.audit", "train"
 
 
 class Metered(LocalGrid):

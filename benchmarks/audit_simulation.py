@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedgen_app.audit.disclosure import shareable_rows
+from fedgen_app.audit.features import SCALAR
 from fedgen_app.audit.measure import measure, site_statistics
 from fedgen_app.audit.sample import ONE_HOT, PLAIN, Sample
-from fedgen_app.audit.verdicts import SCALAR, SHORTCUT, UNVERIFIED, Overrides, decide_verdicts
+from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, Overrides, decide_verdicts
 
 FLOOR = 5
 

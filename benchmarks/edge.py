@@ -96,7 +96,7 @@ def equip(folder: Path, sites: Sites, name: str, schema) -> None:
         (folder / "data" / source.name).symlink_to(source)
     for split in ("train", "validation"):
         rows = sites.table(name, split, schema.plan)
-        inputs, labels = schema.prepare(rows.columns)[:], schema.encode_labels(rows.labels)
+        inputs, labels = schema.prepare(rows.columns)[:], schema.task.encode_targets(rows.labels)
         np.savez(folder / f"{split}.npz", inputs=inputs, labels=labels)
 
 
@@ -130,7 +130,7 @@ def compare(case: str, work: Path) -> None:
     for name in sites.names:
         equip(work / "deployment" / "nodes" / name, sites, name, schema)
     keys = f"rounds={ROUNDS} nodes={NODES} steps={STEPS} "
-    keys += f"inputs={schema.row_shape[-1]} classes={len(schema.classes)}"
+    keys += f"inputs={schema.row_shape[-1]} classes={len(schema.task.classes)}"
     stock = ["flwr", "run", STOCK, "fedgen", "--stream", "--run-config"]
     commands = {
         OURS: ["fedgen", "deploy", "run", deployed.path],

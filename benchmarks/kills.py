@@ -47,7 +47,11 @@ def result(out: Path) -> object:
 def phase(out: Path) -> str:
     if not (file := out / "checkpoint.safetensors").exists():
         return "Before round 1"
-    return "Personalising" if Checkpoint.read(file).personal else "Global rounds"
+    return (
+        "Personalising"
+        if Checkpoint.read(file).strategy.attributes.get("personal")
+        else "Global rounds"
+    )
 
 
 def undisturbed(case: str) -> tuple[object, float, float]:

@@ -101,7 +101,7 @@ def outcome_of(work: Path, run: Run) -> Outcome:
         clients = summary["personal"]["clients"]
         groups = _by_race(work, Path(out), clients) if run.data == "fairface" else None
     # The last two exchanges carry models for testing, which is no part of a method.
-    method = {*personal.EXCHANGES} - {personal.SETTLE, personal.TEST_PERSONAL}
+    method = {personal.ENROL.name, personal.ADAPT.name, personal.REVIEW.name}
     sent = {"global": before, "personal": sum(grid.sent[each] for each in method)}
     kept = {key: summary[key] for key in ("personal", "suppressed", "injected")}
     return {"run": run, "bytes": sent, "groups": groups, **kept}

@@ -46,7 +46,7 @@ def compare(config: Path | str, overrides: dict[str, Any]) -> list[str]:
     schema, rows = inspect_sites(sites, settings).schema, {}
     for name in sites.training:
         table = sites.table(name, "validation", schema.plan)
-        arrays = schema.prepare(table.columns)[:], schema.encode_labels(table.labels)
+        arrays = schema.prepare(table.columns)[:], schema.task.encode_targets(table.labels)
         rows[name] = torch.from_numpy(arrays[0]), torch.from_numpy(arrays[1])
     network, gather = initial_network(settings.model, schema, 0), PersonalLoop._gather_reviews
     shares, turns = [*filter(None, settings.lgfl.blends), 1.0], []

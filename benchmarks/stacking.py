@@ -17,6 +17,7 @@ from torch import nn
 
 from fedgen_app.models.networks import CNN, GRU, MLP, ImageCNN
 from fedgen_app.models.state import read_state
+from fedgen_app.tasks.classification import Classification
 from fedgen_app.training.batches import LocalWork, Rows
 from fedgen_app.training.devices import choose_device, make_repeatable
 from fedgen_app.training.stacking import Stacking, choose_stacking, numbers_read
@@ -45,16 +46,18 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 
 def speed_ups(network: nn.Module, clients: list[Rows]) -> dict[Stacking, float]:
     """Medians of the ratios within each turn, after one turn to warm up."""
-    device, start = clients[0].labels.device, read_state(network)
+    device, start = clients[0].targets.device, read_state(network)
     jobs = [ClientJob(rows, seed) for seed, rows in enumerate(clients)]
-    train_config = TrainConfig(LocalWork(BATCH_SIZE), "adam", LEARNING_RATE)
+    train_config = TrainConfig(
+        Classification(classes=[]), LocalWork(BATCH_SIZE), "adam", LEARNING_RATE
+    )
     feature_of = torch.arange(clients[0].inputs[:1].shape[-1], device=device)
 
     def train(stacking: Stacking) -> None:
         list(Trainer(network, feature_of, stacking).train(start, jobs, train_config))
 
     kinds: list[Stacking] = ["fused"] * isinstance(network, MLP) + ["batched", "lone"]
-    plain = partial(plain_round, network, [(each.inputs, each.labels) for each in clients])
+    plain = partial(plain_round, network, [(each.inputs, each.targets) for each in clients])
     works = [plain, *(partial(train, kind) for kind in kinds)]
     turns = np.array([[seconds(work, device) for work in works] for _ in range(1 + REPEATS)])[1:]
     return dict(zip(kinds, np.median(turns[:, :1] / turns[:, 1:], axis=0), strict=True))

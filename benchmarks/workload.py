@@ -57,7 +57,7 @@ def write_for_peers(config: Path) -> None:
     for (name, split), file in (files | {("unseen", "test"): "test.npz"}).items():
         table, path = sites.table(name, split, schema.plan), config.parent / file
         path.parent.mkdir(exist_ok=True)
-        inputs, labels = schema.prepare(table.columns)[:], schema.encode_labels(table.labels)
+        inputs, labels = schema.prepare(table.columns)[:], schema.task.encode_targets(table.labels)
         np.savez(path, inputs=inputs, labels=labels)
 
 

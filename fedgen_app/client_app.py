@@ -3,14 +3,14 @@
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fedgen_app.node.dispatch import introduce, serve
+from fedgen_app.node.dispatch import list_clients, serve
 
 app = ClientApp()
 
 
-@app.query("roster")
-def registry(message: Message, context: Context) -> Message:
-    return Message(introduce(message.content, context), reply_to=message)
+@app.query("clients")
+def clients(message: Message, context: Context) -> Message:
+    return Message(list_clients(message.content, context), reply_to=message)
 
 
 @app.query()

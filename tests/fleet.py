@@ -3,7 +3,7 @@
 from flwr.app import Error, Message
 
 from fedgen_app.queries.records import ROUND
-from fedgen_app.transport.flower_internals import ABSENT
+from fedgen_app.transport.flower_internals import OUT_OF_REACH
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
 from tests.strategies.personal.federation import asks
@@ -71,7 +71,7 @@ class Fleet(LocalGrid):
                 event[2]()
         [name] = [name for name, node in self.nodes.items() if node == message.metadata.dst_node_id]
         if name in self.offline:
-            return Message(Error(ABSENT, "gone"), reply_to=message)
+            return Message(Error(OUT_OF_REACH[0], "gone"), reply_to=message)
         self.asked += [(name, job.message_type) for job in jobs]
         return super()._deliver(message)
 

@@ -6,6 +6,7 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
+from flwr.app import Error
 from flwr.clientapp import ClientApp
 
 from fedgen_app.client_app import app
@@ -14,7 +15,7 @@ from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.experiment import run_experiment
 from fedgen_app.server.request import RunRequest
-from fedgen_app.transport.jobs import pack_outcomes, unpack_jobs, unpack_outcomes
+from fedgen_app.transport.jobs import FAILED, pack_outcomes, unpack_jobs, unpack_outcomes
 from fedgen_app.transport.local_grid import LocalGrid
 
 PROJECT = Path(__file__).parents[1]
@@ -92,10 +93,10 @@ def tapped_grid(tap, nodes=1):
 
 
 def tapped_app(tap):
-    """A ClientApp that calls `tap(job, client, outcome)`, and sends on what it returns, if any."""
+    """A ClientApp that calls `tap(job, client, outcome)`, and sends on what it returns, or fails with it."""
     tapped = ClientApp()
 
-    @tapped.query("roster")
+    @tapped.query("clients")
     def registry(message, context):
         return app(message, context)
 
@@ -108,7 +109,10 @@ def tapped_app(tap):
         # As from a real node, where no two replies share a record.
         sent = pack_outcomes(unpack_outcomes(reply.content))
         outcomes = zip(asked, unpack_outcomes(sent), strict=True)
-        reply.content = pack_outcomes([tap(*ask, outcome) or outcome for ask, outcome in outcomes])
+        tapped = [tap(*ask, outcome) or outcome for ask, outcome in outcomes]
+        reply.content = pack_outcomes(
+            [Error(FAILED, e) if isinstance(e, str) else e for e in tapped]
+        )
         return reply
 
     return tapped

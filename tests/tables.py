@@ -98,7 +98,10 @@ class Read:
         return np.concatenate(
             [
                 np.column_stack(
-                    [self.schema.prepare(each.columns)[:], self.schema.encode_labels(each.labels)]
+                    [
+                        self.schema.prepare(each.columns)[:],
+                        self.schema.task.encode_targets(each.labels),
+                    ]
                 )
                 for each in tables
             ]

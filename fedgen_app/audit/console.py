@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, VERDICTS
-from fedgen_app.common.formatting import format_table, join_limited, pluralize
-from fedgen_app.transport.exchange import list_reasons
+from fedgen_app.common.formatting import format_table, join_limited, list_reasons, pluralize
 
-ROWS_SHOWN, EXPLAINED, NAMES_SHOWN = 30, 6, 8
+ROWS_SHOWN, EXPLAINED, NAMES_SHOWN, SITES_SHOWN = 30, 6, 8, 6
 LINE_WIDTH = 100
 Report = Mapping[str, Any]
 LEGEND = (
@@ -88,6 +87,13 @@ def _row(name: str, entry: Mapping[str, Any]) -> tuple[str, ...]:
     )
 
 
+def _by_site(scores: Mapping[str, float]) -> list[str]:
+    ranked = [f"{site} {scores[site]:.0%}" for site in sorted(scores, key=scores.__getitem__)]
+    if len(ranked) > SITES_SHOWN:
+        ranked[SITES_SHOWN // 2 : -SITES_SHOWN // 2] = ["..."]
+    return [f"By site: {', '.join(ranked)}."] if len(ranked) > 1 else []
+
+
 def _explanations(report: Report, everything: bool) -> Iterator[str]:
     notable = [
         (name, each)
@@ -100,7 +106,7 @@ def _explanations(report: Report, everything: bool) -> Iterator[str]:
         wish = f" by fedgen.{each['named_in']}" if each["named_in"] else ""
         yield from ("", f"{name}: {each['verdict']}, {fate}{wish}")
         yield from textwrap.wrap(
-            " ".join(each["evidence"]),
+            " ".join([*each["evidence"], *_by_site(each["by_site"])]),
             LINE_WIDTH,
             initial_indent="  ",
             subsequent_indent="  ",

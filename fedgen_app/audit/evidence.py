@@ -111,10 +111,6 @@ def _by_site(rates: Disagreement, sites: list[str], reason: Reason) -> Iterator[
     if len(sites) < 2:
         yield "There is no second site to compare with."
         return
-    ranked = [f"{sites[at]} {rates.by_site[at]:.0%}" for at in np.argsort(rates.by_site)]
-    if len(ranked) > SITES_NAMED:
-        ranked[SITES_NAMED // 2 : -SITES_NAMED // 2] = ["..."]
-    yield f"By site: {', '.join(ranked)}."
     if rates.site_chance < FALSE_ALARMS:
         unsure = ", which is too little to be sure" * (reason == Reason.NO_EVIDENCE)
         yield f"Sites differ {_by(rates.site_spread)} ({_p(rates.site_chance)}){unsure}."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain
 
+from fedgen_app.audit.features import UNBOUNDED
 from fedgen_app.audit.isolation import Group
 from fedgen_app.audit.measure import Figures, Measurements
 
@@ -21,9 +22,6 @@ DOMINANT = 0.65
 WHOLLY_APART_BELOW = 0.015
 FEWEST_ROWS = 100
 NEGLIGIBLE_COST = 0.01
-
-# How many measurements a feature counts as. A text or an image is countless ones under one name.
-SCALAR, SIGNAL, UNBOUNDED = 1.0, 3.0, math.inf
 
 
 class Reason(StrEnum):

@@ -1,0 +1,1 @@
+"""What the server, the nodes and a saved model must all derive alike from the schema."""

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.audit.features import SCALAR, SIGNAL, UNBOUNDED, Features
 from fedgen_app.audit.sample import LATEST, MISSING, ONE_HOT, PLAIN, Array, spans_of
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Category, Events
-from fedgen_app.datasets.features.media import Pixels
-from fedgen_app.datasets.features.numeric import Numeric, Signal
+from fedgen_app.datasets.features.media import Pixels, Words
+from fedgen_app.datasets.features.numeric import Numeric, Signal, Vector
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.windows import LAST_READING, SUMMARIES
 
 NUMBERS_AT_ONCE = 2**22
 FURTHEST = 5  # standard deviations, so that a wild value counts for little
 IMAGE_SIDE, RAW_SUMMARIES = 8, 4
+FEW_EVENTS = 12  # kinds of them, or one and a half per class: more make a log, and not a flag
 
 
 def audited_inputs(schema: Schema, parts: list[list[Any]]) -> tuple[Array, Array, Array]:
@@ -35,16 +37,25 @@ def audited_inputs(schema: Schema, parts: list[list[Any]]) -> tuple[Array, Array
     return inputs.clip(-FURTHEST, FURTHEST, out=inputs), widths, roles
 
 
-def audited_widths(schema: Schema) -> list[int]:
-    """How many inputs `_without_axes` leaves of each feature."""
+def audit_features(schema: Schema) -> Features:
+    classes = schema.task.strata
 
     def width(feature: Feature) -> int:
+        """Count the inputs that `_without_axes` leaves."""
         if isinstance(feature, Pixels):
             return feature.width * min(feature.size, IMAGE_SIDE) ** 2
         is_raw = schema.steps and isinstance(feature, Signal | Events)
         return feature.width * (RAW_SUMMARIES if is_raw else 1)
 
-    return list(map(width, schema.features))
+    def size(feature: Feature) -> float:
+        if isinstance(feature, Events):
+            return SCALAR if len(feature.values) <= max(FEW_EVENTS, 1.5 * classes) else UNBOUNDED
+        if isinstance(feature, Words | Pixels | Vector):
+            return UNBOUNDED
+        return SIGNAL if isinstance(feature, Signal) else SCALAR
+
+    widths, sizes = list(map(width, schema.features)), list(map(size, schema.features))
+    return Features(schema.names, widths, sizes, schema.plan.left_out_reasons, classes)
 
 
 def _flat(feature: Feature, part: Any, steps: int | None, places: int) -> list[Array]:

@@ -20,7 +20,7 @@ from fedgen_app.training.stacking import Stacking, choose_stacking
 
 def initial_network(model: ModelSettings, schema: Schema, seed: int) -> nn.Module:
     with seeded_torch(derive_seed(seed, "network"), torch.device("cpu")):
-        return build_network(model.name, model.arguments, schema.row_shape, len(schema.classes))
+        return build_network(model.name, model.arguments, schema.row_shape, schema.task.outputs)
 
 
 def initial_state(model: ModelSettings, schema: Schema, seed: int) -> ModelState:
@@ -31,7 +31,10 @@ def initial_state(model: ModelSettings, schema: Schema, seed: int) -> ModelState
 
 def stacking_for(settings: Settings, schema: Schema) -> Stacking:
     network = initial_network(settings.model, schema, settings.seed)
-    return choose_stacking(network, torch.zeros(1, *schema.row_shape), settings.training.batch_size)
+    row, batch_size = torch.zeros(1, *schema.row_shape), settings.training.batch_size
+    chosen = choose_stacking(network, row, batch_size)
+    # The fused stack differentiates cross-entropy by hand.
+    return "batched" if chosen == "fused" and not schema.task.has_classes else chosen
 
 
 def masked_start(

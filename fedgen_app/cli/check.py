@@ -33,7 +33,7 @@ def report(settings: Settings, everything: bool) -> Iterator[str]:
         f"{pluralize(len(sites.names) - len(sites.training), 'unseen site')}, "
         f"{pluralize(len(schema.features), 'feature')} ({pluralize(schema.row_shape[-1], 'input')})."
     )
-    yield f"Classes of '{data.label}': {join_limited(schema.classes, 20)}."
+    yield f"Classes of '{data.label}': {join_limited(schema.task.classes, 20)}."
     shown = sites.names if everything else sites.names[:SITES_SHOWN]
     for name in shown:
         counts = sites.row_counts(name, schema.plan)

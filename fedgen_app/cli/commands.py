@@ -13,8 +13,8 @@ import typer
 import typer.core
 
 from fedgen_app.cli import deploy
-from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption, resumable
-from fedgen_app.common.errors import FedGenError
+from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption
+from fedgen_app.common.errors import FedGenError, resumable
 from fedgen_app.common.formatting import escape_controls, print_lines, warn
 
 app = typer.Typer(
@@ -217,7 +217,7 @@ def audit(
     if as_json:
         _utf8_output().write(folder.as_json(report))
     else:
-        print_lines(*verdicts.in_full(report, everything))
+        print_lines(*verdicts.full_lines(report, everything))
 
 
 @app.command()
@@ -248,11 +248,11 @@ def evaluate(
 ) -> None:
     """Score a run's model on a new site's labelled file."""
     from fedgen_app.config.sources import parse_assignments
-    from fedgen_app.inference.model import Model
-    from fedgen_app.results.scores import in_words
+    from fedgen_app.inference.model import Model, format_scores
 
-    scores = Model(folder, warn).evaluate(file, client, parse_assignments(assignments or []))
-    print_lines(*([json.dumps(scores, indent=2)] if as_json else in_words(scores)))
+    model = Model(folder, warn)
+    scores = model.evaluate(file, client, parse_assignments(assignments or []))
+    print_lines(*([json.dumps(scores, indent=2)] if as_json else format_scores(model, scores)))
 
 
 @app.command()

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption, resumable
+from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption
+from fedgen_app.common.errors import resumable
 from fedgen_app.common.formatting import join_limited, print_lines
 
 if TYPE_CHECKING:

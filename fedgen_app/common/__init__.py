@@ -1,0 +1,1 @@
+"""Errors, seeds, limits, plugins, text and migrations, which every other part may use."""

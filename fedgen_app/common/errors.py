@@ -1,15 +1,17 @@
 """Errors that a user can mend, shown as a message and never as a traceback."""
 
+import shlex
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 from traceback import extract_tb
 
 from fedgen_app.common.formatting import join_limited
 
 LONGEST_CELL_SHOWN = 40
 MOST_CHOICES_SHOWN = 30
-CANNOT_WRITE = "Cannot write"
 # As in pyproject.toml, which an installed package and a node both lack.
 EXTRAS = {
     "datasets": ["datasets"],
@@ -26,6 +28,10 @@ class FedGenError(Exception):
 
 class ResumableError(FedGenError):
     """Nothing is wrong with the run itself: once the disk or the nodes are back, it can resume."""
+
+
+class WriteError(ResumableError):
+    """A disk is full, or a folder cannot be written."""
 
 
 class PrivateError(FedGenError):
@@ -101,3 +107,19 @@ def wrap_errors(context: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise FedGenError(f"{context}: {describe_error(error)}") from error
+
+
+@contextmanager
+def resumable(start: Path, *options: str) -> Iterator[None]:
+    """Say how to go on, if the work stops once the file `start` is in its folder."""
+    command = shlex.join(["fedgen", "resume", str(start.parent), *options])
+    try:
+        yield
+    except KeyboardInterrupt:
+        if start.exists():
+            print(f"\nInterrupted. To continue: {command}", file=sys.stderr)
+        raise
+    except ResumableError as error:
+        if start.exists():
+            raise ResumableError(f"{error}\nOnce that is fixed: {command}") from None
+        raise

@@ -2,9 +2,10 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
-NOTICES_SHOWN = 15
+NOTICES_SHOWN, REASONS_SHOWN = 15, 3
 WIDEST_COLUMN = 32
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -17,6 +18,15 @@ def join_limited(items: Sequence[str], limit: int, separator: str = ", ") -> str
     """The first `limit` items, and how many more there are."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return separator.join(items[:limit]) + more
+
+
+def list_reasons(by_client: Mapping[str, str]) -> str:
+    """Group clients by what went wrong, briefly however many there are."""
+    clients = defaultdict(list)
+    for name, reason in by_client.items():
+        clients[reason].append(name)
+    lines = [f"{join_limited(names, REASONS_SHOWN)}: {reason}" for reason, names in clients.items()]
+    return join_limited(lines, REASONS_SHOWN, "; ")
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """When two spellings mean the same thing."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -60,6 +61,15 @@ def zeros_matter(spellings: Iterable[str]) -> bool:
     if len(codes) > len(twins):
         return not is_joined
     return bool(widths) and max(len(each.partition(".")[0]) for each in codes) > min(widths)
+
+
+def as_number(text: str) -> float | None:
+    """Return the finite number that the text spells, with either decimal mark."""
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def is_padded(text: str) -> bool:

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from fedgen_app.cli.options import resumable
-from fedgen_app.common.errors import FedGenError, wrap_errors
-from fedgen_app.common.formatting import format_table as aligned
-from fedgen_app.common.formatting import pluralize, print_lines, show_notices
-from fedgen_app.comparison import format_table
+from fedgen_app.common.errors import FedGenError, resumable, wrap_errors
+from fedgen_app.common.formatting import (
+    format_table,
+    list_reasons,
+    pluralize,
+    print_lines,
+    show_notices,
+)
+from fedgen_app.comparison import table
 from fedgen_app.comparison.folder import ComparisonFolder
 from fedgen_app.comparison.page import write_reports
 from fedgen_app.comparison.plan import ORACLE, Trial, leaving_out
@@ -20,7 +24,6 @@ from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.preflight import check_before_start, check_code
 from fedgen_app.report.run_page import announcing
 from fedgen_app.results.folder import RunFolder, write_atomic
-from fedgen_app.transport.exchange import list_reasons
 
 
 def compare(trials: Sequence[Trial], out: Path | None, jobs: int, by_site: bool = False) -> None:
@@ -93,7 +96,7 @@ def _site_by_site(trials: Sequence[Trial], files: RecentFiles) -> list[Trial]:
     return planned
 
 
-def _summary(run: RunFolder) -> format_table.Summary | None:
+def _summary(run: RunFolder) -> table.Summary | None:
     with wrap_errors(f"{run.summary} is damaged. Delete it, and it will be made again"):
         return json.loads(run.summary.read_bytes()) if run.summary.exists() else None
 
@@ -101,15 +104,15 @@ def _summary(run: RunFolder) -> format_table.Summary | None:
 def _present(outcomes: Sequence[Outcome], folder: ComparisonFolder) -> None:
     from fedgen_app.comparison.figure import pictures  # it brings matplotlib
 
-    rows = format_table.rows_of(outcomes)
-    cells, caption = format_table.as_cells(rows), format_table.caption(rows)
+    rows = table.rows_of(outcomes)
+    cells, caption = table.as_cells(rows), table.caption(rows)
     texts = {
-        "table.md": f"{format_table.as_markdown(cells)}\n{caption}\n",
-        "table.csv": format_table.table_as_csv(rows),
-        "runs.csv": format_table.runs_as_csv(outcomes),
+        "table.md": f"{table.as_markdown(cells)}\n{caption}\n",
+        "table.csv": table.table_as_csv(rows),
+        "runs.csv": table.runs_as_csv(outcomes),
     }
     for name, text in texts.items():
         write_atomic(folder.path / name, text.encode(errors="backslashreplace"))
     for kind, picture in pictures(rows).items():
         write_atomic(folder.path / f"figure.{kind}", picture)
-    print_lines("", *aligned(cells), "", caption, f"Table and figure: {folder.path}")
+    print_lines("", *format_table(cells), "", caption, f"Table and figure: {folder.path}")

@@ -1,14 +1,13 @@
 """A comparison's folder: its plan, an ordinary folder for each run, and what is made of them."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedgen_app.common.errors import FedGenError, wrap_errors
+from fedgen_app.common.errors import wrap_errors
 from fedgen_app.comparison.plan import Trial
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings
-from fedgen_app.results.folder import FORMAT_VERSION, RunFolder, as_json, write_atomic
+from fedgen_app.results.folder import RunFolder, as_json, parse_json, write_atomic
 
 PLAN = "comparison.json"
 
@@ -46,10 +45,9 @@ class ComparisonFolder:
 
     def planned_runs(self) -> list[tuple[Trial, RunFolder]]:
         """In the folders that they had then, so that the data need not be there."""
-        with wrap_errors(f"{self.plan} is damaged. Repeat the 'fedgen compare' command with --out"):
-            stored = json.loads(self.plan.read_bytes())
-            if stored["format_version"] > FORMAT_VERSION:
-                raise FedGenError(f"{self.plan} is from a later release. Upgrade fedgen.")
+        fix = "Repeat the 'fedgen compare' command with --out"
+        with wrap_errors(f"{self.plan} is damaged. {fix}"):
+            stored = parse_json(self.plan.read_bytes(), self.plan, fix)
             return [
                 (
                     Trial(each["strategy"], each["case"], validate(Settings, each["settings"])),

@@ -14,7 +14,8 @@ import yaml
 
 from fedgen_app.common import plugins
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.config.names import GLOBAL_STRATEGIES, STRATEGY_NAMES, known
+from fedgen_app.config.names import GLOBAL_STRATEGIES, STRATEGY_NAMES
+from fedgen_app.config.section import known
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.sources import load_settings, parse_value
 from fedgen_app.datasets.files.locate import find_sources

@@ -150,6 +150,7 @@ class DataSettings(Reading):
     train: Names = []
     test: Names = []
     label: Name = "label"
+    task: Literal["classification"] = "classification"
     classes: Annotated[Names, Field(max_length=limits.CLASSES)] = []
     positive: Name | None = None
     match_case: bool = False

@@ -1,35 +1,11 @@
-"""The built-in strategies and models, by name."""
+"""The names of the built-in strategies and models."""
 
-from fedgen_app.common.errors import suggest
-from fedgen_app.common.plugins import is_import_path
+import fedgen_app.config.personal  # noqa: F401  (it registers the personal strategies)
+from fedgen_app.config.strategies import STRATEGIES
 
-GLOBAL_STRATEGIES = (
-    "fedgen",
-    "fedavg",
-    "fedprox",
-    "fedavgm",
-    "fedadam",
-    "fedyogi",
-    "fedmedian",
-    "fedtrimmedavg",
-    "fediir",
-    "fedsr",
-    "fedgma",
-    "vrex",
-    "afl",
-    "erm",
-)
-ADAPTING_STRATEGIES = ("lgfl", "finetune", "ditto")  # each has a section with a `base`
-PERSONAL_STRATEGIES = (*ADAPTING_STRATEGIES, "local")
-STRATEGY_NAMES = (*GLOBAL_STRATEGIES, *PERSONAL_STRATEGIES)
+STRATEGY_NAMES = tuple(STRATEGIES)
+GLOBAL_STRATEGIES = tuple(name for name, each in STRATEGIES.items() if not each.personal)
+PERSONAL_STRATEGIES = tuple(name for name, each in STRATEGIES.items() if each.personal)
+# Each of these has a section with a `base`.
+ADAPTING_STRATEGIES = tuple(name for name in PERSONAL_STRATEGIES if STRATEGIES[name].section)
 MODEL_NAMES = ("auto", "mlp", "cnn", "gru")
-
-
-def known(name: str, built_in: tuple[str, ...], kind: str) -> str:
-    if is_import_path(name):
-        return name
-    if name.lower() in built_in:
-        return name.lower()
-    raise ValueError(
-        f"unknown {kind} '{name}'. {suggest(name, built_in)} Or give your own as module:Name."
-    )

@@ -4,7 +4,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedgen_app.config.names import GLOBAL_STRATEGIES, PERSONAL_STRATEGIES, known
 from fedgen_app.config.section import (
     AboveZero,
     BelowOne,
@@ -13,9 +12,12 @@ from fedgen_app.config.section import (
     Positive,
     Section,
     Share,
+    known,
 )
+from fedgen_app.config.strategies import STRATEGIES, register
 
 RANDOM_REVIEWERS, ELECTED_REVIEWERS = 10, 5
+PERSONALIZED = "fedgen_app.strategies.personalized:Personalized"
 
 Metric = Literal["accuracy", "balanced-accuracy"]
 
@@ -33,22 +35,29 @@ class OnBase(Section):
     @field_validator("base")
     @classmethod
     def _trains_a_global_model(cls, name: str) -> str:
-        if name.lower() in PERSONAL_STRATEGIES:
+        bases = [key for key, each in STRATEGIES.items() if not each.personal]
+        if name.lower() in STRATEGIES.keys() - bases:
             raise ValueError(
                 f"{name} is for personal models, and the base trains the global one: try fedgen or "
                 "fedavg. lgfl.method chooses how clients adapt it."
             )
-        return known(name, GLOBAL_STRATEGIES, "strategy")
+        return known(name, bases, "strategy")
 
 
+register("local", PERSONALIZED, personal=True)
+
+
+@register("finetune", PERSONALIZED, personal=True)
 class FineTuneSettings(OnBase):
     layers: Literal["all", "head"] = "all"
 
 
+@register("ditto", PERSONALIZED, personal=True)
 class DittoSettings(OnBase):
     pull: Annotated[float, Field(ge=0, alias="lambda")] = 0.1
 
 
+@register("lgfl", "fedgen_app.strategies.lgfl:LGFL", personal=True)
 class LGFLSettings(OnBase):
     method: Literal["finetune", "ditto"] = "finetune"
     alpha: NonNegative = 0.5

@@ -1,8 +1,12 @@
 """What every section of the settings is built from."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from fedgen_app.common.errors import suggest
+from fedgen_app.common.plugins import is_import_path
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -25,3 +29,14 @@ class Section(BaseModel):
 
 def keys_of(section: type[Section]) -> list[str]:
     return [str(field.alias) for field in section.model_fields.values()]
+
+
+def known(name: str, built_in: Sequence[str], kind: str) -> str:
+    """Return an import path as it is, and a built-in name in lower case."""
+    if is_import_path(name):
+        return name
+    if name.lower() in built_in:
+        return name.lower()
+    raise ValueError(
+        f"unknown {kind} '{name}'. {suggest(name, built_in)} Or give your own as module:Name."
+    )

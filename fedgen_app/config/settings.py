@@ -4,41 +4,30 @@ import json
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
+from fedgen_app.common.migrations import CONFIG_FORMAT, migrate_config
 from fedgen_app.config.data import DataSettings, Name, Names
-from fedgen_app.config.names import ADAPTING_STRATEGIES, MODEL_NAMES, STRATEGY_NAMES, known
+from fedgen_app.config.names import ADAPTING_STRATEGIES, MODEL_NAMES, STRATEGY_NAMES
 from fedgen_app.config.personal import (
     DittoSettings,
     FineTuneSettings,
     LGFLSettings,
     PersonalSettings,
 )
-from fedgen_app.config.section import (
-    AboveZero,
-    Count,
-    Positive,
-    Section,
-    Share,
-)
-from fedgen_app.config.strategies import (
-    AFLSettings,
-    FedAdamSettings,
-    FedAvgMSettings,
-    FedGenSettings,
-    FedGMASettings,
-    FedIIRSettings,
-    FedProxSettings,
-    FedSRSettings,
-    FedTrimmedAvgSettings,
-    FedYogiSettings,
-    VRExSettings,
-)
+from fedgen_app.config.section import AboveZero, Count, Positive, Section, Share, known
+from fedgen_app.config.strategies import STRATEGIES, FedGenSettings
 
-FORMAT_VERSION = 2
-COMPARING_UPDATES = ("fedgma", "vrex", "afl")
+Root = TypeVar("Root", bound=type[Section])
 
 
 def _survives_json(options: dict[str, Any]) -> dict[str, Any]:
@@ -130,8 +119,17 @@ class TrackSettings(Section):
     test: bool = False
 
 
+def _with_strategy_sections(root: Root) -> Root:
+    """Add each registered strategy's section, so that changing `strategy` needs no other edit."""
+    sections: dict[str, Any] = {
+        name: (each.section, each.section()) for name, each in STRATEGIES.items() if each.section
+    }
+    return create_model(root.__name__, __base__=root, __module__=__name__, **sections)  # type: ignore
+
+
+@_with_strategy_sections
 class Settings(Section):
-    format_version: int = FORMAT_VERSION
+    format_version: int = CONFIG_FORMAT
     data: DataSettings
     model: ModelSettings = ModelSettings()
     strategy: str = "fedgen"
@@ -146,18 +144,8 @@ class Settings(Section):
     aggregation: AggregationSettings = AggregationSettings()
     track: TrackSettings = TrackSettings()
     personal: PersonalSettings = PersonalSettings()
-    # A section per strategy, so that changing `strategy` never means editing a second key.
+    # These registered sections are declared too, so that the code that reads them has types.
     fedgen: FedGenSettings = FedGenSettings()
-    fedprox: FedProxSettings = FedProxSettings()
-    fedavgm: FedAvgMSettings = FedAvgMSettings()
-    fedadam: FedAdamSettings = FedAdamSettings()
-    fedyogi: FedYogiSettings = FedYogiSettings()
-    fedtrimmedavg: FedTrimmedAvgSettings = FedTrimmedAvgSettings()
-    fediir: FedIIRSettings = FedIIRSettings()
-    fedsr: FedSRSettings = FedSRSettings()
-    fedgma: FedGMASettings = FedGMASettings()
-    vrex: VRExSettings = VRExSettings()
-    afl: AFLSettings = AFLSettings()
     lgfl: LGFLSettings = LGFLSettings()
     finetune: FineTuneSettings = FineTuneSettings()
     ditto: DittoSettings = DittoSettings()
@@ -177,13 +165,8 @@ class Settings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_one(cls, given: Any) -> Any:
-        """Format 1 had no guard, and a run's stored settings must repeat that run."""
-        if not (isinstance(given, dict) and given.get("format-version") == 1):
-            return given
-        fedgen = given.get("fedgen", {})
-        fedgen = {"guard": False} | fedgen if isinstance(fedgen, dict) else fedgen
-        return given | {"format-version": FORMAT_VERSION, "fedgen": fedgen}
+    def _migrate(cls, given: Any) -> Any:
+        return migrate_config(given) if isinstance(given, dict) else given
 
     @model_validator(mode="after")
     def _something_to_test_on(self) -> Self:
@@ -198,7 +181,8 @@ class Settings(Section):
     def _fits_the_strategy(self) -> Self:
         if self.strategy == "lgfl" and not self.data.validation_share:
             raise ValueError("lgfl reviews models on validation rows. Raise data.validation-share.")
-        if self.global_strategy in COMPARING_UPDATES and self.aggregation.method != "mean":
+        registration = STRATEGIES.get(self.global_strategy or "")
+        if registration and registration.weighs_updates and self.aggregation.method != "mean":
             raise ValueError(
                 f"{self.global_strategy} has its own way to weigh updates, which "
                 "aggregation.method would cancel. Use aggregation.clip-norm instead."
@@ -210,9 +194,9 @@ class Settings(Section):
     @field_validator("format_version")
     @classmethod
     def _readable_format(cls, version: int) -> int:
-        if version != FORMAT_VERSION:
+        if version != CONFIG_FORMAT:
             raise ValueError(
-                f"this release reads formats up to {FORMAT_VERSION}, not {version}. Upgrade fedgen."
+                f"this release reads formats up to {CONFIG_FORMAT}, not {version}. Upgrade fedgen."
             )
         return version
 

@@ -44,6 +44,7 @@ def change_data(data: DataSettings, overrides: Mapping[str, Any]) -> DataSetting
         raise FedGenError(f"A saved model takes only data settings, not '{min(others)}'.")
     changed = validate(DataSettings, _merge({"data": data.model_dump()}, layer)["data"], "data")
     for name in (
+        "task",
         "types",
         "features",
         "ignore",

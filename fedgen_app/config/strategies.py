@@ -1,6 +1,12 @@
-"""A section for each global strategy that has settings."""
+"""The registry of built-in strategies, with the settings of those that train a global model.
 
-from typing import Annotated, Literal, Self
+A registration gives a strategy its name, its section of the settings, its keys for `flwr run` and
+its rows in docs/settings.md. The section's fields are passed to the class as keyword arguments.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -8,80 +14,120 @@ from fedgen_app.common.normalize import column_key
 from fedgen_app.config.data import Names
 from fedgen_app.config.section import AboveZero, BelowOne, NonNegative, Positive, Section, Share
 
+Registered = TypeVar("Registered", bound=type[Section])
 
+
+@dataclass
+class Registration:
+    import_path: str  # as text, because reading settings must not load Flower
+    personal: bool = False  # whether it wraps a global strategy, as `Class(base, settings)`
+    weighs_updates: bool = False  # in a way that `aggregation.method` would cancel
+    section: type[Section] | None = None
+
+
+STRATEGIES: dict[str, Registration] = {}
+
+
+def register(name: str, import_path: str, **traits: Any) -> Callable[[Registered], Registered]:
+    """Register a strategy. If it has settings, use the result to decorate their class."""
+    registration = STRATEGIES[name] = Registration(import_path, **traits)
+
+    def add_section(section: Registered) -> Registered:
+        registration.section = section
+        return section
+
+    return add_section
+
+
+def setting(default: Any, meaning: str) -> Any:
+    return Field(default=default, description=meaning)
+
+
+@register("fedgen", "fedgen_app.strategies.fedgen:FedGen")
 class FedGenSettings(Section):
-    guard: bool = True
-    unverified: Literal["keep", "mask"] = "keep"
-    trust: Names = []
-    drop: Names = []
-    alpha: NonNegative = 0.8
-    beta: AboveZero = 0.1
-    delta: BelowOne = 0.9
-    warm_up: BelowOne = 0.25
-    mask_rate: NonNegative = 1.0
-    normalise: bool = True
-    initial_mask: float = 1.0
-    close_below: float | None = -3.0
-    penalty: NonNegative | None = None
-    l1: NonNegative | None = None
-    l1_scope: Literal["all", "first-layer"] = "all"
+    guard: bool = setting(True, "Mask what [the audit](audit.md) finds, or use the paper's rule")
+    unverified: Literal["keep", "mask"] = setting("keep", "Or `mask`, for undecided features")
+    trust: Names = setting([], "Features never to mask")
+    drop: Names = setting([], "Features to mask from the start")
+    alpha: NonNegative = setting(0.8, "A mask falls when this times its variance exceeds the mean")
+    beta: AboveZero = setting(0.1, "The newest weights' share of the running mean")
+    delta: BelowOne = setting(0.9, "The old variance's share of the running variance")
+    warm_up: BelowOne = setting(0.25, "Share of a round's steps, rounded down, before masks move")
+    mask_rate: NonNegative = setting(1.0, "Multiplies each mask update")
+    normalise: bool = setting(True, "Divide the variances by their mean")
+    initial_mask: float = setting(1.0, "Every mask's value before round 1")
+    close_below: float | None = setting(-3.0, "A mask below this closes for good; `null` for never")
+    penalty: NonNegative | None = setting(None, "The paper's lambda: 0 with the guard, else 1")
+    l1: NonNegative | None = setting(None, "Weight of the L1 term: 0 with the guard, else 0.00001")
+    l1_scope: Literal["all", "first-layer"] = setting("all", "Or `first-layer`")
 
     @model_validator(mode="after")
-    def _masks_start_open(self) -> Self:
+    def _check_consistent(self) -> Self:
         if self.close_below is not None and self.initial_mask <= self.close_below:
             raise ValueError("initial-mask must be above close-below, or every mask starts closed.")
-        return self
-
-    @model_validator(mode="after")
-    def _one_wish_each(self) -> Self:
         trusted = set(map(column_key, self.trust))
         if both := [name for name in self.drop if column_key(name) in trusted]:
             raise ValueError(f"'{both[0]}' is in both trust and drop. Take it out of one.")
         return self
 
 
+register("fedavg", "fedgen_app.strategies.fedavg:FedAvg")
+register("fedmedian", "flwr.serverapp.strategy:FedMedian")
+register("erm", "fedgen_app.strategies.erm:ERM")
+
+
+@register("fedprox", "fedgen_app.strategies.fedprox:FedProx")
 class FedProxSettings(Section):
-    mu: NonNegative = 0.01
+    mu: NonNegative = setting(0.01, "Weight of the proximal term")
 
 
+@register("fedavgm", "flwr.serverapp.strategy:FedAvgM")
 class FedAvgMSettings(Section):
-    server_learning_rate: Positive = 1.0
-    server_momentum: BelowOne = 0.5
+    server_learning_rate: Positive = setting(1.0, "Multiplies the mean update")
+    server_momentum: BelowOne = setting(0.5, "Decay of the momentum")
 
 
+@register("fedadam", "flwr.serverapp.strategy:FedAdam")
 class FedAdamSettings(Section):
-    eta: Positive = 0.1
-    beta_1: BelowOne = 0.9
-    beta_2: BelowOne = 0.99
-    tau: Positive = 0.001
+    eta: Positive = setting(0.1, "Server learning rate")
+    beta_1: BelowOne = setting(0.9, "Decay of the first moment")
+    beta_2: BelowOne = setting(0.99, "Decay of the second moment")
+    tau: Positive = setting(0.001, "Added to the denominator")
 
 
+@register("fedyogi", "flwr.serverapp.strategy:FedYogi")
 class FedYogiSettings(FedAdamSettings):
-    eta: Positive = 0.03
+    eta: Positive = setting(0.03, "Server learning rate")
 
 
+@register("fedtrimmedavg", "flwr.serverapp.strategy:FedTrimmedAvg")
 class FedTrimmedAvgSettings(Section):
-    beta: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
+    beta: Annotated[float, Field(ge=0, lt=0.5)] = setting(0.2, "Share of clients cut from each end")
 
 
+@register("fediir", "fedgen_app.strategies.fediir:FedIIR")
 class FedIIRSettings(Section):
-    gamma: NonNegative = 0.001
-    smoothing: BelowOne = 0.95
+    gamma: NonNegative = setting(0.001, "Weight of a head gradient's distance from the target")
+    smoothing: BelowOne = setting(0.95, "The old target's share of the running mean of gradients")
 
 
+@register("fedsr", "fedgen_app.strategies.fedsr:FedSR")
 class FedSRSettings(Section):
-    l2: NonNegative = 0.01
-    cmi: NonNegative = 0.0005
+    l2: NonNegative = setting(0.01, "Weight of the representation's length")
+    cmi: NonNegative = setting(0.0005, "Weight of its divergence from its class's Gaussian")
 
 
+@register("fedgma", "fedgen_app.strategies.fedgma:FedGMA", weighs_updates=True)
 class FedGMASettings(Section):
-    agreement: Share = 0.8
-    server_learning_rate: Positive = 1.0
+    agreement: Share = setting(0.8, "Least mean sign of the updates at which a weight goes further")
+    server_learning_rate: Positive = setting(1.0, "How much further, in mean updates")
 
 
+@register("vrex", "fedgen_app.strategies.vrex:VREx", weighs_updates=True)
 class VRExSettings(Section):
-    penalty: NonNegative = 1.0
+    penalty: NonNegative = setting(1.0, "The paper's lambda. From about 10, training may diverge.")
 
 
+@register("afl", "fedgen_app.strategies.afl:AFL", weighs_updates=True)
 class AFLSettings(Section):
-    step: NonNegative = 0.1
+    step: NonNegative = setting(0.1, "How far a loss of 1 raises a client's share, in even shares")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedgen_app.common.errors import CANNOT_WRITE, ResumableError
+from fedgen_app.common.errors import WriteError
 from fedgen_app.datasets.table import DAY
 
 _chosen: ContextVar[Path | None] = ContextVar("cache folder", default=None)
@@ -82,7 +82,7 @@ def _locked(entry: Path) -> Iterator[None]:
             yield
     except OSError as error:
         setting = "the node's state-dir" if _chosen.get() else "FEDGEN_CACHE"
-        raise ResumableError(
-            f"{CANNOT_WRITE} to {entry.parent}: {error.strerror or error}. Free some space, or set "
+        raise WriteError(
+            f"Cannot write to {entry.parent}: {error.strerror or error}. Free some space, or set "
             f"{setting} to another folder."
         ) from None

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedgen_app.common import limits
+from fedgen_app.common.arrays import factorise
 from fedgen_app.common.errors import FedGenError, PrivateError, suggest
 from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import name_key, value_key
@@ -27,7 +28,7 @@ from fedgen_app.datasets.public.location import credit_for
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.single_client import SingleClient
 from fedgen_app.datasets.site_file import SiteFile
-from fedgen_app.datasets.table import factorise, rows_by_code
+from fedgen_app.datasets.table import rows_by_code
 
 Clients = dict[str, Callable[[], Records]]
 Opener = Callable[[str, DataSettings, str], SiteFile]  # of a source, under its site's name

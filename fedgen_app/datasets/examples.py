@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import factorise
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.config.data import XES_CASE, DataSettings
 from fedgen_app.datasets.cells.zones import zone_that_repeats
@@ -20,7 +21,6 @@ from fedgen_app.datasets.table import (
     Sequences,
     Table,
     Values,
-    factorise,
 )
 from fedgen_app.datasets.times import read_times
 

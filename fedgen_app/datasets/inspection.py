@@ -39,6 +39,7 @@ class Inspection:
     schema: Schema
     questions: list[Question]
     notices: list[str]
+    warnings: list[str]  # those notices that may explain a bad score
 
 
 def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -> Inspection:
@@ -68,13 +69,15 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
     questions += [each for site in found.values() for each in site.questions]
     checks = sites.check(schema, only_unseen=bool(questions))
     questions += [each for site in checks.values() for each in site.findings.questions]
-    by_site = {name: each.notices for name, each in found.items()}
-    by_site |= {name: checks[name].findings.notices for name in checks if name not in found}
-    sketches = {name: each.sketches for name, each in checks.items()}
-    overlaps = overlap_notices(sketches, set(sites.unseen), data.noun, bool(data.partition.clients))
-    return Inspection(
-        schema, questions, [*schema_notices(schema, statistics), *overlaps, *merge_notices(by_site)]
+    found |= {name: checks[name].findings for name in checks if name not in found}
+    sketches, is_one_site = (
+        {name: each.sketches for name, each in checks.items()},
+        bool(data.partition.clients),
     )
+    overlaps = list(overlap_notices(sketches, set(sites.unseen), data.noun, is_one_site))
+    notices = overlaps + merge_notices({name: each.notices for name, each in found.items()})
+    warnings = overlaps + merge_notices({name: each.warnings for name, each in found.items()})
+    return Inspection(schema, questions, [*schema_notices(schema, statistics), *notices], warnings)
 
 
 def agree_schema(

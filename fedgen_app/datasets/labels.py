@@ -1,29 +1,12 @@
-"""The label: a column or a comparison, and the classes that its spellings come to."""
+"""The `data.label` setting, which names a column or compares one with a value."""
 
 import operator
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from fedgen_app.common import limits
-from fedgen_app.common.errors import FedGenError, suggest
-from fedgen_app.common.normalize import (
-    THOUSANDS,
-    TRUTHS,
-    column_key,
-    is_boolean_pair,
-    is_padded,
-    setting_for,
-    value_key,
-)
-from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.table import Indices, factorise
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.normalize import THOUSANDS, as_number, column_key
 
 COMPARISONS = {
     ">=": operator.ge,
@@ -35,8 +18,6 @@ COMPARISONS = {
     "=": operator.eq,
 }
 OUTCOMES = ("False", "True")
-MANY_CLASSES, MOST_NUMBERED = 20, 200
-Key = Callable[[str], str]  # gives one form for all the spellings of a class
 _COMPARISON = re.compile(rf"(.+?)\s*({'|'.join(COMPARISONS)})\s*(.+)", re.DOTALL)
 
 
@@ -71,138 +52,4 @@ class LabelRule:
 
     @property
     def bound(self) -> float | None:
-        return _as_number(self.operand)
-
-
-def check_discrete(counts: Counter[str], source: str, data: DataSettings) -> None:
-    """Refuse a quantity or an identifier at its site, before any of its values could leave."""
-    declared = setting_for(data.label, data.types, None)
-    numbers = [_as_number(text) for text in counts]
-    if declared in ("number", "log") and len(set(numbers)) > 2:
-        _refuse_many(counts, source, data, "and data.types makes it a quantity")
-    if len(counts) > limits.CLASSES:
-        _refuse_many(counts, source, data, f"over the limit of {limits.CLASSES:,} classes")
-    if _is_declared(data):
-        return
-    repeats = counts.total() / max(len(counts), 1)
-    fractional = None not in numbers and any(number and number % 1 for number in numbers)
-    if fractional and (len(counts) > MANY_CLASSES / 2 or repeats < 2):
-        _refuse_many(counts, source, data, "so it is continuous")
-    if len(counts) > MANY_CLASSES and repeats < (1.5 if None in numbers else 3):
-        _refuse_many(counts, source, data, "too few rows each to be classes")
-    _check_not_a_quantity(counts, source, data)
-
-
-def shareable_classes(labels: NDArray[Any], data: DataSettings, keep_zeros: bool) -> dict[str, int]:
-    """Rows by class, for those that may be named outside the site."""
-    key = partial(value_key, match_case=data.match_case, keep_zeros=keep_zeros)
-    listed = set(map(key, data.classes))
-    return {
-        name: count
-        for name, count in _merged(Counter(labels.tolist()), key).items()
-        if count >= data.min_count
-        or count >= max(2, len(labels) / 10)  # a tiny site could otherwise name no class
-        or value_key(name) in TRUTHS
-        or key(name) in listed
-    }
-
-
-def agree_classes(
-    sites: Sequence[Mapping[str, int]], data: DataSettings, keep_zeros: bool
-) -> dict[str, int]:
-    """Training rows by class, in the order of the model's outputs."""
-    counts: Counter[str] = Counter()
-    for site in sites:
-        counts.update(site)
-    key = partial(value_key, match_case=data.match_case, keep_zeros=keep_zeros)
-    if data.classes:
-        places = class_indices(np.array(list(counts), dtype=object), data.classes, key)
-        totals = np.bincount(places + 1, list(counts.values()), len(data.classes) + 1)[1:]
-        classes = dict(zip(data.classes, map(int, totals), strict=True))
-    else:
-        classes = _merged(counts, key, _are_truths(counts, key))
-        if len(classes) > limits.CLASSES:
-            _refuse_many(
-                classes, "The sites", data, f"over the limit of {limits.CLASSES:,} classes"
-            )
-    if sum(count > 0 for count in classes.values()) < 2:
-        found = next((f"only '{name}'" for name in classes if classes[name]), "no class")
-        raise FedGenError(
-            f"The training sites name {found} for '{data.label}', and a model needs two. A class "
-            f"with under {data.min_count} training rows at each site stays there unless "
-            "data.classes lists it. Check data.label, or list the classes."
-        )
-    return classes
-
-
-def class_indices(labels: NDArray[Any], classes: Sequence[str], key: Key = value_key) -> Indices:
-    """Each label's place among the classes, or -1. A yes or a no may be spelt in any way."""
-    by_truth = len(classes) == 2 and _are_truths(classes, key)
-    places = {_key(name, key, by_truth): place for place, name in enumerate(classes)}
-    spellings, codes = factorise(labels)
-    found = [places.get(_key(text, key, by_truth), -1) for text in spellings]
-    return np.array(found, dtype=np.int64)[codes]
-
-
-def class_index(name: str, classes: Sequence[str], key: Key, setting: str) -> int:
-    [index] = class_indices(np.array([name], dtype=object), classes, key)
-    if index < 0:
-        raise FedGenError(f"{setting}: there is no class '{name}'. {suggest(name, classes)}")
-    return int(index)
-
-
-def _are_truths(classes: Collection[str], key: Key) -> bool:
-    return is_boolean_pair(classes) and all(key(each).casefold() in TRUTHS for each in classes)
-
-
-def _key(text: str, key: Key, by_truth: bool) -> str | bool:
-    form = key(text)
-    return TRUTHS.get(form.casefold(), form) if by_truth else form
-
-
-def _merged(counts: Counter[str], key: Key, by_truth: bool = False) -> dict[str, int]:
-    """Each class under its commonest spelling. Numbers sort by value, and no before yes."""
-    spellings: dict[str | bool, Counter[str]] = defaultdict(Counter)
-    for text in sorted(counts):
-        spellings[_key(text, key, by_truth)][text] = counts[text]
-    numeric = all(_as_number(str(form)) is not None for form in spellings)
-    order = sorted(spellings, key=lambda form: (_as_number(str(form)) or 0 if numeric else 0, form))
-    return {spellings[form].most_common(1)[0][0]: spellings[form].total() for form in order}
-
-
-def _check_not_a_quantity(counts: Mapping[str, int], source: str, data: DataSettings) -> None:
-    """Refuse many numbers unless they are zero-padded, or numbered and equally common."""
-    numbers = {number for name in counts if (number := _as_number(name)) is not None}
-    if (
-        len(numbers) <= MANY_CLASSES
-        or len(numbers) < 0.9 * len(counts)
-        or any(map(is_padded, counts))
-    ):
-        return
-    is_numbered = (
-        min(numbers) in (0, 1)
-        and max(numbers) < 1.1 * len(numbers)
-        and len(numbers) <= MOST_NUMBERED
-    )
-    if not (is_numbered and max(counts.values()) <= 1.1 * min(counts.values()) + 1):
-        _refuse_many(counts, source, data, "which look like a quantity")
-
-
-def _is_declared(data: DataSettings) -> bool:
-    return bool(data.classes) or setting_for(data.label, data.types, None) in ("category", "text")
-
-
-def _refuse_many(counts: Mapping[str, int], source: str, data: DataSettings, why: str) -> None:
-    raise FedGenError(
-        f"{source}: the label '{data.label}' has {len(counts):,} different values, {why}. fedgen "
-        f'predicts classes, not continuous values. Give a threshold, as in "label: {data.label} > '
-        f'10", or another column. If they are classes, set data.types: {{{data.label}: category}}.'
-    )
-
-
-def _as_number(text: str) -> float | None:
-    try:
-        number = float(text.replace(",", "."))
-    except ValueError:
-        return None
-    return number if np.isfinite(number) else None
+        return as_number(self.operand)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgen_app.datasets.labels import class_indices
 from fedgen_app.datasets.shortcuts import own_or_other
 from fedgen_app.datasets.table import Table
+from fedgen_app.tasks.class_labels import class_indices
 
 
 def with_label_noise(table: Table, share: float, classes: Sequence[str], seed: int) -> Table:

@@ -6,27 +6,20 @@ from collections.abc import Iterator, Mapping
 
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.common.normalize import TRUTHS, column_key
-from fedgen_app.datasets.differences.categories import OTHER_VALUES, UNKNOWN_CLASS
-from fedgen_app.datasets.differences.compare import EMPTY
-from fedgen_app.datasets.differences.numbers import SHIFTED
 from fedgen_app.datasets.features.categorical import Categorical, Category
 from fedgen_app.datasets.features.numeric import Number
-from fedgen_app.datasets.overlap import AT_TWO_SITES
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
 
 NAMES_SHOWN = 4
 SERIAL_DAYS = (10_000, 60_000)  # 1927 to 2064, as a spreadsheet counts
-# In the notices that may explain a score, which a report puts among its answers. The last is in
-# stored runs.
-GRAVE = SHIFTED, EMPTY, UNKNOWN_CLASS, OTHER_VALUES, AT_TWO_SITES, "scale mismatch"
 _NAMED_AS_DATE = re.compile(r"\b(date|datetime|timestamp|dob|datum|fecha)\b")
 
 
 def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Iterator[str]:
     """From the training sites' statistics."""
     by_reason = defaultdict(list)
-    for name, reason in schema.plan.left_out.items():
+    for name, reason in schema.plan.left_out_reasons.items():
         by_reason[reason].append(f"'{name}'")
     for reason, names in by_reason.items():
         subject = "each" if len(names) > 1 else "it"
@@ -51,7 +44,7 @@ def _type_notices(schema: Schema) -> Iterator[str]:
             )
     for feature in schema.features:
         name = feature.name
-        reference = schema.references.columns.get(name) if schema.references else None
+        reference = schema.references.columns.get(name)
         if isinstance(feature, Category) and reference and reference.unnamed > 0.5:
             yield (
                 f"{reference.unnamed:.0%} of the values of '{name}' are too rare to learn from. If "

@@ -23,7 +23,6 @@ SAMPLE_SIZE, COMMONEST = 2_048, 20
 WHOLE_ROWS = ""  # in place of a column's name
 PAIRS_SHOWN = 4
 COPIED_SHARE = 0.04  # fewer equal rows may be chance
-AT_TWO_SITES = "at more than one site"
 ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -122,7 +121,8 @@ def overlap_notices(
             else "they count more than once, and may train at one site and test at another"
         )
         condition = "If they name the same people, " if column else "So "
-        yield f"{what} are {AT_TWO_SITES}: {join_limited(parts, PAIRS_SHOWN)}. {condition}{effect}."
+        pairs_named = join_limited(parts, PAIRS_SHOWN)
+        yield f"{what} are at more than one site: {pairs_named}. {condition}{effect}."
 
 
 def _common_values(samples: Mapping[str, Hashes], least_share: float) -> dict[tuple[str, str], int]:

@@ -22,12 +22,14 @@ from fedgen_app.datasets.questions import Answer, Question
 
 NAMES_SHOWN = 4
 SHARED_CODES = 0.8  # of a site's commonest values; measurements coincide far less
-LEFT_OUT = {
+LeftOut = Literal["identifier", "people", "index", "empty", "unreadable", "rare"]
+LEFT_OUT: dict[str, str] = {
     "identifier": "looks like a row identifier",
     "people": "looks like an identifier of people or things, and its values stay at their site",
     "index": "is the index that pandas saved",
     "empty": "is empty at every training site",
     "unreadable": "holds nested or binary values",
+    "rare": "has no value in enough rows or groups at a site (data.min-count)",
 }
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
@@ -45,10 +47,10 @@ class PlannedColumn(BaseModel):
 
 
 class Plan(BaseModel):
-    """The defaults are those of format 2, under which its runs go on."""
+    """The plan says which columns become features, how each is read and how rows are split."""
 
     columns: list[PlannedColumn] = []
-    left_out: dict[str, str] = {}  # why, by name
+    left_out: dict[str, LeftOut] = {}  # by column
     label_keeps_zeros: bool = False  # whether 042 and 0042 are two classes
     robust: bool = False  # whether scaling leaves outliers out
     linked: bool = False  # whether rows that depend on each other stay in one split
@@ -56,6 +58,10 @@ class Plan(BaseModel):
     identifiers: list[str] = []  # columns in which two sites may name the same people
     counters: list[str] = []  # features that differ in every row, and so would hide a copy
     timestamps: list[str] = []  # date columns, features or not, that may order a series
+
+    @property
+    def left_out_reasons(self) -> dict[str, str]:
+        return {name: LEFT_OUT[code] for name, code in self.left_out.items()}
 
 
 _last_equal: list[Plan] = []
@@ -250,13 +256,13 @@ def _makes_groups(found: ColumnEvidence, role: Role, is_feature: bool) -> bool:
     return role == Role.IDENTIFIER or (role == Role.GROUPING_FEATURE and is_feature)
 
 
-def _why_left_out(found: ColumnEvidence, role: Role, data: DataSettings) -> str | None:
+def _why_left_out(found: ColumnEvidence, role: Role, data: DataSettings) -> LeftOut | None:
     if column_key(found.name) not in map(column_key, data.features):
         if is_pandas_index(found.name):
-            return LEFT_OUT["index"]
+            return "index"
         if role in (Role.ROW_IDENTIFIER, Role.IDENTIFIER):
-            return LEFT_OUT["identifier" if role == Role.ROW_IDENTIFIER else "people"]
-    return LEFT_OUT[found.type] if found.type in ("empty", "unreadable") else None
+            return "identifier" if role == Role.ROW_IDENTIFIER else "people"
+    return found.type if found.type == "empty" or found.type == "unreadable" else None
 
 
 def _about_type(found: ColumnEvidence, role: Role, declared: str | None) -> Question | None:

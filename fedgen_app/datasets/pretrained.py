@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fedgen_app.common.arrays import factorise
 from fedgen_app.common.errors import FedGenError, requires_extra
 from fedgen_app.datasets.cache import cached_file
 from fedgen_app.datasets.cells.column import Column
@@ -24,7 +25,6 @@ from fedgen_app.datasets.encoder_revision import (
 )
 from fedgen_app.datasets.image_pooling import pool
 from fedgen_app.datasets.long_texts import encode_whole
-from fedgen_app.datasets.table import factorise
 
 Vectors = NDArray[np.float32]
 TEXT, IMAGE = "data.text.model", "data.image.model"

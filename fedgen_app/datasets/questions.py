@@ -65,10 +65,16 @@ class Findings(BaseModel):
 
     questions: list[Question] = []
     notices: list[str] = []
+    warnings: list[str] = []  # those notices that may explain a bad score
+
+    @classmethod
+    def warning(cls, notice: str) -> "Findings":
+        return cls(notices=[notice], warnings=[notice])
 
     def extend(self, other: "Findings") -> None:
         self.questions += other.questions
         self.notices += other.notices
+        self.warnings += other.warnings
 
     def about(self, site: str) -> "Findings":
         """Name the site in each question that does not name its file."""
@@ -76,7 +82,7 @@ class Findings(BaseModel):
             each if each.is_located else each.model_copy(update={"site": site})
             for each in self.questions
         ]
-        return Findings(questions=questions, notices=self.notices)
+        return self.model_copy(update={"questions": questions})
 
 
 def merge_notices(by_site: Mapping[str, Iterable[str]]) -> list[str]:

@@ -8,11 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import factorise
 from fedgen_app.common.errors import Choices
 from fedgen_app.common.normalize import name_key
 from fedgen_app.datasets.parsing import Parsing
 from fedgen_app.datasets.site_file import SiteFile
-from fedgen_app.datasets.table import Indices, Sequences, Values, factorise
+from fedgen_app.datasets.table import Indices, Sequences, Values
 
 
 @dataclass(frozen=True)

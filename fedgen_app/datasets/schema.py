@@ -4,45 +4,54 @@ Numbers and one-hot columns alike are standardised: FedGen compares the weights 
 features, and that is fair only when their inputs are on one scale.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_serializer, model_validator
 
 from fedgen_app.common import limits
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import join_limited
-from fedgen_app.common.normalize import TRUTHS, is_boolean_pair, value_key
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.differences.reference import References
 from fedgen_app.datasets.features.base import Inputs, Reports, Standardised
 from fedgen_app.datasets.features.blocks import prepare_numbers
 from fedgen_app.datasets.features.media import Pixels
 from fedgen_app.datasets.features.mixed import Mixed
-from fedgen_app.datasets.labels import agree_classes, class_index, class_indices
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.statistics import FEATURES, AnyFeature, SiteStatistics
 from fedgen_app.datasets.table import Columns, Indices
+from fedgen_app.tasks.registry import TASKS, AnyTask
 
 
 class Schema(BaseModel):
-    classes: list[str]
+    task: AnyTask
     features: list[Annotated[AnyFeature, Field(discriminator="kind")]]
     steps: int | None  # the time steps in a row, for a model of raw windows
     plan: Plan = Plan()
-    class_rows: list[int] = []
-    positive: int | None = None  # of two classes, the one that a threshold is for
-    match_case: bool = False
-    references: References | None = None  # against which other rows are compared
+    references: References = References()  # against which other rows are compared
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest_task(cls, given: dict[str, Any]) -> dict[str, Any]:
+        is_stored = isinstance(given["task"], str)
+        return given | {"task": given | {"name": given["task"]}} if is_stored else given
+
+    @model_serializer(mode="wrap")
+    def _flatten_task(self, serialize: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """Store the task's keys, such as `classes`, at the top level, as docs/results.md says."""
+        task = (fields := serialize(self)).pop("task")
+        return {"task": task.pop("name"), **task, **fields}
 
     @classmethod
     def agree(
         cls, sites: Sequence[SiteStatistics], plan: Plan, data: DataSettings, raw_windows: bool
     ) -> "Schema":
-        classes = agree_classes([site.classes for site in sites], data, plan.label_keeps_zeros)
+        task = TASKS[data.task].agree(
+            [site.classes for site in sites], data, plan.label_keeps_zeros
+        )
         lengths = (each.longest for site in sites for each in site.features.values())
         steps = (max(lengths, default=0) or None) if raw_windows else None
         rows = [site.rows for site in sites]
@@ -54,20 +63,14 @@ class Schema(BaseModel):
             if feature := FEATURES[kind].agree(reports):
                 features.append(feature)
             else:
-                holders = "groups" if any(site.people for site in sites) else "rows"
-                left_out[name] = (
-                    f"has no value in {data.min_count} {holders} at a site (data.min-count)"
-                )
+                left_out[name] = "rare"
         kept = [column for column in plan.columns if column.name not in left_out]
         schema = cls(
-            classes=list(classes),
+            task=task,
             features=features,  # type: ignore[arg-type]
             steps=steps,
             plan=plan.model_copy(update={"columns": kept, "left_out": left_out}),
-            class_rows=list(classes.values()),
-            match_case=data.match_case,
         )
-        schema.positive = schema._positive(data)
         schema._check_size()
         return schema
 
@@ -98,7 +101,9 @@ class Schema(BaseModel):
         """To within rounding, which differs between machines."""
         features = stored.features
         now = [(each.name, each.width) for each in self.features]
-        if self.classes != stored.classes or now != [(each.name, each.width) for each in features]:
+        if not self.task.matches(stored.task) or now != [
+            (each.name, each.width) for each in features
+        ]:
             return False
         return all(
             np.allclose(ours.standardise(np.array(theirs.mean)), 0, atol=1e-6)
@@ -115,32 +120,9 @@ class Schema(BaseModel):
         ]
         return CompactRows(self, parts)
 
-    def encode_labels(self, labels: NDArray[Any]) -> Indices:
-        """Class indices, with -1 for a class that no training site named."""
-        return class_indices(labels, self.classes, self._class_key)
-
-    def class_index(self, name: str, setting: str) -> int:
-        return class_index(name, self.classes, self._class_key, setting)
-
-    def _class_key(self, text: str) -> str:
-        return value_key(text, self.match_case, self.plan.label_keeps_zeros)
-
-    def _positive(self, data: DataSettings) -> int | None:
-        """The class that was named, or the one that says yes, or the rarer."""
-        names = self.classes
-        if len(names) != 2:
-            if data.positive:
-                raise FedGenError(f"data.positive is for two classes, not {len(names)}. Remove it.")
-            return None
-        if data.positive:
-            return self.class_index(data.positive, "data.positive")
-        if is_boolean_pair(names):
-            return int(TRUTHS[value_key(names[1])])
-        return int(self.class_rows[1] <= self.class_rows[0])
-
     def _check_size(self) -> None:
         if not self.features:
-            reasons = [f"'{name}' {why}" for name, why in self.plan.left_out.items()]
+            reasons = [f"'{name}' {why}" for name, why in self.plan.left_out_reasons.items()]
             raise FedGenError(
                 f"No column is left to learn from. {join_limited(reasons, 5, '; ') or 'Add some'}. "
                 "data.types can say how to read one."

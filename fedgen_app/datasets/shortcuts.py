@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.labels import class_indices
 from fedgen_app.datasets.table import Indices, Table
+from fedgen_app.tasks.class_labels import class_indices
 
 
 def inject(table: Table, name: str, agreement: float, classes: Sequence[str], seed: int) -> Table:

@@ -6,12 +6,13 @@ Labels play no part, except that a series whose classes follow one another is cu
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import factorise
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.examples import Examples, Timeline
 from fedgen_app.datasets.linking.links import Links
 from fedgen_app.datasets.overlap import mix
-from fedgen_app.datasets.table import Indices, factorise
+from fedgen_app.datasets.table import Indices
 
 Numbers = NDArray[np.float64]
 

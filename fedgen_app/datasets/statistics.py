@@ -17,10 +17,10 @@ from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
-from fedgen_app.datasets.labels import shareable_classes
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.table import Kind, Table
+from fedgen_app.tasks.registry import TASKS
 
 AnyFeature = Signal | Category | Number | Mixed | Date | Vector | Events | Words | Pixels
 FEATURES: dict[Kind, type[Feature]] = {
@@ -92,7 +92,7 @@ def describe_table(
     numbers = describe_numbers(table, context)
     return SiteStatistics(
         rows=len(table),
-        classes=shareable_classes(table.labels, data, plan.label_keeps_zeros),
+        classes=TASKS[data.task].describe_labels(table.labels, data, plan.label_keeps_zeros),
         kinds=dict(table.kinds),
         people=count_holders(table.groups)
         if table.by_people and table.groups is not None

@@ -10,13 +10,14 @@ from fedgen_app.datasets.cells.profile import profile_column
 from fedgen_app.datasets.cells.sentinels import distinct_values, find_sentinels, is_customary_number
 from fedgen_app.datasets.encoder_revision import current_revision
 from fedgen_app.datasets.examples import Timeline
-from fedgen_app.datasets.labels import COMPARISONS, LabelRule, check_discrete
+from fedgen_app.datasets.labels import COMPARISONS, LabelRule
 from fedgen_app.datasets.plan import feature_keys, profiled_keys
 from fedgen_app.datasets.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.questions import Answer, Question
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import AS_WRITTEN, SiteFile
 from fedgen_app.datasets.table import Indices
+from fedgen_app.tasks.registry import TASKS
 
 STEPWISE = ("number", "date", "boolean", "category", "text")
 SMALLEST_CODE_FOR_NO_CLASS = 77
@@ -59,7 +60,7 @@ def survey_file(file: SiteFile) -> ColumnReport:
         rows = np.flatnonzero(np.array([key not in apart for key in keys])[codes])
     classes = Counter(file.labels[rows].tolist())
     del classes[""]
-    check_discrete(classes, sheet.source, data)
+    TASKS[data.task].check_labels(classes, sheet.source, data)
     profiled, features = set(profiled_keys(data, sheet.names)), set(feature_keys(data, sheet.names))
     profiles = []
     for key, name in sheet.names.items():

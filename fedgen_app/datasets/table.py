@@ -114,13 +114,6 @@ def rows_of(columns: Columns, rows: Indices) -> Columns:
     return LazyColumns({name: partial(lambda name: columns[name][rows], name) for name in columns})
 
 
-def factorise(texts: NDArray[Any]) -> tuple[list[Any], Indices]:
-    """The distinct values in order of appearance, and each value's place among them."""
-    items = texts.tolist()
-    places = {value: place for place, value in enumerate(dict.fromkeys(items))}
-    return list(places), np.fromiter(map(places.__getitem__, items), np.int64, len(items))
-
-
 def rows_by_code(codes: Indices, count: int) -> list[Indices]:
     """For each code below `count`, the rows that hold it, in order."""
     ends = np.cumsum(np.bincount(codes, minlength=count))

@@ -1,18 +1,20 @@
 """The audit alone, in this process: the same exchanges as in a run, and no training."""
 
 from contextlib import closing
+from typing import Any
 
+from fedgen_app.builders.audit_inputs import audit_features
 from fedgen_app.client_app import app
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.preflight import check_before_start
 from fedgen_app.node.simulated import sharing_sites
 from fedgen_app.server.schema_agreement import agree_schema, connect
-from fedgen_app.server.shortcut_audit import Report, audit_sites
+from fedgen_app.strategies.shortcut_audit import audit_sites
 from fedgen_app.transport.local_grid import LocalGrid
 
 
-def audit_locally(settings: Settings) -> Report:
+def audit_locally(settings: Settings) -> dict[str, Any]:
     nodes = LocalGrid(app)
     with (
         closing(Sites(settings.data, settings.seed, device=settings.device)) as sites,
@@ -20,5 +22,5 @@ def audit_locally(settings: Settings) -> Report:
     ):
         check_before_start(settings, sites)
         grid = connect(nodes, settings)
-        schema, _ = agree_schema(grid, settings)
-        return audit_sites(grid, settings, schema, settings.fedgen)
+        features = audit_features(agree_schema(grid, settings).schema)
+        return audit_sites(grid, features, settings.fedgen, settings.data.min_count)

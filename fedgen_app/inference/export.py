@@ -13,10 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from fedgen_app.common.errors import FedGenError, requires_extra, wrap_errors
+from fedgen_app.common.migrations import TENSORS_FORMAT
 from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.results.tensor_file import FORMAT_VERSION
-from fedgen_app.tasks.class_counts import softmax
 
 INPUT, OUTPUT = "inputs", "probabilities"
 TOLERANCE = 1e-4
@@ -27,12 +26,12 @@ class _Delivered(nn.Module):
     def __init__(self, model: SavedModel) -> None:
         super().__init__()
         self.network = model.scorer.network
+        self.activation = model.schema.task.activation
         gates = [model.gates.get(name, 1.0) for name in model.schema.names]
         self.gates = nn.Buffer(torch.tensor(gates)[model.schema.feature_of])
 
     def forward(self, inputs: Tensor) -> Tensor:
-        logits: Tensor = self.network(inputs * self.gates)
-        return logits.softmax(dim=1)
+        return self.activation(self.network(inputs * self.gates))
 
 
 def export_onnx(model: SavedModel, file: Path) -> None:
@@ -49,7 +48,7 @@ def export_onnx(model: SavedModel, file: Path) -> None:
     with wrap_errors(f"The model {model.settings.name} cannot be written as ONNX"):
         graph = _graph(model)
         about = {
-            "format_version": FORMAT_VERSION,
+            "format_version": TENSORS_FORMAT,
             "schema": model.schema.model_dump(),
             "threshold": model.threshold,
         }
@@ -59,7 +58,8 @@ def export_onnx(model: SavedModel, file: Path) -> None:
         for rows in ROWS_CHECKED:
             inputs = _random_inputs(model, rows)
             [theirs] = session.run([OUTPUT], {INPUT: inputs.numpy()})
-            difference = np.abs(theirs - softmax(model.scorer.logits(inputs).numpy())).max()
+            ours = model.schema.task.activation(model.scorer.logits(inputs))
+            difference = np.abs(theirs - ours.numpy()).max()
             if not difference <= TOLERANCE:
                 raise FedGenError(
                     f"onnxruntime's probabilities differ from PyTorch's by {difference:.2g}, so "

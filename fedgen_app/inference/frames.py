@@ -18,7 +18,7 @@ def lost_by_pandas(file: SiteFile, schema: Schema, labelled: bool) -> Iterator[Q
         each.name: each.values for each in schema.features if isinstance(each, Category)
     }
     if labelled:
-        vocabularies[file.data.label] = schema.classes
+        vocabularies[file.data.label] = schema.task.classes
     exact = {each.name for each in schema.plan.columns if each.parsing and each.parsing.keep_zeros}
     exact |= {file.data.label} if schema.plan.label_keeps_zeros else set()
     allowed = set(map(column_key, file.data.allow_shift))

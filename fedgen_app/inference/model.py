@@ -2,8 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +14,11 @@ from fedgen_app.common.formatting import join_limited
 from fedgen_app.inference.model_store import ModelStore
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.results.folder import RunFolder
-from fedgen_app.results.scores import figures
-from fedgen_app.tasks.class_counts import ClassificationCounts, predicted_classes, softmax
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Overrides = Mapping[str, Any] | None
-PREDICTION = "prediction"
 
 
 def _warn(notice: str) -> None:
@@ -45,7 +41,7 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
-        return list(self._saved.schema.classes)
+        return list(self._saved.schema.task.classes)
 
     @property
     def features(self) -> list[str]:
@@ -71,7 +67,7 @@ class Model:
         import pandas as pd
 
         new = self._read(rows, client, overrides, labelled=False)
-        frame = pd.DataFrame(self._predict(new, _typed(self.classes)))
+        frame = pd.DataFrame(self._predict(new, typed=True))
         reading = self._saved.reading
         if isinstance(rows, pd.DataFrame) and not (reading.window.length or reading.case):
             frame.index = rows.index[new.row_numbers - 1]
@@ -83,15 +79,14 @@ class Model:
         """Accuracy and the other figures, on rows that have labels."""
         new = self._read(rows, client, overrides, labelled=True)
         saved = new.model
-        labels = saved.schema.encode_labels(new.table.labels)
-        if (labels < 0).all():
+        task, labels = saved.schema.task, new.table.labels
+        targets = task.encode_targets(labels)
+        if not task.is_known(targets).any():
             raise FedGenError(
-                f"No label is one of the model's classes ({join_limited(self.classes, 10)}); the first is "
-                f"'{new.table.labels[0]}'. Spell them as in training."
+                f"No label is one of the model's classes ({join_limited(self.classes, 10)}); the "
+                f"first is '{labels[0]}'. Spell them as in training."
             )
-        logits = saved.logits(new.table.columns)
-        picks = predicted_classes(logits, saved.schema.positive, saved.threshold)
-        return figures(ClassificationCounts.of(logits, labels, picks), self.classes)
+        return task.metrics(task.counts(saved.logits(new.table.columns), targets, saved.threshold))
 
     def encode(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
@@ -115,17 +110,11 @@ class Model:
         export_onnx(saved, target)
         return target
 
-    def _predict(self, new: NewRows, classes: list[Any]) -> dict[str, NDArray[Any]]:
+    def _predict(self, new: NewRows, typed: bool) -> dict[str, NDArray[Any]]:
         saved = new.model
-        logits = saved.logits(new.table.columns)
-        picks = predicted_classes(logits, saved.schema.positive, saved.threshold)
-        shares = zip(self.classes, softmax(logits).T, strict=True)
-        answers = {PREDICTION: np.array(classes)[picks]} | {
-            f"probability_{name}": each for name, each in shares
-        }
-        return {
-            name: each for name, each in new.identifiers().items() if name not in answers
-        } | answers
+        columns = saved.schema.task.predict(saved.logits(new.table.columns), saved.threshold, typed)
+        identifiers = new.identifiers().items()
+        return {name: each for name, each in identifiers if name not in columns} | columns
 
     def _read(self, rows: Any, client: str | None, overrides: Overrides, labelled: bool) -> NewRows:
         saved, notices = self._store.model_for(client)
@@ -139,17 +128,12 @@ def predicted_columns(
     model: Model, file: str, client: str | None, overrides: Overrides
 ) -> dict[str, NDArray[Any]]:
     """For the command, which spells classes as the files do and need not load pandas."""
-    return model._predict(model._read(file, client, overrides, labelled=False), model.classes)
+    return model._predict(model._read(file, client, overrides, labelled=False), typed=False)
 
 
-def _typed(classes: list[str]) -> list[Any]:
-    """Numbers and booleans as such, so that predictions compare equal to a frame's labels."""
-    if {name.lower() for name in classes} == {"true", "false"}:
-        return [name.lower() == "true" for name in classes]
-    for kind in (int, float):
-        with suppress(ValueError):
-            if all(
-                name in (str(kind(name)), str(kind(name)).removesuffix(".0")) for name in classes
-            ):
-                return [kind(name) for name in classes]
-    return classes
+def format_scores(model: Model, metrics: dict[str, Any]) -> Iterator[str]:
+    """Yield the lines that `fedgen evaluate` prints."""
+    task = model._saved.schema.task
+    yield f"{task.score_name.capitalize()}: {metrics[task.score_name]:.1%} of {metrics['rows']:,}"
+    yield from task.format_metrics(metrics)
+    yield from task.format_details(metrics)

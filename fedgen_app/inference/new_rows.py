@@ -24,7 +24,7 @@ from fedgen_app.datasets.files.locate import find_sources, site_names
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Sheet
 from fedgen_app.datasets.labels import LabelRule
-from fedgen_app.datasets.plan import LEFT_OUT, Plan, PlannedColumn, role_columns
+from fedgen_app.datasets.plan import Plan, PlannedColumn, role_columns
 from fedgen_app.datasets.questions import Question, raise_questions
 from fedgen_app.datasets.records import Records
 from fedgen_app.datasets.site_file import ONLY_BLANKS, SiteFile, request_for
@@ -163,8 +163,7 @@ class NewRows:
     @cached_property
     def _row_ids(self) -> list[str]:
         left_out = self.model.schema.plan.left_out
-        reasons = LEFT_OUT["identifier"], LEFT_OUT["people"], LEFT_OUT["index"]
-        return [name for name in left_out if left_out[name] in reasons]
+        return [name for name in left_out if left_out[name] in ("identifier", "people", "index")]
 
     @cached_property
     def _file(self) -> SiteFile:

@@ -37,10 +37,11 @@ class AuditRows:
     def of(cls, sites: Sites, client: str, schema: Schema, data: DataSettings) -> "AuditRows":
         tables = [sites.table(client, split, schema.plan) for split in AUDITED]
         split_of = np.repeat(range(len(tables)), [len(table) for table in tables])
-        labels = np.concatenate([schema.encode_labels(table.labels) for table in tables])
+        task = schema.task
+        labels = task.stratify(np.concatenate([task.encode_targets(t.labels) for t in tables]))
         holders = _holders(tables, split_of)
         rows = np.flatnonzero(shareable_rows(labels, holders, split_of == 0, data.min_count))
-        class_rows = np.bincount(labels[rows], minlength=len(schema.classes))
+        class_rows = np.bincount(labels[rows], minlength=task.strata)
         clusters, times = _clusters(tables, data), _joined(tables, lambda table: table.times)
         most = min(MOST_ROWS, MOST_NUMBERS // schema.row_shape[-1])
         rows = rows[_thinned(labels[rows], holders[rows], most)]

@@ -20,8 +20,8 @@ from fedgen_app.datasets.table import Split
 from fedgen_app.node.config import NodeConfig
 from fedgen_app.node.disk_cache import Encoded, stored_rows, stored_value
 from fedgen_app.node.simulated import SimulatedNode
+from fedgen_app.queries.clients import NodeReport
 from fedgen_app.transport.jobs import RunSpec
-from fedgen_app.transport.registry import NodeReport
 
 
 class DeployedNode(SimulatedNode):

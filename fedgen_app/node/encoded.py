@@ -22,6 +22,7 @@ class EncodedRows:
         room: int,
     ) -> None:
         self._shape = schema.row_shape
+        self._task = schema.task
         self._encoded = encode
         self._device = device
         self._room = room  # in numbers
@@ -33,9 +34,9 @@ class EncodedRows:
         return self._rows[client, split]
 
     def _encode(self, client: str, split: Split) -> Rows:
-        prepared, labels = self._encoded(client, split)
+        prepared, targets = self._encoded(client, split)
         # A class that the model lacks cannot be learnt, but must still count against it.
-        rows = np.flatnonzero((labels >= 0) | (split != "train"))
+        rows = np.flatnonzero(self._task.is_known(targets) | (split != "train"))
         if not len(rows):
             raise FedGenError(f"it has no {split} rows of a known class")
         inputs = OnDemand(prepared, rows, self._device)
@@ -46,5 +47,5 @@ class EncodedRows:
         self._room -= needed * fits
         return Rows(
             inputs.whole(self._shape) if fits else inputs,
-            torch.from_numpy(labels[rows]).to(self._device),
+            torch.from_numpy(targets[rows]).to(self._device),
         )

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
-from flwr.app import MetricRecord, RecordDict
-from numpy.typing import NDArray
 
 from fedgen_app.builders.network import initial_network
+from fedgen_app.common.arrays import Array
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
@@ -21,27 +19,15 @@ from fedgen_app.node.disk_cache import Encoded
 from fedgen_app.node.encoded import EncodedRows
 from fedgen_app.node.ray_worker import gpu_share
 from fedgen_app.node.train_config import read_train_config
-from fedgen_app.node.train_handler import TrainHandler
 from fedgen_app.queries.personal import PersonalizationConfig
-from fedgen_app.queries.records import (
-    METRICS,
-    ROW_COUNT,
-    TALLY,
-    THRESHOLD,
-    model_in,
-    to_record,
-)
-from fedgen_app.tasks.class_counts import ClassificationCounts, accuracies, predicted_classes
 from fedgen_app.training.adaptation import freeze_body
-from fedgen_app.training.batches import Indices
 from fedgen_app.training.devices import choose_device, make_repeatable, room_for_rows
 from fedgen_app.training.layers import Twin, stacked_twin
-from fedgen_app.training.scoring import Scored, Scorer
+from fedgen_app.training.scoring import Scored, Scorer, stratified_means
 from fedgen_app.training.stacking import Stacking, can_stack, is_chain
 from fedgen_app.training.trainer import ClientJob, Trainer
-from fedgen_app.transport.jobs import Job
 
-Logits = tuple[NDArray[np.float32], Indices]  # one client's, with its labels
+Outputs = Iterator[tuple[Array, Array]]  # for each client, with its targets
 
 
 class ClientRuntime:
@@ -52,7 +38,6 @@ class ClientRuntime:
         stacking: Stacking,
         encode: Callable[[str, Split], Encoded],
         room: int,
-        everyone: Callable[[], list[str]],
     ) -> None:
         self._settings = settings
         self._schema = schema
@@ -61,11 +46,10 @@ class ClientRuntime:
         self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
         self._feature_of = torch.tensor(schema.feature_of, device=self._device)
         share = gpu_share()
-        self._trainer = Trainer(self._network, self._feature_of, stacking, share)
+        self.trainer = Trainer(self._network, self._feature_of, stacking, share)
         self._pooled = stacking != "lone"
         room = room_for_rows(self._device, room, share)
-        self._rows = EncodedRows(schema, encode, self._device, room)
-        self.train_handler = TrainHandler(settings, schema, self._trainer, self._rows, everyone)
+        self.rows = EncodedRows(schema, encode, self._device, room)
 
     def adapt(
         self,
@@ -75,7 +59,7 @@ class ClientRuntime:
         number: int,
     ) -> dict[str, ModelState]:
         """Each client goes on from its own state. There is no mask rule, so masks stay fixed."""
-        trainer = self._trainer
+        trainer = self.trainer
         if method.head_only:
             inputs = torch.zeros(2, *self._schema.row_shape, device=self._device)
             head = freeze_body(deepcopy(self._network), inputs)
@@ -87,7 +71,7 @@ class ClientRuntime:
         )
         jobs = [
             ClientJob(
-                self._rows.of(client, "train"),
+                self.rows.of(client, "train"),
                 derive_seed(self._settings.seed, "adapt", number, client),
                 state,
             )
@@ -96,7 +80,13 @@ class ClientRuntime:
         results = dict(trainer.train(start, jobs, train_config))
         return {client: results[place].state for place, client in enumerate(states)}
 
-    def accuracies(
+    def score(self, state: ModelState, clients: Sequence[str], split: Split) -> Iterator[Scored]:
+        return self._score(Scorer.of(self._network, self._feature_of, state), clients, split)
+
+    def outputs(self, state: ModelState, clients: Sequence[str], split: Split) -> Outputs:
+        return _by_client(self.score(state, clients, split))
+
+    def mean_scores(
         self,
         states: Sequence[ModelState],
         clients: Sequence[str],
@@ -104,55 +94,30 @@ class ClientRuntime:
         threshold: float | None,
         balanced: bool,
     ) -> list[list[float]]:
-        """By client, then by state. The states share their masks."""
-        found = []
-        for logits, labels in self._logits_of_several(states, clients, split):
-            picks = predicted_classes(
-                logits.reshape(-1, logits.shape[2]), self._schema.positive, threshold
+        """Return the task's score by client, then by state. The states share their masks."""
+        task, found = self._schema.task, []
+        for outputs, targets in self._outputs_of_several(states, clients, split):
+            repeated = targets.repeat(len(states), axis=0)
+            scores = task.row_scores(outputs.reshape(len(repeated), -1), repeated, threshold)
+            found.append(
+                stratified_means(
+                    scores.reshape(len(targets), -1), task.stratify(targets) * balanced
+                )
             )
-            found.append(accuracies(labels, picks.reshape(len(labels), -1), balanced))
         return found
 
-    def score(self, job: Job) -> list[RecordDict]:
-        pools = self._scored(self._scorer(model_in(job.content)[1]), job.clients, "validation")
-        scores = [score for pool in pools for score in pool.scores()]
-        counts = [len(self._rows.of(client, "validation")) for client in job.clients]
-        return [
-            RecordDict({METRICS: MetricRecord({ROW_COUNT: count, **vars(score)})})
-            for count, score in zip(counts, scores, strict=True)
-        ]
+    def _score(self, scorer: Scorer, clients: Sequence[str], split: Split) -> Iterator[Scored]:
+        return scorer.score([self.rows.of(client, split) for client in clients], self._pooled)
 
-    def tally(self, job: Job, split: Split) -> list[RecordDict]:
-        threshold: Any = job.content[THRESHOLD][THRESHOLD] if THRESHOLD in job.content else None
-        scorer, replies = self._scorer(model_in(job.content)[1]), []
-        for logits, labels in self._logits(scorer, job.clients, split):
-            tally = ClassificationCounts.of(
-                logits, labels, predicted_classes(logits, self._schema.positive, threshold)
-            )
-            replies.append(RecordDict({TALLY: to_record(vars(tally))}))
-        return replies
-
-    def _scorer(self, state: ModelState) -> Scorer:
-        return Scorer.of(self._network, self._feature_of, state)
-
-    def _scored(self, scorer: Scorer, clients: Sequence[str], split: Split) -> Iterator[Scored]:
-        return scorer.score([self._rows.of(client, split) for client in clients], self._pooled)
-
-    def _logits(self, scorer: Scorer, clients: Sequence[str], split: Split) -> Iterator[Logits]:
-        for pool in self._scored(scorer, clients, split):
-            if not np.isfinite(pool.logits).all():
-                raise FedGenError("its scores are not finite; try a lower learning-rate")
-            yield from pool.by_client()
-
-    def _logits_of_several(
+    def _outputs_of_several(
         self, states: Sequence[ModelState], clients: Sequence[str], split: Split
-    ) -> Iterator[Logits]:
+    ) -> Outputs:
         if self._twin:
             scorer = Scorer.of_several(self._twin, self._feature_of, states)
-            return self._logits(scorer, clients, split)
-        by_state = [list(self._logits(self._scorer(each), clients, split)) for each in states]
+            return _by_client(self._score(scorer, clients, split))
+        by_state = [list(self.outputs(each, clients, split)) for each in states]
         return (
-            (np.stack([logits for logits, _ in own], axis=1), own[0][1])
+            (np.stack([outputs for outputs, _ in own], axis=1), own[0][1])
             for own in zip(*by_state, strict=True)
         )
 
@@ -161,3 +126,10 @@ class ClientRuntime:
         """Only chains score more quickly as a stack."""
         is_stacked = self._pooled and is_chain(self._network)
         return stacked_twin(self._network) if is_stacked else None
+
+
+def _by_client(pools: Iterator[Scored]) -> Outputs:
+    for pool in pools:
+        if not np.isfinite(pool.logits).all():
+            raise FedGenError("its scores are not finite; try a lower learning-rate")
+        yield from pool.by_client()

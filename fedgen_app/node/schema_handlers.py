@@ -1,28 +1,24 @@
-"""A node's replies while the schema is agreed: surveys, sketches, statistics and checks."""
+"""A node's replies while the schema is agreed: profiles, sketches, statistics and checks."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 
-from flwr.app import ConfigRecord, Context, RecordDict
+from flwr.app import ConfigRecord, Context
 
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.differences.reference import References
 from fedgen_app.datasets.overlap import KEY_BYTES, SiteSketches
 from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.profiles import ColumnReport
+from fedgen_app.datasets.sites import SiteCheck
+from fedgen_app.datasets.statistics import SiteStatistics
+from fedgen_app.node.requests import ClientRequest, by_request
 from fedgen_app.node.simulated import SimulatedNode
 from fedgen_app.privacy.sealing import new_secret, public_key, seal, unseal
-from fedgen_app.queries.records import (
-    COLUMNS,
-    ENCODE,
-    READERS,
-    SEALED_KEY,
-    config_in,
-    from_json,
-    to_json,
-)
-from fedgen_app.transport.jobs import Job
+from fedgen_app.queries.records import config_in
+from fedgen_app.queries.schema import CheckRequest, ProfileRequest, SketchRequest
 
-PRIVATE_KEY = "fedgen/private-key"
+PRIVATE_KEY, HASHING_KEY = "fedgen/private-key", "hashing key"
 
 
 def own_public_key(context: Context) -> str:
@@ -32,57 +28,52 @@ def own_public_key(context: Context) -> str:
     return public_key(config_in(context.state)[PRIVATE_KEY])
 
 
-def survey(host: SimulatedNode, job: Job, context: Context) -> list[RecordDict]:
-    """Profile each client's columns. One that gets the nodes' keys draws the hashing key."""
-    readers = config_in(job.content).get(READERS)
-    sealed = seal(os.urandom(KEY_BYTES), readers, _label(context)).hex() if readers else ""
-    surveys = (
-        host.sites.survey(name).model_copy(update={"sealed_key": sealed}) for name in job.clients
-    )
-    return [to_json(each.model_dump_json(exclude_defaults=True)) for each in surveys]
+def profile_columns(
+    node: SimulatedNode, context: Context, requests: list[ClientRequest[ProfileRequest]]
+) -> Iterator[ColumnReport]:
+    for client, request in requests:
+        key, label = os.urandom(KEY_BYTES), (HASHING_KEY, context.run_id)
+        sealed = seal(key, request.readers, label).hex() if request.readers else ""
+        yield node.sites.survey(client).model_copy(update={"sealed_key": sealed})
 
 
-def sketch(host: SimulatedNode, job: Job, context: Context) -> list[RecordDict]:
-    key, columns = _hashing_key(job, context), config_in(job.content)[COLUMNS]
-    found = (host.sites.sketch(name, columns, key) if key else {} for name in job.clients)
-    return [to_json(SiteSketches(each).model_dump_json()) for each in found]
+def sketch(
+    node: SimulatedNode, context: Context, requests: list[ClientRequest[SketchRequest]]
+) -> Iterator[SiteSketches]:
+    for request, clients in by_request(requests):
+        key = _hashing_key(request.sealed_key, context)
+        for client in clients:
+            yield SiteSketches(node.sites.sketch(client, request.columns, key) if key else {})
 
 
-def describe(host: SimulatedNode, job: Job, context: Context) -> list[RecordDict]:
-    plan, raw = Plan.model_validate_json(from_json(job.content)), host.settings.model.raw_windows
-    replies = []
-    for name in job.clients:
-        statistics = host.sites.statistics(name, plan, raw)
-        host.log(statistics.findings.questions)
-        replies.append(to_json(statistics.model_dump_json(exclude_defaults=True)))
-    host.sites.forget_descriptions(job.clients)
-    return replies
+def describe(
+    node: SimulatedNode, context: Context, requests: list[ClientRequest[Plan]]
+) -> Iterator[SiteStatistics]:
+    for client, plan in requests:
+        statistics = node.sites.statistics(client, plan, node.settings.model.raw_windows)
+        node.log(statistics.findings.questions)
+        yield statistics
+    node.sites.forget_descriptions([each.client for each in requests])
 
 
-def check(host: SimulatedNode, job: Job, context: Context) -> list[RecordDict]:
+def check(
+    node: SimulatedNode, context: Context, requests: list[ClientRequest[CheckRequest]]
+) -> Iterator[SiteCheck]:
     """Compare each unseen site with the training sites, and encode the rows if asked to."""
-    references = References.model_validate_json(from_json(job.content))
-    schema, key = (
-        host.schema.model_copy(update={"references": references}),
-        _hashing_key(job, context),
-    )
-    replies = []
-    for name in job.clients:
-        found = host.sites.check(name, schema, key)
-        host.log(found.findings.questions)
-        if config_in(job.content)[ENCODE] and not found.findings.questions:
-            host.prepare(name)
-        replies.append(to_json(found.model_dump_json(exclude_defaults=True)))
-    return replies
+    for request, clients in by_request(requests):
+        schema = node.schema.model_copy(update={"references": request.references})
+        key = _hashing_key(request.sealed_key, context)
+        for client in clients:
+            found = node.sites.check(client, schema, key)
+            node.log(found.findings.questions)
+            if request.encode and not found.findings.questions:
+                node.prepare(client)
+            yield found
 
 
-def _hashing_key(job: Job, context: Context) -> bytes | None:
+def _hashing_key(sealed: str, context: Context) -> bytes | None:
     """Return None on a node that has restarted or come late, which then sends no sketch."""
     with suppress(KeyError, FedGenError):
-        sealed, secret = config_in(job.content)[SEALED_KEY], config_in(context.state)[PRIVATE_KEY]
-        return unseal(bytes.fromhex(sealed), secret, _label(context))
+        secret = config_in(context.state)[PRIVATE_KEY]
+        return unseal(bytes.fromhex(sealed), secret, [HASHING_KEY, context.run_id])
     return None
-
-
-def _label(context: Context) -> list[str | int]:
-    return ["hashing key", context.run_id]

@@ -16,8 +16,8 @@ from fedgen_app.datasets.sites import UNPLANNED, Sites
 from fedgen_app.datasets.table import Split
 from fedgen_app.node.audit_rows import AuditRows
 from fedgen_app.node.disk_cache import Encoded
+from fedgen_app.queries.clients import ClientInfo, NodeReport
 from fedgen_app.transport.jobs import RunSpec
-from fedgen_app.transport.registry import ClientInfo, NodeReport
 
 if TYPE_CHECKING:
     from fedgen_app.node.runtime import ClientRuntime
@@ -99,7 +99,7 @@ class SimulatedNode:
         table = self.sites.table(client, split, self.schema.plan)
         if not len(table):
             raise FedGenError(f"it has no {split} rows")
-        return self.schema.prepare(table.columns), self.schema.encode_labels(table.labels)
+        return self.schema.prepare(table.columns), self.schema.task.encode_targets(table.labels)
 
     def prepare(self, client: str) -> None:
         for split, rows in self.row_counts(client).items():
@@ -119,9 +119,7 @@ class SimulatedNode:
         from fedgen_app.node.runtime import ClientRuntime
 
         stacking = cast("Stacking", self._run_spec.stacking)
-        return ClientRuntime(
-            self.settings, self.schema, stacking, self.encoded, self.numbers_kept, self.everyone
-        )
+        return ClientRuntime(self.settings, self.schema, stacking, self.encoded, self.numbers_kept)
 
     def everyone(self) -> list[str]:
         return self.sites.training

@@ -6,7 +6,6 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from fedgen_app.builders.schema_checks import class_weights
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import TrainingSettings, replacing_work
@@ -48,8 +47,10 @@ def read_train_config(
         terms.append(InvariancePenalty(strength))
     training = _overridden(training, config)
     work = LocalWork(training.batch_size, training.epochs or 1, training.steps)
-    rule, by_class = _mask_rule(config), class_weights(training, schema)
-    return TrainConfig(work, training.optimizer, training.learning_rate, terms, rule, by_class)
+    rule, by_class = _mask_rule(config), schema.task.class_weights(training.class_weights)
+    return TrainConfig(
+        schema.task, work, training.optimizer, training.learning_rate, terms, rule, by_class
+    )
 
 
 def head_terms(config: Mapping[str, Any], head: Head, target: dict[str, Tensor]) -> list[Term]:

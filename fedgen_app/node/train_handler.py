@@ -1,17 +1,19 @@
-"""Answering a request to train: with the parts that the strategy picked, and what it asked for."""
+"""Training clients with the strategy's config, and returning weights and requested gradients."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from flwr.app import MetricRecord, RecordDict
+from flwr.app import Context, MetricRecord, RecordDict
 
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.state import Arrays, ModelState, weights_of
 from fedgen_app.node.encoded import EncodedRows
+from fedgen_app.node.requests import ClientRequest, by_request
+from fedgen_app.node.simulated import SimulatedNode
 from fedgen_app.node.train_config import head_terms, read_train_config
 from fedgen_app.queries import records as contents
 from fedgen_app.queries.records import config_in, from_record, model_in, to_record
@@ -21,9 +23,17 @@ from fedgen_app.training.probe import probe
 from fedgen_app.training.scoring import Scorer
 from fedgen_app.training.stacking import Stacking
 from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer, TrainResult
-from fedgen_app.transport.jobs import Job
 
 Config = Mapping[str, Any]
+
+
+def train(
+    node: SimulatedNode, context: Context, requests: list[ClientRequest[RecordDict]]
+) -> Iterator[RecordDict]:
+    runtime = node.runtime
+    handler = TrainHandler(node.settings, node.schema, runtime.trainer, runtime.rows, node.everyone)
+    for request, clients in by_request(requests):
+        yield from handler.train(request, clients)
 
 
 @dataclass(frozen=True)
@@ -34,14 +44,14 @@ class TrainHandler:
     rows: EncodedRows
     everyone: Callable[[], list[str]]  # all the training clients, where the node can read them
 
-    def train(self, job: Job) -> list[RecordDict]:
-        (record_name, start), config = model_in(job.content), config_in(job.content)
-        records = contents.arrays_in(job.content)
+    def train(self, request: RecordDict, clients: list[str]) -> list[RecordDict]:
+        (record_name, start), config = model_in(request), config_in(request)
+        records = contents.arrays_in(request)
         beside = {name: from_record(records[name]) for name in contents.BESIDE if name in records}
         train_config = read_train_config(
             self.settings.training, config, self.trainer.network, self.schema
         )
-        rows = [self.rows.of(client, "train") for client in job.clients]
+        rows = [self.rows.of(client, "train") for client in clients]
         replies = [
             RecordDict({contents.METRICS: MetricRecord({contents.ROW_COUNT: len(each)})})
             for each in rows
@@ -51,7 +61,7 @@ class TrainHandler:
         extras = beside.get(contents.EXTRA_WEIGHTS, {})
         trainer, train_config = self._equipped(train_config, config, beside, rows[0])
         start = replace(start, weights=start.weights | extras)
-        for place, result in self._results(trainer, start, job.clients, train_config, config):
+        for place, result in self._results(trainer, start, clients, train_config, config):
             learned, reply = dict(result.state.learned), replies[place]
             if extras:
                 reply[contents.EXTRA_WEIGHTS] = to_record({n: learned.pop(n) for n in extras})
@@ -77,7 +87,7 @@ class TrainHandler:
         scorer, weights = Scorer.of(network, self.trainer.feature_of, start), weights_of(network)
         wanted = {name: weights[name] for names in asked.values() for name in names}
         for rows, reply in zip(clients, replies, strict=True):
-            loss, gradient = probe(scorer, rows, train_config.class_weights, wanted)
+            loss, gradient = probe(scorer, rows, train_config, wanted)
             for record, names in asked.items():
                 reply[record] = to_record({name: gradient[name] for name in names})
             if config.get(contents.REPORT_LOSS):

@@ -1,0 +1,1 @@
+"""Cryptography that protects what the server relays between nodes."""

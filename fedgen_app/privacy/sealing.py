@@ -24,6 +24,10 @@ SLOT_BYTES = 3 * KEY_BYTES + 16
 Label = Sequence[str | int]
 
 
+class Sealed(bytes):
+    """Only `seal` makes these, so a node can tell that a payload is encrypted."""
+
+
 def new_secret() -> bytes:
     return X25519PrivateKey.generate().private_bytes_raw()
 
@@ -32,14 +36,14 @@ def public_key(secret: bytes) -> str:
     return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw().hex()
 
 
-def seal(contents: bytes, readers: Iterable[str], label: Label) -> bytes:
+def seal(contents: bytes, readers: Iterable[str], label: Label) -> Sealed:
     key, nonce, bound = os.urandom(KEY_BYTES), os.urandom(NONCE_BYTES), json.dumps(label).encode()
     slots = [
         reader + SUITE.encrypt(key, X25519PublicKey.from_public_bytes(reader), info=bound)
         for reader in map(bytes.fromhex, sorted(set(readers)))
     ]
     body = AESGCM(key).encrypt(nonce, contents, bound)
-    return b"".join([len(slots).to_bytes(COUNT_BYTES), *slots, nonce, body])
+    return Sealed(b"".join([len(slots).to_bytes(COUNT_BYTES), *slots, nonce, body]))
 
 
 def unseal(payload: bytes, secret: bytes, label: Label) -> bytes:

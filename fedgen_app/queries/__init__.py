@@ -1,0 +1,1 @@
+"""Every message type, declared once with its contents, release rule and validation."""

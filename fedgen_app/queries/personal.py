@@ -1,25 +1,15 @@
-"""What is said in the exchanges of personalisation. A message is JSON and sealed parcels."""
+"""The queries of personalisation. Models and reviews travel as payloads, sealed for their readers."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
-from flwr.app import ConfigRecord, RecordDict
 from pydantic import BaseModel, Field
 
 from fedgen_app.config.personal import Metric
 from fedgen_app.config.section import Share
-from fedgen_app.queries.records import to_json
+from fedgen_app.queries.base import Query, Release, WithPayloads
 from fedgen_app.training.selection import Choice, SelectionRule
 
-ENROL = "query.enrol"
-ADAPT = "train.adapt"
-REVIEW = "evaluate.review"
-SETTLE = "train.settle"
-TEST_PERSONAL = "evaluate.test_personal"
-EXCHANGES = (ENROL, ADAPT, REVIEW, SETTLE, TEST_PERSONAL)
-
-PAYLOADS = "fedgen/parcels"
-# The one parcel of a request to enrol, and of an author's reply. Others go by their author's name.
+# The one payload of a request to enrol, and of an author's reply. Others go by their author's name.
 MODEL = "model"
 
 Hex = Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
@@ -61,7 +51,7 @@ class Review(BaseModel):
         return Exclusion(stage=stage, client=self.author, reviewer=self.reviewer, reason=reason)
 
 
-class PersonalRequest(BaseModel):
+class PersonalRequest(WithPayloads):
     run: Annotated[str, Field(pattern="^[0-9a-z-]{1,64}$")]  # it names a folder on the node
     folder: str | None  # the run's own, which only a simulated node uses; None once nodes are real
     method: PersonalizationConfig
@@ -84,12 +74,12 @@ class Enrollment(BaseModel):
     has_model: bool = False  # from this run, before it was resumed
 
 
-class Adapted(BaseModel):
+class Adapted(WithPayloads):
     stopped: bool = False
 
 
-class Reviews(BaseModel):
-    reviews: list[Review]
+class Reviews(WithPayloads):
+    faults: dict[str, str]  # why an author has no payload
 
 
 class Accuracy(BaseModel):
@@ -119,21 +109,30 @@ class PersonalRecord(BaseModel):
     candidates: list[Candidate] = []
 
 
-class Selected(BaseModel):
-    record: PersonalRecord | None  # only from a node that shares its scores
+class Selected(WithPayloads):
+    record: PersonalRecord | None = None
 
 
 class PeerScores(BaseModel):
-    accuracies: dict[str, Accuracy]  # by author
+    scores: dict[str, Accuracy] = {}  # by author
     faults: dict[str, str]
 
 
-def with_payloads(said: BaseModel, payloads: Mapping[str, bytes] | None = None) -> RecordDict:
-    return RecordDict(
-        {**to_json(said.model_dump_json()), PAYLOADS: ConfigRecord(dict(payloads or {}))}
-    )
-
-
-def payloads_in(content: RecordDict) -> dict[str, bytes]:
-    payloads = content.config_records.get(PAYLOADS, ConfigRecord())
-    return {name: each for name, each in payloads.items() if isinstance(each, bytes)}
+ENROL = Query("query.enrol", Release.PER_SITE, PersonalRequest, Enrollment, for_unseen_sites=True)
+ADAPT = Query("train.adapt", Release.SEALED, PersonalRequest, Adapted)
+REVIEW = Query("evaluate.review", Release.SEALED, PersonalRequest, Reviews)
+SELECT = Query(
+    "train.select",
+    Release.OPT_IN,
+    PersonalRequest,
+    Selected,
+    opt_in_fields=frozenset({"record", "payloads"}),
+)
+TEST_PERSONAL = Query(
+    "evaluate.test_personal",
+    Release.OPT_IN,
+    PersonalRequest,
+    PeerScores,
+    for_unseen_sites=True,
+    opt_in_fields=frozenset({"scores"}),
+)

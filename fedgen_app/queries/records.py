@@ -1,34 +1,15 @@
-"""The vocabulary of a client's messages."""
+"""The names of the records and keys in a request to train or evaluate, and access to them."""
 
 from typing import Any, TypeVar
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, MessageType, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import Arrays, ModelState
 from fedgen_app.queries.arrays import to_array, view_of
-from fedgen_app.tasks.class_counts import ClassificationCounts
 
 Record = TypeVar("Record", ArrayRecord, ConfigRecord, MetricRecord)
-
-# Message types. A strategy sends the first two, and only those.
-TRAIN = MessageType.TRAIN
-VALIDATE = MessageType.EVALUATE
-TEST = "evaluate.test"
-TALLY_VALIDATION = "evaluate.tally"
-SURVEY = "query.survey"
-SKETCH = "query.sketch"
-DESCRIBE = "query.describe"
-PREPARE = "query.prepare"
-AUDIT = "query.audit"  # a prefix: query.audit_profile and so on
-
-# Keys of the config in those four queries.
-JSON = "json"
-READERS = "readers"  # the nodes' public keys
-SEALED_KEY = "sealed-key"  # for hashing identifiers
-COLUMNS = "columns"
-ENCODE = "encode"
 
 # Records, under the names that Flower's own strategies use.
 ARRAYS = "arrays"
@@ -47,9 +28,7 @@ EXTRA_WEIGHTS = "fedgen/extra-weights"
 GRADIENTS = (GRADIENT, HEAD_GRADIENT)
 BESIDE = (*GRADIENTS, EXTRA_WEIGHTS)
 
-# In a request to test, and in its reply.
-THRESHOLD = "fedgen/threshold"
-TALLY = "fedgen/tally"
+THRESHOLD = "fedgen/threshold"  # in the config of a request for counts
 
 # Keys of the training config by which a strategy picks the parts of local training.
 PROXIMAL_MU = "proximal-mu"
@@ -116,15 +95,3 @@ def config_in(content: RecordDict) -> dict[str, Any]:
 
 def metrics_in(content: RecordDict) -> MetricRecord:
     return record_in(content, METRICS, MetricRecord)
-
-
-def tally_in(content: RecordDict) -> ClassificationCounts:
-    return ClassificationCounts(**from_record(record_in(content, TALLY, ArrayRecord)))
-
-
-def to_json(text: str) -> RecordDict:
-    return RecordDict({CONFIG: ConfigRecord({JSON: text})})
-
-
-def from_json(content: RecordDict) -> str:
-    return str(record_in(content, CONFIG, ConfigRecord)[JSON])

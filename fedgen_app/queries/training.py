@@ -1,78 +1,71 @@
-"""What makes a reply unfit to use. Each check gives the reason, or None.
+"""The queries that train and score the global model, and the checks on their replies."""
 
-These catch faults and mistakes. A node that lies within the bounds passes them all.
-"""
+from functools import partial
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.app import ArrayRecord, MessageType, RecordDict
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.models.state import CLOSED, MASKS, OPEN
+from fedgen_app.queries import records
 from fedgen_app.queries.arrays import view_of
-from fedgen_app.queries.records import (
-    BUFFERS,
-    METRICS,
-    REPORT_LOSS,
-    ROUND,
-    ROW_COUNT,
-    START_LOSS,
-    TRAIN,
-    VALIDATE,
-    arrays_in,
-    config_in,
-    metrics_in,
-    record_in,
-    tally_in,
-)
-from fedgen_app.transport.registry import ClientInfo
+from fedgen_app.queries.base import Query, Release
+from fedgen_app.queries.clients import ClientInfo
+from fedgen_app.tasks.base import Task
 
-# By kind of request: the rows that it is about, and the figures in its reply.
-MEASURED = {TRAIN: ("train", {"loss"}), VALIDATE: ("validation", {"loss", "accuracy"})}
 LARGEST = float(np.finfo(np.float32).max)
 
 
-def reply_fault(message: Message, reply: RecordDict, member: ClientInfo) -> str | None:
-    asked, kind = message.content, message.metadata.message_type
-    if ROUND in asked and (answered := reply[ROUND][ROUND]) != asked[ROUND][ROUND]:
-        return f"its reply is to round {answered}, not {asked[ROUND][ROUND]}"  # type: ignore[str-bytes-safe]
-    if kind not in MEASURED:
-        return None
-    models = arrays_in(asked) if kind == TRAIN else {}
-    if odd := (reply.keys() - {ROUND}) ^ {*models, METRICS}:
-        return f"its reply {'adds' if min(odd) in reply else 'lacks'} the record '{min(odd)}'"
-    split, figures = MEASURED[kind]
-    if kind == TRAIN and config_in(asked).get(REPORT_LOSS):
-        figures = figures | {START_LOSS}
-    if fault := _metrics_fault(reply, member, split, figures):
-        return fault
+def _validate_update(request: RecordDict, reply: RecordDict, client: ClientInfo) -> str | None:
+    models, reports_loss = (
+        records.arrays_in(request),
+        records.config_in(request).get(records.REPORT_LOSS),
+    )
+    losses = {"loss", records.START_LOSS} if reports_loss else {"loss"}
+    if problem := _check_metrics(reply, client, "train", {*models}, losses):
+        return problem
     for name, sent in models.items():
-        returned = record_in(reply, name, ArrayRecord)
-        fault = array_fault(returned, sent, typed=True, may_keep_infinities=name == BUFFERS)
-        if fault := fault or _mask_fault(returned, sent):
-            return f"its reply {fault}"
+        returned = records.record_in(reply, name, ArrayRecord)
+        problem = check_arrays(
+            returned, sent, typed=True, may_keep_infinities=name == records.BUFFERS
+        )
+        if problem := problem or _check_masks(returned, sent):
+            return f"its reply {problem}"
     return None
 
 
-def row_fault(claimed: object, member: ClientInfo, split: str) -> str | None:
-    """The count weighs the client's reply, so it must not pass what the client first declared."""
-    if isinstance(claimed, int) and 0 < claimed <= member.rows[split]:
-        return None
-    return f"it claims {claimed} {split} rows, and declared {member.rows[split]}"
+def _validate_scores(
+    request: RecordDict, reply: RecordDict, client: ClientInfo, task: Task
+) -> str | None:
+    return _check_metrics(reply, client, "validation", set(), {"loss", task.score_name})
 
 
-def tally_fault(split: str, classes: int, reply: RecordDict, member: ClientInfo) -> str | None:
-    tally = tally_in(reply)
-    if not tally.adds_up(classes):
+def _validate_counts(
+    split: str, request: RecordDict, reply: Arrays, client: ClientInfo, task: Task
+) -> str | None:
+    if (rows := task.count_rows(reply)) is None:
         return "its counts do not add up"
-    return row_fault(int(tally.actual.sum()), member, split)
+    return _check_rows(rows, client, split)
 
 
-def array_fault(
+# A strategy sends the first two, and only those.
+TRAIN = Query(MessageType.TRAIN, Release.SUM, RecordDict, RecordDict, _validate_update)
+VALIDATE = Query(MessageType.EVALUATE, Release.SUM, RecordDict, RecordDict, _validate_scores)
+COUNT_VALIDATION: Query[RecordDict, Arrays] = Query(
+    "evaluate.counts", Release.SUM, RecordDict, dict, partial(_validate_counts, "validation")
+)
+TEST: Query[RecordDict, Arrays] = Query(
+    "evaluate.test", Release.PER_SITE, RecordDict, dict, partial(_validate_counts, "test"), True
+)
+
+
+def check_arrays(
     record: ArrayRecord,
     template: ArrayRecord,
     typed: bool = False,
     may_keep_infinities: bool = False,
 ) -> str | None:
-    """How `record` fails to be a finite model of `template`'s shape."""
+    """Say how `record` fails to be a finite model of `template`'s shape."""
     if missing := template.keys() - record.keys():
         return f"lacks the array '{min(missing)}'"
     if unknown := record.keys() - template.keys():
@@ -93,24 +86,33 @@ def array_fault(
     return None
 
 
-def _metrics_fault(
-    reply: RecordDict, member: ClientInfo, split: str, names: set[str]
+def _check_metrics(
+    reply: RecordDict, client: ClientInfo, split: str, models: set[str], names: set[str]
 ) -> str | None:
-    metrics = metrics_in(reply)
-    if odd := metrics.keys() ^ {*names, ROW_COUNT}:
+    if odd := reply.keys() ^ {*models, records.METRICS}:
+        return f"its reply {'adds' if min(odd) in reply else 'lacks'} the record '{min(odd)}'"
+    metrics = records.metrics_in(reply)
+    if odd := metrics.keys() ^ {*names, records.ROW_COUNT}:
         return f"its figures {'include' if min(odd) in metrics else 'lack'} '{min(odd)}'"
     for name in sorted(names):
         value = float(metrics[name])  # type: ignore[arg-type]
         if not abs(value) <= LARGEST:
             return f"its {name} is {value}; try a lower training.learning-rate"
-        if value < 0 or (name == "accuracy" and value > 1):
+        if value < 0 or (name not in ("loss", records.START_LOSS) and value > 1):
             return f"its {name} is {value}"
-    return row_fault(metrics[ROW_COUNT], member, split)
+    return _check_rows(metrics[records.ROW_COUNT], client, split)
 
 
-def _mask_fault(record: ArrayRecord, template: ArrayRecord) -> str | None:
+def _check_rows(claimed: object, client: ClientInfo, split: str) -> str | None:
+    """Hold the count to what the client first declared, because it weighs the client's reply."""
+    if isinstance(claimed, int) and 0 < claimed <= client.rows[split]:
+        return None
+    return f"it claims {claimed} {split} rows, and declared {client.rows[split]}"
+
+
+def _check_masks(record: ArrayRecord, template: ArrayRecord) -> str | None:
     if MASKS not in template:
         return None
     before = view_of(template[MASKS])
     moved = ((before == OPEN) | (before == CLOSED)) & (view_of(record[MASKS]) != before)
-    return "moves a mask that was settled" if moved.any() else None
+    return "changes a frozen feature mask" if moved.any() else None

@@ -77,7 +77,7 @@ def evidence_section(run: StoredRun) -> Content:
 
 
 def _card(name: str, entry: Record) -> Markup:
-    errors = entry.get("site_errors", {})
+    errors = entry["site_errors"]
     estimates = [
         Estimate.around(named(site), rate, ERRORS_IN_A_BAR * errors.get(site, 0))
         for site, rate in entry["by_site"].items()
@@ -88,7 +88,7 @@ def _card(name: str, entry: Record) -> Markup:
         [named(name), badge(verdict, verdict), badge("masked" if entry["masked"] else "in use")],
         by_site(estimates, scale_for(estimates, "Strength", rule), rule, kinds),
         _drift(entry["over_time"]) if entry["reason"] == Reason.DRIFTS else None,
-        aside(" ".join(each for each in entry["evidence"] if not each.startswith("By site:"))),
+        aside(" ".join(entry["evidence"])),
     )
 
 

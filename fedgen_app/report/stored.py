@@ -1,6 +1,5 @@
 """What a report reads of a run's folder: no model, and none of the data."""
 
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.config.keys import is_name
 from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.yaml_text import parse_yaml
 from fedgen_app.report.plots import Point
-from fedgen_app.results.folder import FORMAT_VERSION, RunFolder
+from fedgen_app.results.folder import RunFolder, parse_json
 from fedgen_app.results.scores import UNSEEN_SITES
 
 Record = dict[str, Any]
@@ -24,7 +22,7 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class StoredRun:
-    """Earlier releases stored fewer keys, so whoever reads one must allow for its absence."""
+    """Each file is read when it is first needed."""
 
     folder: RunFolder
 
@@ -35,12 +33,11 @@ class StoredRun:
 
     @cached_property
     def summary(self) -> Record:
-        return _parsed(self.folder.summary.read_bytes(), self.folder.summary)
+        return self.folder.read_summary()
 
     @cached_property
     def audit(self) -> Record:
-        file = self.folder.audit
-        return _parsed(file.read_bytes(), file) if file.exists() else {}
+        return self.folder.read_audit()
 
     @cached_property
     def rounds(self) -> list[Record]:
@@ -97,12 +94,4 @@ class StoredRun:
 def _lines(file: Path) -> Iterator[Record]:
     if file.exists():
         with file.open("rb") as lines:
-            yield from (_parsed(line, file) for line in lines)
-
-
-def _parsed(text: bytes, file: Path) -> Record:
-    with wrap_errors(f"{file} is damaged. Restore it from a copy"):
-        record = json.loads(text)
-        if record["format_version"] > FORMAT_VERSION:
-            raise FedGenError(f"{file} is from a later release. Upgrade fedgen.")
-        return record
+            yield from (parse_json(line, file) for line in lines)

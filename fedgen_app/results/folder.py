@@ -6,18 +6,18 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedgen_app.common.errors import CANNOT_WRITE, FedGenError, ResumableError, wrap_errors
+from fedgen_app.common import migrations
+from fedgen_app.common.errors import FedGenError, WriteError, wrap_errors
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.yaml_text import format_yaml
 
-FORMAT_VERSION = 1
 SECONDS_FOR_LOCK = 5  # in which the server of a run that was killed notices, and ends
 
 
@@ -31,7 +31,6 @@ class RunFolder:
         self.best = self.path / "best.safetensors"
         self.summary = self.path / "summary.json"
         self.audit = self.path / "audit.json"
-        self.notices = self.path / "notices.json"
         self.report = self.path / "report.html"
         self.candidates = self.path / "candidates.jsonl"
         self.personal = self.path / "personal"
@@ -104,7 +103,7 @@ class RunFolder:
 
     def add_metrics(self, record: dict[str, Any]) -> None:
         with writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
-            file.write(_as_line(record))
+            file.write(as_json_line(record))
             file.flush()
             os.fsync(file.fileno())  # the next checkpoint counts on this line
 
@@ -113,28 +112,16 @@ class RunFolder:
         lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
         write_atomic(self.metrics, b"".join(lines[:rounds]))
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
-        write_atomic(self.summary, as_json(summary).encode())
-
-    def write_candidates(self, records: Iterable[dict[str, Any]]) -> None:
-        write_atomic(self.candidates, "".join(map(_as_line, records)).encode())
-
-    def write_audit(self, report: dict[str, Any]) -> None:
-        write_atomic(self.audit, as_json(report).encode())
+    def read_summary(self) -> dict[str, Any]:
+        return migrations.migrate_summary(parse_json(self.summary.read_bytes(), self.summary))
 
     def read_audit(self) -> dict[str, Any]:
-        """The entries by feature, or none if the run had no audit."""
+        """Return the audit's report, which is empty if the run had no audit."""
         if not self.audit.exists():
             return {}
-        with wrap_errors(f"{self.audit} is damaged. Delete it to go on without the verdicts"):
-            return dict(json.loads(self.audit.read_bytes())["features"])
-
-    def read_notices(self) -> list[str]:
-        """Return the notices on unseen sites, which earlier releases kept in their own file."""
-        if not self.notices.exists():
-            return []
-        with wrap_errors(f"{self.notices} is damaged. Delete it"):
-            return list(json.loads(self.notices.read_bytes())["notices"])
+        fix = "Delete it to go on without the verdicts"
+        with wrap_errors(f"{self.audit} is damaged. {fix}"):
+            return migrations.migrate_audit(parse_json(self.audit.read_bytes(), self.audit, fix))
 
     def _require_empty(self) -> None:
         """But for what a run leaves that is killed while it claims the folder."""
@@ -153,12 +140,19 @@ def file_name(client: str) -> str:
 
 
 def as_json(contents: dict[str, Any]) -> str:
-    versioned = {"format_version": FORMAT_VERSION} | contents
+    versioned = {"format_version": migrations.JSON_FORMAT} | contents
     return json.dumps(versioned, indent=2, ensure_ascii=False) + "\n"
 
 
-def _as_line(record: dict[str, Any]) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION} | record) + "\n"
+def as_json_line(record: dict[str, Any]) -> str:
+    return json.dumps({"format_version": migrations.JSON_FORMAT} | record) + "\n"
+
+
+def parse_json(text: bytes, file: Path, fix: str = "Restore it from a copy") -> dict[str, Any]:
+    """Parse what `as_json` or `as_json_line` wrote to the file."""
+    with wrap_errors(f"{file} is damaged. {fix}"):
+        migrations.check_format(stored := json.loads(text), migrations.JSON_FORMAT, file)
+        return stored
 
 
 def _partial(file: Path) -> Path:
@@ -183,6 +177,6 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ResumableError(
-            f"{CANNOT_WRITE} {path}: {error.strerror}. Check its permissions and the free space."
+        raise WriteError(
+            f"Cannot write {path}: {error.strerror}. Check its permissions and the free space."
         ) from None

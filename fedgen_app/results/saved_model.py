@@ -2,18 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field, InstanceOf, TypeAdapter
 
 from fedgen_app.builders.network import initial_network
 from fedgen_app.common.errors import FedGenError, wrap_errors
+from fedgen_app.common.migrations import migrate_model
 from fedgen_app.config.data import DataSettings
 from fedgen_app.config.settings import ModelSettings
 from fedgen_app.datasets.features.numeric import Signal
@@ -30,12 +31,12 @@ from fedgen_app.training.scoring import Scorer
 
 @dataclass(frozen=True)
 class SavedModel:
-    settings: ModelSettings
+    settings: Annotated[ModelSettings, Field(alias="model")]
     schema: Schema
-    state: ModelState
+    state: InstanceOf[ModelState]
     data: DataSettings | None = None
-    clients: Sequence[str] = ()
-    threshold: float | None = None  # for the probability of `schema.positive`
+    clients: list[str] = field(default_factory=list)
+    threshold: float | None = None
     personalised: bool = False  # whether the run left clients with models of their own
     record: PersonalRecord | None = None  # if this is one of those
 
@@ -43,33 +44,18 @@ class SavedModel:
         write_atomic(file, self.to_bytes())
 
     def to_bytes(self) -> bytes:
-        about = {
-            "model": self.settings.model_dump(),
-            "schema": self.schema.model_dump(),
-            "data": self.data and _without_paths(self.data),
-            "clients": list(self.clients),
-            "threshold": self.threshold,
-            "personalised": self.personalised,
-            "record": self.record and self.record.model_dump(),
-        }
-        return encode_tensors(self.state, about)
+        header = _ADAPTER.dump_python(self, exclude={"state"}, by_alias=True)
+        if self.data:  # a model gets passed on, and need not tell where its training files lay
+            header["data"] |= {"train": [Path(each).name for each in self.data.train], "test": []}
+        return encode_tensors(self.state, migrate_model(header))
 
     @classmethod
     def read(cls, file: Path) -> "SavedModel":
-        state, about, _ = read_tensors(file)
-        if "model" not in about:
+        state, header, _ = read_tensors(file)
+        if "model" not in header:
             raise FedGenError(f"{file} is not a delivered model. Name the run's folder.")
         with wrap_errors(f"{file} is damaged"):
-            return cls(
-                ModelSettings.model_validate(about["model"]),
-                Schema.model_validate(about["schema"]),
-                state,
-                DataSettings.model_validate(about["data"]) if about.get("data") else None,
-                about.get("clients", ()),
-                about.get("threshold"),
-                about.get("personalised", False),
-                PersonalRecord.model_validate(about["record"]) if about.get("record") else None,
-            )
+            return _ADAPTER.validate_python(migrate_model(header) | {"state": state})
 
     @cached_property
     def reading(self) -> DataSettings:
@@ -87,7 +73,7 @@ class SavedModel:
             return Scorer.of(network, torch.tensor(self.schema.feature_of), self.state)
 
     def logits(self, columns: Columns) -> NDArray[np.float32]:
-        """`[rows, classes]`, with the classes in the order of `schema.classes`."""
+        """Return the network's outputs as `[rows, outputs]`."""
         prepared = self.schema.prepare(columns)
         inputs = OnDemand(prepared, np.arange(len(prepared)), torch.device("cpu"))
         return self.scorer.logits(inputs).numpy()
@@ -113,6 +99,4 @@ class SavedModel:
         return digest.hexdigest()
 
 
-def _without_paths(data: DataSettings) -> dict[str, Any]:
-    """A model gets passed on, and need not tell where its training files lay."""
-    return data.model_dump() | {"train": [Path(each).name for each in data.train], "test": []}
+_ADAPTER = TypeAdapter(SavedModel)

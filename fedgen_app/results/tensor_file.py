@@ -11,19 +11,18 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.migrations import TENSORS_FORMAT, check_format, has_checksum
 from fedgen_app.models.state import Arrays, ModelState
 from fedgen_app.results.folder import write_atomic
 
-# Each format has only added keys, whose defaults are what earlier releases did.
-FORMAT_VERSION = 3
-CHECKSUM, FIRST_FORMAT_WITH_CHECKSUM = "sha256", 3
+CHECKSUM = "sha256"
 
 
-def write_tensors(file: Path, state: ModelState, about: dict[str, Any], **others: Arrays) -> None:
-    write_atomic(file, encode_tensors(state, about, **others))
+def write_tensors(file: Path, state: ModelState, header: dict[str, Any], **others: Arrays) -> None:
+    write_atomic(file, encode_tensors(state, header, **others))
 
 
-def encode_tensors(state: ModelState, about: dict[str, Any], **others: Arrays) -> bytes:
+def encode_tensors(state: ModelState, header: dict[str, Any], **others: Arrays) -> bytes:
     """A model's arrays keep their own names, for other tools. Others get their group's in front."""
     groups = {"learned": state.learned, "buffers": state.buffers, **others}
     tensors, layout = {}, defaultdict(list)
@@ -31,7 +30,7 @@ def encode_tensors(state: ModelState, about: dict[str, Any], **others: Arrays) -
         for name, values in arrays.items():
             tensors[_key(group, name)] = np.asarray(values, order="C")
             layout[group].append(name)
-    header = {"format_version": FORMAT_VERSION, "groups": layout, **about}
+    header = {"format_version": TENSORS_FORMAT, "groups": layout, **header}
     text = json.dumps(header)
     return save(tensors, metadata={"fedgen": text, CHECKSUM: _checksum(text, tensors)})
 
@@ -41,26 +40,22 @@ def read_tensors(file: Path) -> tuple[ModelState, dict[str, Any], dict[str, Arra
     try:
         with safe_open(file, framework="numpy") as stored:
             metadata = stored.metadata()
-            about = json.loads(metadata["fedgen"])
-            if about["format_version"] not in range(1, FORMAT_VERSION + 1):
-                raise FedGenError(
-                    f"{file} has format {about['format_version']}, and this release reads "
-                    f"up to {FORMAT_VERSION}. Upgrade fedgen."
-                )
+            header = json.loads(metadata["fedgen"])
+            check_format(header, TENSORS_FORMAT, file)
             tensors = {key: stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
-        is_checked = CHECKSUM in metadata or about["format_version"] >= FIRST_FORMAT_WITH_CHECKSUM
+        is_checked = CHECKSUM in metadata or has_checksum(header)
         if is_checked and metadata.get(CHECKSUM) != _checksum(metadata["fedgen"], tensors):
             raise ValueError("its contents do not match its checksum")
         groups = {
             group: {name: tensors[_key(group, name)] for name in names}
-            for group, names in about.pop("groups").items()
+            for group, names in header.pop("groups").items()
         }
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise FedGenError(
             f"{file} is missing, damaged or not fedgen's ({error}). Restore it, or run again."
         ) from None
     state = ModelState.from_learned(groups.pop("learned", {}), groups.pop("buffers", {}))
-    return state, about, defaultdict(dict, groups)
+    return state, header, defaultdict(dict, groups)
 
 
 def _checksum(header: str, tensors: Arrays) -> str:

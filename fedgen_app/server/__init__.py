@@ -1,0 +1,1 @@
+"""The server side of a run: schema agreement, the round loop, checkpoints and the summary."""

@@ -3,18 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
-from flwr.serverapp.strategy import Strategy
+from flwr.serverapp import Grid
 
 from fedgen_app.builders.network import initial_network
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import join_limited, print_lines
 from fedgen_app.config.settings import Settings
-from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.state import read_state
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
-from fedgen_app.strategies.state import recall
+from fedgen_app.server.schema_agreement import connect, schema_under
 from fedgen_app.training.stacking import kept_stacking
+from fedgen_app.transport.client_grid import ClientGrid
 
 # Files may move, as their contents are checked apart. How long to wait, and for whom, may be
 # just what has to change for the run to go on.
@@ -24,8 +24,8 @@ MAY_CHANGE = {
 }
 
 
-def stored_progress(folder: RunFolder, settings: Settings, strategy: Strategy) -> Checkpoint | None:
-    """The last checkpoint, if there is one. The strategy gets its state back from it."""
+def stored_progress(folder: RunFolder, settings: Settings) -> Checkpoint | None:
+    """Return the last checkpoint, if there is one, once it is known to fit the settings."""
     if not folder.checkpoint.exists():
         return None
     progress = Checkpoint.read(folder.checkpoint)
@@ -44,25 +44,25 @@ def stored_progress(folder: RunFolder, settings: Settings, strategy: Strategy) -
             f"The model {settings.model.name} has changed shape since the run began. "
             "Undo that, or start a new run."
         )
-    recall(strategy, progress.memory)
-    return replace(progress, stacking=kept_stacking(progress.stacking, network))
+    return replace(progress, settings=settings, stacking=kept_stacking(progress.stacking, network))
 
 
-def check_encoding(progress: Checkpoint, schema: Schema) -> None:
-    """For what fingerprints miss: a hosted data set, or a checkpoint that has none."""
-    counts = progress.schema.class_rows or schema.class_rows
-    if not schema.encodes_like(progress.schema) or counts != schema.class_rows:
+def reconnect(nodes: Grid, progress: Checkpoint) -> ClientGrid:
+    """Connect under the stored schema. Real sites may have come and gone, so none is agreed anew."""
+    settings, schema = progress.settings, progress.schema
+    grid = connect(nodes, settings, progress.members, schema)
+    # Fingerprints miss a hosted data set, and an upgrade that reads the same files otherwise.
+    is_real = progress.members and grid.registry.has_own_data
+    if not (is_real or schema_under(schema.plan, grid, settings).encodes_like(schema)):
         raise FedGenError(
             "The training data has changed since the run began, or an upgrade reads it otherwise. "
             "Restore it, or start a new run."
         )
-
-
-def announce_resumption(progress: Checkpoint) -> None:
-    rounds, kind = (progress.personal or progress).seconds, "personal " * bool(progress.personal)
-    print_lines(f"Resuming after {kind}round {len(rounds)}.")
-    if progress.memory.unsaved:
-        print_lines(f"The strategy starts afresh with: {', '.join(progress.memory.unsaved)}.")
+    if progress.seconds:
+        print_lines(f"Resuming after round {len(progress.seconds)}.")
+    if unsaved := progress.strategy.unsaved:
+        print_lines(f"The strategy starts afresh with: {', '.join(unsaved)}.")
+    return grid
 
 
 def _differences(before: Any, now: Any, key: str = "") -> list[str]:

@@ -2,34 +2,28 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp.strategy import Strategy
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import ModelState
-from fedgen_app.queries.records import (
-    BUFFERS,
-    GRADIENT,
-    TALLY_VALIDATION,
-    TEST,
-    THRESHOLD,
-    views_of,
-)
-from fedgen_app.queries.training import tally_fault
+from fedgen_app.queries.records import BUFFERS, GRADIENT, THRESHOLD, arrays_in, record_in, views_of
+from fedgen_app.queries.training import COUNT_VALIDATION, TEST, TRAIN, VALIDATE
 from fedgen_app.server.strategy_runner import Metrics, ModelPayload, StrategyRunner
 from fedgen_app.strategies.averaging import combine_buffers, dissimilarity, row_counts
 from fedgen_app.strategies.robust import centre, clip_reply
+from fedgen_app.tasks.base import Task
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.exchange import Replies, exchange
+from fedgen_app.transport.exchange import Batch, Replies, ask, exchange
 
 
 @dataclass(frozen=True)
-class Round:
+class RoundResult:
     state: ModelState
     train: Metrics
     validation_before: Metrics  # of the model that the round began with
@@ -40,71 +34,71 @@ class Round:
 
 class RoundLoop:
     def __init__(
-        self, grid: ClientGrid, strategy: Strategy, settings: Settings, features: int, classes: int
+        self, grid: ClientGrid, strategy: Strategy, settings: Settings, task: Task, features: int
     ) -> None:
-        self._grid = grid
-        self._turns = StrategyRunner(grid, strategy, settings, features)
-        self._settings = settings
-        self._federation = settings.federation
-        self._classes = classes
+        self._grid, self._task = grid, task
+        self._strategy = StrategyRunner(grid, strategy, settings, features)
+        self._settings, self._federation = settings, settings.federation
 
-    def play(self, number: int, state: ModelState) -> Round:
-        """Round `number`, in one exchange: the last round's validation rides along."""
+    def run_round(self, number: int, state: ModelState) -> RoundResult:
+        """Train round `number` and validate the round before it, in one exchange."""
         chosen, payload = self._sample(number), ModelPayload.of(number, state)
-        validators = self._having("validation", chosen) if number > 1 else []
-        validate = self._turns.ask_to_validate(number - 1, payload, validators)
+        validate = self._validation_batch(number - 1, payload, chosen if number > 1 else [])
         if self._settings.track.dissimilarity:
-            payload = payload.asking_for_gradients(state)
-        train = self._turns.ask_to_train(number, payload, chosen)
+            payload = payload.with_gradient_request(state)
+        train = self._strategy.configure_train(number, payload, chosen)
         needed = self._federation.needed(len(train)) if train else 0
-        validated, trained = exchange(self._grid, validate, train, needed=needed)
+        batch = Batch(TRAIN, train, [message.content for message in train])
+        validated, trained = exchange(self._grid, validate, batch, needed=needed)
         trained.require(needed, f"finished round {number}")
-        validation = self._turns.hear_validation(number - 1, validated.replies)
-        tracked = self._hear_gradients(trained.replies)
-        clipped = self._clip(train, trained.replies)
-        new_state, metrics = self._hear_training(number, state, trained.replies)
-        used = [] if new_state is state else self._names(trained.replies)
+        validation = self._strategy.aggregate_evaluate(number - 1, validated.messages)
+        tracked = self._dissimilarity(trained.messages)
+        clipped = self._names(self._prepare_updates(train, trained.messages))
+        new_state, metrics = self._aggregate(number, state, trained.messages)
+        used = [] if new_state is state else self._names(trained.messages)
         left_out = validated.left_out | trained.left_out
-        return Round(new_state, metrics | tracked, validation, used, left_out, self._names(clipped))
+        return RoundResult(new_state, metrics | tracked, validation, used, left_out, clipped)
 
-    def tally_validation(self, number: int, state: ModelState) -> Replies:
-        """How the training sites' validation rows score, for choosing a threshold."""
-        content = ModelPayload.of(number, state).content()
-        nodes = self._having("validation", self._grid.training.values())
-        messages = [Message(content, node, TALLY_VALIDATION) for node in nodes]
-        check = partial(tally_fault, "validation", self._classes)
-        [answers] = exchange(self._grid, messages, check=check)
-        if answers.missing or (messages and self._federation.quorum):
-            answers.require(self._federation.needed(len(messages)), "gave scores for the threshold")
-        return answers
+    def count_validation(self, number: int, state: ModelState) -> list[Arrays]:
+        """Return the task's counts over each training site's validation rows."""
+        names = self._having("validation", self._grid.training.values())
+        requests = dict.fromkeys(names.values(), ModelPayload.of(number, state).content())
+        replies = ask(self._grid, COUNT_VALIDATION, requests, task=self._task)
+        if replies.missing or (names and self._federation.quorum):
+            replies.require(self._federation.needed(len(names)), "gave scores for the threshold")
+        return list(replies.by_client.values())
 
     def assess(
         self, number: int, state: ModelState, threshold: float | None
-    ) -> tuple[Metrics, Replies]:
-        """The final model's validation, which no later round can carry, and its test."""
+    ) -> tuple[Metrics, Replies[Arrays]]:
+        """Validate the final model, which no later round can do, and test it."""
         payload = ModelPayload.of(number, state)
-        validators = self._having("validation", self._grid.training.values())
-        validate = self._turns.ask_to_validate(number, payload, validators)
-        validated, tested = self._test(payload, threshold, validate)
-        return self._turns.hear_validation(number, validated.replies), tested
+        validate = self._validation_batch(number, payload, self._grid.training.values())
+        validated, tested = exchange(self._grid, validate, self._test_batch(payload, threshold))
+        return self._strategy.aggregate_evaluate(number, validated.messages), tested
 
-    def test(self, number: int, state: ModelState) -> Replies:
-        """Of a model that is not the last, and so has no threshold yet."""
-        [tested] = self._test(ModelPayload.of(number, state), None)
-        return tested
+    def test(self, number: int, state: ModelState) -> Replies[Arrays]:
+        """Test a model that is not the last, and so has no threshold yet."""
+        return exchange(self._grid, self._test_batch(ModelPayload.of(number, state), None))[0]
 
-    def _test(
-        self, payload: ModelPayload, threshold: float | None, *along: list[Message]
-    ) -> list[Replies]:
-        """Every client is asked, and no strategy sees the answers."""
+    def _validation_batch(
+        self, number: int, payload: ModelPayload, nodes: Iterable[int]
+    ) -> Batch[RecordDict, RecordDict]:
+        validators = list(self._having("validation", nodes))
+        messages = self._strategy.configure_evaluate(number, payload, validators)
+        return Batch(VALIDATE, messages, [each.content for each in messages], {"task": self._task})
+
+    def _test_batch(self, payload: ModelPayload, threshold: float | None) -> Batch[Any, Arrays]:
+        """Ask every client. No strategy sees the replies."""
         content = payload.content()
         if threshold is not None:
             content[THRESHOLD] = ConfigRecord({THRESHOLD: threshold})
-        test = [Message(content, node, TEST) for node in self._having("test", self._grid.members)]
-        return exchange(self._grid, *along, test, check=partial(tally_fault, "test", self._classes))
+        names = self._having("test", self._grid.members).values()
+        return Batch.of(self._grid, TEST, dict.fromkeys(names, content), task=self._task)
 
-    def _having(self, split: str, nodes: Iterable[int]) -> list[int]:
-        return [node for node in nodes if self._grid.members[node].may_have(split)]
+    def _having(self, split: str, nodes: Iterable[int]) -> dict[int, str]:
+        clients = self._grid.members
+        return {node: clients[node].name for node in nodes if clients[node].may_have(split)}
 
     def _sample(self, number: int) -> list[int]:
         share, nodes = self._federation.participation, list(self._grid.training.values())
@@ -118,24 +112,29 @@ class RoundLoop:
     def _names(self, replies: list[Message]) -> list[str]:
         return [self._grid.members[reply.metadata.src_node_id].name for reply in replies]
 
-    def _clip(self, requests: list[Message], replies: list[Message]) -> list[Message]:
-        """The replies that had to be cut."""
-        if (limit := self._settings.aggregation.clip_norm) is None:
-            return []
-        sent = {request.metadata.message_id: request for request in requests}
-        return [
-            reply
-            for reply in replies
-            if clip_reply(reply, sent[reply.metadata.reply_to_message_id], limit)
-        ]
+    def _prepare_updates(self, requests: list[Message], replies: list[Message]) -> list[Message]:
+        """Order each reply's arrays as they were sent, and return the replies that were clipped."""
+        sent, clipped = {request.metadata.message_id: request for request in requests}, []
+        for reply in replies:
+            request = sent[reply.metadata.reply_to_message_id]
+            # Some of Flower's strategies pair arrays by their position, not by their name.
+            for name, arrays in arrays_in(request.content).items():
+                if name != GRADIENT and list(
+                    own := record_in(reply.content, name, ArrayRecord)
+                ) != list(arrays):
+                    reply.content[name] = ArrayRecord({key: own[key] for key in arrays})
+            limit = self._settings.aggregation.clip_norm
+            if limit is not None and clip_reply(reply, request, limit):
+                clipped.append(reply)
+        return clipped
 
-    def _hear_gradients(self, replies: list[Message]) -> Metrics:
+    def _dissimilarity(self, replies: list[Message]) -> Metrics:
         if not (replies and self._settings.track.dissimilarity):
             return {}
         gradients = [views_of(cast(ArrayRecord, reply.content.pop(GRADIENT))) for reply in replies]
         return {"dissimilarity": dissimilarity(gradients, row_counts(replies))}
 
-    def _hear_training(
+    def _aggregate(
         self, number: int, state: ModelState, replies: list[Message]
     ) -> tuple[ModelState, Metrics]:
         if not replies:
@@ -146,4 +145,4 @@ class RoundLoop:
             combined = combine_buffers(buffers, row_counts(replies))
         else:
             combined = centre(buffers, aggregation)
-        return self._turns.hear_training(number, state, replies, combined)
+        return self._strategy.aggregate_train(number, state, replies, combined)

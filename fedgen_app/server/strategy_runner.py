@@ -25,7 +25,7 @@ from fedgen_app.queries.records import (
     from_record,
     to_record,
 )
-from fedgen_app.queries.training import array_fault
+from fedgen_app.queries.training import check_arrays
 from fedgen_app.strategies.averaging import average_metrics
 from fedgen_app.transport.cohort import CohortGrid
 
@@ -47,7 +47,7 @@ class ModelPayload:
         )
         return cls(to_record(state.learned), extras)
 
-    def asking_for_gradients(self, state: ModelState) -> "ModelPayload":
+    def with_gradient_request(self, state: ModelState) -> "ModelPayload":
         blanks = {name: np.zeros_like(values) for name, values in state.weights.items()}
         return replace(self, extras=RecordDict({**self.extras, GRADIENT: to_record(blanks)}))
 
@@ -63,40 +63,46 @@ class StrategyRunner:
         self._settings = settings
         self._features = features
 
-    def ask_to_train(self, number: int, payload: ModelPayload, nodes: list[int]) -> list[Message]:
-        return self._ask(self._strategy.configure_train, number, payload, nodes)
-
-    def ask_to_validate(
+    def configure_train(
         self, number: int, payload: ModelPayload, nodes: list[int]
     ) -> list[Message]:
-        return self._ask(self._strategy.configure_evaluate, number, payload, nodes) if nodes else []
+        return self._configure(self._strategy.configure_train, number, payload, nodes)
 
-    def hear_training(
+    def configure_evaluate(
+        self, number: int, payload: ModelPayload, nodes: list[int]
+    ) -> list[Message]:
+        return (
+            self._configure(self._strategy.configure_evaluate, number, payload, nodes)
+            if nodes
+            else []
+        )
+
+    def aggregate_train(
         self, number: int, state: ModelState, replies: list[Message], buffers: Arrays
     ) -> tuple[ModelState, Metrics]:
         """The very `state` comes back if the strategy gives no model."""
         metrics = average_metrics(replies)
-        with self._turn(number):
+        with self._calling(number):
             arrays, own_metrics = self._strategy.aggregate_train(number, replies)
             if arrays is not None:
                 state = self._accept(arrays, state, buffers)
             return state, _merged(metrics, own_metrics)
 
-    def hear_validation(self, number: int, replies: list[Message]) -> Metrics:
+    def aggregate_evaluate(self, number: int, replies: list[Message]) -> Metrics:
         if not replies:
             return {}
         metrics = average_metrics(replies)
-        with self._turn(number):
+        with self._calling(number):
             return _merged(metrics, self._strategy.aggregate_evaluate(number, replies))
 
-    def _ask(
+    def _configure(
         self, configure: Configure, number: int, payload: ModelPayload, nodes: list[int]
     ) -> list[Message]:
         cohort = CohortGrid(
             self._grid, nodes, payload.extras, self._settings.federation.connect_timeout
         )
         config = ConfigRecord({"server-round": number, FEATURE_COUNT: self._features})
-        with self._turn(number):
+        with self._calling(number):
             # A copy, since strategies keep and change the record that they are given.
             return cohort.admit(
                 configure(number, ArrayRecord(dict(payload.arrays)), config, cohort)
@@ -112,12 +118,12 @@ class StrategyRunner:
                 name: values.astype(template.get(name, values).dtype)
                 for name, values in from_record(arrays).items()
             }
-        if fault := array_fault(to_record(typed), to_record(template)):
+        if fault := check_arrays(to_record(typed), to_record(template)):
             raise FedGenError(f"The model from the strategy {self._settings.strategy} {fault}.")
         return ModelState.from_learned({name: typed[name] for name in template}, buffers)
 
     @contextmanager
-    def _turn(self, number: int) -> Iterator[None]:
+    def _calling(self, number: int) -> Iterator[None]:
         """Flower's strategies sample with the global `random`, and log several lines a round."""
         logger = logging.getLogger("flwr")
         level, generator = logger.level, random.getstate()

@@ -20,13 +20,8 @@ from flwr.app import (
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedgen_app.queries.records import (
-    ARRAYS,
-    CONFIG,
-    TRAIN,
-    VALIDATE,
-    to_record,
-)
+from fedgen_app.queries.records import ARRAYS, CONFIG, to_record
+from fedgen_app.queries.training import TRAIN, VALIDATE
 from fedgen_app.strategies.averaging import arrays_from, average_arrays, average_metrics, row_counts
 
 
@@ -38,7 +33,9 @@ class FedAvg(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return _broadcast(TRAIN, arrays, ConfigRecord({**config, **self.local_training()}), grid)
+        return _broadcast(
+            TRAIN.name, arrays, ConfigRecord({**config, **self.local_training()}), grid
+        )
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -56,7 +53,7 @@ class FedAvg(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return _broadcast(VALIDATE, arrays, config, grid)
+        return _broadcast(VALIDATE.name, arrays, config, grid)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]

@@ -5,8 +5,8 @@ plus `l1 * |w|_1` plus an invariance penalty. After each step they set
 `m += mask-rate * (mean(v) - alpha * v)`, with `v` the running variance of a feature's weights.
 The server averages weights and masks by row count.
 
-Under the guard, the run's audit has opened or closed every mask before round 1. Then none is left
-to learn, and clients minimise cross-entropy alone unless `l1` or `penalty` is set.
+Under the guard, `initialize` runs the shortcut audit, which opens or closes every mask. Then none is
+left to learn, and clients minimise cross-entropy alone unless `l1` or `penalty` is set.
 
 Departures from the paper, each explained in docs/strategies.md:
 - Its "epoch" is read as one step, and its warm-up as a share of a client's steps.
@@ -24,20 +24,40 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, ConfigRecordValues, Message, MetricRecord
 from flwr.serverapp import Grid
 
+from fedgen_app.audit.console import brief_lines
+from fedgen_app.common.formatting import print_lines
 from fedgen_app.config.problems import validate
 from fedgen_app.config.strategies import FedGenSettings
-from fedgen_app.models.state import CLOSED, MASKS, OPEN
+from fedgen_app.models.state import CLOSED, MASKS, OPEN, ModelState
 from fedgen_app.queries.records import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY
 from fedgen_app.strategies.fedavg import FedAvg
+from fedgen_app.strategies.lifecycle import Federation, Lifecycle
+from fedgen_app.strategies.shortcut_audit import audit_sites
 
 PAPERS_PENALTY, PAPERS_L1 = 1.0, 1e-5
 
 
-class FedGen(FedAvg):
+class FedGen(FedAvg, Lifecycle):
     def __init__(self, **settings: object) -> None:
         """Takes the keys of the `fedgen` section, with underscores for hyphens."""
         keys = {name.replace("_", "-"): value for name, value in settings.items()}
         self.settings = validate(FedGenSettings, keys, under="fedgen")
+
+    def initialize(self, federation: Federation, model: ModelState) -> ModelState:
+        """Set the masks by the audit or, without the guard, by `trust` and `drop` alone."""
+        settings, features = self.settings, federation.features
+        masks = np.full(len(features.names), settings.initial_mask, dtype=np.float32)
+        if settings.guard:
+            min_count = federation.settings.data.min_count
+            report = audit_sites(federation.grid, features, settings, min_count)
+            federation.write("audit.json", report)
+            print_lines(*brief_lines(report))
+            entries = report["features"]
+            masks[:] = [CLOSED if entries[name]["masked"] else OPEN for name in features.names]
+        else:
+            trusted, dropped = features.resolve(settings.trust, settings.drop)
+            masks[list(trusted)], masks[list(dropped)] = OPEN, CLOSED
+        return federation.initial_model(masks)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

@@ -12,6 +12,7 @@ Departures from the paper, each explained in docs/personal.md:
 """
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -21,9 +22,10 @@ from flwr.serverapp.strategy import Strategy
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import MASKS, Arrays
-from fedgen_app.queries.personal import Enrollment, PersonalizationConfig
+from fedgen_app.queries.personal import Enrollment
 from fedgen_app.queries.records import model_record
 from fedgen_app.strategies.averaging import arrays_from
+from fedgen_app.strategies.lifecycle import State
 from fedgen_app.strategies.personal.election import (
     Reviewers,
     assign_reviewers,
@@ -34,9 +36,8 @@ from fedgen_app.strategies.personalized import Personalized
 
 
 class LGFL(Personalized):
-    def __init__(self, base: Strategy, method: PersonalizationConfig, settings: Settings) -> None:
-        super().__init__(base, method)
-        self.settings = settings
+    def __init__(self, base: Strategy, settings: Settings) -> None:
+        super().__init__(base, settings)
         # By node id, from the last round in which both trained. NaN if there was none.
         self.similarity = np.zeros((0, 0), dtype=np.float32)
         self._sent: Arrays = {}
@@ -61,6 +62,13 @@ class LGFL(Personalized):
             self._make_room(nodes)
             self.similarity[np.ix_(nodes, nodes)] = similarities(sent, trained)
         return super().aggregate_train(server_round, replies)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"similarity": self.similarity}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.similarity = state["similarity"]
 
     def choose_reviewers(
         self, nodes: Mapping[str, int], offers: Mapping[str, Enrollment], settled: Reviewers

@@ -7,14 +7,24 @@ network. Ditto (Li, Hu, Beirami and Smith 2021) adds `lambda / 2 * |v - w|^2`, f
 Departure from Ditto's paper: `w` is the finished global model, and is not trained alongside `v`.
 """
 
+import shutil
 from collections.abc import Mapping
+from statistics import median
+from typing import Any
 
 from flwr.serverapp.strategy import Strategy
 
+from fedgen_app.common.formatting import print_lines
 from fedgen_app.config.settings import Settings
+from fedgen_app.models.state import ModelState
 from fedgen_app.queries.personal import Enrollment, PersonalizationConfig
 from fedgen_app.queries.records import PROXIMAL_MU
+from fedgen_app.strategies.lifecycle import Federation, State
+from fedgen_app.strategies.personal import console
 from fedgen_app.strategies.personal.election import Reviewers
+from fedgen_app.strategies.personal.loop import PersonalLoop
+from fedgen_app.strategies.personal.progress import PersonalizationState
+from fedgen_app.strategies.personal.summary import list_candidates, summarise_personal
 from fedgen_app.strategies.wrapper import Wrapper
 from fedgen_app.training.selection import SelectionRule
 
@@ -22,11 +32,53 @@ GENTLER = 10  # than global training. docs/personal-results.md has the compariso
 
 
 class Personalized(Wrapper):
-    """The round loop trains `base` through it. `PersonalLoop` then carries out `method`."""
+    """The round loop trains `base` through this, and `finalize` then personalises its model."""
 
-    def __init__(self, base: Strategy, method: PersonalizationConfig) -> None:
+    def __init__(self, base: Strategy, settings: Settings) -> None:
         super().__init__(base)
-        self.method = method
+        self.settings, self.method = settings, personal_method(settings)
+        self.loop: PersonalLoop | None = None
+        self._stored: PersonalizationState | None = None
+
+    def finalize(self, federation: Federation, model: ModelState) -> dict[str, Any]:
+        """Run the rounds of adaptation and review, and have each client select its model."""
+        summary = super().finalize(federation, model)
+        stored, method = self._stored or PersonalizationState(), self.method
+        if self._stored:
+            print_lines(f"Resuming after personal round {len(stored.seconds)}.")
+        loop = self.loop = PersonalLoop(federation, method, self.choose_reviewers, stored)
+        federation.checkpoint()  # nodes name their folders after the run, so it must keep that name
+        loop.enrol()
+        if stored.seconds and not loop.progress.seconds:
+            print_lines("A client has none of its earlier work, so personalisation begins again.")
+        progress, shown = loop.progress, 0
+        console.announce(progress, method)
+        while not loop.is_done:
+            adapted, reviews = loop.run_round()
+            federation.checkpoint()
+            console.show_round(progress, method, adapted, reviews, progress.left_out[shown:])
+            shown = len(progress.left_out)
+        results = loop.select()
+        console.show_faults([*progress.left_out[shown:], *results.refused])
+        if progress.simulated and not results.unfinished:
+            shutil.rmtree(federation.path / "personal" / "work", ignore_errors=True)
+        federation.write("candidates.jsonl", list_candidates(results))
+        unseen, seconds = federation.grid.unseen, progress.seconds
+        personal = summary["personal"] = summarise_personal(progress, method, results, unseen)
+        if method.from_scratch:  # there is no global model, so runs are ranked by the clients' own
+            summary[f"test_{federation.score_name}"] = personal["unseen" if unseen else "own"]
+            summary["rounds_completed"] = len(seconds)
+            summary["seconds_per_round"] = median(seconds[1:] or seconds)
+        return summary
+
+    def state_dict(self) -> State:
+        progress = self.loop.progress if self.loop else None
+        return super().state_dict() | {"personal": progress and progress.model_dump_json()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        if stored := state.get("personal"):
+            self._stored = PersonalizationState.model_validate_json(stored)
 
     def choose_reviewers(
         self, nodes: Mapping[str, int], offers: Mapping[str, Enrollment], settled: Reviewers

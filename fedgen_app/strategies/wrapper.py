@@ -1,13 +1,17 @@
 """A strategy that leaves everything to another, for parts that add one thing to any strategy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fedgen_app.models.state import ModelState
+from fedgen_app.strategies.lifecycle import Federation, Lifecycle, State, hooks_of
 
-class Wrapper(Strategy):
+
+class Wrapper(Strategy, Lifecycle):
     def __init__(self, base: Strategy) -> None:
         self.base = base
 
@@ -34,6 +38,15 @@ class Wrapper(Strategy):
     def summary(self) -> None:
         self.base.summary()
 
+    def initialize(self, federation: Federation, model: ModelState) -> ModelState:
+        return hooks_of(self.base).initialize(federation, model)
 
-def innermost(strategy: Strategy) -> Strategy:
-    return innermost(strategy.base) if isinstance(strategy, Wrapper) else strategy
+    def finalize(self, federation: Federation, model: ModelState) -> dict[str, Any]:
+        return hooks_of(self.base).finalize(federation, model)
+
+    def state_dict(self) -> State:
+        return {f"base.{key}": value for key, value in hooks_of(self.base).state_dict().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = {key.removeprefix("base."): state[key] for key in state if key.startswith("base.")}
+        hooks_of(self.base).load_state_dict(own)

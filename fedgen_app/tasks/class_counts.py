@@ -1,6 +1,6 @@
 """Classification metrics from counts, which clients can add up without sharing a row."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,8 @@ EDGES = np.sinh(np.linspace(-4.2, 4.2, BINS - 1))
 
 @dataclass(frozen=True)
 class ClassificationCounts:
-    actual: Counts  # rows by class, with one more place for classes that the model lacks
-    # A sparse confusion matrix, over [a row's place in `actual`, the class picked for it].
+    actual: Counts  # rows by class, with one more entry for classes that the model lacks
+    # A sparse confusion matrix, over [a row's index in `actual`, the predicted class].
     pairs: Counts
     pair_sizes: Counts
     # A sparse histogram over [class, whether a row is of it, the bin of the row's score for it].
@@ -25,27 +25,26 @@ class ClassificationCounts:
     sizes: Counts
 
     @classmethod
-    def of(cls, logits: NDArray[Any], labels: Counts, picks: Counts) -> "ClassificationCounts":
+    def of(cls, logits: NDArray[Any], labels: Counts, predicted: Counts) -> "ClassificationCounts":
         classes = logits.shape[1]
-        is_own, places = labels[:, None] == np.arange(classes), labels % (classes + 1)
+        is_own, indices = labels[:, None] == np.arange(classes), labels % (classes + 1)
         bins = np.searchsorted(EDGES, log_odds(logits), side="right")
         return cls(
-            np.bincount(places, minlength=classes + 1),
-            *np.unique(places * classes + picks, return_counts=True),
+            np.bincount(indices, minlength=classes + 1),
+            *np.unique(indices * classes + predicted, return_counts=True),
             *np.unique((np.arange(classes) * 2 + is_own) * BINS + bins, return_counts=True),
         )
 
     @classmethod
-    def total(cls, tallies: Iterable["ClassificationCounts"]) -> "ClassificationCounts":
-        tallies = list(tallies)
+    def total(cls, sites: Sequence["ClassificationCounts"]) -> "ClassificationCounts":
         return cls(
-            np.sum([each.actual for each in tallies], axis=0),
-            *_merged((each.pairs, each.pair_sizes) for each in tallies),
-            *_merged((each.cells, each.sizes) for each in tallies),
+            np.sum([each.actual for each in sites], axis=0),
+            *_merged((each.pairs, each.pair_sizes) for each in sites),
+            *_merged((each.cells, each.sizes) for each in sites),
         )
 
-    def adds_up(self, classes: int) -> bool:
-        """Whether these could be the counts of any rows at all."""
+    def is_consistent(self, classes: int) -> bool:
+        """Tell whether these could be the counts of any rows at all."""
         if any(each.dtype.kind != "i" or (each < 0).any() for each in vars(self).values()):
             return False
         return bool(
@@ -54,26 +53,45 @@ class ClassificationCounts:
             and self.cells.shape == self.sizes.shape == (len(self.cells),)
             and (self.pairs < (classes + 1) * classes).all()
             and (self.cells < classes * 2 * BINS).all()
-            and (self._by_class(self.confusion[0], self.pair_sizes) == self.actual).all()
+            and (self._sum_by_class(self.confusion[0], self.pair_sizes) == self.actual).all()
             and self.sizes.sum() == self.actual.sum() * classes
         )
 
     @property
     def confusion(self) -> tuple[Counts, Counts, Counts]:
-        """For each pair that occurs: the actual class, the predicted one, and the rows."""
+        """Return the actual class, the predicted class and the rows of each pair that occurs."""
         return *np.divmod(self.pairs, len(self.actual) - 1), self.pair_sizes
 
     @property
     def predicted(self) -> Counts:
-        return self._by_class(*self.confusion[1:])
+        return self._sum_by_class(*self.confusion[1:])
 
     @property
     def correct(self) -> Counts:
-        actual, picks, rows = self.confusion
-        return self._by_class(actual, rows * (actual == picks))
+        actual, predicted, rows = self.confusion
+        return self._sum_by_class(actual, rows * (actual == predicted))
 
-    def _by_class(self, places: Counts, rows: Counts) -> Counts:
-        return np.bincount(places, rows, len(self.actual)).astype(np.int64)
+    def by_class(self, classes: Sequence[str]) -> dict[str, Any]:
+        """Return each class's rows, recall, precision and row of the confusion matrix."""
+        confusion: dict[str, dict[str, int]] = {name: {} for name in classes}
+        for actual, predicted, rows in zip(
+            *(each.tolist() for each in self.confusion), strict=True
+        ):
+            if actual < len(classes):
+                confusion[classes[actual]][classes[predicted]] = rows
+        counts = (each.tolist() for each in (self.actual, self.predicted, self.correct))
+        return {
+            name: {
+                "rows": actual,
+                "recall": correct / actual if actual else None,
+                "precision": correct / predicted if predicted else None,
+                "predicted_as": confusion[name],
+            }
+            for name, actual, predicted, correct in zip(classes, *counts, strict=False)
+        }
+
+    def _sum_by_class(self, indices: Counts, rows: Counts) -> Counts:
+        return np.bincount(indices, rows, len(self.actual)).astype(np.int64)
 
     @property
     def accuracy(self) -> float:
@@ -89,13 +107,13 @@ class ClassificationCounts:
 
     @property
     def macro_f1(self) -> float:
-        """Over the classes that occur or are predicted."""
+        """Return the mean F1 of the classes that occur or are predicted."""
         both = self.actual + self.predicted
         return float(np.mean(2 * self.correct[both > 0] / both[both > 0]))
 
     @property
     def auc(self) -> float | None:
-        """The mean of each class against the rest, or None if all rows are of one class."""
+        """Return the mean one-vs-rest AUC, or None if all rows are of one class."""
         areas = [
             own @ (np.cumsum(others) - others / 2) / (own.sum() * others.sum())
             for others, own in self._histogram
@@ -104,16 +122,18 @@ class ClassificationCounts:
         return float(np.mean(areas)) if areas else None
 
     def best_threshold(self, positive: int, goal: str) -> float | None:
-        """The middle of those that serve `goal` best, or None unless both classes occur."""
+        """Return the middle of the best thresholds for `goal`, or None unless both classes occur."""
         others, own = self._histogram[positive]
         if not (own.any() and others.any()):
             return None
-        found, alarms = (each.sum() - np.cumsum(each)[:-1] for each in (own, others))
+        true_positives, false_positives = (
+            each.sum() - np.cumsum(each)[:-1] for each in (own, others)
+        )
         if goal == "f1":
-            merit = 2 * found / (found + alarms + own.sum())
+            scores = 2 * true_positives / (true_positives + false_positives + own.sum())
         else:
-            merit = found / own.sum() - alarms / others.sum()
-        best = np.flatnonzero(merit >= merit.max() - 1e-12)
+            scores = true_positives / own.sum() - false_positives / others.sum()
+        best = np.flatnonzero(scores >= scores.max() - 1e-12)
         return float(1 / (1 + np.exp(-EDGES[best[len(best) // 2]])))
 
     @property
@@ -124,16 +144,8 @@ class ClassificationCounts:
 
 def _merged(sparse: Iterable[tuple[Counts, Counts]]) -> tuple[Counts, Counts]:
     cells, sizes = map(np.concatenate, zip(*sparse, strict=True))
-    cells, places = np.unique(cells, return_inverse=True)
-    return cells, np.bincount(places, sizes).astype(np.int64)
-
-
-def accuracies(labels: Counts, picks: Counts, balanced: bool) -> list[float]:
-    """Of several models' picks, `[rows, models]`: as tallies give them, without the histograms."""
-    right = picks == labels[:, None]
-    groups = [right[labels == each] for each in np.unique(labels)] if balanced else [right]
-    total: Any = sum(group.sum(axis=0) / len(group) for group in groups)
-    return list((total / len(groups)).tolist())
+    cells, indices = np.unique(cells, return_inverse=True)
+    return cells, np.bincount(indices, sizes).astype(np.int64)
 
 
 def softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
@@ -142,14 +154,5 @@ def softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def log_odds(logits: NDArray[Any]) -> NDArray[np.float64]:
-    shares = softmax(logits).clip(1e-15, 1 - 1e-15)
-    return np.subtract(np.log(shares), np.log1p(-shares), dtype=np.float64)
-
-
-def predicted_classes(
-    logits: NDArray[Any], positive: int | None, threshold: float | None
-) -> Counts:
-    """The likeliest class or, of two, the `positive` one if its probability reaches `threshold`."""
-    if threshold is None or positive is None:
-        return np.asarray(logits.argmax(axis=1), dtype=np.int64)
-    return np.where(softmax(logits)[:, positive] >= threshold, positive, 1 - positive)
+    probabilities = softmax(logits).clip(1e-15, 1 - 1e-15)
+    return np.subtract(np.log(probabilities), np.log1p(-probabilities), dtype=np.float64)

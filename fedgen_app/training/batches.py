@@ -55,13 +55,13 @@ class OnDemand:
 
 @dataclass(frozen=True)
 class Rows:
-    """Encoded rows. A label of -1 is a class that the model does not know."""
+    """Encoded rows. The task gives the targets their meaning."""
 
     inputs: Inputs
-    labels: Tensor
+    targets: Tensor
 
     def __len__(self) -> int:
-        return self.labels.shape[0]
+        return self.targets.shape[0]
 
 
 class _Joined:
@@ -84,8 +84,8 @@ class _Joined:
 
 
 def joined(clients: Sequence[Rows]) -> Rows:
-    labels = torch.cat([each.labels for each in clients])
-    return Rows(_Joined([each.inputs for each in clients]), labels)
+    targets = torch.cat([each.targets for each in clients])
+    return Rows(_Joined([each.inputs for each in clients]), targets)
 
 
 class Schedule(NamedTuple):
@@ -97,7 +97,7 @@ class Batch(NamedTuple):
     """One step of a stack. Each is `[clients, batch, ...]`, and the last three are 0 at padding."""
 
     inputs: Tensor
-    labels: Tensor
+    targets: Tensor
     real: Tensor  # 1 for a row
     row_weights: Tensor  # its class weight
     shares: Tensor  # that, over the number of rows: its weight in the step's loss
@@ -165,7 +165,9 @@ def _block(
     steps, width = schedules[0].picks.shape
     sizes = np.zeros((len(schedules), steps), dtype=np.int64)
     inputs = sample.new_empty(len(schedules), steps * width, *sample.shape[1:])
-    labels = clients[0].labels.new_zeros(len(schedules), steps * width)
+    targets = clients[0].targets.new_zeros(
+        len(schedules), steps * width, *clients[0].targets.shape[1:]
+    )
     flat = [each.picks.reshape(-1) for each in schedules]
     # In one piece, as each transfer to a device makes it wait.
     moved = torch.from_numpy(np.concatenate(flat)).to(sample.device)
@@ -173,12 +175,12 @@ def _block(
         client = clients[place]
         sizes[place, : len(schedules[place].sizes)] = schedules[place].sizes
         own = np.s_[place, : len(flat[place])]
-        torch.index_select(client.labels, 0, picks, out=labels[own])
+        torch.index_select(client.targets, 0, picks, out=targets[own])
         if isinstance(client.inputs, Tensor):
             torch.index_select(client.inputs, 0, picks, out=inputs[own])
         else:
             inputs[own] = client.inputs[flat[place]]
-    inputs, labels = (torch.unflatten(each, 1, (steps, width)) for each in (inputs, labels))
+    inputs, targets = (torch.unflatten(each, 1, (steps, width)) for each in (inputs, targets))
     real = torch.from_numpy(np.arange(width) < sizes[..., None]).to(sample)
-    row_weights = real if by_class is None else real * by_class[labels]
-    return Batch(inputs, labels, real, row_weights, row_weights / real.sum(2, keepdim=True)), sizes
+    row_weights = real if by_class is None else real * by_class[targets]
+    return Batch(inputs, targets, real, row_weights, row_weights / real.sum(2, keepdim=True)), sizes

@@ -36,14 +36,14 @@ class FusedStack(Stack):
         logits = torch.baddbmm(last_bias, last_weight, signals[-1])
 
         # One-hot, as a repeatable scatter is slow on a GPU.
-        is_label, shares = batch.labels.unsqueeze(1) == self._classes, batch.shares.unsqueeze(1)
-        log_chances, at_label = logits.log_softmax(dim=1), is_label * -shares
-        loss = (log_chances * at_label).sum(dim=(1, 2))
-        chances = log_chances.exp_()
-        slope = (chances * shares).add_(at_label)
+        is_label, shares = batch.targets.unsqueeze(1) == self._classes, batch.shares.unsqueeze(1)
+        log_probabilities, at_label = logits.log_softmax(dim=1), is_label * -shares
+        loss = (log_probabilities * at_label).sum(dim=(1, 2))
+        probabilities = log_probabilities.exp_()
+        slope = (probabilities * shares).add_(at_label)
         step = self._step(logits.mT, batch, self._active)
         for term in terms:
-            term.add_to_logits(step, chances, is_label, slope)
+            term.add_to_logits(step, probabilities, is_label, slope)
 
         parts = [self._unused_rows]
         for weight, _ in reversed(self._layers):

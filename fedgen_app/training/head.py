@@ -12,7 +12,7 @@ from torch import Generator, Tensor, nn
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import CLASS_MEANS, CLASS_SPREADS, SPREAD_BIAS, SPREAD_WEIGHT, Arrays
-from fedgen_app.training.objectives import Step, Term, cross_entropy, row_mean
+from fedgen_app.training.objectives import Step, Term, mean_loss, row_mean
 
 SMALLEST_SPREAD = 1e-6  # its logarithm must stay finite
 
@@ -39,7 +39,7 @@ class Head:
 
     def inputs(self, step: Step) -> Tensor:
         """`[clients, batch, units]`."""
-        return self._seen["read"].reshape(*step.labels.shape, -1)
+        return self._seen["read"].reshape(*step.real.shape, -1)
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,11 @@ class GradientAlignment(Term):
     head: Head
     gamma: float
     target: dict[str, Tensor]
+    needs_classes = True
 
     def __call__(self, step: Step) -> Tensor:
-        classes = torch.arange(step.logits.shape[2], device=step.labels.device)
-        errors = step.logits.softmax(dim=2) - (step.labels[..., None] == classes).to(step.logits)
+        classes = torch.arange(step.logits.shape[2], device=step.targets.device)
+        errors = step.logits.softmax(dim=2) - (step.targets[..., None] == classes).to(step.logits)
         errors = errors * (step.row_weights / step.real.sum(dim=1, keepdim=True))[..., None]
         own = {self.head.weight: errors.mT @ self.head.inputs(step), self.head.bias: errors.sum(1)}
         gaps = [(own[name] - target).flatten(1) for name, target in self.target.items()]
@@ -70,6 +71,7 @@ class SimpleRepresentation(Term):
     l2: float
     cmi: float
     generators: Sequence[Generator] = ()
+    needs_classes = True
 
     def for_clients(self, seeds: Sequence[int], device: torch.device) -> Term:
         generators = [Generator(device).manual_seed(seed) for seed in seeds]
@@ -84,13 +86,13 @@ class SimpleRepresentation(Term):
         noise = spread * draws
         noisy = replace(step, logits=step.logits + noise @ weights[self.head.weight].mT)
 
-        of_class = step.labels[..., None].expand_as(mean)
+        of_class = step.targets[..., None].expand_as(mean)
         usual_mean = weights[CLASS_MEANS].gather(1, of_class)
         usual_spread = _positive(weights[CLASS_SPREADS]).gather(1, of_class)
         ratio, gap = spread / usual_spread, (mean - usual_mean) / usual_spread
         divergence = ((ratio.square() + gap.square() - 1) / 2 - ratio.log()).sum(dim=2)
         by_row = self.l2 * (mean + noise).norm(dim=2) + self.cmi * divergence
-        return cross_entropy(noisy) - cross_entropy(step) + row_mean(by_row, step)
+        return mean_loss(noisy) - mean_loss(step) + row_mean(by_row, step)
 
 
 def _positive(values: Tensor) -> Tensor:

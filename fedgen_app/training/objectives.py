@@ -6,17 +6,21 @@ Those here also give their derivatives by hand, for the stack that does without 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
+
+from fedgen_app.tasks.base import Task
 
 
 @dataclass(frozen=True)
 class Step:
     """One optimiser step of a stack. Every tensor but `received` leads with the client axis."""
 
-    logits: Tensor  # [clients, batch, classes]
-    labels: Tensor  # [clients, batch]
+    task: Task
+    logits: Tensor  # [clients, batch, outputs]
+    targets: Tensor  # [clients, batch]
     real: Tensor  # [clients, batch]: 1 for a row, 0 for padding
     row_weights: Tensor  # [clients, batch]: a row's class weight, and 0 for padding
     weights: Tensor  # [clients, parameters]
@@ -25,6 +29,8 @@ class Step:
 
 
 class Term(ABC):
+    needs_classes: ClassVar[bool] = False  # whether it assumes cross-entropy
+
     @abstractmethod
     def __call__(self, step: Step) -> Tensor: ...
 
@@ -33,17 +39,18 @@ class Term(ABC):
         return self
 
     def add_to_logits(  # noqa: B027
-        self, step: Step, chances: Tensor, is_label: Tensor, gradient: Tensor
+        self, step: Step, probabilities: Tensor, is_label: Tensor, gradient: Tensor
     ) -> None:
-        """Add its derivative. All are `[clients, classes, batch]`, and `chances` the softmax."""
+        """Add its derivative. All are `[clients, classes, batch]`, and `probabilities` the softmax."""
 
     def add_to_weights(self, step: Step, gradient: Tensor) -> None:  # noqa: B027
         """Add the part of its derivative that does not pass through the logits."""
 
 
-def cross_entropy(step: Step) -> Tensor:
-    log_likelihood = step.logits.log_softmax(dim=2).gather(2, step.labels[..., None])
-    return -row_mean(log_likelihood.squeeze(2), step)
+def mean_loss(step: Step) -> Tensor:
+    """Return each client's weighted mean of the task's loss."""
+    by_row = step.task.loss(step.logits.flatten(0, 1), step.targets.flatten(0, 1))
+    return row_mean(by_row.view_as(step.real), step)
 
 
 @dataclass(frozen=True)
@@ -86,24 +93,25 @@ class InvariancePenalty(Term):
     """
 
     strength: float
+    needs_classes = True
 
     def __call__(self, step: Step) -> Tensor:
         expected = (step.logits.softmax(dim=2) * step.logits).sum(dim=2)
-        slopes = expected - step.logits.gather(2, step.labels[..., None]).squeeze(2)
+        slopes = expected - step.logits.gather(2, step.targets[..., None]).squeeze(2)
         even, odd = (row_mean(slopes, step, half) for half in HALVES)
         return self.strength * even * odd
 
     def add_to_logits(
-        self, step: Step, chances: Tensor, is_label: Tensor, gradient: Tensor
+        self, step: Step, probabilities: Tensor, is_label: Tensor, gradient: Tensor
     ) -> None:
         """A row's slope has the derivative `softmax(z) * (1 + z - expected) - onehot(label)`."""
         logits, pulls = step.logits.mT, step.row_weights.clone()
-        expected = (chances * logits).sum(dim=1, keepdim=True)
+        expected = (probabilities * logits).sum(dim=1, keepdim=True)
         slopes = expected[:, 0] - (logits * is_label).sum(dim=1)
         for half, other in (HALVES, HALVES[::-1]):
             pull = self.strength * row_mean(slopes, step, other) / _row_count(step, half)
             pulls[:, half] *= pull[:, None]
-        gradient += pulls[:, None] * (chances * (1 + logits - expected) - is_label.to(logits))
+        gradient += pulls[:, None] * (probabilities * (1 + logits - expected) - is_label.to(logits))
 
 
 HALVES = slice(0, None, 2), slice(1, None, 2)

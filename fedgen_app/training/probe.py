@@ -1,31 +1,28 @@
 """A model's loss and gradient over all of a client's rows, for strategies that ask for them."""
 
-from collections.abc import Sequence
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fedgen_app.models.state import Arrays, to_arrays
 from fedgen_app.training.batches import Rows
 from fedgen_app.training.scoring import Scorer, rows_at_once
+from fedgen_app.training.trainer import TrainConfig
 
 
 def probe(
-    scorer: Scorer, rows: Rows, class_weights: Sequence[float] | None, weights: dict[str, Tensor]
+    scorer: Scorer, rows: Rows, config: TrainConfig, weights: dict[str, Tensor]
 ) -> tuple[float, Arrays]:
-    """The mean cross-entropy, and its gradient at `weights`, which are the scorer's network's."""
+    """Return the mean loss, and its gradient at `weights`, which are the scorer's network's."""
     sample = rows.inputs[:1]
-    by_class = sample.new_tensor(class_weights) if class_weights else None
+    by_class = sample.new_tensor(config.class_weights) if config.class_weights else None
     total, size = sample.new_zeros(()), rows_at_once(sample)
     gradient = {name: torch.zeros_like(each) for name, each in weights.items()}
     # cuDNN differentiates a recurrent layer only in training mode.
     with torch.set_grad_enabled(bool(weights)), torch.backends.cudnn.flags(enabled=False):
         for start in range(0, len(rows), size):
             logits = scorer.network(scorer.gated(rows.inputs[start : start + size].clone()))
-            labels = rows.labels[start : start + size]
-            loss = nn.functional.cross_entropy(logits, labels, by_class, reduction="sum") / len(
-                rows
-            )
+            targets = rows.targets[start : start + size]
+            loss = config.task.loss(logits, targets, by_class, reduction="sum") / len(rows)
             total += loss.detach()
             if weights:
                 parts = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedgen_app.models.state import ModelState, load_state
-from fedgen_app.training.batches import NUMBERS_AT_ONCE, Indices, Inputs, Rows
+from fedgen_app.tasks.base import Task
+from fedgen_app.training.batches import NUMBERS_AT_ONCE, Inputs, Rows
 from fedgen_app.training.layers import Twin
 from fedgen_app.training.masks import apply_masks
 
@@ -21,31 +22,26 @@ FILLER_ROWS = 16
 
 
 @dataclass(frozen=True)
-class Score:
-    loss: float
-    accuracy: float
-
-
-@dataclass(frozen=True)
 class Scored:
     """The rows of one client after another. `starts` are where each one's begin."""
 
     logits: NDArray[Any]
-    labels: Indices
+    targets: NDArray[Any]
     starts: list[int]
 
-    def by_client(self) -> Iterator[tuple[NDArray[Any], Indices]]:
-        for start, end in pairwise([*self.starts, len(self.labels)]):
-            yield self.logits[start:end], self.labels[start:end]
+    def by_client(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        for start, end in pairwise([*self.starts, len(self.targets)]):
+            yield self.logits[start:end], self.targets[start:end]
 
-    def scores(self) -> list[Score]:
-        """A row of an unknown class counts as wrong, and has no loss."""
-        logits, labels = torch.from_numpy(self.logits), torch.from_numpy(self.labels)
-        losses = nn.functional.cross_entropy(logits, labels, ignore_index=-1, reduction="none")
-        by_row = [losses.numpy(), self.labels >= 0, self.logits.argmax(axis=1) == self.labels]
-        loss, known, correct = np.add.reduceat(np.array(by_row, np.float64), self.starts, axis=1)
-        accuracy = correct / np.diff(self.starts, append=len(labels))
-        return list(map(Score, (loss / known.clip(min=1)).tolist(), accuracy.tolist()))
+    def means(self, task: Task) -> Iterator[tuple[int, float, float]]:
+        """Yield each client's rows, mean loss and mean score. An unknown target has no loss."""
+        losses = task.loss(torch.from_numpy(self.logits), torch.from_numpy(self.targets)).numpy()
+        scores = task.row_scores(self.logits, self.targets, None)
+        by_row = np.array([losses, task.is_known(self.targets), scores], np.float64)
+        loss, known, score = np.add.reduceat(by_row, self.starts, axis=1)
+        rows = np.diff(self.starts, append=len(self.targets))
+        means = (rows, loss / known.clip(min=1), score / rows)
+        return zip(*(each.tolist() for each in means), strict=True)
 
 
 @dataclass(frozen=True)
@@ -91,8 +87,8 @@ class Scorer:
             else:
                 filler = sample.new_zeros(FILLER_ROWS, *sample.shape[1:])
                 logits = self._forward(torch.cat([*(each.inputs[:] for each in pool), filler]))
-            labels = torch.cat([each.labels for each in pool])
-            yield Scored(logits[:rows].cpu().numpy(), labels.cpu().numpy(), starts)
+            targets = torch.cat([each.targets for each in pool])
+            yield Scored(logits[:rows].cpu().numpy(), targets.cpu().numpy(), starts)
 
     def gated(self, inputs: Tensor) -> Tensor:
         if self.masks is None:
@@ -102,6 +98,13 @@ class Scorer:
     def _forward(self, inputs: Tensor) -> Tensor:
         with torch.no_grad():
             return self.network(self.gated(inputs))
+
+
+def stratified_means(scores: NDArray[Any], strata: NDArray[Any]) -> list[float]:
+    """Average each column of `[rows, models]`, with every stratum counted alike."""
+    groups = [scores[strata == each] for each in np.unique(strata)]
+    total: Any = sum(group.sum(axis=0) / len(group) for group in groups)
+    return list((total / len(groups)).tolist())
 
 
 def _masks_of(state: ModelState, feature_of: Tensor) -> Tensor | None:

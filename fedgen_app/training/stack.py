@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fedgen_app.models.state import ModelState, buffers_of, load_state, to_arrays, weights_of
+from fedgen_app.tasks.base import Task
 from fedgen_app.training.batches import Batch
 from fedgen_app.training.layers import stacked_twin
-from fedgen_app.training.objectives import Step, Term, cross_entropy
+from fedgen_app.training.objectives import Step, Term, mean_loss
 from fedgen_app.training.optimizers import OPTIMIZERS, FusedAdam
 
 # Vector instructions round the leftover at a tensor's end differently, so no client has one.
@@ -23,9 +24,9 @@ class Stack(ABC):
     weights: Tensor
     masks: Tensor | None = None
 
-    def __init__(self, network: nn.Module, start: ModelState) -> None:
+    def __init__(self, network: nn.Module, start: ModelState, task: Task) -> None:
         self.network = network.train()
-        self.start = start
+        self.start, self.task = start, task
         self.parameters = weights_of(network)
         self._sizes = [each.numel() for each in self.parameters.values()]
         self._unused = next(iter(self.parameters.values())).new_zeros(
@@ -44,7 +45,7 @@ class Stack(ABC):
 
     @abstractmethod
     def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
-        """For the batch's clients: the cross-entropy, and the gradient of that plus the `terms`."""
+        """For the batch's clients: the task's loss, and the gradient of that plus the `terms`."""
 
     def named(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of `[clients, parameters]` under the network's names and shapes."""
@@ -68,8 +69,10 @@ class Stack(ABC):
         ]
 
     def _step(self, logits: Tensor, batch: Batch, weights: Tensor) -> Step:
-        _, labels, real, row_weights, _ = batch
-        return Step(logits, labels, real, row_weights, weights, self.named, self.received)
+        _, targets, real, row_weights, _ = batch
+        return Step(
+            self.task, logits, targets, real, row_weights, weights, self.named, self.received
+        )
 
     def _loaded(self, state: ModelState) -> Tensor:
         load_state(self.network, state)
@@ -82,10 +85,10 @@ class Stack(ABC):
 class BatchedStack(Stack):
     """For a network that `can_stack`: each layer is one batched product for all the clients."""
 
-    optimizers = OPTIMIZERS  # which round as they did for checkpoints that record no stacking
+    optimizers = OPTIMIZERS  # the published figures and stored runs have their rounding
 
-    def __init__(self, network: nn.Module, start: ModelState) -> None:
-        super().__init__(network, start)
+    def __init__(self, network: nn.Module, start: ModelState, task: Task) -> None:
+        super().__init__(network, start, task)
         self._twin = stacked_twin(network)
 
     def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
@@ -125,6 +128,6 @@ class SingleStack(Stack):
 
 
 def _losses(step: Step, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
-    """Each client's cross-entropy, and the sum that is to be minimised."""
-    loss = cross_entropy(step)
+    """Each client's task's loss, and the sum that is to be minimised."""
+    loss = mean_loss(step)
     return loss.detach(), sum((term(step) for term in terms), start=loss).sum()

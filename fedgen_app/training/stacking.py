@@ -32,10 +32,8 @@ def choose_stacking(network: nn.Module, row: Tensor, batch_size: int) -> Stackin
     return "lone"
 
 
-def kept_stacking(recorded: Stacking | None, network: nn.Module) -> Stacking:
-    """For a resumed run. Its checkpoint may be from before there was a choice to record."""
-    if recorded is None:
-        return "batched" if is_chain(network) else "lone"
+def kept_stacking(recorded: Stacking, network: nn.Module) -> Stacking:
+    """Return the stacking that a resumed run goes on with."""
     # The user's own network may have been edited since, within the same shapes.
     fits = is_chain(network) and _alternates(network) if recorded == "fused" else can_stack(network)
     return recorded if fits else "lone"

@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.models.state import ModelState, buffers_kept, weights_of
+from fedgen_app.tasks.base import Task
 from fedgen_app.training.batches import LocalWork, Rows, stacked_batches
 from fedgen_app.training.devices import keep_freed_memory, room_for_stack, seeded_torch
 from fedgen_app.training.fused import FusedStack
@@ -29,14 +31,19 @@ STACKS: dict[Stacking, type[Stack]] = {
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """The parts of local training. `terms` are added to the cross-entropy."""
+    """The parts of local training. `terms` are added to the task's loss."""
 
+    task: Task
     work: LocalWork
     optimizer: str
     learning_rate: float
     terms: Sequence[Term] = ()
     mask_rule: MaskRule | None = None
     class_weights: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.task.has_classes and any(term.needs_classes for term in self.terms):
+            raise FedGenError("this strategy's loss terms are for classification; choose another")
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ class ClientJob:
 @dataclass(frozen=True)
 class TrainResult:
     state: ModelState
-    loss: float  # mean cross-entropy over the client's steps
+    loss: float  # mean task's loss over the client's steps
 
 
 class Trainer:
@@ -73,7 +80,7 @@ class Trainer:
         self, start: ModelState, jobs: Sequence[ClientJob], train_config: TrainConfig
     ) -> Iterator[tuple[int, TrainResult]]:
         """Each learner's place and result, stack by stack, so that they need not all be held."""
-        stack = STACKS[self.stacking](self.network, start)
+        stack = STACKS[self.stacking](self.network, start, train_config.task)
         for places in self._stacks(jobs, train_config.work):
             group = [jobs[place] for place in places]
             # A network that draws random numbers is never stacked, so the first seed is its own.

@@ -8,15 +8,11 @@ from flwr.app import Error, Message
 
 from fedgen_app.common.errors import FedGenError, describe_error
 from fedgen_app.common.formatting import join_limited, print_lines
-from fedgen_app.transport.flower_internals import (
-    ABSENT,
-    FIRST_NODE_ID,
-    OUT_OF_REACH,
-    assign_message_id,
-)
-from fedgen_app.transport.jobs import Job, Outcome, pack_jobs, unpack_outcomes
+from fedgen_app.queries.clients import ClientInfo
+from fedgen_app.transport.flower_internals import FIRST_NODE_ID, OUT_OF_REACH, assign_message_id
+from fedgen_app.transport.jobs import ABSENT, FAILED, Job, Outcome, pack_jobs, unpack_outcomes
 from fedgen_app.transport.polling_grid import PollingGrid, pause
-from fedgen_app.transport.registry import ClientInfo, ClientRegistry
+from fedgen_app.transport.registry import ClientRegistry
 
 OFFLINE = "its node is offline"
 NAMES_SHOWN = 6
@@ -57,6 +53,10 @@ class ClientGrid(PollingGrid):
         nodes = self.nodes_by_name.items()
         return {name: node for name, node in nodes if not self.members[node].held_out}
 
+    @property
+    def unseen(self) -> set[str]:
+        return {client.name for client in self.members.values() if client.held_out}
+
     def absence(self, node: int) -> str | None:
         """Why the client cannot be asked anything just now."""
         host = self.registry.hosts.get(self.members[node].name)
@@ -77,7 +77,7 @@ class ClientGrid(PollingGrid):
                 raise FedGenError(f"A message is addressed to node {node}, which is no client.")
             message_ids.append(assign_message_id(message))
             if why := self.absence(node):
-                self._fail([message], why, ABSENT)
+                self._fail([message], why)
             else:
                 by_host[self.registry.hosts[self.members[node].name]].append(message)
         sealed = {host: self._seal(host, enclosed) for host, enclosed in by_host.items()}
@@ -87,7 +87,7 @@ class ClientGrid(PollingGrid):
             if envelope.metadata.message_id in accepted:
                 self._in_flight[envelope.metadata.message_id] = host, enclosed
             else:
-                self._fail(enclosed, "Flower refused the message to its node", ABSENT)
+                self._fail(enclosed, "Flower refused the message to its node")
         return message_ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
@@ -160,29 +160,24 @@ class ClientGrid(PollingGrid):
         return Message(pack_jobs(self.registry.run_spec, jobs), host, category), enclosed
 
     def _open(self, reply: Message, messages: list[Message]) -> None:
-        if reply.has_error() and reply.error.code in OUT_OF_REACH:
-            self._fail(messages, OFFLINE, ABSENT)
-            return
         for message, outcome in zip(messages, _outcomes(reply, len(messages)), strict=True):
-            if isinstance(outcome, str):
-                self._fail([message], outcome)
-            else:
-                self._arrived[message.metadata.message_id] = Message(outcome, reply_to=message)
+            self._arrived[message.metadata.message_id] = Message(outcome, reply_to=message)
 
-    def _fail(self, messages: list[Message], reason: str, code: int = 0) -> None:
+    def _fail(self, messages: list[Message], reason: str) -> None:
         for message in messages:
-            self._arrived[message.metadata.message_id] = Message(
-                Error(code, reason), reply_to=message
-            )
+            error = Message(Error(ABSENT, reason), reply_to=message)
+            self._arrived[message.metadata.message_id] = error
 
 
 def _outcomes(reply: Message, count: int) -> Sequence[Outcome]:
+    if reply.has_error() and reply.error.code in OUT_OF_REACH:
+        return [Error(ABSENT, OFFLINE)] * count
     if reply.has_error():
-        return [f"its node failed: {reply.error.reason}"] * count
+        return [Error(FAILED, f"its node failed: {reply.error.reason}")] * count
     try:
         outcomes = unpack_outcomes(reply.content)
     except (LookupError, TypeError, ValueError) as error:
-        return [f"its node's reply is unreadable: {describe_error(error)}"] * count
+        return [Error(FAILED, f"its node's reply is unreadable: {describe_error(error)}")] * count
     if len(outcomes) != count:
-        return [f"its node gave {len(outcomes)} answers to {count} messages"] * count
+        return [Error(FAILED, f"its node gave {len(outcomes)} answers to {count} messages")] * count
     return outcomes

@@ -1,139 +1,162 @@
-"""One exchange with the clients: send, wait until the deadline, and keep the sound replies."""
+"""One exchange with the clients: send, wait until the deadline, and keep the valid replies."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Generic
 
-from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.app import Error, Message
 
 from fedgen_app.common.errors import FedGenError, ResumableError
-from fedgen_app.common.formatting import join_limited, pluralize
-from fedgen_app.queries.records import ROUND, TRAIN, arrays_in, record_in
-from fedgen_app.queries.training import reply_fault
+from fedgen_app.common.formatting import list_reasons, pluralize
+from fedgen_app.queries.base import Query, Reply, Request, decode, encode
+from fedgen_app.queries.clients import ClientInfo
+from fedgen_app.queries.records import ROUND
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.flower_internals import ABSENT
-from fedgen_app.transport.registry import ClientInfo
+from fedgen_app.transport.jobs import ABSENT, FAILED, TIMED_OUT
 
-NAMES_SHOWN = 3
 MOST_ATTEMPTS = 3  # or a node that the very request brings down would be asked for ever
-
-# What is wrong with a reply, if anything. An exception counts as an unreadable one.
-Check = Callable[[RecordDict, ClientInfo], str | None]
 
 
 @dataclass
-class Replies:
-    """Sound replies in order of name, and why each other client has none."""
+class Replies(Generic[Reply]):
+    """Clients come in order of name, each with a valid reply or with an error."""
 
-    replies: list[Message] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
-    missing: set[str] = field(default_factory=set)  # those left out for giving no answer at all
+    messages: list[Message] = field(default_factory=list)
+    by_client: dict[str, Reply] = field(default_factory=dict)
+    errors: dict[str, Error] = field(default_factory=dict)
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        return {name: each.reason or "it gave no reason" for name, each in self.errors.items()}
+
+    @property
+    def missing(self) -> set[str]:
+        """Return the clients that gave no reply at all."""
+        return {name for name, each in self.errors.items() if each.code in (ABSENT, TIMED_OUT)}
 
     def require(self, needed: int, did: str) -> None:
         """Stop the run unless so many clients `did` what was asked."""
-        if len(self.replies) < needed:
-            raise self.shortfall(len(self.replies), needed, did)
+        if len(self.messages) < needed:
+            raise self.quorum_error(len(self.messages), needed, did)
 
-    def shortfall(self, count: int, needed: int, did: str) -> FedGenError:
+    def quorum_error(self, count: int, needed: int, did: str) -> FedGenError:
         few = f"Only {pluralize(count, 'client')} {did}, and federation.quorum needs {needed}."
         kind = ResumableError if self.missing else FedGenError
         return kind(f"{few if count else f'No client {did}.'} {list_reasons(self.left_out)}")
 
 
-def exchange(
-    grid: ClientGrid,
-    *batches: Sequence[Message],
-    needed: int | None = None,
-    check: Check | None = None,
-) -> list[Replies]:
-    """All the batches travel together. Each gets its own answers.
-
-    While the last has fewer than `needed` sound replies, or by default lacks any, clients whose
-    nodes have just gone are waited for and asked again. `check` is for the last too.
-    """
-    messages = [message for batch in batches for message in batch]
-    checks = {id(message): check for message in batches[-1] if check}
-    heard = _send(grid, messages, checks)
-    attempts: dict[int, int] = defaultdict(lambda: 1)
-    while True:
-        last = _sort_out(grid, batches[-1], heard)
-        absent = [
-            node
-            for message in batches[-1]
-            if heard[id(message)].absent and attempts[node := _client(message)] < MOST_ATTEMPTS
-        ]
-        enough = needed is not None and len(last.replies) >= needed
-        if enough or not (back := set(grid.await_return(absent))):
-            return [*(_sort_out(grid, batch, heard) for batch in batches[:-1]), last]
-        heard |= _send(grid, [each for each in messages if _client(each) in back], checks)
-        attempts.update({node: attempts[node] + 1 for node in back})
-
-
-def list_reasons(left_out: dict[str, str]) -> str:
-    """Clients grouped by what went wrong, short enough to read however many there are."""
-    by_reason = defaultdict(list)
-    for name, reason in left_out.items():
-        by_reason[reason].append(name)
-    lines = [f"{join_limited(names, NAMES_SHOWN)}: {reason}" for reason, names in by_reason.items()]
-    return join_limited(lines, NAMES_SHOWN, "; ")
-
-
 @dataclass(frozen=True)
-class _Heard:
-    reply: Message | None
-    fault: str | None
+class Batch(Generic[Request, Reply]):
+    """A batch holds the messages of one query, and passes `expected` to its validation."""
 
-    @property
-    def absent(self) -> bool:
-        return bool(self.reply and self.reply.has_error() and self.reply.error.code == ABSENT)
+    query: Query[Request, Reply]
+    messages: list[Message]
+    requests: list[Request]
+    expected: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        grid: ClientGrid,
+        query: Query[Request, Reply],
+        requests: Mapping[str, Request],
+        **expected: Any,
+    ) -> "Batch[Request, Reply]":
+        """Address the named clients. A request that several share is encoded and sent once."""
+        nodes, distinct = grid.nodes_by_name, {id(each): each for each in requests.values()}
+        contents = {key: encode(each) for key, each in distinct.items()}
+        messages = [
+            Message(contents[id(each)], nodes[name], query.name) for name, each in requests.items()
+        ]
+        return cls(query, messages, list(requests.values()), expected)
 
 
-def _send(grid: ClientGrid, messages: list[Message], checks: dict[int, Check]) -> dict[int, _Heard]:
-    """By the identity of the message, whose id changes each time that it is sent."""
-    timeout, heard = grid.federation.round_timeout, {}
-    replies = grid.send_and_receive(messages, timeout=timeout)
+# A valid reply with its decoded content, or an error. The key is the identity of the message that
+# was sent, whose id changes each time.
+_Results = dict[int, tuple[Message, Any] | Error]
+
+
+def ask(
+    grid: ClientGrid,
+    query: Query[Request, Reply],
+    requests: Mapping[str, Request],
+    needed: int | None = None,
+    **expected: Any,
+) -> Replies[Reply]:
+    """Put one query to the named clients."""
+    return exchange(grid, Batch.of(grid, query, requests, **expected), needed=needed)[0]
+
+
+def exchange(
+    grid: ClientGrid, *batches: Batch[Any, Any], needed: int | None = None
+) -> list[Replies[Any]]:
+    """Send the batches together, and return the replies to each.
+
+    While the last has fewer than `needed` valid replies, or by default lacks any, clients whose
+    nodes have just gone are waited for and asked again.
+    """
+    results, retries = _send(grid, batches, None), Counter[int]()
+    while True:
+        last = _collect(grid, batches[-1], results)
+        nodes = grid.nodes_by_name if last.errors else {}
+        absent = [nodes[name] for name, each in last.errors.items() if each.code == ABSENT]
+        absent = [node for node in absent if retries[node] < MOST_ATTEMPTS - 1]
+        enough = needed is not None and len(last.messages) >= needed
+        if enough or not (back := set(grid.await_return(absent))):
+            return [*(_collect(grid, batch, results) for batch in batches[:-1]), last]
+        results |= _send(grid, batches, back)
+        retries.update(back)
+
+
+def _send(
+    grid: ClientGrid, batches: tuple[Batch[Any, Any], ...], only: set[int] | None
+) -> _Results:
+    sent = [
+        (batch, message, request)
+        for batch in batches
+        for message, request in zip(batch.messages, batch.requests, strict=True)
+        if only is None or message.metadata.dst_node_id in only
+    ]
+    timeout, results = grid.federation.round_timeout, _Results()
+    replies = grid.send_and_receive([message for _, message, _ in sent], timeout=timeout)
     by_id = {reply.metadata.reply_to_message_id: reply for reply in replies}
-    for message in messages:
-        reply, member = by_id.get(message.metadata.message_id), grid.members[_client(message)]
-        check = checks.get(id(message))
-        fault = _fault(message, reply, member, check) if reply else f"no reply within {timeout:g} s"
-        heard[id(message)] = _Heard(reply, fault)
+    for batch, message, request in sent:
+        reply, client = (
+            by_id.get(message.metadata.message_id),
+            grid.members[message.metadata.dst_node_id],
+        )
+        if not reply or reply.has_error():
+            late = Error(TIMED_OUT, f"no reply within {timeout:g} s")
+            results[id(message)] = reply.error if reply else late
+        else:
+            results[id(message)] = _validated(batch, message, request, reply, client)
     grid.move_on()
-    return heard
+    return results
 
 
-def _fault(message: Message, reply: Message, member: ClientInfo, check: Check | None) -> str | None:
-    if reply.has_error():
-        return reply.error.reason or "it failed and gave no reason"
+def _validated(
+    batch: Batch[Any, Any], message: Message, request: Any, reply: Message, client: ClientInfo
+) -> tuple[Message, Any] | Error:
     try:
-        fault = reply_fault(message, reply.content, member)
-        reply.content.pop(ROUND, None)
-        if not fault and message.metadata.message_type == TRAIN:
-            _put_in_order(reply.content, message.content)
-        return fault or (check(reply.content, member) if check else None)
+        if ROUND in message.content:
+            asked, answered = message.content[ROUND][ROUND], reply.content.pop(ROUND)[ROUND]
+            if answered != asked:
+                return Error(FAILED, f"its reply is to round {answered!s}, not {asked!s}")
+        value = decode(batch.query.reply, reply.content)
+        problem = batch.query.validate(request, value, client, **batch.expected)
     except Exception:  # whatever a node sends, it must not end the run
-        return "its reply is unreadable"
+        problem = "its reply is unreadable"
+    return Error(FAILED, problem) if problem else (reply, value)
 
 
-def _put_in_order(reply: RecordDict, request: RecordDict) -> None:
-    """Some of Flower's strategies pair arrays by their place, not by their name."""
-    for name, sent in arrays_in(request).items():
-        if list(returned := record_in(reply, name, ArrayRecord)) != list(sent):
-            reply[name] = ArrayRecord({key: returned[key] for key in sent})
-
-
-def _sort_out(grid: ClientGrid, batch: Sequence[Message], heard: dict[int, _Heard]) -> Replies:
-    answers = Replies()
-    for message in sorted(batch, key=lambda each: grid.members[_client(each)].name):
-        name, outcome = grid.members[_client(message)].name, heard[id(message)]
-        if outcome.fault:
-            answers.left_out[name] = outcome.fault
-            if outcome.absent or not outcome.reply:
-                answers.missing.add(name)
-        elif outcome.reply:
-            answers.replies.append(outcome.reply)
-    return answers
-
-
-def _client(message: Message) -> int:
-    return message.metadata.dst_node_id
+def _collect(grid: ClientGrid, batch: Batch[Any, Reply], results: _Results) -> Replies[Reply]:
+    replies = Replies[Reply]()
+    named = [(grid.members[each.metadata.dst_node_id].name, each) for each in batch.messages]
+    for name, message in sorted(named, key=lambda each: each[0]):
+        if isinstance(result := results[id(message)], Error):
+            replies.errors[name] = result
+        else:
+            replies.messages.append(result[0])
+            replies.by_client[name] = result[1]
+    return replies

@@ -12,9 +12,12 @@ from flwr.supercore.task_identity import TaskIdentity
 __all__ = ["Run"]
 
 FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
-ABSENT = ErrorCode.NODE_UNAVAILABLE
 # The errors with which a SuperLink answers for a node that has not.
-OUT_OF_REACH = (ABSENT, ErrorCode.MESSAGE_UNAVAILABLE, ErrorCode.REPLY_MESSAGE_UNAVAILABLE)
+OUT_OF_REACH = (
+    ErrorCode.NODE_UNAVAILABLE,
+    ErrorCode.MESSAGE_UNAVAILABLE,
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
+)
 
 
 def begin_local_run() -> Run:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flwr.app import RecordDict
+from flwr.app import Error, RecordDict
 
 from fedgen_app.transport.envelope import pack, unpack
 
 # A client's reply, or the reason that it has none.
-Outcome = RecordDict | str
+Outcome = RecordDict | Error
+# The codes of such errors. A node may give the first two, and the server finds the others.
+FAILED, CANNOT_WRITE, ABSENT, TIMED_OUT = 0, 100, 101, 102
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,17 @@ def unpack_jobs(envelope: RecordDict) -> tuple[RunSpec, list[Job]]:
 
 def pack_outcomes(outcomes: Sequence[Outcome]) -> RecordDict:
     """One outcome per client of each job, in the order asked."""
-    reasons = [outcome if isinstance(outcome, str) else None for outcome in outcomes]
-    return pack(reasons, [RecordDict() if isinstance(each, str) else each for each in outcomes])
+    errors = [(each.code, each.reason) if isinstance(each, Error) else None for each in outcomes]
+    return pack(errors, [RecordDict() if isinstance(each, Error) else each for each in outcomes])
 
 
 def unpack_outcomes(envelope: RecordDict) -> list[Outcome]:
     if isinstance(envelope, Unpacked):
         return envelope.outcomes
-    reasons, contents = unpack(envelope)
+    errors, contents = unpack(envelope)
     return [
-        content if reason is None else str(reason)
-        for reason, content in zip(reasons, contents, strict=True)
+        Error(CANNOT_WRITE if error[0] == CANNOT_WRITE else FAILED, str(error[1]))
+        if error
+        else content
+        for error, content in zip(errors, contents, strict=True)
     ]

@@ -5,43 +5,22 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
 
-from flwr.app import Message
+from flwr.app import Error, Message
 from flwr.serverapp import Grid
-from pydantic import BaseModel, Field
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.settings import FederationSettings
-from fedgen_app.transport.envelope import unpack
+from fedgen_app.queries.base import decode
+from fedgen_app.queries.clients import LIST_CLIENTS, ClientInfo, NodeReport
 from fedgen_app.transport.flower_internals import OUT_OF_REACH
-from fedgen_app.transport.jobs import RunSpec, pack_jobs
+from fedgen_app.transport.jobs import RunSpec, pack_jobs, unpack_outcomes
 
-ROSTER = "query.roster"
 # A key that is registered with this before a client's name serves that client alone.
 KEY_FOR = "fedgen client "
 SECONDS_UNTIL_ASKED_AGAIN = 60
-
-
-class ClientInfo(BaseModel):
-    name: str
-    held_out: bool  # an unseen site, which only ever tests
-    rows: dict[str, int]  # by split; empty until its node has reported
-    notices: list[str] = []  # on how its files were read
-    fingerprint: str = ""  # of its files
-    is_final: bool = True  # whether `rows` are split under the agreed plan
-
-    def may_have(self, split: str) -> bool:
-        return self.rows.get(split, 1) > 0
-
-
-class NodeReport(BaseModel):
-    nodes_expected: int | None  # that share the server's files; None if it has data of its own
-    members: list[ClientInfo]
-    known_as: list[str] = []  # what else the settings call it: a skipped client, or a file
-    public_key: Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")] = ""
 
 
 class ClientRegistry:
@@ -97,7 +76,9 @@ class ClientRegistry:
         strangers = sorted(self.online - self.reports.keys())
         if nodes := [node for node in strangers if now >= self._ask_after.get(node, -math.inf)]:
             run_spec = replace(self.run_spec, references=self.references)
-            questions = [Message(pack_jobs(run_spec, []), node, ROSTER) for node in nodes]
+            questions = [
+                Message(pack_jobs(run_spec, []), node, LIST_CLIENTS.name) for node in nodes
+            ]
             accepted = set(self.grid.push_messages(questions))
             for node, question in zip(nodes, questions, strict=True):
                 self._ask_after[node] = now + self.federation.connect_timeout
@@ -186,9 +167,9 @@ def _read_report(reply: Message, node: int) -> NodeReport:
     if reply.has_error():
         raise FedGenError(f"Node {node} could not list its clients: {reply.error.reason}")
     try:
-        answer, _ = unpack(reply.content)
-        if isinstance(answer, str):
-            raise FedGenError(answer)
-        return NodeReport.model_validate(answer)
+        [outcome] = unpack_outcomes(reply.content)
+        if isinstance(outcome, Error):
+            raise FedGenError(outcome.reason)
+        return decode(NodeReport, outcome)
     except (LookupError, TypeError, ValueError):
         raise FedGenError(f"Node {node} gave an unreadable list of its clients.") from None

@@ -7,8 +7,9 @@ from fedgen_app.common.errors import FedGenError, ResumableError, suggest
 from fedgen_app.common.formatting import join_limited, print_lines
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
+from fedgen_app.queries.clients import ClientInfo
 from fedgen_app.transport.polling_grid import pause
-from fedgen_app.transport.registry import ClientInfo, ClientRegistry
+from fedgen_app.transport.registry import ClientRegistry
 
 NAMES_SHOWN = 12
 SECONDS_BEFORE_SAYING = 15

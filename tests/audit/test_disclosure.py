@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from fedgen_app.audit.disclosure import Usual, blur, count_holders, hide_small_cells, shareable_rows
 from fedgen_app.audit.sketch import COLUMNS
 from fedgen_app.config.sources import load_settings
-from fedgen_app.queries.records import ARRAYS, AUDIT, from_record
+from fedgen_app.queries.audit import AUDIT
+from fedgen_app.queries.records import ARRAYS, from_record
 from fedgen_app.server.request import RunRequest
 from tests.audit.made_up import Study
 from tests.support import carry_out, tapped_grid
@@ -71,7 +72,7 @@ def audit_replies(config, folder):
     replies = {}
 
     def note(job, client, outcome):
-        if job.message_type.startswith(AUDIT):
+        if job.message_type.startswith("query.audit"):
             replies[job.message_type, client] = from_record(outcome[ARRAYS])
 
     request = RunRequest.fresh(load_settings(config, {"rounds": 1}), folder / "out")
@@ -85,7 +86,7 @@ def test_a_site_says_nothing_of_its_rare_class_or_rare_cell(tmp_path):
     flag[[9, 12]] = True
     data = {"test-share": 0, "test-clients": "2", "validation-share": 0}
     finished, replies = audit_replies(study.config(tmp_path, data, flag=flag), tmp_path)
-    profile, place = replies[f"{AUDIT}_profile", "0"], finished.model.schema.names.index("flag")
+    profile, place = replies[AUDIT["profile"].name, "0"], finished.model.schema.names.index("flag")
     assert profile["class_rows"][2] == 0
     assert profile["class_rows"].sum() == 300 - FLOOR
     assert not profile["class_means"][2].any()
@@ -94,7 +95,7 @@ def test_a_site_says_nothing_of_its_rare_class_or_rare_cell(tmp_path):
         == profile["class_means"][1, place]
         == profile["mean"][place]
     )
-    for half in replies[f"{AUDIT}_scatter", "0"]["triangles"]:
+    for half in replies[AUDIT["scatter"].name, "0"]["triangles"]:
         assert np.count_nonzero(half) == 4 * 5 // 2  # the four real columns, and not the flag
     assert {client for _, client in replies} == {"0", "1"}
 
@@ -104,6 +105,6 @@ def test_the_size_of_the_answers_is_bounded_however_wide_the_table(tmp_path):
     study.frame = study.frame.join(pd.DataFrame(study.noise(400)).add_prefix("w"))
     _, replies = audit_replies(study.config(tmp_path), tmp_path)
     numbers = {key[0]: sum(each.size for each in told.values()) for key, told in replies.items()}
-    assert numbers[f"{AUDIT}_profile"] < 10 * 404
-    assert numbers[f"{AUDIT}_scatter"] == COLUMNS * (COLUMNS + 1) // 2 + 1
-    assert numbers[f"{AUDIT}_trial"] < 6 * COLUMNS
+    assert numbers[AUDIT["profile"].name] < 10 * 404
+    assert numbers[AUDIT["scatter"].name] == COLUMNS * (COLUMNS + 1) // 2 + 1
+    assert numbers[AUDIT["trial"].name] < 6 * COLUMNS

@@ -70,7 +70,7 @@ def test_units_may_differ_between_the_clients_of_one_file(tmp_path, read):
 def test_what_one_site_lacks(read):
     lacking = B.assign(cost=np.nan, ward="d", outcome=["dead", "ill", "well"] * 40)
     found = read(lacking.drop(columns="smoker"))
-    assert found.schema.classes == ["dead", "ill", "well"]
+    assert found.schema.task.classes == ["dead", "ill", "well"]
     assert found.schema.features[-1].values == ["a", "b", "d", "ç"]
     assert "b: 'cost' is empty" in found.notices
     assert "b: 'smoker' is empty or absent" in found.notices
@@ -115,9 +115,9 @@ def test_with_groups_a_value_must_be_held_by_several_people(read):
 )
 def test_labels_in_any_spelling(read, ours, theirs, classes):
     found = read(B.assign(outcome=theirs * 60)[:60], A.assign(outcome=ours * 60))
-    assert found.schema.classes == classes or len(found.schema.classes) == classes
+    assert found.schema.task.classes == classes or len(found.schema.task.classes) == classes
     if classes == 2:
-        assert found.schema.encode_labels(np.array([*map(str, ours + theirs)])).tolist() == [
+        assert found.schema.task.encode_targets(np.array([*map(str, ours + theirs)])).tolist() == [
             0,
             1,
             0,
@@ -127,8 +127,8 @@ def test_labels_in_any_spelling(read, ours, theirs, classes):
 
 def test_letter_case_can_tell_classes_apart(read):
     letters = B.assign(outcome=["a", "A", "b"] * 40)
-    assert len(read(letters, letters).schema.classes) == 2
-    assert read(letters, letters, **{"match-case": True}).schema.classes == ["A", "a", "b"]
+    assert len(read(letters, letters).schema.task.classes) == 2
+    assert read(letters, letters, **{"match-case": True}).schema.task.classes == ["A", "a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -148,11 +148,11 @@ def test_rows_without_a_label_are_counted(read):
 
 def test_many_classes_are_fine_if_they_are_codes(tmp_path):
     frame = patients(1200).assign(outcome=np.arange(1200) % 60)
-    assert Read(write_sites(tmp_path, a=frame)).schema.classes == [*map(str, range(60))]
+    assert Read(write_sites(tmp_path, a=frame)).schema.task.classes == [*map(str, range(60))]
     data = write_sites(tmp_path, a=frame.assign(outcome=frame["outcome"] + 18))
     with pytest.raises(FedGenError, match="look like a quantity"):
         Read(data)
-    assert len(Read(data | {"types": {"outcome": "category"}}).schema.classes) == 60
+    assert len(Read(data | {"types": {"outcome": "category"}}).schema.task.classes) == 60
 
 
 @pytest.mark.parametrize(
@@ -197,20 +197,22 @@ def test_limits(read, monkeypatch, limit, message):
 def test_a_yes_is_a_yes_however_it_is_spelt(read, label):
     spelt = B["smoker"].map({"yes": True, "no": False})
     found = read(B.assign(smoker=spelt), label=label, **{"test-clients": "b"})
-    assert found.schema.encode_labels(found.table("b", "test").labels).tolist() == spelt.tolist()
+    assert (
+        found.schema.task.encode_targets(found.table("b", "test").labels).tolist() == spelt.tolist()
+    )
 
 
 def test_one_site_may_mix_its_yeses_but_three_answers_stay_three(read):
     for answers, classes in [(["Y", "N", "yes", "no"], 2), (["T", "F", "N"], 3), ([0, 1, "N"], 3)]:
         frame = B.assign(outcome=np.resize(answers, 120))
-        assert len(read(frame, frame).schema.classes) == classes
+        assert len(read(frame, frame).schema.task.classes) == classes
 
 
 def test_codes_that_differ_by_a_zero(read):
     frame = B.assign(outcome=["1.1", "1.10"] * 60, site=["2.1"] * 60 + ["2.10"] * 60)
     found = read(frame, frame, client="site", **{"match-case": True})
-    assert (found.schema.classes, found.sites.names) == (["1.1", "1.10"], ["2.1", "2.10"])
-    assert read(frame, frame).schema.classes == ["1.1", "1.10"]
+    assert (found.schema.task.classes, found.sites.names) == (["1.1", "1.10"], ["2.1", "2.10"])
+    assert read(frame, frame).schema.task.classes == ["1.1", "1.10"]
     with pytest.raises(FedGenError, match=r"twice.*match-case"):
         read(frame, frame, classes=["a", "A"])
 

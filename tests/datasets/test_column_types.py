@@ -208,9 +208,9 @@ def test_a_two_digit_year_lies_among_the_others(tmp_path, years, own, expected):
 
 def test_leading_zeros_tell_classes_apart_only_where_a_site_uses_both(tmp_path):
     data = sites_with(tmp_path, "outcome", lambda site: drawn(["07", "007", "70"], site))
-    assert sorted(Read(data).schema.classes) == ["007", "07", "70"]
+    assert sorted(Read(data).schema.task.classes) == ["007", "07", "70"]
     data = sites_with(tmp_path, "outcome", lambda site: drawn([["07", "08"], [7, 8]][site % 2]))
-    assert len(Read(data).schema.classes) == 2
+    assert len(Read(data).schema.task.classes) == 2
 
 
 @pytest.mark.parametrize(("smooth", "expected"), [(False, "vector"), (True, "list")])

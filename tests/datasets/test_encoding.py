@@ -77,7 +77,7 @@ def test_site_statistics_standardise_as_pooled_rows_would(raw):
 
 def test_unknown_categories_and_classes_are_survivable():
     schema = agree(SITES)
-    assert schema.encode_labels(np.array(["z", "new", "x"])).tolist() == [2, -1, 0]
+    assert schema.task.encode_targets(np.array(["z", "new", "x"])).tolist() == [2, -1, 0]
     colour = schema.features[1]
     assert colour.values == ["blue", "green", "red"]
     [unknown] = colour.expand(colour.prepare(np.array(["pink"]), None), None)

@@ -25,7 +25,7 @@ def test_a_shortcut_follows_the_noisy_label_at_its_layouts_rates(data, layout, r
         before, after = (each.table(client, split) for each in (clean, noisy))
         assert np.mean(before.labels != after.labels) == pytest.approx(0.25, abs=0.025)
         assert agreement(after) == pytest.approx(rate, abs=0.02)
-    assert noisy.schema.classes == clean.schema.classes
+    assert noisy.schema.task.classes == clean.schema.task.classes
 
 
 def test_noise_stays_within_the_listed_classes(data):

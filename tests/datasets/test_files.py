@@ -213,7 +213,7 @@ def test_hugging_face_data_sets_by_address_and_from_disk(tmp_path, clean, monkey
     monkeypatch.setattr(datasets, "load_dataset", lambda *asked: {("me/ward", "v2"): splits}[asked])
     address = "hf://me/ward?config=v2"
     read = Read({"train": address, "test": f"{address}&split=other", "label": "outcome"})
-    assert read.schema.classes == ["ill", "well"]
+    assert read.schema.task.classes == ["ill", "well"]
     assert (read.sites.names, len(read.table("ward-test", "test"))) == (["ward", "ward-test"], 30)
 
 

@@ -263,7 +263,7 @@ def test_the_client_and_the_label_may_be_partition_keys(tmp_path, pattern):
     frame.to_parquet(tmp_path, partition_cols=["site", "outcome"])
     (tmp_path / "_SUCCESS").touch()
     read = Read({"train": str(tmp_path / pattern), "label": "outcome", "client": "site"})
-    assert (read.sites.names, read.schema.classes) == (["01", "02"], ["ill", "well"])
+    assert (read.sites.names, read.schema.task.classes) == (["01", "02"], ["ill", "well"])
     assert sum(len(read.table("01", each)) for each in ("train", "validation", "test")) == 60
 
 

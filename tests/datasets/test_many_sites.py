@@ -93,7 +93,7 @@ def test_rows_that_are_no_larger_expanded_take_up_no_room(tmp_path):
 
         def encode(client, split):
             table = read.table(client, split)
-            return read.schema.prepare(table.columns), read.schema.encode_labels(table.labels)
+            return read.schema.prepare(table.columns), read.schema.task.encode_targets(table.labels)
 
         room = len(read.table()) * read.schema.row_shape[0]
         rows = EncodedRows(read.schema, encode, torch.device("cpu"), room)

@@ -237,7 +237,7 @@ def test_a_node_that_says_unseen_never_trains(clinics):
     fleet = clinics.fleet(c={"unseen": True})
     finished = carry_out(clinics.deployed(), fleet)
     assert finished.sha256 == clinics({"data.test-clients": ["c", "u"]}).sha256
-    assert {kind for name, kind in fleet.asked if name == "c"} == {"query.prepare", "evaluate.test"}
+    assert {kind for name, kind in fleet.asked if name == "c"} == {"query.check", "evaluate.test"}
 
 
 @pytest.mark.parametrize(

@@ -121,4 +121,4 @@ def test_only_listed_keys_get_in_and_nodes_cannot_submit(tmp_path):
         )
         assert (code, "Traceback" in output) == (1, False)
         assert "There: nobody. Expected too: a." in output
-        assert re.search(r"Once that is mended: fedgen resume \S+/runs/\S+\n", output)
+        assert re.search(r"Once that is fixed: fedgen resume \S+/runs/\S+\n", output)

@@ -8,7 +8,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import MASKS
-from fedgen_app.queries.records import ROUND, TALLY, from_json, to_json
+from fedgen_app.queries.records import ROUND
 from tests.support import tapped_grid
 
 
@@ -47,7 +47,7 @@ TRAINING = {
     "'0.bias' shaped [1], not [8]": array("0.bias", lambda values: values[:1]),
     f"'{MASKS}' shaped [2], not [5]": array(MASKS, lambda values: values[:2]),
     "'0.bias' as complex64": array("0.bias", lambda values: values * 1j),
-    "moves a mask that was settled": array(MASKS, lambda values: -values),
+    "changes a frozen feature mask": array(MASKS, lambda values: -values),
     "unknown array 'extra'": entry("arrays", "extra", Array(np.zeros(1))),
     f"lacks the array '{MASKS}'": without("arrays", MASKS),
     "'0.bias' as float64": array("0.bias", lambda values: values + np.float64(1e300)),
@@ -104,19 +104,19 @@ def test_of_validation(clinics, spoil, reason):
 
 def inflated(outcome):
     for name in ("actual", "pair_sizes", "sizes"):
-        array(name, lambda values: values * 1000, TALLY)(outcome)
+        array(name, lambda values: values * 1000)(outcome)
 
 
 @pytest.mark.parametrize(
     ("spoil", "reason"),
     [
-        (array("pair_sizes", lambda values: values + 99, TALLY), "its counts do not add up"),
-        (array("pairs", lambda values: values + 10**9, TALLY), "its counts do not add up"),
-        (array("actual", lambda values: values[:1], TALLY), "its counts do not add up"),
-        (array("cells", lambda values: values + 10**9, TALLY), "its counts do not add up"),
-        (array("sizes", lambda values: values * np.nan, TALLY), "its counts do not add up"),
+        (array("pair_sizes", lambda values: values + 99), "its counts do not add up"),
+        (array("pairs", lambda values: values + 10**9), "its counts do not add up"),
+        (array("actual", lambda values: values[:1]), "its counts do not add up"),
+        (array("cells", lambda values: values + 10**9), "its counts do not add up"),
+        (array("sizes", lambda values: values * np.nan), "its counts do not add up"),
         (inflated, "it claims 24000 test rows, and declared 24"),
-        (without(TALLY), "its reply is unreadable"),
+        (without("arrays"), "its reply is unreadable"),
     ],
 )
 def test_of_the_test(clinics, spoil, reason):
@@ -136,7 +136,6 @@ AUDIT = [
     ("profile", without("arrays", "roles"), "lack 'roles'"),
     ("scatter", array("triangles", lambda values: values[:, 1:]), "'triangles' shaped"),
     ("scatter", array("freedom", lambda values: values + 10**9), "and it declared 96"),
-    ("scatter", entry(ROUND, ROUND, "profile"), "is to round profile, not scatter"),
     ("trial", array("hits", lambda values: values + np.inf), "not finite"),
     ("trial", array("hits", lambda values: values + 1e6), "more hits than rows"),
     ("trial", array("rows", lambda values: values * 1.0), "'rows' as float64"),
@@ -178,8 +177,8 @@ def test_of_the_audit(clinics, stage, spoil, reason):
 )
 def test_of_column_statistics(clinics, change, reason):
     def spoil(outcome):
-        change(told := json.loads(from_json(outcome)))
-        return to_json(json.dumps(told))
+        change(told := json.loads(outcome["config"]["json"]))
+        outcome["config"]["json"] = json.dumps(told)
 
     with pytest.raises(FedGenError, match=f"(its data. b: |differ in form: .*){reason}"):
         clinics(grid=spoiling("query.describe", spoil))

@@ -27,7 +27,7 @@ def accuracy_of(finished, client):
     settings = load_settings(str(finished.folder.config))
     table = Sites(settings.data, settings.seed).table(client, "test", finished.model.schema.plan)
     picks = finished.model.logits(table.columns).argmax(axis=1)
-    return np.mean(np.array(finished.model.schema.classes)[picks] == table.labels)
+    return np.mean(np.array(finished.model.schema.task.classes)[picks] == table.labels)
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn", "gru", f"{EXAMPLES}:Normalised"])

@@ -5,13 +5,13 @@ import itertools
 import os
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 import fedgen_app
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.engines.launch import launch
-from fedgen_app.models.state import ModelState
 from fedgen_app.queries.records import ROUND
 from fedgen_app.results import folder as folders
 from fedgen_app.results.best import better
@@ -19,6 +19,7 @@ from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
 from tests.support import FEDGEN, Finished, carry_out, tapped_grid
 from tests.tables import patients
+from tests.training.cases import TASK
 
 STATEFUL = {"strategy": "lgfl", "lgfl.base": "fedadam", "rounds": 2, "personal.rounds": 2}
 
@@ -62,7 +63,7 @@ def test_a_full_disk_says_how_to_go_on(clinics, tmp_path):
     result = subprocess.run(["sh", "-c", limited], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.startswith("Error: Cannot write")
-    assert result.stderr.endswith(f"Once that is mended: fedgen resume {tmp_path / 'out'}\n")
+    assert result.stderr.endswith(f"Once that is fixed: fedgen resume {tmp_path / 'out'}\n")
     assert carry_out(RunRequest.resumed(tmp_path / "out")).sha256 == Finished(folder.path).sha256
 
 
@@ -169,9 +170,8 @@ def test_a_round_from_before_a_mask_closed_is_not_the_best():
     rounds = [([], 0.99, 0.1), (["tag"], 0.8, 0.5), (["tag"], 0.8, 0.4), (["tag"], 0.7, 0.1)]
     best, winners = None, []
     for number, (masked, accuracy, loss) in enumerate(rounds, 1):
-        best = better(
-            best, number, ModelState({}, {}), masked, {"accuracy": accuracy, "loss": loss}
-        )
+        model = SimpleNamespace(suppressed=masked, schema=SimpleNamespace(task=TASK), state=None)
+        best = better(best, number, model, {"accuracy": accuracy, "loss": loss})
         winners.append(best.round)
     assert winners == [1, 2, 3, 3]
 

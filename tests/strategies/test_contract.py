@@ -5,14 +5,13 @@ import pytest
 
 from fedgen_app.builders.network import initial_state
 from fedgen_app.client_app import app
-from fedgen_app.config.names import GLOBAL_STRATEGIES, STRATEGY_NAMES
-from fedgen_app.node.personal.context import ClientRequest
+from fedgen_app.config.names import STRATEGY_NAMES
 from fedgen_app.queries.personal import ADAPT
 from fedgen_app.queries.records import ROUND
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
-from fedgen_app.strategies.registry import BUILT_IN
 from fedgen_app.transport.local_grid import LocalGrid
+from tests.strategies.personal.federation import asks
 from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
 
 IMPORTED = [f"{EXAMPLES}:FromScratch", "flwr.serverapp.strategy:FedAvg"]
@@ -45,10 +44,6 @@ class Backwards(LocalGrid):
 
     def pull_messages(self, message_ids):
         return super().pull_messages(list(message_ids)[-1:])
-
-
-def test_every_name_has_a_strategy():
-    assert set(BUILT_IN) == set(GLOBAL_STRATEGIES)
 
 
 def test_it_learns(run, chosen):
@@ -92,7 +87,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
     def interrupt(job, client, outcome):
         if job.message_type == "train" and job.content[ROUND][ROUND] == 3:
             raise KeyboardInterrupt
-        if job.message_type == ADAPT and ClientRequest.read(client, job.content).request.round == 3:
+        if asks(job, ADAPT.name, 3):
             raise KeyboardInterrupt
 
     settings = chosen | {"rounds": 4, "federation.participation": 0.7}
@@ -100,7 +95,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
     request = run.request(settings)
     with pytest.raises(KeyboardInterrupt):
         carry_out(request, tapped_grid(interrupt))
-    assert Checkpoint.read(request.folder.checkpoint).memory.unsaved == []
+    assert Checkpoint.read(request.folder.checkpoint).strategy.unsaved == []
     resumed, whole = carry_out(RunRequest.resumed(request.folder.path)), run(settings)
     assert resumed.hashes == whole.hashes
     assert resumed.summary.get("personal") == whole.summary.get("personal")

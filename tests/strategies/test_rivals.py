@@ -155,7 +155,7 @@ def test_clients_report_on_all_their_rows_at_the_model_that_they_were_sent(
         inputs = torch.tensor(schema.prepare(table.columns)[:])
         if state.masks is not None:
             inputs = inputs * torch.tensor(state.masks).sigmoid()[schema.feature_of]
-        labels = torch.tensor(schema.encode_labels(table.labels))
+        labels = torch.tensor(schema.task.encode_targets(table.labels))
         (loss := torch.nn.functional.cross_entropy(network(inputs), labels)).backward()
         gradients.append(torch.cat([each.grad.flatten() for each in network.parameters()]).numpy())
         counts.append(len(table))

@@ -99,5 +99,5 @@ def test_under_a_median_the_audit_still_masks_and_lgfl_sees_each_update(run):
     settings = {"strategy": "lgfl", "lgfl.election": "least-similar", "personal.rounds": 1}
     finished = run(settings | {"aggregation.method": "median"})
     assert finished.summary["suppressed"] == finished.summary["injected"]
-    memory = Checkpoint.read(finished.folder.checkpoint).memory
+    memory = Checkpoint.read(finished.folder.checkpoint).strategy
     assert np.nanmin(memory.arrays[memory.attributes["similarity"][1]]) < 0.9

@@ -17,7 +17,8 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.datasets.watch import _locate, _read
-from fedgen_app.queries.records import AUDIT, ROUND
+from fedgen_app.queries.audit import AUDIT
+from fedgen_app.queries.records import ROUND
 from fedgen_app.server.request import RunRequest
 from tests.audit.made_up import Study, audit, judged, masked
 from tests.support import EXAMPLES, Finished, assert_same_model, carry_out, tapped_grid
@@ -115,13 +116,13 @@ def test_a_resumed_run_keeps_its_masks_and_is_not_audited_again(run, settings):
     resumed, whole = carry_out(RunRequest.resumed(request.folder.path), grid), run(settings)
     assert_same_model(resumed, whole)
     assert resumed.summary["verdicts"] == whole.summary["verdicts"]
-    assert not [kind for kind in asked if kind.startswith(AUDIT)]
+    assert not [kind for kind in asked if kind.startswith("query.audit")]
 
 
 @pytest.mark.parametrize("stage", ["profile", "scatter", "trial"])
 def test_a_site_that_fails_is_left_out_of_the_audit_and_all_failing_ends_the_run(run, stage):
     def failing(*names):
-        kind = f"{AUDIT}_{stage}"
+        kind = AUDIT[stage].name
         return tapped_grid(
             lambda job, name, _: job.message_type == kind and name in names and "down"
         )

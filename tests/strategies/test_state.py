@@ -7,8 +7,9 @@ import torch
 from flwr.app import ArrayRecord
 
 from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.results.strategy_state import StrategyState
 from fedgen_app.strategies.fedavg import FedAvg
-from fedgen_app.strategies.state import StrategyState, recall, remember
+from fedgen_app.strategies.lifecycle import hooks_of
 
 
 def test_attributes_come_back_as_they_were():
@@ -25,15 +26,16 @@ def test_attributes_come_back_as_they_were():
     vars(strategy.inner).update(values)
     strategy.lock, strategy.network, strategy.function = threading.Lock(), torch.nn.ReLU(), len
 
-    memory = remember(strategy)
-    recall(fresh, StrategyState(json.loads(json.dumps(memory.attributes)), memory.arrays, []))
+    state = StrategyState.of(hooks_of(strategy).state_dict())
+    stored = StrategyState(json.loads(json.dumps(state.attributes)), state.arrays, [])
+    hooks_of(fresh).load_state_dict(stored.decode())
 
     assert repr(vars(fresh.inner)) == repr(values)
-    assert memory.unsaved == ["lock", "network"]
+    assert state.unsaved == ["lock", "network"]
 
 
 @pytest.mark.parametrize("strategy", ["fedgen", "fedgma"])
 def test_a_checkpoint_keeps_nothing_that_the_next_round_works_out(run, strategy):
-    memory = Checkpoint.read(run({"strategy": strategy, "rounds": 1}).folder.checkpoint).memory
-    assert not memory.arrays
-    assert memory.attributes.keys() <= {"agreement", "rate", "sent"}
+    state = Checkpoint.read(run({"strategy": strategy, "rounds": 1}).folder.checkpoint).strategy
+    assert not state.arrays
+    assert state.attributes.keys() <= {"agreement", "rate", "sent"}

@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from fedgen_app.results.scores import figures
-from fedgen_app.tasks.class_counts import ClassificationCounts, predicted_classes, softmax
+from fedgen_app.tasks.class_counts import ClassificationCounts, softmax
 
 
 def scored(seed, classes, rows=400, sharpness=1.0):
@@ -17,37 +16,37 @@ def scored(seed, classes, rows=400, sharpness=1.0):
 
 
 @given(st.integers(0, 99), st.integers(2, 6), st.sampled_from([0.1, 1, 4]))
-def test_summed_tallies_agree_with_scikit_learn_on_pooled_rows(seed, classes, sharpness):
+def test_summed_counts_agree_with_scikit_learn_on_pooled_rows(seed, classes, sharpness):
     logits, labels = scored(seed, classes, sharpness=sharpness)
     picks, parts = logits.argmax(axis=1), (slice(0, 7), slice(7, None))
-    tally = ClassificationCounts.total(
-        ClassificationCounts.of(logits[part], labels[part], picks[part]) for part in parts
+    counts = ClassificationCounts.total(
+        [ClassificationCounts.of(logits[part], labels[part], picks[part]) for part in parts]
     )
     shares = softmax(logits)[:, 1] if classes == 2 else softmax(logits)
-    assert tally.accuracy == pytest.approx(metrics.accuracy_score(labels, picks))
-    assert tally.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, picks))
+    assert counts.accuracy == pytest.approx(metrics.accuracy_score(labels, picks))
+    assert counts.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, picks))
     names = list("abcdef"[:classes])
-    told = figures(tally, names)["by_class"]
+    told = counts.by_class(names)
     matrix = [[told[actual]["predicted_as"].get(pick, 0) for pick in names] for actual in names]
     assert matrix == metrics.confusion_matrix(labels, picks).tolist()
-    assert tally.macro_f1 == pytest.approx(metrics.f1_score(labels, picks, average="macro"))
-    assert tally.auc == pytest.approx(
+    assert counts.macro_f1 == pytest.approx(metrics.f1_score(labels, picks, average="macro"))
+    assert counts.auc == pytest.approx(
         metrics.roc_auc_score(labels, shares, multi_class="ovr"), abs=0.005
     )
 
 
 def test_an_unknown_class_counts_against_the_model():
-    tally = ClassificationCounts.of(
+    counts = ClassificationCounts.of(
         np.array([[1.0, 0]] * 3), np.array([0, 0, -1]), np.array([0, 0, 0])
     )
-    assert (tally.accuracy, tally.balanced_accuracy, tally.macro_f1) == pytest.approx(
+    assert (counts.accuracy, counts.balanced_accuracy, counts.macro_f1) == pytest.approx(
         (2 / 3, 0.5, 0.4)
     )
 
 
 def test_one_class_has_no_balanced_accuracy_no_auc_and_no_threshold():
-    tally = ClassificationCounts.of(np.array([[1.0, 0]]), np.array([0]), np.array([0]))
-    assert (tally.balanced_accuracy, tally.auc, tally.best_threshold(1, "f1")) == (None,) * 3
+    counts = ClassificationCounts.of(np.array([[1.0, 0]]), np.array([0]), np.array([0]))
+    assert (counts.balanced_accuracy, counts.auc, counts.best_threshold(1, "f1")) == (None,) * 3
 
 
 @pytest.mark.parametrize(
@@ -58,5 +57,5 @@ def test_the_threshold_is_as_good_as_a_search_over_rows(goal, merit):
     logits, labels = scored(0, 2, rows=150)
     logits[:, 1] -= 3
     threshold = ClassificationCounts.of(logits, labels, labels).best_threshold(1, goal)
-    best = max(merit(labels, predicted_classes(logits, 1, each)) for each in softmax(logits)[:, 1])
-    assert merit(labels, predicted_classes(logits, 1, threshold)) == pytest.approx(best, abs=0.01)
+    best = max(merit(labels(logits, 1, each)) for each in softmax(logits)[:, 1])
+    assert merit(labels(logits, 1, threshold)) == pytest.approx(best, abs=0.01)

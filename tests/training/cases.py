@@ -6,12 +6,14 @@ from torch import nn
 
 from fedgen_app.models.networks import CNN, GRU, MLP, ImageCNN
 from fedgen_app.models.state import ModelState, read_state
+from fedgen_app.tasks.classification import Classification
 from fedgen_app.training.batches import Rows
 from fedgen_app.training.masks import MaskRule
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal
 from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer
 from tests.examples import Awkward, Normalised
 
+TASK = Classification(classes=["a", "b", "c"])
 FEATURE_OF = torch.tensor([0, 0, 1, 2, 2])
 PRINTED = MaskRule(alpha=10, beta=0.1, delta=0.9, warm_up=0.25, rate=1, normalise=False)
 NORMALISED = MaskRule(alpha=0.8, beta=0.1, delta=0.9, warm_up=0.25, rate=0.7, normalise=True)
@@ -54,7 +56,7 @@ def recipe_of(parts, work, optimizer="adam", first="0.weight"):
     builders = {"mu": Proximal, "l1": L1, "penalty": InvariancePenalty}
     builders["first_l1"] = lambda strength: L1(strength, first)
     terms = [builders[name](value) for name, value in parts.items() if name in builders]
-    return TrainConfig(work, optimizer, 0.01, terms, parts.get("rule"), parts.get("by_class"))
+    return TrainConfig(TASK, work, optimizer, 0.01, terms, parts.get("rule"), parts.get("by_class"))
 
 
 def start_of(network, parts):

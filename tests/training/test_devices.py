@@ -70,7 +70,7 @@ def train_on(device, kind, stacking, work, optimizer="adam"):
     build, time = NETWORKS[kind]
     network = build()
     jobs = [
-        ClientJob(Rows(each.rows.inputs.to(device), each.rows.labels.to(device)), each.seed)
+        ClientJob(Rows(each.rows.inputs.to(device), each.rows.targets.to(device)), each.seed)
         for each in learners_of([20, 9], time, torch.float32)
     ]
     start, train_config = start_of(network, EVERY_PART), recipe_of(EVERY_PART, work, optimizer)

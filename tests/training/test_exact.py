@@ -9,7 +9,8 @@ import torch
 from fedgen_app.models.state import CLOSED
 from fedgen_app.training.batches import LocalWork
 from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
-from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal, Step, cross_entropy
+from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal, Step, mean_loss
+from tests.training.cases import TASK
 
 LN3 = math.log(3)
 
@@ -18,6 +19,7 @@ def step(logits=((0.0, 0.0),), labels=(0,), real=None, weights=(0.0,), received=
     weights = torch.tensor([weights])
     real = torch.tensor([real or [1.0] * len(labels)])
     return Step(
+        TASK,
         torch.tensor([logits]),
         torch.tensor([labels]),
         real,
@@ -30,7 +32,7 @@ def step(logits=((0.0, 0.0),), labels=(0,), real=None, weights=(0.0,), received=
 
 def test_cross_entropy_ignores_padding():
     padded = step([[LN3, 0.0], [LN3, 0.0], [9.0, 0.0]], [0, 1, 1], real=[1.0, 1.0, 0.0])
-    assert cross_entropy(padded).item() == pytest.approx((math.log(4 / 3) + math.log(4)) / 2)
+    assert mean_loss(padded).item() == pytest.approx((math.log(4 / 3) + math.log(4)) / 2)
 
 
 def test_proximal_term():

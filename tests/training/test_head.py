@@ -19,7 +19,7 @@ from fedgen_app.models.state import (
 from fedgen_app.training.batches import LocalWork, joined
 from fedgen_app.training.head import GradientAlignment, Head, SimpleRepresentation
 from fedgen_app.training.trainer import TrainConfig
-from tests.training.cases import NETWORKS, learners_of, train
+from tests.training.cases import NETWORKS, TASK, learners_of, train
 from tests.training.textbook import shuffled_batches
 
 HEADS = {"mlp": "4", "cnn": "head", "gru": "head"}
@@ -37,7 +37,7 @@ def prepared(kind, sizes):
 def check(network, kind, stacking, jobs, extras, make_term, loss_of):
     """`loss_of` gets the head, what it reads, the labels, the extra weights and a generator."""
     head = Head(network, f"{HEADS[kind]}.weight", to_arrays(extras), jobs[0].rows.inputs[:1])
-    train_config = TrainConfig(WORK, "sgd", RATE, [make_term(head)], class_weights=BY_CLASS)
+    train_config = TrainConfig(TASK, WORK, "sgd", RATE, [make_term(head)], class_weights=BY_CLASS)
     found = train(head.network, stacking, read_state(head.network), jobs, train_config)
     for job, result in zip(jobs, found, strict=True):
         own, read = deepcopy(network), []
@@ -49,7 +49,7 @@ def check(network, kind, stacking, jobs, extras, make_term, loss_of):
         for batch in shuffled_batches(WORK, len(job.rows), job.seed):
             own(job.rows.inputs[batch])
             optimizer.zero_grad()
-            loss_of(layer, read[-1], job.rows.labels[batch], more, generator).backward()
+            loss_of(layer, read[-1], job.rows.targets[batch], more, generator).backward()
             optimizer.step()
         for name, weight in weights.items():
             np.testing.assert_allclose(result.state.weights[name], weight.detach(), atol=1e-12)

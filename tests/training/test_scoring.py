@@ -8,7 +8,7 @@ from fedgen_app.training.batches import Rows
 from fedgen_app.training.layers import stacked_twin
 from fedgen_app.training.scoring import Scorer
 from tests.examples import Awkward
-from tests.training.cases import FEATURE_OF, NETWORKS, learners_of, start_of
+from tests.training.cases import FEATURE_OF, NETWORKS, TASK, learners_of, start_of
 
 
 def test_an_unknown_class_scores_as_wrong():
@@ -17,9 +17,9 @@ def test_an_unknown_class_scores_as_wrong():
     inputs = torch.tensor([[np.log(3), 0]] * 4, dtype=torch.float32)
     clients = [Rows(inputs, torch.tensor([0, 0, 1, -1])), Rows(inputs[:1], torch.tensor([-1]))]
     [pool] = scorer.score(clients, pooled=True)
-    mixed, unknown = pool.scores()
-    assert (mixed.accuracy, unknown.accuracy, unknown.loss) == (0.5, 0, 0)
-    assert mixed.loss == pytest.approx((2 * np.log(4 / 3) + np.log(4)) / 3)
+    (_, loss, accuracy), unknown = pool.means(TASK)
+    assert (accuracy, unknown) == (0.5, (1, 0, 0))
+    assert loss == pytest.approx((2 * np.log(4 / 3) + np.log(4)) / 3)
 
 
 @pytest.mark.parametrize("kind", ["mlp", "cnn", "image-cnn", "gru"])
@@ -30,13 +30,13 @@ def test_clients_scored_together_score_as_they_do_alone(kind):
     scorer = Scorer.of(network, FEATURE_OF, start_of(network, {"rule"}))
     pools = list(scorer.score(clients, pooled=True))
     assert [len(pool.starts) for pool in pools] == [2, 2, 1, 1, 2]
-    told = [each for pool in pools for each in zip(pool.by_client(), pool.scores(), strict=True)]
-    for rows, ((logits, labels), score) in zip(clients, told, strict=True):
+    told = [each for pool in pools for each in zip(pool.by_client(), pool.means(TASK), strict=True)]
+    for rows, ((logits, labels), (count, loss, accuracy)) in zip(clients, told, strict=True):
         expected = network(rows.inputs * torch.ones(()).double().sigmoid()).detach()
         np.testing.assert_allclose(logits, expected, atol=1e-12)
-        assert labels.tolist() == rows.labels.tolist()
-        assert score.loss == pytest.approx(nn.functional.cross_entropy(expected, rows.labels))
-        assert score.accuracy == np.mean(logits.argmax(axis=1) == labels)
+        assert labels.tolist() == rows.targets.tolist()
+        assert loss == pytest.approx(nn.functional.cross_entropy(expected, rows.targets))
+        assert (count, accuracy) == (len(rows), np.mean(logits.argmax(axis=1) == labels))
 
 
 @pytest.mark.parametrize("count", [1, 3])

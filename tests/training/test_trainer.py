@@ -137,27 +137,26 @@ def test_only_plain_chains_are_stacked():
 
 
 @pytest.mark.parametrize(
-    ("network", "row_shape", "batch_size", "chosen", "in_an_old_run"),
+    ("network", "row_shape", "batch_size", "chosen"),
     [
-        (MLP(5, 3), [5], 32, "fused", "batched"),
-        (MLP(5, 3, ()), [5], 32, "fused", "batched"),
-        (nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 3)), [5], 32, "batched", "batched"),
-        (nn.Sequential(nn.Linear(5, 3), nn.ReLU()), [5], 32, "batched", "batched"),
-        (nn.Sequential(nn.Linear(5, 3, bias=False)), [5], 32, "batched", "batched"),
-        (nn.Sequential(nn.Linear(600, 500), nn.Tanh()), [600], 32, "lone", "batched"),
-        (CNN(9, 6), [128, 9], 32, "batched", "lone"),
-        (CNN(9, 6), [128, 9], 128, "lone", "lone"),
-        (CNN(9, 6), [512, 9], 32, "lone", "lone"),
-        (ImageCNN(1, 6), [8, 8, 1], 32, "batched", "lone"),
-        (ImageCNN(3, 6), [32, 32, 3], 32, "lone", "lone"),
-        (GRU(9, 6), [128, 9], 32, "batched", "lone"),
-        (Normalised(5, 3), [5], 32, "lone", "lone"),
+        (MLP(5, 3), [5], 32, "fused"),
+        (MLP(5, 3, ()), [5], 32, "fused"),
+        (nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 3)), [5], 32, "batched"),
+        (nn.Sequential(nn.Linear(5, 3), nn.ReLU()), [5], 32, "batched"),
+        (nn.Sequential(nn.Linear(5, 3, bias=False)), [5], 32, "batched"),
+        (nn.Sequential(nn.Linear(600, 500), nn.Tanh()), [600], 32, "lone"),
+        (CNN(9, 6), [128, 9], 32, "batched"),
+        (CNN(9, 6), [128, 9], 128, "lone"),
+        (CNN(9, 6), [512, 9], 32, "lone"),
+        (ImageCNN(1, 6), [8, 8, 1], 32, "batched"),
+        (ImageCNN(3, 6), [32, 32, 3], 32, "lone"),
+        (GRU(9, 6), [128, 9], 32, "batched"),
+        (Normalised(5, 3), [5], 32, "lone"),
     ],
 )
-def test_shapes_choose_the_stack(network, row_shape, batch_size, chosen, in_an_old_run):
+def test_shapes_choose_the_stack(network, row_shape, batch_size, chosen):
     assert choose_stacking(network, torch.zeros(1, *row_shape), batch_size) == chosen
     assert kept_stacking(chosen, network) == chosen
-    assert kept_stacking(None, network) == in_an_old_run
 
 
 def test_a_network_that_was_edited_before_a_resume_is_not_taken_for_its_old_self():

@@ -22,7 +22,7 @@ def train_one(network, job, work, optimizer, rate, feature_of, first, parts):
 
     torch.manual_seed(job.seed)
     for number, batch in enumerate(batches, 1):
-        inputs, labels = job.rows.inputs[batch], job.rows.labels[batch]
+        inputs, labels = job.rows.inputs[batch], job.rows.targets[batch]
         logits = network(inputs * masks.sigmoid()[feature_of] if rule else inputs)
         loss = mean_loss(logits, labels, by_class)
         losses.append(loss.item())

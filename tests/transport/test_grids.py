@@ -10,12 +10,13 @@ from fedgen_app.client_app import app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
 from fedgen_app.queries.arrays import to_array, view_of
+from fedgen_app.queries.clients import ClientInfo
 from fedgen_app.server.schema_agreement import connect
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.envelope import pack, unpack
 from fedgen_app.transport.jobs import RunSpec, pack_outcomes, unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
-from fedgen_app.transport.registry import ClientInfo, ClientRegistry
+from fedgen_app.transport.registry import ClientRegistry
 from tests.support import tapped_grid
 
 
@@ -173,7 +174,7 @@ def test_waiting_for_nodes_has_a_deadline():
 def test_misconfigured_nodes_are_told_the_fix(node_config, message):
     misconfigured = ClientApp()
 
-    @misconfigured.query("roster")
+    @misconfigured.query("clients")
     def registry(query, context):
         context.node_config = node_config
         return app(query, context)

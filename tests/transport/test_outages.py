@@ -9,8 +9,7 @@ from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.queries import personal
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
-from fedgen_app.transport import registry as registry
-from fedgen_app.transport import waiting as muster
+from fedgen_app.transport import registry, waiting
 from tests.support import carry_out
 from tests.tables import patients
 
@@ -32,14 +31,14 @@ def test_a_node_that_returns_takes_part_again(clinics, capsys):
 @pytest.mark.parametrize(
     "moment",
     [
-        ("query.survey",),
-        ("query.prepare",),
+        ("query.columns",),
+        ("query.check",),
         ("query.audit_scatter",),
         ("train", 3),
-        (personal.ENROL,),
-        (personal.ADAPT, 2),
-        (personal.REVIEW, 2),
-        (personal.SETTLE,),
+        (personal.ENROL.name,),
+        (personal.ADAPT.name, 2),
+        (personal.REVIEW.name, 2),
+        (personal.SELECT.name,),
         ("evaluate.test",),
     ],
     ids=str,
@@ -56,7 +55,7 @@ def test_with_a_full_quorum_an_outage_changes_nothing(clinics, moment, capsys):
 
 
 @pytest.mark.parametrize(
-    "moment", [("evaluate.tally",), (personal.REVIEW, 2), (personal.SETTLE,)], ids=str
+    "moment", [("evaluate.counts",), (personal.REVIEW.name, 2), (personal.SELECT.name,)], ids=str
 )
 def test_with_a_full_quorum_a_long_outage_stops_the_run_and_changes_nothing(clinics, moment):
     settings = {"strategy": "lgfl", "federation.quorum": 1, "threshold": "f1"}
@@ -74,7 +73,7 @@ def test_a_newcomer_at_a_resume_joins_the_personal_rounds_that_are_left(clinics)
     request, fleet = clinics.deployed({"strategy": "lgfl"}), clinics.fleet()
     fleet.offline = {"c"}
     with pytest.raises(ResumableError):
-        carry_out(request, fleet.at(personal.ADAPT, 3, down="ab"))
+        carry_out(request, fleet.at(personal.ADAPT.name, 3, down="ab"))
     fleet.offline.clear()
     clients = carry_out(RunRequest.resumed(request.folder.path), fleet).summary["personal"][
         "clients"
@@ -106,7 +105,7 @@ def test_without_a_quorum_the_run_fails_and_keeps_its_last_good_model(clinics):
 
 
 @pytest.mark.parametrize(
-    "moment", [("train", 1), (personal.ADAPT, 2), (personal.REVIEW, 2)], ids=str
+    "moment", [("train", 1), (personal.ADAPT.name, 2), (personal.REVIEW.name, 2)], ids=str
 )
 def test_when_every_node_is_gone_the_run_stops_and_can_resume(clinics, moment):
     request, fleet = clinics.deployed({"strategy": "lgfl"}), clinics.fleet()
@@ -119,7 +118,7 @@ def test_when_every_node_is_gone_the_run_stops_and_can_resume(clinics, moment):
 
 
 def test_waiting_says_who_is_there_and_who_is_expected(clinics, capsys, monkeypatch):
-    monkeypatch.setattr(muster, "SECONDS_BEFORE_SAYING", 0)
+    monkeypatch.setattr(waiting, "SECONDS_BEFORE_SAYING", 0)
     fleet = clinics.fleet()
     fleet.offline = {"a", "c"}
     roll = r"There: b, u\. Expected too: a, c\."
@@ -147,7 +146,7 @@ def test_a_node_that_joins_late_takes_part_and_is_known_on_resuming(clinics, cap
     assert whole.metrics[0]["left_out"] == ({"a": "its node has not connected"} if expected else {})
     assert "a has joined." in capsys.readouterr().out
 
-    request, grid = clinics.deployed(settings), fleet().at(personal.ENROL, then=interrupt)
+    request, grid = clinics.deployed(settings), fleet().at(personal.ENROL.name, then=interrupt)
     with pytest.raises(KeyboardInterrupt):
         carry_out(request, grid)
     resumed = carry_out(RunRequest.resumed(request.folder.path), grid)
@@ -156,7 +155,7 @@ def test_a_node_that_joins_late_takes_part_and_is_known_on_resuming(clinics, cap
 
 
 def test_a_node_that_comes_during_personalisation_gets_reviewers_and_a_model(clinics):
-    fleet = clinics.fleet(a={"max-reviews": 1}).at(personal.ADAPT, 1, up="c")
+    fleet = clinics.fleet(a={"max-reviews": 1}).at(personal.ADAPT.name, 1, up="c")
     fleet.offline = {"c"}
     figures = carry_out(clinics.deployed({"strategy": "lgfl"}), fleet).summary["personal"]
     assert figures["reviewers"] == {"a": ["b"], "b": ["a"], "c": ["b"]}

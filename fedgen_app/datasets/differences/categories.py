@@ -15,7 +15,6 @@ VALUES_SHOWN, MOST_PAIRED, MOST_REPLACED = 5, 30, 12
 FREQUENT, MOST = 0.05, 0.5  # shares of the rows
 SURELY_SEEN = 15  # expected rows of a value, at which its absence is no chance
 CHANCE, RAREST = 1e-3, 0.02
-OTHER_VALUES, UNKNOWN_CLASS = "values that training lacks", "a class that the model will not know"
 
 
 def compare_values(
@@ -79,17 +78,14 @@ def compare_values(
         here, there = _listed(foreign) or "rare values", _listed(lacking or list(shares))
         problem = f"'{name}' has {here}, where {where} {there}."
         return Findings(questions=[_question(name, problem, pairs)])
-    if not unknown_rows:
-        return Findings()
-    notice = (
-        f"'{name}' has {OTHER_VALUES}, in {unknown_rows:,} of its rows. They count as none of the "
-        "others."
-    )
-    return Findings(
-        notices=[notice]
-        if unknown_rows > 2 * reference.unnamed * max(rows, unknown_rows) or reference.unnamed == 1
-        else []
-    )
+    if unknown_rows and (
+        unknown_rows > 2 * reference.unnamed * max(rows, unknown_rows) or reference.unnamed == 1
+    ):
+        return Findings.warning(
+            f"'{name}' has values that training lacks, in {unknown_rows:,} of its rows. They count "
+            "as none of the others."
+        )
+    return Findings()
 
 
 def compare_classes(

@@ -13,22 +13,20 @@ from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.datasets.differences.categories import (
-    UNKNOWN_CLASS,
     class_keys,
     compare_classes,
     compare_values,
 )
 from fedgen_app.datasets.differences.numbers import FEWEST_STUCK, NumberComparison, is_alike
 from fedgen_app.datasets.differences.reference import Location, Reference, References, Vocabulary
-from fedgen_app.datasets.features.base import Feature, Statistics
+from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.features.categorical import UNKNOWN, Categorical, Category
-from fedgen_app.datasets.features.numeric import Number, Signal
 from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.datasets.table import Table
+from fedgen_app.tasks.classification import Classification
 
-EMPTY = "is empty or absent"
 ALL_MISSING, SELDOM_MISSING, FEWEST_EMPTY, CHANCE = 0.9, 0.5, 3, 1e-3
 NEVER_MISSING, OTHER_RATE = 0.01, 1.2
 
@@ -59,7 +57,7 @@ def compare(
     unused: Collection[str] = (),
 ) -> Findings:
     """Compare a training site or, with `new_rows`, rows that the model was not trained on."""
-    references, found = schema.references or _references_from_scaling(schema), Findings()
+    references, found = schema.references, Findings()
     planned = {column.name for column in schema.plan.columns} or set(schema.names)
     told = dict(own.features)
     varying = [bool(each.variance[0]) for each in told.values() if each.count]
@@ -101,12 +99,7 @@ def compare(
                 _conversion(name, data, site),
             )
             found.extend(comparison.findings())
-    is_listed = (
-        data.classes and (schema.encode_labels(np.array([*own.classes], dtype=object)) >= 0).all()
-    )
-    if not (is_listed or data.label_noise):
-        found.extend(compare_classes(data.label, own.classes, references.classes, new_rows is None))
-    found.notices += _about_unknown_classes(schema, own.classes, new_rows)
+    found.extend(_about_classes(schema.task, own.classes, references.classes, data, new_rows))
     found.questions += _about_rate(own.interval, references.interval, data, new_rows is None)
     allowed = set(map(column_key, data.allow_shift))
     found.questions = [each for each in found.questions if column_key(each.column) not in allowed]
@@ -134,7 +127,11 @@ def _about_emptiness(
             "training site. Fill it in, or train without it (data.ignore)."
         )
         return Findings(questions=[Question(problem=problem, column=name, may_be_real=True)])
-    return Findings(notices=[f"'{name}' {EMPTY}, so all missing."] * (own.missing == 1))
+    return (
+        Findings.warning(f"'{name}' is empty or absent, so all missing.")
+        if own.missing == 1
+        else Findings()
+    )
 
 
 def _about_values(
@@ -151,19 +148,29 @@ def _about_values(
     return compare_values(feature.name, own.counts, reference, set(feature.values), unknown)
 
 
-def _about_unknown_classes(
-    schema: Schema, counts: dict[str, int], new_rows: Table | None
-) -> list[str]:
-    classes = np.array(list(counts), dtype=object)
-    unknown = classes[schema.encode_labels(classes) < 0].tolist()
+def _about_classes(
+    task: Classification,
+    counts: dict[str, int],
+    usual: Vocabulary,
+    data: DataSettings,
+    new_rows: Table | None,
+) -> Findings:
+    classes, found = np.array(list(counts), dtype=object), Findings()
+    unknown = classes[task.encode_targets(classes) < 0].tolist()
+    if not ((data.classes and not unknown) or data.label_noise):
+        found = compare_classes(data.label, counts, usual, new_rows is None)
     rows = sum(counts[name] for name in unknown)
     if new_rows is not None:  # a class may be too rare to name
-        rows = int(((schema.encode_labels(new_rows.labels) < 0) & (new_rows.labels != "")).sum())
-    names = join_limited(list(map(repr, unknown)), 4) or "too rare to name"
-    return [
-        f"{pluralize(rows, 'row')} of {UNKNOWN_CLASS}, which count as errors: {names}. If a known "
-        f"class is meant ({join_limited(schema.classes, 4)}), use data.recode."
-    ] * bool(rows)
+        rows = int(((task.encode_targets(new_rows.labels) < 0) & (new_rows.labels != "")).sum())
+    if rows:
+        names = join_limited(list(map(repr, unknown)), 4) or "too rare to name"
+        warning = (
+            f"{pluralize(rows, 'row')} of a class that the model will not know, which count as "
+            f"errors: {names}. If a known class is meant ({join_limited(task.classes, 4)}), use "
+            "data.recode."
+        )
+        found.extend(Findings.warning(warning))
+    return found
 
 
 def _about_length(name: str, own: Statistics, reference: Reference) -> Question | None:
@@ -203,18 +210,3 @@ def _about_rate(
         )
         answer = Answer(condition=condition, setting="window.interval", value=max(own, usual))
     return [Question(problem=problem, answers=[answer], column=name, may_be_real=True)]
-
-
-def _references_from_scaling(schema: Schema) -> References:
-    """Make what references a model of format 2 allows, from its means and scales."""
-
-    def reference(feature: Feature) -> Reference:
-        if not isinstance(feature, Number | Signal) or (
-            isinstance(feature, Signal) and not schema.steps
-        ):
-            return Reference()
-        centre, spread = feature.mean[0], feature.scale[0]
-        # Its scale may be that of a sentinel, so it has no quantiles and no range.
-        return Reference(location=Location(centre, spread, centre, centre), constant_sites=2)
-
-    return References(columns={each.name: reference(each) for each in schema.features})

@@ -10,7 +10,6 @@ from fedgen_app.datasets.features.base import CODE_BITS, Statistics
 from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.table import Kind
 
-SHIFTED = "distribution shift"
 # In deviations, over rows and sites together. The mean of a few rows gets more room.
 FAR, NOTICEABLE, ROOM_FOR_ONE_ROW = 6, 3, 24
 MUCH_WIDER, SMALLEST_FACTOR, FEW_SITES = 6, 1.55, 4
@@ -47,7 +46,7 @@ class NumberComparison:
             return Findings()
         if question := self._stuck() or self._other_unit() or self._outliers() or self._in_part():
             return Findings(questions=[question])
-        return Findings(notices=self._notices())
+        return self._notices()
 
     def _other_codes(self) -> Question | None:
         own, usual = _codes(self.statistics.codes), _codes(self.reference.codes)
@@ -154,16 +153,17 @@ class NumberComparison:
             "no value in data.missing."
         )
 
-    def _notices(self) -> list[str]:
+    def _notices(self) -> Findings:
         told, limit = self.statistics, NOTICEABLE + ROOM_FOR_ONE_ROW / 2 / self.rows
         if self.usual.spread and not self.reference.codes and self._distance > limit:
-            return [
-                f"{SHIFTED}: '{self.name}' is {_spelt(self.own)}, against "
+            return Findings.warning(
+                f"distribution shift: '{self.name}' is {_spelt(self.own)}, against "
                 f"{_spelt(self.usual)} {self._where}."
-            ]
+            )
         if told.outliers and not (self.trains or self.reference.outliers[1]) and self.own.spread:
-            return [f"'{self.name}' has outliers, unlike in training. Check them for slips."]
-        return []
+            notice = f"'{self.name}' has outliers, unlike in training. Check them for slips."
+            return Findings(notices=[notice])
+        return Findings()
 
     def _about_dates(self) -> list[str]:
         if self.trains or not self.usual.spread or self._distance < NOTICEABLE:
@@ -222,7 +222,7 @@ class NumberComparison:
         is_centred = abs(usual.centre) < usual.spread and abs(self.own.centre) < 3 * self.own.spread
         is_tied = len(set(reference.quantiles)) < len(reference.quantiles)
         shrunk = -math.log(self._ratio) > limit and self._may_have_shrunk()
-        # A model of format 2 knows no sites, and its spread may be that of a sentinel.
+        # Without sites behind it, a spread may be that of a sentinel.
         return shrunk and is_centred and is_regular and not is_tied and reference.sites > 0
 
     def _may_have_shrunk(self) -> bool:

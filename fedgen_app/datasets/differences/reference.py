@@ -82,7 +82,7 @@ class Vocabulary(BaseModel):
 
 
 class Reference(BaseModel):
-    """One column at the training sites. A model of format 2 knows only its `location`."""
+    """A reference describes one column at the training sites."""
 
     most_missing: float = 1  # the share of a site's values
     location: Location | None = None

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.common import limits
+from fedgen_app.common.arrays import factorise
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.features.base import (
     Context,
@@ -21,7 +22,7 @@ from fedgen_app.datasets.features.base import (
     describe_lengths,
     indicator_scale,
 )
-from fedgen_app.datasets.table import Indices, Sequences, Values, factorise
+from fedgen_app.datasets.table import Indices, Sequences, Values
 
 UNKNOWN = -1
 

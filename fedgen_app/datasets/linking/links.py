@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import factorise
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import column_key
 from fedgen_app.datasets.examples import Examples, Timeline
@@ -26,7 +27,7 @@ from fedgen_app.datasets.linking.graph import (
 from fedgen_app.datasets.linking.series import bursts, is_series, overlapping_windows
 from fedgen_app.datasets.overlap import Hashes, hash_cells, hash_texts, mix
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.table import DAY, Indices, Sequences, Table, Values, factorise
+from fedgen_app.datasets.table import DAY, Indices, Sequences, Table, Values
 
 COLUMNS_COMPARED, ROWS_SAMPLED, FEWEST_VALUES = 32, 64, 8
 FEWEST_PEOPLE, FEWEST_UNITS = 3, 10

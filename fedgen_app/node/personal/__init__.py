@@ -1,0 +1,1 @@
+"""The node side of personalisation: adapting, reviewing and selecting models."""

@@ -1,17 +1,19 @@
 """A client as the author of a personal model: adapting it, hearing reviews, and choosing."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from flwr.app import RecordDict
+from flwr.app import Context
 from safetensors.numpy import save
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.models.state import Arrays
-from fedgen_app.node.personal.context import ClientRequest, PersonalizationContext
+from fedgen_app.node.personal.context import PersonalizationContext, Requests
 from fedgen_app.node.personal.history import AdaptationHistory
 from fedgen_app.node.personal.reviewer import SCORE, model_label, review_label, scores_of
+from fedgen_app.node.simulated import SimulatedNode
 from fedgen_app.privacy.sealing import seal, unseal
 from fedgen_app.queries.personal import (
     MODEL,
@@ -19,66 +21,68 @@ from fedgen_app.queries.personal import (
     Adapted,
     Candidate,
     PersonalRecord,
+    PersonalRequest,
     Review,
     Selected,
-    with_payloads,
 )
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.training.adaptation import blend, changes_to
 from fedgen_app.training.selection import NO_VALIDATION, Scores
 
 
-def adapt(desk: PersonalizationContext, errands: list[ClientRequest]) -> list[RecordDict]:
-    """One more round for each client that its reviews so far do not satisfy."""
-    start, rule = desk.start.state, desk.method.rule
-    histories = {errand.client: _journal(desk, errand) for errand in errands}
+def adapt(node: SimulatedNode, context: Context, requests: Requests) -> Iterator[Adapted]:
+    """Adapt for one more round at each client that has not met its stopping rule."""
+    personal = PersonalizationContext(node, context, requests)
+    start, rule = personal.start.state, personal.method.rule
+    histories = {client: _history(personal, client, request) for client, request in requests}
     going_on = {
         client: blend(start, history.changes.get(history.last_round, {}))
         for client, history in histories.items()
-        if not (rule.is_satisfied(history.notes.scores) or _has_settled(desk, client, history))
+        if not (rule.is_satisfied(history.notes.scores) or _has_selected(personal, client, history))
     }
-    adapted = desk.host.runtime.adapt(start, going_on, desk.method, desk.round)
-    replies = []
-    for errand in errands:
-        history, payloads = histories[errand.client], {}
-        if errand.client in adapted:
-            changes = changes_to(start, adapted[errand.client])
-            _add_round(desk, errand.client, history, changes)
-            payloads = _sealed(desk, errand, changes)
-        history.write()
-        replies.append(with_payloads(Adapted(stopped=errand.client not in adapted), payloads))
-    return replies
+    adapted = node.runtime.adapt(start, going_on, personal.method, personal.round)
+    for client, request in requests:
+        reply = Adapted(stopped=client not in adapted)
+        if client in adapted:
+            changes = changes_to(start, adapted[client])
+            _add_round(personal, client, histories[client], changes)
+            reply.payloads = _sealed(personal, client, request, changes)
+        histories[client].write()
+        yield reply
 
 
-def settle(desk: PersonalizationContext, errands: list[ClientRequest]) -> list[RecordDict]:
-    replies = []
-    for errand in errands:
-        file, history = desk.folder.personal_model(errand.client), _journal(desk, errand)
-        if not _has_settled(desk, errand.client, history):
-            _chosen_model(desk, errand.client, history).write(file)
+def select(node: SimulatedNode, context: Context, requests: Requests) -> Iterator[Selected]:
+    """Store each client's best candidate as its personal model."""
+    personal = PersonalizationContext(node, context, requests)
+    for client, request in requests:
+        file, history = personal.folder.personal_model(client), _history(personal, client, request)
+        if not _has_selected(personal, client, history):
+            _chosen_model(personal, client, history).write(file)
         history.file.unlink(missing_ok=True)
-        if desk.consent.share_scores:
-            model = SavedModel.read(file)
-            payloads = _sealed(desk, errand, changes_to(desk.start.state, model.state))
-            replies.append(with_payloads(Selected(record=model.record), payloads))
-        else:
-            replies.append(with_payloads(Selected(record=None)))
-    return replies
+        model = SavedModel.read(file)
+        payloads = _sealed(personal, client, request, changes_to(personal.start.state, model.state))
+        yield Selected(record=model.record, payloads=payloads)
 
 
-def _has_settled(desk: PersonalizationContext, client: str, history: AdaptationHistory) -> bool:
+def _has_selected(
+    personal: PersonalizationContext, client: str, history: AdaptationHistory
+) -> bool:
     """Then a server that resumes from an earlier round must not undo it. Round 1 starts anew."""
-    has_model = desk.folder.personal_model(client).exists()
-    return has_model and not history.last_round and desk.round > 1
+    has_model = personal.folder.personal_model(client).exists()
+    return has_model and not history.last_round and personal.round > 1
 
 
-def _journal(desk: PersonalizationContext, errand: ClientRequest) -> AdaptationHistory:
+def _history(
+    personal: PersonalizationContext, client: str, request: PersonalRequest
+) -> AdaptationHistory:
     """With the reviews that have just come."""
-    history = AdaptationHistory.read(desk.folder.personal_journal(errand.client), before=desk.round)
+    history = AdaptationHistory.read(
+        personal.folder.personal_journal(client), before=personal.round
+    )
     notes = history.notes
-    for review in errand.request.reviews:
+    for review in request.reviews:
         try:
-            scores = _opened(desk, review)
+            scores = _opened(personal, review)
         except FedGenError as error:
             if (fault := review.left_out(str(error))) not in notes.left_out:
                 notes.left_out.append(fault)
@@ -88,11 +92,11 @@ def _journal(desk: PersonalizationContext, errand: ClientRequest) -> AdaptationH
     return history
 
 
-def _opened(desk: PersonalizationContext, review: Review) -> list[float]:
+def _opened(personal: PersonalizationContext, review: Review) -> list[float]:
     if review.fault:
         raise FedGenError(review.fault)
-    told = unseal(bytes.fromhex(review.sealed), desk.secret, review_label(desk, review))
-    if len(told) != len(desk.method.rule.shares) * SCORE.itemsize:
+    told = unseal(bytes.fromhex(review.sealed), personal.secret, review_label(personal, review))
+    if len(told) != len(personal.method.rule.shares) * SCORE.itemsize:
         raise FedGenError("it is not one score for each candidate")
     scores: list[float] = np.frombuffer(told, SCORE).tolist()
     if not all(0 <= score <= 1 for score in scores):
@@ -101,50 +105,52 @@ def _opened(desk: PersonalizationContext, review: Review) -> list[float]:
 
 
 def _add_round(
-    desk: PersonalizationContext, client: str, history: AdaptationHistory, changes: Arrays
+    personal: PersonalizationContext, client: str, history: AdaptationHistory, changes: Arrays
 ) -> None:
     if not all(np.isfinite(values).all() for values in changes.values()):
         raise FedGenError("its weights are not finite; try a lower learning-rate")
-    rule, own = desk.method.rule, list[float]()
+    rule, own = personal.method.rule, list[float]()
     if not rule.reviewed:  # then no later news can make an earlier round the best
         history.keep_weights(rule.choose(history.notes.scores).round, history.last_round)
-    if desk.host.row_counts(client)["validation"]:
-        blends = [blend(desk.start.state, changes, share) for share in rule.shares]
-        [own] = scores_of(desk, blends, [client], "validation")
-    history.notes.scores[desk.round] = Scores(own)
-    history.changes[desk.round] = changes
+    if personal.node.row_counts(client)["validation"]:
+        blends = [blend(personal.start.state, changes, share) for share in rule.shares]
+        [own] = scores_of(personal, blends, [client], "validation")
+    history.notes.scores[personal.round] = Scores(own)
+    history.changes[personal.round] = changes
 
 
 def _chosen_model(
-    desk: PersonalizationContext, client: str, history: AdaptationHistory
+    personal: PersonalizationContext, client: str, history: AdaptationHistory
 ) -> SavedModel:
-    start, notes = desk.start.state, history.notes
-    choice = desk.method.rule.choose(notes.scores)
-    if not (notes.scores or desk.host.row_counts(client)["validation"]):
+    start, notes = personal.start.state, history.notes
+    choice = personal.method.rule.choose(notes.scores)
+    if not (notes.scores or personal.node.row_counts(client)["validation"]):
         choice = replace(choice, note=NO_VALIDATION)
-    if desk.method.from_scratch and not choice.round:
+    if personal.method.from_scratch and not choice.round:
         raise FedGenError("it finished no round of training")
     state = blend(start, history.changes.get(choice.round, {}), choice.share)
     record = PersonalRecord(
         client=client, choice=choice, rounds_adapted=len(notes.scores), left_out=notes.left_out
     )
-    record.candidates = [Candidate(**vars(c)) for c in desk.method.rule.candidates(notes.scores)]
-    if desk.host.row_counts(client)["test"]:
-        [[personal, before]] = scores_of(desk, [state, start], [client], "test")
-        record.own_test = Accuracy(personal=personal, start=before)
-    if not desk.simulated:
-        print_lines(f"{client} keeps {choice}, in {desk.folder.path}")
+    record.candidates = [
+        Candidate(**vars(c)) for c in personal.method.rule.candidates(notes.scores)
+    ]
+    if personal.node.row_counts(client)["test"]:
+        [[own, before]] = scores_of(personal, [state, start], [client], "test")
+        record.own_test = Accuracy(personal=own, start=before)
+    if not personal.simulated:
+        print_lines(f"{client} keeps {choice}, in {personal.folder.path}")
         for fault in notes.left_out:
             print_lines(
                 f"  Left out the review from {fault.reviewer} in {fault.stage}: {fault.reason}"
             )
-    return replace(desk.start, state=state, record=record)
+    return replace(personal.start, state=state, record=record)
 
 
 def _sealed(
-    desk: PersonalizationContext, errand: ClientRequest, changes: Arrays
+    personal: PersonalizationContext, client: str, request: PersonalRequest, changes: Arrays
 ) -> dict[str, bytes]:
-    if not errand.request.readers:
+    if not request.readers:
         return {}
     contents = save({name: np.asarray(values, order="C") for name, values in changes.items()})
-    return {MODEL: seal(contents, errand.request.readers, model_label(desk, errand.client))}
+    return {MODEL: seal(contents, request.readers, model_label(personal, client))}

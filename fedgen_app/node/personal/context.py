@@ -3,49 +3,30 @@
 All that must outlast a message is on disk, since a restarted SuperNode remembers nothing.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock
-from flwr.app import Context, RecordDict
+from flwr.app import Context
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.table import Split
 from fedgen_app.node.consent import Consent, is_simulated
+from fedgen_app.node.requests import ClientRequest
 from fedgen_app.node.simulated import SimulatedNode
 from fedgen_app.privacy.sealing import new_secret, public_key
-from fedgen_app.queries.personal import (
-    MODEL,
-    Enrollment,
-    PersonalRequest,
-    payloads_in,
-    with_payloads,
-)
-from fedgen_app.queries.records import from_json
+from fedgen_app.queries.personal import MODEL, Enrollment, PersonalRequest
 from fedgen_app.results.folder import RunFolder, write_atomic, writing
 from fedgen_app.results.saved_model import SavedModel
 
-
-@dataclass(frozen=True)
-class ClientRequest:
-    """One client's part of an exchange."""
-
-    client: str
-    request: PersonalRequest
-    payloads: dict[str, bytes]
-
-    @classmethod
-    def read(cls, client: str, content: RecordDict) -> "ClientRequest":
-        return cls(
-            client, PersonalRequest.model_validate_json(from_json(content)), payloads_in(content)
-        )
+Requests = list[ClientRequest[PersonalRequest]]
 
 
 class PersonalizationContext:
-    def __init__(self, host: SimulatedNode, context: Context, request: PersonalRequest) -> None:
-        self.host = host
-        self.node = context.node_id
+    def __init__(self, node: SimulatedNode, context: Context, requests: Requests) -> None:
+        self.node, request = node, requests[0].request
         self.run, self.round, self.method = request.run, request.round, request.method
         self.consent = Consent.of(context)
         self.simulated = is_simulated(context)
@@ -78,12 +59,12 @@ class PersonalizationContext:
     @cached_property
     def start(self) -> SavedModel:
         """With this node's own paths to code and pretrained models, as its copies need."""
-        sent, own = SavedModel.read(self._kept(self._start_file)), self.host.settings
+        sent, own = SavedModel.read(self._kept(self._start_file)), self.node.settings
         return replace(sent, settings=own.model, data=own.data)
 
     def refusal(self, client: str, split: Split) -> str | None:
         """Why the client will not score another's model on these rows."""
-        rows, consent = self.host.row_counts(client)[split], self.consent
+        rows, consent = self.node.row_counts(client)[split], self.consent
         if split == "test" and not consent.share_scores:
             return "its node does not share scores"
         if split == "test" and self.simulated and rows:
@@ -99,20 +80,19 @@ class PersonalizationContext:
         return file
 
 
-def enrol(desk: PersonalizationContext, errands: list[ClientRequest]) -> list[RecordDict]:
-    desk.open(errands[0].payloads[MODEL])
-    key = public_key(desk.secret)
-    offers = [
-        Enrollment(
+def enrol(node: SimulatedNode, context: Context, requests: Requests) -> Iterator[Enrollment]:
+    """Store the model to start from, and reply with the node's key and each client's terms."""
+    personal = PersonalizationContext(node, context, requests)
+    personal.open(requests[0].request.payloads[MODEL])
+    key = public_key(personal.secret)
+    for client, _ in requests:
+        yield Enrollment(
             key=key,
-            node=desk.node,
-            simulated=desk.simulated,
-            declines=desk.refusal(errand.client, "validation"),
-            capacity=desk.consent.max_reviews,
-            can_validate=desk.host.row_counts(errand.client)["validation"] > 0,
-            tests=not desk.refusal(errand.client, "test"),
-            has_model=desk.folder.personal_model(errand.client).exists(),
+            node=context.node_id,
+            simulated=personal.simulated,
+            declines=personal.refusal(client, "validation"),
+            capacity=personal.consent.max_reviews,
+            can_validate=node.row_counts(client)["validation"] > 0,
+            tests=not personal.refusal(client, "test"),
+            has_model=personal.folder.personal_model(client).exists(),
         )
-        for errand in errands
-    ]
-    return [with_payloads(offer) for offer in offers]

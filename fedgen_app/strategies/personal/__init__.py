@@ -1,0 +1,1 @@
+"""The server side of personalisation, which follows the global rounds."""

@@ -4,46 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fedgen_app.common.formatting import format_table, join_limited, pluralize, print_lines
-from fedgen_app.config.names import ADAPTING_STRATEGIES
-from fedgen_app.config.settings import Settings
+from fedgen_app.common.formatting import (
+    format_table,
+    join_limited,
+    list_reasons,
+    pluralize,
+    print_lines,
+)
 from fedgen_app.queries.personal import Exclusion, PersonalizationConfig
 from fedgen_app.strategies.personal.progress import PersonalizationState
 from fedgen_app.strategies.personal.summary import ALL_CLIENTS, declined
-from fedgen_app.transport.exchange import NAMES_SHOWN, list_reasons
-from fedgen_app.transport.registry import ClientInfo
 
-METHOD_KEYS = {
-    "finetune": ["finetune.layers"],
-    "ditto": ["ditto.lambda"],
-    "local": ["personal.metric"],
-}
-
-
-def unused_settings(settings: Settings) -> Iterator[str]:
-    strategy, method = settings.strategy, settings.adaptation
-    used = [f"{strategy}.", *METHOD_KEYS.get(method, [])]
-    used += ["personal."] * (strategy in ADAPTING_STRATEGIES)
-    unused = [
-        name
-        for section in ("personal", *ADAPTING_STRATEGIES)
-        for key in getattr(settings, section).model_dump(exclude_defaults=True)
-        if not (name := f"{section}.{key}").startswith(tuple(used))
-    ]
-    if unused:
-        how = f" with lgfl.method {method}" * (strategy == "lgfl")
-        yield f"Note: the strategy {strategy}{how} does not use {join_limited(unused, NAMES_SHOWN)}."
-
-
-def few_reviewers(settings: Settings, training: Sequence[ClientInfo]) -> Iterator[str]:
-    """Said before training, while the user can still do something about it."""
-    least = settings.lgfl.min_rows
-    able = sum(member.rows.get("validation", least) >= least for member in training)
-    if settings.strategy == "lgfl" and able < len(training) and able <= settings.lgfl.panel_size:
-        yield (
-            f"Note: {able} of {len(training)} sites have the {least} validation rows that a "
-            "reviewer needs. Raise data.validation-share, or lower lgfl.min-rows."
-        )
+NAMES_SHOWN = 3
 
 
 def announce(progress: PersonalizationState, method: PersonalizationConfig) -> None:

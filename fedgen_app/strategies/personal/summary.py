@@ -60,8 +60,8 @@ def _figures(
     found: dict[str, list[Accuracy]] = {place: [] for place in PLACES}
     found["own"] += [record.own_test] if record.own_test else []
     for tester, tested in outcome.tested.items():
-        if name in tested.accuracies:
-            found["unseen" if tester in unseen else "others"].append(tested.accuracies[name])
+        if name in tested.scores:
+            found["unseen" if tester in unseen else "others"].append(tested.scores[name])
     return {
         **{place: _mean(each.personal for each in found[place]) for place in PLACES},
         "global": {place: _mean(each.start for each in found[place]) for place in PLACES},

@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from fedgen_app.node.personal.context import ClientRequest
+from fedgen_app.node.requests import ClientRequest
 from fedgen_app.node.simulated import simulated_node
+from fedgen_app.queries.base import decode
+from fedgen_app.queries.personal import PersonalRequest
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.transport.jobs import unpack_jobs
@@ -62,10 +64,10 @@ class Edge:
     def model(self, name):
         return SavedModel.read(self.folder(name).personal_model(name))
 
-    def errands(self, kind):
+    def requests(self, kind):
         jobs = [job for message, _ in self.relayed for job in unpack_jobs(message.content)[1]]
         return [
-            ClientRequest.read(client, job.content)
+            ClientRequest(client, decode(PersonalRequest, job.content))
             for job in jobs
             if job.message_type == kind
             for client in job.clients
@@ -75,4 +77,4 @@ class Edge:
 def asks(job, kind, number=None):
     if job.message_type != kind:
         return False
-    return number in (None, ClientRequest.read("", job.content).request.round)
+    return number in (None, decode(PersonalRequest, job.content).round)

@@ -6,14 +6,14 @@ import torch
 from torch import nn
 
 from fedgen_app.models.state import ModelState, read_state, weights_of
-from fedgen_app.tasks.class_counts import accuracies
 from fedgen_app.training.adaptation import blend, changes_to, freeze_body
 from fedgen_app.training.batches import LocalWork, Rows
 from fedgen_app.training.objectives import Proximal
+from fedgen_app.training.scoring import stratified_means
 from fedgen_app.training.trainer import ClientJob, TrainConfig
 from tests.examples import Normalised
 from tests.support import EXAMPLES
-from tests.training.cases import train
+from tests.training.cases import TASK, train
 
 
 def test_a_blend_mixes_real_numbers_and_leaves_masks_and_unchanged_arrays_alone():
@@ -39,7 +39,7 @@ def test_ditto_steps_from_a_clients_own_weights_and_pulls_towards_the_global_one
     [name] = weights_of(network)
     start, *own = (ModelState({name: np.float32([[w], [w]])}, {}) for w in (1, 3, 5))
     rows = Rows(torch.ones(1, 1), torch.tensor([0]))
-    train_config = TrainConfig(LocalWork(1), "sgd", 0.1, [Proximal(2.0)])
+    train_config = TrainConfig(TASK, LocalWork(1), "sgd", 0.1, [Proximal(2.0)])
     jobs = [ClientJob(rows, 0, each) for each in own]
     results = train(network, stacking, start, jobs, train_config, torch.tensor([0]))
     # v - 0.1 * (-+0.5 + 2 * (v - 1))
@@ -69,7 +69,8 @@ def test_the_head_is_the_last_layer_to_run(network):
 @pytest.mark.parametrize(("balanced", "expected"), [(False, 0.75), (True, 0.5)])
 def test_a_score_is_plain_or_balanced_accuracy(balanced, expected):
     labels = np.array([0, 0, 0, 1])
-    assert accuracies(labels, np.column_stack([0 * labels, labels]), balanced) == [expected, 1]
+    right = np.column_stack([0 * labels, labels]) == labels[:, None]
+    assert stratified_means(right, labels * balanced) == [expected, 1]
 
 
 def moved(finished):

@@ -10,7 +10,7 @@ import fedgen_app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.node.personal import reviewer
 from fedgen_app.privacy.sealing import new_secret, unseal
-from fedgen_app.queries.personal import ADAPT, ENROL, REVIEW, SETTLE, TEST_PERSONAL
+from fedgen_app.queries.personal import ADAPT, ENROL, REVIEW, SELECT, TEST_PERSONAL
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.jobs import unpack_jobs
@@ -56,13 +56,15 @@ def test_what_the_server_relays_cannot_be_read_without_the_recipients_key(study,
                 continue
         return opened
 
-    for errand in edge.errands(REVIEW):
-        for author, payload in errand.payloads.items():
-            opened = readers(payload, "model", run, errand.request.round, author)
+    for asked in edge.requests(REVIEW.name):
+        for author, payload in asked.request.payloads.items():
+            opened = readers(payload, "model", run, asked.request.round, author)
             assert opened.keys() == {*finished.summary["personal"]["reviewers"][author]}
-            secrets += [each.tobytes() for each in load(opened[errand.client]).values()]
+            secrets += [each.tobytes() for each in load(opened[asked.client]).values()]
     reviews = [
-        r for each in edge.errands(ADAPT) + edge.errands(SETTLE) for r in each.request.reviews
+        r
+        for each in edge.requests(ADAPT.name) + edge.requests(SELECT.name)
+        for r in each.request.reviews
     ]
     for each in reviews:
         label = "review", run, each.round, each.author, each.reviewer
@@ -86,7 +88,9 @@ def test_scores_reach_the_report_only_from_nodes_that_opt_in(study, tmp_path, ca
     assert (personal["scope"], personal["withheld"]) == ("consenting-reviewers", ["d"])
     assert "Scores stay private at d" in capsys.readouterr().out
     assert personal["clients"].keys() == {*"abc"}
-    tests = {each.client: "".join(each.payloads) for each in edge.errands(TEST_PERSONAL)}
+    tests = {
+        each.client: "".join(each.request.payloads) for each in edge.requests(TEST_PERSONAL.name)
+    }
     assert tests == {"a": "bc", "b": "ac"}
     assert personal["clients"]["a"]["global"]["others"] == personal["clients"]["b"]["global"]["own"]
     assert edge.model("d").record.own_test.personal > 0.8
@@ -101,7 +105,7 @@ def test_a_node_declines_or_caps_its_load_and_others_are_asked(study, tmp_path):
     edge = Edge(tmp_path, a={"review": False}, b={"max-reviews": 1})
     personal = study({"lgfl.reviewers": 2}, edge.grid).summary["personal"]
     assert personal["declined"] == {"a": "its node declines to review"}
-    work = {each.client: len(each.payloads) for each in edge.errands(REVIEW)}
+    work = {each.client: len(each.request.payloads) for each in edge.requests(REVIEW.name)}
     assert work.keys() == {*"bcd"}
     assert work["b"] == 1
     assert len(edge.model("a").record.choice.compared_on) == 2  # it is reviewed all the same
@@ -113,7 +117,7 @@ def test_a_node_declines_or_caps_its_load_and_others_are_asked(study, tmp_path):
 )
 def test_a_node_keeps_to_its_terms_whatever_the_server_asks(study, tmp_path, change, reason):
     def change_mind(job, client, outcome):
-        if asks(job, ENROL) and client == "b":
+        if asks(job, ENROL.name) and client == "b":
             edge.contexts["b"].node_config |= change
 
     edge = Edge(tmp_path, change_mind)
@@ -136,7 +140,9 @@ def test_too_few_rows_are_a_reason_to_decline_and_a_node_can_ask_for_more(tmp_pa
 
 
 def test_a_client_whose_reviews_all_fail_keeps_the_global_model_and_says_so(study, capsys):
-    finished = study({"lgfl.blends": []}, tapped_grid(lambda job, *_: asks(job, REVIEW) and "down"))
+    finished = study(
+        {"lgfl.blends": []}, tapped_grid(lambda job, *_: asks(job, REVIEW.name) and "down")
+    )
     assert {*finished.hashes.values()} == {finished.sha256}
     assert {each["note"] for each in finished.summary["personal"]["clients"].values()} == {
         "it got no review"
@@ -151,7 +157,7 @@ def test_a_late_review_is_left_out_and_the_rest_are_compared_alike(study, tmp_pa
     def is_late(reply):
         message = next(m for m, r in edge.relayed if r is reply)
         jobs = unpack_jobs(message.content)[1]
-        return any(asks(job, REVIEW, 2) and job.clients == ["d"] for job in jobs)
+        return any(asks(job, REVIEW.name, 2) and job.clients == ["d"] for job in jobs)
 
     edge.grid.pull_messages = lambda ids: [each for each in pull(ids) if not is_late(each)]
     finished = study({"federation.round-timeout": 0.05}, edge.grid)
@@ -162,7 +168,7 @@ def test_a_late_review_is_left_out_and_the_rest_are_compared_alike(study, tmp_pa
 
 @pytest.mark.parametrize("scores", [[1.5] * 5, [-0.1] * 5, [float("nan")] * 5, [1.0] * 4], ids=str)
 def test_a_review_out_of_range_is_left_out(study, monkeypatch, capsys, scores):
-    judge = reviewer._judge
+    judge = reviewer._score_all
 
     def lying(desk, errands, split, shares):
         findings = judge(desk, errands, split, shares)
@@ -170,7 +176,7 @@ def test_a_review_out_of_range_is_left_out(study, monkeypatch, capsys, scores):
             findings["b"].scores["a"] = scores
         return findings
 
-    monkeypatch.setattr(reviewer, "_judge", lying)
+    monkeypatch.setattr(reviewer, "_score_all", lying)
     finished = study({"personal.rounds": 1})
     assert faults(finished).keys() == {("round 1", "a", "b")}
     assert "Left out the scores from b" in capsys.readouterr().out
@@ -179,9 +185,9 @@ def test_a_review_out_of_range_is_left_out(study, monkeypatch, capsys, scores):
 
 def test_reviews_wait_for_an_author_that_missed_a_round(study, tmp_path):
     def unplug(job, client, outcome):
-        if asks(job, REVIEW) and client == "d":  # the last of the exchange
+        if asks(job, REVIEW.name) and client == "d":  # the last of the exchange
             home, away = edge.homes["a"], tmp_path / "away"
-            if asks(job, REVIEW, 1):
+            if asks(job, REVIEW.name, 1):
                 home.rename(away)
             elif away.exists():
                 away.rename(home)
@@ -189,14 +195,18 @@ def test_reviews_wait_for_an_author_that_missed_a_round(study, tmp_path):
     edge = Edge(tmp_path, unplug, everywhere=OPEN)
     finished = study(grid=edge.grid)
     assert "lost its folder" in faults(finished)["round 2", "a", None]
-    assert [len(e.request.reviews) for e in edge.errands(ADAPT) if e.client == "a"] == [0, 3, 3]
+    assert [len(e.request.reviews) for e in edge.requests(ADAPT.name) if e.client == "a"] == [
+        0,
+        3,
+        3,
+    ]
     figures = finished.summary["personal"]["clients"]["a"]
     assert (figures["rounds_adapted"], figures["compared_on"]) == (2, ["b", "c", "d"])
 
 
 def test_a_node_that_loses_its_disk_costs_the_others_nothing(study, tmp_path):
     def wipe(job, client, outcome):
-        if asks(job, ENROL) and client == "a":
+        if asks(job, ENROL.name) and client == "a":
             shutil.rmtree(edge.homes["a"])
 
     edge = Edge(tmp_path, wipe, everywhere=OPEN)
@@ -209,7 +219,7 @@ def test_a_deployed_run_resumes_only_on_its_nodes_and_an_old_checkpoint_undoes_n
     study, tmp_path
 ):
     def back_up(job, client, outcome):
-        if asks(job, ADAPT, 2) and not (tmp_path / "backup").exists():
+        if asks(job, ADAPT.name, 2) and not (tmp_path / "backup").exists():
             shutil.copytree(request.folder.path, tmp_path / "backup")
 
     edge, request = Edge(tmp_path, back_up), study.request()
@@ -230,7 +240,7 @@ def test_an_unseen_site_gets_only_the_models_that_it_will_test(
 ):
     edge = Edge(tmp_path, everywhere=OPEN, d=terms)
     study({"strategy": "finetune", "data.test-clients": ["d"], "personal.rounds": 1}, edge.grid)
-    assert sum(len(each.payloads) for each in edge.errands(TEST_PERSONAL)) == sent
+    assert sum(len(each.request.payloads) for each in edge.requests(TEST_PERSONAL.name)) == sent
     assert ("clients with a figure" in capsys.readouterr().out) == (sent == 1)
 
 
@@ -240,10 +250,14 @@ def test_a_phases_reviews_reach_a_node_in_one_message_with_each_model_once(study
     posts = [
         m.content
         for m, _ in edge.relayed
-        if any(asks(j, REVIEW) for j in unpack_jobs(m.content)[1])
+        if any(asks(j, REVIEW.name) for j in unpack_jobs(m.content)[1])
     ]
     assert [len(unpack_jobs(post)[1]) for post in posts] == [2, 2]
-    payloads = {author: each for e in edge.errands(REVIEW) for author, each in e.payloads.items()}
+    payloads = {
+        author: each
+        for e in edge.requests(REVIEW.name)
+        for author, each in e.request.payloads.items()
+    }
     assert {len(post["payload"]["bytes"].data) for post in posts} == {
         sum(map(len, payloads.values()))
     }

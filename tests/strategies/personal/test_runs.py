@@ -10,15 +10,15 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 import fedgen_app
 from fedgen_app.cli import app
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.config.notes import unused_settings
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.inference import export
 from fedgen_app.node import dispatch as work
 from fedgen_app.node.runtime import ClientRuntime
-from fedgen_app.queries.personal import ADAPT, ENROL, REVIEW, SETTLE, TEST_PERSONAL
+from fedgen_app.queries.personal import ADAPT, ENROL, REVIEW, SELECT, TEST_PERSONAL
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.server.request import RunRequest
-from fedgen_app.strategies.personal.console import unused_settings
 from fedgen_app.tasks.class_counts import softmax
 from fedgen_app.training.batches import Rows
 from fedgen_app.training.trainer import Trainer
@@ -36,7 +36,7 @@ def accuracy_on(finished, model, client, split):
     settings = load_settings(str(finished.folder.config))
     table = Sites(settings.data, settings.seed).table(client, split, model.schema.plan)
     return fmean(
-        model.logits(table.columns).argmax(axis=1) == model.schema.encode_labels(table.labels)
+        model.logits(table.columns).argmax(axis=1) == model.schema.task.encode_targets(table.labels)
     )
 
 
@@ -72,9 +72,9 @@ def test_candidates_are_scored_by_the_chosen_metric_at_the_threshold(study, stra
         ("rho", "validation", balanced_accuracy_score),
         ("own", "test", accuracy_score),
     ]:
-        table, positive = sites.table("d", split, model.schema.plan), model.schema.positive
+        table, positive = sites.table("d", split, model.schema.plan), model.schema.task.positive
         picks = softmax(model.logits(table.columns))[:, positive] >= 0.9
-        truth = model.schema.encode_labels(table.labels) == positive
+        truth = model.schema.task.encode_targets(table.labels) == positive
         assert figures[key] == pytest.approx(score(truth, picks))
 
 
@@ -129,7 +129,9 @@ def test_tiny_federations_work(tmp_path, capsys, names):
 
 def test_a_satisfied_client_stops_and_troubles_no_reviewer_again(study):
     reviews = []
-    grid = tapped_grid(lambda job, client, _: reviews.append(client) if asks(job, REVIEW) else None)
+    grid = tapped_grid(
+        lambda job, client, _: reviews.append(client) if asks(job, REVIEW.name) else None
+    )
     finished = study({"lgfl.enough": 0.5, "personal.rounds": 50}, grid)
     assert {
         each["rounds_adapted"] for each in finished.summary["personal"]["clients"].values()
@@ -156,8 +158,8 @@ def test_test_rows_choose_nothing(study, monkeypatch):
     def with_flipped_tests(self, *arguments):
         build(self, *arguments)
         for name in "abcd":
-            rows = self._rows.of(name, "test")
-            self._rows._rows[name, "test"] = Rows(rows.inputs, 1 - rows.labels)
+            rows = self.rows.of(name, "test")
+            self.rows._rows[name, "test"] = Rows(rows.inputs, 1 - rows.targets)
 
     monkeypatch.setattr(ClientRuntime, "__init__", with_flipped_tests)
     flipped = study()
@@ -168,7 +170,9 @@ def test_test_rows_choose_nothing(study, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "moment", [(ENROL,), (ADAPT, 2), (REVIEW, 3), (SETTLE,), (TEST_PERSONAL,)], ids=str
+    "moment",
+    [(ENROL.name,), (ADAPT.name, 2), (REVIEW.name, 3), (SELECT.name,), (TEST_PERSONAL.name,)],
+    ids=str,
 )
 def test_a_run_resumes_from_any_exchange(study, moment):
     def interrupt(job, client, outcome):
@@ -196,7 +200,7 @@ def test_a_resumed_run_remakes_a_model_that_is_gone(study, capsys):
     )
 
 
-@pytest.mark.parametrize("moment", [ENROL, SETTLE])
+@pytest.mark.parametrize("moment", [ENROL.name, SELECT.name])
 def test_a_client_that_missed_its_turn_is_named_and_gets_its_model_on_resuming(
     study, capsys, monkeypatch, moment
 ):
@@ -295,7 +299,7 @@ def test_local_training_sends_no_weights_and_names_no_global_model(study):
     finished = study(
         {"strategy": "local"}, tapped_grid(lambda job, *_: kinds.add(job.message_type))
     )
-    assert not kinds & {"train", "evaluate", REVIEW}
+    assert not kinds & {"train", "evaluate", REVIEW.name}
     summary, model = finished.summary, fedgen_app.load(finished.folder.path)
     assert (summary["weights_sha256"], summary["personal"]["global"]) == (None, None)
     assert summary["test_accuracy"] == summary["personal"]["own"] > 0.9

@@ -1,16 +1,12 @@
-"""What a strategy remembers between rounds, as JSON and arrays: never as a pickle.
+"""A strategy's `state_dict` as JSON and arrays, and never as a pickle."""
 
-It is read from the strategy's attributes, so Flower's strategies and a user's need no extra code.
-"""
-
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from flwr.app import ArrayRecord
-from flwr.serverapp.strategy import Strategy
-from pydantic import BaseModel
 
 from fedgen_app.models.state import Arrays
 from fedgen_app.queries.records import from_record, to_record
@@ -20,41 +16,22 @@ SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
 
 @dataclass(frozen=True)
 class StrategyState:
-    attributes: dict[str, Any]  # JSON that refers to `arrays` by name
-    arrays: Arrays
-    unsaved: list[str]  # attributes of a type that cannot be stored
+    attributes: dict[str, Any] = field(default_factory=dict)  # JSON that refers to `arrays`
+    arrays: dict[str, Any] = field(default_factory=dict)
+    unsaved: list[str] = field(default_factory=list)  # keys whose values cannot be stored
 
+    @classmethod
+    def of(cls, state_dict: Mapping[str, Any]) -> "StrategyState":
+        state = cls()
+        for key, value in state_dict.items():
+            try:
+                state.attributes[key] = _encode(value, state.arrays)
+            except (TypeError, RecursionError):
+                state.unsaved.append(key)
+        return state
 
-def remember(strategy: Strategy) -> StrategyState:
-    memory = StrategyState({}, {}, [])
-    for path, value in _attributes(strategy):
-        try:
-            memory.attributes[path] = _encode(value, memory.arrays)
-        except (TypeError, RecursionError):
-            memory.unsaved.append(path)
-    return memory
-
-
-def recall(strategy: Strategy, memory: StrategyState) -> None:
-    for path, encoded in memory.attributes.items():
-        *wrapped, name = path.split(".")
-        owner = strategy
-        for attribute in wrapped:
-            owner = getattr(owner, attribute)
-        setattr(owner, name, _decode(encoded, memory.arrays))
-
-
-def _attributes(strategy: Strategy, prefix: str = "") -> list[tuple[str, Any]]:
-    found = []
-    for name, value in vars(strategy).items():
-        if isinstance(value, Strategy):
-            found += _attributes(value, f"{prefix}{name}.")
-        # Functions and settings come back with the constructor. A network is callable, but learns.
-        elif isinstance(value, torch.nn.Module) or not (
-            callable(value) or isinstance(value, BaseModel)
-        ):
-            found.append((f"{prefix}{name}", value))
-    return found
+    def decode(self) -> dict[str, Any]:
+        return {key: _decode(each, self.arrays) for key, each in self.attributes.items()}
 
 
 def _encode(value: Any, arrays: Arrays) -> Any:

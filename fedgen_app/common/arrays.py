@@ -1,0 +1,16 @@
+"""Array types and helpers that several layers share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+
+
+def factorise(values: Array) -> tuple[list[Any], NDArray[np.int64]]:
+    """Return the distinct values in order of appearance, and each value's index among them."""
+    items = values.tolist()
+    indices = {value: index for index, value in enumerate(dict.fromkeys(items))}
+    return list(indices), np.fromiter(map(indices.__getitem__, items), np.int64, len(items))

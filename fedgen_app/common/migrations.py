@@ -1,0 +1,116 @@
+"""Upgrading stored JSON to today's form. No other module knows about older formats.
+
+Format 2 gained keys without a new number, so most steps go by key. The steps import nothing from
+the rest of the package, because they describe files as they were.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fedgen_app.common.errors import FedGenError
+
+Json = dict[str, Any]
+
+CONFIG_FORMAT, TENSORS_FORMAT, JSON_FORMAT = 2, 3, 1
+
+# Up to format 2, files held sentences where they now hold codes.
+_LEFT_OUT = {
+    "looks like a row identifier": "identifier",
+    "is the index that pandas saved": "index",
+    "is empty at every training site": "empty",
+    "holds nested values": "unreadable",
+}
+_WARNINGS = "scale mismatch", "is empty or absent", "will not know"
+
+
+def check_format(stored: Json, latest: int, file: Path) -> None:
+    """Refuse a file from a later release."""
+    if (version := stored["format_version"]) not in range(1, latest + 1):
+        raise FedGenError(
+            f"{file} has format {version}, and this release reads up to {latest}. Upgrade fedgen."
+        )
+
+
+def has_checksum(header: Json) -> bool:
+    return header["format_version"] >= 3
+
+
+def migrate_config(config: Json) -> Json:
+    """Turn the audit off for format 1, which had none, so that its runs repeat."""
+    if config.get("format-version") != 1:
+        return config
+    fedgen = config.get("fedgen", {})
+    fedgen = {"guard": False} | fedgen if isinstance(fedgen, dict) else fedgen
+    return config | {"format-version": 2, "fedgen": fedgen}
+
+
+def migrate_model(header: Json) -> Json:
+    schema = _schema(header["schema"])
+    model = header["model"]
+    if model["name"] == "auto":  # pinned, so that a new default cannot change a stored model
+        model = model | {"name": "cnn" if _has_axes(schema) else "mlp", "windows": None}
+    return header | {"schema": schema, "model": model}
+
+
+def migrate_checkpoint(header: Json, folder: Path) -> Json:
+    header = header | {"schema": _schema(header["schema"])}
+    if not header.get("stacking"):  # then only chains of linear layers were stacked
+        name = header["settings"]["model"]["name"]
+        is_lone = name in ("cnn", "gru") or (name == "auto" and _has_axes(header["schema"]))
+        header["stacking"] = "lone" if is_lone else "batched"
+    if "warnings" not in header:
+        if (file := folder / "notices.json").exists():
+            header["notices"] = header.get("notices", []) + json.loads(file.read_bytes())["notices"]
+        header["warnings"] = _warnings(header)
+    if (best := header.get("best")) and "accuracy" in best:
+        best["score"] = best.pop("accuracy")
+    if personal := header.pop("personal", None):
+        header["strategy"]["attributes"]["personal"] = json.dumps(personal)
+    return header
+
+
+def migrate_summary(summary: Json) -> Json:
+    if "task" in summary:
+        return summary
+    added = {"task": "classification", "notices": [], "warnings": _warnings(summary)}
+    return (
+        added | {"verdicts": {}, "threshold": None, "best": None, "test_by_class": None} | summary
+    )
+
+
+def migrate_audit(audit: Json) -> Json:
+    for entry in audit["features"].values():
+        entry.setdefault("site_errors", {})
+        entry["evidence"] = [each for each in entry["evidence"] if not each.startswith("By site:")]
+    return {"left_out": {}} | audit
+
+
+def _warnings(stored: Json) -> list[str]:
+    return [each for each in stored.get("notices", []) if any(part in each for part in _WARNINGS)]
+
+
+def _has_axes(schema: Json) -> bool:
+    return bool(schema["steps"]) or any(each["kind"] == "pixels" for each in schema["features"])
+
+
+def _schema(schema: Json) -> Json:
+    if "task" in schema:
+        return schema
+    plan = schema.get("plan", {})
+    left_out = {name: _LEFT_OUT.get(why, "rare") for name, why in plan.get("left_out", {}).items()}
+    columns = {each["name"]: _reference(each, schema) for each in schema["features"]}
+    return schema | {
+        "task": "classification",
+        "plan": plan | {"left_out": left_out},
+        "references": {"columns": columns},
+    }
+
+
+def _reference(feature: Json, schema: Json) -> Json:
+    """Derive what new rows can be compared with from a feature's mean and scale."""
+    if feature["kind"] != "number" and not (feature["kind"] == "signal" and schema["steps"]):
+        return {}
+    # The scale may be that of a sentinel, so there are no quantiles and no range.
+    centre, spread = feature["mean"][0], feature["scale"][0]
+    return {"location": [centre, spread, centre, centre], "constant_sites": 2}

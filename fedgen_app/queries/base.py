@@ -1,0 +1,79 @@
+"""What a query is, and how its request and reply become Flower records."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Generic, TypeVar, cast
+
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, Field, InstanceOf
+
+from fedgen_app.queries.records import ARRAYS, CONFIG, from_record, record_in, to_record
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+JSON, PAYLOADS = "json", "fedgen/payloads"
+
+
+class Release(StrEnum):
+    """A release rule says what a reply may show the server. `node/release.py` enforces it."""
+
+    SUM = "sum"  # numbers alone, of which the server needs only a weighted total
+    PER_SITE = "per-site"  # one site's figures or names, which the server reads one by one
+    SEALED = "sealed"  # payloads that are encrypted for other nodes, and their status
+    OPT_IN = "opt-in"  # as sealed, with figures that leave only if the node has share-scores
+
+
+@dataclass(frozen=True, eq=False)
+class Query(Generic[Request, Reply]):
+    """A query declares one message type.
+
+    Its request and reply are each a pydantic model, a dict of arrays or Flower's own `RecordDict`.
+    """
+
+    name: str  # Flower's message type
+    release: Release
+    request: type[Request]
+    reply: type[Reply]
+    # Takes the request, the reply, the `ClientInfo` and whatever else the server expects, and
+    # returns why the reply is invalid. A node that lies within the bounds passes.
+    validate: Callable[..., str | None] = lambda request, reply, client: None
+    for_unseen_sites: bool = False
+    opt_in_fields: frozenset[str] = frozenset()
+
+
+class Empty(BaseModel):
+    """The message type is the whole request."""
+
+
+class WithPayloads(BaseModel):
+    """Payloads are bytes that travel beside the JSON."""
+
+    payloads: dict[str, InstanceOf[bytes]] = Field(default={}, exclude=True)
+
+
+def encode(value: object) -> RecordDict:
+    if isinstance(value, RecordDict):
+        return value
+    if not isinstance(value, BaseModel):
+        return RecordDict({ARRAYS: to_record(cast(Any, value))})
+    text = value.model_dump_json(exclude_defaults=True)
+    content = RecordDict({CONFIG: ConfigRecord({JSON: text})})
+    if isinstance(value, WithPayloads):
+        content[PAYLOADS] = ConfigRecord(
+            {name: bytes(each) for name, each in value.payloads.items()}
+        )
+    return content
+
+
+def decode(kind: type[Reply], content: RecordDict) -> Reply:
+    value: object = content
+    if issubclass(kind, BaseModel):
+        value = kind.model_validate_json(str(record_in(content, CONFIG, ConfigRecord)[JSON]))
+        if isinstance(value, WithPayloads):
+            payloads = record_in(content, PAYLOADS, ConfigRecord).items()
+            value.payloads = {name: each for name, each in payloads if isinstance(each, bytes)}
+    elif kind is not RecordDict:
+        value = from_record(record_in(content, ARRAYS, ArrayRecord))
+    return cast(Reply, value)

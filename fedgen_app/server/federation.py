@@ -1,0 +1,57 @@
+"""A run under way, as the experiment and a strategy's hooks share it."""
+
+from dataclasses import replace
+from typing import Any
+
+from fedgen_app.builders.audit_inputs import audit_features
+from fedgen_app.builders.network import masked_start
+from fedgen_app.common.arrays import Array
+from fedgen_app.config.names import ADAPTING_STRATEGIES
+from fedgen_app.models.state import ModelState
+from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.results.folder import RunFolder, as_json, as_json_line, write_atomic
+from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.results.strategy_state import StrategyState
+from fedgen_app.strategies.lifecycle import Lifecycle
+from fedgen_app.transport.client_grid import ClientGrid
+
+
+class RunFederation:
+    """This implements `strategies.lifecycle.Federation`."""
+
+    def __init__(
+        self, grid: ClientGrid, hooks: Lifecycle, progress: Checkpoint, folder: RunFolder
+    ) -> None:
+        self.grid, self.hooks, self.progress, self.folder = grid, hooks, progress, folder
+        self.settings, self.schema, self.path = progress.settings, progress.schema, folder.path
+        self.features = audit_features(self.schema)
+        self.score_name = self.schema.task.score_name
+        self.threshold: float | None = None
+
+    def initial_model(self, masks: Array) -> ModelState:
+        return masked_start(self.settings.model, self.schema, self.settings.seed, masks)
+
+    def saved_model(self, state: ModelState, threshold: float | None = None) -> SavedModel:
+        settings, clients = self.settings, list(self.grid.nodes_by_name)
+        return SavedModel(settings.model, self.schema, state, settings.data, clients, threshold)
+
+    @property
+    def delivered(self) -> SavedModel:
+        model = self.saved_model(self.progress.state, self.threshold)
+        return replace(model, personalised=self.settings.strategy in ADAPTING_STRATEGIES)
+
+    def model_file(self) -> bytes:
+        return self.delivered.to_bytes()
+
+    def write(self, name: str, contents: dict[str, Any] | list[dict[str, Any]]) -> None:
+        text = (
+            as_json(contents)
+            if isinstance(contents, dict)
+            else "".join(map(as_json_line, contents))
+        )
+        write_atomic(self.path / name, text.encode())
+
+    def checkpoint(self) -> None:
+        self.progress.strategy = StrategyState.of(self.hooks.state_dict())
+        self.progress.members = list(self.grid.members.values())
+        self.progress.write(self.folder.checkpoint)

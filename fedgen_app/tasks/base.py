@@ -1,0 +1,94 @@
+"""The interface between a kind of label and the rest of the program."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from fedgen_app.common.arrays import Array, Arrays
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Metrics = dict[str, Any]
+
+
+class Task(Protocol):
+    """A task turns labels into targets, and a network's outputs into losses and predictions.
+
+    Outputs are `[rows, outputs]`. Targets have one entry per row, which may have several columns.
+    """
+
+    @property
+    def name(self) -> str:
+        """Return the value of `data.task`."""
+
+    # The mean of `row_scores`, by which rounds, sites and personal models are ranked.
+    score_name: ClassVar[str]
+    # The metrics that are reported for each site.
+    metric_names: ClassVar[tuple[str, ...]]
+    # Whether targets are class indices under cross-entropy, as some training code requires.
+    has_classes: ClassVar[bool]
+
+    @property
+    def outputs(self) -> int:
+        """Return the width of the network's last layer."""
+
+    @property
+    def strata(self) -> int:
+        """Return the number of groups that `stratify` forms."""
+
+    def encode_targets(self, labels: Array) -> Array:
+        """Turn labels, as the files spell them, into targets."""
+
+    def is_known(self, targets: Array) -> Array:
+        """Flag the rows that can be learnt from. The others are still scored."""
+
+    def stratify(self, targets: Array) -> Array:
+        """Return each row's group, which the audit and balanced scores treat as its class."""
+
+    def loss(
+        self,
+        outputs: "Tensor",
+        targets: "Tensor",
+        class_weights: "Tensor | None" = None,
+        reduction: str = "none",
+    ) -> "Tensor":
+        """Return each row's loss, or their `sum`. An unknown target has none."""
+
+    def activation(self, outputs: "Tensor") -> "Tensor":
+        """Return what the exported ONNX graph gives for these outputs."""
+
+    def predict(self, outputs: Array, threshold: float | None, typed: bool = False) -> Arrays:
+        """Return the prediction columns. With `typed`, numeric labels come back as numbers."""
+
+    def row_scores(self, outputs: Array, targets: Array, threshold: float | None) -> Array:
+        """Score each row from 0 to 1, where higher is better."""
+
+    def counts(self, outputs: Array, targets: Array, threshold: float | None) -> Arrays:
+        """Return the additive statistics that a site sends in place of its predictions."""
+
+    def total(self, counts: Iterable[Arrays]) -> Arrays:
+        """Add up several sites' counts."""
+
+    def count_rows(self, counts: Arrays) -> int | None:
+        """Return the number of rows behind the counts, or None if they are inconsistent."""
+
+    def metrics(self, counts: Arrays) -> Metrics:
+        """Return `rows`, every metric in `metric_names`, and any details."""
+
+    def class_weights(self, setting: str | Mapping[str, float] | None) -> list[float] | None:
+        """Resolve `training.class-weights`, or raise if it does not apply."""
+
+    def check_threshold(self) -> None:
+        """Raise if the `threshold` setting does not apply."""
+
+    def tune_threshold(self, counts: Arrays, metric: str) -> float | None:
+        """Return the threshold that maximises the metric, or None if the rows cannot show it."""
+
+    def summary(self) -> Metrics:
+        """Return the task's own keys of `summary.json`."""
+
+    def format_metrics(self, metrics: Metrics, threshold: float | None = None) -> Iterator[str]:
+        """Yield a line on the metrics beside the score, then any on the threshold."""
+
+    def format_details(self, metrics: Metrics) -> Iterator[str]:
+        """Yield the further lines that `fedgen evaluate` prints."""
