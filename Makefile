@@ -5,7 +5,7 @@ READY := .venv/.ready
 NODE := .venv/node
 NODE_READY := $(NODE)/.ready
 
-.PHONY: run test lint setup node-setup
+.PHONY: run test lint generate setup node-setup
 
 # Passes options on, as in: make run ARGS="--set strategy=fedavg"
 run: $(READY)
@@ -22,6 +22,10 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 setup: $(READY)
+
+# After a change to the settings: Flower's keys in pyproject.toml, and rows of docs/settings.md.
+generate: $(READY)
+	$(BIN)/python -m tools.generate
 
 # Only what a node's requirements.txt lists. Once it is there, the tests run real nodes in it.
 node-setup: $(NODE_READY)

@@ -19,6 +19,7 @@ from fedgen_app.node.config import NodeConfig
 from fedgen_app.node.consent import Consent
 from fedgen_app.server.request import read_run_config
 from tests.support import PROJECT, blocks
+from tools.generate import generated
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
@@ -31,6 +32,10 @@ def test_every_setting_is_listed_with_its_default():
         for key, field in walk(into_lists=True)
         if not is_section(field.annotation)
     }
+
+
+def test_the_generated_files_are_up_to_date():
+    assert [file.name for file, text in generated().items() if file.read_text() != text] == []
 
 
 def test_every_key_of_a_nodes_config_is_described():

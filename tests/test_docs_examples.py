@@ -61,18 +61,16 @@ def test_the_reports_commands_run(tmp_path, monkeypatch):
 
 
 def test_the_worked_example_adds_a_strategy_that_keeps_the_contract(tmp_path):
-    page, copy = "docs/architecture.md", tmp_path / "fedgen"
+    page, copy = "docs/extending.md", tmp_path / "fedgen"
     shutil.copytree(PROJECT, copy, ignore=shutil.ignore_patterns(".*", "runs", "__pycache__"))
-    [code], [changes], [command] = (blocks(page, kind) for kind in ("python", "diff", "sh"))
-    (copy / code.split()[1]).write_text(code)
-    for name, change in re.findall(r"^--- (.+)\n((?:[ +].*\n)+)", changes, re.MULTILINE):
-        lines, text = change.splitlines(), (copy / name).read_text()
-        before = "\n".join(line[1:] for line in lines if line.startswith(" "))
-        assert text.count(before) == 1
-        (copy / name).write_text(text.replace(before, "\n".join(line[1:] for line in lines)))
-    arguments = [sys.executable, *shlex.split(command)[1:]]
-    result = subprocess.run(arguments, cwd=copy, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
+    for code in blocks(page, "python"):  # one new file, and one addition to another
+        with (copy / code.split()[1]).open("a") as file:
+            file.write(code)
+    for command in blocks(page, "sh")[0].splitlines():
+        arguments = [sys.executable, *shlex.split(command)[1:]]
+        result = subprocess.run(arguments, cwd=copy, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout
+    assert '"tempered.power" = ""' in (copy / "pyproject.toml").read_text()
     assert int(re.search(r"(\d+) passed", result.stdout)[1]) > 5
 
 

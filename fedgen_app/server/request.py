@@ -46,9 +46,9 @@ class RunRequest:
             raise
 
 
-def declared_keys() -> set[str]:
-    """What `[tool.flwr.app.config]` must list."""
-    return {*RUN_KEYS, "model", *value_keys()} - {"format-version"}
+def declared_keys() -> list[str]:
+    """Return what `[tool.flwr.app.config]` must list."""
+    return [key for key in (*RUN_KEYS, "model", *value_keys()) if key != "format-version"]
 
 
 def read_run_config(run_config: Mapping[str, bool | int | float | str]) -> RunRequest:

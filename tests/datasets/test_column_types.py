@@ -73,9 +73,9 @@ def test_types_are_inferred(tmp_path, name, values, expected):
 @pytest.mark.parametrize(
     ("name", "make", "reason"),
     [
-        ("x", lambda site: np.arange(ROWS) + 1, "row identifier"),
-        ("x", lambda site: [f"P{site}-{n}" for n in range(ROWS)], "row identifier"),
-        ("recordId", lambda site: np.arange(ROWS) ** 2 + site, "row identifier"),
+        ("x", lambda site: np.arange(ROWS) + 1, "identifier"),
+        ("x", lambda site: [f"P{site}-{n}" for n in range(ROWS)], "identifier"),
+        ("recordId", lambda site: np.arange(ROWS) ** 2 + site, "identifier"),
         ("patientId", lambda site: 7 * (np.arange(ROWS) // 2), "people"),
         ("x", lambda site: drawn([f"quill{site}{n}@example.org" for n in range(20)]), "people"),
         ("x", lambda site: drawn([f"Quill {'ABC'[site]}{n}" for n in "defghijklmnop"]), "people"),
@@ -83,13 +83,13 @@ def test_types_are_inferred(tmp_path, name, values, expected):
         ("x", lambda site: drawn([f"Quill {'ABC'[site]}{n}" for n in "def"]), "people"),
         ("post code", lambda site: drawn([f"QUILL{site} {n}JA" for n in range(20)]), "people"),
         ("stay_id", lambda site: drawn(range(1, 41), site), "people"),
-        ("x", lambda site: 10**8 * (site + 1) + np.arange(ROWS) * 197, "row identifier"),
+        ("x", lambda site: 10**8 * (site + 1) + np.arange(ROWS) * 197, "identifier"),
         ("x", lambda site: [""] * ROWS, "empty"),
     ],
 )
 def test_an_identifier_is_left_out_and_its_values_stay(tmp_path, name, make, reason):
     found = Read(sites_with(tmp_path, name, make))
-    assert reason in found.schema.plan.left_out[name]
+    assert found.schema.plan.left_out[name] == reason
     told = [found.sites.survey("a"), found.statistics["a"], found.schema]
     assert "quill" not in "".join(each.model_dump_json() for each in told).lower()
 

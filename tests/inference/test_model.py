@@ -234,7 +234,7 @@ def test_sequence_networks_export(run, network):
 
 def test_an_export_that_disagrees_or_lacks_its_extra_writes_nothing(model, tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
-    monkeypatch.setattr("fedgen_app.inference.export.softmax", np.zeros_like)
+    monkeypatch.setattr("onnxruntime.InferenceSession.run", lambda *_: [np.zeros(1)])
     with pytest.raises(FedGenError, match="differ from PyTorch's"):
         model.export(tmp_path / "m.onnx")
     monkeypatch.setitem(sys.modules, "onnx", None)

@@ -112,7 +112,7 @@ def test_resuming_adds_the_confusion_matrix_that_an_earlier_release_did_not_stor
     [
         ("summary.json", None, "has not finished, so it has no report. Run: fedgen resume"),
         ("summary.json", '{"format_version": 1}', "No report can be made of"),
-        ("summary.json", '{"format_version": 99}', "from a later release"),
+        ("summary.json", '{"format_version": 99}', "format 99.*Upgrade"),
         ("metrics.jsonl", '{"round": ', "metrics.jsonl is damaged"),
         ("audit.json", "", "audit.json is damaged"),
     ],

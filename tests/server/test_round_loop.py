@@ -169,10 +169,10 @@ def test_a_round_ends_at_its_deadline(run):
 def test_one_clients_exception_does_not_fail_its_stack(run, monkeypatch):
     train = TrainHandler.train
 
-    def failing(self, job):
-        if "subject-03" in job.clients:
+    def failing(self, request, clients):
+        if "subject-03" in clients:
             raise MemoryError("no room")
-        return train(self, job)
+        return train(self, request, clients)
 
     monkeypatch.setattr(TrainHandler, "train", failing)
     [record] = run({"rounds": 1}).metrics

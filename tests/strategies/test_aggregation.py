@@ -20,6 +20,7 @@ from fedgen_app.strategies.fedprox import FedProx
 from fedgen_app.training.masks import MaskRule
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal
 from fedgen_app.transport.local_grid import LocalGrid
+from tests.training.cases import TASK
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +71,7 @@ def test_buffers_keep_their_shape_and_type():
         np.testing.assert_array_equal(combined[name], expected, strict=True)
 
 
-SCHEMA = Schema(classes=["a", "b"], features=[Words(name="text", buckets=3)], steps=None)
+SCHEMA = Schema(task=TASK, features=[Words(name="text", buckets=3)], steps=None)
 
 
 def first_request(strategy, grid):

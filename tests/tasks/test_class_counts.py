@@ -57,5 +57,5 @@ def test_the_threshold_is_as_good_as_a_search_over_rows(goal, merit):
     logits, labels = scored(0, 2, rows=150)
     logits[:, 1] -= 3
     threshold = ClassificationCounts.of(logits, labels, labels).best_threshold(1, goal)
-    best = max(merit(labels(logits, 1, each)) for each in softmax(logits)[:, 1])
-    assert merit(labels(logits, 1, threshold)) == pytest.approx(best, abs=0.01)
+    best = max(merit(labels, softmax(logits)[:, 1] >= each) for each in softmax(logits)[:, 1])
+    assert merit(labels, softmax(logits)[:, 1] >= threshold) == pytest.approx(best, abs=0.01)

@@ -11,6 +11,7 @@ data:
   skip-rows: []
   time-zone: null
   pivot-year: null
+  fill-down: []
   recode: {}
   factors: {}
   offsets: {}
@@ -19,6 +20,7 @@ data:
   - rows.csv
   test: []
   label: outcome
+  task: classification
   classes: []
   positive: null
   match-case: false
@@ -115,6 +117,30 @@ fedgen:
   penalty: null
   l1: null
   l1-scope: all
+lgfl:
+  base: fedgen
+  method: finetune
+  alpha: 0.5
+  beta: 0.5
+  blends:
+  - 0.0
+  - 0.25
+  - 0.5
+  - 0.75
+  floor: 0.0
+  patience: 3
+  enough: null
+  election: least-similar
+  reviewers: null
+  max-load: 1.2
+  min-rows: 10
+finetune:
+  base: fedgen
+  layers: all
+ditto:
+  base: fedgen
+  lambda: 0.1
+strategy-options: {}
 fedprox:
   mu: 0.01
 fedavgm:
@@ -145,27 +171,3 @@ vrex:
   penalty: 1.0
 afl:
   step: 0.1
-lgfl:
-  base: fedgen
-  method: finetune
-  alpha: 0.5
-  beta: 0.5
-  blends:
-  - 0.0
-  - 0.25
-  - 0.5
-  - 0.75
-  floor: 0.0
-  patience: 3
-  enough: null
-  election: least-similar
-  reviewers: null
-  max-load: 1.2
-  min-rows: 10
-finetune:
-  base: fedgen
-  layers: all
-ditto:
-  base: fedgen
-  lambda: 0.1
-strategy-options: {}

@@ -11,7 +11,6 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.node.personal import reviewer
 from fedgen_app.privacy.sealing import new_secret, unseal
 from fedgen_app.queries.personal import ADAPT, ENROL, REVIEW, SELECT, TEST_PERSONAL
-from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.jobs import unpack_jobs
 from tests.strategies.personal.federation import Edge, Study, asks, site
@@ -261,7 +260,7 @@ def test_a_phases_reviews_reach_a_node_in_one_message_with_each_model_once(study
     assert {len(post["payload"]["bytes"].data) for post in posts} == {
         sum(map(len, payloads.values()))
     }
-    assert Checkpoint.read(finished.folder.checkpoint).personal.left_out == []
+    assert finished.summary["personal"]["left_out"] == []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The personal strategies in a simulation, from the config to predictions."""
 
 import io
+from pkgutil import resolve_name
 from statistics import fmean
 
 import pandas as pd
@@ -14,7 +15,7 @@ from fedgen_app.config.notes import unused_settings
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.inference import export
-from fedgen_app.node import dispatch as work
+from fedgen_app.node import dispatch
 from fedgen_app.node.runtime import ClientRuntime
 from fedgen_app.queries.personal import ADAPT, ENROL, REVIEW, SELECT, TEST_PERSONAL
 from fedgen_app.results.folder import RunFolder
@@ -204,14 +205,15 @@ def test_a_resumed_run_remakes_a_model_that_is_gone(study, capsys):
 def test_a_client_that_missed_its_turn_is_named_and_gets_its_model_on_resuming(
     study, capsys, monkeypatch, moment
 ):
-    def failing(kind, host, context, post):
-        if kind == moment and "a" in dict(post):
+    def failing(node, context, requests):
+        if "a" in dict(requests):
             raise OSError("disk full")
-        return serve(kind, host, context, post)
+        return serve(node, context, requests)
 
-    serve, request = work._personal, study.request()
+    handler = f"fedgen_app.node.{dispatch.HANDLERS[dispatch.QUERIES[moment]]}"
+    serve, request = resolve_name(handler), study.request()
     with monkeypatch.context() as patch:
-        patch.setattr(work, "_personal", failing)
+        patch.setattr(handler.replace(":", "."), failing)
         assert carry_out(request).summary["personal"]["unfinished"] == ["a"]
     assert "No personal model yet at a." in capsys.readouterr().out
     assert carry_out(RunRequest.resumed(request.folder.path)).hashes == study().hashes

@@ -1,0 +1,89 @@
+"""Every reply leaves a node through `release`, under its query's rule."""
+
+import importlib
+import pkgutil
+
+import pytest
+from flwr.app import ConfigRecord, Context, Error, MetricRecord, RecordDict
+
+from fedgen_app import queries
+from fedgen_app.common.errors import CellError, WriteError
+from fedgen_app.node import dispatch
+from fedgen_app.node.release import release
+from fedgen_app.privacy.sealing import new_secret, public_key, seal
+from fedgen_app.queries import personal, training
+from fedgen_app.queries.base import Query, decode
+from fedgen_app.queries.clients import LIST_CLIENTS
+from fedgen_app.training.selection import Choice
+from fedgen_app.transport.jobs import CANNOT_WRITE, FAILED
+from tests.support import PROJECT, carry_out
+
+SEALED = {personal.MODEL: seal(b"weights", [public_key(new_secret())], ["model"])}
+
+
+def node(**config):
+    return Context(1, 2, config, RecordDict(), {})
+
+
+def declared():
+    for module in pkgutil.iter_modules(queries.__path__, "fedgen_app.queries."):
+        for value in vars(importlib.import_module(module.name)).values():
+            members = value.values() if isinstance(value, dict) else [value]
+            yield from (each for each in members if isinstance(each, Query))
+
+
+def test_every_query_has_one_name_a_handler_and_its_rule_in_the_docs():
+    everything, page = set(declared()), (PROJECT / "docs/architecture.md").read_text()
+    assert everything == {LIST_CLIENTS, *dispatch.HANDLERS}
+    assert len({each.name for each in everything}) == len(everything)
+    rows = [line.split("|") for line in page.splitlines() if line.startswith("| `")]
+    for query in everything:
+        assert [row[2].strip() for row in rows if f"`{query.name}`" in row[1]] == [query.release]
+
+
+def test_a_whole_run_sends_nothing_that_was_not_released(clinics, monkeypatch):
+    released, sent, pack = [], [], dispatch.pack_outcomes
+
+    def recording(query, result, context):
+        released.append((query, release(query, result, context)))
+        return released[-1][1]
+
+    monkeypatch.setattr(dispatch, "release", recording)
+    monkeypatch.setattr(dispatch, "pack_outcomes", lambda each: sent.extend(each) or pack(each))
+    request = clinics.deployed({"strategy": "lgfl", "threshold": "f1", "rounds": 2})
+    carry_out(request, clinics.fleet())
+    assert list(map(id, sent)) == [id(outcome) for _, outcome in released]
+    assert {query.name for query in set(declared()) - dict(released).keys()} <= {"query.sketch"}
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_scores_and_finished_models_leave_only_if_the_node_opts_in(shares):
+    context = node(**{"share-scores": shares})
+    record = personal.PersonalRecord(client="a", choice=Choice(), rounds_adapted=1, left_out=[])
+    selected = personal.Selected(record=record, payloads=SEALED)
+    found = decode(personal.Selected, release(personal.SELECT, selected, context))
+    assert (found.record, found.payloads) == ((record, SEALED) if shares else (None, {}))
+    scores = personal.PeerScores(scores={"b": {"personal": 1, "start": 0}}, faults={"c": "busy"})
+    found = decode(personal.PeerScores, release(personal.TEST_PERSONAL, scores, context))
+    assert (found.scores, found.faults) == (scores.scores if shares else {}, scores.faults)
+
+
+@pytest.mark.parametrize(
+    ("query", "reply", "reason"),
+    [
+        (personal.ADAPT, personal.Adapted(payloads={"model": b"weights"}), "is not sealed"),
+        (personal.ADAPT, RecordDict({"extra": MetricRecord({"age": 1})}), "declared type"),
+        (training.TRAIN, RecordDict({"row": ConfigRecord({"name": "Ada"})}), "more than numbers"),
+    ],
+)
+def test_a_reply_that_breaks_its_rule_stays_on_the_node(query, reply, reason):
+    outcome = release(query, reply, node())
+    assert isinstance(outcome, Error)
+    assert reason in outcome.reason
+
+
+def test_an_error_leaves_with_a_code_and_without_its_cell(capsys):
+    error = release(training.TRAIN, CellError("row 3", "Ada", "is no number"), node(client="a"))
+    assert (error.code, error.reason) == (FAILED, "row 3: the value is no number")
+    assert "Ada" in capsys.readouterr().err
+    assert release(training.TRAIN, WriteError("any words"), node()).code == CANNOT_WRITE
