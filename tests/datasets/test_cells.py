@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fedgen_app.common.errors import CellError, describe_error
 from fedgen_app.common.normalize import value_key
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
-from fedgen_app.datasets.cells.numbers import compact, read_numbers, spell
+from fedgen_app.datasets.cells.numbers import cast_if_numeric, format_numbers, read_numbers
 from tests.tables import column_of
 
 NAN = float("nan")
@@ -17,10 +17,10 @@ NAN = float("nan")
 
 @pytest.fixture
 def column(tmp_path):
-    def make(cells, name="x", separator=";", **reading):
-        quoted = [f'"{cell}"{separator}k' for cell in cells]
-        (tmp_path / "f.csv").write_text("\n".join([f"{name}{separator}other", *quoted]))
-        return column_of(tmp_path / "f.csv", name, **reading)
+    def make(cells, **reading):
+        quoted = [f'"{cell}";k' for cell in cells]
+        (tmp_path / "f.csv").write_text("\n".join(["x;other", *quoted]))
+        return column_of(tmp_path / "f.csv", "x", **reading)
 
     return make
 
@@ -41,13 +41,13 @@ def test_numbers_as_people_write_them(column, cells, values):
 
 
 @pytest.mark.parametrize(("mark", "value"), [("point", 1.234), ("comma", 1234)])
-def test_a_number_with_two_readings_needs_a_setting(column, mark, value):
+def test_an_ambiguous_number_needs_a_setting(column, mark, value):
     with pytest.raises(CellError, match=r"f\.csv, column 'x', row 3: '1\.234'.*data\.decimal"):
         column(["7", "1.234"]).numbers()
     assert column(["7", "1.234"], decimal=mark).numbers().tolist() == [7, value]
 
 
-def test_the_rest_of_the_file_settles_the_mark(tmp_path):
+def test_the_rest_of_the_file_decides_the_decimal_mark(tmp_path):
     (tmp_path / "f.csv").write_text("x;y\n1.234;0,5\n")
     assert column_of(tmp_path / "f.csv").numbers().tolist() == [1234]
     (tmp_path / "f.csv").write_text("x,y\n1.234,5\n")
@@ -55,17 +55,15 @@ def test_the_rest_of_the_file_settles_the_mark(tmp_path):
 
 
 @pytest.mark.parametrize("stray", ["Smith", "inf", "1.2.3", "12 kg"])
-def test_a_stray_cell_among_declared_numbers_is_named_but_its_value_stays_at_the_site(
-    column, stray
-):
-    cells = [*map(str, np.arange(300) / 8), stray]
+def test_an_invalid_number_is_located_but_its_value_stays_at_the_site(column, invalid):
+    cells = [*map(str, np.arange(300) / 8), invalid]
     with pytest.raises(CellError, match=r"column 'x', row 302.*data\.missing") as caught:
         column(cells).numbers()
     assert "row 302" in describe_error(caught.value)
-    if stray != "inf":
-        assert stray in str(caught.value)
-        assert stray not in describe_error(caught.value)
-        assert np.isnan(column(cells, missing=[stray]).numbers()[-1])
+    if invalid != "inf":
+        assert invalid in str(caught.value)
+        assert invalid not in describe_error(caught.value)
+        assert np.isnan(column(cells, missing=[invalid]).numbers()[-1])
 
 
 def test_a_marker_may_be_for_one_column(column):
@@ -76,13 +74,13 @@ def test_a_marker_may_be_for_one_column(column):
 @given(st.lists(st.floats(-1e9, 1e9), min_size=1), st.sampled_from([".", ","]), st.integers(0, 5))
 def test_the_compact_path_agrees_with_the_plain_one(values, mark, digits):
     texts = pa.array([f"{value:.{digits}f}".replace(".", mark) for value in values])
-    compacted, _ = compact(texts)
-    plain = read_numbers(texts).under("point" if mark == "." else "comma")
+    compacted, _ = cast_if_numeric(texts)
+    plain = read_numbers(texts).with_mark("point" if mark == "." else "comma")
     if compacted.type == pa.float64():
         assert compacted.to_pylist() == plain.tolist()
-    respelt = read_numbers(spell(pa.array(plain)))
-    assert not respelt.is_ambiguous.any()
-    assert respelt.under(None).tolist() == plain.tolist()
+    reparsed = read_numbers(format_numbers(pa.array(plain)))
+    assert not reparsed.is_ambiguous.any()
+    assert reparsed.with_mark(None).tolist() == plain.tolist()
 
 
 @pytest.mark.parametrize(
@@ -107,9 +105,8 @@ def test_the_compact_path_agrees_with_the_plain_one(values, mark, digits):
     ],
 )
 def test_dates_as_people_write_them(column, text):
-    assert column([text]).dates().tolist() == [
-        datetime(2024, 12, 31, 13, 5, tzinfo=UTC).timestamp()
-    ]
+    expected = datetime(2024, 12, 31, 13, 5, tzinfo=UTC)
+    assert column([text]).dates().tolist() == [expected.timestamp()]
 
 
 def test_the_order_of_day_and_month_is_never_guessed(column):
@@ -131,16 +128,15 @@ def test_lists_in_text(column):
     assert read_number_lists(column(["[1,5; 2,5]"])).values.tolist() == [1.5, 2.5]
     assert numbers.lengths.tolist() == [2, 0, 3, 2]
     np.testing.assert_array_equal(numbers.values, [1, 2.5, 3, 4, NAN, NAN, 5])
-    assert read_token_lists(column(["['A b', 'c, d']"]), str.lower).values.tolist() == [
-        "a b",
-        "c, d",
-    ]
-    for cell, problem in [("[1, x]", "not a number"), ("[[1], [2]]", "flat"), ("[1 ... 9]", "cut")]:
+    tokens = read_token_lists(column(["['A b', 'c, d']"]), str.lower)
+    assert tokens.values.tolist() == ["a b", "c, d"]
+    problems = {"[1, x]": "not a number", "[[1], [2]]": "flat", "[1 ... 9]": "truncated"}
+    for cell, problem in problems.items():
         with pytest.raises(CellError, match=f"row 3.*{problem}"):
             read_number_lists(column(["[1]", cell]))
 
 
-def test_spellings_of_one_value():
+def test_variants_of_one_value_share_a_key():
     assert {value_key(each) for each in ["1", "1.0", "01", "1,00", "+1"]} == {"1"}
     assert {value_key(each) for each in ["Café  noir", " cafe\u0301\u00a0NOIR"]} == {"café noir"}
     assert len({value_key(each) for each in ["10", "1", "100", "1,000", "0.1"]}) == 5

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 
 from fedgen_app.common import limits
 from fedgen_app.common.errors import FedGenError
@@ -26,20 +27,18 @@ HEADER, *LINES = CLEAN.splitlines()
 EUROPEAN = FRAME.assign(seen=pd.to_datetime(FRAME["seen"]).dt.strftime("%d.%m.%Y")).to_csv(
     index=False, sep=";", decimal=",", na_rep="?"
 )
-SPELLINGS = {
+VARIANTS = {
     "european.csv": EUROPEAN.encode("cp1252"),
     "bom.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "old-mac.csv": CLEAN.replace("\n", "\r").encode(),
+    "old-mac.csv": CLEAN.replace("\n", "\r"),
     "unicode.txt": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
-    "quoted.csv": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).encode(),
-    "unpacked.csv.gz": CLEAN.encode(),
-    "units.csv": "\n".join([HEADER, ",mg,EUR,,,,", *LINES]).encode(),
-    "dashes.csv": "\n".join([HEADER, ",-,-,,,,", *LINES]).encode(),
-    "logger.dat": "\n".join(
-        ["LOG,7", HEADER, "RN,mg,1,,,TS,", ",Avg,Tot,Smp,Smp,,Smp", *LINES]
-    ).encode(),
-    "total.csv": f"{CLEAN}Total,{FRAME.dose.sum():.2f},{FRAME.cost.sum():.1f},,,,ill".encode(),
-    "bare-total.csv": f"{CLEAN},{FRAME.dose.sum():.2f},{FRAME.cost.sum():.1f},,,,".encode(),
+    "quoted.csv": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL),
+    "unpacked.csv.gz": CLEAN,
+    "units.csv": "\n".join([HEADER, ",mg,EUR,,,,", *LINES]),
+    "dashes.csv": "\n".join([HEADER, ",-,-,,,,", *LINES]),
+    "logger.dat": "\n".join(["LOG,7", HEADER, "RN,mg,1,,,TS,", ",Avg,Tot,Smp,Smp,,Smp", *LINES]),
+    "total.csv": f"{CLEAN}Total,{FRAME.dose.sum():.2f},{FRAME.cost.sum():.1f},,,,ill",
+    "bare-total.csv": f"{CLEAN},{FRAME.dose.sum():.2f},{FRAME.cost.sum():.1f},,,,",
     "subtotals.csv": "\n".join(
         [
             HEADER,
@@ -49,26 +48,30 @@ SPELLINGS = {
             f",{FRAME.dose[50:].sum():.2f},,Subtotal,,,well",
             f",{FRAME.dose.mean():.2f},,Average,,,well",
         ]
-    ).encode(),
+    ),
     "packed.tsv.gz": gzip.compress(FRAME.to_csv(index=False, sep="\t", na_rep="NA").encode()),
     "quick.csv.bz2": bz2.compress(CLEAN.encode(), compresslevel=1),
-    "title.csv": f"Outcome,,,,,,\nExported 2024, by ward\n\n{CLEAN}".encode(),
-    "declared.csv": f"sep=;\n{EUROPEAN}".encode(),
-    "gaps.csv": "\n,,,,,,\n \n".join([HEADER, *LINES]).encode(),
-    "joined.csv": "\n".join([HEADER, *LINES[:9], HEADER, "# more", *LINES[9:]]).encode(),
-    "spaces.csv": CLEAN.replace(",", " , ").encode(),
-    "trailing.csv": CLEAN.replace("\n", ",\n").encode(),
-    "shuffled.csv": FRAME[FRAME.columns[::-1]].rename(columns=str.upper).to_csv().encode(),
+    "title.csv": f"Outcome,,,,,,\nExported 2024, by ward\n\n{CLEAN}",
+    "declared.csv": f"sep=;\n{EUROPEAN}",
+    "gaps.csv": "\n,,,,,,\n \n".join([HEADER, *LINES]),
+    "joined.csv": "\n".join([HEADER, *LINES[:9], HEADER, "# more", *LINES[9:]]),
+    "spaces.csv": CLEAN.replace(",", " , "),
+    "trailing.csv": CLEAN.replace("\n", ",\n"),
+    "shuffled.csv": FRAME[FRAME.columns[::-1]].rename(columns=str.upper).to_csv(),
     "american.csv": FRAME.assign(
         seen=pd.to_datetime(FRAME["seen"]).dt.strftime("%m/%d/%Y"),
         cost=FRAME["cost"].map("${:,.2f}".format, na_action="ignore"),
         smoker=FRAME["smoker"] == "yes",
-    )
-    .to_csv(index=False)
-    .encode(),
-    "lines.jsonl": FRAME.to_json(orient="records", lines=True).encode(),
-    "array.json": FRAME.to_json(orient="records", indent=1).encode(),
+    ).to_csv(index=False),
+    "lines.jsonl": FRAME.to_json(orient="records", lines=True),
+    "array.json": FRAME.to_json(orient="records", indent=1),
 }
+
+
+def write_variant(folder, name):
+    content = VARIANTS[name]
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name
 
 
 def encoded(source, **data):
@@ -82,20 +85,18 @@ def clean(tmp_path_factory):
     return encoded(file)
 
 
-@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize("name", VARIANTS)
 def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, clean, name):
-    (tmp_path / name).write_bytes(SPELLINGS[name])
-    np.testing.assert_array_equal(encoded(tmp_path / name), clean)
+    assert_array_equal(encoded(write_variant(tmp_path, name)), clean)
 
 
 @pytest.mark.parametrize("name", ["european.csv", "lines.jsonl", "gaps.csv", "quoted.csv"])
-def test_reading_in_pieces_changes_nothing(tmp_path, clean, name, monkeypatch):
-    monkeypatch.setattr(delimited, "BYTES_AT_ONCE", 200)
-    monkeypatch.setattr(grid, "CELLS_AT_ONCE", 1)
-    monkeypatch.setattr(grid, "FEWEST_ROWS_AT_ONCE", 1)
-    monkeypatch.setattr(records, "RECORDS_AT_ONCE", 1)
-    (tmp_path / name).write_bytes(SPELLINGS[name])
-    np.testing.assert_array_equal(encoded(tmp_path / name), clean)
+def test_reading_in_batches_changes_nothing(tmp_path, clean, name, monkeypatch):
+    monkeypatch.setattr(delimited, "BYTES_PER_BATCH", 200)
+    monkeypatch.setattr(grid, "CELLS_PER_BATCH", 1)
+    monkeypatch.setattr(grid, "MIN_BATCH_ROWS", 1)
+    monkeypatch.setattr(records, "RECORDS_PER_BATCH", 1)
+    assert_array_equal(encoded(write_variant(tmp_path, name)), clean)
 
 
 CELLS = ["", " ", "1", "2.5", "007", "1.234", " 3", "NA", "x", "a b", "# c", '"q"', '"a,b"', '5"']
@@ -128,17 +129,16 @@ def test_pyarrow_reads_what_the_csv_module_does(tmp_path_factory, choices, separ
         except FedGenError:
             return column.cells.to_pylist()
 
-    quick = outcome()
+    bulk = outcome()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "read_grid", lambda *given: grid.read_grid(*given[:-1]))
-        assert outcome() == quick
+        assert outcome() == bulk
 
 
 def test_a_regular_file_is_not_read_row_by_row(tmp_path, clean, monkeypatch):
-    monkeypatch.setattr(grid, "_checked", None)
+    monkeypatch.setattr(grid, "_data_rows", None)
     for name in ("european.csv", "bom.csv", "quoted.csv", "title.csv", "logger.dat"):
-        (tmp_path / name).write_bytes(SPELLINGS[name])
-        np.testing.assert_array_equal(encoded(tmp_path / name), clean)
+        assert_array_equal(encoded(write_variant(tmp_path, name)), clean)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-be", "shift-jis", "cp1250"])
@@ -174,9 +174,8 @@ def test_data_that_looks_like_units_or_a_total_is_kept(tmp_path, rows):
 
 def test_a_header_that_comes_again_in_another_order_is_refused(tmp_path):
     rows = patients(60)
-    (tmp_path / "f.csv").write_text(
-        rows.to_csv(index=False) + rows.iloc[:, ::-1].to_csv(index=False)
-    )
+    text = rows.to_csv(index=False) + rows.iloc[:, ::-1].to_csv(index=False)
+    (tmp_path / "f.csv").write_text(text)
     with pytest.raises(FedGenError, match="row 62 repeats the header in another order"):
         column_of(tmp_path / "f.csv", "dose")
 
@@ -192,11 +191,11 @@ def test_repeated_names_are_numbered_as_pandas_does(tmp_path):
 def test_typed_formats_read_as_the_clean_file(tmp_path, clean):
     typed = FRAME.assign(seen=pd.to_datetime(FRAME["seen"]), ward=FRAME["ward"].astype("category"))
     typed.to_parquet(tmp_path / "f.parquet")
-    np.testing.assert_array_equal(encoded(tmp_path / "f.parquet"), clean)
+    assert_array_equal(encoded(tmp_path / "f.parquet"), clean)
     with pd.ExcelWriter(tmp_path / "f.xlsx") as book:
         pd.DataFrame({"About": ["this study"]}).to_excel(book, sheet_name="notes")
         typed.to_excel(book, sheet_name="rows", index=False, startrow=2, startcol=1)
-    np.testing.assert_array_equal(encoded(tmp_path / "f.xlsx"), clean)
+    assert_array_equal(encoded(tmp_path / "f.xlsx"), clean)
     with pytest.raises(FedGenError, match=r"no sheet 'row'\. Did you mean 'rows'"):
         encoded(tmp_path / "f.xlsx", sheet="row")
 
@@ -206,11 +205,11 @@ def test_hugging_face_data_sets_by_address_and_from_disk(tmp_path, clean, monkey
     rows = datasets.Dataset.from_pandas(FRAME).class_encode_column("outcome")
     splits = datasets.DatasetDict(train=rows, other=rows.select(range(30)))
     splits.save_to_disk(tmp_path / "saved")
-    np.testing.assert_array_equal(encoded(tmp_path / "saved"), clean)
+    assert_array_equal(encoded(tmp_path / "saved"), clean)
     with pytest.raises(FedGenError, match=r"no split 'test'.*train, other"):
         encoded(tmp_path / "saved", test=str(tmp_path / "saved"))
 
-    monkeypatch.setattr(datasets, "load_dataset", lambda *asked: {("me/ward", "v2"): splits}[asked])
+    monkeypatch.setattr(datasets, "load_dataset", lambda *args: {("me/ward", "v2"): splits}[args])
     address = "hf://me/ward?config=v2"
     read = Read({"train": address, "test": f"{address}&split=other", "label": "outcome"})
     assert read.schema.task.classes == ["ill", "well"]
@@ -219,7 +218,7 @@ def test_hugging_face_data_sets_by_address_and_from_disk(tmp_path, clean, monkey
 
 def test_a_file_without_a_header(tmp_path, clean):
     (tmp_path / "f.data").write_text("\n".join(LINES), encoding="utf-8")
-    np.testing.assert_array_equal(encoded(tmp_path / "f.data", columns=list(FRAME)), clean)
+    assert_array_equal(encoded(tmp_path / "f.data", columns=list(FRAME)), clean)
     assert len(encoded(tmp_path / "f.data", header=False, label="column-7")) == len(clean)
     (tmp_path / "g.csv").write_text("1.5,2,0\n2.5,7,1\n")
     with pytest.raises(FedGenError, match=r"no header.*3 columns.*data\.columns"):
@@ -265,11 +264,9 @@ def test_a_broken_file_is_refused_by_name(tmp_path, name, content, message):
 
 
 def test_json_keys_may_come_late_or_nested(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "RECORDS_AT_ONCE", 1)
+    monkeypatch.setattr(records, "RECORDS_PER_BATCH", 1)
     (tmp_path / "f.jsonl").write_text('{"y": 1}\n{"a": {"b": 1.234}}\n{"a": {"b": "2,5"}}\n')
-    np.testing.assert_array_equal(
-        column_of(tmp_path / "f.jsonl", "a.b").numbers(), [np.nan, 1.234, 2.5]
-    )
+    assert_array_equal(column_of(tmp_path / "f.jsonl", "a.b").numbers(), [np.nan, 1.234, 2.5])
 
 
 def test_sources_are_found_and_named(tmp_path):
@@ -286,12 +283,9 @@ def test_sources_are_found_and_named(tmp_path):
 
 
 def test_processes_share_one_parse_until_the_file_changes(tmp_path, monkeypatch):
-    parsed, file = [], tmp_path / "f.csv"
+    parsed, file = [], write_variant(tmp_path, "title.csv")
     monkeypatch.setenv("FEDGEN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(
-        shared, "read_source", lambda *asked: parsed.append(1) or read_source(*asked)
-    )
-    file.write_bytes(SPELLINGS["title.csv"])
+    monkeypatch.setattr(shared, "read_source", lambda *args: parsed.append(1) or read_source(*args))
     request, reader = Request(Reading(), "outcome"), shared.SharedSheets()
     direct = read_source(str(file), request)
     for sheet in (reader.read(str(file), request), shared.SharedSheets().read(str(file), request)):
@@ -299,17 +293,17 @@ def test_processes_share_one_parse_until_the_file_changes(tmp_path, monkeypatch)
         assert (sheet.rows.tolist(), sheet.notices) == (direct.rows.tolist(), direct.notices)
     assert len(parsed) == 1
 
-    shelf = tmp_path / "cache" / "parsed"
-    assert shelf.stat().st_mode & 0o077 == 0
-    (shelf / "stale").touch()
-    os.utime(shelf / "stale", (0, 0))
+    folder = tmp_path / "cache" / "parsed"
+    assert folder.stat().st_mode & 0o077 == 0
+    (folder / "stale").touch()
+    os.utime(folder / "stale", (0, 0))
     file.write_text("outcome\nill\n")
     assert len(reader.read(str(file), request)) == 1
     reader.forget()
-    assert {each.suffix for each in shelf.iterdir()} <= {".lock"}
+    assert {each.suffix for each in folder.iterdir()} <= {".lock"}
 
 
-def test_a_row_that_holds_the_labels_name_is_no_header(tmp_path):
+def test_a_row_that_holds_the_labels_name_is_not_a_header(tmp_path):
     pd.DataFrame({"y": ["a", "b", "c"], "x": ["ham", "x", "ham"]}).to_csv(tmp_path / "f.csv")
     assert column_of(tmp_path / "f.csv").words(str).tolist() == ["ham", "x", "ham"]
 
@@ -334,15 +328,11 @@ def test_given_names_do_not_overrule_a_header_that_has_them(tmp_path):
 def test_typed_columns_match_markers_as_text_does(tmp_path):
     days = pd.to_datetime(["1900-03-01", "1970-01-02"])
     frame = pd.DataFrame({"x": np.float32([-999.9, 0.1]), "day": days, "span": days.to_period("D")})
-    frame.to_parquet(tmp_path / "f.parquet")
+    frame.to_parquet(file := tmp_path / "f.parquet")
     missing = [-999.9, "1900-03-01"]
-    np.testing.assert_array_equal(
-        column_of(tmp_path / "f.parquet", missing=missing).numbers(), [np.nan, 0.1]
-    )
+    assert_array_equal(column_of(file, missing=missing).numbers(), [np.nan, 0.1])
     for name in ("day", "span"):
-        np.testing.assert_array_equal(
-            column_of(tmp_path / "f.parquet", name, missing=missing).dates(), [np.nan, 86_400]
-        )
+        assert_array_equal(column_of(file, name, missing=missing).dates(), [np.nan, 86_400])
 
 
 def test_a_decimal_comma_setting_leaves_a_plain_file_alone(tmp_path):

@@ -1,4 +1,4 @@
-"""XES, Parquet, Hugging Face features and workbooks, against their specifications."""
+"""Test XES, Parquet, Hugging Face features and workbooks against their specifications."""
 
 import io
 import json
@@ -53,10 +53,7 @@ def write_log(folder, *elements):
 def test_traces_that_share_a_name_stay_separate_cases(tmp_path):
     names = ["a", "a", "A", "a (2)", "07", "7", None, "trace-7", " ", "b"]
     step = NOON + attribute("concept:name", "pay") + attribute(CASE, "")
-    traces = [
-        trace(name, step, step, own=attribute("late", place % 2))
-        for place, name in enumerate(names)
-    ]
+    traces = [trace(name, step, step, own=attribute("late", i % 2)) for i, name in enumerate(names)]
     file = write_log(tmp_path, *traces)
     assert columns_of(file)[CASE][::2] == [
         *("a", "a (2)", "A (3)", "a (2) (2)", "07", "7 (2)"),
@@ -68,22 +65,17 @@ def test_traces_that_share_a_name_stay_separate_cases(tmp_path):
 
 
 def test_global_attributes_are_defaults_within_their_scope(tmp_path):
-    sheet = sheet_of(
-        write_log(
-            tmp_path,
-            f'<global scope="trace">{attribute("channel", "web")}</global>',
-            f"<global>{attribute('cost', 0, tag='int')}</global>",
-            trace("a", attribute("cost", 5), "", own=attribute("channel", "post")),
-            trace("b", ""),
-            f"<event>{NOON}</event>",
-        )
+    file = write_log(
+        tmp_path,
+        f'<global scope="trace">{attribute("channel", "web")}</global>',
+        f"<global>{attribute('cost', 0, tag='int')}</global>",
+        trace("a", attribute("cost", 5), "", own=attribute("channel", "post")),
+        trace("b", ""),
+        f"<event>{NOON}</event>",
     )
-    assert sheet.table.to_pydict() == {
-        CASE: ["a", "a", "b"],
-        "case:channel": ["post", "post", "web"],
-        "cost": [5, 0, 0],
-    }
-    assert sheet.notices == [
+    expected = {CASE: ["a", "a", "b"], "case:channel": ["post", "post", "web"], "cost": [5, 0, 0]}
+    assert columns_of(file) == expected
+    assert sheet_of(file).notices == [
         "skipped 1 event outside any trace.",
         "took the log's global default for missing values of 'cost' (2), 'case:channel' (1).",
     ]
@@ -119,9 +111,8 @@ def test_no_default_names_a_case_or_times_an_event(tmp_path):
 
 
 def test_nested_attributes_containers_and_lists_become_columns(tmp_path):
-    items = attribute("item", "thé", attribute("price", 1.125)) + attribute(
-        "item", "a, b", attribute("price", 3)
-    )
+    items = attribute("item", "thé", attribute("price", 1.125))
+    items += attribute("item", "a, b", attribute("price", 3))
     event = (
         attribute("concept:name", "pay", attribute("concept:name", "inner"))
         + f'<list key="new">{attribute("unit", "kg")}<values>{items}</values></list>'
@@ -176,9 +167,8 @@ def test_periods_read_as_their_start_with_and_without_pandas(tmp_path, name):
         name: (each.to_timestamp() - pd.Timestamp(0)).total_seconds().tolist()
         for name, each in periods.items()
     }
-    np.testing.assert_equal(
-        {name: column_of(file, name).dates().tolist() for name in periods}, expected
-    )
+    actual = {name: column_of(file, name).dates().tolist() for name in periods}
+    np.testing.assert_equal(actual, expected)
     run = subprocess.run([sys.executable, "-c", WITHOUT_PANDAS, file], capture_output=True)
     assert not run.returncode, run.stderr.decode()
     np.testing.assert_equal(json.loads(run.stdout), expected)
@@ -226,14 +216,13 @@ def test_encoded_images_stay_bytes(tmp_path, kind):
     stream = io.BytesIO()
     Image.new("L", (8, 8), ord("a")).save(stream, kind)
     image = stream.getvalue()
-    file = write_parquet(
-        tmp_path / "f.parquet", x=[image], y=pa.array([image], pa.binary(len(image)))
-    )
+    fixed_size = pa.array([image], pa.binary(len(image)))
+    file = write_parquet(tmp_path / "f.parquet", x=[image], y=fixed_size)
     assert columns_of(file) == {"x": [image], "y": [image]}
     assert column_of(file, "y").cells.type == pa.large_binary()
 
 
-def test_partition_keys_become_columns_as_they_are_spelt(tmp_path):
+def test_partition_keys_become_columns_verbatim(tmp_path):
     root = tmp_path / "root"
     write_parquet(root / "site=007/my%20ward=a%2Fb+%C3%A9/part-0.parquet", x=[1, 2])
     write_parquet(root / "site=007/my%20ward=__HIVE_DEFAULT_PARTITION__/000000_0", x=[3])
@@ -360,7 +349,7 @@ def write_workbook(folder, rows, merges):
 
 @pytest.mark.parametrize("block", [7, 2**20])
 def test_cells_merged_downwards_fill_their_rows_and_a_title_stays_one(tmp_path, monkeypatch, block):
-    monkeypatch.setattr(merged_cells, "BLOCK", block)
+    monkeypatch.setattr(merged_cells, "BLOCK_BYTES", block)
     rows = [
         ["Deliveries in May"],
         [],

@@ -1,1 +1,1 @@
-"""From cells, as people spell them, to values. What is ambiguous is refused, never guessed."""
+"""Parse cells, as people write them, into values. An ambiguous cell is refused, never guessed."""

@@ -1,33 +1,30 @@
-"""Dates and times, as seconds since 1970. One with an offset is moved to UTC."""
+"""Parse dates and times as seconds since 1970. A time with an offset is converted to UTC."""
 
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from fedgen_app.datasets.cells.numbers import Flags, Numbers
 from fedgen_app.datasets.table import DAY
 
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
+_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
     name[:length]: number
-    for number, name in enumerate(_MONTH_NAMES.split(), start=1)
+    for number, name in enumerate(_NAMES.split(), start=1)
     for length in (3, 4, None)
 }
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
-_CLOCK = (
+_TIME = (
     r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?"
     r" ?(?:z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?"
 )
-_STAMP = re.compile(rf"(?:(.*?)(?:t|,? |, at ))??{_CLOCK}", re.ASCII)
+_TIMESTAMP = re.compile(rf"(?:(.*?)(?:t|,? |, at ))??{_TIME}", re.ASCII)
 _DAY = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_PART}([-/., ]+){_PART}[-/., ]+{_PART}\.?",
     re.ASCII,
@@ -41,8 +38,8 @@ _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?$"
 _ZONED = re.compile(
     r":\d\d(?:[.,]\d+)? ?(?:[ap]\.?m\.? ?)?(?:z|utc|gmt|[+-]\d\d:?(?:\d\d)?)+$", re.I
 )
-# As SAS and web servers, cameras and DB2, East Asia, and tables by month write them.
-_RESPELT = [
+# These rewrite the formats of SAS and web servers, cameras and DB2, East Asia, and monthly tables.
+_REWRITES = [
     (re.compile(r"(\d\d?)/?([a-z]{3})/?(\d{4}|\d\d)(?::|$| )"), r"\1-\2-\3 "),
     (
         re.compile(r"(\d{4})[-:]?(\d\d)[-:]?(\d\d)[-_t ](\d\d)[-.:]?(\d\d)[-.:]?(\d\d)"),
@@ -57,63 +54,65 @@ ORDERS = ("dmy", "mdy", "ymd")
 
 
 @dataclass(frozen=True)
-class Readings:
-    """Each text's value under each order of day, month and year, or NaN."""
+class ParsedDates:
+    """Hold each text's value under each order of day, month and year, or NaN."""
 
-    by_order: dict[str, NDArray[np.float64]]
+    by_order: dict[str, Numbers]
     like_iso: bool  # as 24-01-31 is
 
     @property
-    def is_date(self) -> NDArray[np.bool_]:
+    def is_date(self) -> Flags:
         return np.logical_or.reduce([~np.isnan(each) for each in self.by_order.values()])
 
-    def orders_that_fit(self) -> list[str]:
-        """Those that read the most texts. A short year seldom comes first, except with dashes."""
-        read = {order: int((~np.isnan(values)).sum()) for order, values in self.by_order.items()}
-        best = [order for order in ORDERS if read[order] == max(read.values())]
+    def best_orders(self) -> list[str]:
+        """Return the orders that parse the most texts."""
+        counts = {order: int((~np.isnan(values)).sum()) for order, values in self.by_order.items()}
+        best = [order for order in ORDERS if counts[order] == max(counts.values())]
+        # A short year seldom comes first, except with dashes.
         return [order for order in best if order != "ymd" or self.like_iso] or best
 
 
-def read_date_column(texts: pa.Array, pivot_year: int | None = None) -> Readings:
+def read_date_column(texts: pa.Array, pivot_year: int | None = None) -> ParsedDates:
     """Read dates as `read_dates` does, but let pyarrow parse those in ISO 8601."""
     is_iso = pc.match_substring_regex(texts, _ISO).to_numpy(zero_copy_only=False)
     values = np.full((len(ORDERS), len(texts)), np.nan)
     with suppress(pa.ArrowInvalid):
-        stamps = texts.filter(is_iso).cast(pa.timestamp("us"))
-        values[:, is_iso] = stamps.cast(pa.int64()).to_numpy() / 1e6
+        timestamps = texts.filter(is_iso).cast(pa.timestamp("us"))
+        values[:, is_iso] = timestamps.cast(pa.int64()).to_numpy() / 1e6
     if not (rest := np.isnan(values[0])).any():
-        return Readings(dict(zip(ORDERS, values, strict=True)), like_iso=False)
+        return ParsedDates(dict(zip(ORDERS, values, strict=True)), like_iso=False)
     others = read_dates(texts.filter(rest).to_pylist(), pivot_year)
     values[:, rest] = [others.by_order[order] for order in ORDERS]
-    return Readings(dict(zip(ORDERS, values, strict=True)), others.like_iso)
+    return ParsedDates(dict(zip(ORDERS, values, strict=True)), others.like_iso)
 
 
 def has_offset(text: str) -> bool:
     return bool(_ZONED.search(text))
 
 
-def read_dates(texts: Sequence[str], pivot_year: int | None = None) -> Readings:
-    """`pivot_year` is the last year that two digits can mean."""
+def read_dates(texts: Sequence[str], pivot_year: int | None = None) -> ParsedDates:
+    """Parse dates in any common format. `pivot_year` is the last year that two digits can mean."""
     values = np.full((len(texts), len(ORDERS)), np.nan)
     days: dict[str, list[float]] = {"": [0.0] * len(ORDERS)}  # a bare time of day has none
     for index, text in enumerate(texts):
-        day, seconds = _split_clock(_with_separators(" ".join(text.lower().split())))
+        day, seconds = _split_time(_normalize_format(" ".join(text.lower().split())))
         if day not in days:
             days[day] = _read_day(day, pivot_year or PIVOT_YEAR)
         values[index] = [each + seconds for each in days[day]]
-    return Readings(dict(zip(ORDERS, values.T, strict=True)), any(map(_LIKE_ISO.fullmatch, days)))
+    like_iso = any(map(_LIKE_ISO.fullmatch, days))
+    return ParsedDates(dict(zip(ORDERS, values.T, strict=True)), like_iso)
 
 
-def from_calendar(parts: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """From the year, the month and perhaps the day. NaN where there is no such date."""
-    year, month, day = chain(parts, [np.ones_like(parts[0])] * (3 - len(parts)))
+def from_calendar(parts: Sequence[Numbers]) -> Numbers:
+    """Convert year, month and an optional day to seconds, or to NaN if there is no such date."""
+    year, month, day = [*parts, np.ones_like(parts[0])][:3]
     valid = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1)
     months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype("datetime64[M]")
     first, after = (each.astype("datetime64[D]").astype(float) for each in (months, months + 1))
     return np.where(valid & (first + day <= after), (first + day - 1) * DAY, np.nan)
 
 
-def from_epoch(values: NDArray[np.float64]) -> NDArray[np.float64] | None:
+def from_epoch(values: Numbers) -> Numbers | None:
     """Return seconds if the numbers are Unix times from 1995 to 2046, in any usual unit."""
     present = values[values > 0]
     for unit in (1, 1e3, 1e6, 1e9) if len(present) else ():
@@ -122,18 +121,18 @@ def from_epoch(values: NDArray[np.float64]) -> NDArray[np.float64] | None:
     return None
 
 
-def _with_separators(text: str) -> str:
-    for pattern, replacement in _RESPELT:
+def _normalize_format(text: str) -> str:
+    for pattern, replacement in _REWRITES:
         if match := pattern.match(text):
             return (match.expand(replacement) + text[match.end() :]).strip()
     return text
 
 
-def _split_clock(text: str) -> tuple[str, float]:
-    if not (match := _STAMP.fullmatch(text)):
+def _split_time(text: str) -> tuple[str, float]:
+    if not (match := _TIMESTAMP.fullmatch(text)):
         return text or "none", 0.0
-    day, hour, minute, second, half, sign, offset_hours, offset_minutes = match.groups("")
-    hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
+    day, hour, minute, second, am_pm, sign, offset_hours, offset_minutes = match.groups("")
+    hours = int(hour) % 12 + 12 * (am_pm == "p") if am_pm else int(hour)
     if int(hour) > 24 or int(minute) > 59:
         return day, np.nan
     offset = int(offset_hours or 0) * 3600 + int(offset_minutes or 0) * 60
@@ -145,7 +144,7 @@ def _read_day(text: str, pivot_year: int) -> list[float]:
     if _SERIAL.fullmatch(text):
         return [round((float(text.replace(",", ".")) - SERIAL_OF_1970) * DAY)] * len(ORDERS)
     if match := _COMPACT.fullmatch(text) or _MONTH_ONLY.fullmatch(text):
-        return [_midnight([*match.groups(), "1"][:3], "ymd", pivot_year)] * len(ORDERS)
+        return [_day_to_seconds([*match.groups(), "1"][:3], "ymd", pivot_year)] * len(ORDERS)
     if not (match := _DAY.fullmatch(text)):
         return [np.nan] * len(ORDERS)
     first, separator, second, third = match.groups()
@@ -154,12 +153,12 @@ def _read_day(text: str, pivot_year: int) -> list[float]:
         orders = ["ymd"] * len(ORDERS)
     elif first.isalpha():
         orders = ["mdy"] * len(ORDERS)
-    elif second.isalpha() or separator.startswith("."):  # no custom puts the month first here
+    elif second.isalpha() or separator.startswith("."):  # no locale puts the month first here
         orders = ["dmy", "dmy", "dmy" if len(third) == 4 else "ymd"]
-    return [_midnight([first, second, third], order, pivot_year) for order in orders]
+    return [_day_to_seconds([first, second, third], order, pivot_year) for order in orders]
 
 
-def _midnight(parts: Sequence[str], order: str, pivot_year: int) -> float:
+def _day_to_seconds(parts: Sequence[str], order: str, pivot_year: int) -> float:
     year, month, day = (parts[order.index(letter)] for letter in "ymd")
     try:
         whole_year = {4: int(year), 2: pivot_year - (pivot_year - int(year)) % 100}[len(year)]

@@ -1,4 +1,4 @@
-"""Columns of images: encoded in the cells, or named by paths."""
+"""Read columns of images, which are either encoded in the cells or named by paths."""
 
 import io
 import re
@@ -14,18 +14,19 @@ from PIL import Image, ImageOps
 
 from fedgen_app.common.errors import LONGEST_CELL_SHOWN, CellError
 from fedgen_app.datasets.cells.column import Column
+from fedgen_app.datasets.cells.numbers import Numbers
 from fedgen_app.datasets.table import Indices
 
 IMAGES_SAMPLED = 50
-WHITES = (1, 255, 1023, 4095, 16_383, 65_535)
+WHITE_LEVELS = (1, 255, 1023, 4095, 16_383, 65_535)
 UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 def image_contents(column: Column) -> Iterator[bytes]:
-    return (_content(column, index) for index in range(len(column.cells)))
+    return (_image_bytes(column, index) for index in range(len(column.cells)))
 
 
-def _content(column: Column, index: int) -> bytes:
+def _image_bytes(column: Column, index: int) -> bytes:
     """Return an image's bytes. A path starts from the folder of the file that holds it."""
     value = column.cells[index].as_py()
     if isinstance(value, str):
@@ -38,7 +39,7 @@ def _content(column: Column, index: int) -> bytes:
 
 def open_images(column: Column) -> Iterator[Image.Image]:
     """Yield each image upright and in 8-bit RGB, whatever the file's mode."""
-    window, factor = _window(column), column.factor
+    window, factor = _intensity_window(column), column.factor
     for index, content in enumerate(image_contents(column)):
         try:
             image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
@@ -46,38 +47,37 @@ def open_images(column: Column) -> Iterator[Image.Image]:
             if levels is None and factor != 1:
                 levels = np.asarray(image.convert("RGB"), dtype=np.float64)
             if levels is not None:
-                black, white = window or (0, _own_white(image, levels))
-                shades = (levels * factor - black) * 255 / (white - black)
-                image = Image.fromarray(shades.clip(0, 255).astype(np.uint8))
+                black, white = window or (0, _default_white(image, levels))
+                scaled = (levels * factor - black) * 255 / (white - black)
+                image = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
             elif image.has_transparency_data:
-                image = Image.alpha_composite(
-                    Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-                )
+                background = Image.new("RGBA", image.size, "white")
+                image = Image.alpha_composite(background, image.convert("RGBA"))
             image = image.convert("RGB")
         except UNREADABLE:
             _refuse(column, index, "is not an image that can be opened. Replace it, or remove it.")
         yield image
 
 
-def _window(column: Column) -> tuple[float, float] | None:
-    """Return black and white: those of training or, if that had 8 bits, of the file's own depth."""
+def _intensity_window(column: Column) -> tuple[float, float] | None:
+    """Return the black and white levels of training or, if that had 8 bits, of this file."""
     if not column.parsing:
         return None
     if column.parsing.intensities:
         return column.parsing.intensities
-    own = intensity_range(column, np.arange(len(column.sheet)), 1)
-    return own and (0, next((top for top in WHITES if own[1] <= 1.15 * top), own[1]))
+    span = intensity_range(column, np.arange(len(column.sheet)), 1)
+    return span and (0, next((top for top in WHITE_LEVELS if span[1] <= 1.15 * top), span[1]))
 
 
 def intensity_range(column: Column, rows: Indices, min_count: int) -> tuple[float, float] | None:
     """Return the darkest and brightest levels of images deeper than 8 bits, rounded outwards.
 
-    The most extreme images do not count, so that the range tells nothing of a single one.
+    The most extreme images do not count, so that the range reveals no single image.
     """
     extremes = []
     for row in rows[:: max(1, len(rows) // IMAGES_SAMPLED)].tolist():
         with suppress(*UNREADABLE, CellError):
-            if (levels := _deep_levels(_content(column, row))) is not None:
+            if (levels := _deep_levels(_image_bytes(column, row))) is not None:
                 # A hot pixel lies far above all others.
                 low, high = np.quantile(levels, [0, 0.99]) * column.factor
                 top = levels.max() * column.factor
@@ -91,7 +91,7 @@ def intensity_range(column: Column, rows: Indices, min_count: int) -> tuple[floa
     return float((low // step) * step), float((high // step + 1) * step)
 
 
-def _deep_levels(content: bytes) -> NDArray[np.float64] | None:
+def _deep_levels(content: bytes) -> Numbers | None:
     """Return an upright image's levels if it has over 8 bits a channel, which `convert` clips."""
     image = Image.open(io.BytesIO(content))
     if image.mode[0] in "IF":
@@ -111,8 +111,8 @@ def _other_byte_order(arguments: Any) -> Any:
     return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
 
 
-def _own_white(image: Image.Image, levels: NDArray[np.float64]) -> int:
-    """Return the white of a deep image, for a model that was trained on none."""
+def _default_white(image: Image.Image, levels: Numbers) -> int:
+    """Return the white level of a high-bit-depth image, for a model trained on 8 bits."""
     fits = (top for top in (1, 255) if levels.max() <= top and not image.mode.startswith("I;16"))
     return next(fits, 65_535)
 
@@ -126,5 +126,5 @@ def read_pixels(column: Column, size: int) -> NDArray[np.uint8]:
 
 def _refuse(column: Column, index: int, problem: str) -> NoReturn:
     path = column.cells[index].as_py() if column.cells.type == pa.string() else None
-    end = "/".join(Path(path or "").parts[-2:])[-LONGEST_CELL_SHOWN:]
-    raise CellError(column.sheet.place(column.name, index), end, problem)
+    shown = "/".join(Path(path or "").parts[-2:])[-LONGEST_CELL_SHOWN:]
+    raise CellError(column.sheet.location(column.name, index), shown, problem)

@@ -1,4 +1,4 @@
-"""Numbers as laboratories and instruments write them: `<0.40`, `12 kg`, or `45` for 45%."""
+"""Parse numbers as laboratories and instruments write them: `<0.40`, `12 kg`, or `45` for 45%."""
 
 import re
 from collections import Counter
@@ -7,23 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from fedgen_app.datasets.cells.numbers import Readings, read_numbers
+from fedgen_app.datasets.cells.numbers import Flags, Numbers, ParsedNumbers, read_numbers
 from fedgen_app.datasets.cells.units import factor_between
 from fedgen_app.datasets.parsing import Parsing
-
-Numbers = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 
 PERCENT = "%"
 _MEASUREMENT = (
     r"^(?P<bound>[<>≤≥]?)=? ?(?P<number>[-+−]?[\d.,]*\d(?: ?%)?) ?"  # noqa: RUF001
     r"(?P<unit>[^\d\s.,:()<>@+-][^\s@]{0,11})?$"
 )
-# Excel's ="12", a currency's code, or a flag in brackets.
+# This matches Excel's ="12", a currency's code, or a flag in brackets.
 _WRAPPED = r'^="(.*)"$|^(?:EUR|USD|GBP|CHF|CAD|AUD|JPY|CNY|INR) ?([-+]?\d.*)$| ?\((?:HH?|LL?)\)$'
-_FLAGS = {"H", "L", "HH", "LL", "*", "↑", "↓"}
+_LAB_FLAGS = {"H", "L", "HH", "LL", "*", "↑", "↓"}
 _ISO_DURATION = r"^P(?:(?P<d>\d+)D)?T(?:(?P<h>\d+)H)?(?:(?P<m>\d+)M)?(?:(?P<s>\d+(?:\.\d+)?)S)?$"
 _HOURS = r"^(?:(?P<d>\d+) days?,? )?(?P<h>\d+):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?$"
 _NO_UNIT = re.compile(r"st|nd|rd|th|[*↑↓]|[A-Za-z]{3}\d\d.*")  # as in 1st, 12* and 31DEC24
@@ -31,7 +27,7 @@ _NO_UNIT = re.compile(r"st|nd|rd|th|[*↑↓]|[A-Za-z]{3}\d\d.*")  # as in 1st, 
 
 @dataclass(frozen=True)
 class Measurements:
-    readings: Readings
+    parsed: ParsedNumbers
     censored: Flags  # given as a limit of detection or of the instrument's range
     in_percent: Flags
     unit: str  # that follows most of the numbers
@@ -44,72 +40,70 @@ def read_measurements(texts: pa.Array, agreed_unit: str | None = None) -> Measur
     in_percent = pc.ends_with(texts, PERCENT).to_numpy(zero_copy_only=False)
     rest, unit = np.flatnonzero(~plain.is_number), ""
     others = pc.replace_substring_regex(texts.take(rest), _WRAPPED, r"\1\2")
-    point[rest] = comma[rest] = _seconds(others, are_numbers=agreed_unit is not None)
+    point[rest] = comma[rest] = _parse_durations(others, are_numbers=agreed_unit is not None)
     parts = pc.extract_regex(others, _MEASUREMENT)
     if len(rest := rest[parts.is_valid().to_numpy(zero_copy_only=False)]):
         bounds, numbers, units = parts.drop_null().flatten()
         suffixes = np.array(units.to_pylist(), dtype=object)
         counts = Counter(suffixes[suffixes != ""])
-        unit = _unit_of(counts, len(rest) + plain.is_number.sum(), agreed_unit or "")
+        unit = _dominant_unit(counts, len(rest) + plain.is_number.sum(), agreed_unit or "")
         factors = {each: factor_between(each, unit) or np.nan for each in counts} | {"": 1}
-        if not unit and _are_flags(counts, plain.is_number.sum()):
-            factors |= dict.fromkeys(counts.keys() & _FLAGS, 1)
+        if not unit and _are_lab_flags(counts, plain.is_number.sum()):
+            factors |= dict.fromkeys(counts.keys() & _LAB_FLAGS, 1)
         scales, inner = np.array([factors[each] for each in suffixes]), read_numbers(numbers)
         is_below = pc.is_in(bounds, pa.array(["<", "≤"])).to_numpy(zero_copy_only=False)
-        for values, own in ((point, inner.point), (comma, inner.comma)):
-            values[rest] = np.where(is_below & (own > 0), own / 2, own) * scales
+        for values, local in ((point, inner.point), (comma, inner.comma)):
+            values[rest] = np.where(is_below & (local > 0), local / 2, local) * scales
         censored[rest] = (scales > 0) & pc.not_equal(bounds, "").to_numpy(zero_copy_only=False)
-    readings = Readings(point, comma)
-    in_percent = in_percent & readings.is_number
-    return Measurements(readings, censored, in_percent, PERCENT if in_percent.any() else unit)
+    parsed = ParsedNumbers(point, comma)
+    in_percent = in_percent & parsed.is_number
+    return Measurements(parsed, censored, in_percent, PERCENT if in_percent.any() else unit)
 
 
-def _unit_of(suffixes: Counter[str], cells: int, agreed: str) -> str:
+def _dominant_unit(suffixes: Counter[str], cells: int, agreed: str) -> str:
     """Return the unit that most cells have or can be converted to, or "" for none."""
     if agreed and any(factor_between(each, agreed) for each in suffixes):
         return agreed
     unit = max(suffixes, key=suffixes.__getitem__, default="")
-    times = sum(count for each, count in suffixes.items() if factor_between(each, unit))
+    matches = sum(count for each, count in suffixes.items() if factor_between(each, unit))
     # Codes too may end in one of a few letters.
-    is_common = times >= (0.9 if len(unit) == 1 else 1 / 3) * cells
+    is_common = matches >= (0.9 if len(unit) == 1 else 1 / 3) * cells
     return unit if is_common and not _NO_UNIT.fullmatch(unit) else ""
 
 
-def _are_flags(suffixes: Counter[str], plain: int) -> bool:
-    """Tell a laboratory's marks for high and low from letters at the end of codes."""
-    flagged = sum(suffixes[each] for each in _FLAGS)
+def _are_lab_flags(suffixes: Counter[str], plain: int) -> bool:
+    """Tell whether suffixes are a laboratory's high and low flags, and not the ends of codes."""
+    flagged = sum(suffixes[each] for each in _LAB_FLAGS)
     return bool(plain or len(suffixes) > 1) and flagged >= 0.9 * suffixes.total()
 
 
-def _seconds(texts: pa.Array, are_numbers: bool) -> Numbers:
-    """Read durations. Until a column `are_numbers`, h:mm:ss within a day is a time of day."""
-    for pattern, least in ((_ISO_DURATION, 0), (_HOURS, 0 if are_numbers else 25 * 3600)):
+def _parse_durations(texts: pa.Array, are_numbers: bool) -> Numbers:
+    """Parse durations. Unless the texts `are_numbers`, h:mm:ss within a day is a time of day."""
+    for pattern, minimum in ((_ISO_DURATION, 0), (_HOURS, 0 if are_numbers else 25 * 3600)):
         if (parts := pc.extract_regex(texts, pattern)).null_count < len(texts):
-            fields = [
-                pc.binary_join_element_wise("0", each.cast(pa.string()), "")
-                for each in parts.flatten()
-            ]
+            groups = [each.cast(pa.string()) for each in parts.flatten()]
+            fields = [pc.binary_join_element_wise("0", each, "") for each in groups]  # "" is 0
             amounts = [each.cast(pa.float64()).to_numpy(zero_copy_only=False) for each in fields]
             seconds = np.dot([86_400, 3600, 60, 1], amounts)
-            if np.nanmax(seconds) >= least:
+            if np.nanmax(seconds) >= minimum:
                 return seconds
     return np.full(len(texts), np.nan)
 
 
 def typical_magnitude(values: Numbers) -> float | None:
-    """Return the decimal logarithm of the middle one of the sizes that occur."""
-    sizes = np.unique(np.abs(values[np.isfinite(values) & (values != 0)]))
-    return float(np.log10(sizes[len(sizes) // 2])) if len(sizes) else None
+    """Return the decimal logarithm of the median of the distinct, non-zero absolute values."""
+    magnitudes = np.unique(np.abs(values[np.isfinite(values) & (values != 0)]))
+    return float(np.log10(magnitudes[len(magnitudes) // 2])) if len(magnitudes) else None
 
 
-def in_agreed_percent(values: Numbers, in_percent: Flags, parsing: Parsing) -> Numbers:
-    """Bring `45%`, `45` and `0.45` to the one of them that the training sites agreed on."""
-    usual = parsing.magnitude
+def to_agreed_scale(values: Numbers, in_percent: Flags, parsing: Parsing) -> Numbers:
+    """Convert `45%`, `45` and `0.45` to the scale that the training sites agreed on."""
+    agreed = parsing.magnitude
     # Numbers with a percent sign have been divided by 100 already.
-    doubtful = ~in_percent if parsing.unit == PERCENT else in_percent
-    if usual is None or (own := typical_magnitude(values[doubtful])) is None:
+    unscaled = ~in_percent if parsing.unit == PERCENT else in_percent
+    if agreed is None or (local := typical_magnitude(values[unscaled])) is None:
         return values
     if parsing.unit == PERCENT:
-        are_points = own - usual > 1 or (usual <= 0 and own > np.log10(1.5))
-        return np.where(doubtful & are_points, values / 100, values)
-    return np.where(doubtful & (usual - own > 1 or usual > 0), (values * 100).round(10), values)
+        is_0_to_100 = local - agreed > 1 or (agreed <= 0 and local > np.log10(1.5))
+        return np.where(unscaled & is_0_to_100, values / 100, values)
+    return np.where(unscaled & (agreed - local > 1 or agreed > 0), (values * 100).round(10), values)

@@ -1,6 +1,6 @@
-"""Units of mass, length, volume and time that are written after a number."""
+"""Convert between units of mass, length, volume and time that are written after a number."""
 
-# Each in the first of its kind.
+# Each size is in the first unit of its row.
 _SIZES = (
     {"g": 1, "kg": 1e3, "mg": 1e-3, "µg": 1e-6, "mcg": 1e-6, "lb": 453.59237, "lbs": 453.59237},
     {"m": 1, "km": 1e3, "cm": 0.01, "mm": 1e-3, "in": 0.0254, "ft": 0.3048, "mi": 1609.344},

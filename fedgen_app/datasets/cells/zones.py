@@ -1,4 +1,4 @@
-"""Local times, whose clock repeats an hour in autumn, as seconds since 1970 in UTC."""
+"""Convert local times, whose clock repeats an hour in autumn, to seconds since 1970 in UTC."""
 
 import zoneinfo
 from datetime import UTC, datetime
@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-Numbers = NDArray[np.float64]
+from fedgen_app.datasets.cells.numbers import Numbers
 
-# One for each rule of daylight saving time that many people live under.
+# There is one zone for each rule of daylight saving time that many people live under.
 COMMON_ZONES = (
     *("Europe/Berlin", "Europe/London", "Europe/Athens", "America/New_York", "America/Santiago"),
     *("Australia/Sydney", "Pacific/Auckland", "Africa/Cairo", "Asia/Jerusalem"),
@@ -20,9 +19,9 @@ COMMON_ZONES = (
 def to_utc(local: Numbers, zone: str) -> Numbers:
     """Convert a column of local times. The order of its rows tells the repeated hours apart."""
     whole = np.floor(np.nan_to_num(local))
-    stamps = pa.array(whole.astype("datetime64[s]"))
+    timestamps = pa.array(whole.astype("datetime64[s]"))
     first, second = (
-        pc.assume_timezone(stamps, zone, ambiguous=choice, nonexistent="latest")
+        pc.assume_timezone(timestamps, zone, ambiguous=choice, nonexistent="latest")
         .cast(pa.int64())
         .to_numpy()
         + (local - whole)
@@ -45,9 +44,9 @@ def zone_that_repeats(local: Numbers) -> str | None:
     """Return a time zone in which every one of these local times comes twice, if there is one."""
     if not (len(local) and 0 < local.min() <= local.max() < 2**32):
         return None
-    clocks = [datetime.fromtimestamp(each, UTC) for each in np.unique(local)[:1000].tolist()]
+    times = [datetime.fromtimestamp(each, UTC) for each in np.unique(local)[:1000].tolist()]
     for zone in map(zoneinfo.ZoneInfo, COMMON_ZONES):
-        moments = (each.replace(tzinfo=zone) for each in clocks)
+        moments = (each.replace(tzinfo=zone) for each in times)
         if all(each.timestamp() < each.replace(fold=1).timestamp() for each in moments):
             return zone.key
     return None

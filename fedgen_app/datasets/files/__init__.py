@@ -1,1 +1,1 @@
-"""From a file of any supported format to a Sheet: named columns of cells."""
+"""Read a file of any supported format into a Sheet, which holds named columns of cells."""

@@ -1,4 +1,4 @@
-"""Binary columns, which may hold text without its annotation, identifiers or encoded images."""
+"""Decode binary columns, which may hold unannotated text, identifiers or encoded images."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,16 +7,16 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.compute as pc
 
-UUID_BYTES, LONGEST_DIGEST = 16, 32
-# Every image format has control characters, but for Netpbm, which is told by its header.
+UUID_BYTES, MAX_DIGEST_BYTES = 16, 32
+# Every image format has control characters, but for Netpbm, which its header identifies.
 NOT_TEXT = r"[\x00-\x08\x0e-\x1f]|^P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s+\d*\s"
 PADDING = r"\x00+$"
 
 
-def is_binary_type(kind: pa.DataType) -> bool:
+def is_binary_type(dtype: pa.DataType) -> bool:
     """Tell whether a type holds bytes, in any of Arrow's layouts."""
     tests = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view)
-    return any(test(kind) for test in (*tests, pa.types.is_fixed_size_binary))
+    return any(test(dtype) for test in (*tests, pa.types.is_fixed_size_binary))
 
 
 def decode_binary(cells: pa.ChunkedArray, encoding: str | None) -> pa.ChunkedArray:
@@ -24,23 +24,24 @@ def decode_binary(cells: pa.ChunkedArray, encoding: str | None) -> pa.ChunkedArr
     is_padded = pa.types.is_fixed_size_binary(cells.type)
     cells = cells.cast(pa.large_binary())
     texts = pc.replace_substring_regex(cells, PADDING, "") if is_padded else cells
-    unlike_text = pc.mean(pc.match_substring_regex(texts, NOT_TEXT)).as_py() or 0
-    if unlike_text < 0.5:  # real text has the odd control character
+    binary_share = pc.mean(pc.match_substring_regex(texts, NOT_TEXT)).as_py() or 0
+    if binary_share < 0.5:  # real text has the odd control character
         with suppress(pa.ArrowInvalid):
             return texts.cast(pa.large_string())
     widths = pc.binary_length(cells).drop_null().unique().to_pylist()
-    if widths == [UUID_BYTES] and (unlike_text or not encoding):
-        return spell_uuids(cells)
-    if not unlike_text:
-        return _spelt(texts, lambda value: value.decode(encoding or "utf-8"))
-    return _spelt(cells, bytes.hex) if len(widths) == 1 and widths[0] <= LONGEST_DIGEST else cells
+    if widths == [UUID_BYTES] and (binary_share or not encoding):
+        return format_uuids(cells)
+    if not binary_share:
+        return _map_to_text(texts, lambda value: value.decode(encoding or "utf-8"))
+    is_digest = len(widths) == 1 and widths[0] <= MAX_DIGEST_BYTES
+    return _map_to_text(cells, bytes.hex) if is_digest else cells
 
 
-def spell_uuids(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Spell values of 16 bytes in a UUID's usual form."""
-    return _spelt(cells, lambda value: str(UUID(bytes=value)))
+def format_uuids(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Format values of 16 bytes as UUIDs."""
+    return _map_to_text(cells, lambda value: str(UUID(bytes=value)))
 
 
-def _spelt(cells: pa.ChunkedArray, spell: Callable[[bytes], str]) -> pa.ChunkedArray:
-    texts = [None if value is None else spell(value) for value in cells.to_pylist()]
+def _map_to_text(cells: pa.ChunkedArray, to_text: Callable[[bytes], str]) -> pa.ChunkedArray:
+    texts = [None if value is None else to_text(value) for value in cells.to_pylist()]
     return pa.chunked_array([texts], pa.large_string())

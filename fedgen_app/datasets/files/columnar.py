@@ -1,4 +1,4 @@
-"""Sources whose columns have types already: Parquet, Hugging Face `datasets` and data frames."""
+"""Read sources whose columns have types: Parquet, Hugging Face `datasets` and data frames."""
 
 import io
 import json
@@ -22,21 +22,17 @@ from fedgen_app.datasets.files.hive import partition_folders, partition_values
 from fedgen_app.datasets.files.records import to_cells
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
 
+ColumnGetter = Callable[[str], pa.ChunkedArray]
+
 
 def read_parquet(file: Path, request: Request) -> Sheet:
     """Read one Parquet file, with the keys of the partition that it lies in."""
     if partition_values(file):
         return read_parts(file, [file], request)
     with _open_parquet(file) as stored:
-        schema = stored.schema_arrow
-        # A column at a time, so that the file is never in memory twice.
-        return _read_columns(
-            str(file),
-            schema,
-            lambda name: stored.read([name]).column(0),
-            stored.metadata.num_rows,
-            request,
-        )
+        # The columns are read one by one, so that the file is never in memory twice.
+        schema, rows = stored.schema_arrow, stored.metadata.num_rows
+        return _read_columns(str(file), schema, lambda name: stored.read([name])[0], rows, request)
 
 
 def read_parts(source: Path, parts: Sequence[Path], request: Request) -> Sheet:
@@ -68,7 +64,7 @@ def _read_part(file: Path) -> pa.Table:
             table = stored.read()
     except pa.ArrowInvalid as error:
         reason = str(error).rstrip(".")
-        raise FedGenError(f"Cannot read {file}: {reason}. Check that it is whole.") from None
+        raise FedGenError(f"Cannot read {file}: {reason}. Check that it is intact.") from None
     present = set(map(column_key, table.column_names))
     for key, value in partition_values(file).items():
         if column_key(key) not in present:  # some writers store the keys in the files too
@@ -87,16 +83,14 @@ def read_table(source: str, table: pa.Table, request: Request) -> Sheet:
 
 def read_frame(frame: Any, request: Request) -> Sheet:
     if not hasattr(frame, "iloc") or frame.ndim != 2:
-        raise FedGenError(
-            f"Give a pandas DataFrame or a file's path, not a {type(frame).__name__}."
-        )
+        given = type(frame).__name__
+        raise FedGenError(f"Give a pandas DataFrame or a file's path, not a {given}.")
     names = list(map(str, frame.columns))
     if list(frame.columns) == list(range(len(names))):  # as pandas reads a file without a header
         names = request.names_for(len(names))
         if len(names) != frame.shape[1]:
-            raise FedGenError(
-                f"The frame's columns have no names. Give them: {join_limited(names, 8)}."
-            )
+            expected = join_limited(names, 8)
+            raise FedGenError(f"The frame's columns have no names. Give them: {expected}.")
     columns = []
     for _, series in frame.items():
         try:
@@ -110,14 +104,14 @@ def read_frame(frame: Any, request: Request) -> Sheet:
 
 
 def _as_tiff(image: Any) -> bytes:
-    """It holds every mode of a Pillow image without loss."""
+    """Encode a Pillow image as TIFF, which holds every mode without loss."""
     content = io.BytesIO()
     image.save(content, "tiff", compression="raw")
     return content.getvalue()
 
 
 def read_dataset(address: str, request: Request) -> Sheet:
-    """`hf://ID?config=NAME&split=NAME`, or a folder that `save_to_disk` wrote."""
+    """Read `hf://ID?config=NAME&split=NAME`, or a folder that `save_to_disk` wrote."""
     with requires_extra("datasets", f"Reading {address}"):
         import datasets
 
@@ -127,37 +121,31 @@ def read_dataset(address: str, request: Request) -> Sheet:
     if unknown := options.keys() - {"config", "split"}:
         raise FedGenError(f"{address}: '{min(unknown)}' is unknown. Give config=... or split=...")
     if name.startswith(HUB):
-        found = datasets.load_dataset(name.removeprefix(HUB), options.get("config"))
+        dataset = datasets.load_dataset(name.removeprefix(HUB), options.get("config"))
     else:
-        found = datasets.load_from_disk(name)
-    if isinstance(found, datasets.DatasetDict):
-        if (split := options.get("split", "")) not in found:
-            advice = suggest(split, map(str, found))
+        dataset = datasets.load_from_disk(name)
+    if isinstance(dataset, datasets.DatasetDict):
+        if (split := options.get("split", "")) not in dataset:
+            advice = suggest(split, map(str, dataset))
             raise FedGenError(f"{name} has no split '{split}'. {advice} Add it as ?split=NAME.")
-        found = found[split]
-    table = found.with_format("arrow")[:]
-    return read_table(
-        address, table.replace_schema_metadata(found.features.arrow_schema.metadata), request
-    )
+        dataset = dataset[split]
+    table, metadata = dataset.with_format("arrow")[:], dataset.features.arrow_schema.metadata
+    return read_table(address, table.replace_schema_metadata(metadata), request)
 
 
 def _read_columns(
-    source: str,
-    schema: pa.Schema,
-    column: Callable[[str], pa.ChunkedArray],
-    rows: int,
-    request: Request,
+    source: str, schema: pa.Schema, column: ColumnGetter, rows: int, request: Request
 ) -> Sheet:
     builder = SheetBuilder(source, request)
-    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = about.get("info", {}).get("features", {})
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features", {})
     for field, name in zip(schema, builder.name_columns(schema.names), strict=True):
         stored, feature = column(field.name), features.get(field.name)
         leaves = flatten(field.with_name(name), stored, feature, request.reading.encoding)
         try:
             for part, cells in leaves:
-                for piece in cells.chunks:
-                    builder.add(part, piece)
+                for chunk in cells.chunks:
+                    builder.add(part, chunk)
         except UnicodeError:
             raise FedGenError(
                 f"{source}: column '{name}' holds text that is not "

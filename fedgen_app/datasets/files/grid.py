@@ -1,4 +1,4 @@
-"""Rows of text, as in a CSV file or a workbook: finding the header, and checking what follows."""
+"""Read rows of text, as in a CSV file or a workbook: find the header, and check what follows."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,93 +13,82 @@ import pyarrow.compute as pc
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.normalize import MISSING, column_key
-from fedgen_app.datasets.cells.numbers import CELLS_GLANCED_AT, LARGEST_EXACT, glance
-from fedgen_app.datasets.files.extra_rows import (
-    MOST_UNIT_ROWS,
-    ROWS_COMPARED,
-    count_unit_rows,
-    listed_rows_notice,
-)
+from fedgen_app.datasets.cells.numbers import CELLS_SNIFFED, MAX_EXACT_INTEGER, sniff_numbers
+from fedgen_app.datasets.files import extra_rows
 from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
 
 Row = tuple[int, list[str]]  # its number, and its cells
-# Parses all the rows from a given one on, with the flagged columns as numbers, all at once.
+# It parses all the rows from a given one on in bulk, with the flagged columns as numbers.
 BodyParser = Callable[[int, list[bool]], Iterator[pa.RecordBatch]]
 
 ROWS_SEARCHED, CELLS_SEARCHED = 100, 20_000
-CELLS_AT_ONCE = 1_000_000
-FEWEST_ROWS_AT_ONCE = 1_000
+CELLS_PER_BATCH = 1_000_000
+MIN_BATCH_ROWS = 1_000
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*")
 _DIGITS = re.compile(r"\d+")
 
 
 class NoHeaderError(FedGenError):
-    pass
+    """A file's first row looks like data, and no setting names its columns."""
 
 
 def read_grid(
     source: str,
     rows: Iterator[Row],
     request: Request,
-    points_are_usual: bool,
+    defaults_to_point: bool,
     parse_body: BodyParser | None = None,
 ) -> Sheet:
     builder = SheetBuilder(source, request)
-    rows = _filled(builder, _without_listed(builder, rows, request))
-    head = list(islice(rows, ROWS_COMPARED + MOST_UNIT_ROWS + 1))
+    rows = _skip_blank_rows(builder, _skip_listed_rows(builder, rows))
+    head = list(islice(rows, extra_rows.ROWS_COMPARED + extra_rows.MAX_UNIT_ROWS + 1))
     if not head:
         return builder.finish([])
     if not _begins_with_header([cells for _, cells in head], request):
         head += islice(rows, ROWS_SEARCHED - len(head))
-    header, first = _header(builder, [cells for _, cells in head], request)
+    header, first = _find_header(builder, [cells for _, cells in head])
     names = builder.name_columns(header)
-    first += count_unit_rows([cells for _, cells in head[first:]], names, request, builder.notices)
+    below = [cells for _, cells in head[first:]]
+    first += extra_rows.count_unit_rows(below, names, request, builder.notices)
     if parse_body and head[first:] and not request.reading.skip_rows:
-        start = head[first][0]
-        columns = islice(
-            zip_longest(*(cells for _, cells in head[first:][:CELLS_GLANCED_AT]), fillvalue=""),
-            len(names),
-        )
-        looks = [
-            (False, False) if request.keeps_text(name) else glance(cells)
-            for name, cells in zip(names, columns, strict=False)
+        start, sample = head[first][0], [cells for _, cells in head[first:][:CELLS_SNIFFED]]
+        sniffed = [
+            (False, False) if request.keeps_text(name) else sniff_numbers(cells)
+            for name, cells in zip(names, zip_longest(*sample, fillvalue=""), strict=False)
         ]
         # Without a decimal point in sight, 1.234 further down could be either number.
-        shows_point = any(point for _, point in looks)
-        is_point = (shows_point or points_are_usual) and request.reading.decimal != "comma"
-        numeric = [is_plain and is_point for is_plain, _ in looks]
+        shows_point = any(point for _, point in sniffed)
+        is_point = (shows_point or defaults_to_point) and request.reading.decimal != "comma"
+        numeric = [is_plain and is_point for is_plain, _ in sniffed]
         for types in dict.fromkeys([tuple(numeric), (False,) * len(names)]):
-            quick = SheetBuilder(source, request)
-            quick.notices += builder.notices
-            quick.marks |= {"point"} if shows_point else set()
+            bulk = SheetBuilder(source, request)
+            bulk.notices += builder.notices
+            bulk.marks |= {"point"} if shows_point else set()
             with suppress(pa.ArrowInvalid):
-                count = _add_regular(quick, names, header, parse_body(start, list(types)))
-                sheet = quick.finish(start + np.arange(count), points_are_usual)
+                count = _add_batches(bulk, names, header, parse_body(start, list(types)))
+                sheet = bulk.finish(start + np.arange(count), defaults_to_point)
                 if not (any(types) and _may_be_misread(sheet)):
                     return replace(sheet, is_grid=True)
-    body = _checked(builder, chain(head[first:], rows), header)
+    body = _data_rows(builder, chain(head[first:], rows), header)
     numbers: list[int] = []
-    size = max(CELLS_AT_ONCE // len(names), FEWEST_ROWS_AT_ONCE)
-    while (cells := _as_cells(islice(body, size), numbers)) is not None:
-        for place, name in enumerate(names):
-            builder.add(name, cells.take(np.arange(place, len(cells), len(names))))
-    return replace(builder.finish(numbers, points_are_usual), is_grid=True)
+    size = max(CELLS_PER_BATCH // len(names), MIN_BATCH_ROWS)
+    while (cells := _flatten_rows(islice(body, size), numbers)) is not None:
+        for index, name in enumerate(names):
+            builder.add(name, cells.take(np.arange(index, len(cells), len(names))))
+    return replace(builder.finish(numbers, defaults_to_point), is_grid=True)
 
 
-def _add_regular(
+def _add_batches(
     builder: SheetBuilder, names: list[str], header: list[str], batches: Iterator[pa.RecordBatch]
 ) -> int:
-    """Add whole columns and count the rows. Raise ArrowInvalid at a row that may be no data."""
+    """Add whole columns and count the rows. Raise ArrowInvalid at a row that may not be data."""
     count = 0
     for batch in batches:
         columns = batch.columns
-        is_comment = (
-            columns[0].type == pa.string()
-            and pc.any(pc.starts_with(pc.utf8_ltrim_whitespace(columns[0]), "# ")).as_py()
-        )
+        first = pc.utf8_ltrim_whitespace(columns[0]) if columns[0].type == pa.string() else None
         if (
             len(columns) != len(names)
-            or is_comment
+            or (first is not None and pc.any(pc.starts_with(first, "# ")).as_py())
             or _has_row(columns, header)
             or all(each.type == pa.string() and _has_any(each, header) for each in columns)
             or _has_row(columns, [""] * len(header))
@@ -114,7 +103,7 @@ def _add_regular(
 def _may_be_misread(sheet: Sheet) -> bool:
     """Tell whether 1.234 may have been a thousand, or a long number may have lost digits."""
     return "comma" in sheet.marks or any(
-        np.fmax.reduce(np.abs(values)) >= LARGEST_EXACT for values in sheet.numbers.values()
+        np.fmax.reduce(np.abs(values)) >= MAX_EXACT_INTEGER for values in sheet.numbers.values()
     )
 
 
@@ -123,7 +112,7 @@ def _has_any(column: pa.Array, texts: list[str]) -> bool:
 
 
 def _has_row(columns: Sequence[pa.Array], cells: Sequence[str]) -> bool:
-    """Tell whether some row may be these cells. Among numbers, only a missing one is in doubt."""
+    """Tell whether some row may equal `cells`. Among numbers, only a null is in doubt."""
     rows = np.ones(len(columns[0]), dtype=bool)
     for column, cell in zip(columns, map(str.strip, cells), strict=True):
         if column.type == pa.string():
@@ -135,21 +124,20 @@ def _has_row(columns: Sequence[pa.Array], cells: Sequence[str]) -> bool:
     return True
 
 
-def _without_listed(builder: SheetBuilder, rows: Iterator[Row], request: Request) -> Iterator[Row]:
-    skipped = 0
+def _skip_listed_rows(builder: SheetBuilder, rows: Iterator[Row]) -> Iterator[Row]:
+    skipped, request = 0, builder.request
     for row in rows:
         if request.reading.skip_rows and request.skips(*row):
             skipped += 1
         else:
             yield row
-    if skipped:
-        builder.notices.append(listed_rows_notice(skipped))
+    builder.notices += extra_rows.listed_rows_notices(skipped)
 
 
-def _as_cells(rows: Iterator[Row], numbers: list[int]) -> pa.Array | None:
-    """Row after row, noting their numbers. Python's strings are large, so only few wait at once."""
+def _flatten_rows(rows: Iterator[Row], numbers: list[int]) -> pa.Array | None:
+    """Flatten rows and append their `numbers`, a batch at a time, as Python's strings are large."""
     pieces = []
-    while batch := list(islice(rows, FEWEST_ROWS_AT_ONCE)):
+    while batch := list(islice(rows, MIN_BATCH_ROWS)):
         numbers += [number for number, _ in batch]
         pieces.append(pa.array([row for _, row in batch], pa.list_(pa.large_string())).flatten())
     return pa.concat_arrays(pieces) if pieces else None
@@ -159,32 +147,32 @@ def is_blank(cells: Sequence[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
-def _filled(builder: SheetBuilder, rows: Iterator[Row]) -> Iterator[Row]:
-    """A row of empty cells within the table could have been meant, so the user is told."""
-    passed = pending = within = 0
+def _skip_blank_rows(builder: SheetBuilder, rows: Iterator[Row]) -> Iterator[Row]:
+    """Skip blank rows. One within the table could have been meant, so it gets a notice."""
+    within, pending, in_table = 0, 0, False
     for row in rows:
-        if is_blank(row[1]):
-            pending += bool(row[1])
-        else:
-            within, pending, passed = within + pending * (passed > 0), 0, passed + 1
+        if not is_blank(row[1]):
+            within, pending, in_table = within + pending, 0, True
             yield row
+        elif in_table and row[1]:
+            pending += 1
     if within:
         builder.notices.append(f"skipped {pluralize(within, 'empty row')}.")
 
 
 def first_full_row(head: Sequence[list[str]], request: Request) -> int:
-    """Where the table begins. A title or a note above it fills few of the cells."""
+    """Return the index of the table's first row. A title or note above it fills few cells."""
     if _begins_with_header(head, request):
         return 0
     head = head[: max(CELLS_SEARCHED // max(map(len, head)), 5)]
     filled = [sum(map(bool, map(str.strip, cells))) for cells in head]
-    usual = sorted(filled)[len(filled) * 3 // 4]
-    full = [index for index, count in enumerate(filled) if count > usual / 2]
+    typical = sorted(filled)[len(filled) * 3 // 4]
+    full = [index for index, count in enumerate(filled) if count > typical / 2]
     # A note such as `Label: outcome` names a column too, but stops short of the table's last.
-    reach = [next(at for at in range(len(row))[::-1] if row[at].strip()) for row in head]
-    usual_reach = sorted(reach)[len(reach) // 2]
-    whole_first = sorted(full, key=lambda index: reach[index] < usual_reach)
-    return next((index for index in whole_first if request.recognises(head[index])), full[0])
+    last_filled = [next(i for i in range(len(row))[::-1] if row[i].strip()) for row in head]
+    median_last = sorted(last_filled)[len(last_filled) // 2]
+    candidates = sorted(full, key=lambda index: last_filled[index] < median_last)
+    return next((index for index in candidates if request.recognises(head[index])), full[0])
 
 
 def _begins_with_header(head: Sequence[list[str]], request: Request) -> bool:
@@ -192,25 +180,22 @@ def _begins_with_header(head: Sequence[list[str]], request: Request) -> bool:
     return is_full and len(head[0]) > 1 and request.recognises(head[0][::-1])
 
 
-def _header(
-    builder: SheetBuilder, head: list[list[str]], request: Request
-) -> tuple[list[str], int]:
-    """The columns' names, and the index of the first row of data."""
-    start, reading = first_full_row(head, request), request.reading
+def _find_header(builder: SheetBuilder, head: list[list[str]]) -> tuple[list[str], int]:
+    """Return the columns' names, and the index of the first row of data."""
+    request, reading = builder.request, builder.request.reading
+    start = first_full_row(head, request)
     cells, given = head[start], reading.columns
     known = set(map(column_key, given))
     repeats_given = 2 * sum(column_key(cell) in known for cell in cells) > len(cells)
     has_header = (not given or repeats_given) if reading.header is None else reading.header
-    is_settled = reading.header is not None or given or request.recognises(cells)
-    if not (is_settled or _could_be_names(cells, head[start + 1 :])):
+    is_decided = reading.header is not None or given or request.recognises(cells)
+    if not (is_decided or _could_be_names(cells, head[start + 1 :])):
         raise NoHeaderError(
             f"{builder.source} seems to have no header. Name its {len(cells)} columns with "
             "data.columns, or set data.header: false to call them column-1, column-2 and so on."
         )
     if not has_header:  # a sparse first row is data, unless it reads as a title
-        start = next(
-            index for index, row in enumerate(head) if index == start or not _is_title(row)
-        )
+        start = next((index for index in range(start) if not _is_title(head[index])), start)
     if start:
         builder.notices.append(f"skipped {pluralize(start, 'line')} above the table.")
     if has_header and (repeats_given or not given):
@@ -223,7 +208,7 @@ def _is_title(cells: Sequence[str]) -> bool:
 
 
 def _could_be_names(first: list[str], below: list[list[str]]) -> bool:
-    """Columns may be numbered, so long as they count up."""
+    """Tell whether a row could be a header. Columns may be numbered, so long as they count up."""
     cells = [cell.strip() for cell in first if cell.strip()]
     numbers = list(filter(_is_number, cells))
     counting = len(numbers) > 2 and all(map(str.isdigit, numbers))
@@ -232,7 +217,7 @@ def _could_be_names(first: list[str], below: list[list[str]]) -> bool:
 
 
 def _is_like_the_rest(first: list[str], below: list[list[str]]) -> bool:
-    """Whether most of its cells recur in their columns, digits aside, and none heads numbers."""
+    """Tell whether most cells recur in their columns, digits aside, and none heads numbers."""
     columns = zip_longest(*(row for row in below if row != first), fillvalue="")
     alike = 0
     for cell, column in zip(map(str.strip, first), columns, strict=False):
@@ -244,15 +229,15 @@ def _is_like_the_rest(first: list[str], below: list[list[str]]) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    """Or a mark for a missing one."""
+    """Tell whether a cell is a number or a marker for a missing one."""
     return bool(_NUMBER.fullmatch(cell)) or cell.lower() in MISSING
 
 
-def _checked(builder: SheetBuilder, rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
-    width = len(header)
-    named = len(header) - next((count for count, name in enumerate(header[::-1]) if name), 0)
+def _data_rows(builder: SheetBuilder, rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+    """Yield the data rows at the header's width, without comments and repeats of the header."""
+    width, names = len(header), set(header)
+    named = width - next((count for count, name in enumerate(header[::-1]) if name), 0)
     repeats = comments = 0
-    names = set(header)
     for number, cells in rows:
         if cells == header:
             repeats += 1
@@ -273,7 +258,7 @@ def _checked(builder: SheetBuilder, rows: Iterator[Row], header: list[str]) -> I
                 f"{builder.source}, row {number} has {pluralize(len(cells), 'value')} for "
                 f"{pluralize(width, 'column')}. "
                 + (fix if len(cells) > width else "Complete the row.")
-                + f" If it is no data, set data.skip-rows: [{number}]."
+                + f" If it is not data, set data.skip-rows: [{number}]."
             )
     if repeats:
         builder.notices.append(f"skipped {pluralize(repeats, 'repeat')} of the header.")

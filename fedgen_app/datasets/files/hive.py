@@ -1,4 +1,4 @@
-"""Folders that hold one Parquet table in parts, as Spark, Hive, Arrow and DuckDB write them."""
+"""Find the parts of one Parquet table in a folder, as Spark, Hive, Arrow and DuckDB write them."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 PARQUET = (".parquet", ".pq")
 NULL = "__HIVE_DEFAULT_PARTITION__"
-BOOKKEEPING = re.compile(
+METADATA_NAME = re.compile(
     r"_(SUCCESS|(common_|spark_)?metadata|temporary|delta_log|(started|committed)_\w+)"
 )
 _PARTITION = re.compile(r"[^.=][^=]*=.*")
@@ -17,8 +17,8 @@ _PART = re.compile(r"(part|data)[-_.]\d|[0-9a-f]{8}|\d+[_.]")
 
 def partition_folders(path: Path) -> list[Path]:
     """List the `key=value` folders directly around `path`, from the innermost outwards."""
-    around = Path(os.path.abspath(path)).parents  # noqa: PTH100  (a link keeps its own name)
-    return list(takewhile(_is_partition, around))
+    parents = Path(os.path.abspath(path)).parents  # noqa: PTH100  (a link keeps its own name)
+    return list(takewhile(_is_partition, parents))
 
 
 def partition_values(file: Path) -> dict[str, str | None]:
@@ -41,15 +41,15 @@ def parts_in(folder: Path) -> list[Path]:
 def is_in_parts(folder: Path) -> bool:
     """Tell whether the Parquet files under a folder are one table, and not one each."""
     parts = parts_in(folder)
-    own = [part for part in parts if part.parent == folder]
-    if not parts or not all(map(is_named_as_part, own)):
+    direct = [part for part in parts if part.parent == folder]
+    if not parts or not all(map(is_named_as_part, direct)):
         return False
-    is_named_so = _is_partition(folder) or folder.suffix.lower() in PARQUET
-    return own != parts or is_named_so or (folder / "_SUCCESS").exists()
+    has_table_name = _is_partition(folder) or folder.suffix.lower() in PARQUET
+    return direct != parts or has_table_name or (folder / "_SUCCESS").exists()
 
 
 def is_named_as_part(file: Path) -> bool:
-    """Tell a writer's name for a file from one that a person chose, such as north.parquet."""
+    """Tell whether a writer named a file, and not a person, who would say north.parquet."""
     return bool(_PART.match(file.name)) and file.suffix.lower() in ("", *PARQUET)
 
 

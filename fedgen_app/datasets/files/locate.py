@@ -1,4 +1,4 @@
-"""From the paths and patterns in a config to sources, each with the name of its site."""
+"""Expand a config's paths and patterns into sources, and name each source's site."""
 
 import glob
 import os
@@ -7,37 +7,24 @@ from pathlib import Path, PurePath
 
 from fedgen_app.common.errors import FedGenError, nearest
 from fedgen_app.config.data import HUB, PUBLIC
-from fedgen_app.datasets.files.hive import BOOKKEEPING, is_in_parts, is_named_as_part, parts_in
+from fedgen_app.datasets.files.hive import METADATA_NAME, is_in_parts, is_named_as_part, parts_in
 
 COMPRESSED = (".gz", ".bz2", ".xz")
 TABLES = (".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xlsm", ".xes")
 PLAIN_TEXT = (".txt", ".data", ".dat", ".tab")
-IMAGES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".jfif",
-    ".ppm",
-    ".pgm",
-)
-SAVED_DATASET_MARKERS = ("state.json", "dataset_dict.json")
+NETPBM = (".ppm", ".pgm")
+IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".jfif", *NETPBM)
+DATASET_FILES = ("state.json", "dataset_dict.json")  # that `save_to_disk` writes
 
 
 def suffix_of(path: str | Path) -> str:
-    return PurePath(_without(PurePath(path).name, COMPRESSED)).suffix.lower()
+    return PurePath(_strip(PurePath(path).name, COMPRESSED)).suffix.lower()
 
 
 def is_dataset(source: str) -> bool:
-    """Whether Hugging Face `datasets` reads it."""
+    """Tell whether a source is one that Hugging Face `datasets` reads."""
     folder = Path(source.partition("?")[0])
-    return source.startswith(HUB) or any(
-        (folder / each).is_file() for each in SAVED_DATASET_MARKERS
-    )
+    return source.startswith(HUB) or any((folder / each).is_file() for each in DATASET_FILES)
 
 
 def is_one_table(path: Path) -> bool:
@@ -56,38 +43,36 @@ def images_in(folder: Path) -> Iterator[Path]:
 
 
 def find_sources(patterns: Sequence[str], split: str) -> list[str]:
-    """`split` is the part to take of a data set that has several, unless its address says."""
-    found = _whole_tables([source for pattern in patterns for source in _expand(pattern)])
+    """Expand patterns. `split` is the split of a data set to take, unless its address names one."""
+    found = _merge_parts([source for pattern in patterns for source in _expand(pattern)])
     return list(dict.fromkeys(_with_split(source, split) for source in found))
 
 
 def passed_over(patterns: Sequence[str], sources: Collection[str]) -> list[str]:
-    """The files that could be tables in the folders that were named, but are no sources."""
+    """List the files in the named folders that could be tables, but are not sources."""
     folders = [Path(each) for each in patterns if Path(each).is_dir() and each not in sources]
-    files = [
-        file for folder in folders for file in sorted(folder.iterdir()) if _is_visible(file.name)
-    ]
-    return [file.name for file in files if suffix_of(file) in (*PLAIN_TEXT, ".xls", ".ods")]
+    names = filter(_is_visible, (file.name for each in folders for file in sorted(each.iterdir())))
+    return [name for name in names if suffix_of(name) in (*PLAIN_TEXT, ".xls", ".ods")]
 
 
 def site_names(source: str) -> list[str]:
-    """What `name_sites` may have called this source, the most telling first."""
+    """List the names that `name_sites` may have given this source, the most specific first."""
     [stem], parent = name_sites([source]), Path(source).absolute().parent.name
     return [f"{parent}-{stem}", stem, parent]
 
 
 def name_sites(sources: Sequence[str]) -> list[str]:
-    """Each file's name without its extension, or where those repeat, what differs in the paths."""
+    """Name each site after its file's stem or, if stems repeat, after what differs in the paths."""
     paths = [PurePath(each.partition("?")[0] if is_dataset(each) else each) for each in sources]
-    stems = [_without(_without(path.name, COMPRESSED), TABLES + PLAIN_TEXT) for path in paths]
+    stems = [_strip(_strip(path.name, COMPRESSED), TABLES + PLAIN_TEXT) for path in paths]
     parents = [path.parent.name for path in paths]
-    attempts = [
+    candidates = [
         stems,
         parents if len(set(stems)) == 1 else stems,
         [f"{parent}-{stem}" for parent, stem in zip(parents, stems, strict=True)],
         [path.name for path in paths],
     ]
-    return next((names for names in attempts if len(set(names)) == len(names)), list(sources))
+    return next((names for names in candidates if len(set(names)) == len(names)), list(sources))
 
 
 def _expand(pattern: str) -> list[str]:
@@ -108,15 +93,13 @@ def _expand(pattern: str) -> list[str]:
     if not matches:
         nearby = os.listdir(root) if root.is_dir() else []  # noqa: PTH208
         match = nearest(PurePath(rest).parts[0], nearby)
-        raise FedGenError(
-            f"No file matches {pattern}. "
-            + (f"Did you mean '{match}'?" if match else "In a config, paths start from its folder.")
-        )
-    return [os.path.normpath(source) for match in matches for source in _inside(match)]
+        hint = f"Did you mean '{match}'?" if match else "In a config, paths start from its folder."
+        raise FedGenError(f"No file matches {pattern}. {hint}")
+    return [os.path.normpath(source) for match in matches for source in _sources_in(match)]
 
 
-def _inside(path: Path) -> list[Path]:
-    """A folder stands for the tables in it, or else is one: in parts, a data set or images."""
+def _sources_in(path: Path) -> list[Path]:
+    """Return a folder's tables, or the folder if it is one: in parts, a data set or images."""
     if not path.is_dir() or is_dataset(str(path)) or is_one_table(path):
         return [path]
     return _tables_in(path) or [path]
@@ -127,17 +110,17 @@ def _tables_in(folder: Path) -> list[Path]:
     return [file for file in files if suffix_of(file) in TABLES]
 
 
-def _whole_tables(sources: list[str]) -> list[str]:
-    """Put a folder in place of its parts where all are among `sources`, since a part is no site."""
+def _merge_parts(sources: list[str]) -> list[str]:
+    """Replace a table's parts with their folder if all are in `sources`: a part is not a site."""
     paths = set(map(Path, sources))
     folders = {path.parent if is_named_as_part(path) and path.is_file() else path for path in paths}
-    whole: dict[Path, str] = {}
+    table_of: dict[Path, str] = {}
     for folder in sorted(filter(is_one_table, folders), reverse=True):  # the outermost comes last
         parts = parts_in(folder)
         if folder in paths or paths.issuperset(parts):
             inside = {each for part in parts for each in (part, *part.parents) if each in paths}
-            whole |= {each: str(folder) for each in inside if each.is_relative_to(folder)}
-    return [whole.get(Path(source), source) for source in sources]
+            table_of |= {each: str(folder) for each in inside if each.is_relative_to(folder)}
+    return [table_of.get(Path(source), source) for source in sources]
 
 
 def _with_split(source: str, split: str) -> str:
@@ -149,13 +132,13 @@ def _with_split(source: str, split: str) -> str:
 
 
 def _is_data(match: PurePath) -> bool:
-    return _is_visible(match.name) and not any(map(BOOKKEEPING.fullmatch, match.parts))
+    return _is_visible(match.name) and not any(map(METADATA_NAME.fullmatch, match.parts))
 
 
 def _is_visible(name: str) -> bool:
-    """Excel's lock files start with `~$`."""
+    """Tell whether a file is the user's own. Excel's lock files start with `~$`."""
     return not name.startswith((".", "~$", "__MACOSX")) and name not in ("Thumbs.db", "desktop.ini")
 
 
-def _without(name: str, suffixes: tuple[str, ...]) -> str:
+def _strip(name: str, suffixes: tuple[str, ...]) -> str:
     return PurePath(name).stem if PurePath(name).suffix.lower() in suffixes else name

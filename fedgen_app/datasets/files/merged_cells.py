@@ -1,4 +1,4 @@
-"""Cells of a worksheet that are merged downwards, and so stand for a value in each row."""
+"""Fill a worksheet's cells that are merged downwards, and so stand for a value in each row."""
 
 import re
 from collections.abc import Iterator
@@ -9,12 +9,12 @@ from openpyxl.utils import range_boundaries
 from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row
 from fedgen_app.datasets.files.sheet import Request
 
-BLOCK = 2**20
+BLOCK_BYTES = 2**20
 _MERGE = re.compile(rb"""mergeCell\s[^<>]*?ref\s*=\s*["']([$A-Z\d]+:[$A-Z\d]+)["']\s*(?:/>|></)""")
 
 
 class Merge(NamedTuple):
-    """A merged range, of which the first column holds the value."""
+    """A merged range holds its value in its first column."""
 
     column: int  # from 0
     last_row: int
@@ -27,7 +27,7 @@ def find_merges(xml: IO[bytes]) -> dict[int, list[Merge]]:
     They are listed after the cells. Parsing that far would double the time of every workbook.
     """
     ranges, tail = set(), b""
-    while block := xml.read(BLOCK):
+    while block := xml.read(BLOCK_BYTES):
         ranges.update(_MERGE.findall(tail + block))
         tail = (tail + block)[-200:]  # an element may straddle two blocks
     merges: dict[int, list[Merge]] = {}

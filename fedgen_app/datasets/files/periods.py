@@ -1,4 +1,4 @@
-"""The periods of pandas as the times at which they start, worked out without pandas."""
+"""Convert pandas' periods to the times at which they start, without importing pandas."""
 
 import re
 

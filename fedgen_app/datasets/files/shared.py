@@ -1,4 +1,4 @@
-"""Parsing a file once per machine, for Ray's workers and a SuperNode's process per message."""
+"""Parse a file once per machine, for Ray's workers and a SuperNode's process per message."""
 
 import json
 from contextlib import suppress
@@ -11,7 +11,7 @@ from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Request, Sheet
 
 # Raise this whenever a reader gives another Sheet for the same file.
-LAYOUT = 3
+CACHE_VERSION = 4
 
 
 class SharedSheets:
@@ -23,27 +23,26 @@ class SharedSheets:
         if not Path(source).is_file():
             return read_source(source, request)
         status = Path(source).stat()
-        key = repr(
-            [LAYOUT, source, status.st_size, status.st_mtime_ns, status.st_ctime_ns, request]
-        )
+        stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        key = repr([CACHE_VERSION, source, *stamp, request])
         entry = cached_file(
             "parsed", key, lambda file: _write(read_source(source, request), file), days_kept=1
         )
         self._entries.append(entry)
         table = pa.ipc.open_file(pa.memory_map(str(entry))).read_all()
-        about = json.loads(table.schema.metadata[b"sheet"])
-        return Sheet(source, table.remove_column(0), table.column(0).to_numpy(), **about)
+        metadata = json.loads(table.schema.metadata[b"sheet"])
+        return Sheet(source, table.remove_column(0), table.column(0).to_numpy(), **metadata)
 
     def forget(self) -> None:
-        """These are copies of the user's rows, so they should not outlast the run."""
+        """Delete the entries: they are copies of the user's rows, and must not outlast the run."""
         for entry in self._entries:
             with suppress(OSError):
                 entry.unlink()
 
 
 def _write(sheet: Sheet, file: Path) -> None:
-    about = {key: getattr(sheet, key) for key in ("marks", "points_are_usual", "notices")}
+    metadata = {key: getattr(sheet, key) for key in ("marks", "defaults_to_point", "notices")}
     table = sheet.table.add_column(0, "", pa.array(sheet.rows))
-    table = table.replace_schema_metadata({"sheet": json.dumps(about)})
+    table = table.replace_schema_metadata({"sheet": json.dumps(metadata)})
     with pa.ipc.new_file(str(file), table.schema) as writer:
         writer.write_table(table)

@@ -1,4 +1,4 @@
-"""Reading a text file, whatever its compression and encoding."""
+"""Read a text file, whatever its compression and encoding."""
 
 import codecs
 import io
@@ -12,7 +12,7 @@ from xopen import xopen
 
 from fedgen_app.common.errors import FedGenError
 
-WESTERN = "cp1252"
+FALLBACK_ENCODING = "cp1252"
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
@@ -26,7 +26,7 @@ def read_text(file: Path, encoding: str | None, notices: list[str]) -> bytes:
     with open_bytes(file) as stream:
         content = stream.read()
     del stream  # it holds another copy of the file
-    tried = [encoding] if encoding else ["utf-8", WESTERN]
+    tried = [encoding] if encoding else ["utf-8", FALLBACK_ENCODING]
     decoded = UnicodeDammit(content, user_encodings=tried)
     text, found = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     expected = filter(None, [*tried, decoded.detector.sniffed_encoding])
@@ -36,7 +36,7 @@ def read_text(file: Path, encoding: str | None, notices: list[str]) -> bytes:
             f"{file} is not {' or '.join(tried)} text. Save it as UTF-8, or name its encoding, as "
             "in data.encoding: utf-16-le."
         )
-    if found == WESTERN and not encoding:
+    if found == FALLBACK_ENCODING and not encoding:
         notices.append("is not UTF-8, so it was read as Windows-1252. If not, set data.encoding.")
     return decoded.markup if found == "utf-8" else text.encode()
 

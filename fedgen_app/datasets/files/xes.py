@@ -1,4 +1,4 @@
-"""XES event logs (IEEE 1849): a row per event, with its trace's attributes as `case:` columns."""
+"""Read XES logs (IEEE 1849) as a row per event, with its trace's attributes as `case:` columns."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from fedgen_app.datasets.files.text import open_bytes
 Attributes = dict[str, str]
 Element = tuple[str, Attributes, list[Any]]  # its tag, its XML attributes and its children
 
-BLOCK = 2**16
+BLOCK_BYTES = 2**16
 PREFIXES = {"trace": "case:", "event": ""}
 # Writers must give every global attribute a value, and most make one up. The dates are the Unix
 # epoch in any time zone.
@@ -40,7 +40,7 @@ def read_xes(file: Path, request: Request) -> Sheet:
 
 
 class _Log:
-    """Turns traces into rows, and counts what the user should be told of."""
+    """A log turns traces into rows, and counts what the notices report."""
 
     def __init__(self) -> None:
         self._defaults: dict[str, Attributes] = {scope: {} for scope in PREFIXES}
@@ -104,19 +104,19 @@ class _Log:
 def _top_elements(file: Path) -> Iterator[Element]:
     """Yield the children of the root one by one, so that the whole tree is never in memory."""
     finished: list[Element] = []
-    around: list[Element] = []
+    stack: list[Element] = []
 
     def enter(tag: str, xml: Attributes) -> None:
-        around.append((tag.rpartition(":")[2], xml, []))
+        stack.append((tag.rpartition(":")[2], xml, []))
 
     def leave(_: str) -> None:
-        element = around.pop()
-        (around[-1][2] if len(around) > 1 else finished).append(element)
+        element = stack.pop()
+        (stack[-1][2] if len(stack) > 1 else finished).append(element)
 
     parser = expat.ParserCreate()
     parser.StartElementHandler, parser.EndElementHandler = enter, leave
     with open_bytes(file) as stream:
-        while block := stream.read(BLOCK):
+        while block := stream.read(BLOCK_BYTES):
             parser.Parse(block)
             yield from finished
             finished.clear()
@@ -136,7 +136,7 @@ def _usable_defaults(elements: list[Element], prefix: str) -> Attributes:
 
 
 def _cells(elements: list[Element], prefix: str) -> Attributes:
-    """Spell attributes as cells. Nested ones get dotted names, and a list is a JSON array."""
+    """Convert attributes to cells. Nested ones get dotted names, and a list is a JSON array."""
     cells = {}
     for element in elements:
         _, xml, children = element
