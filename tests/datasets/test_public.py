@@ -1,4 +1,4 @@
-"""The presets, on small made-up files in their publishers' formats, from a server on loopback."""
+"""Test the presets on small made-up files in their publishers' formats, served on loopback."""
 
 import gzip
 import hashlib
@@ -49,7 +49,7 @@ def tarred(folder, files):
 
 
 def cifar(count, *labels):
-    """Red is the pixel's row, green its column, and blue the image's last label."""
+    """Return records in which red is the pixel's row, green its column, and blue the last label."""
     planes = [*np.indices((32, 32)), np.full((32, 32), labels[-1])]
     return (bytes(labels) + np.array(planes, dtype=np.uint8).tobytes()) * count
 
@@ -69,7 +69,7 @@ def lines(rows, separator=" "):
 
 
 def readings(minutes=2000):
-    """Each sensor gives the minute's number. Every 100 minutes end in an event of ten."""
+    """Return a CSV in which each sensor is the minute, and every 100 end in an event of ten."""
     frame = pd.DataFrame(dict.fromkeys(water.SENSORS, np.arange(minutes, dtype=float)))
     frame.loc[5, "Cl"] = np.nan
     frame["EVENT"] = np.where(np.arange(minutes) % 100 >= 90, "TRUE", "FALSE")
@@ -98,9 +98,8 @@ def published():
     news = lines([[f'"{n + 1}"', '"Film, ""new"""', f'"{MOODS[n]}"'] for n in labels], ",")
     har = {"__MACOSX/y_train.txt": "junk"}
     for split, first in {"train": 1, "test": 7}.items():
-        har[f"UCI HAR Dataset/{split}/subject_{split}.txt"] = lines(
-            first + np.arange(60)[:, None] // 30
-        )
+        subjects = first + np.arange(60)[:, None] // 30
+        har[f"UCI HAR Dataset/{split}/subject_{split}.txt"] = lines(subjects)
         har[f"UCI HAR Dataset/{split}/y_{split}.txt"] = lines(labels[:, None] + 1)
         for name in CHANNELS:
             signal = lines(generator.normal(size=(60, 128)).round(3) + labels[:, None], "  ")
@@ -114,11 +113,10 @@ def published():
     }
     heart = lines(np.column_stack([generator.integers(1, 4, (60, 13)), labels]), ",")
     batches = {f"data_batch_{n}.bin": cifar(50, n) for n in (3, 1, 5, 2, 4)}
+    batches["test_batch.bin"] = cifar(2, 9)
     hundred = {"train.bin": cifar(125, 4, 30) + cifar(125, 19, 99), "test.bin": cifar(2, 4, 30)}
     return {
-        "cifar-10-binary.tar.gz": tarred(
-            "cifar-10-batches-bin", batches | {"test_batch.bin": cifar(2, 9)}
-        ),
+        "cifar-10-binary.tar.gz": tarred("cifar-10-batches-bin", batches),
         "cifar-100-binary.tar.gz": tarred("cifar-100-binary", hundred),
         "train.parquet": faces(),
         "validation.parquet": faces(10),
@@ -138,11 +136,11 @@ FILES = {name: e if isinstance(e, bytes) else e.encode() for name, e in publishe
 
 @pytest.fixture
 def publisher(tmp_path, monkeypatch):
-    """Every address in the catalogue leads here."""
+    """Serve the made-up files, and point every URL in the catalogue at them."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            server.asked.append(name := self.path[1:])
+            server.requested.append(name := self.path[1:])
             self.send_response(200 if name in server.files else 404)
             self.send_header("Content-Length", len(server.files.get(name, b"")))
             self.end_headers()
@@ -156,7 +154,7 @@ def publisher(tmp_path, monkeypatch):
             downloads = [
                 replace(
                     each,
-                    address=f"http://127.0.0.1:{port}/{each.name}",
+                    url=f"http://127.0.0.1:{port}/{each.name}",
                     md5=each.md5 and hashlib.md5(FILES[each.name]).hexdigest(),
                     sha256=each.sha256 and hashlib.sha256(FILES[each.name]).hexdigest(),
                 )
@@ -168,7 +166,7 @@ def publisher(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.delenv("FEDGEN_DATA", raising=False)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.asked, server.move_to = dict(FILES), [], move_to
+        server.files, server.requested, server.move_to = dict(FILES), [], move_to
         move_to(server.server_port)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -177,14 +175,14 @@ def publisher(tmp_path, monkeypatch):
 
 @pytest.fixture
 def backbone(monkeypatch):
-    """In place of the pretrained one: the mean of each colour. It keeps the batches' shapes."""
+    """Replace the backbone with the mean of each colour, and record the batches' shapes."""
     shapes = []
 
     def embed(pixels):
         shapes.append(pixels.shape)
         return pixels.mean(axis=(1, 2))
 
-    monkeypatch.setattr(images, "_backbone", lambda: embed)
+    monkeypatch.setattr(images, "_load_backbone", lambda: embed)
     return shapes
 
 
@@ -204,10 +202,10 @@ def test_a_preset_downloads_once_runs_and_gives_credit(publisher, tmp_path, caps
     assert ("personal" in summary) == is_personal
     assert not {"race", "site", "coarse_label"} & set(summary["gates"])
     assert summary["test_rows"] >= 40
-    assert len(publisher.asked) == len(set(publisher.asked)) > 0
+    assert len(publisher.requested) == len(set(publisher.requested)) > 0
     printed = capsys.readouterr()
     assert "Licence: " in printed.out
-    assert publisher.asked[0] in printed.err
+    assert publisher.requested[0] in printed.err
     # The cache is laid out as FEDGEN_DATA is, and the stored config names neither.
     assert "cache" not in (tmp_path / "out" / "config.yaml").read_text().replace(str(tmp_path), "")
 
@@ -221,11 +219,8 @@ def test_texts_and_signals_arrive_whole(publisher):
     def first(address):
         return table_at(address).iloc[1].to_dict()
 
-    assert first("public://sst2/validation.parquet") == {
-        "idx": 1,
-        "sentence": f'"{MOODS[1]} ',
-        "label": 1,
-    }
+    review = first("public://sst2/validation.parquet")
+    assert review == {"idx": 1, "sentence": f'"{MOODS[1]} ', "label": 1}
     assert first("public://ag_news/test.parquet") == {"text": f'Film, "new" {MOODS[1]}', "label": 1}
     window = first("public://uci_har/test.parquet")
     assert (window["subject"], window["label"], len(window["total_acc_z"])) == (7, 2, 128)
@@ -240,7 +235,7 @@ def test_cifar_arrives_whole_and_in_order(publisher):
     assert np.asarray(Image.open(io.BytesIO(last["img"]["bytes"])))[5, 7].tolist() == [5, 7, 99]
 
 
-def test_the_images_that_chose_the_settings_are_left_out(publisher, backbone, monkeypatch):
+def test_the_images_used_for_tuning_are_left_out(publisher, backbone, monkeypatch):
     monkeypatch.setattr(images, "ROWS", 150)
     assert table_at("public://cifar10-cut/*").equals(table_at("public://cifar10/train.*")[:150])
     for _ in range(2):
@@ -252,14 +247,14 @@ def test_the_images_that_chose_the_settings_are_left_out(publisher, backbone, mo
     assert vectors["x2"].to_numpy() == pytest.approx(blue, abs=1e-3)
 
 
-def test_faces_are_dealt_by_race_and_not_by_gender(publisher, backbone):
+def test_faces_are_partitioned_by_race_and_not_by_gender(publisher, backbone):
     frame = table_at("public://fairface-vectors/*")
 
     def commonest(column):
         return pd.crosstab(frame["site"], frame[column]).max(axis=1).sum() / len(frame)
 
     assert frame["site"].nunique() == 20
-    assert commonest("race") > 0.45  # about 0.25 when dealt evenly
+    assert commonest("race") > 0.45  # about 0.25 with an IID partition
     assert commonest("gender") < 0.65
 
 
@@ -277,7 +272,7 @@ def test_what_the_image_tasks_lack_is_named(publisher, tmp_path, monkeypatch):
 def test_water_is_balanced_and_no_reading_is_in_two_periods(publisher):
     used = []
     for period in water.PERIODS:
-        frame = pd.read_parquet(find_sources([f"public://water/{period}.parquet"], "train")[0])
+        frame = table_at(f"public://water/{period}.parquet")
         minutes = np.stack(frame["pH"])
         assert frame["EVENT"].mean() == 0.5
         assert (frame["EVENT"] == (minutes[:, -1] % 100 >= 90)).all()
@@ -296,7 +291,7 @@ def test_fedgen_data_is_read_in_place_of_a_download(publisher, tmp_path, monkeyp
     assert sizes == [100, 200]
     with pytest.raises(FedGenError, match=r"there is no folder .*sst2.*unset FEDGEN_DATA"):
         find_sources(["public://sst2/train.parquet"], "train")
-    assert publisher.asked == []
+    assert publisher.requested == []
 
 
 @pytest.mark.parametrize(

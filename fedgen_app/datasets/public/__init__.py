@@ -1,1 +1,1 @@
-"""Public data sets, which `public://NAME/FILE` names. They become ordinary files."""
+"""Turn the public data sets, which `public://NAME/FILE` names, into ordinary files."""

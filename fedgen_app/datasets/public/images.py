@@ -1,6 +1,6 @@
-"""The image tasks of the personal benchmark, from the first rows of each training set.
+"""Build the image tasks of the personal benchmark from the first rows of each training set.
 
-The rest of CIFAR chose the settings, so no preset may test on it.
+The settings were tuned on the rest of CIFAR, so no preset may test on it.
 """
 
 import io
@@ -21,8 +21,8 @@ from fedgen_app.config.data import PartitionSettings
 from fedgen_app.datasets.partitions import deal
 
 TRAIN, ROWS = "train.parquet", 30_000
-BACKBONE, PIXELS, IMAGES_AT_ONCE = "microsoft/resnet-18", 64, 128
-IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+BACKBONE, IMAGE_SIZE, BATCH_SIZE = "microsoft/resnet-18", 64, 128
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BY_RACE = PartitionSettings(clients=20, method="dirichlet", alpha=0.3)
 
 
@@ -40,39 +40,39 @@ def embed_fairface(source: Path, folder: Path) -> None:
 
 
 def read(source: Path, *columns: str) -> pa.Table:
-    """Classes stay numbers. Names would sort in another order, and be dealt differently."""
+    """Read columns, keeping classes as numbers: names would sort and partition differently."""
     with wrap_errors(f"{source} must hold the columns {', '.join(columns)}. Restore it"):
         return pq.read_table(source).select(columns).replace_schema_metadata()
 
 
 def with_sites(faces: pa.Table, seed: int) -> pa.Table:
-    """`data.partition` can skew clients only by the label."""
-    owners = deal(faces["race"].to_numpy(), BY_RACE, seed)
-    return faces.append_column("site", pa.array(f"site-{each:02}" for each in owners))
+    """Add a site column that is skewed by race, as `data.partition` can skew only the label."""
+    sites = deal(faces["race"].to_numpy(), BY_RACE, seed)
+    return faces.append_column("site", pa.array(f"site-{each:02}" for each in sites))
 
 
 def embedded(table: pa.Table) -> pa.Table:
-    """With the frozen backbone's numbers in place of the first column, which holds images.
+    """Replace the first column, which holds images, with the frozen backbone's embeddings.
 
     `data.image.model` would enlarge them to 224 by 224, which is twelve times the pixels.
     """
-    backbone, title = _backbone(), f"Embedding {len(table):,} images, to keep for later runs"
-    starts = track(range(0, len(table), IMAGES_AT_ONCE), title, console=Console(stderr=True))
-    vectors = np.concatenate([backbone(_scaled(table[0][at:][:IMAGES_AT_ONCE])) for at in starts])
-    columns = {f"x{place}": numbers for place, numbers in enumerate(vectors.T)}
+    backbone, title = _load_backbone(), f"Embedding {len(table):,} images, to keep for later runs"
+    starts = track(range(0, len(table), BATCH_SIZE), title, console=Console(stderr=True))
+    vectors = np.concatenate([backbone(_preprocess(table[0].slice(i, BATCH_SIZE))) for i in starts])
+    columns = {f"x{index}": numbers for index, numbers in enumerate(vectors.T)}
     return pa.table(columns | {name: table[name] for name in table.column_names[1:]})
 
 
-def _scaled(cells: pa.ChunkedArray) -> np.ndarray:
+def _preprocess(cells: pa.ChunkedArray) -> np.ndarray:
     with wrap_errors("An image of the public data cannot be opened. Restore its file"):
         contents = pc.struct_field(cells, "bytes").to_pylist()
         images = [Image.open(io.BytesIO(each)).convert("RGB") for each in contents]
-    resized = [each.resize((PIXELS, PIXELS), Image.Resampling.BICUBIC) for each in images]
+    resized = [each.resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC) for each in images]
     pixels = np.stack([np.asarray(each) for each in resized])
-    return ((pixels / 255 - IMAGENET_MEAN) / IMAGENET_SPREAD).astype(np.float32)
+    return ((pixels / 255 - IMAGENET_MEAN) / IMAGENET_STD).astype(np.float32)
 
 
-def _backbone() -> Callable[[np.ndarray], Any]:
+def _load_backbone() -> Callable[[np.ndarray], Any]:
     import torch
 
     with requires_extra("pretrained", "Embedding the images"):

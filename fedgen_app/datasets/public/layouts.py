@@ -1,4 +1,4 @@
-"""From what a data set's publisher offers to the files that the presets read."""
+"""Convert a publisher's downloads into the files that the presets read."""
 
 import csv
 import gzip
@@ -22,24 +22,25 @@ STATIONS = 12
 CIFAR_IMAGE = (3, 32, 32)  # a plane for each colour
 
 
-def unchanged(files: Files, folder: Path) -> None:
+def write_unchanged(files: Files, folder: Path) -> None:
     for name, content in files.items():
         (folder / name).write_bytes(content)
 
 
-def compressed(files: Files, folder: Path) -> None:
-    unchanged({f"{name}.gz": gzip.compress(files[name], 1, mtime=0) for name in files}, folder)
+def write_gzipped(files: Files, folder: Path) -> None:
+    for name, content in files.items():
+        (folder / f"{name}.gz").write_bytes(gzip.compress(content, 1, mtime=0))
 
 
-def event_logs(files: Files, folder: Path) -> None:
+def write_event_logs(files: Files, folder: Path) -> None:
     for name, content in files.items():
         if not content.rstrip().endswith(b"</log>"):
             raise ValueError(f"{name} is not a whole XES log")
-    compressed(files, folder)
+    write_gzipped(files, folder)
 
 
-def sentiment(files: Files, folder: Path) -> None:
-    members = _unzipped(files)
+def write_sst2(files: Files, folder: Path) -> None:
+    members = _unzip(files)
     for source, split in {"train": "train", "dev": "validation"}.items():
         rows = [line.split("\t") for line in members[f"{source}.tsv"].decode().split("\n") if line]
         columns = {
@@ -50,7 +51,7 @@ def sentiment(files: Files, folder: Path) -> None:
         _write(columns, folder, split)
 
 
-def news(files: Files, folder: Path) -> None:
+def write_ag_news(files: Files, folder: Path) -> None:
     for split in ("train", "test"):
         rows = list(csv.reader(io.StringIO(files[f"{split}.csv"].decode())))
         columns = {
@@ -60,11 +61,11 @@ def news(files: Files, folder: Path) -> None:
         _write(columns, folder, split)
 
 
-def activities(files: Files, folder: Path) -> None:
-    members = _unzipped(files)
+def write_har(files: Files, folder: Path) -> None:
+    members = _unzip(files)
 
-    def read(name: str, kind: type) -> Any:
-        return np.loadtxt(io.BytesIO(members[f"{name}.txt"]), kind)
+    def read(name: str, dtype: type) -> Any:
+        return np.loadtxt(io.BytesIO(members[f"{name}.txt"]), dtype)
 
     for split in ("train", "test"):
         columns = {"subject": read(f"subject_{split}", int), "label": read(f"y_{split}", int)}
@@ -72,29 +73,29 @@ def activities(files: Files, folder: Path) -> None:
         _write(columns, folder, split)
 
 
-def stations(files: Files, folder: Path) -> None:
-    members = _unzipped(files)
+def write_air_stations(files: Files, folder: Path) -> None:
+    members = _unzip(files)
     names = [name for name in members if re.fullmatch(r"PRSA_Data_[\w-]+\.csv", name)]
     if len(names) != STATIONS:
         raise ValueError(f"it holds {len(names)} stations, not {STATIONS}")
-    compressed({name: members[name] for name in names}, folder)
+    write_gzipped({name: members[name] for name in names}, folder)
 
 
-def cifar10(files: Files, folder: Path) -> None:
-    members = _untarred(files)
+def write_cifar10(files: Files, folder: Path) -> None:
+    members = _untar(files)
     train = b"".join(members[f"data_batch_{number}.bin"] for number in range(1, 6))
     for split, content in {"train": train, "test": members["test_batch.bin"]}.items():
         _write(_cifar_columns(content, ["label"]), folder, split)
 
 
-def cifar100(files: Files, folder: Path) -> None:
-    members, labels = _untarred(files), ["coarse_label", "fine_label"]
+def write_cifar100(files: Files, folder: Path) -> None:
+    members, labels = _untar(files), ["coarse_label", "fine_label"]
     for split in ("train", "test"):
         _write(_cifar_columns(members[f"{split}.bin"], labels), folder, split)
 
 
 def _cifar_columns(content: bytes, labels: Sequence[str]) -> dict[str, Any]:
-    """A record is a byte for each label, and then the image."""
+    """Parse CIFAR's records, each of which is a byte for each label and then the image."""
     layout = [*((name, np.uint8) for name in labels), ("img", np.uint8, CIFAR_IMAGE)]
     records = np.frombuffer(content, np.dtype(layout))
     images = [{"bytes": _as_png(planes.transpose(1, 2, 0))} for planes in records["img"]]
@@ -107,8 +108,8 @@ def _as_png(pixels: np.ndarray) -> bytes:
     return content.getvalue()
 
 
-def _untarred(files: Files) -> dict[str, bytes]:
-    """By name alone, as `_unzipped` is."""
+def _untar(files: Files) -> dict[str, bytes]:
+    """Return the members of one tar archive by base name, as `_unzip` does."""
     [content] = files.values()
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         return {
@@ -118,15 +119,15 @@ def _untarred(files: Files) -> dict[str, bytes]:
         }
 
 
-def _unzipped(archives: Files) -> dict[str, bytes]:
-    """By name alone, at any depth. No path from an archive reaches the disk."""
+def _unzip(archives: Files) -> dict[str, bytes]:
+    """Return the members by base name, at any depth. No path from an archive reaches the disk."""
     found: dict[str, bytes] = {}
     for content in archives.values():
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             names = [each for each in archive.namelist() if not each.startswith("__MACOSX")]
             found |= {PurePosixPath(each).name: archive.read(each) for each in names}
     inner = {name: content for name, content in found.items() if name.endswith(".zip")}
-    return found | (_unzipped(inner) if inner else {})
+    return found | (_unzip(inner) if inner else {})
 
 
 def _write(columns: Mapping[str, Any], folder: Path, split: str) -> None:

@@ -1,4 +1,4 @@
-"""Where a public data set's files are: under `FEDGEN_DATA`, or else in the cache."""
+"""Locate a public data set's files: under `FEDGEN_DATA`, or else in the cache."""
 
 import inspect
 import os
@@ -16,7 +16,7 @@ from fedgen_app.datasets.public.catalogue import CATALOGUE
 
 
 class Derived(NamedTuple):
-    """A folder in the cache, made from one file of a data set in the catalogue."""
+    """A derived data set is a cached folder, made from one file of a data set in the catalogue."""
 
     source: str
     file: str
@@ -49,11 +49,11 @@ def _folder(name: str) -> Path:
         return cached_folder(f"{name}-{version[:12]}", partial(derived.make, source))
     if name not in CATALOGUE:
         raise FedGenError(f"There is no {PUBLIC}{name}. {suggest(name, [*CATALOGUE, *DERIVED])}")
-    if not (own := os.environ.get("FEDGEN_DATA")):
-        from fedgen_app.datasets.public.download import download  # it brings httpx
+    if not (root := os.environ.get("FEDGEN_DATA")):
+        from fedgen_app.datasets.public.download import download  # it imports httpx
 
         return cached_folder(name, partial(download, name))
-    if not (folder := Path(own).expanduser().absolute() / name).is_dir():
+    if not (folder := Path(root).expanduser().absolute() / name).is_dir():
         raise FedGenError(
             f"FEDGEN_DATA is set, and there is no folder {folder}. Put the data there, or unset "
             "FEDGEN_DATA to download it."

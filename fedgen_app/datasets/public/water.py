@@ -1,4 +1,4 @@
-"""The GECCO 2018 water readings as examples: split by time, with as many normal minutes as events.
+"""Cut the GECCO 2018 water readings into examples, split by time and with balanced classes.
 
 Events are 1.2% of the minutes and come in runs, so a split at random would leak, and a model that
 never raised the alarm would score 98.8%.
