@@ -54,7 +54,7 @@ def test_the_rest_of_the_file_decides_the_decimal_mark(tmp_path):
     assert column_of(tmp_path / "f.csv").numbers().tolist() == [1.234]
 
 
-@pytest.mark.parametrize("stray", ["Smith", "inf", "1.2.3", "12 kg"])
+@pytest.mark.parametrize("invalid", ["Smith", "inf", "1.2.3", "12 kg"])
 def test_an_invalid_number_is_located_but_its_value_stays_at_the_site(column, invalid):
     cells = [*map(str, np.arange(300) / 8), invalid]
     with pytest.raises(CellError, match=r"column 'x', row 302.*data\.missing") as caught:

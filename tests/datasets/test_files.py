@@ -3,6 +3,7 @@ import csv
 import gzip
 import os
 import re
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -283,15 +284,16 @@ def test_sources_are_found_and_named(tmp_path):
 
 
 def test_processes_share_one_parse_until_the_file_changes(tmp_path, monkeypatch):
-    parsed, file = [], write_variant(tmp_path, "title.csv")
+    file = write_variant(tmp_path, "title.csv")
     monkeypatch.setenv("FEDGEN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(shared, "read_source", lambda *args: parsed.append(1) or read_source(*args))
-    request, reader = Request(Reading(), "outcome"), shared.SharedSheets()
+    monkeypatch.setattr(shared, "read_source", spy := Mock(wraps=read_source))
+    request = Request(Reading(), "outcome")
+    reader, other = shared.SharedSheets(), shared.SharedSheets()
     direct = read_source(str(file), request)
-    for sheet in (reader.read(str(file), request), shared.SharedSheets().read(str(file), request)):
+    for sheet in (reader.read(str(file), request), other.read(str(file), request)):
         assert sheet.table.to_pandas().equals(direct.table.to_pandas())
         assert (sheet.rows.tolist(), sheet.notices) == (direct.rows.tolist(), direct.notices)
-    assert len(parsed) == 1
+    assert spy.call_count == 1
 
     folder = tmp_path / "cache" / "parsed"
     assert folder.stat().st_mode & 0o077 == 0

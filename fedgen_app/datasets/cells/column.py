@@ -14,10 +14,10 @@ from fedgen_app.common import normalize
 from fedgen_app.common.errors import CellError, Choices, FedGenError
 from fedgen_app.common.normalize import MISSING, MISSING_AMONG_NUMBERS, column_key, value_key
 from fedgen_app.config.data import EVERY_COLUMN, Reading
-from fedgen_app.datasets.cells import sentinels
+from fedgen_app.datasets.cells import numbers, sentinels
 from fedgen_app.datasets.cells.dates import from_epoch, has_offset, read_date_column, read_dates
 from fedgen_app.datasets.cells.measurements import PERCENT, read_measurements, to_agreed_scale
-from fedgen_app.datasets.cells.numbers import DecimalMark, Flags, format_numbers, read_numbers
+from fedgen_app.datasets.cells.numbers import DecimalMark, Flags
 from fedgen_app.datasets.cells.numbers import Numbers as Numbers
 from fedgen_app.datasets.cells.zones import to_utc
 from fedgen_app.datasets.files.sheet import Sheet
@@ -81,7 +81,7 @@ class Column:
         """Return the distinct texts and each row's index into them, so each is parsed only once."""
         if self.is_numeric:
             encoded = self.cells.combine_chunks().dictionary_encode(null_encoding="encode")
-            texts = format_numbers(encoded.dictionary).cast(pa.large_string()).fill_null("")
+            texts = numbers.format_numbers(encoded.dictionary).cast(pa.large_string()).fill_null("")
             return texts, encoded.indices.to_numpy()
         if self.name not in self.sheet.texts:
             try:
@@ -172,7 +172,7 @@ class Column:
     def without_markers(self, values: Numbers) -> Numbers:
         if not self._markers:
             return values
-        markers = read_numbers(pa.array(self._markers)).with_mark(self.reading.decimal)
+        markers = numbers.read_numbers(pa.array(self._markers)).with_mark(self.reading.decimal)
         return np.where(np.isin(values, markers), np.nan, values)
 
     def parse_numbers(self, texts: pa.Array, to_rows: Callable[[Any], Any]) -> Numbers:
@@ -183,7 +183,7 @@ class Column:
             parsed, self.unit = measured.parsed, measured.unit
             self.is_censored = bool((measured.censored & ~missing).any())
         else:
-            parsed = read_numbers(texts)
+            parsed = numbers.read_numbers(texts)
         if (invalid := ~parsed.is_number & ~missing).any():
             self._report_unreadable(
                 to_rows(invalid),

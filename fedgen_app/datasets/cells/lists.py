@@ -86,10 +86,10 @@ def read_vectors(column: Column) -> Numbers:
     return lists.last(length, np.nan)
 
 
-def read_token_lists(column: Column, convert: Callable[[str], str]) -> Sequences:
+def read_token_lists(column: Column, form: Callable[[str], str]) -> Sequences:
     items, lengths = _items_and_lengths(column)
     encoded = items.cast(pa.large_string()).fill_null("").dictionary_encode()
-    tokens = np.array([convert(text) for text in encoded.dictionary.to_pylist()], dtype=object)
+    tokens = np.array([form(text) for text in encoded.dictionary.to_pylist()], dtype=object)
     return Sequences.packed(tokens[encoded.indices.to_numpy()], lengths)
 
 

@@ -12,8 +12,10 @@ from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.numbers import Flags, cast_if_numeric
 from fedgen_app.datasets.files.sheet import Sheet
 
+Replacements = Mapping[str, str | None]
 
-def recoded(sheet: Sheet, columns: Mapping[str, Mapping[str, str | None]], rows: Flags) -> Sheet:
+
+def recoded(sheet: Sheet, columns: Mapping[str, Replacements], rows: Flags) -> Sheet:
     """Replace values in those `rows`, all at once, so that two may swap. None is missing."""
     for name, replacements in columns.items():
         if (column := Column(sheet, name, Reading())).is_absent:
@@ -39,7 +41,7 @@ def filled_down(sheet: Sheet, names: Sequence[str]) -> Sheet:
     return sheet
 
 
-def _replacement(text: str, replacements: Mapping[str, str | None]) -> str | None:
+def _replacement(text: str, replacements: Replacements) -> str | None:
     """Match a value exactly or, failing that, in any letter case and number format."""
     for key in (normalize_text, value_key):
         for old, new in replacements.items():

@@ -103,9 +103,7 @@ def _has_leading_zeros(content: NDArray[np.uint8], separator: str) -> bool:
     return not np.isin(follows, list(b":/-")).all()
 
 
-def _score_separator(
-    lines: list[str], request: Request, separator: str
-) -> tuple[bool, bool, bool, float, int]:
+def _score_separator(lines: list[str], request: Request, separator: str) -> tuple[float, ...]:
     """Score how well a separator explains the first lines. Larger is better."""
     split = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:

@@ -99,10 +99,8 @@ def _as_texts(sheet: Sheet, count: int | None) -> list[list[str]]:
         cells.to_pylist() if cells.type in (pa.string(), pa.float64()) else [None] * len(cells)
         for cells in sheet.table[:count].columns
     ]
-    return [
-        ["" if cell is None or cell != cell else str(cell) for cell in row]
-        for row in zip(*columns, strict=True)
-    ]
+    rows = zip(*columns, strict=True)
+    return [["" if cell is None or cell != cell else str(cell) for cell in row] for row in rows]
 
 
 def _find_totals(sheet: Sheet) -> list[int]:

@@ -22,8 +22,7 @@ Row = tuple[int, list[str]]  # its number, and its cells
 BodyParser = Callable[[int, list[bool]], Iterator[pa.RecordBatch]]
 
 ROWS_SEARCHED, CELLS_SEARCHED = 100, 20_000
-CELLS_PER_BATCH = 1_000_000
-MIN_BATCH_ROWS = 1_000
+CELLS_PER_BATCH, MIN_BATCH_ROWS = 1_000_000, 1_000
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*")
 _DIGITS = re.compile(r"\d+")
 

@@ -146,7 +146,7 @@ def _cells(elements: list[Element], prefix: str) -> Attributes:
             for name, value in _nested(element, prefix + xml["key"]):
                 is_list = isinstance(value, list)
                 cells[name] = json.dumps(value, ensure_ascii=False) if is_list else value
-        else:
+        else:  # this is the usual case, which needs no generator
             cells[prefix + xml["key"]] = xml["value"]
     return cells
 

@@ -31,7 +31,8 @@ def cut_cifar10(source: Path, folder: Path) -> None:
 
 
 def embed_cifar100(source: Path, folder: Path) -> None:
-    pq.write_table(embedded(read(source, "img", "fine_label")[:ROWS]), folder / TRAIN)
+    images = read(source, "img", "fine_label")[:ROWS]
+    pq.write_table(embedded(images), folder / TRAIN)
 
 
 def embed_fairface(source: Path, folder: Path) -> None:

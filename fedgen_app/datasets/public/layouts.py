@@ -43,22 +43,15 @@ def write_sst2(files: Files, folder: Path) -> None:
     members = _unzip(files)
     for source, split in {"train": "train", "dev": "validation"}.items():
         rows = [line.split("\t") for line in members[f"{source}.tsv"].decode().split("\n") if line]
-        columns = {
-            "idx": list(range(len(rows) - 1)),
-            "sentence": [sentence for sentence, _ in rows[1:]],
-            "label": [int(label) for _, label in rows[1:]],
-        }
-        _write(columns, folder, split)
+        texts, labels = [text for text, _ in rows[1:]], [int(label) for _, label in rows[1:]]
+        _write({"idx": list(range(len(texts))), "sentence": texts, "label": labels}, folder, split)
 
 
 def write_ag_news(files: Files, folder: Path) -> None:
     for split in ("train", "test"):
         rows = list(csv.reader(io.StringIO(files[f"{split}.csv"].decode())))
-        columns = {
-            "text": [f"{title} {description}" for _, title, description in rows],
-            "label": [int(label) - 1 for label, _, _ in rows],
-        }
-        _write(columns, folder, split)
+        texts = [f"{title} {description}" for _, title, description in rows]
+        _write({"text": texts, "label": [int(label) - 1 for label, _, _ in rows]}, folder, split)
 
 
 def write_har(files: Files, folder: Path) -> None:
