@@ -1,1 +1,1 @@
-"""From a client's recordings to a network's inputs. Whatever holds rows runs only on nodes."""
+"""This package turns a client's files into a network's inputs. Rows are held only on nodes."""

@@ -1,4 +1,4 @@
-"""Work that processes on one machine share through the disk. Only its owner can read it."""
+"""The disk cache shares work between one machine's processes. Only its owner can read it."""
 
 import hashlib
 import os
@@ -14,30 +14,30 @@ from filelock import FileLock
 from fedgen_app.common.errors import WriteError
 from fedgen_app.datasets.table import DAY
 
-_chosen: ContextVar[Path | None] = ContextVar("cache folder", default=None)
+_override: ContextVar[Path | None] = ContextVar("cache folder", default=None)
 
 
 @contextmanager
 def caching_in(folder: Path) -> Iterator[None]:
-    token = _chosen.set(folder)
+    token = _override.set(folder)
     try:
         yield
     finally:
-        _chosen.reset(token)
+        _override.reset(token)
 
 
 def cache_folder() -> Path:
-    if chosen := _chosen.get() or os.environ.get("FEDGEN_CACHE"):
-        return Path(chosen).expanduser().absolute()
+    if folder := _override.get() or os.environ.get("FEDGEN_CACHE"):
+        return Path(folder).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedgen"
 
 
-def cached_file(shelf: str, key: str, write: Callable[[Path], None], days_kept: int) -> Path:
-    """The entry for `key`, which the first process to ask writes while the others wait."""
-    folder = cache_folder() / shelf
+def cached_file(namespace: str, key: str, write: Callable[[Path], None], days_kept: int) -> Path:
+    """Return the entry for `key`, which the first process to ask writes while the others wait."""
+    folder = cache_folder() / namespace
     entry = folder / hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:32]
     with _locked(entry):
-        _make_once(entry, write)
+        _write_once(entry, write)
         entry.touch()
     for other in folder.iterdir():
         with suppress(OSError):  # another process may have been quicker
@@ -47,31 +47,31 @@ def cached_file(shelf: str, key: str, write: Callable[[Path], None], days_kept: 
 
 
 def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
-    """Likewise for a public data set, which is kept for good."""
+    """Return the folder of a public data set, which is filled once and never expires."""
     entry = cache_folder() / "public" / name
 
-    def write(draft: Path) -> None:
-        draft.mkdir(exist_ok=True)
-        fill(draft)
+    def write(partial: Path) -> None:
+        partial.mkdir(exist_ok=True)
+        fill(partial)
 
     with _locked(entry):
-        _make_once(entry, write)
+        _write_once(entry, write)
     return entry
 
 
-def _make_once(entry: Path, write: Callable[[Path], None]) -> None:
-    """By way of a draft, so that an entry is whole or absent."""
+def _write_once(entry: Path, write: Callable[[Path], None]) -> None:
+    """Write a missing entry atomically, by way of a partial one."""
     if entry.exists():
         return
-    draft = entry.with_suffix(".partial")
+    partial = entry.with_suffix(".partial")
     try:
-        write(draft)
-        draft.replace(entry)
+        write(partial)
+        partial.replace(entry)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
+        if partial.is_dir():
+            shutil.rmtree(partial, ignore_errors=True)
         else:
-            draft.unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def _locked(entry: Path) -> Iterator[None]:
         with FileLock(entry.with_suffix(".lock")):
             yield
     except OSError as error:
-        setting = "the node's state-dir" if _chosen.get() else "FEDGEN_CACHE"
+        setting = "the node's state-dir" if _override.get() else "FEDGEN_CACHE"
         raise WriteError(
             f"Cannot write to {entry.parent}: {error.strerror or error}. Free some space, or set "
             f"{setting} to another folder."

@@ -1,4 +1,4 @@
-"""Who the clients in the user's files are, and which rows are whose."""
+"""Find the clients in the user's files, and assign the rows to them."""
 
 import os
 from collections import Counter
@@ -31,15 +31,15 @@ from fedgen_app.datasets.site_file import SiteFile
 from fedgen_app.datasets.table import rows_by_code
 
 Clients = dict[str, Callable[[], Records]]
-Opener = Callable[[str, DataSettings, str], SiteFile]  # of a source, under its site's name
+Opener = Callable[[str, DataSettings, str], SiteFile]  # takes a source and its site's name
 
 
-class _Files:
+class _ClientFiles:
     site_of: dict[str, str]  # each source's name under `data.sites`
     records: Clients
     unseen: list[str]
     notices: list[str]
-    pool: Records | None = None  # of all the rows, if `data.partition` deals them out
+    pool: Records | None = None  # all training rows, if `data.partition` divides them
 
     def __init__(self, data: DataSettings, opener: Opener) -> None:
         self._data = data
@@ -52,22 +52,23 @@ class _Files:
             self._files[source].check_settings()
         return self._files[source]
 
-    def _not_read(self) -> list[str]:
+    def _unread_notices(self) -> list[str]:
         others = passed_over([*self._data.train, *self._data.test], self.site_of)
-        return [
-            f"Not read: {join_limited(others, 6)}. A pattern such as sites/* takes all."
-        ] * bool(others)
+        notice = f"Not read: {join_limited(others, 6)}. A pattern such as sites/* takes all."
+        return [notice] if others else []
 
 
-class LoneClient(_Files):
-    """All the files are one client's, but for rows that `data.client` gives to others."""
+class SingleClientFiles(_ClientFiles):
+    """All files belong to one client, except rows that `data.client` assigns to others."""
 
-    def __init__(self, data: DataSettings, opener: Opener, lone: SingleClient) -> None:
+    def __init__(self, data: DataSettings, opener: Opener, client: SingleClient) -> None:
         super().__init__(data, opener)
         # The test file of a site that also trains is a client of its own.
-        self._names = [lone.name, *[lone.name.removesuffix(TEST_SUFFIX)] * lone.held_out]
-        section = next((name for name in self._names if name in data.sites), lone.name)
-        sources = find_sources(data.train, "test" if lone.held_out else "train")
+        self._names = [client.name]
+        if client.held_out:
+            self._names.append(client.name.removesuffix(TEST_SUFFIX))
+        section = next((name for name in self._names if name in data.sites), client.name)
+        sources = find_sources(data.train, "test" if client.held_out else "train")
         # Where a column names the clients, a section may be for a file, by any of its names.
         self.site_of = {
             source: next((each for each in site_names(source) if each in data.sites), section)
@@ -75,8 +76,8 @@ class LoneClient(_Files):
             else section
             for source in sources
         }
-        self.records, self.unseen = {lone.name: self._rows}, []
-        self.notices = [f"{lone.name}: {notice}" for notice in self._not_read()]
+        self.records, self.unseen = {client.name: self._rows}, []
+        self.notices = [f"{client.name}: {notice}" for notice in self._unread_notices()]
 
     def _rows(self) -> Records:
         files, column = list(map(self._open, self.site_of)), self._data.client
@@ -88,21 +89,18 @@ class LoneClient(_Files):
             problem = f"no row has '{self._names[0]}' in '{column}' (data.client)."
             fix = "Name the client as that column does."
             raise PrivateError(f"{problem} {suggest(self._names[0], keys)}", f"{problem} {fix}")
-        return pool.only(np.flatnonzero(codes == keys.index(own[0])))
+        return pool.subset(np.flatnonzero(codes == keys.index(own[0])))
 
 
-class FileClients(_Files):
-    """Where a file is a client, it is opened only on the node that hosts it."""
+class FileClients(_ClientFiles):
+    """Clients are files, a column's values or partitions. Only a client's node opens its file."""
 
     def __init__(self, data: DataSettings, seed: int, opener: Opener) -> None:
         super().__init__(data, opener)
         self._seed = seed
-
         # By real path, or a link could bring a test file into training.
-        test, train = (
-            {os.path.realpath(source): source for source in find_sources(patterns, split)}
-            for patterns, split in ((data.test, "test"), (data.train, "train"))
-        )
+        test = {os.path.realpath(each): each for each in find_sources(data.test, "test")}
+        train = {os.path.realpath(each): each for each in find_sources(data.train, "train")}
         training, testing = [train[each] for each in train if each not in test], [*test.values()]
         if not training:
             raise FedGenError("Every file of data.train is in data.test too. Leave some to train.")
@@ -114,14 +112,13 @@ class FileClients(_Files):
                 )
         if not (data.case or data.window.length) and ".xes" in map(suffix_of, training):
             raise FedGenError("data.train holds XES logs. Name them by a pattern, as in logs/*.xes")
-        self.site_of = dict(
-            zip([*training, *testing], name_sites(training) + name_sites(testing), strict=True)
-        )
+        names = name_sites(training) + name_sites(testing)
+        self.site_of = dict(zip([*training, *testing], names, strict=True))
         for source in testing:  # a training site's test file may have a section of its own
             if (own := self.site_of[source] + TEST_SUFFIX) in data.sites:
                 self.site_of[source] = own
-        self.records = self._clients(training, may_partition=True)
-        unseen = self._clients(testing, may_partition=False)
+        self.records = self._find_clients(training, may_partition=True)
+        unseen = self._find_clients(testing, may_partition=False)
         self.unseen = [name + TEST_SUFFIX if name in self.records else name for name in unseen]
         self.notices = self._notices([name for name in unseen if name in self.records])
         self.records |= dict(zip(self.unseen, unseen.values(), strict=True))
@@ -132,19 +129,17 @@ class FileClients(_Files):
         notices = list(dict.fromkeys(map(credit_for, public)))
         if in_both:
             notices.append(
-                f"data.test has rows of {join_limited(in_both, 4)}, which also trains. They are reported "
-                "as an unseen site, but say nothing of new ones."
+                f"data.test has rows of {join_limited(in_both, 4)}, which also trains. They are "
+                "reported as an unseen site, but say nothing of new ones."
             )
-        return notices + self._not_read()
+        return notices + self._unread_notices()
 
-    def _clients(self, sources: list[str], may_partition: bool) -> Clients:
+    def _find_clients(self, sources: list[str], may_partition: bool) -> Clients:
         column = self._data.client
         if may_partition and self._data.partition.clients:
             self.pool = Records.of(*map(self._open, sources))
-            return self._partitioned(self.pool)
-        pooled = [
-            each for each in sources if column and (may_partition or self._open(each).has(column))
-        ]
+            return self._by_partition(self.pool)
+        pooled = [s for s in sources if column and (may_partition or self._open(s).has(column))]
         clients: Clients = {
             self.site_of[each]: lambda source=each: Records.of(self._open(source))  # type: ignore[misc]
             for each in sources
@@ -162,17 +157,17 @@ class FileClients(_Files):
             )
         spellings = pool.read(column, "name")
         return {
-            Counter(spellings[rows]).most_common(1)[0][0]: lambda rows=rows: pool.only(rows)  # type: ignore[misc]
+            Counter(spellings[rows]).most_common(1)[0][0]: lambda rows=rows: pool.subset(rows)  # type: ignore[misc]
             for rows in rows_by_code(codes, len(keys))
         }
 
-    def _partitioned(self, pool: Records) -> Clients:
+    def _by_partition(self, pool: Records) -> Clients:
         data, clients = self._data, self._data.partition.clients or 1
         labels = pool.gather(lambda file: file.labels)
         if data.group:
             units, noun = pool.identify(data.group, "data.group")[1], "group"
         elif data.case or data.window.length:
-            units, noun = Timeline(pool, data).owners, "case" if data.case else "recording"
+            units, noun = Timeline(pool, data).sequence_ids, "case" if data.case else "recording"
         else:
             units, noun = np.arange(len(pool)), "row"
         spellings, codes = factorise(labels)
@@ -188,7 +183,7 @@ class FileClients(_Files):
         owners = np.arange(len(classes)) % clients
         owners[usable] = deal(classes[usable], data.partition, derive_seed(self._seed, "partition"))
         return {
-            f"client-{number:0{len(str(clients))}}": lambda rows=rows: pool.only(rows)  # type: ignore[misc]
+            f"client-{number:0{len(str(clients))}}": lambda rows=rows: pool.subset(rows)  # type: ignore[misc]
             for number, rows in enumerate(rows_by_code(owners[units], clients), start=1)
         }
 
@@ -201,9 +196,9 @@ class FileClients(_Files):
                     f"data.sites: there is no '{name}'. {suggest(name, choices)} To run without a "
                     "site, remove its section, or keep its file and use data.skip-clients."
                 )
-            spelling = site.model_dump(exclude_defaults=True, exclude=set(CONVERSIONS))
-            if name not in files and spelling:
+            per_file = site.model_dump(exclude_defaults=True, exclude=set(CONVERSIONS))
+            if name not in files and per_file:
                 raise FedGenError(
-                    f"data.sites.{name}.{min(spelling)} applies to a file, and {name} has none of "
+                    f"data.sites.{name}.{min(per_file)} applies to a file, and {name} has none of "
                     "its own. Only recode, factors and offsets can differ within a file."
                 )

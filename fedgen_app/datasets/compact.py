@@ -1,4 +1,4 @@
-"""Holding what thousands of sites tell of their columns. As objects, it would outweigh the rows."""
+"""Store the column statistics of thousands of sites compactly, or they outweigh the rows."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
@@ -15,12 +15,12 @@ Value = TypeVar("Value", bound=Hashable)
 
 
 @lru_cache(maxsize=2 * limits.COLUMNS)
-def shared(value: Value) -> Value:
-    """An equal one that is held already, if there is one."""
+def interned(value: Value) -> Value:
+    """Return an equal object that is already in memory, or else `value`."""
     return value
 
 
-def shared_mapping(mapping: Mapping[str, Value]) -> Mapping[str, Value]:
+def interned_mapping(mapping: Mapping[str, Value]) -> Mapping[str, Value]:
     return _as_dict(tuple(mapping.items()))
 
 
@@ -30,51 +30,43 @@ def _as_dict(items: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
 
 
 class PackedStatistics(Mapping[str, Statistics]):
-    """Those of a column of single numbers are one row of an array."""
+    """This mapping stores the statistics of each scalar column as one row of an array."""
 
     def __init__(self, by_name: Mapping[str, Statistics]) -> None:
-        self._places = shared_mapping({name: place for place, name in enumerate(by_name)})
-        self._others = {name: each for name, each in by_name.items() if not _is_plain(each)}
-        plain = [
-            Statistics(mean=[0], variance=[0]) if name in self._others else by_name[name]
-            for name in by_name
+        self._indices = interned_mapping({name: index for index, name in enumerate(by_name)})
+        self._others = {name: each for name, each in by_name.items() if not _is_scalar(each)}
+        placeholder = Statistics(mean=[0], variance=[0])
+        scalars = [placeholder if name in self._others else by_name[name] for name in by_name]
+        width = max((len(each.quantiles) for each in scalars), default=0)
+        rows = [
+            [each.missing, each.count, each.outliers, each.codes, *each.mean, *each.variance]
+            + each.quantiles
+            + [np.nan] * (width - len(each.quantiles))
+            for each in scalars
         ]
-        width = max((len(each.quantiles) for each in plain), default=0)
-        self._figures = np.array(
-            [
-                [
-                    *(each.missing, each.count, each.outliers, each.codes),
-                    *each.mean,
-                    *each.variance,
-                    *each.quantiles,
-                    *[np.nan] * (width - len(each.quantiles)),
-                ]
-                for each in plain
-            ]
-        )
+        self._array = np.array(rows)
 
     def __getitem__(self, name: str) -> Statistics:
         if name in self._others:
             return self._others[name]
-        missing, count, outliers, codes, mean, variance, *edges = self._figures[
-            self._places[name]
-        ].tolist()
-        told = [each for each in edges if each == each] if isnan(sum(edges)) else edges
+        row = self._array[self._indices[name]].tolist()
+        missing, count, outliers, codes, mean, variance, *edges = row
+        quantiles = [each for each in edges if not isnan(each)] if isnan(sum(edges)) else edges
         return Statistics(
-            missing, int(count), [mean], [variance], {}, 0, 0, int(outliers), told, int(codes)
+            missing, int(count), [mean], [variance], {}, 0, 0, int(outliers), quantiles, int(codes)
         )
 
     def __contains__(self, name: object) -> bool:
-        return name in self._places
+        return name in self._indices
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self._indices)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._indices)
 
 
-def _is_plain(told: Statistics) -> bool:
-    is_single = len(told.mean) == len(told.variance) == 1 and len(told.quantiles) < MOST_BINS
-    is_exact = all(0 <= each < 2**53 for each in (told.count, told.outliers, told.codes))
-    return is_single and is_exact and not (told.counts or told.longest or told.average_length)
+def _is_scalar(stats: Statistics) -> bool:
+    is_single = len(stats.mean) == len(stats.variance) == 1 and len(stats.quantiles) < MOST_BINS
+    is_exact = all(0 <= each < 2**53 for each in (stats.count, stats.outliers, stats.codes))
+    return is_single and is_exact and not (stats.counts or stats.longest or stats.average_length)

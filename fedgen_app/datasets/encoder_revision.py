@@ -1,11 +1,11 @@
-"""The revision of a pretrained model: a commit on the hub, or the hash of a folder's contents."""
+"""A pretrained model's revision is a commit on the hub, or the hash of a folder's contents."""
 
 from pathlib import Path
 
 from fedgen_app.common.errors import FedGenError, requires_extra
 from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
 
-FOLDER = "files-"  # before a folder's hash
+FOLDER_PREFIX = "files-"  # before a folder's hash
 CONFIGS = ["config.json", "modules.json"]
 
 
@@ -18,7 +18,7 @@ def current_revision(model: str, wanted: str | None, setting: str) -> str:
     if not Path(model).is_dir():
         return _commit(model, wanted, setting)
     found = folder_hash(model)
-    if is_other_folder(wanted, found):
+    if folder_changed(wanted, found):
         raise FedGenError(
             f"{setting}: the folder {model} has the revision {found}, not '{wanted}'. Remove the "
             "revision from the config, or give the folder that has it."
@@ -26,20 +26,20 @@ def current_revision(model: str, wanted: str | None, setting: str) -> str:
     return found
 
 
-def is_other_folder(revision: str | None, found: str) -> bool:
+def folder_changed(revision: str | None, found: str) -> bool:
     """Tell whether a folder has changed. One that stands in for a hub's model has no commit."""
-    return bool(revision and revision.startswith(FOLDER) and revision != found)
+    return bool(revision and revision.startswith(FOLDER_PREFIX) and revision != found)
 
 
 def folder_hash(folder: str) -> str:
     """Hash the names and contents of a folder's files, wherever it lies."""
     # Git and the hub's client keep their own records in hidden folders.
-    stamps = [each for each in stamps_of([folder]) if "/." not in f"/{each.within}"]
-    return FOLDER + fingerprint(sorted(stamps, key=lambda each: each.within))
+    stats = [each for each in stamps_of([folder]) if "/." not in f"/{each.relative_path}"]
+    return FOLDER_PREFIX + fingerprint(sorted(stats, key=lambda each: each.relative_path))
 
 
-def cannot_load(setting: str, model: str, revision: str | None, error: Exception) -> FedGenError:
-    """Word a failure of the hub's libraries."""
+def load_error(setting: str, model: str, revision: str | None, error: Exception) -> FedGenError:
+    """Turn a failure of the hub's libraries into an error for the user."""
     reason = str(error).strip().partition("\n")[0].rstrip(".")
     at = f" at revision {revision}" if revision and not Path(model).is_dir() else ""
     return FedGenError(
@@ -60,4 +60,4 @@ def _commit(model: str, wanted: str | None, setting: str) -> str:
             return Path(snapshot_download(name, revision=wanted, allow_patterns=CONFIGS)).name
         except Exception as error:  # the hub's libraries raise many kinds
             failure = error
-    raise cannot_load(setting, model, wanted, failure) from failure
+    raise load_error(setting, model, wanted, failure) from failure

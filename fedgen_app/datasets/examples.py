@@ -1,4 +1,4 @@
-"""From a client's rows to examples: single rows, windows of a recording, or traces."""
+"""Turn a client's rows into examples: single rows, windows of a recording, or traces."""
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -13,19 +13,11 @@ from fedgen_app.config.data import XES_CASE, DataSettings
 from fedgen_app.datasets.cells.zones import zone_that_repeats
 from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.records import Records
-from fedgen_app.datasets.table import (
-    MIXED,
-    Indices,
-    Kind,
-    LazyColumns,
-    Sequences,
-    Table,
-    Values,
-)
+from fedgen_app.datasets.table import MIXED, Indices, Kind, LazyColumns, Sequences, Table, Values
 from fedgen_app.datasets.times import read_times
 
 GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
-SAME_STEP = 1.05
+STEP_TOLERANCE = 1.05  # an interval within this factor of the step needs no resampling
 NUMERIC = ("number", "log", "boolean", "elapsed")
 
 
@@ -42,8 +34,8 @@ class Examples:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, picks: Any) -> "Examples":
-        parts = (self.starts[picks], self.lengths[picks], self.labels[picks])
+    def __getitem__(self, indices: Any) -> "Examples":
+        parts = (self.starts[indices], self.lengths[indices], self.labels[indices])
         return Examples(self.records, self.order, *parts)
 
     @property
@@ -63,16 +55,16 @@ class Examples:
         return np.array_equal(self.last_rows, np.arange(len(self.records)))
 
     def table(self, plan: Plan, data: DataSettings, groups: Indices | None = None) -> Table:
-        kinds = {column.name: kind_of(column, data) for column in plan.columns}
-        makers = {each.name: partial(self._values, each, kinds[each.name]) for each in plan.columns}
-        return Table(LazyColumns(makers), kinds, self.labels, groups)
+        kinds = {column.name: feature_kind(column, data) for column in plan.columns}
+        loaders = {c.name: partial(self._values, c, kinds[c.name]) for c in plan.columns}
+        return Table(LazyColumns(loaders), kinds, self.labels, groups)
 
     def _values(self, column: PlannedColumn, kind: Kind) -> Values:
         if column.type == "elapsed":
             times = self.records.gather(read_times, self.order)
-            pauses = np.log1p(np.diff(times, prepend=times[:1]).clip(min=0))
-            pauses[self.starts] = 0
-            return Sequences(pauses, self.starts, self.lengths)
+            log_gaps = np.log1p(np.diff(times, prepend=times[:1]).clip(min=0))
+            log_gaps[self.starts] = 0
+            return Sequences(log_gaps, self.starts, self.lengths)
         read = partial(self.records.read, column.name, column.type, parsing=column.parsing)
         if kind in ("signal", "events") and column.type not in ("list", "tokens", "vector"):
             return Sequences(read(self.order), self.starts, self.lengths)
@@ -83,15 +75,15 @@ class Examples:
 
 @dataclass
 class Timeline:
-    """A client's rows in order: by recording or case, then by time."""
+    """A timeline orders a client's rows by recording or case, then by time."""
 
     records: Records
     data: DataSettings
     notices: list[str] = field(default_factory=list)
 
     @cached_property
-    def owners(self) -> Indices:
-        """Each row's recording or case."""
+    def sequence_ids(self) -> Indices:
+        """Return the index of each row's recording or case."""
         data = self.data
         if data.case:
             codes = self.records.identify(data.case, "data.case")[1]
@@ -101,7 +93,7 @@ class Timeline:
         # Files continue each other only if they are one client's, and a time or a name joins them.
         if data.client and data.case != [XES_CASE] and (data.case or data.time):
             return codes
-        return factorise(codes * len(self.records.pieces) + self.records.file_numbers())[1]
+        return factorise(codes * len(self.records.pieces) + self.records.file_indices())[1]
 
     @cached_property
     def groups(self) -> tuple[list[str], Indices]:
@@ -113,56 +105,51 @@ class Timeline:
             return np.arange(len(self.records), dtype=np.float64)
         times: NDArray[np.float64] = self.records.gather(read_times)
         if (unknown := np.isnan(times)).any():
-            blank = {
-                name: unknown & (self.records.read(name, "category") == "")
-                for name in self.data.time
-            }
-            name = max(blank, key=lambda each: blank[each].sum())
+            blank = {name: self.records.read(name, "category") == "" for name in self.data.time}
+            name = max(blank, key=lambda each: blank[each][unknown].sum())
             self.records.refuse(name, unknown, "is no time, and data.time needs one in every row.")
         return times
 
     @cached_property
     def order(self) -> Indices:
-        return np.lexsort((self.times, self.owners))
+        return np.lexsort((self.times, self.sequence_ids))
 
     def examples(self, labelled: bool, parts: Indices | None = None) -> Examples:
-        """No window spans two `parts`, which give each row a number."""
+        """Return the examples. No window spans two `parts`, which give each row a number."""
         blanks = np.full(len(self.records), "", dtype=object)
         labels = self.records.gather(lambda file: file.labels) if labelled else blanks
         if self.data.window.length:
-            found = self._windows(labels, labelled, parts)
+            examples = self._windows(labels, labelled, parts)
         elif self.data.case:
-            starts, lengths = _runs(np.diff(self.owners[self.order]) != 0)
+            starts, lengths = _runs(np.diff(self.sequence_ids[self.order]) != 0)
             outcomes = _last_present(labels[self.order], starts, lengths)
-            seen = np.minimum(lengths, self.data.prefix or lengths)
-            found = Examples(self.records, self.order, starts, seen, outcomes)
+            visible = np.minimum(lengths, self.data.prefix or lengths)
+            examples = Examples(self.records, self.order, starts, visible, outcomes)
         else:
             rows = np.arange(len(labels))
-            found = Examples(self.records, rows, rows, np.ones_like(rows), labels)
-        if labelled and (unlabelled := int((found.labels == "").sum())):
-            self.notices.append(
-                f"left out {pluralize(unlabelled, self.data.noun)} without a label."
-            )
-            return found[found.labels != ""]
-        return found
+            examples = Examples(self.records, rows, rows, np.ones_like(rows), labels)
+        if labelled and (unlabelled := int((examples.labels == "").sum())):
+            count = pluralize(unlabelled, self.data.noun)
+            self.notices.append(f"left out {count} without a label.")
+            return examples[examples.labels != ""]
+        return examples
 
     def varies(self, name: str) -> bool:
-        """Whether a column takes two values within one recording or case."""
+        """Tell whether a column takes two values within one recording or case."""
         if not (self.data.window.length or self.data.case):
             return False
-        numeric = all(file.column(name).is_numeric for file, _ in self.records.pieces)
-        if numeric:
+        if all(file.column(name).is_numeric for file in self.records.files):
             values = self.records.gather(lambda file: file.column(name).plain_numbers(), self.order)
         else:
             values = self.records.read(name, "category", self.order)
         present = _is_present(values)
-        values, owners = values[present], self.owners[self.order][present]
-        return bool(((values[1:] != values[:-1]) & (owners[1:] == owners[:-1])).any())
+        values, sequence_ids = values[present], self.sequence_ids[self.order][present]
+        return bool(((values[1:] != values[:-1]) & (sequence_ids[1:] == sequence_ids[:-1])).any())
 
     def _windows(self, labels: NDArray[Any], labelled: bool, parts: Indices | None) -> Examples:
         window = self.data.window
         length = window.length or 1
-        span, step = length + window.horizon * labelled, window.stride
+        span, step = length + (window.horizon if labelled else 0), window.stride
         breaks = self._breaks if parts is None else self._breaks | (np.diff(parts[self.order]) != 0)
         order, breaks = self._resampled(breaks)
         firsts, sizes = _runs(breaks)
@@ -170,57 +157,57 @@ class Timeline:
         within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         starts = np.repeat(firsts, counts) + within * step
         if unused := int(sizes[counts == 0].sum()):
-            self.notices.append(
-                f"left out {pluralize(unused, 'row')} in stretches too short for a window."
-            )
+            count = pluralize(unused, "row")
+            self.notices.append(f"left out {count} in stretches too short for a window.")
         outcomes = labels[order[starts + span - 1]]
         return Examples(self.records, order, starts, np.full(len(starts), length), outcomes)
 
     def _resampled(self, breaks: NDArray[np.bool_]) -> tuple[Indices, NDArray[np.bool_]]:
         """Keep the reading nearest to each multiple of `window.interval`, with the breaks."""
-        if self.thinning == 1:
+        if self.downsampling == 1:
             return self.order, breaks
         times, (firsts, sizes) = self.times[self.order], _runs(breaks)
-        elapsed = times - np.repeat(times[firsts], sizes) + self._usual_step / 2
-        ticks = elapsed // (self._usual_step * self.thinning)
+        elapsed = times - np.repeat(times[firsts], sizes) + self._median_step / 2
+        ticks = elapsed // (self._median_step * self.downsampling)
         is_first = np.concatenate([[True], breaks])
         kept = is_first | (np.diff(ticks, prepend=0) != 0)
         return self.order[kept], is_first[kept][1:]
 
     @cached_property
-    def thinning(self) -> float:
-        """Return how many readings give one, under `window.interval`."""
-        wanted, step = self.data.window.interval, self.data.window.interval and self._usual_step
-        return wanted / step if wanted and step and wanted > SAME_STEP * step else 1
+    def downsampling(self) -> float:
+        """Return the downsampling factor that `window.interval` asks for."""
+        if not ((wanted := self.data.window.interval) and (step := self._median_step)):
+            return 1
+        return wanted / step if wanted > STEP_TOLERANCE * step else 1
 
     @cached_property
     def interval(self) -> float | None:
         """Return the time between the readings of a window, if most follow at that step."""
-        if not (self.data.window.length and (step := self._usual_step)):
+        if not (self.data.window.length and (step := self._median_step)):
             return None
         is_regular = (np.abs(self._steps / step - 1) < 0.25).mean() > 0.6
-        return float(f"{step * self.thinning:.6g}") if is_regular else None
+        return float(f"{step * self.downsampling:.6g}") if is_regular else None
 
     @cached_property
     def _steps(self) -> NDArray[np.float64]:
         """Return the time from each reading to the next of its recording."""
-        return np.diff(self.times[self.order])[np.diff(self.owners[self.order]) == 0]
+        return np.diff(self.times[self.order])[np.diff(self.sequence_ids[self.order]) == 0]
 
     @cached_property
-    def _usual_step(self) -> float:
+    def _median_step(self) -> float:
         return float(np.median(self._steps)) if self.data.time and len(self._steps) else 0
 
     @cached_property
     def _breaks(self) -> NDArray[np.bool_]:
-        """Between each two rows in order: whether a new recording starts, or time jumps."""
-        new: NDArray[np.bool_] = np.diff(self.owners[self.order]) != 0
+        """Flag each pair of consecutive rows between which a recording starts or time jumps."""
+        new: NDArray[np.bool_] = np.diff(self.sequence_ids[self.order]) != 0
         if not self.data.time or new.all():
             return new
         steps, longest = np.diff(self.times[self.order]), self.data.window.max_gap
         if longest is None:
             if (repeats := (steps == 0) & ~new).any():
-                self._refuse_repeated_times(self.order[1:][repeats])
-            longest = GAP_FACTOR * self._usual_step
+                self._reject_repeated_times(self.order[1:][repeats])
+            longest = GAP_FACTOR * self._median_step
         if gaps := int(((steps > longest) & ~new).sum()):
             self.notices.append(
                 f"has {pluralize(gaps, 'gap')} in time of over {longest:g} (data.window.max-gap), "
@@ -228,27 +215,25 @@ class Timeline:
             )
         return new | (steps > longest)
 
-    def _refuse_repeated_times(self, rows: Indices) -> NoReturn:
+    def _reject_repeated_times(self, rows: Indices) -> NoReturn:
         name, flags = self.data.time[-1], np.isin(np.arange(len(self.order)), rows)
         if zone := zone_that_repeats(self.times[rows]):
-            self.records.refuse(
-                name,
-                flags,
-                "comes twice, in the hour when clocks go back. Set data.time-zone to the site's.",
-                {"If its clocks change on the same dates as there": ("time-zone", zone)},
+            problem = (
+                "comes twice, in the hour when clocks go back. Set data.time-zone to the site's."
             )
-        self.records.refuse(
-            name,
-            flags,
+            condition = "If its clocks change on the same dates as there"
+            self.records.refuse(name, flags, problem, {condition: ("time-zone", zone)})
+        problem = (
             "repeats an earlier row's time. If the file holds several recordings, name their "
-            "column in data.recording. If not, set data.window.max-gap.",
+            "column in data.recording. If not, set data.window.max-gap."
         )
+        self.records.refuse(name, flags, problem)
 
     def _all_have(self, name: str) -> bool:
-        return all(file.has(name) for file, _ in self.records.pieces)
+        return all(file.has(name) for file in self.records.files)
 
 
-def kind_of(column: PlannedColumn, data: DataSettings) -> Kind:
+def feature_kind(column: PlannedColumn, data: DataSettings) -> Kind:
     if column.type in NUMERIC:
         return "signal" if column.per_step else "number"
     kinds: dict[str, Kind] = {
@@ -265,7 +250,7 @@ def kind_of(column: PlannedColumn, data: DataSettings) -> Kind:
 
 
 def _runs(breaks: NDArray[np.bool_]) -> tuple[Indices, Indices]:
-    """The starts and lengths of the stretches between breaks."""
+    """Return the starts and lengths of the runs between breaks."""
     starts = np.flatnonzero(np.concatenate([[True], breaks]))
     return starts, np.diff(starts, append=len(breaks) + 1)
 
@@ -273,12 +258,11 @@ def _runs(breaks: NDArray[np.bool_]) -> tuple[Indices, Indices]:
 def _is_present(values: NDArray[Any]) -> NDArray[np.bool_]:
     if values.dtype == MIXED:
         return _is_present(values["number"]) | _is_present(values["category"])
-    present: NDArray[np.bool_] = values != "" if values.dtype == object else ~np.isnan(values)
-    return present
+    return values != "" if values.dtype == object else ~np.isnan(values)
 
 
 def _last_present(values: NDArray[Any], starts: Indices, lengths: Indices) -> NDArray[Any]:
-    """A case's attribute is often given on only one of its rows."""
+    """Return each case's last present value, since an attribute is often on only one row."""
     latest = np.maximum.accumulate(np.where(_is_present(values), np.arange(len(values)), -1))
     ends = starts + lengths - 1
     return values[np.where(latest[ends] >= starts, latest[ends], ends)]

@@ -1,4 +1,4 @@
-"""Telling whether a client's files are still the same, wherever they have moved."""
+"""A fingerprint shows whether a client's files are still the same, wherever they have moved."""
 
 import hashlib
 import os
@@ -10,27 +10,27 @@ from typing import NamedTuple
 from fedgen_app.common.errors import FedGenError
 
 
-class Stamp(NamedTuple):
-    """Quick to take, and sure to differ after a write, though also after a mere copy."""
+class FileStat(NamedTuple):
+    """A file's metadata is quick to read, and changes with every write, but also with a copy."""
 
     file: str
-    within: str  # the path inside a source that is a folder, where it may give an image's class
+    relative_path: str  # within a source that is a folder, where it may give an image's class
     size: int
     modified: int
     changed: int
 
 
-def stamps_of(sources: Iterable[str]) -> list[Stamp]:
-    return [stamp for source in sources for stamp in _stamps(source)]
+def stamps_of(sources: Iterable[str]) -> list[FileStat]:
+    return [stat for source in sources for stat in _walk(source)]
 
 
-def fingerprint(stamps: Iterable[Stamp]) -> str:
-    """Order counts, as it decides the split. A hosted data set has no files to tell it by."""
-    parts = [(stamp.within, _digest(stamp)) for stamp in stamps]
+def fingerprint(stats: Iterable[FileStat]) -> str:
+    """Hash the files' contents in order, which decides the split. A hub data set has no files."""
+    parts = [(stat.relative_path, _digest(stat)) for stat in stats]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
-def _stamps(source: str) -> Iterator[Stamp]:
+def _walk(source: str) -> Iterator[FileStat]:
     path = Path(source if os.path.lexists(source) else source.partition("?")[0])
     inside = [
         Path(parent, name)
@@ -39,14 +39,14 @@ def _stamps(source: str) -> Iterator[Stamp]:
         if not name.startswith((".", "cache-"))  # these come and go, the latter with `datasets`
     ]
     for file in filter(Path.is_file, [path, *sorted(inside)]):
-        status, within = file.stat(), file.relative_to(path).as_posix()
-        yield Stamp(str(file), within, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        info, relative_path = file.stat(), file.relative_to(path).as_posix()
+        yield FileStat(str(file), relative_path, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
 
 
 @lru_cache(maxsize=1024)  # for clients whose rows lie in some of the same files
-def _digest(stamp: Stamp) -> str:
+def _digest(stat: FileStat) -> str:
     try:
-        with Path(stamp.file).open("rb") as stream:
+        with Path(stat.file).open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
     except OSError as error:
-        raise FedGenError(f"Cannot read {stamp.file}: {error.strerror}.") from None
+        raise FedGenError(f"Cannot read {stat.file}: {error.strerror}.") from None

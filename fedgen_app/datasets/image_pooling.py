@@ -1,10 +1,10 @@
-"""One vector for each image from a vision network of `transformers`, whatever its architecture."""
+"""Pool the output of any `transformers` vision network into one vector for each image."""
 
 from collections.abc import Mapping
 from typing import Any
 
 
-def pool(network: Any, inputs: Mapping[str, Any], always_first_token: bool) -> Any:
+def pool_images(network: Any, inputs: Mapping[str, Any], always_first_token: bool) -> Any:
     """Return a tensor with a row for each image.
 
     `always_first_token` takes a transformer's first token even if that is only a patch.

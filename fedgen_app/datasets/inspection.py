@@ -1,4 +1,4 @@
-"""Agreeing how the sites' data is read, and checking that it means the same everywhere.
+"""Agree how the sites' data is read, and check that it means the same everywhere.
 
 The steps are the same whether the sites answer by message or, before a simulation, in process.
 """
@@ -6,19 +6,20 @@ The steps are the same whether the sites answer by message or, before a simulati
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol, TypeVar
 
 from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.differences.compare import compare, references_of
 from fedgen_app.datasets.notices import schema_notices
-from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_notices, shared_shares
+from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_notices, shared_fractions
 from fedgen_app.datasets.plan import Plan, agree_plan
 from fedgen_app.datasets.profiles import ColumnReport
 from fedgen_app.datasets.questions import Findings, Question, merge_notices, raise_questions
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import SiteCheck, Sites
-from fedgen_app.datasets.statistics import SiteStatistics, check_alike
+from fedgen_app.datasets.statistics import SiteStatistics, check_consistent
 
 Reply = TypeVar("Reply")
 
@@ -43,15 +44,13 @@ class Inspection:
 
 
 def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -> Inspection:
-    """Go on past each question, adding it to `questions`, so that all can be asked at once."""
+    """Agree the schema and check the sites, collecting `questions` to ask them all at once."""
     data = settings.data
     try:
-        surveys = sites.survey() if data.train else {}
-        questions += [each for survey in surveys.values() for each in survey.questions]
-        plan, about_columns = agree_plan(
-            surveys, data, lambda names: shared_shares(sites.sketch(names))
-        )
-        questions += about_columns
+        reports = sites.survey() if data.train else {}
+        questions += [each for report in reports.values() for each in report.questions]
+        plan, new = agree_plan(reports, data, lambda names: shared_fractions(sites.sketch(names)))
+        questions += new
         statistics = sites.describe(plan)
         questions += [each for site in statistics.values() for each in site.findings.questions]
         schema = agree_schema(statistics, plan, settings)
@@ -61,7 +60,7 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
         raise
     schema.references = references_of(schema, statistics.values())
     found = {name: Findings(notices=each.findings.notices) for name, each in statistics.items()}
-    # Made-up clients are one site, and the built-in data is known to be sound.
+    # Partitioned clients are one site, and the built-in data is known to be sound.
     if len(statistics) > 1 and data.train and not data.partition.clients:
         for name, each in statistics.items():
             asked = {question.column for question in each.findings.questions}
@@ -70,10 +69,8 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
     checks = sites.check(schema, only_unseen=bool(questions))
     questions += [each for site in checks.values() for each in site.findings.questions]
     found |= {name: checks[name].findings for name in checks if name not in found}
-    sketches, is_one_site = (
-        {name: each.sketches for name, each in checks.items()},
-        bool(data.partition.clients),
-    )
+    sketches = {name: each.sketches for name, each in checks.items()}
+    is_one_site = bool(data.partition.clients)
     overlaps = list(overlap_notices(sketches, set(sites.unseen), data.noun, is_one_site))
     notices = overlaps + merge_notices({name: each.notices for name, each in found.items()})
     warnings = overlaps + merge_notices({name: each.warnings for name, each in found.items()})
@@ -83,16 +80,14 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
 def agree_schema(
     statistics: Mapping[str, SiteStatistics], plan: Plan, settings: Settings
 ) -> Schema:
-    check_alike(statistics)
+    check_consistent(statistics)
     with wrap_errors("The sites' statistics do not fit together"):
-        return Schema.agree(
-            list(statistics.values()), plan, settings.data, settings.model.raw_windows
-        )
+        return Schema.agree([*statistics.values()], plan, settings.data, settings.model.raw_windows)
 
 
 def inspect_sites(sites: Sites, settings: Settings, asks: bool = True) -> Inspection:
     """Inspect files that are on this machine, where a question may quote their cells."""
-    local = _InProcess(sites, settings)
+    local = _InProcessQueries(sites, settings)
     found = inspect(local, settings, local.questions)
     if asks:
         raise_questions(found.questions, settings.data.allow_shift)
@@ -100,7 +95,7 @@ def inspect_sites(sites: Sites, settings: Settings, asks: bool = True) -> Inspec
 
 
 @dataclass
-class _InProcess:
+class _InProcessQueries:
     """A site whose files cannot be read adds a question, and is asked nothing more."""
 
     sites: Sites
@@ -114,35 +109,33 @@ class _InProcess:
         return list(filter(self.sites.is_held_out, self.sites.names))
 
     def survey(self) -> dict[str, ColumnReport]:
-        self._each(self.unseen, self.sites.row_counts, needed=0)
-        return self._each(self.sites.training, self.sites.survey)
+        self._query(self.unseen, self.sites.row_counts, required=0)
+        return self._query(self.sites.training, self.sites.survey)
 
     def sketch(self, columns: list[str]) -> Sketches:
-        return self._each(
-            self.sites.training, lambda name: self.sites.sketch(name, columns, self.key)
-        )
+        sketch = partial(self.sites.sketch, columns=columns, key=self.key)
+        return self._query(self.sites.training, sketch)
 
     def describe(self, plan: Plan) -> dict[str, SiteStatistics]:
         raw = self.settings.model.raw_windows
-        return self._each(self.sites.training, lambda name: self.sites.statistics(name, plan, raw))
+        return self._query(self.sites.training, lambda name: self.sites.statistics(name, plan, raw))
 
     def check(self, schema: Schema, only_unseen: bool) -> dict[str, SiteCheck]:
-        if not (names := self.unseen if only_unseen else self.sites.names):
-            return {}
-        return self._each(names, lambda name: self.sites.check(name, schema, self.key), needed=0)
+        names = self.unseen if only_unseen else self.sites.names
+        return self._query(names, lambda name: self.sites.check(name, schema, self.key), required=0)
 
-    def _each(
-        self, names: list[str], work: Callable[[str], Reply], needed: int = 1
+    def _query(
+        self, names: list[str], query: Callable[[str], Reply], required: int = 1
     ) -> dict[str, Reply]:
         replies = {}
         for name in (each for each in names if each not in self.failed):
             try:
-                replies[name] = work(name)
+                replies[name] = query(name)
             except ResumableError:
                 raise
             except FedGenError as error:
                 self.questions.append(Question.from_error(error))
                 self.failed.add(name)
-        if len(replies) < needed:
+        if len(replies) < required:
             raise_questions(self.questions, self.settings.data.allow_shift)
         return replies

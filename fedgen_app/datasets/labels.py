@@ -1,4 +1,4 @@
-"""The `data.label` setting, which names a column or compares one with a value."""
+"""The `data.label` setting names a column, or compares one with a value."""
 
 import operator
 import re
@@ -29,14 +29,14 @@ class LabelRule:
 
     @classmethod
     def parse(cls, label: str, column_keys: Iterable[str] = ()) -> "LabelRule":
-        """A column may itself be called `age > 50`."""
+        """Parse the setting. A column that is itself called `age > 50` is no comparison."""
         match = _COMPARISON.fullmatch(label)
         if not match or column_key(label) in column_keys:
             return cls(label)
         return cls(match[1].strip("'\"`"), match[2], match[3].strip("'\""))
 
     def check(self) -> None:
-        """Only once a file's columns are known, as one may be called `income>50K`."""
+        """Check the operand. This waits for the columns, as one may be called `income>50K`."""
         if self.bound is None and self.operator.startswith(("<", ">")):
             raise FedGenError(
                 f"data.label: '{self.operand}' is not a number. Write as in 'num > 0'."
@@ -46,9 +46,8 @@ class LabelRule:
     def notices(self) -> list[str]:
         if not THOUSANDS.fullmatch(self.operand):
             return []
-        return [
-            f"data.label: {self.operand} is read as {self.bound:g}. For thousands, use no comma."
-        ]
+        notice = f"data.label: {self.operand} is read as {self.bound:g}."
+        return [f"{notice} For thousands, use no comma."]
 
     @property
     def bound(self) -> float | None:

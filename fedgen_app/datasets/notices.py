@@ -1,4 +1,4 @@
-"""What the user should know about how the columns were typed."""
+"""These notices tell the user how the columns were typed."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,7 @@ _NAMED_AS_DATE = re.compile(r"\b(date|datetime|timestamp|dob|datum|fecha)\b")
 
 
 def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Iterator[str]:
-    """From the training sites' statistics."""
+    """Yield notices on left-out columns, rare classes and doubtful types."""
     by_reason = defaultdict(list)
     for name, reason in schema.plan.left_out_reasons.items():
         by_reason[reason].append(f"'{name}'")
@@ -35,7 +35,7 @@ def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Itera
 
 
 def _type_notices(schema: Schema) -> Iterator[str]:
-    """Of columns that can be read as they were, but were likely meant otherwise."""
+    """Yield notices on columns that are readable, but were likely meant as another type."""
     for column in schema.plan.columns:
         if column.parsing and column.parsing.codes:
             yield (

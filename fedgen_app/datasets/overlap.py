@@ -1,4 +1,4 @@
-"""Counting the values that sites have in common, without showing the server any of them.
+"""Count the values that sites have in common, without showing the server any of them.
 
 The sites hash their values under a key that they share and the server lacks, and send at most a
 sample of the hashes.
@@ -22,20 +22,20 @@ KEY_BYTES = 16
 SAMPLE_SIZE, COMMONEST = 2_048, 20
 WHOLE_ROWS = ""  # in place of a column's name
 PAIRS_SHOWN = 4
-COPIED_SHARE = 0.04  # fewer equal rows may be chance
-ODD = np.uint64(0x9E3779B97F4A7C15)
+MIN_COPIED_SHARE = 0.04  # fewer equal rows may be coincidence
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Sketch(BaseModel):
-    """A k-minimum-values sketch of one column at one site, in base 64."""
+    """A sketch holds one column's k minimum hash values at one site, in base 64."""
 
     smallest: str
     commonest: str
 
     @field_validator("smallest", "commonest")
     @classmethod
-    def _holds_hashes(cls, text: str) -> str:
-        if len(_decoded(text)) > SAMPLE_SIZE:
+    def _check_size(cls, text: str) -> str:
+        if len(_decode(text)) > SAMPLE_SIZE:
             raise ValueError("too many hashes")
         return text
 
@@ -46,14 +46,8 @@ Sketches = Mapping[str, Mapping[str, Sketch]]  # by site, then by column
 
 def hash_texts(texts: list[str | bytes]) -> Hashes:
     """Hash texts or bytes alike on every machine. An empty one gets 0."""
-    digests = (
-        hashlib.blake2b(
-            each if isinstance(each, bytes) else each.encode(errors="surrogatepass"), digest_size=8
-        ).digest()
-        if each
-        else bytes(8)
-        for each in texts
-    )
+    encoded = (t if isinstance(t, bytes) else t.encode(errors="surrogatepass") for t in texts)
+    digests = (hashlib.blake2b(t, digest_size=8).digest() if t else bytes(8) for t in encoded)
     return np.frombuffer(b"".join(digests), "<u8")
 
 
@@ -65,7 +59,7 @@ def hash_cells(values: NDArray[np.float64]) -> Hashes:
 
 def mix(bits: Hashes) -> Hashes:
     """Spread every bit over the whole word, so that sums of hashes seldom collide."""
-    mixed = (bits ^ (bits >> np.uint64(31))) * ODD
+    mixed = (bits ^ (bits >> np.uint64(31))) * GOLDEN_RATIO
     return mixed ^ (mixed >> np.uint64(29))
 
 
@@ -78,23 +72,17 @@ def sketch(hashes: Hashes, key: bytes) -> Sketch:
     encrypted = Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(blocks)
     keyed = np.frombuffer(encrypted, "<u8")[::2]
     commonest = keyed[np.argsort(-counts, kind="stable")[:COMMONEST]]
-    texts = [
-        base64.b64encode(np.sort(each)[:SAMPLE_SIZE].tobytes()).decode()
-        for each in (keyed, commonest)
-    ]
-    return Sketch(smallest=texts[0], commonest=texts[1])
+    return Sketch(smallest=_encode(keyed), commonest=_encode(commonest))
 
 
-def shared_shares(sketches: Sketches) -> dict[str, float]:
-    """For each column, return the share of the middle site's commonest values that others have."""
+def shared_fractions(sketches: Sketches) -> dict[str, float]:
+    """Return, by column, the median site's share of commonest values that others have too."""
     shares = {}
     for column, sites in _by_column(sketches).items():
-        commonest = [_decoded(each.commonest) for each in sites.values()]
-        held = [
-            np.union1d(_decoded(each.smallest), own)
-            for each, own in zip(sites.values(), commonest, strict=True)
-        ]
-        values, holders = np.unique(np.concatenate(held), return_counts=True)
+        commonest = [_decode(each.commonest) for each in sites.values()]
+        smallest = (_decode(each.smallest) for each in sites.values())
+        samples = list(map(np.union1d, smallest, commonest))
+        values, holders = np.unique(np.concatenate(samples), return_counts=True)
         found = [np.mean(holders[values.searchsorted(own)] > 1) for own in commonest if len(own)]
         if len(found) > 1:
             shares[column] = float(median_high(found))
@@ -104,13 +92,12 @@ def shared_shares(sketches: Sketches) -> dict[str, float]:
 def overlap_notices(
     sketches: Sketches, unseen: set[str], noun: str, is_pooled: bool
 ) -> Iterator[str]:
-    """Name the sites that have the same people or rows. Training clients dealt from a pool may."""
+    """Name the sites that share people or rows. Training clients of one partitioned pool may."""
     for column, sites in _by_column(sketches).items():
-        samples = {site: _decoded(sites[site].smallest) for site in sites}
-        pairs = _common_values(samples, 0 if column else COPIED_SHARE)
-        if not (
-            pairs := {each: pairs[each] for each in pairs if not is_pooled or unseen & {*each}}
-        ):
+        samples = {site: _decode(sites[site].smallest) for site in sites}
+        pairs = _common_values(samples, 0 if column else MIN_COPIED_SHARE)
+        pairs = {each: pairs[each] for each in pairs if not is_pooled or unseen & {*each}}
+        if not pairs:
             continue
         ranked = sorted(pairs, key=lambda pair: (unseen.isdisjoint(pair), -pairs[pair]))
         parts = [f"{one} and {other} share {pairs[one, other]:,}" for one, other in ranked]
@@ -125,31 +112,34 @@ def overlap_notices(
         yield f"{what} are at more than one site: {pairs_named}. {condition}{effect}."
 
 
-def _common_values(samples: Mapping[str, Hashes], least_share: float) -> dict[tuple[str, str], int]:
+def _common_values(samples: Mapping[str, Hashes], min_share: float) -> dict[tuple[str, str], int]:
     """Estimate how many values pairs of sites share. One that many hold counts for neighbours."""
     names, sizes = list(samples), [len(each) for each in samples.values()]
     values, owners = np.concatenate(list(samples.values())), np.repeat(range(len(names)), sizes)
     order = np.argsort(values, kind="stable")
-    again = np.flatnonzero(np.diff(values[order]) == 0)
-    pairs = Counter(
-        zip(owners[order[again]].tolist(), owners[order[again + 1]].tolist(), strict=True)
-    )
+    repeats = np.flatnonzero(np.diff(values[order]) == 0)
+    first, second = owners[order[repeats]].tolist(), owners[order[repeats + 1]].tolist()
+    pairs = Counter(zip(first, second, strict=True))
     # A full sample covers only the hashes below its largest.
     covered = [each[-1] / 2**64 if len(each) == SAMPLE_SIZE else 1 for each in samples.values()]
     return {
         (names[one], names[other]): round(count / min(covered[one], covered[other]))
         for (one, other), count in pairs.items()
-        if not least_share or count >= max(3, least_share * min(sizes[one], sizes[other]))
+        if not min_share or count >= max(3, min_share * min(sizes[one], sizes[other]))
     }
 
 
 def _by_column(sketches: Sketches) -> dict[str, dict[str, Sketch]]:
-    columns = dict.fromkeys(column for each in sketches.values() for column in each)
-    return {
-        column: {site: each[column] for site, each in sketches.items() if column in each}
-        for column in columns
-    }
+    by_column: dict[str, dict[str, Sketch]] = {}
+    for site, columns in sketches.items():
+        for column, each in columns.items():
+            by_column.setdefault(column, {})[site] = each
+    return by_column
 
 
-def _decoded(text: str) -> Hashes:
+def _encode(hashes: Hashes) -> str:
+    return base64.b64encode(np.sort(hashes)[:SAMPLE_SIZE].tobytes()).decode()
+
+
+def _decode(text: str) -> Hashes:
     return np.frombuffer(base64.b64decode(text), "<u8")

@@ -1,10 +1,10 @@
-"""How all sites turn one column's cells into values, as agreed from their profiles."""
+"""The sites agree from their profiles how to turn each column's cells into values."""
 
 from pydantic import BaseModel, ConfigDict
 
 
 class Parsing(BaseModel):
-    """A column without one, as in a model of format 2, is read strictly and as it stands."""
+    """These options say how a column is read. One that has none is read strictly, as it stands."""
 
     model_config = ConfigDict(frozen=True)
 

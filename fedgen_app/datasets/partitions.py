@@ -1,4 +1,4 @@
-"""Made-up clients from one pool of units: rows, groups, recordings or cases."""
+"""Partition one pool of units (rows, groups, recordings or cases) into simulated clients."""
 
 import numpy as np
 
@@ -6,11 +6,11 @@ from fedgen_app.config.data import PartitionSettings
 from fedgen_app.datasets.table import Indices, rows_by_code
 
 # Enough for a training, a validation and a test row.
-FEWEST_UNITS = 10
+MIN_UNITS = 10
 
 
 def deal(classes: Indices, settings: PartitionSettings, seed: int) -> Indices:
-    """Each unit's client. There must be at least as many units as clients."""
+    """Return each unit's client. There must be at least as many units as clients."""
     clients, generator = settings.clients or 1, np.random.default_rng(seed)
     if settings.method == "iid":
         return generator.permutation(len(classes)) % clients
@@ -23,7 +23,7 @@ def deal(classes: Indices, settings: PartitionSettings, seed: int) -> Indices:
 
 
 def _dirichlet(alpha: float, size: int, generator: np.random.Generator) -> np.ndarray:
-    """In logarithms, since a tiny alpha rounds every gamma draw to zero."""
+    """Draw from a Dirichlet in log space, since a tiny alpha rounds every gamma draw to zero."""
     alpha = float(np.clip(alpha, 1e-100, 1e100))
     logs = np.log(generator.gamma(alpha + 1, size=size)) - generator.exponential(size=size) / alpha
     weights = np.exp(logs - logs.max())
@@ -31,10 +31,10 @@ def _dirichlet(alpha: float, size: int, generator: np.random.Generator) -> np.nd
 
 
 def _top_up(owners: Indices, clients: int, generator: np.random.Generator) -> None:
-    """Small clients take from those with units to spare. Drawing again might never end."""
-    floor = min(FEWEST_UNITS, len(owners) // clients)
-    held = rows_by_code(owners, clients)
-    spare = np.concatenate([generator.permutation(units)[floor:] for units in held])
-    takers = np.repeat(np.arange(clients), [max(floor - len(units), 0) for units in held])
-    # Kept in order, so that a client's new units tend to come from one giver, and stay skewed.
-    owners[spare[np.sort(generator.choice(len(spare), len(takers), replace=False))]] = takers
+    """Move spare units to the clients that have too few. Drawing again might never end."""
+    floor = min(MIN_UNITS, len(owners) // clients)
+    by_client = rows_by_code(owners, clients)
+    spare = np.concatenate([generator.permutation(units)[floor:] for units in by_client])
+    receivers = np.repeat(np.arange(clients), [max(floor - len(units), 0) for units in by_client])
+    # Kept in order, so that a client's new units tend to come from one donor, and stay skewed.
+    owners[spare[np.sort(generator.choice(len(spare), len(receivers), replace=False))]] = receivers

@@ -1,8 +1,8 @@
-"""Which columns become features and how each is read, agreed from the sites' profiles."""
+"""Agree from the sites' profiles which columns become features, and how each is read."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -14,14 +14,14 @@ from fedgen_app.common.formatting import join_limited
 from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import CONVERSIONS, EVERY_COLUMN, ColumnType, DataSettings
 from fedgen_app.datasets.column_types import ColumnEvidence, Role
-from fedgen_app.datasets.encoder_revision import FOLDER
+from fedgen_app.datasets.encoder_revision import FOLDER_PREFIX
 from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.datasets.parsing import Parsing
 from fedgen_app.datasets.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.questions import Answer, Question
 
 NAMES_SHOWN = 4
-SHARED_CODES = 0.8  # of a site's commonest values; measurements coincide far less
+MIN_SHARED_CODES = 0.8  # of a site's commonest values; measurements coincide far less
 LeftOut = Literal["identifier", "people", "index", "empty", "unreadable", "rare"]
 LEFT_OUT: dict[str, str] = {
     "identifier": "looks like a row identifier",
@@ -68,7 +68,7 @@ _last_equal: list[Plan] = []
 
 
 def agree_plan(
-    surveys: Mapping[str, ColumnReport], data: DataSettings, measure_sharing: MeasureSharing
+    reports: Mapping[str, ColumnReport], data: DataSettings, measure_sharing: MeasureSharing
 ) -> tuple[Plan, list[Question]]:
     """Plan the columns in order of name, so that their order in the files changes nothing.
 
@@ -77,40 +77,35 @@ def agree_plan(
     if data.dataset:
         return Plan(), []
     plan = Plan(robust=data.scaling == "robust", linked=data.split == "auto")
-    plan.label_keeps_zeros = any(each.label_keeps_zeros for each in surveys.values())
-    evidence = _evidence(surveys)
+    plan.label_keeps_zeros = any(each.label_keeps_zeros for each in reports.values())
+    evidence = _collect_evidence(reports)
     names = {key: each.name for key, each in evidence.items()}
     _check_names(data, names)
     wanted = feature_keys(data, names)
-    roles, shares = _roles(evidence, data, measure_sharing)
-    holders = {key: set(chain(*evidence[key].sites.values())) for key in wanted}
-    partial = {
-        key: sites
-        for key, sites in holders.items()
-        if len(sites) < len(surveys) and not is_pandas_index(names[key])
-    }
-    revisions, questions = _revisions(surveys, data)
-    questions += _other_names(partial, names)
-    ditto: list[str] = []
+    roles, shares = _assign_roles(evidence, data, measure_sharing)
+    sites_with = {key: set(chain(*evidence[key].sites.values())) for key in wanted}
+    incomplete = (key for key in wanted if len(sites_with[key]) < len(reports))
+    partial = {key: sites_with[key] for key in incomplete if not is_pandas_index(names[key])}
+    revisions, questions = _agree_revisions(reports, data)
+    questions += _paired_columns(partial, names)
+    to_fill: list[str] = []
     for key in wanted:
         found = evidence[key]
         declared = setting_for(found.name, data.types, None)
-        if not declared and (why := _why_left_out(found, roles[key], data)):
-            plan.left_out[found.name] = why
-        elif question := _about_type(found, roles[key], declared):
+        is_ditto = found.type == "category" and found.most("ditto")
+        if not declared and (reason := _exclusion_reason(found, roles[key], data)):
+            plan.left_out[found.name] = reason
+        elif question := _type_question(found, roles[key], declared):
             questions.append(question)
-        elif (
-            not declared and data.noun == "row" and found.type == "category" and found.most("ditto")
-        ):
-            ditto.append(found.name)
+        elif not declared and data.noun == "row" and is_ditto:
+            to_fill.append(found.name)
         else:
-            column = _planned(
-                found, roles[key], declared, key in partial, shares.get(found.name, 0)
-            )
+            shared = shares.get(found.name, 0)
+            column = _plan_column(found, roles[key], declared, key in partial, shared)
             if column.parsing and (revision := revisions.get(column.type)):
                 column.parsing = column.parsing.model_copy(update={"revision": revision})
             plan.columns.append(column)
-    questions += _about_ditto(ditto, data)
+    questions += _fill_down_questions(to_fill, data)
     if data.case and data.time and (name := names[column_key(data.time[0])]):
         listed = set(map(column_key, data.features))
         unwanted = column_key(name) in map(column_key, data.ignore)
@@ -122,19 +117,15 @@ def agree_plan(
         if role in (Role.IDENTIFIER, Role.ROW_IDENTIFIER)
         and not (evidence[key].most("counter") or evidence[key].most("gappy"))
     ]
-    plan.counters = [
-        names[key] for key in wanted if evidence[key].most("unique") and evidence[key].most("whole")
-    ]
+    plan.counters = [names[k] for k in wanted if all(map(evidence[k].most, ("unique", "whole")))]
     if plan.linked:
-        plan.groups = [
-            names[key] for key in roles if _makes_groups(evidence[key], roles[key], key in wanted)
-        ]
+        plan.groups = [names[k] for k in roles if _makes_groups(evidence[k], roles[k], k in wanted)]
         plan.timestamps = [names[key] for key in roles if evidence[key].type == "date"]
     return plan, questions
 
 
 def is_same_plan(one: Plan, other: Plan) -> bool:
-    """Compare plans. Every client asks of the same two, so the last pair found equal is kept."""
+    """Compare plans. Every client compares the same two, so the last equal pair is cached."""
     if one is other or (_last_equal and _last_equal[0] is one and _last_equal[1] is other):
         return True
     if is_equal := one == other:
@@ -143,15 +134,14 @@ def is_same_plan(one: Plan, other: Plan) -> bool:
 
 
 def is_pandas_index(name: str) -> bool:
-    """pandas saves a filtered or joined frame's row labels so, in Parquet and Arrow."""
+    """Tell whether this is a row index that pandas saved in a Parquet or Arrow file."""
     return bool(_PANDAS_INDEX.fullmatch(name))
 
 
 def role_columns(data: DataSettings) -> dict[str, list[str]]:
-    """The columns that arrange the rows, by the setting that names them."""
-    client = [data.client] if data.client else []
+    """Return the columns that arrange the rows, by the setting that names them."""
     return {
-        "client": client,
+        "client": [data.client] if data.client else [],
         "group": data.group,
         "recording": data.recording,
         "case": data.case,
@@ -160,17 +150,17 @@ def role_columns(data: DataSettings) -> dict[str, list[str]]:
 
 
 def feature_keys(data: DataSettings, names: Mapping[str, str]) -> list[str]:
-    """Of the columns `names`, by key, those that the settings allow as features."""
+    """Return the keys of the columns in `names` that the settings allow as features."""
     label, listed = LabelRule.parse(data.label, names), set(map(column_key, data.features))
     label_key = column_key(label.column)
-    barred = {column_key(name) for each in role_columns(data).values() for name in each} - listed
-    barred |= set(map(column_key, [*data.ignore, *(data.time[:1] if data.case else [])]))
-    # A reading's past may foretell its future. Otherwise the label's column is the answer itself.
+    excluded = {column_key(name) for each in role_columns(data).values() for name in each} - listed
+    excluded |= set(map(column_key, [*data.ignore, *(data.time[:1] if data.case else [])]))
+    # A reading's past may predict its future. Otherwise the label's column is the answer itself.
     if not (data.window.horizon and (label.operator or label_key in listed)):
         if label_key in listed:
             raise FedGenError(f"data.features lists '{label.column}', the label. Remove it.")
-        barred.add(label_key)
-    return [key for key in names if key not in barred and (key in listed or not listed)]
+        excluded.add(label_key)
+    return [key for key in names if key not in excluded and (key in listed or not listed)]
 
 
 def profiled_keys(data: DataSettings, names: Mapping[str, str]) -> list[str]:
@@ -181,68 +171,46 @@ def profiled_keys(data: DataSettings, names: Mapping[str, str]) -> list[str]:
     return [key for key in names if key in wanted or (data.split == "auto" and key not in known)]
 
 
-def other_name_question(site: str, wanted: str, found: str) -> Question:
-    same = Answer(
-        condition="If they are the same thing",
-        setting="rename",
-        column=found,
-        value=wanted,
-        by_site=True,
-    )
+def _rename_question(site: str, wanted: str, found: str) -> Question:
+    condition = "If they are the same thing"
+    same = Answer(condition=condition, setting="rename", column=found, value=wanted, by_site=True)
     problem = f"it has no column '{wanted}', but has '{found}'. If they differ, use data.ignore."
     return Question(problem=problem, answers=[same], site=site, column=wanted)
 
 
-def other_name_findings(names: Mapping[str, str], plan: Plan, data: DataSettings) -> list[Question]:
+def rename_questions(names: dict[str, str], plan: Plan, data: DataSettings) -> Iterator[Question]:
     """Ask where a file lacks a column and has one that the plan does not know: likely a rename."""
-    absent = [
-        each.name
-        for each in plan.columns
-        if not each.optional and column_key(each.name) not in names
-    ]
+    absent = [c.name for c in plan.columns if not c.optional and column_key(c.name) not in names]
     known = set(map(column_key, [*plan.left_out, *(each.name for each in plan.columns)]))
-    unlisted = data.model_copy(update={"features": []})
-    strange = [
-        names[key]
-        for key in feature_keys(unlisted, names)
-        if key not in known and not is_pandas_index(names[key])
-    ]
-    questions = []
-    for wanted in absent[: len(strange)]:
-        strange.remove(found := nearest(wanted, strange) or strange[0])
-        questions.append(other_name_question("", wanted, found))
-    return questions
+    keys = feature_keys(data.model_copy(update={"features": []}), names)
+    unknown = [names[key] for key in keys if key not in known and not is_pandas_index(names[key])]
+    for wanted in absent[: len(unknown)]:
+        unknown.remove(found := nearest(wanted, unknown) or unknown[0])
+        yield _rename_question("", wanted, found)
 
 
-def _evidence(surveys: Mapping[str, ColumnReport]) -> dict[str, ColumnEvidence]:
+def _collect_evidence(reports: Mapping[str, ColumnReport]) -> dict[str, ColumnEvidence]:
     seen: dict[str, dict[ColumnProfile, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for site, survey in surveys.items():
-        for profile in survey.profiles:
+    for site, report in reports.items():
+        for profile in report.profiles:
             seen[column_key(profile.name)][profile].append(site)
+    evidence = {}
+    for key in sorted(seen):
+        names = Counter(profile.name for profile, sites in seen[key].items() for _ in sites)
+        evidence[key] = ColumnEvidence(names.most_common(1)[0][0], seen[key])
+    return evidence
 
-    def usual_name(key: str) -> str:
-        names = (profile.name for profile, sites in seen[key].items() for _ in sites)
-        return Counter(names).most_common(1)[0][0]
 
-    return {key: ColumnEvidence(usual_name(key), seen[key]) for key in sorted(seen)}
-
-
-def _roles(
-    evidence: Mapping[str, ColumnEvidence],
-    data: DataSettings,
-    measure_sharing: MeasureSharing,
+def _assign_roles(
+    evidence: Mapping[str, ColumnEvidence], data: DataSettings, measure_sharing: MeasureSharing
 ) -> tuple[dict[str, Role], Mapping[str, float]]:
     """Give every profiled column a role, unless its type is declared. Also return the shares."""
     keys = profiled_keys(data, {key: each.name for key, each in evidence.items()})
     declared = {key for key in map(column_key, data.types) if not evidence[key].names_people}
-    doubtful = [
-        key
-        for key in keys
-        if key not in declared
-        and (evidence[key].may_be_identifier or evidence[key].may_be_decimal_codes)
-    ]
-    # Made-up clients have everything in common.
-    names = [] if data.partition.clients else [evidence[key].name for key in doubtful]
+    inferred = [evidence[key] for key in keys if key not in declared]
+    ambiguous = [each for each in inferred if each.may_be_identifier or each.may_be_decimal_codes]
+    # Partitioned clients have everything in common.
+    names = [] if data.partition.clients else [each.name for each in ambiguous]
     shares = measure_sharing(names) if names else {}
     roles = {key: evidence[key].role(shares.get(evidence[key].name)) for key in keys}
     return roles | {key: Role.FEATURE for key in keys if key in declared}, shares
@@ -256,7 +224,7 @@ def _makes_groups(found: ColumnEvidence, role: Role, is_feature: bool) -> bool:
     return role == Role.IDENTIFIER or (role == Role.GROUPING_FEATURE and is_feature)
 
 
-def _why_left_out(found: ColumnEvidence, role: Role, data: DataSettings) -> LeftOut | None:
+def _exclusion_reason(found: ColumnEvidence, role: Role, data: DataSettings) -> LeftOut | None:
     if column_key(found.name) not in map(column_key, data.features):
         if is_pandas_index(found.name):
             return "index"
@@ -265,7 +233,7 @@ def _why_left_out(found: ColumnEvidence, role: Role, data: DataSettings) -> Left
     return found.type if found.type == "empty" or found.type == "unreadable" else None
 
 
-def _about_type(found: ColumnEvidence, role: Role, declared: str | None) -> Question | None:
+def _type_question(found: ColumnEvidence, role: Role, declared: str | None) -> Question | None:
     kinds = {"number": "a quantity", "category": "codes or words"}
     if declared == "vector" and not found.has_one_length:
         problem, kinds = "does not hold lists of one length", {"list": "a series"}
@@ -274,14 +242,9 @@ def _about_type(found: ColumnEvidence, role: Role, declared: str | None) -> Ques
     elif role in (Role.ROW_IDENTIFIER, Role.IDENTIFIER) and not is_pandas_index(found.name):
         problem = "is in data.features, but looks like an identifier"
     elif found.type is None:
-        parts = [
-            f"{each} at {join_limited(sites, NAMES_SHOWN)}"
-            for each, sites in found.by_content.items()
-        ]
-        problem = f"does not hold the same at all sites: {'; '.join(parts)}"
-        kinds = {
-            each: kinds.get(each, f"a {each}") for each in found.by_content if each != "unreadable"
-        }
+        problem = f"does not hold the same at all sites: {_list_sites(found.by_content.items())}"
+        readable = (each for each in found.by_content if each != "unreadable")
+        kinds = {each: kinds.get(each, f"a {each}") for each in readable}
     else:
         return None
     return Question(
@@ -295,26 +258,21 @@ def _about_type(found: ColumnEvidence, role: Role, declared: str | None) -> Ques
     )
 
 
-def _about_ditto(names: list[str], data: DataSettings) -> Iterator[Question]:
+def _fill_down_questions(names: list[str], data: DataSettings) -> Iterator[Question]:
     if names:
-        fill = Answer(
-            condition="If an empty cell repeats the one above",
-            setting="fill-down",
-            value=[*data.fill_down, *names],
-        )
-        keep = Answer(
-            condition="If it is missing", setting="types", column=names[0], value="category"
-        )
+        repeats, missing = "If an empty cell repeats the one above", "If it is missing"
+        fill = Answer(condition=repeats, setting="fill-down", value=[*data.fill_down, *names])
+        keep = Answer(condition=missing, setting="types", column=names[0], value="category")
         listed = join_limited(list(map(repr, names)), NAMES_SHOWN)
         problem = f"Only the first row of each block has a value in {listed}."
         yield Question(problem=problem, answers=[fill, keep], column=names[0])
 
 
-def _planned(
+def _plan_column(
     found: ColumnEvidence, role: Role, declared: str | None, optional: bool, shared: float
 ) -> PlannedColumn:
     kind, varies = declared or found.type or "", any(profile.varies for profile in found.sites)
-    if not declared and found.may_be_decimal_codes and shared >= SHARED_CODES:
+    if not declared and found.may_be_decimal_codes and shared >= MIN_SHARED_CODES:
         kind = "mixed"
     if kind == "mixed" and (varies or role == Role.GROUPING_FEATURE):
         kind = "number"
@@ -338,44 +296,43 @@ def _check_names(data: DataSettings, names: Mapping[str, str]) -> None:
     for setting, columns in mentioned.items():
         for name in columns:
             if column_key(name) not in names:
-                raise FedGenError(
-                    f"data.{setting}: no training site has a column '{name}'. "
-                    + suggest(name, names.values())
-                )
+                problem = f"data.{setting}: no training site has a column '{name}'."
+                raise FedGenError(f"{problem} {suggest(name, names.values())}")
 
 
-def _other_names(partial: Mapping[str, set[str]], names: Mapping[str, str]) -> Iterator[Question]:
-    """Two columns that no site has both of, and every site one of, are likely one thing."""
+def _paired_columns(partial: dict[str, set[str]], names: Mapping[str, str]) -> Iterator[Question]:
+    """Ask about pairs of columns that no site has both of, since they are likely one column."""
     unpaired = dict(sorted(partial.items(), key=lambda item: -len(item[1])))
     while unpaired:
         present = unpaired.pop(key := next(iter(unpaired)))
         if others := [names[other] for other in unpaired if not unpaired[other] & present]:
             other = nearest(names[key], others) or others[0]
             for site in sorted(unpaired.pop(column_key(other))):
-                yield other_name_question(site, names[key], other)
+                yield _rename_question(site, names[key], other)
 
 
-def _revisions(
-    surveys: Mapping[str, ColumnReport], data: DataSettings
+def _agree_revisions(
+    reports: Mapping[str, ColumnReport], data: DataSettings
 ) -> tuple[dict[str, str], list[Question]]:
     """Return the revision of each pretrained encoder, and ask where the sites have several."""
     revisions, questions = {}, []
     for kind, model in (("text", data.text.model), ("image", data.image.model)):
         sites, is_folder = defaultdict(list), Path(model or "").is_absolute()
-        for site, survey in surveys.items():
-            # A node may keep a copy of a hub's model in a folder, which tells no commit.
-            if (own := survey.revisions.get(kind)) and own.startswith(FOLDER) == is_folder:
-                sites[own].append(site)
+        for site, report in reports.items():
+            # A node may keep a copy of a hub's model in a folder, which has no commit.
+            revision = report.revisions.get(kind)
+            if revision and revision.startswith(FOLDER_PREFIX) == is_folder:
+                sites[revision].append(site)
         if model:
             revisions[kind] = max(sites, default="main")
         if len(sites) > 1:
-            parts = [
-                f"{each[:12]} at {join_limited(names, NAMES_SHOWN)}"
-                for each, names in sites.items()
-            ]
-            pin = Answer(
-                condition="To load one everywhere", setting=f"{kind}.revision", value=max(sites)
-            )
-            problem = f"data.{kind}.model is not the same at all sites: {'; '.join(parts)}."
+            listed = _list_sites((each[:12], names) for each, names in sites.items())
+            condition = "To load one everywhere"
+            pin = Answer(condition=condition, setting=f"{kind}.revision", value=max(sites))
+            problem = f"data.{kind}.model is not the same at all sites: {listed}."
             questions.append(Question(problem=problem, answers=[pin]))
     return revisions, questions
+
+
+def _list_sites(groups: Iterable[tuple[str, list[str]]]) -> str:
+    return "; ".join(f"{value} at {join_limited(sites, NAMES_SHOWN)}" for value, sites in groups)

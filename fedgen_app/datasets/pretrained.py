@@ -1,4 +1,4 @@
-"""Frozen pretrained models that turn a text or an image into a vector. Results are cached."""
+"""Frozen pretrained models turn a text or an image into a vector. Results are cached."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -14,30 +14,25 @@ from PIL import Image
 
 from fedgen_app.common.arrays import factorise
 from fedgen_app.common.errors import FedGenError, requires_extra
+from fedgen_app.datasets import encoder_revision as revisions
 from fedgen_app.datasets.cache import cached_file
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.images import image_contents, open_images
-from fedgen_app.datasets.encoder_revision import (
-    cannot_load,
-    current_revision,
-    folder_hash,
-    is_other_folder,
-)
-from fedgen_app.datasets.image_pooling import pool
-from fedgen_app.datasets.long_texts import encode_whole
+from fedgen_app.datasets.image_pooling import pool_images
+from fedgen_app.datasets.long_texts import encode_long_texts
 
 Vectors = NDArray[np.float32]
 TEXT, IMAGE = "data.text.model", "data.image.model"
-IMAGES_AT_ONCE = 32
+BATCH_SIZE = 32
 DAYS_KEPT = 30
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A model on the hub or in a folder, at a revision that `current_revision` gave.
+    """An encoder is a model on the hub or in a folder, at a revision from `current_revision`.
 
-    Models that earlier releases saved have no revision. They get the current one, and the vectors
-    that they were trained on: of a long text's start, and of a vision transformer's first token.
+    Without a revision it takes the current one, and gives the vectors that such a saved model was
+    trained on: of a long text's start, and of a vision transformer's first token.
     """
 
     model: str
@@ -54,7 +49,7 @@ def embed_texts(texts: NDArray[Any], encoder: Encoder) -> Vectors:
         model = _sentence_model(pinned)
         if encoder.revision is None:
             return model.encode(distinct, show_progress_bar=False)
-        return encode_whole(model, distinct)
+        return encode_long_texts(model, distinct)
 
     contents = (text.encode(errors="surrogatepass") for text in distinct)
     vectors = _cached([TEXT, encoder.model, encoder.revision, pinned.revision], contents, compute)
@@ -63,18 +58,18 @@ def embed_texts(texts: NDArray[Any], encoder: Encoder) -> Vectors:
 
 def embed_images(column: Column, encoder: Encoder) -> Vectors:
     """Return a vector for each image. A column that the file lacks gets NaNs."""
-    pinned, is_old = _pinned(encoder, IMAGE), encoder.revision is None
+    pinned, first_token = _pinned(encoder, IMAGE), encoder.revision is None
 
     def compute() -> Vectors:
         if column.is_absent:
-            [blank] = _pooled(pinned, [Image.new("RGB", (32, 32))], is_old)
+            [blank] = _embed_batch(pinned, [Image.new("RGB", (32, 32))], first_token)
             return np.tile(blank * np.nan, (len(column.sheet), 1))
         images = open_images(column)
-        batches = iter(lambda: list(islice(images, IMAGES_AT_ONCE)), [])
-        return np.concatenate([_pooled(pinned, batch, is_old) for batch in batches])
+        batches = iter(lambda: list(islice(images, BATCH_SIZE)), [])
+        return np.concatenate([_embed_batch(pinned, batch, first_token) for batch in batches])
 
-    shading = repr((column.parsing and column.parsing.intensities, column.factor))
-    key = [IMAGE, encoder.model, encoder.revision, pinned.revision, shading]
+    scaling = repr((column.parsing and column.parsing.intensities, column.factor))
+    key = [IMAGE, encoder.model, encoder.revision, pinned.revision, scaling]
     return _cached(key, image_contents(column), compute)
 
 
@@ -82,8 +77,8 @@ def _pinned(encoder: Encoder, setting: str) -> Encoder:
     """Return the encoder with the revision to load, and refuse a folder that has changed."""
     if not Path(encoder.model).is_dir():
         return replace(encoder, revision=encoder.revision or _main_commit(encoder.model, setting))
-    found = folder_hash(encoder.model)
-    if is_other_folder(encoder.revision, found):
+    found = revisions.folder_hash(encoder.model)
+    if revisions.folder_changed(encoder.revision, found):
         raise FedGenError(
             f"{setting}: the encoder in {encoder.model} has changed since training: its revision "
             f"is {found}, not {encoder.revision}. Put back the files that the model was trained "
@@ -94,17 +89,17 @@ def _pinned(encoder: Encoder, setting: str) -> Encoder:
 
 @cache  # so that the hub is asked once, and not for every file
 def _main_commit(model: str, setting: str) -> str:
-    return current_revision(model, None, setting)
+    return revisions.current_revision(model, None, setting)
 
 
-def _pooled(encoder: Encoder, images: list[Any], always_first_token: bool) -> Vectors:
+def _embed_batch(encoder: Encoder, images: list[Any], always_first_token: bool) -> Vectors:
     import torch
 
     processor, network = _image_model(encoder)
     try:
         with torch.no_grad():
             inputs = processor(images=images, return_tensors="pt").to(network.device)
-            return pool(network, inputs, always_first_token).cpu().numpy()
+            return pool_images(network, inputs, always_first_token).cpu().numpy()
     except (AttributeError, TypeError, ValueError, RuntimeError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise FedGenError(
@@ -114,7 +109,7 @@ def _pooled(encoder: Encoder, images: list[Any], always_first_token: bool) -> Ve
 
 
 def _cached(
-    about: list[str | None], contents: Iterable[bytes], compute: Callable[[], Vectors]
+    key: list[str | None], contents: Iterable[bytes], compute: Callable[[], Vectors]
 ) -> Vectors:
     digest = hashlib.sha256()
     for content in contents:
@@ -125,7 +120,7 @@ def _cached(
         with file.open("wb") as stream:
             np.save(stream, vectors)
 
-    return np.load(cached_file("embeddings", repr([*about, digest.hexdigest()]), write, DAYS_KEPT))
+    return np.load(cached_file("embeddings", repr([*key, digest.hexdigest()]), write, DAYS_KEPT))
 
 
 @cache
@@ -171,4 +166,4 @@ def _load(setting: str, encoder: Encoder, load: Callable[..., Any], **options: A
     try:
         return load(encoder.model, revision=commit, trust_remote_code=False, **options)
     except Exception as error:  # the hub's libraries raise many kinds
-        raise cannot_load(setting, encoder.model, commit, error) from error
+        raise revisions.load_error(setting, encoder.model, commit, error) from error

@@ -1,11 +1,11 @@
-"""What a site tells of each column before any is typed. A profile holds no cell of a row."""
+"""A site profiles each column before any is typed. A profile holds no cell of a row."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel
 
-from fedgen_app.datasets.compact import shared
+from fedgen_app.datasets.compact import interned
 from fedgen_app.datasets.questions import Question
 
 # What most of a column's cells are.
@@ -54,7 +54,7 @@ Trait = Literal[
 
 @dataclass(frozen=True, slots=True)
 class ColumnProfile:
-    """One column in one of a site's files. Its figures are too coarse to tell of one row."""
+    """A profile describes one column of one file, too coarsely to reveal any row."""
 
     name: str
     content: Content = "empty"
@@ -68,9 +68,9 @@ class ColumnProfile:
 
 
 class ColumnReport(BaseModel):
-    """A training site's first reply."""
+    """The report is a training site's first reply, with a profile of each column."""
 
-    profiles: list[Annotated[ColumnProfile, AfterValidator(shared)]] = []
+    profiles: list[Annotated[ColumnProfile, AfterValidator(interned)]] = []
     label_keeps_zeros: bool = False
     revisions: dict[str, str] = {}  # of the pretrained encoders, by `text` and `image`
     questions: list[Question] = []

@@ -1,4 +1,4 @@
-"""What a run has read, kept for the next run in this process. A comparison has many on one file."""
+"""Parsed files are kept for this process's next run, since a comparison has many on one file."""
 
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
@@ -10,14 +10,14 @@ if TYPE_CHECKING:
     from fedgen_app.datasets.site_file import SiteFile
 
 # These decide what becomes of a file's rows, and not how it is read.
-AFTERWARDS = {
+APPLIED_AFTER_READING = {
     *("test", "test_clients", "skip_clients", "partition", "validation_share", "test_share"),
     *("inject", "inject_layout", "label_noise"),
 }
 
 
 class RecentFiles:
-    """It holds only the files of one way of reading, so memory stays that of one run."""
+    """This cache holds files for only one set of reading settings, so memory stays one run's."""
 
     def __init__(self) -> None:
         self._reading = ""
@@ -27,7 +27,7 @@ class RecentFiles:
         from fedgen_app.datasets.files.read import read_source  # these bring pyarrow
         from fedgen_app.datasets.site_file import SiteFile
 
-        if (reading := data.model_dump_json(exclude=AFTERWARDS)) != self._reading:
+        if (reading := data.model_dump_json(exclude=APPLIED_AFTER_READING)) != self._reading:
             self._reading, self._files = reading, {}
         if (key := (source, site, *stamps_of([source]))) not in self._files:
             self._files[key] = SiteFile.opened(read_source, source, data, site)

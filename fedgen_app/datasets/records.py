@@ -1,4 +1,4 @@
-"""One client's rows, which may be part of a file or come from several."""
+"""Records are one client's rows, which may be part of a file or come from several."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from fedgen_app.datasets.table import Indices, Sequences, Values
 
 @dataclass(frozen=True)
 class Records:
-    pieces: list[tuple[SiteFile, Indices]]
+    pieces: list[tuple[SiteFile, Indices]]  # each file, with the client's rows in it
 
     @classmethod
     def of(cls, *files: SiteFile) -> "Records":
@@ -27,13 +27,16 @@ class Records:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def only(self, rows: Indices) -> "Records":
-        """`rows` must ascend."""
+    @property
+    def files(self) -> list[SiteFile]:
+        return [file for file, _ in self.pieces]
+
+    def subset(self, rows: Indices) -> "Records":
+        """Return the records of `rows`, which must ascend."""
         parts = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
         pieces = zip(self.pieces, parts, self._starts, strict=False)
-        return Records(
-            [(file, own[part - start]) for (file, own), part, start in pieces if len(part)]
-        )
+        kept = [(file, own[part - start]) for (file, own), part, start in pieces if len(part)]
+        return Records(kept)
 
     def gather(self, read: Callable[[SiteFile], Values], rows: Indices | None = None) -> Values:
         if len(self.pieces) == 1:
@@ -51,16 +54,15 @@ class Records:
         return self.gather(lambda file: file.read(name, kind, parsing), rows)
 
     def identify(self, columns: Sequence[str], setting: str) -> tuple[list[str], Indices]:
-        """The different values of `columns` taken together, and each row's place among them."""
+        """Return the distinct values of `columns` taken together, and each row's index in them."""
         joined = np.full(len(self), "", dtype=object)
         for name in columns:
-            for file, _ in self.pieces:
+            for file in self.files:
                 file.require(name, setting)
             spellings, codes = factorise(self.read(name, "name"))
             if "" in spellings:
-                self.refuse(
-                    name, codes == spellings.index(""), f"is empty, and {setting} needs it."
-                )
+                is_empty = codes == spellings.index("")
+                self.refuse(name, is_empty, f"is empty, and {setting} needs it.")
             joined += np.array([f"{name_key(each)}\n" for each in spellings], dtype=object)[codes]
         keys, codes = factorise(joined)
         return [key.removesuffix("\n") for key in keys], codes
@@ -70,20 +72,17 @@ class Records:
     ) -> NoReturn:
         for (file, own), flags in zip(self.pieces, np.split(rows, self._starts[1:-1]), strict=True):
             if flags.any():
-                file.column(name).refuse(
-                    np.isin(np.arange(len(file.sheet)), own[flags]), problem, choices
-                )
+                in_file = np.isin(np.arange(len(file.sheet)), own[flags])
+                file.column(name).refuse(in_file, problem, choices)
         raise AssertionError("no row is flagged")
 
-    def places_in(self, whole: "Records") -> Indices:
+    def indices_in(self, whole: "Records") -> Indices:
         """Return where these rows lie among `whole`, which holds all the rows of their files."""
-        starts = {
-            id(file): start for (file, _), start in zip(whole.pieces, whole._starts, strict=False)
-        }
+        starts = dict(zip(map(id, whole.files), whole._starts, strict=False))
         return np.concatenate([starts[id(file)] + own for file, own in self.pieces])
 
-    def file_numbers(self) -> NDArray[Any]:
-        """For each row, which of the pieces it is in."""
+    def file_indices(self) -> NDArray[Any]:
+        """Return the index of each row's file."""
         return np.repeat(np.arange(len(self.pieces)), np.diff(self._starts))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The encoding that all sites share, agreed from their statistics without pooling rows.
+"""The schema is the encoding that all sites share, agreed from their statistics alone.
 
 Numbers and one-hot columns alike are standardised: FedGen compares the weights of different
 features, and that is fair only when their inputs are on one scale.
@@ -49,28 +49,22 @@ class Schema(BaseModel):
     def agree(
         cls, sites: Sequence[SiteStatistics], plan: Plan, data: DataSettings, raw_windows: bool
     ) -> "Schema":
-        task = TASKS[data.task].agree(
-            [site.classes for site in sites], data, plan.label_keeps_zeros
-        )
+        classes = [site.classes for site in sites]
+        task = TASKS[data.task].agree(classes, data, plan.label_keeps_zeros)
         lengths = (each.longest for site in sites for each in site.features.values())
         steps = (max(lengths, default=0) or None) if raw_windows else None
         rows = [site.rows for site in sites]
         features, left_out = [], dict(plan.left_out)
         for name, kind in sites[0].kinds.items():
-            reports = Reports(
-                name, [site.features[name] for site in sites], rows, data, steps, plan.robust
-            )
+            statistics = [site.features[name] for site in sites]
+            reports = Reports(name, statistics, rows, data, steps, plan.robust)
             if feature := FEATURES[kind].agree(reports):
                 features.append(feature)
             else:
                 left_out[name] = "rare"
         kept = [column for column in plan.columns if column.name not in left_out]
-        schema = cls(
-            task=task,
-            features=features,  # type: ignore[arg-type]
-            steps=steps,
-            plan=plan.model_copy(update={"columns": kept, "left_out": left_out}),
-        )
+        plan = plan.model_copy(update={"columns": kept, "left_out": left_out})
+        schema = cls(task=task, features=features, steps=steps, plan=plan)  # type: ignore[arg-type]
         schema._check_size()
         return schema
 
@@ -86,29 +80,27 @@ class Schema(BaseModel):
 
     @property
     def feature_of(self) -> list[int]:
-        """For each input, the index of the feature that it came from."""
+        """Return, for each input, the index of the feature that it came from."""
         return [index for index, each in enumerate(self.features) for _ in range(each.width)]
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        """Inputs come last. A feature without time or space is repeated along those axes."""
+        """Return a row's shape, inputs last. Features are repeated along axes that they lack."""
         inputs = sum(feature.width for feature in self.features)
         if sizes := [each.size for each in self.features if type(each) is Pixels]:
             return sizes[0], sizes[0], inputs
         return (inputs,) if self.steps is None else (self.steps, inputs)
 
     def encodes_like(self, stored: "Schema") -> bool:
-        """To within rounding, which differs between machines."""
-        features = stored.features
-        now = [(each.name, each.width) for each in self.features]
-        if not self.task.matches(stored.task) or now != [
-            (each.name, each.width) for each in features
-        ]:
+        """Tell whether both encode alike, to within rounding, which differs between machines."""
+        widths = [(each.name, each.width) for each in self.features]
+        stored_widths = [(each.name, each.width) for each in stored.features]
+        if not self.task.matches(stored.task) or widths != stored_widths:
             return False
         return all(
             np.allclose(ours.standardise(np.array(theirs.mean)), 0, atol=1e-6)
             and getattr(ours, "values", None) == getattr(theirs, "values", None)
-            for ours, theirs in zip(self.features, features, strict=True)
+            for ours, theirs in zip(self.features, stored.features, strict=True)
             if isinstance(ours, Standardised) and isinstance(theirs, Standardised)
         )
 
@@ -146,7 +138,7 @@ class Schema(BaseModel):
 
 @dataclass(frozen=True)
 class CompactRows:
-    """Rows in compact form. One-hot columns, words and pixels are many times larger as inputs."""
+    """These rows expand when indexed, since one-hots, words and pixels are far larger as inputs."""
 
     schema: Schema
     parts: list[Any]
@@ -156,21 +148,18 @@ class CompactRows:
 
     @property
     def nbytes(self) -> int:
-        """Of the parts that are arrays. Sequences share their values with the file."""
+        """Return the size of the array parts. Sequences share their values with the file."""
         return sum(getattr(part, "nbytes", 0) for part in self.parts)
 
     def __getitem__(self, rows: Indices | slice) -> Inputs:
-        features, steps = self.schema.features, self.schema.steps
-        blocks = [
-            feature.expand(part[rows], steps)
-            for feature, part in zip(features, self.parts, strict=True)
-        ]
+        pairs = zip(self.schema.features, self.parts, strict=True)
+        blocks = [feature.expand(part[rows], self.schema.steps) for feature, part in pairs]
         shape = max((block.shape[:-1] for block in blocks), key=len)
-        return np.concatenate([_repeated(each, shape) for each in blocks], -1, dtype=np.float32)
+        return np.concatenate([_broadcast(each, shape) for each in blocks], -1, dtype=np.float32)
 
 
-def _repeated(block: Inputs, shape: tuple[int, ...]) -> Inputs:
-    """Along the axes of time or space that it lacks."""
+def _broadcast(block: Inputs, shape: tuple[int, ...]) -> Inputs:
+    """Repeat a block along the axes of time or space that it lacks."""
     if not (lacking := tuple(range(1, len(shape) + 2 - block.ndim))):
         return block
     return np.broadcast_to(np.expand_dims(block, lacking), (*shape, block.shape[-1]))

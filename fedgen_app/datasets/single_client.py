@@ -1,4 +1,4 @@
-"""The one client whose files a real node holds."""
+"""A real node holds the files of a single client."""
 
 from dataclasses import dataclass
 

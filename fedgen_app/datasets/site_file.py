@@ -1,4 +1,4 @@
-"""One file's columns as values, with its site's settings applied. Each is worked out once."""
+"""Read one file's columns as values, with its site's settings applied. Each is parsed once."""
 
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
@@ -51,10 +51,9 @@ def request_for(
 
 
 class SiteFile:
-    """`site` is its name under `data.sites`, if it has one."""
+    """A site file is a sheet with its settings. `site` is its name under `data.sites`, if any."""
 
     def __init__(self, sheet: Sheet, data: DataSettings, site: str | None) -> None:
-        self.sheet = sheet
         self.data = data
         self.site = site
         self.reading = data.reading_at(site)
@@ -79,14 +78,14 @@ class SiteFile:
 
     def require(self, name: str, setting: str) -> None:
         if not self.has(name):
-            # Without a header, the names on offer are some row's values.
+            # Without a header, the suggested names are some row's values.
             problem = f"{self.sheet.source} has no column '{name}' ({setting})."
             advice = "If the file has no header, set data.columns."
             choices = suggest(name, self.sheet.names.values())
             raise PrivateError(f"{problem} {choices} {advice}", f"{problem} {advice}")
 
     def check_settings(self) -> None:
-        """A misspelt name in its site's section would otherwise do nothing, in silence."""
+        """Reject unknown column names in its site's section, which would silently do nothing."""
         own = self.data.sites.get(self.site or "", Reading())
         for old, new in own.rename.items():
             if not self.has(new):
@@ -94,12 +93,8 @@ class SiteFile:
         for name in own.fill_down:
             self.require(name, f"data.sites.{self.site}.fill-down")
         for site in [own, *(section for _, section in self._sections[1:])]:
-            for name in (
-                *site.recode,
-                *site.factors,
-                *site.offsets,
-                *(site.missing.keys() - {EVERY_COLUMN}),
-            ):
+            missing = site.missing.keys() - {EVERY_COLUMN}
+            for name in (*site.recode, *site.factors, *site.offsets, *missing):
                 self.require(name, "data.sites; give its name after any rename")
 
     def read(self, name: str, kind: str, parsing: Parsing | None = None) -> Values:
@@ -110,7 +105,7 @@ class SiteFile:
             self._columns_read[key] = column
         return self._values[key]
 
-    def as_read(self, name: str, kind: str, parsing: Parsing | None) -> Column:
+    def parsed_column(self, name: str, kind: str, parsing: Parsing | None) -> Column:
         """Return the column with what reading it has shown, such as its sentinels."""
         self.read(name, kind, parsing)
         return self._columns_read[name, kind, parsing]
@@ -119,15 +114,15 @@ class SiteFile:
         changed = (each for _, site in self._sections for each in (*site.factors, *site.offsets))
         return column_key(name) in map(column_key, changed)
 
-    def once(self, key: Hashable, work: Callable[[], Values]) -> Values:
-        """Many clients may share a file."""
+    def cached(self, key: Hashable, compute: Callable[[], Values]) -> Values:
+        """Compute a value once, since many clients may share a file."""
         if key not in self._values:
-            self._values[key] = work()
+            self._values[key] = compute()
         return self._values[key]
 
     @cached_property
     def labels(self) -> NDArray[Any]:
-        """As they are spelt, or "" for none."""
+        """Return the labels as they are written, with "" for a missing one."""
         rule = LabelRule.parse(self.data.label, self.sheet.names)
         rule.check()
         self.require(rule.column, "data.label")
@@ -138,17 +133,14 @@ class SiteFile:
         if rule.bound is None:
             values, operand = self.read(rule.column, "category"), self._category(rule.operand)
             missing, spellings = values == "", set(values) - {""}
-            if (
-                operand in TRUTHS
-                and spellings <= TRUTHS.keys()
-                and is_boolean_pair({*spellings, operand})
-            ):
+            answers = {*spellings, operand}
+            if answers <= TRUTHS.keys() and is_boolean_pair(answers):
                 values, operand = self.read(rule.column, "boolean"), TRUTHS[operand]
         else:
             values, operand = self.read(rule.column, "number", AS_WRITTEN), rule.bound
             missing = np.isnan(values)
-        holds = COMPARISONS[rule.operator](values, operand)
-        return np.array([*OUTCOMES, ""], dtype=object)[np.where(missing, 2, holds)]
+        is_true = COMPARISONS[rule.operator](values, operand)
+        return np.array([*OUTCOMES, ""], dtype=object)[np.where(missing, 2, is_true)]
 
     @cached_property
     def _readers(self) -> dict[str, Callable[[Column], Values]]:
@@ -162,14 +154,14 @@ class SiteFile:
             "name": lambda column: column.words(normalize_text, ONLY_BLANKS),
             "hash": Column.hashes,
             "text": self._texts,
-            "list": lambda column: self._converted(read_number_lists(column), column.name),
-            "vector": lambda column: self._converted(read_vectors(column), column.name),
+            "list": lambda column: self._convert_units(read_number_lists(column), column.name),
+            "vector": lambda column: self._convert_units(read_vectors(column), column.name),
             "tokens": partial(read_token_lists, form=self._category),
             "image": self._images,
         }
 
     def _numbers(self, column: Column) -> Values:
-        return self._converted(column.numbers(), column.name)
+        return self._convert_units(column.numbers(), column.name)
 
     def _category(self, text: str, keep_zeros: bool = False) -> str:
         return value_key(text, self.data.match_case, keep_zeros)
@@ -210,16 +202,15 @@ class SiteFile:
 
         return Encoder(model, column.parsing.revision if column.parsing else None, self.device)
 
-    def _converted(self, values: Values, name: str) -> Values:
-        """In the unit that all sites share."""
+    def _convert_units(self, values: Values, name: str) -> Values:
+        """Convert the values to the unit that all sites share."""
         for rows, site in self._sections:
             factor, offset = setting_for(name, site.factors, 1), setting_for(name, site.offsets, 0)
             if (factor, offset) == (1, 0):
                 continue
             if isinstance(values, Sequences):
-                changed = np.where(
-                    np.repeat(rows, values.lengths), values.values * factor + offset, values.values
-                )
+                applies = np.repeat(rows, values.lengths)
+                changed = np.where(applies, values.values * factor + offset, values.values)
                 values = Sequences(changed, values.starts, values.lengths)
             else:
                 values = np.where(rows, values.T * factor + offset, values.T).T
@@ -227,17 +218,14 @@ class SiteFile:
 
     @cached_property
     def _sections(self) -> list[tuple[NDArray[np.bool_], Reading]]:
-        """List the file's own settings, then those of each client within it, after their rows."""
-        found = [(np.ones(len(self.sheet), dtype=bool), self.reading)]
+        """List the file's own settings, then those of each client within it, each with its rows."""
+        sections = [(np.ones(len(self.sheet), dtype=bool), self.reading)]
         for name, site in self.data.sites.items():
-            if (
-                name != self.site
-                and self.data.client
-                and (site.factors or site.offsets or site.recode)
-            ):
+            converts = site.factors or site.offsets or site.recode
+            if name != self.site and self.data.client and converts:
                 rows = self.column(self.data.client).words(name_key, ONLY_BLANKS) == name_key(name)
-                found += [(rows, site)] * bool(rows.any())
-        return found
+                sections += [(rows, site)] if rows.any() else []
+        return sections
 
 
 def _signed_log(values: NDArray[np.float64]) -> NDArray[np.float64]:

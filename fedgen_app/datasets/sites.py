@@ -1,4 +1,4 @@
-"""The clients that a data set offers, and each one's rows."""
+"""`Sites` gives access to a data set's clients, and to each one's rows."""
 
 from statistics import fmean
 from typing import TYPE_CHECKING, Protocol, cast
@@ -22,7 +22,7 @@ from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.shortcuts import inject
 from fedgen_app.datasets.single_client import SingleClient
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
-from fedgen_app.datasets.table import Split, Table
+from fedgen_app.datasets.table import Kind, Split, Table
 from fedgen_app.datasets.watch import Watch
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ UNPLANNED = Plan()  # until the sites have agreed one, rows are split without re
 
 
 class SiteCheck(BaseModel):
-    """A site's reply once the schema is agreed."""
+    """A site sends this reply once the schema is agreed."""
 
     rows: dict[str, NonNegativeInt] = {}  # by split, now that linked rows stay together
     findings: Findings = Findings()
@@ -50,21 +50,6 @@ class Dataset(Protocol):
     def sources(self, client: str) -> list[str]: ...
     def table(self, client: str, held_out: bool, split: Split, plan: Plan) -> Table: ...
     def close(self) -> None: ...
-
-
-def _open(
-    settings: DataSettings,
-    seed: int,
-    shared: bool,
-    lone: SingleClient | None,
-    files: RecentFiles | None,
-    device: str,
-) -> Dataset:
-    if settings.dataset:
-        return Watch(settings.window)
-    from fedgen_app.datasets.own_files import OwnFiles  # it brings pyarrow
-
-    return OwnFiles(settings, seed, shared, lone, files, device)
 
 
 class Sites:
@@ -85,22 +70,26 @@ class Sites:
     ) -> None:
         self._settings = settings
         self._seed = seed
-        self._dataset = _open(settings, seed, shared, lone, files, device)
+        if settings.dataset:
+            self._dataset: Dataset = Watch(settings.window)
+        else:
+            from fedgen_app.datasets.own_files import OwnFiles  # it brings pyarrow
+
+            self._dataset = OwnFiles(settings, seed, shared, lone, files, device)
         self._fingerprints: dict[tuple[str, ...], str] = {}  # many clients may share files
-        self._surveys: dict[str, ColumnReport] = {}
+        self._reports: dict[str, ColumnReport] = {}
         self._statistics: dict[str, tuple[tuple[Plan, bool], SiteStatistics]] = {}
         if lone:
             self.names, self.training = [lone.name], [] if lone.held_out else [lone.name]
             self._positions = dict.fromkeys(self.training, lone.position)
             return
-        skipped = self._named("skip-clients", settings.skip_clients)
-        unseen = self._named("test-clients", settings.test_clients) | set(self._dataset.unseen)
+        skipped = self._resolve("skip-clients", settings.skip_clients)
+        unseen = self._resolve("test-clients", settings.test_clients) | set(self._dataset.unseen)
         self.names = sorted(set(self._dataset.clients) - skipped)
         self.training = [name for name in self.names if name not in unseen]
         if not self.training:
-            raise FedGenError(
-                "No client is left to train. Shorten data.test-clients or skip-clients."
-            )
+            fix = "Shorten data.test-clients or skip-clients."
+            raise FedGenError(f"No client is left to train. {fix}")
         self._positions = {name: position for position, name in enumerate(self.training)}
 
     def is_held_out(self, name: str) -> bool:
@@ -113,9 +102,9 @@ class Sites:
         return self._dataset.notices(name)
 
     def survey(self, name: str) -> ColumnReport:
-        if name not in self._surveys:  # a local run asks before it starts, and again by message
-            self._surveys[name] = self._files.survey(name)
-        return self._surveys[name]
+        if name not in self._reports:  # a local run asks before it starts, and again by message
+            self._reports[name] = self._files.survey(name)
+        return self._reports[name]
 
     def sources(self, name: str) -> list[str]:
         return self._dataset.sources(name)
@@ -129,19 +118,17 @@ class Sites:
         table = self._dataset.table(name, self.is_held_out(name), split, plan)
         if share := self._settings.label_noise:  # first, so that shortcuts follow the noisy label
             seed = derive_seed(self._seed, "label noise", name, split)
-            table = with_label_noise(
-                table, share, self._settings.classes or self._dataset.classes, seed
-            )
+            classes = self._settings.classes or self._dataset.classes
+            table = with_label_noise(table, share, classes, seed)
         for number, shortcut in enumerate(self._settings.inject):
-            agreement = self._agreement(shortcut, name)
+            agreement = self._shortcut_agreement(shortcut, name)
             seed = derive_seed(self._seed, "shortcut", number, name, split)
             table = inject(table, shortcut.name, agreement, self._dataset.classes, seed)
         return table
 
     def sketch(self, name: str, columns: list[str], key: bytes) -> dict[str, Sketch]:
-        return {
-            column: sketch(each, key) for column, each in self._files.hashes(name, columns).items()
-        }
+        hashes = self._files.hashes(name, columns)
+        return {column: sketch(each, key) for column, each in hashes.items()}
 
     def statistics(self, name: str, plan: Plan, raw_windows: bool) -> SiteStatistics:
         """Describe a training client's training rows, or all those of an unseen site."""
@@ -160,10 +147,8 @@ class Sites:
             self._statistics[name] = (schema.plan, bool(schema.steps)), statistics
             found.findings.extend(statistics.findings)
             asked = {each.column for each in found.findings.questions}
-            differences = compare(
-                schema, statistics, self._settings, name, table if held_out else None, asked
-            )
-            found.findings.extend(differences)
+            rows = table if held_out else None
+            found.findings.extend(compare(schema, statistics, self._settings, name, rows, asked))
         if not found.findings.questions:
             found.rows = dict(self.row_counts(name, schema.plan).items())
             if key and not self._settings.dataset:
@@ -176,11 +161,10 @@ class Sites:
     ) -> tuple[SiteStatistics, Table]:
         """Describe the readable columns of an unseen site's rows, or of the training rows."""
         held_out = self.is_held_out(name)
-        findings, failed = (
-            (Findings(), {})
-            if self._settings.dataset
-            else self._files.findings(name, held_out, plan, schema.known_words if schema else None)
-        )
+        findings, failed = Findings(), dict[str, Kind]()
+        if not self._settings.dataset:
+            known_words = schema.known_words if schema else None
+            findings, failed = self._files.findings(name, held_out, plan, known_words)
         readable = [each for each in plan.columns if each.name not in failed]
         plan = plan.model_copy(update={"columns": readable}) if failed else plan
         table = self.table(name, "test" if held_out else "train", plan)
@@ -197,23 +181,23 @@ class Sites:
 
     def forget_descriptions(self, names: list[str]) -> None:
         for name in names:
-            self._surveys.pop(name, None)
+            self._reports.pop(name, None)
             self._statistics.pop(name, None)
 
     def close(self) -> None:
         self._dataset.close()
 
-    def _agreement(self, shortcut: ShortcutSettings, name: str) -> float:
+    def _shortcut_agreement(self, shortcut: ShortcutSettings, name: str) -> float:
         if self.is_held_out(name):
             return shortcut.test
         if self._settings.inject_layout == "mixed":  # the same as drawing a rate for each row
             return fmean(shortcut.train)
         return shortcut.train[self._positions[name] % len(shortcut.train)]
 
-    def _named(self, setting: str, names: list[str]) -> set[str]:
-        offered = self._dataset.clients
-        by_key = {name_key(name): name for name in offered} | {name: name for name in offered}
+    def _resolve(self, setting: str, names: list[str]) -> set[str]:
+        clients = self._dataset.clients
+        by_key = {name_key(name): name for name in clients} | {name: name for name in clients}
         for name in names:
             if name not in by_key and name_key(name) not in by_key:
-                raise FedGenError(f"data.{setting}: there is no '{name}'. {suggest(name, offered)}")
+                raise FedGenError(f"data.{setting}: there is no '{name}'. {suggest(name, clients)}")
         return {by_key.get(name) or by_key[name_key(name)] for name in names}

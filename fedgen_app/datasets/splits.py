@@ -1,4 +1,4 @@
-"""Dealing a training site's examples into training, validation and test.
+"""Split a training site's examples into training, validation and test.
 
 Labels play no part, except that a series whose classes follow one another is cut class by class.
 """
@@ -16,22 +16,22 @@ from fedgen_app.datasets.table import Indices
 
 Numbers = NDArray[np.float64]
 
-# With this many groups each is placed by its name alone, and so lands alike at every site.
-GROUPS_FOR_PLACING_ALONE = 30
-FEWEST_WHOLE_RECORDINGS = 5
-LEFT_OUT = -1  # in place of a split's number
+# With this many groups each is assigned by its name's hash, and so alike at every site.
+MIN_GROUPS_FOR_HASHING = 30
+MIN_WHOLE_RECORDINGS = 5
+LEFT_OUT = -1  # in place of a split's index
 
 
-def place_examples(timeline: Timeline, examples: Examples, links: Links, seed: int) -> Indices:
-    """Give each row or trace the number of its split."""
+def split_examples(timeline: Timeline, examples: Examples, links: Links, seed: int) -> Indices:
+    """Return the index of each row's or trace's split."""
     data, rows, units = timeline.data, examples.first_rows, links.units
     if data.group:
         return _by_group(timeline, seed)[rows][units]
     if data.time:
         # A person's rows go with the first of them, unless that leaves too few to test on.
-        places = _by_rank(_earliest(timeline.times[rows], units), data)
-        if not links.shared.any() or _has_its_shares(places, data):
-            return _without_overlap(places, links)
+        splits = _by_rank(_earliest(timeline.times[rows], units), data)
+        if not links.shared.any() or _is_balanced(splits, data):
+            return _without_overlap(splits, links)
     elif links.order is not None:
         ranks = _earliest(links.order.argsort().astype(np.float64), units)
         return _without_overlap(_in_order(ranks, examples, data)[units], links)
@@ -42,19 +42,20 @@ def place_examples(timeline: Timeline, examples: Examples, links: Links, seed: i
     return _by_rank(_shuffled(len(rows), seed)[units], data)
 
 
-def place_readings(timeline: Timeline, examples: Examples, links: Links, seed: int) -> Indices:
-    """Give each row of a recording its split, before windows are cut. `examples` are uncut."""
+def split_readings(timeline: Timeline, examples: Examples, links: Links, seed: int) -> Indices:
+    """Return each reading's split, before windows are cut. `examples` are the unsplit windows."""
     if timeline.data.group:
         return _by_group(timeline, seed)
     if links.people is None:
         return _split_recordings(timeline, seed)
-    by_recording = np.zeros(timeline.owners.max() + 1, dtype=np.int64)
-    by_recording[timeline.owners[examples.first_rows]] = _by_person(links, timeline.data, seed)
-    return by_recording[timeline.owners]
+    recordings = timeline.sequence_ids
+    by_recording = np.zeros(recordings.max() + 1, dtype=np.int64)
+    by_recording[recordings[examples.first_rows]] = _by_person(links, timeline.data, seed)
+    return by_recording[recordings]
 
 
 def _by_rank(keys: Numbers | Indices, data: DataSettings) -> Indices:
-    """The lowest keys train. Equal keys, such as rows of one day, stay together."""
+    """Split by rank, with the lowest keys in training. Equal keys, as of one day, stay together."""
     order = np.argsort(keys)
     ranks, ordered = np.empty_like(order), keys[order]
     ranks[order] = ordered.searchsorted(ordered)
@@ -62,10 +63,10 @@ def _by_rank(keys: Numbers | Indices, data: DataSettings) -> Indices:
 
 
 def _by_position(ranks: Indices, data: DataSettings) -> Indices:
-    return _placed((ranks + 0.5) / len(ranks), data) * (ranks > 0)
+    return _by_quantile((ranks + 0.5) / len(ranks), data) * (ranks > 0)
 
 
-def _placed(positions: Numbers, data: DataSettings) -> Indices:
+def _by_quantile(positions: Numbers, data: DataSettings) -> Indices:
     edges = [1 - data.test_share - data.validation_share, 1 - data.test_share]
     return np.searchsorted(edges, positions, side="right")
 
@@ -85,24 +86,23 @@ def _by_person(links: Links, data: DataSettings, seed: int) -> Indices:
 
 
 def _by_draw(draws: Numbers, data: DataSettings) -> Indices:
-    return (_placed if len(draws) >= GROUPS_FOR_PLACING_ALONE else _by_rank)(draws, data)
+    return (_by_quantile if len(draws) >= MIN_GROUPS_FOR_HASHING else _by_rank)(draws, data)
 
 
 def _in_order(ranks: Numbers, examples: Examples, data: DataSettings) -> Indices:
     """Test on the end of a series, or of each class if one would hardly train or test."""
-    places, classes = _by_rank(ranks, data), factorise(examples.labels)[1]
-    if all(_has_its_shares(places[classes == each], data) for each in range(classes.max() + 1)):
-        return places
+    splits, classes = _by_rank(ranks, data), factorise(examples.labels)[1]
+    if all(_is_balanced(splits[classes == each], data) for each in range(classes.max() + 1)):
+        return splits
     for each in range(classes.max() + 1):
-        places[classes == each] = _by_rank(ranks[classes == each], data)
-    return places
+        splits[classes == each] = _by_rank(ranks[classes == each], data)
+    return splits
 
 
-def _has_its_shares(places: Indices, data: DataSettings) -> bool:
-    training, _, test = np.bincount(places, minlength=3) / len(places)
-    return bool(
-        2 * training >= 1 - data.test_share - data.validation_share and 4 * test >= data.test_share
-    )
+def _is_balanced(splits: Indices, data: DataSettings) -> bool:
+    training, _, test = np.bincount(splits, minlength=3) / len(splits)
+    train_share = 1 - data.test_share - data.validation_share
+    return bool(2 * training >= train_share and 4 * test >= data.test_share)
 
 
 def _earliest(keys: Numbers, units: Indices) -> Numbers:
@@ -111,25 +111,25 @@ def _earliest(keys: Numbers, units: Indices) -> Numbers:
     return earliest[units]
 
 
-def _without_overlap(places: Indices, links: Links) -> Indices:
+def _without_overlap(splits: Indices, links: Links) -> Indices:
     """Leave out each window that shares readings with one in an earlier split."""
     one, other = links.overlaps
-    later = np.where(places[one] > places[other], one, other)[places[one] != places[other]]
-    places[later] = LEFT_OUT
-    return places
+    later = np.where(splits[one] > splits[other], one, other)[splits[one] != splits[other]]
+    splits[later] = LEFT_OUT
+    return splits
 
 
 def _split_recordings(timeline: Timeline, seed: int) -> Indices:
-    """Each recording by time, unless they are too short for that: then each goes whole."""
-    data, owners, order = timeline.data, timeline.owners, timeline.order
-    sizes = np.bincount(owners)
+    """Split each recording by time or, if they are too short for that, assign each whole."""
+    data, recordings, order = timeline.data, timeline.sequence_ids, timeline.order
+    sizes = np.bincount(recordings)
     smallest_share = min(filter(None, [data.validation_share, data.test_share]), default=1)
-    span = ((data.window.length or 1) + data.window.horizon) * timeline.thinning
-    if np.median(sizes) * smallest_share < span and len(sizes) >= FEWEST_WHOLE_RECORDINGS:
-        return _by_rank(_shuffled(len(sizes), seed), data)[owners]
+    span = ((data.window.length or 1) + data.window.horizon) * timeline.downsampling
+    if np.median(sizes) * smallest_share < span and len(sizes) >= MIN_WHOLE_RECORDINGS:
+        return _by_rank(_shuffled(len(sizes), seed), data)[recordings]
     ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[owners[order]]
-    return _placed((ranks + 0.5) / sizes[owners], data)
+    ranks[order] = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[recordings[order]]
+    return _by_quantile((ranks + 0.5) / sizes[recordings], data)
 
 
 def _shuffled(count: int, seed: int) -> Indices:

@@ -1,8 +1,8 @@
-"""What a training site tells the server about its training rows. No row is in it."""
+"""A training site sends the server these statistics of its training rows, and never a row."""
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import AfterValidator, BaseModel, Field, PlainSerializer
 
@@ -10,7 +10,7 @@ from fedgen_app.audit.disclosure import count_holders
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.compact import PackedStatistics, shared_mapping
+from fedgen_app.datasets.compact import PackedStatistics, interned_mapping
 from fedgen_app.datasets.features.base import Context, Feature, Statistics
 from fedgen_app.datasets.features.blocks import describe_numbers
 from fedgen_app.datasets.features.categorical import Category, Events
@@ -24,64 +24,52 @@ from fedgen_app.tasks.registry import TASKS
 
 AnyFeature = Signal | Category | Number | Mixed | Date | Vector | Events | Words | Pixels
 FEATURES: dict[Kind, type[Feature]] = {
-    "signal": Signal,
-    "category": Category,
-    "number": Number,
-    "mixed": Mixed,
-    "date": Date,
-    "vector": Vector,
-    "events": Events,
-    "words": Words,
-    "pixels": Pixels,
+    each.model_fields["kind"].default: each for each in get_args(AnyFeature)
 }
 
 
 class SiteStatistics(BaseModel):
     rows: int
     classes: dict[str, int]
-    kinds: Annotated[Mapping[str, Kind], AfterValidator(shared_mapping)]
+    kinds: Annotated[Mapping[str, Kind], AfterValidator(interned_mapping)]
     features: Annotated[
         Mapping[str, Statistics],
         AfterValidator(PackedStatistics),
         PlainSerializer(dict, return_type=dict[str, Statistics]),
     ]
-    people: int | None = None  # if the rows are known to be of several each
+    people: int | None = None  # their number, if each is known to have several rows
     interval: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None  # as in a Table
     findings: Findings = Findings()  # on how its cells were read
 
     def fault(self, plan: Plan) -> str | None:
-        """Why these cannot be the statistics of any rows."""
+        """Return why these cannot be the statistics of any rows, or None if they can."""
         planned = {column.name for column in plan.columns}
         if self.features.keys() != self.kinds.keys() or planned - self.kinds.keys():
             return "its statistics are of other columns"
         if min(self.classes.values(), default=0) < 0 or sum(self.classes.values()) > self.rows:
             return f"its classes do not add up to its {self.rows} rows"
-        for name, told in self.features.items():
-            if not told.is_possible(self.rows) or (
-                self.kinds[name] == "number" and len(told.mean) != bool(told.count)
-            ):
+        for name, stats in self.features.items():
+            wrong_width = self.kinds[name] == "number" and len(stats.mean) != bool(stats.count)
+            if wrong_width or not stats.is_possible(self.rows):
                 return f"its statistics of '{name}' are impossible"
         return None
 
 
-def check_alike(sites: Mapping[str, SiteStatistics]) -> None:
-    """A column has one kind at every site, and as many figures at each that tells any."""
+def check_consistent(sites: Mapping[str, SiteStatistics]) -> None:
+    """Check that each column has one kind at all sites, and one width at all that have values."""
     for name in dict.fromkeys(name for site in sites.values() for name in site.kinds):
         by_kind, by_width = defaultdict(list), defaultdict(list)
         for client, site in sites.items():
             by_kind[f"a {site.kinds.get(name, 'gap')}"].append(client)
-            if (
-                site.kinds.get(name) != "number"
-                and (told := site.features.get(name))
-                and told.count
-            ):
-                by_width[pluralize(len(told.mean), "number")].append(client)
+            stats = None if site.kinds.get(name) == "number" else site.features.get(name)
+            if stats and stats.count:
+                by_width[pluralize(len(stats.mean), "number")].append(client)
         for forms in (by_kind, by_width):
             if len(forms) > 1:
                 parts = [f"{form} at {join_limited(clients, 4)}" for form, clients in forms.items()]
                 raise FedGenError(
                     f"The sites' statistics of '{name}' differ in form: {'; '.join(parts)}. Check "
-                    "the odd one's node."
+                    "the node that differs."
                 )
 
 
@@ -90,13 +78,12 @@ def describe_table(
 ) -> SiteStatistics:
     context = Context(data, raw_windows, table.groups, plan.robust)
     numbers = describe_numbers(table, context)
+    people = table.groups if table.by_people else None
     return SiteStatistics(
         rows=len(table),
         classes=TASKS[data.task].describe_labels(table.labels, data, plan.label_keeps_zeros),
         kinds=dict(table.kinds),
-        people=count_holders(table.groups)
-        if table.by_people and table.groups is not None
-        else None,
+        people=None if people is None else count_holders(people),
         interval=table.interval,
         features={
             name: numbers.get(name) or FEATURES[kind].describe(table.columns[name], context)

@@ -1,4 +1,4 @@
-"""A training site's survey: the profiles of its files' columns, and what its label shows."""
+"""Build a training site's column report: its columns' profiles, and questions on its label."""
 
 from collections import Counter
 from dataclasses import replace
@@ -19,63 +19,59 @@ from fedgen_app.datasets.site_file import AS_WRITTEN, SiteFile
 from fedgen_app.datasets.table import Indices
 from fedgen_app.tasks.registry import TASKS
 
-STEPWISE = ("number", "date", "boolean", "category", "text")
-SMALLEST_CODE_FOR_NO_CLASS = 77
-FEWEST_PEOPLE = 5
+MAY_VARY = ("number", "date", "boolean", "category", "text")
+MIN_MISSING_LABEL_CODE = 77
+MIN_PEOPLE = 5
 
 
-def survey_client(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport:
-    """Join the surveys of a client's files, and tell which columns vary within a recording."""
-    profiles = [each for survey in files for each in survey.profiles]
+def client_report(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport:
+    """Join the reports of a client's files, and mark the columns that vary within a recording."""
+    profiles = [each for report in files for each in report.profiles]
     if timeline.data.client:
-        profiles = [_as_at_client(each, timeline.records) for each in profiles]
+        profiles = [_restrict_to_client(each, timeline.records) for each in profiles]
     if timeline.data.noun != "row":
         profiles = [
-            replace(each, varies=each.content in STEPWISE and timeline.varies(each.name))
+            replace(each, varies=each.content in MAY_VARY and timeline.varies(each.name))
             for each in profiles
         ]
     return ColumnReport(
         profiles=profiles,
         label_keeps_zeros=any(each.label_keeps_zeros for each in files),
         revisions=files[0].revisions,
-        questions=[each for survey in files for each in survey.questions],
+        questions=[each for report in files for each in report.questions],
     )
 
 
-def _as_at_client(profile: ColumnProfile, records: Records) -> ColumnProfile:
-    """Many values in a pooled file may be only a few at each client, such as its wards."""
+def _restrict_to_client(profile: ColumnProfile, records: Records) -> ColumnProfile:
+    """Drop the trait `many` if this client of a pooled file has few values, such as its wards."""
     if profile.content != "category" or "many" not in profile.traits:
         return profile
-    are_few = len(np.unique(records.read(profile.name, "hash"))) < FEWEST_PEOPLE
+    are_few = len(np.unique(records.read(profile.name, "hash"))) < MIN_PEOPLE
     return replace(profile, traits=profile.traits - {"many"}) if are_few else profile
 
 
-def survey_file(file: SiteFile) -> ColumnReport:
-    """Survey the whole file, so that small clients agree, less the rows of held-out clients."""
+def file_report(file: SiteFile) -> ColumnReport:
+    """Profile the whole file except held-out clients' rows, so that small clients agree."""
     sheet, data = file.sheet, file.data
     rows: Indices | slice = slice(None)
     if data.client and file.has(data.client) and (data.test_clients or data.skip_clients):
         keys, codes = Records.of(file).identify([data.client], "data.client")
-        apart = set(map(name_key, [*data.test_clients, *data.skip_clients]))
-        rows = np.flatnonzero(np.array([key not in apart for key in keys])[codes])
+        excluded = set(map(name_key, [*data.test_clients, *data.skip_clients]))
+        rows = np.flatnonzero(np.array([key not in excluded for key in keys])[codes])
     classes = Counter(file.labels[rows].tolist())
     del classes[""]
     TASKS[data.task].check_labels(classes, sheet.source, data)
     profiled, features = set(profiled_keys(data, sheet.names)), set(feature_keys(data, sheet.names))
     profiles = []
     for key, name in sheet.names.items():
-        profile = (
-            profile_column(file.column(name), rows, data.min_count)
-            if key in profiled
-            else ColumnProfile(name)
-        )
+        profile = ColumnProfile(name)
+        if key in profiled:
+            profile = profile_column(file.column(name), rows, data.min_count)
         if profile.content == "image" and key in features:
             from fedgen_app.datasets.cells.images import intensity_range  # it brings Pillow
 
-            picks = np.arange(len(sheet))[rows]
-            profile = replace(
-                profile, span=intensity_range(file.column(name), picks, data.min_count)
-            )
+            span = intensity_range(file.column(name), np.arange(len(sheet))[rows], data.min_count)
+            profile = replace(profile, span=span)
         profiles.append(profile)
     return ColumnReport(
         profiles=profiles,
@@ -99,28 +95,26 @@ def label_questions(file: SiteFile) -> list[Question]:
     distinct, counts = distinct_values(values)
     codes = list(filter(is_customary_number, find_sentinels(distinct, counts)))
     if rule.bound is None:
-        codes = [each for each in codes if abs(each) >= SMALLEST_CODE_FOR_NO_CLASS or each < -1]
+        codes = [each for each in codes if abs(each) >= MIN_MISSING_LABEL_CODE or each < -1]
     elif len({*COMPARISONS[rule.operator](np.setdiff1d(distinct, codes), rule.bound).tolist()}) < 2:
         codes = []
     if not (codes and file.column(rule.column).has_sentinels):
         return []
-    spelt = [f"{each:.12g}" for each in codes]
+    shown = [f"{each:.12g}" for each in codes]
     answers = [
         Answer(condition=condition, setting="missing", column=rule.column, value=value)
-        for condition, value in (("If that means no label", spelt), ("If it is a real value", []))
+        for condition, value in (("If that means no label", shown), ("If it is a real value", []))
     ]
     problem = (
-        f"{file.sheet.source}: the label '{rule.column}' has {', '.join(spelt)}, far from its "
+        f"{file.sheet.source}: the label '{rule.column}' has {', '.join(shown)}, far from its "
         "other values."
     )
     return [Question(problem=problem, answers=answers, column=rule.column, is_located=True)]
 
 
 def _revisions(file: SiteFile) -> dict[str, str]:
-    text, image = file.data.text, file.data.image
-    encoders = {"text": (text.model, text.revision), "image": (image.model, image.revision)}
     return {
-        kind: current_revision(model, revision, f"data.{kind}.model")
-        for kind, (model, revision) in encoders.items()
-        if model
+        kind: current_revision(encoder.model, encoder.revision, f"data.{kind}.model")
+        for kind in ("text", "image")
+        if (encoder := getattr(file.data, kind)).model
     }

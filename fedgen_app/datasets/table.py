@@ -1,4 +1,4 @@
-"""A client's examples, before encoding."""
+"""A table holds a client's examples, before encoding."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,15 +16,13 @@ Indices = NDArray[np.int64]
 Kind = Literal[
     "number", "mixed", "date", "vector", "signal", "category", "events", "words", "pixels"
 ]
-
-
 # A cell of a column that holds numbers and codes: its value as each.
 MIXED = np.dtype([("number", np.float64), ("category", object)])
 
 
 @dataclass(frozen=True)
 class Sequences:
-    """Stretches of `values`, which may overlap and differ in length."""
+    """Sequences are slices of `values`, which may overlap and differ in length."""
 
     values: NDArray[Any]
     starts: Indices
@@ -32,7 +30,7 @@ class Sequences:
 
     @classmethod
     def packed(cls, values: NDArray[Any], lengths: Indices) -> "Sequences":
-        """Stretches that follow one another."""
+        """Return sequences that lie end to end in `values`."""
         return cls(values, np.cumsum(lengths) - lengths, lengths)
 
     @classmethod
@@ -53,22 +51,22 @@ class Sequences:
         return Sequences(self.values, self.starts[rows], self.lengths[rows])
 
     def last(self, steps: int, padding: Any) -> NDArray[Any]:
-        """`[rows, steps]`: the end of each, padded in front where it is shorter."""
-        places = (self.starts + self.lengths - steps)[:, None] + np.arange(steps)
-        inside = places >= self.starts[:, None]
-        matrix = np.full(places.shape, padding, dtype=self.values.dtype)
-        matrix[inside] = self.values[places[inside]]
+        """Return the last `steps` values of each row, padded in front where it is shorter."""
+        indices = (self.starts + self.lengths - steps)[:, None] + np.arange(steps)
+        inside = indices >= self.starts[:, None]
+        matrix = np.full(indices.shape, padding, dtype=self.values.dtype)
+        matrix[inside] = self.values[indices[inside]]
         return matrix
 
     def flat(self) -> tuple[Indices, NDArray[Any]]:
-        """Every value of every stretch, and before them the row that each belongs to."""
-        owners = np.repeat(np.arange(len(self)), self.lengths)
+        """Return each value's row, and the values of all sequences end to end."""
+        rows = np.repeat(np.arange(len(self)), self.lengths)
         shifts = self.starts - (np.cumsum(self.lengths) - self.lengths)
-        return owners, self.values[np.arange(len(owners)) + shifts[owners]]
+        return rows, self.values[np.arange(len(rows)) + shifts[rows]]
 
-    def pieces(self, values_at_once: int = 2**21) -> Iterator["Sequences"]:
-        """Overlapping windows take far more room than their readings, so they go in turns."""
-        rows = max(1, values_at_once // int(self.lengths.max(initial=1)))
+    def pieces(self, max_values: int = 2**21) -> Iterator["Sequences"]:
+        """Yield chunks of rows, as overlapping windows take far more room than their readings."""
+        rows = max(1, max_values // int(self.lengths.max(initial=1)))
         return (self[start : start + rows] for start in range(0, max(len(self), 1), rows))
 
 
@@ -78,19 +76,19 @@ Columns = Mapping[str, Values]
 
 
 class LazyColumns(Columns):
-    """Makes a column each time that it is asked for, so that a large table is not held twice."""
+    """This mapping builds a column on each access, so that a large table is not held twice."""
 
-    def __init__(self, makers: Mapping[str, Callable[[], Values]]) -> None:
-        self._makers = makers
+    def __init__(self, loaders: Mapping[str, Callable[[], Values]]) -> None:
+        self._loaders = loaders
 
     def __getitem__(self, name: str) -> Values:
-        return self._makers[name]()
+        return self._loaders[name]()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._makers)
+        return iter(self._loaders)
 
     def __len__(self) -> int:
-        return len(self._makers)
+        return len(self._loaders)
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class Table:
     columns: Columns
     kinds: Mapping[str, Kind]
     labels: NDArray[Any]
-    groups: Indices | None = None  # whose each row is, if some share one; -1 counts as nobody's
+    groups: Indices | None = None  # each row's group, if some share one; -1 is for none
     times: NDArray[np.float64] | None = None  # when each row begins, if that is known
     recordings: Indices | None = None  # that each window is cut from
     by_people: bool = False  # whether `groups` are people or the like, with several rows each
@@ -115,6 +113,6 @@ def rows_of(columns: Columns, rows: Indices) -> Columns:
 
 
 def rows_by_code(codes: Indices, count: int) -> list[Indices]:
-    """For each code below `count`, the rows that hold it, in order."""
+    """Return, for each code below `count`, the rows that hold it, in order."""
     ends = np.cumsum(np.bincount(codes, minlength=count))
     return np.split(np.argsort(codes, kind="stable"), ends[:-1])

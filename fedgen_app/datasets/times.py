@@ -1,4 +1,4 @@
-"""Each row's time, from the one or several columns of `data.time`."""
+"""Read each row's time from the one or several columns of `data.time`."""
 
 import numpy as np
 
@@ -19,32 +19,32 @@ ADVICE = (
 
 
 def read_times(file: SiteFile) -> Numbers:
-    """Seconds if the time is a date, and otherwise the column's own numbers."""
-    return file.once("times", lambda: _times(file))
+    """Return the times in seconds if they are dates, and otherwise the column's own numbers."""
+    return file.cached("times", lambda: _times(file))
 
 
 def _times(file: SiteFile) -> Numbers:
     names = file.data.time
     for name in names:
         file.require(name, "data.time")
-    dated = [name for name in names if _holds_dates(file, name)]
-    counted = [name for name in names if name not in dated]
+    dates = [name for name in names if _holds_dates(file, name)]
+    numbers = [name for name in names if name not in dates]
     if len(names) == 1:
-        return file.read(names[0], "date" if dated else "number")
+        return file.read(names[0], "date" if dates else "number")
     # The parts are those of one local time, so only their sum is moved to UTC.
-    if dated:
+    if dates:
         # A bare time of day is the smaller, whichever is listed first.
-        stamps = [file.column(name).dates(in_utc=False) for name in dated]
+        stamps = [file.column(name).dates(in_utc=False) for name in dates]
         day, *clocks = sorted(stamps, key=lambda each: -np.nan_to_num(np.abs(each)).max())
         times = day - day % DAY + clocks[0] % DAY if clocks else day
     else:
-        parts, counted = [file.read(name, "number") for name in counted[:3]], counted[3:]
+        parts, numbers = [file.read(name, "number") for name in numbers[:3]], numbers[3:]
         times = from_calendar(parts)
         if (impossible := np.isnan(times) & ~np.isnan(np.sum(parts, axis=0))).any():
             file.column(names[0]).refuse(impossible, ADVICE)
-    for name, (seconds, most) in zip(counted, CLOCK, strict=False):
+    for name, (seconds, maximum) in zip(numbers, CLOCK, strict=False):
         values = file.read(name, "number")
-        if (impossible := (values < 0) | (values > most)).any():
+        if (impossible := (values < 0) | (values > maximum)).any():
             file.column(name).refuse(impossible, ADVICE)
         times = times + values * seconds
     return to_utc(times, zone) if (zone := file.reading.time_zone) else times

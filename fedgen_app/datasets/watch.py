@@ -1,4 +1,4 @@
-"""Smartwatch recordings of seven shoulder exercises: ten people, both arms, six axes at 50 Hz.
+"""The watch data records seven shoulder exercises: ten people, both arms, six axes at 50 Hz.
 
 Burns, Leung, Hardisty, Whyne, Henry and McLachlin (2018), arXiv:1802.01489. The file comes with
 the BSD-licensed `seglearn` package.
@@ -24,10 +24,10 @@ from fedgen_app.datasets.table import Sequences, Split, Table
 SHA256 = "eb122f23cdf06ef6bd6c6c5312958ec5cf9d038e2e6d457b8081662c75a42537"
 REINSTALL = "Run: pip install --force-reinstall --no-deps seglearn==1.2.5"
 
-# Each split's stretch of a recording, in percent of its length.
-Stretches = dict[Split, tuple[int, int]]
-TRAINING_SITE: Stretches = {"train": (0, 70), "validation": (70, 80), "test": (80, 100)}
-HELD_OUT_SITE: Stretches = {"train": (0, 0), "validation": (0, 0), "test": (0, 100)}
+# Each split's range within a recording, in percent of its length.
+Ranges = dict[Split, tuple[int, int]]
+TRAINING_SITE: Ranges = {"train": (0, 70), "validation": (70, 80), "test": (80, 100)}
+HELD_OUT_SITE: Ranges = {"train": (0, 0), "validation": (0, 0), "test": (0, 100)}
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class Watch:
     def __init__(self, window: WindowSettings) -> None:
         self._data = _read(_locate())
         self._window = window
-        self._owners = [f"subject-{number:02d}" for number in self._data["subject"]]
+        self._subjects = [f"subject-{number:02d}" for number in self._data["subject"]]
         self._tables: dict[str, dict[Split, Table]] = {}
-        self.clients: list[str] = sorted(set(self._owners))
+        self.clients: list[str] = sorted(set(self._subjects))
         self.unseen: list[str] = []
         self.classes: list[str] = list(self._data["y_labels"])
 
@@ -62,8 +62,8 @@ class Watch:
         if client not in self._tables:
             recordings = [
                 Recording(self._data["X"][index], self.classes[self._data["y"][index]])
-                for index, owner in enumerate(self._owners)
-                if owner == client
+                for index, subject in enumerate(self._subjects)
+                if subject == client
             ]
             tables = split_windows(recordings, self._data["X_labels"], self._window, held_out)
             if not len(tables["test" if held_out else "train"]):
@@ -81,19 +81,18 @@ class Watch:
 def split_windows(
     recordings: Sequence[Recording], channels: Sequence[str], window: WindowSettings, held_out: bool
 ) -> dict[Split, Table]:
-    """Windows overlap, so time is split first: no reading lands in two splits."""
+    """Split each recording by time and then cut windows, so that no reading is in two splits."""
     tables, size = {}, window.length or 1
     for split, (begin, end) in (HELD_OUT_SITE if held_out else TRAINING_SITE).items():
-        windows, labels, times, owners = [], [], [], []
+        windows, labels, times, recording_ids = [], [], [], []
         for number, recording in enumerate(recordings):
             length = len(recording.readings)
-            for start in range(
-                length * begin // 100, length * end // 100 - size + 1, window.stride
-            ):
+            first, last = length * begin // 100, length * end // 100 - size
+            for start in range(first, last + 1, window.stride):
                 windows.append(recording.readings[start : start + size])
                 labels.append(recording.label)
                 times.append(start)
-                owners.append(number)
+                recording_ids.append(number)
         readings = np.array(windows).reshape(-1, size, len(channels))
         columns = {name: Sequences.of(readings[:, :, index]) for index, name in enumerate(channels)}
         tables[split] = Table(
@@ -101,7 +100,7 @@ def split_windows(
             dict.fromkeys(columns, "signal"),
             np.array(labels, dtype=str),
             times=np.array(times, dtype=np.float64),
-            recordings=np.array(owners, dtype=np.int64),
+            recordings=np.array(recording_ids, dtype=np.int64),
         )
     return tables
 
@@ -121,5 +120,4 @@ def _read(file: Path) -> dict[str, Any]:
     if hashlib.sha256(content).hexdigest() != SHA256:
         raise FedGenError(f"{file} is missing or fails its checksum. {REINSTALL}")
     # The file is a pickle, so only the very bytes that passed the check are opened.
-    data: dict[str, Any] = np.load(io.BytesIO(content), allow_pickle=True).item()
-    return data
+    return np.load(io.BytesIO(content), allow_pickle=True).item()

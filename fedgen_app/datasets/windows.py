@@ -1,4 +1,4 @@
-"""Summarising a window of readings, or any other sequence of them."""
+"""Summarise a window of readings, or any other sequence of them."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,22 +6,22 @@ from numpy.typing import NDArray
 from fedgen_app.datasets.table import Sequences
 
 ORDERLESS_SUMMARIES, SUMMARIES = 12, 15
-LEVEL, SPREAD, LAST_READING = 0, 1, 12  # their places among them
-LAGS, BANDS, FAINTEST = (1, 2, 4, 8, 16, 32), 8, 1e-6
+LEVEL, SPREAD, LAST_READING = 0, 1, 12  # their indices among them
+LAGS, BANDS, POWER_FLOOR = (1, 2, 4, 8, 16, 32), 8, 1e-6
 RICH_SUMMARIES = SUMMARIES + len(LAGS) + BANDS + 4
-SHORTEST_SERIES = 8
+MIN_SERIES_LENGTH = 8
 RELATIVE_ROUNDING = 1e-12  # a spread below this share of the mean is no spread
 
 
 def summarise_sequences(sequences: Sequences, rich: bool = False) -> NDArray[np.float64]:
-    """As `summarise`, for any lengths. A missing reading is skipped; with none left, all is NaN."""
+    """Summarise sequences of any length, skipping missing readings. An empty one gets NaNs."""
     parts = []
-    for piece in sequences.pieces():
-        owners, readings = piece.flat()
+    for chunk in sequences.pieces():
+        rows, readings = chunk.flat()
         present = ~np.isnan(readings)
-        lengths = np.bincount(owners[present], minlength=len(piece))
+        lengths = np.bincount(rows[present], minlength=len(chunk))
         kept = Sequences.packed(readings[present], lengths)
-        summaries = np.full((len(piece), RICH_SUMMARIES if rich else SUMMARIES), np.nan)
+        summaries = np.full((len(chunk), RICH_SUMMARIES if rich else SUMMARIES), np.nan)
         for length in np.unique(lengths[lengths > 0]):
             signal = kept[np.flatnonzero(lengths == length)].last(length, np.nan)
             signal = signal if length > 1 else signal.repeat(2, 1)
@@ -33,30 +33,30 @@ def summarise_sequences(sequences: Sequences, rich: bool = False) -> NDArray[np.
 
 
 def are_series(lists: NDArray[np.float64]) -> bool:
-    """Tell whether lists of one length are readings over time, and not a feature in each place.
+    """Tell whether lists of one length are readings over time, and not a feature at each index.
 
-    In a series no place differs from another, and neighbours are correlated or rows differ in
+    In a series no index differs from another, and neighbours are correlated or rows differ in
     amplitude.
     """
     lists = lists[np.isfinite(lists).all(axis=1)]
     rows, length = lists.shape
-    if length < SHORTEST_SERIES or rows < 2:
-        return length >= SHORTEST_SERIES
-    unit = _standard(lists)
-    has_profile = np.mean(unit.mean(axis=0) ** 2) > 0.25 + 3 / rows
-    rest = _standard(unit - unit.mean(axis=0))
+    if length < MIN_SERIES_LENGTH or rows < 2:
+        return length >= MIN_SERIES_LENGTH
+    scaled = _standardise(lists)
+    has_profile = np.mean(scaled.mean(axis=0) ** 2) > 0.25 + 3 / rows
+    rest = _standardise(scaled - scaled.mean(axis=0))
     lags = range(1, min(9, length // 2))
     serial = max(abs(np.mean(rest[:, lag:] * rest[:, :-lag]) + 1 / length) for lag in lags)
     spreads = lists.std(axis=1)
     amplitudes = np.log(spreads[spreads > 0]) if spreads.any() else np.zeros(1)
-    # Places on different scales make the rows' spreads differ too.
+    # Indices on different scales make the rows' spreads differ too.
     is_even = lists.std(axis=0).max() < 3 * np.median(lists.std(axis=0))
     differ = is_even and amplitudes.std() > 0.1 + 2 / np.sqrt(2 * length)
     return bool(not has_profile and (serial > 0.2 + 2 / np.sqrt(rows * length) or differ))
 
 
 def summarise(signal: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Of each `[rows, time]` window: its level, spread and speed, then where it has got to.
+    """Return each `[rows, time]` window's level, spread and speed, then its latest values.
 
     The last three are what a forecast needs. Saved models depend on these and their order.
     """
@@ -80,22 +80,22 @@ def summarise(signal: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def rhythm_and_shape(signal: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Autocorrelations, each frequency band's share of the power, and skewness and kurtosis.
+    """Return autocorrelations, each frequency band's share of the power, skewness and kurtosis.
 
     None depends on the signal's level or unit. Saved models depend on these and their order.
     """
-    unit, length = _standard(signal), signal.shape[1]
-    columns = [np.einsum("rt,rt->r", unit[:, lag:], unit[:, :-lag]) / length for lag in LAGS]
-    power = np.abs(np.fft.rfft(unit * np.hanning(length))[:, 1:] / length) ** 2
-    columns += [np.log(FAINTEST + band.sum(axis=1)) for band in np.array_split(power, BANDS, 1)]
-    for each in (unit, _standard(np.diff(unit))):
+    scaled, length = _standardise(signal), signal.shape[1]
+    columns = [np.einsum("rt,rt->r", scaled[:, lag:], scaled[:, :-lag]) / length for lag in LAGS]
+    power = np.abs(np.fft.rfft(scaled * np.hanning(length))[:, 1:] / length) ** 2
+    columns += [np.log(POWER_FLOOR + band.sum(axis=1)) for band in np.array_split(power, BANDS, 1)]
+    for each in (scaled, _standardise(np.diff(scaled))):
         squares = each * each
         columns += [(squares * each).mean(axis=1), np.log1p((squares * squares).mean(axis=1))]
     return np.column_stack(columns)
 
 
-def _standard(signal: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Zero for a window that varies by no more than rounding."""
+def _standardise(signal: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return z-scores, or zeros for a window that varies by no more than rounding."""
     mean, spread = signal.mean(axis=1, keepdims=True), signal.std(axis=1, keepdims=True)
     varies = spread > RELATIVE_ROUNDING * np.abs(mean)
     return np.divide(signal - mean, spread, out=np.zeros_like(signal), where=varies)
