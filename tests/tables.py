@@ -1,7 +1,7 @@
-"""Small files to test with, and ways to see how they are read."""
+"""These helpers write small files to test with, and show how they are read."""
 
 import re
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
@@ -20,17 +20,16 @@ from fedgen_app.datasets.sites import Sites
 
 
 def patients(rows=120, seed=0):
-    """`outcome` follows from `dose` and `ward` together."""
+    """Return patients whose `outcome` follows from `dose` and `ward` together."""
     generator = np.random.default_rng(seed)
     dose, ward = generator.normal(50, 10, rows).round(2), generator.choice(["a", "b", "ç"], rows)
     days = pd.to_timedelta(generator.integers(0, 900, rows), "D")
+    cost = np.where(np.arange(rows) % 9, generator.normal(3000, 900, rows).round(1), np.nan)
     return pd.DataFrame(
         {
             "patient_id": np.arange(rows) + 1000 * seed,
             "dose": dose,
-            "cost": np.where(
-                np.arange(rows) % 9, generator.normal(3000, 900, rows).round(1), np.nan
-            ),
+            "cost": cost,
             "ward": ward,
             "smoker": generator.choice(["yes", "no"], rows),
             "seen": (pd.Timestamp("2022-01-01") + days).strftime("%Y-%m-%d"),
@@ -40,7 +39,7 @@ def patients(rows=120, seed=0):
 
 
 def write_sites(folder, **frames):
-    """A CSV file per frame, and the `data` section that reads them."""
+    """Write a CSV file per frame, and return the `data` section that reads them."""
     folder.mkdir(exist_ok=True)
     for name, frame in frames.items():
         frame.to_csv(folder / f"{name}.csv", index=False)
@@ -52,14 +51,14 @@ def three_sites(folder):
 
 
 def questions_about(data, **others):
-    """The text of the error that lists them."""
+    """Return the text of the error that lists the data's questions."""
     with pytest.raises(FedGenError) as caught:
         Read(data, **others)
     return str(caught.value)
 
 
 def answered(data, questions):
-    """The `data` section once the first line under each question is pasted into its config."""
+    """Return the `data` section with each question's first answer pasted into it."""
     lines = re.findall(r"^\d+\. .*(?:\n   \S.*)+\n +(.*)(?:\n   and:\n +(.*))?", questions, re.M)
     pasted = "\n".join([yaml.safe_dump({"data": data}), *chain(*lines)])
     settings = load_settings(parse_yaml(pasted, "config.yaml"))
@@ -72,7 +71,7 @@ def column_of(file, name="x", **reading):
 
 
 class Read:
-    """All that a run would make of some data, short of training."""
+    """This reads some data as a run would, short of training."""
 
     def __init__(self, data, **others):
         settings = load_settings({"data": data, **others})
@@ -90,19 +89,11 @@ class Read:
         return self.sites.table(client or self.sites.names[0], split, self.schema.plan)
 
     def encoded(self):
-        """Every input and label of every client, as one array."""
-        tables = [
-            self.table(name, split) for name in self.sites.names for split in ("train", "test")
-        ]
-        tables = list(filter(len, tables))
-        return np.concatenate(
-            [
-                np.column_stack(
-                    [
-                        self.schema.prepare(each.columns)[:],
-                        self.schema.task.encode_targets(each.labels),
-                    ]
-                )
-                for each in tables
-            ]
-        )
+        """Return every input and label of every client, as one array."""
+        rows = []
+        for name, split in product(self.sites.names, ("train", "test")):
+            if len(table := self.table(name, split)):
+                inputs = self.schema.prepare(table.columns)[:]
+                targets = self.schema.task.encode_targets(table.labels)
+                rows.append(np.column_stack([inputs, targets]))
+        return np.concatenate(rows)

@@ -59,15 +59,14 @@ def test_order_case_names_and_units_may_differ(read):
 
 def test_units_may_differ_between_the_clients_of_one_file(tmp_path, read):
     expected = read().encoded()
-    pd.concat([A.assign(site="a"), B.assign(site="b", dose=B["dose"] / 4)]).to_csv(
-        tmp_path / "all.tsv", sep="\t"
-    )
+    pooled = pd.concat([A.assign(site="a"), B.assign(site="b", dose=B["dose"] / 4)])
+    pooled.to_csv(tmp_path / "all.tsv", sep="\t")
     data = {"train": str(tmp_path / "all.tsv"), "label": "outcome", "client": "site"}
     found = Read(data | {"sites": {"b": {"factors": {"dose": 4}}}})
     np.testing.assert_allclose(found.encoded(), expected, atol=1e-6)
 
 
-def test_what_one_site_lacks(read):
+def test_a_site_may_lack_columns_or_values(read):
     lacking = B.assign(cost=np.nan, ward="d", outcome=["dead", "ill", "well"] * 40)
     found = read(lacking.drop(columns="smoker"))
     assert found.schema.task.classes == ["dead", "ill", "well"]
@@ -79,16 +78,12 @@ def test_what_one_site_lacks(read):
 
 def test_rare_values_stay_at_their_site(read):
     private = B.assign(weight=np.nan)
-    private.loc[:3, "ward"], private.loc[5, "outcome"], private.loc[:3, "weight"] = (
-        "Quill",
-        "Zorn",
-        77.125,
-    )
+    private.loc[:3, "ward"], private.loc[:3, "weight"] = "Quill", 77.125
+    private.loc[5, "outcome"] = "Zorn"
     found = read(private, **{"test-share": 0.01, "validation-share": 0.0})
-    told = found.statistics["b"].model_dump_json() + found.sites.survey("b").model_dump_json()
-    assert not [
-        secret for secret in ("quill", "zorn", "77.125") if secret in (told + found.notices).lower()
-    ]
+    sent = found.statistics["b"].model_dump_json() + found.sites.survey("b").model_dump_json()
+    text = (sent + found.notices).lower()
+    assert not [secret for secret in ("quill", "zorn", "77.125") if secret in text]
     assert "Left out 'weight'" in found.notices
     assert "too rare to name outside their site: b (1)" in found.notices
     assert "quill" in read(private, **{"min-count": 1}).schema.features[-2].values
@@ -117,12 +112,8 @@ def test_labels_in_any_spelling(read, ours, theirs, classes):
     found = read(B.assign(outcome=theirs * 60)[:60], A.assign(outcome=ours * 60))
     assert found.schema.task.classes == classes or len(found.schema.task.classes) == classes
     if classes == 2:
-        assert found.schema.task.encode_targets(np.array([*map(str, ours + theirs)])).tolist() == [
-            0,
-            1,
-            0,
-            1,
-        ]
+        targets = found.schema.task.encode_targets(np.array([*map(str, ours + theirs)]))
+        assert targets.tolist() == [0, 1, 0, 1]
 
 
 def test_letter_case_can_tell_classes_apart(read):
@@ -179,7 +170,7 @@ def test_many_classes_are_fine_if_they_are_codes(tmp_path):
         (B.assign(dose="[1, 2]"), {}, "'dose' does not .*: number at a; vector at b"),
     ],
 )
-def test_what_cannot_work_is_refused_with_its_fix(read, b, data, message):
+def test_invalid_data_is_refused_with_its_fix(read, b, data, message):
     with pytest.raises(FedGenError, match=message):
         read(b, **data)
 
@@ -194,15 +185,14 @@ def test_limits(read, monkeypatch, limit, message):
 
 
 @pytest.mark.parametrize("label", ["smoker == yes", "smoker == 1", "smoker"])
-def test_a_yes_is_a_yes_however_it_is_spelt(read, label):
-    spelt = B["smoker"].map({"yes": True, "no": False})
-    found = read(B.assign(smoker=spelt), label=label, **{"test-clients": "b"})
-    assert (
-        found.schema.task.encode_targets(found.table("b", "test").labels).tolist() == spelt.tolist()
-    )
+def test_booleans_are_read_in_any_spelling(read, label):
+    booleans = B["smoker"].map({"yes": True, "no": False})
+    found = read(B.assign(smoker=booleans), label=label, **{"test-clients": "b"})
+    targets = found.schema.task.encode_targets(found.table("b", "test").labels)
+    assert targets.tolist() == booleans.tolist()
 
 
-def test_one_site_may_mix_its_yeses_but_three_answers_stay_three(read):
+def test_boolean_spellings_merge_but_three_answers_stay_three(read):
     for answers, classes in [(["Y", "N", "yes", "no"], 2), (["T", "F", "N"], 3), ([0, 1, "N"], 3)]:
         frame = B.assign(outcome=np.resize(answers, 120))
         assert len(read(frame, frame).schema.task.classes) == classes

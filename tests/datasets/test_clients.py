@@ -1,4 +1,4 @@
-"""Who the clients are, and how their rows split."""
+"""The clients are found in the files, and their rows are split."""
 
 import numpy as np
 import pandas as pd
@@ -26,11 +26,8 @@ def test_rows_split_70_10_20_by_the_seed(tmp_path):
     read = Read(data)
     assert read.sites.row_counts("b") == {"train": 84, "validation": 12, "test": 24}
     assert len(set.union(*(ids(read, "b", split) for split in SPLITS))) == 120
-    assert (
-        ids(Read(data), "b", "test")
-        == ids(read, "b", "test")
-        != ids(Read(data, seed=1), "b", "test")
-    )
+    test_ids = ids(read, "b", "test")
+    assert ids(Read(data), "b", "test") == test_ids != ids(Read(data, seed=1), "b", "test")
     assert Read(data | {"test-share": 0.5}).sites.row_counts("b")["test"] == 60
 
 
@@ -67,10 +64,8 @@ def test_a_column_names_the_clients_across_files(tmp_path):
 
 def test_a_test_file_that_the_pattern_also_matches_does_not_train(tmp_path):
     read = Read(three_sites(tmp_path) | {"test": str(tmp_path / "b.csv")})
-    assert (read.sites.training, read.sites.row_counts("b")) == (
-        ["a", "c"],
-        {"train": 0, "validation": 0, "test": 120},
-    )
+    assert read.sites.training == ["a", "c"]
+    assert read.sites.row_counts("b") == {"train": 0, "validation": 0, "test": 120}
 
 
 @given(
@@ -93,19 +88,15 @@ def test_a_lower_alpha_skews_more():
 
     def commonest_share(**settings):
         owners = deal(labels, PartitionSettings(clients=10, **settings), seed=0)
-        return np.mean(
-            [
-                np.bincount(labels[owners == each]).max() / (owners == each).sum()
-                for each in range(10)
-            ]
-        )
+        by_client = [labels[owners == each] for each in range(10)]
+        return np.mean([np.bincount(each).max() / len(each) for each in by_client])
 
     assert commonest_share() < 0.13
     assert commonest_share(method="dirichlet", alpha=100.0) < 0.15
     assert commonest_share(method="dirichlet", alpha=0.05) > 0.5
 
 
-def test_a_partition_deals_whole_groups(tmp_path):
+def test_a_partition_keeps_groups_whole(tmp_path):
     frame = pd.concat([patients()] * 3)
     data = with_ids(write_sites(tmp_path, all=frame)) | {"group": "patient_id"}
     read = Read(data | {"partition": {"clients": 10, "method": "dirichlet"}})
@@ -121,7 +112,7 @@ def test_a_link_cannot_bring_a_test_file_into_training(tmp_path):
     assert Read(data | {"test": str(tmp_path / "link/c.csv")}).sites.training == ["a", "b"]
 
 
-def test_a_sites_test_file_shares_its_section_and_is_owned_up_to(tmp_path):
+def test_a_sites_test_file_shares_its_section_and_gets_a_notice(tmp_path):
     data = three_sites(tmp_path / "sites") | {"sites": {"a": {"factors": {"dose": 2}}}}
     halved = patients().eval("dose = dose / 2")
     write_sites(tmp_path / "sites", a=halved)

@@ -90,8 +90,8 @@ def test_types_are_inferred(tmp_path, name, values, expected):
 def test_an_identifier_is_left_out_and_its_values_stay(tmp_path, name, make, reason):
     found = Read(sites_with(tmp_path, name, make))
     assert found.schema.plan.left_out[name] == reason
-    told = [found.sites.survey("a"), found.statistics["a"], found.schema]
-    assert "quill" not in "".join(each.model_dump_json() for each in told).lower()
+    sent = [found.sites.survey("a"), found.statistics["a"], found.schema]
+    assert "quill" not in "".join(each.model_dump_json() for each in sent).lower()
 
 
 def test_many_values_are_a_category_if_the_sites_share_them(tmp_path):
@@ -153,15 +153,14 @@ def test_a_limit_of_detection_is_a_small_number(tmp_path):
     ],
 )
 def test_numbers_with_text_around_them(tmp_path, usual, own, values):
-    spelt = [usual.format(each) for each in range(40, 95)]
-    np.testing.assert_allclose(unseen_values(tmp_path, spelt, own), values)
+    cells = [usual.format(each) for each in range(40, 95)]
+    np.testing.assert_allclose(unseen_values(tmp_path, cells, own), values)
 
 
 def test_values_that_are_too_rare_to_learn_from_get_a_notice(tmp_path):
     ages = [f"{weeks}+{days}" for weeks in range(28, 43) for days in range(7)] + ["40+0"] * 20
-    assert (
-        "too rare to learn from" in Read(sites_with(tmp_path, "x", lambda _: drawn(ages))).notices
-    )
+    found = Read(sites_with(tmp_path, "x", lambda _: drawn(ages)))
+    assert "too rare to learn from" in found.notices
 
 
 def test_a_value_that_only_begins_each_block_is_a_question(tmp_path):
@@ -185,9 +184,9 @@ def test_a_column_that_is_seldom_filled_is_no_question(tmp_path):
 
 @pytest.mark.parametrize("usual", ["{}%", "{}", "0.{}"])
 def test_a_percentage_is_the_same_with_or_without_its_sign(tmp_path, usual):
-    spelt = [usual.format(each) for each in range(10, 100)]
+    cells = [usual.format(each) for each in range(10, 100)]
     values = [
-        unseen_values(tmp_path, spelt, [form.format(each) for each in (20, 45, 80)])
+        unseen_values(tmp_path, cells, [form.format(each) for each in (20, 45, 80)])
         for form in (usual, "{}%")
     ]
     np.testing.assert_allclose(*values)

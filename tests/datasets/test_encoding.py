@@ -7,13 +7,13 @@ from fedgen_app.config.data import DataSettings, WindowSettings
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import describe_table
-from fedgen_app.datasets.table import Sequences, Table
+from fedgen_app.datasets.table import SPLITS, Sequences, Table
 from fedgen_app.datasets.watch import Recording, split_windows
 from fedgen_app.datasets.windows import summarise
 
 
 def clock_windows(readings, length, step, held_out=False):
-    """Windows of a channel that reads the time."""
+    """Return windows of a channel that reads the time."""
     recording = Recording(np.arange(readings, dtype=float)[:, None], "a")
     tables = split_windows([recording], ["t"], WindowSettings(length=length, step=step), held_out)
     return {split: table.columns["t"].last(length, 0) for split, table in tables.items()}
@@ -27,9 +27,7 @@ def test_windows_are_cut_within_each_stretch_of_time():
 @given(st.integers(1, 400), st.integers(2, 40), st.integers(1, 40))
 def test_no_reading_is_in_two_splits(readings, length, step):
     windows = clock_windows(readings, length, step)
-    in_order = np.concatenate(
-        [np.unique(windows[each]) for each in ("train", "validation", "test")]
-    )
+    in_order = np.concatenate([np.unique(windows[each]) for each in SPLITS])
     assert (np.diff(in_order) > 0).all()
 
 
@@ -75,7 +73,7 @@ def test_site_statistics_standardise_as_pooled_rows_would(raw):
     assert Schema.model_validate_json(schema.model_dump_json()) == schema
 
 
-def test_unknown_categories_and_classes_are_survivable():
+def test_unknown_categories_and_classes_are_tolerated():
     schema = agree(SITES)
     assert schema.task.encode_targets(np.array(["z", "new", "x"])).tolist() == [2, -1, 0]
     colour = schema.features[1]

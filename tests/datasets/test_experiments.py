@@ -1,4 +1,4 @@
-"""Label noise, and the layouts of an injected shortcut."""
+"""Label noise and injected shortcuts hold at their rates."""
 
 import numpy as np
 import pytest

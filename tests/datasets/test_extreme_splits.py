@@ -1,4 +1,4 @@
-"""Partitions at their limits, through a whole run."""
+"""Partitions at their limits still get through a whole run."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What lets thousands of sites be read: numbers taken as a block, and statistics held packed."""
+"""Thousands of sites can be read, since numbers go in blocks and statistics are packed."""
 
 import gc
 import tracemalloc
@@ -44,8 +44,8 @@ def test_a_block_of_numbers_gives_exactly_what_each_column_would(rows, seed, pla
     schema = Schema.agree([other], plan, DATA, False)
 
     def read():
-        told = describe_table(table, DATA, False, plan).model_dump_json()
-        return told, schema.prepare(table.columns)[:].tobytes()
+        statistics = describe_table(table, DATA, False, plan).model_dump_json()
+        return statistics, schema.prepare(table.columns)[:].tobytes()
 
     assert "plain" in blocks.prepare_numbers(schema.features, table.columns)
     fast = read()
@@ -56,7 +56,7 @@ def test_a_block_of_numbers_gives_exactly_what_each_column_would(rows, seed, pla
 
 
 def test_packed_statistics_come_back_as_they_were():
-    told = {
+    statistics = {
         "number": Statistics(0.25, 3, [0.1], [2.0]),
         "absent": Statistics(missing=1.0),
         "date": Statistics(0.0, 3, [1.0, 2.0], [3.0, 4.0]),
@@ -64,13 +64,13 @@ def test_packed_statistics_come_back_as_they_were():
         "signal": Statistics(0.0, 9, [1.0], [1.0], longest=3, average_length=3.0),
         "absurd": Statistics(0.0, 10**400, [1.0], [1.0]),
     }
-    assert list(PackedStatistics(told).items()) == list(told.items())
-    site = SiteStatistics(rows=4, classes={}, kinds={}, features=told)
-    assert site.model_dump()["features"] == {name: asdict(each) for name, each in told.items()}
+    assert list(PackedStatistics(statistics).items()) == list(statistics.items())
+    site = SiteStatistics(rows=4, classes={}, kinds={}, features=statistics)
+    assert site.model_dump()["features"] == {name: asdict(statistics[name]) for name in statistics}
     assert SiteStatistics.model_validate_json(site.model_dump_json()) == site
 
 
-def test_a_further_site_takes_little_room_for_each_column(tmp_path):
+def test_a_further_site_takes_little_memory_for_each_column(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 200))).add_prefix("x")
     data = write_sites(tmp_path, all=frame.assign(outcome=["a", "b"] * 500))
 
@@ -87,7 +87,7 @@ def test_a_further_site_takes_little_room_for_each_column(tmp_path):
     assert (many - few) / 30 / 200 < 100
 
 
-def test_rows_that_are_no_larger_expanded_take_up_no_room(tmp_path):
+def test_rows_that_are_no_larger_expanded_do_not_count_against_the_memory_limit(tmp_path):
     def kept(**choice):
         read = Read(three_sites(tmp_path) | choice)
 

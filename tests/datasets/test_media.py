@@ -1,4 +1,4 @@
-"""Text and images, from files to predictions."""
+"""Text and images go from files to predictions."""
 
 import io
 import struct
@@ -99,9 +99,8 @@ def test_another_bit_depth_is_a_question_and_a_hot_pixel_is_none(tmp_path, kind,
                 levels = np.random.default_rng([ord(site), number]).integers(30, 200, (12, 12)) * 16
                 pixels = (levels * odd.get(site, 1)).astype(kind if site in odd else np.uint16)
                 pixels[0, 0] = np.iinfo(pixels.dtype).max
-                (file := tmp_path / folder / site / "xy"[number % 2]).mkdir(
-                    parents=True, exist_ok=True
-                )
+                file = tmp_path / folder / site / "xy"[number % 2]
+                file.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(pixels).save(file / f"{number}.png")
         return {"train": str(tmp_path / folder / "[ab]"), "test": str(tmp_path / folder / "c")}
 
@@ -127,12 +126,10 @@ def test_images_in_a_table_read_as_in_folders(tmp_path, folders):
     expected = Read(folders | {"train": str(tmp_path / "a"), "test": []})
     files = sorted((tmp_path / "a").rglob("*.png"))
     labels = [file.parent.name for file in files]
-    pd.DataFrame(
-        {"img": [{"bytes": file.read_bytes(), "path": None} for file in files], "label": labels}
-    ).to_parquet(tmp_path / "t.parquet")
-    pd.DataFrame({"img": [file.relative_to(tmp_path) for file in files], "label": labels}).to_csv(
-        tmp_path / "t.csv", index=False
-    )
+    embedded = [{"bytes": file.read_bytes(), "path": None} for file in files]
+    pd.DataFrame({"img": embedded, "label": labels}).to_parquet(tmp_path / "t.parquet")
+    paths = [file.relative_to(tmp_path) for file in files]
+    pd.DataFrame({"img": paths, "label": labels}).to_csv(tmp_path / "t.csv", index=False)
     for name in ("t.parquet", "t.csv"):
         table = Read({"train": str(tmp_path / name), "image": {"size": 12}}).table()
         np.testing.assert_array_equal(table.columns["img"], expected.table().columns["image"])
@@ -158,12 +155,10 @@ def test_a_sentence_model_embeds_each_file_once(tmp_path, monkeypatch):
         "num_attention_heads": 1,
     }
     torch.manual_seed(0)
-    transformers.BertModel(
-        transformers.BertConfig(vocab_size=len(vocabulary), **sizes)
-    ).save_pretrained(tmp_path / "bert")
-    transformers.BertTokenizer(
-        {word: place for place, word in enumerate(vocabulary)}
-    ).save_pretrained(tmp_path / "bert")
+    config = transformers.BertConfig(vocab_size=len(vocabulary), **sizes)
+    transformers.BertModel(config).save_pretrained(tmp_path / "bert")
+    indices = {word: index for index, word in enumerate(vocabulary)}
+    transformers.BertTokenizer(indices).save_pretrained(tmp_path / "bert")
     data = write_sites(tmp_path / "sites", a=reports(150, 0), b=reports(150, 1))
     data["text"] = {"model": str(tmp_path / "bert")}
     model = fedgen_app.run({"data": data} | QUICK, out=tmp_path / "out")

@@ -1,4 +1,4 @@
-"""Pretrained encoders, as tiny random networks in folders and in the hub's local cache."""
+"""Pretrained encoders are tested as tiny random networks, in folders and in the hub's cache."""
 
 import io
 import json
@@ -14,9 +14,10 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import Reading
 from fedgen_app.datasets import pretrained
 from fedgen_app.datasets.cells.column import Column
+from fedgen_app.datasets.encoder_revision import current_revision
 from fedgen_app.datasets.files.columnar import read_table
 from fedgen_app.datasets.files.sheet import Request
-from fedgen_app.datasets.pretrained import Encoder, current_revision, embed_images, embed_texts
+from fedgen_app.datasets.pretrained import Encoder, embed_images, embed_texts
 
 transformers = pytest.importorskip("transformers")
 
@@ -37,8 +38,8 @@ def save_bert(folder, seed=0, dtype=torch.float32):
         vocab_size=len(VOCABULARY), max_position_embeddings=LIMIT, **SIZES
     )
     transformers.BertModel(config).bfloat16().to(dtype).save_pretrained(folder)
-    places = {word: place for place, word in enumerate(VOCABULARY)}
-    transformers.BertTokenizer(places).save_pretrained(folder)
+    indices = {word: index for index, word in enumerate(VOCABULARY)}
+    transformers.BertTokenizer(indices).save_pretrained(folder)
     return str(folder)
 
 
@@ -94,7 +95,7 @@ def test_every_word_of_a_long_text_counts(tmp_path, words, prompt):
     sentence_model(
         save_bert(tmp_path / "bert"), prompts={"usual": prompt}, default_prompt_name="usual"
     ).save(str(tmp_path / "model"), create_model_card=False)
-    texts = ["".join(words[place == odd] for place in range(16)) for odd in range(17)]
+    texts = ["".join(words[index == odd] for index in range(16)) for odd in range(17)]
     *changed, unchanged = of_texts(pinned(tmp_path / "model"), *texts)
     assert np.abs(changed - unchanged).max(axis=1).min() > 1e-3
 
@@ -178,18 +179,15 @@ def test_an_absent_device_is_refused(tmp_path, monkeypatch):
         of_texts(pinned(save_bert(tmp_path), "cuda"), "pump")
 
 
-def test_a_folders_revision_is_the_same_in_every_place_and_release(tmp_path):
+def test_a_folders_revision_is_the_same_in_every_location_and_release(tmp_path):
     for name in ("a/config.json", "a/pooling/config.json"):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).write_text("{}")
     copy = shutil.copytree(tmp_path / "a", tmp_path / ".elsewhere" / "b")
     (copy / ".cache").mkdir()
     (copy / ".cache" / "downloaded").write_text("today")
-    assert (
-        pinned(tmp_path / "a").revision
-        == pinned(copy).revision
-        == "files-5684c2fd1762befe938ae1c956b3ddf7"
-    )
+    expected = "files-5684c2fd1762befe938ae1c956b3ddf7"
+    assert pinned(tmp_path / "a").revision == pinned(copy).revision == expected
     with pytest.raises(FedGenError, match="not 'files-0'"):
         current_revision(str(copy), "files-0", SETTING)
 

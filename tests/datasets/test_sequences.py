@@ -13,14 +13,14 @@ from tests.tables import Read, write_sites
 
 
 def clock(hours, **columns):
-    """A recording whose `level` reads the hour, and whose label says whether that is odd."""
+    """Return a recording whose `level` reads the hour, and whose label says if that is odd."""
     hours = np.asarray(hours)
     when = pd.Timestamp("2024-02-28") + pd.to_timedelta(hours, "h")
     return pd.DataFrame({"when": when, "level": hours + 0.5, "outcome": hours % 2, **columns})
 
 
 def windows(tmp_path, frame, window, **data):
-    """The hours in each window of `frame` as an unseen site, with the labels and notices."""
+    """Return the hours in each window of `frame` as an unseen site, with labels and notices."""
     other = pd.concat([frame[:1]] * 200).assign(
         **clock(range(200)).set_index(np.zeros(200, int) + frame.index[0])
     )
@@ -77,20 +77,14 @@ def test_no_reading_or_label_is_in_two_splits(tmp_path):
     train, validation, test = (
         read.table("a", split).columns["level"].flat()[1] for split in SPLITS
     )
-    assert (train.max(), validation.min(), validation.max(), test.min()) == (
-        136.5,
-        140.5,
-        156.5,
-        160.5,
-    )
+    edges = train.max(), validation.min(), validation.max(), test.min()
+    assert edges == (136.5, 140.5, 156.5, 160.5)
 
 
-def test_short_recordings_go_whole(tmp_path):
+def test_short_recordings_are_not_split(tmp_path):
     frame = clock(range(200), take=np.arange(200) // 5, age=np.arange(200) // 5 * 1.5)
-    read = Read(
-        write_sites(tmp_path, a=frame)
-        | {"window": {"length": 5}, "recording": "take", "time": "when"}
-    )
+    data = write_sites(tmp_path, a=frame)
+    read = Read(data | {"window": {"length": 5}, "recording": "take", "time": "when"})
     assert read.sites.row_counts("a") == {"train": 28, "validation": 4, "test": 8}
     assert read.table().kinds == {"age": "number", "level": "signal"}
 
@@ -111,11 +105,8 @@ def test_ragged_summaries_agree_with_one_at_a_time(lists):
     found = summarise_sequences(Sequences(values, np.cumsum(lengths) - lengths, lengths))
     for summaries, readings in zip(found, lists, strict=True):
         present = [each for each in readings if not np.isnan(each)]
-        expected = (
-            summarise(np.array([present * (2 if len(present) == 1 else 1)]))[0]
-            if present
-            else np.nan
-        )
+        readings = present * 2 if len(present) == 1 else present
+        expected = summarise(np.array([readings]))[0] if present else np.nan
         np.testing.assert_allclose(summaries, expected, atol=1e-12)
 
 
@@ -175,9 +166,8 @@ def test_an_xes_log_reads_as_its_table_of_events(tmp_path):
     sparse = event_log()
     sparse.loc[sparse.duplicated("case:concept:name"), ["case:fee", "case:outcome"]] = None
     named = {"label": "case:outcome", "case": "case:concept:name", "time": "time:timestamp"}
-    np.testing.assert_array_equal(
-        Read(write_sites(tmp_path, a=sparse) | named).encoded(), read.encoded()
-    )
+    from_sparse = Read(write_sites(tmp_path, a=sparse) | named)
+    np.testing.assert_array_equal(from_sparse.encoded(), read.encoded())
 
 
 def test_events_by_hand_and_a_prefix_hides_the_rest(tmp_path):
@@ -194,10 +184,10 @@ def test_one_rows_value_stays_at_its_site_however_many_windows_hold_it(tmp_path)
     frame.loc[50, ["note", "weight"]] = "quill", 77.125
     frame.loc[[50, 51], "dose"] = 77.125, 77.126
     read = Read(write_sites(tmp_path, a=frame) | {"window": {"length": 10, "step": 1}})
-    told = read.statistics["a"].model_dump_json()
-    assert '"b"' in told
-    assert "quill" not in told
-    assert "77.12" not in told
+    sent = read.statistics["a"].model_dump_json()
+    assert '"b"' in sent
+    assert "quill" not in sent
+    assert "77.12" not in sent
 
 
 def test_pooled_files_do_not_run_into_each_other(tmp_path):
