@@ -140,7 +140,7 @@ class ColumnEvidence:
             # Sites that number their people apart soon pass a hundred.
             is_high = any((each.magnitude or 0) >= 2 for each in self._nonempty)
             could_be = self.most("sparse") or (self.most("consecutive") and is_high)
-            if not (could_be and all(map(self.most, ("whole", "many", "repeated")))):
+            if not (could_be and self.most("whole", "many", "repeated")):
                 return False
         return self.role(shared=0) != self.role(shared=1)
 
@@ -181,9 +181,9 @@ class ColumnEvidence:
     def any(self, trait: Trait) -> bool:
         return self._traits[trait] > 0
 
-    def most(self, trait: Trait) -> bool:
-        """Tell whether at least half of the sites with values report the trait."""
-        return 0 < len(self._profiles) <= 2 * self._traits[trait]
+    def most(self, *traits: Trait) -> bool:
+        """Tell whether at least half of the sites with values report each trait."""
+        return all(0 < len(self._profiles) <= 2 * self._traits[trait] for trait in traits)
 
     def _numeric_type(self) -> InferredType:
         """Return `category` for codes, `number` for quantities, and `mixed` if it may be either."""

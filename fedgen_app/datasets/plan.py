@@ -117,7 +117,7 @@ def agree_plan(
         if role in (Role.IDENTIFIER, Role.ROW_IDENTIFIER)
         and not (evidence[key].most("counter") or evidence[key].most("gappy"))
     ]
-    plan.counters = [names[k] for k in wanted if all(map(evidence[k].most, ("unique", "whole")))]
+    plan.counters = [names[key] for key in wanted if evidence[key].most("unique", "whole")]
     if plan.linked:
         plan.groups = [names[k] for k in roles if _makes_groups(evidence[k], roles[k], k in wanted)]
         plan.timestamps = [names[key] for key in roles if evidence[key].type == "date"]
