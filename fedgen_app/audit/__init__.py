@@ -1,3 +1,3 @@
-"""The shortcut audit: sites' statistics in, verdicts out. docs/audit.md gives the method."""
+"""The shortcut audit turns sites' statistics into verdicts. docs/audit.md gives the method."""
 
 PROFILE, SCATTER, TRIAL = STAGES = "profile", "scatter", "trial"

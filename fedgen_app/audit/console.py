@@ -1,4 +1,4 @@
-"""The audit's report, as lines to print."""
+"""Format the audit's report as lines to print."""
 
 import textwrap
 from collections import Counter
@@ -8,71 +8,65 @@ from typing import Any
 from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, VERDICTS
 from fedgen_app.common.formatting import format_table, join_limited, list_reasons, pluralize
 
-ROWS_SHOWN, EXPLAINED, NAMES_SHOWN, SITES_SHOWN = 30, 6, 8, 6
+ROWS_SHOWN, EXPLANATIONS_SHOWN, NAMES_SHOWN, SITES_SHOWN = 30, 6, 8, 6
 LINE_WIDTH = 100
 Report = Mapping[str, Any]
 LEGEND = (
-    "Alone: how often the feature by itself picks the right class, with classes weighted alike. "
-    "Spread: how far that differs beyond chance, in points. Cost: the points that a linear model "
-    "loses at the training sites without it."
+    "Accuracy: single-feature balanced accuracy. Spread: its standard deviation less sampling "
+    "error, in points. Cost: the points that a linear model loses at the training sites without it."
 )
 
 
 def brief_lines(report: Report) -> Iterator[str]:
-    """For a run: the count of each verdict, and the evidence on whatever needs a look."""
+    """Yield the count of each verdict, and the evidence on the features that need attention."""
     yield _headline(report)
     yield from _explanations(report, everything=False)
     yield ""
 
 
 def full_lines(report: Report, everything: bool) -> Iterator[str]:
+    """Yield the table and the evidence that `fedgen audit` prints."""
     features = list(report["features"].items())
     shown = features if everything else features[:ROWS_SHOWN]
     yield from (_headline(report), "")
-    heads = ("Feature", "Verdict", "Mask", "Alone", "By site", "Site spread", "Time spread", "Cost")
-    yield from format_table([heads, *(_row(*each) for each in shown)])
+    header = "Feature", "Verdict", "Mask", "Accuracy", "By site", "Site spread", "Time spread"
+    yield from format_table([(*header, "Cost"), *(_row(*each) for each in shown)])
     if len(shown) < len(features):
         yield f"  and {len(features) - len(shown):,} more, which --all lists."
-    yield from ("", *textwrap.wrap(LEGEND, LINE_WIDTH))
+    yield from ("", *_wrap(LEGEND))
     yield from _explanations(report, everything)
     if advice := unverified_advice(report["features"]):
-        yield from ("", *textwrap.wrap(advice, LINE_WIDTH, break_on_hyphens=False))
+        yield from ("", *_wrap(advice))
 
 
 def unverified_advice(features: Mapping[str, Mapping[str, Any]]) -> str:
-    """Advice on the unverified features that the model uses, and the user has not ruled on."""
+    """Return advice on the unverified features that are in use and in neither trust nor drop."""
     names = [
         name
         for name, each in features.items()
         if each["verdict"] == UNVERIFIED and not (each["masked"] or each["named_in"])
     ]
-    if not names:
-        return ""
-    return (
-        f"Unverified, and in use: {join_limited(names, NAMES_SHOWN)}. Name each in fedgen.trust if it will "
-        "hold at a new site, or else in fedgen.drop."
-    )
+    advice = "Name each in fedgen.trust if it will hold at a new site, or else in fedgen.drop."
+    return f"Unverified, and in use: {join_limited(names, NAMES_SHOWN)}. {advice}" if names else ""
+
+
+def _wrap(text: str, indent: str = "") -> list[str]:
+    lines = textwrap.wrap(text, LINE_WIDTH - len(indent), break_on_hyphens=False)
+    return [indent + line for line in lines]
 
 
 def _headline(report: Report) -> str:
     counts = Counter(each["verdict"] for each in report["features"].values())
-    verdicts = [
-        pluralize(counts[verdict], verdict)
-        if verdict == SHORTCUT
-        else f"{counts[verdict]:,} {verdict}"
-        for verdict in VERDICTS
-        if counts[verdict] or verdict == SHORTCUT
-    ]
+    verdicts = [pluralize(counts.pop(SHORTCUT, 0), SHORTCUT)]
+    verdicts += [f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict]]
+    rows, sites = pluralize(report["rows"], "row"), pluralize(len(report["sites"]), "site")
     left_out = f"\n  Left out {list_reasons(report['left_out'])}" if report["left_out"] else ""
-    return (
-        f"Audit of {pluralize(report['rows'], 'row')} at {pluralize(len(report['sites']), 'site')}: "
-        f"{', '.join(verdicts)}.{left_out}"
-    )
+    return f"Audit of {rows} at {sites}: {', '.join(verdicts)}.{left_out}"
 
 
 def _row(name: str, entry: Mapping[str, Any]) -> tuple[str, ...]:
     def points(key: str) -> str:
-        return "-" if entry[key] is None else f"{round(100 * entry[key], 1) + 0:.1f}"
+        return "-" if entry[key] is None else f"{round(100 * entry[key], 1) + 0:.1f}"  # never -0.0
 
     rates = entry["by_site"].values()
     return (
@@ -100,17 +94,11 @@ def _explanations(report: Report, everything: bool) -> Iterator[str]:
         for name, each in report["features"].items()
         if everything or each["verdict"] in (SHORTCUT, UNVERIFIED) or each["named_in"]
     ]
-    shown = notable if everything else notable[:EXPLAINED]
+    shown = notable if everything else notable[:EXPLANATIONS_SHOWN]
     for name, each in shown:
-        fate = "masked" if each["masked"] else "kept"
-        wish = f" by fedgen.{each['named_in']}" if each["named_in"] else ""
-        yield from ("", f"{name}: {each['verdict']}, {fate}{wish}")
-        yield from textwrap.wrap(
-            " ".join([*each["evidence"], *_by_site(each["by_site"])]),
-            LINE_WIDTH,
-            initial_indent="  ",
-            subsequent_indent="  ",
-            break_on_hyphens=False,
-        )
+        state = "masked" if each["masked"] else "kept"
+        override = f" by fedgen.{each['named_in']}" if each["named_in"] else ""
+        yield from ("", f"{name}: {each['verdict']}, {state}{override}")
+        yield from _wrap(" ".join([*each["evidence"], *_by_site(each["by_site"])]), indent="  ")
     if len(shown) < len(notable):
         yield from ("", f"'fedgen audit --all' explains {len(notable) - len(shown):,} more.")

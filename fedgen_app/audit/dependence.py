@@ -1,4 +1,4 @@
-"""How much rows of one patient, recording or stretch of time repeat each other.
+"""Estimate the covariance between rows of one patient, recording or stretch of time.
 
 A residual is taken as a row's own noise plus an effect that its cluster shares. The two variances
 follow from two sums of squares and their exact expectations (Rao's MINQUE with a prior of zero).
@@ -15,7 +15,7 @@ NEGLIGIBLE = 1.5
 
 
 def dependence_sums(values: Array, cells: Array, clusters: Array) -> tuple[Array, Array]:
-    """A site's two sums for each column of `values`, and three numbers that give their means."""
+    """Return two sums of squares for each column, and the coefficients of their expectations."""
     residuals = centred(values, cells)
     cells, clusters = (np.unique(each, return_inverse=True)[1] for each in (cells, clusters))
     counts = np.zeros((clusters.max() + 1, cells.max() + 1))
@@ -32,7 +32,7 @@ def dependence_sums(values: Array, cells: Array, clusters: Array) -> tuple[Array
 
 
 def pairs_in(clusters: Array) -> int:
-    """Ordered pairs of rows that share a cluster."""
+    """Count the ordered pairs of rows that share a cluster."""
     sizes = np.bincount(clusters)
     return int((sizes * (sizes - 1)).sum())
 
@@ -40,11 +40,11 @@ def pairs_in(clusters: Array) -> int:
 @dataclass(frozen=True)
 class Dependence:
     shared: float  # the covariance of two rows of a cluster
-    freedom: float  # behind that estimate
+    dof: float  # the degrees of freedom of that estimate
 
     @classmethod
     def estimate(cls, squares: Array, design: Array) -> "Dependence":
-        """From the totals of `dependence_sums` over the sites, for one column."""
+        """Estimate one column's covariance from the sites' total of `dependence_sums`."""
         rows, first, second = design
         information = second - first**2 / max(rows, 1)
         if information < 1:

@@ -1,4 +1,4 @@
-"""Keeping figures of only a few rows at the site, also from one who subtracts totals."""
+"""Keep statistics of only a few subjects at the site, even against differencing of totals."""
 
 from dataclasses import dataclass
 
@@ -7,91 +7,94 @@ import numpy as np
 from fedgen_app.audit.sample import Array, ratio
 
 
-def count_holders(holders: Array) -> int:
-    return len(np.unique(holders[holders >= 0]))
+def count_holders(subjects: Array) -> int:
+    """Count the distinct people, or independent rows, among these. A negative number is nobody."""
+    return len(np.unique(subjects[subjects >= 0]))
 
 
-def in_large_cells(cells: Array, holders: Array, floor: int) -> Array:
-    large = [cell for cell in np.unique(cells) if count_holders(holders[cells == cell]) >= floor]
-    return np.isin(cells, large)
+def in_large_cells(cells: Array, subjects: Array, min_count: int) -> Array:
+    """Flag the rows whose cell has at least `min_count` subjects."""
+    counts = {cell: count_holders(subjects[cells == cell]) for cell in np.unique(cells)}
+    return np.isin(cells, [cell for cell, count in counts.items() if count >= min_count])
 
 
-def shareable_rows(labels: Array, holders: Array, described: Array, floor: int) -> Array:
-    """Which rows take part: none of a small class.
+def shareable_rows(labels: Array, subjects: Array, described: Array, min_count: int) -> Array:
+    """Flag the rows that take part, which are none of a small class.
 
     The server has the totals of the `described` rows already. If those differed from the rows
     chosen here by only a few, subtracting would give the few away, so then more stay out.
     """
     kept: Array = labels >= 0
     while True:
-        kept[kept] = in_large_cells(labels[kept], holders[kept], floor)
-        apart = kept != described
-        lacking = floor - count_holders(holders[apart])
-        if lacking <= 0 or not apart.any() or not kept.any():
+        kept[kept] = in_large_cells(labels[kept], subjects[kept], min_count)
+        differing = kept != described
+        lacking = min_count - count_holders(subjects[differing])
+        if lacking <= 0 or not differing.any() or not kept.any():
             return kept
         largest = kept & (labels == np.bincount(labels[kept]).argmax())
-        spare = np.setdiff1d(holders[largest], np.append(holders[apart], -1))[:lacking]
-        kept &= ~np.isin(holders, spare) if len(spare) else ~largest
+        spare = np.setdiff1d(subjects[largest], np.append(subjects[differing], -1))[:lacking]
+        kept &= ~np.isin(subjects, spare) if len(spare) else ~largest
 
 
 @dataclass(frozen=True)
-class Usual:
-    """For each input: a value to tell in place of a mean, and how many holders have another."""
+class Typical:
+    """Each input has a value to send in place of a mean, and a count of subjects with another."""
 
     value: Array
     exceptions: Array
 
     @classmethod
-    def of(cls, inputs: Array, holders: Array, floor: int) -> "Usual":
-        order = np.argsort(holders, kind="stable")[(holders < 0).sum() :]
-        starts = np.unique(holders[order], return_index=True)[1]
-        # If fewer than `floor` holders differ from a value, it is the median of any twice as many.
-        some = np.sort(inputs[order[starts[: 2 * floor - 1]]], axis=0)
-        median = some[len(some) // 2]
+    def of(cls, inputs: Array, subjects: Array, min_count: int) -> "Typical":
+        order = np.argsort(subjects, kind="stable")[(subjects < 0).sum() :]
+        starts = np.unique(subjects[order], return_index=True)[1]
+        # A value that all but a few subjects have is the median of any 2 * `min_count` - 1.
+        sample = np.sort(inputs[order[starts[: 2 * min_count - 1]]], axis=0)
+        median = sample[len(sample) // 2]
         differs = inputs != median
-        by_holder = differs
+        by_subject = differs
         if len(starts) < len(inputs):
-            by_holder = np.logical_or.reduceat(differs[order], starts)
-        exceptions = np.count_nonzero(by_holder, axis=0)
-        common = len(starts) - exceptions >= floor
+            by_subject = np.logical_or.reduceat(differs[order], starts)
+        exceptions = np.count_nonzero(by_subject, axis=0)
+        common = len(starts) - exceptions >= min_count
         return cls(np.where(common, median, 0), np.maximum(exceptions, differs.any(axis=0)))
 
 
-def hide_small_cells(means: Array, rows: Array, usual: list[Usual], floor: int) -> Array:
-    """Classes' `means`, `[classes, inputs]`, as if no class had only a few exceptions.
+def hide_small_cells(means: Array, rows: Array, typical: list[Typical], min_count: int) -> Array:
+    """Return the class `means`, `[classes, inputs]`, as if no class had only a few exceptions.
 
     The site's mean less the other classes' would give a small cell away, so its exceptions are
     counted with the class that has the most.
     """
-    exceptions = np.array([each.exceptions for each in usual])
-    told = np.where(exceptions < floor, [each.value for each in usual], means)
-    inputs = np.flatnonzero(exceptions.max(axis=0) >= floor)
-    hosts = exceptions.argmax(axis=0)[inputs]
-    told[hosts, inputs] += (rows @ (means - told))[inputs] / rows[hosts]
-    return told
+    exceptions = np.array([each.exceptions for each in typical])
+    shared = np.where(exceptions < min_count, [each.value for each in typical], means)
+    inputs = np.flatnonzero(exceptions.max(axis=0) >= min_count)
+    absorbing = exceptions.argmax(axis=0)[inputs]
+    shared[absorbing, inputs] += (rows @ (means - shared))[inputs] / rows[absorbing]
+    return shared
 
 
-def blur(hits: Array, rows: Array, floor: int, generator: np.random.Generator) -> Array:
-    """Counts by class, `[classes, features]`, with no count of a few hits or a few misses.
+def random_round(hits: Array, rows: Array, min_count: int, generator: np.random.Generator) -> Array:
+    """Round away each count of a few hits or a few misses in `[classes, features]`.
 
-    Such a count goes to 0 or `floor` at random, and is right on average. The other classes take
-    up the difference, so that the total stays exact unless it is small itself.
+    Such a count goes to 0 or `min_count` at random, without bias. The other classes absorb
+    the difference, so that the total stays exact unless it is small itself.
     """
     rows = rows[:, None]
     fewer, sign = np.minimum(hits, rows - hits), np.where(2 * hits < rows, 1, -1)
-    small = np.where(fewer < floor, fewer, 0)
-    running = (small.cumsum(axis=0) + generator.integers(floor, size=hits.shape[1])) // floor
-    change = sign * (floor * np.diff(running, axis=0, prepend=0) - small)
+    small = np.where(fewer < min_count, fewer, 0)
+    start = generator.integers(min_count, size=hits.shape[1])
+    running = (small.cumsum(axis=0) + start) // min_count
+    change = sign * (min_count * np.diff(running, axis=0, prepend=0) - small)
     largest = np.arange(len(hits))[:, None] == fewer.argmax(axis=0)
-    takers = np.where(fewer.max(axis=0) >= floor, largest, ratio(rows, rows.sum()))
-    exact = fewer.sum(axis=0) >= floor
-    return hits + change - exact * takers * change.sum(axis=0)
+    absorbing = np.where(fewer.max(axis=0) >= min_count, largest, ratio(rows, rows.sum()))
+    exact = fewer.sum(axis=0) >= min_count
+    return hits + change - exact * absorbing * change.sum(axis=0)
 
 
-def blur_variance(expected: Array, floor: int) -> Array:
-    """What `blur` adds to the variance of a count that is near `expected`."""
-    chance, variance = np.exp(-expected), np.zeros_like(expected)
-    for count in range(1, floor):
-        chance = chance * expected / count
-        variance += chance * count * (floor - count)
+def rounding_variance(expected: Array, min_count: int) -> Array:
+    """Return what `random_round` adds to the variance of a Poisson count with this mean."""
+    probability, variance = np.exp(-expected), np.zeros_like(expected)
+    for count in range(1, min_count):
+        probability = probability * expected / count
+        variance += probability * count * (min_count - count)
     return variance

@@ -1,57 +1,55 @@
-"""Each feature's verdict, with its evidence in figures and in plain words."""
+"""Report each feature's verdict, with its evidence as statistics and as sentences."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from fedgen_app.audit.disagreement import LEAST_HIT_SPREAD, Disagreement
-from fedgen_app.audit.measure import Figures, Measurements
-from fedgen_app.audit.verdicts import FALSE_ALARMS, VERDICTS, Decision, Overrides, Reason
+from fedgen_app.audit.disagreement import MIN_HIT_SPREAD, Disagreement
+from fedgen_app.audit.measure import FeatureStats, Measurements
+from fedgen_app.audit.verdicts import ALPHA, VERDICTS, Decision, Overrides, Reason
 from fedgen_app.common.formatting import join_limited
 
 SITES_NAMED = 6
+_SUSPECT = "It predicts well, is unrelated to other features within a class, and"
 WHY = {
-    Reason.SITES_DISAGREE: "It is strong, stands apart, and sites disagree about it.",
-    Reason.DRIFTS: "It is strong, stands apart, and its strength changes over time.",
+    Reason.SITES_DISAGREE: f"{_SUSPECT} sites disagree about it.",
+    Reason.DRIFTS: f"{_SUSPECT} its accuracy changes over time.",
     Reason.SITE_MARKER: "It marks the site: it predicts the label between sites, not within them.",
     Reason.NEAR_COPY: "It is a near-copy of a shortcut.",
-    Reason.NO_EVIDENCE: (
-        "It is strong and stands apart, and these rows cannot tell a shortcut from a cause."
-    ),
-    Reason.INDISPENSABLE: (
-        "It may be a shortcut, but too little else predicts the label to do without it."
-    ),
+    Reason.NO_EVIDENCE: f"{_SUSPECT} these rows cannot tell a shortcut from a cause.",
+    Reason.INDISPENSABLE: "It may be a shortcut, but too little else predicts the label.",
     Reason.TOO_FEW_ROWS: "Too few rows could take part to judge it, so only fedgen.drop masks it.",
     Reason.CORROBORATED: "It is related to other features, as real measurements are.",
     Reason.COMPOSITE: "It is many measurements under one name, and the audit does not look inside.",
     Reason.WEAK: "Within a site, and by itself, it is too weak to be suspected.",
-    Reason.OUTRANKED: "So many features are stronger that it was not examined closely.",
+    Reason.OUTRANKED: "So many features predict better that it was not examined closely.",
     Reason.NO_SIGNAL: "It shows no relation to the label by itself. A network may still use it.",
     Reason.CONSTANT: "It is the same in all, or nearly all, rows.",
 }
 
 
 def build_report(
-    found: Measurements, ruling: Decision, names: Sequence[str], wishes: Overrides
+    found: Measurements, decision: Decision, names: Sequence[str], overrides: Overrides
 ) -> dict[str, Any]:
-    """The contents of `audit.json`. Features come by verdict, and then the strongest first."""
+    """Return the contents of `audit.json`, with features by verdict and then by accuracy."""
     entries = {}
-    for index, (name, reason) in enumerate(zip(names, ruling.reasons, strict=True)):
-        figures = found.features[index] if found.features else Figures(False, False, None)
-        standing = figures.standing
-        copies = [names[other] for other in standing.group if other != index] if standing else []
-        wish = "drop" if index in wishes.dropped else "trust" if index in wishes.trusted else None
+    for index, (name, reason) in enumerate(zip(names, decision.reasons, strict=True)):
+        stats = found.features[index] if found.features else FeatureStats()
+        relatedness = stats.relatedness
+        group = relatedness.group if relatedness else ()
+        copies = [names[other] for other in group if other != index]
+        named_in = "trust" if index in overrides.trusted else None
         entries[name] = {
             "verdict": reason.verdict,
             "reason": reason.value,
-            "masked": index in ruling.masked,
-            "named_in": wish,
-            **_numbers(figures.disagreement, found.sites),
-            "foretold": standing and standing.foretold,
+            "masked": index in decision.masked,
+            "named_in": "drop" if index in overrides.dropped else named_in,
+            **_disagreement(stats.disagreement, found.sites),
+            "foretold": relatedness and relatedness.within_class_r2,
             "near_copies": copies,
-            "cost": figures.cost,
-            "evidence": [WHY[reason], *_sentences(figures, found, reason, copies)],
+            "cost": stats.cost,
+            "evidence": [WHY[reason], *_sentences(stats, found, reason, copies)],
         }
 
     def rank(name: str) -> tuple[int, float]:
@@ -65,91 +63,84 @@ def build_report(
     }
 
 
-def _numbers(found: Disagreement | None, sites: list[str]) -> dict[str, Any]:
+def _disagreement(found: Disagreement | None, sites: list[str]) -> dict[str, Any]:
     blocks = dict(zip(sites, found.by_block, strict=True)) if found else {}
     return {
-        "strength": found and found.strength,
+        "strength": found and found.accuracy,
         "by_site": dict(zip(sites, found.by_site.tolist(), strict=True)) if found else {},
         "site_errors": dict(zip(sites, found.site_errors.tolist(), strict=True)) if found else {},
         "over_time": {name: each.tolist() for name, each in blocks.items() if len(each) > 1},
         "site_spread": found and found.site_spread,
         "time_spread": found and found.time_spread,
-        "site_p": found and found.site_chance,
-        "time_p": found and found.time_chance,
+        "site_p": found and found.site_p_value,
+        "time_p": found and found.time_p_value,
     }
 
 
 def _sentences(
-    figures: Figures, found: Measurements, reason: Reason, copies: list[str]
+    stats: FeatureStats, found: Measurements, reason: Reason, copies: list[str]
 ) -> Iterator[str]:
-    if marker := figures.marker:
+    relatedness = stats.relatedness
+    if marker := stats.marker:
         yield (
-            f"It goes {marker.site_share:.0%} with the site, and a class's share "
-            f"differs by {_points(marker.label_shift)} between the sites that it tells apart."
+            f"The site explains {marker.site_share:.0%} of it, and a class's share "
+            f"differs by {_points(marker.label_shift)} between the sites that it distinguishes."
         )
-    elif rates := figures.disagreement:
-        by_latest = figures.standing and figures.standing.by_latest
-        subject = "Its latest reading alone" if by_latest else "Alone it"
+    elif rates := stats.disagreement:
+        basis = " on its latest reading" if relatedness and relatedness.by_latest else ""
         yield (
-            f"{subject} picks the right class in {rates.strength:.0%} of rows, "
-            f"where guessing gets {1 / found.classes:.0%}."
+            f"Its single-feature balanced accuracy{basis} is {rates.accuracy:.0%}, "
+            f"against a majority-class baseline of {1 / found.classes:.0%}."
         )
         yield from _by_site(rates, found.sites, reason)
         yield from _over_time(rates, found.sites)
     if copies:
         yield f"It is judged together with its near-copies: {join_limited(copies, SITES_NAMED)}."
-    if (standing := figures.standing) and not figures.marker:
-        yield f"Other features foretell {standing.foretold:.0%} of its variation within a class."
-    if figures.cost is not None:
+    if relatedness and not stats.marker:
+        explained = relatedness.within_class_r2
+        yield f"Other features explain {explained:.0%} of its within-class variance."
+    if stats.cost is not None:
         yield (
             f"Masking {'them' if copies else 'it'} takes a linear model's balanced accuracy at "
-            f"the training sites from {found.accuracy:.1%} to {found.accuracy - figures.cost:.1%}."
+            f"the training sites from {found.accuracy:.1%} to {found.accuracy - stats.cost:.1%}."
         )
 
 
 def _by_site(rates: Disagreement, sites: list[str], reason: Reason) -> Iterator[str]:
     if len(sites) < 2:
         yield "There is no second site to compare with."
-        return
-    if rates.site_chance < FALSE_ALARMS:
-        unsure = ", which is too little to be sure" * (reason == Reason.NO_EVIDENCE)
-        yield f"Sites differ {_by(rates.site_spread)} ({_p(rates.site_chance)}){unsure}."
-    elif rates.excused:
-        yield (
-            "Its strength differs, but as that of a real feature does with missing values, another "
-            "unit or a wider range."
-        )
+    elif rates.site_p_value < ALPHA:
+        caveat = ", which is too little to be sure" if reason == Reason.NO_EVIDENCE else ""
+        yield f"Sites differ {_by(rates.site_spread)} ({_format_p(rates.site_p_value)}){caveat}."
+    elif rates.is_benign:
+        yield "Its accuracy differs, but missing values, another unit or a wider range explain it."
     elif reason == Reason.NO_EVIDENCE and np.isfinite(rates.detectable):
-        yield (
-            "Sites do not clearly differ. With these rows, a spread below "
-            f"{_points(rates.detectable)} could go unseen."
-        )
+        spread = _points(rates.detectable)
+        yield f"Sites do not differ significantly, but a spread below {spread} could go undetected."
     else:
-        yield "Sites do not clearly differ."
+        yield "Sites do not differ significantly."
 
 
 def _over_time(rates: Disagreement, sites: list[str]) -> Iterator[str]:
-    if rates.time_chance < FALSE_ALARMS:
+    if rates.time_p_value < ALPHA:
         widest = int(np.argmax([np.ptp(each) for each in rates.by_block]))
-        course = ", ".join(f"{rate:.0%}" for rate in rates.by_block[widest])
-        yield (
-            f"Over time it varies {_by(rates.time_spread)} "
-            f"({_p(rates.time_chance)}), most at {sites[widest]}: {course}."
-        )
-    elif not rates.excused and any(len(each) > 1 for each in rates.by_block):
-        yield "It does not clearly change over time."
+        series = ", ".join(f"{rate:.0%}" for rate in rates.by_block[widest])
+        change = f"{_by(rates.time_spread)} ({_format_p(rates.time_p_value)})"
+        yield f"Over time it varies {change}, most at {sites[widest]}: {series}."
+    elif not rates.is_benign and any(len(each) > 1 for each in rates.by_block):
+        yield "It does not change significantly over time."
 
 
 def _by(spread: float) -> str:
-    """Slopes can differ where hit rates do not."""
-    if spread < LEAST_HIT_SPREAD:
+    """Describe a significant difference. Slopes can differ where hit rates do not."""
+    if spread < MIN_HIT_SPREAD:
         return "in how steeply the odds of a class rise with it"
-    return f"by {_points(spread)} beyond chance"
+    return f"by {_points(spread)}, net of sampling error"
 
 
 def _points(share: float) -> str:
     return f"{100 * share:.1f} points"
 
 
-def _p(chance: float) -> str:
-    return "p < 0.0001" if chance < 1e-4 else f"p = {chance:.2g}"
+def _format_p(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"

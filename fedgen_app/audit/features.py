@@ -1,4 +1,4 @@
-"""The agreed features as names and numbers, so that no strategy need know a data set's classes."""
+"""Describe the features by names and numbers, so that no strategy depends on dataset classes."""
 
 import math
 from collections.abc import Iterable

@@ -1,8 +1,8 @@
-"""How far each site, or block of time, lies above the pooled hit rates, whatever its classes.
+"""Estimate how far each site or block of time lies above the pooled hit rates, given its classes.
 
 In log odds, a cell's hits are a class's effect plus a unit's effect. An offset in a feature raises
-one class's hits and lowers another's; where units differ in that lopsided way, a third, random
-effect takes it up.
+one class's hits and lowers another's. Where units differ in that way, a random interaction of unit
+and class absorbs it.
 """
 
 import numpy as np
@@ -11,41 +11,41 @@ from scipy.special import chdtrc
 from fedgen_app.audit.heterogeneity import Effects
 from fedgen_app.audit.sample import Array, ratio
 
-LOPSIDED_BELOW = 0.01
+INTERACTION_ALPHA = 0.01
 
 
-def hit_effects(figures: Array, extra: Array) -> Effects:
-    """`figures`, by unit and class: hits above the class's rate, their variance, and blurring's.
+def hit_effects(counts: Array, extra: Array) -> Effects:
+    """Fit the units' effects to `counts`: by unit and class, excess hits and two variances.
 
-    `extra` is what blurring and dependent rows add to the variance of a unit's total.
+    Those are sampling's and rounding's. `extra` is what rounding and clusters add to a unit's.
     """
-    excess, information, blurred = figures.transpose(2, 0, 1)
+    excess, information, rounding = counts.transpose(2, 0, 1)
     total, cells = information.sum(axis=1), ratio(excess, information)
-    means, one_set = excess.sum(axis=1) / total, np.zeros(len(total), dtype=np.int64)
-    freedom = np.count_nonzero(information) - len(total) - information.any(axis=0).sum() + 1
-    if freedom < 1:  # no two units share two classes, so an offset looks like a weaker relation
-        return Effects(means, np.zeros_like(means), one_set)
-    precision = ratio(information**2, information * (1 + extra / total)[:, None] + 2 * blurred)
-    by_class, curvature, misfit = _within_units(cells, precision)
-    lopsided = 0.0
-    if chdtrc(freedom, misfit) < LOPSIDED_BELOW:
-        lopsided = (misfit - freedom) / np.trace(curvature) * len(total) / (len(total) - 1)
-        by_class, curvature, _ = _within_units(cells, precision / (1 + lopsided * precision))
-    weights = total**2 / (total + extra + lopsided * np.square(information).sum(axis=1))
+    means, one_stratum = excess.sum(axis=1) / total, np.zeros(len(total), dtype=np.int64)
+    dof = np.count_nonzero(information) - len(total) - information.any(axis=0).sum() + 1
+    if dof < 1:  # no two units share two classes, so an offset looks like a weaker relation
+        return Effects(means, np.zeros_like(means), one_stratum)
+    precision = ratio(information**2, information * (1 + extra / total)[:, None] + 2 * rounding)
+    by_class, hessian, residual = _within_units(cells, precision)
+    interaction = 0.0
+    if chdtrc(dof, residual) < INTERACTION_ALPHA:
+        interaction = (residual - dof) / np.trace(hessian) * len(total) / (len(total) - 1)
+        by_class, hessian, _ = _within_units(cells, precision / (1 + interaction * precision))
+    weights = total**2 / (total + extra + interaction * np.square(information).sum(axis=1))
 
     # The classes' effects that suit both the contrasts within units and the units' means.
     mixes = information / total[:, None]
-    both = curvature + mixes.T * weights @ mixes
+    both = hessian + mixes.T * weights @ mixes
     shift = np.linalg.lstsq(both, mixes.T @ (weights * (means - mixes @ by_class)))[0]
-    borrowed = float(shift @ curvature @ shift)
-    return Effects(means - mixes @ (by_class + shift), weights, one_set, borrowed)
+    borrowed = float(shift @ hessian @ shift)
+    return Effects(means - mixes @ (by_class + shift), weights, one_stratum, borrowed)
 
 
 def _within_units(cells: Array, precision: Array) -> tuple[Array, Array, float]:
-    """The classes' effects from contrasts within units, their information, and the misfit."""
+    """Return the class effects from contrasts within units, their information and residual Q."""
     shares = precision / precision.sum(axis=1, keepdims=True)
     contrasts = cells - (shares * cells).sum(axis=1, keepdims=True)
-    curvature = np.diag(precision.sum(axis=0)) - precision.T @ shares
-    pull = (precision * contrasts).sum(axis=0)
-    by_class = np.linalg.lstsq(curvature, pull, rcond=1e-10)[0]
-    return by_class, curvature, float((precision * contrasts**2).sum() - pull @ by_class)
+    hessian = np.diag(precision.sum(axis=0)) - precision.T @ shares
+    gradient = (precision * contrasts).sum(axis=0)
+    by_class = np.linalg.lstsq(hessian, gradient, rcond=1e-10)[0]
+    return by_class, hessian, float((precision * contrasts**2).sum() - gradient @ by_class)

@@ -1,4 +1,4 @@
-"""Site markers: features that predict the label between sites, and not within them."""
+"""Find site markers, which predict the label between sites and not within them."""
 
 from dataclasses import dataclass
 
@@ -14,15 +14,15 @@ MOSTLY_SITE, ONLY_SITE = 0.5, 0.98
 LEFT_WITHIN = 0.25
 # and the label explains less than this share of its variance.
 EXPLAINED_WITHIN = 0.01
-SIGNIFICANCE = 0.01
-LEAST_LABEL_SHIFT = 0.002  # chi-square per row: two halves with rates of 48% and 52%
+ALPHA = 0.01
+MIN_LABEL_SHIFT = 0.002  # chi-square per row: two halves with rates of 48% and 52%
 SAME_LEVEL = 0.25  # sites' means that lie closer, in standard deviations, count as one
 
 
 @dataclass(frozen=True)
 class Marker:
     site_share: float  # how much of the feature the site accounts for
-    label_shift: float  # the widest gap in a class's share between the sites that it tells apart
+    label_shift: float  # the widest gap in a class's share between the sites that it distinguishes
 
 
 def find_markers(pooled: Pooled) -> dict[int, Marker]:
@@ -31,34 +31,32 @@ def find_markers(pooled: Pooled) -> dict[int, Marker]:
     site_share = ratio(between * (between > ROUNDING), between + within)
     # Values that each occur at one site, several to a site, mark it as well as a single one does.
     per_site = (pooled.widths - 1) / max(len(pooled.sampled) - 1, 1)
-    telling = (site_share * np.where(pooled.is_category, per_site, 1).clip(min=1)).clip(max=1)
+    adjusted = (site_share * np.where(pooled.is_category, per_site, 1).clip(min=1)).clip(max=1)
     # Sites of one class each could show no relation within them, whatever the feature.
-    expected = pooled.by_feature(pooled.between_classes) * _mixing(pooled.sampled)
-    silent_within = (excess + 2 * error < LEFT_WITHIN * expected) & (
-        excess < np.maximum(EXPLAINED_WITHIN * within, 3 * error)
-    )
+    expected = pooled.by_feature(pooled.between_classes) * _share_within_sites(pooled.sampled)
+    no_signal = excess + 2 * error < LEFT_WITHIN * expected
+    no_signal &= excess < np.maximum(EXPLAINED_WITHIN * within, 3 * error)
     spans, markers = spans_of(pooled.widths), {}
-    for feature in np.flatnonzero(
-        (site_share > ONLY_SITE) | ((telling > MOSTLY_SITE) & silent_within)
-    ):
+    is_marker = (site_share > ONLY_SITE) | ((adjusted > MOSTLY_SITE) & no_signal)
+    for feature in np.flatnonzero(is_marker):
         means = pooled.site_means[:, spans[feature]]
         levels = np.unique(np.round(means / SAME_LEVEL), axis=0, return_inverse=True)[1]
         if shift := _label_shift(sum_by(levels.ravel(), pooled.class_rows)):
-            markers[int(feature)] = Marker(float(telling[feature]), shift)
+            markers[int(feature)] = Marker(float(adjusted[feature]), shift)
     return markers
 
 
-def _mixing(counts: Array) -> float:
-    """The share of the label's variance that lies within sites."""
+def _share_within_sites(counts: Array) -> float:
+    """Return the share of the label's variance that lies within sites."""
     return float(mixed_rows(counts).sum() / mixed_rows(counts.sum(axis=0)))
 
 
 def _label_shift(counts: Array) -> float:
-    """Of a table of levels by classes. Zero unless the classes' shares clearly differ."""
+    """Return the widest gap in a class's share in `[levels, classes]`, or 0 if not significant."""
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     statistic = (np.square(counts - expected) / expected).sum()
-    freedom = (len(counts) - 1) * (counts.shape[1] - 1)
-    if statistic - freedom < LEAST_LABEL_SHIFT * counts.sum():
+    dof = (len(counts) - 1) * (counts.shape[1] - 1)
+    if statistic - dof < MIN_LABEL_SHIFT * counts.sum():
         return 0
     gap = np.ptp(counts / counts.sum(axis=1, keepdims=True), axis=0).max()
-    return float(gap) if chdtrc(freedom, statistic) < SIGNIFICANCE else 0
+    return float(gap) if chdtrc(dof, statistic) < ALPHA else 0

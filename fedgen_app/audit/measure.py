@@ -1,160 +1,146 @@
-"""The three exchanges: a site's answer to each, and the server's way from those to figures."""
+"""Run the three exchanges: a site's reply to each, and the statistics that the server derives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import TypeVar
 
 import numpy as np
 
 from fedgen_app.audit import PROFILE, SCATTER, TRIAL
-from fedgen_app.audit.disagreement import Comparison, Disagreement
-from fedgen_app.audit.geometry import Geometry
-from fedgen_app.audit.isolation import STRONGEST, Group, Isolation, Standing
+from fedgen_app.audit.disagreement import Disagreement, SiteComparison
+from fedgen_app.audit.discriminant import DiscriminantAnalysis
 from fedgen_app.audit.markers import Marker, find_markers
 from fedgen_app.audit.profiles import Pooled, Profile
-from fedgen_app.audit.sample import Array, Sample, starts_of
+from fedgen_app.audit.relatedness import STRONGEST, Group, Relatedness, RelatednessTest
+from fedgen_app.audit.sample import Sample, starts_of
 from fedgen_app.audit.sketch import Scatter, Sketch
 from fedgen_app.audit.trials import Probes, Trial
+from fedgen_app.common.arrays import Arrays
 
-Arrays = dict[str, Array]
-# Puts a question of a stage to the named sites. One with nothing to tell is left out of the result.
+# This sends a stage's request to the named sites, and leaves out any whose reply is empty.
 Ask = Callable[[str, Arrays, Sequence[str]], Mapping[str, Arrays]]
-Told = TypeVar("Told")
+Request = TypeVar("Request", Sketch, Probes)
 
-MOST_SLOPES = 8
+MAX_SLOPES = 8
 SITES_FOR_SCATTER = 200
 
 
 @dataclass(frozen=True)
-class Figures:
-    """What is known of one feature. Only the stronger ones have more than the first four."""
+class FeatureStats:
+    """Only the features in the sketch have more than the first four of these."""
 
-    constant: bool
-    informative: bool
-    marker: Marker | None
+    constant: bool = False
+    informative: bool = False
+    marker: Marker | None = None
     explained: float = 0  # the share of its best input's variance that lies between the classes
     disagreement: Disagreement | None = None
-    standing: Standing | None = None  # its group is of features, not of places in the sketch
+    relatedness: Relatedness | None = None  # its group is of features, not of indices in the sketch
     cost: float | None = None  # of masking it and any near-copies, in balanced accuracy
 
 
 @dataclass(frozen=True)
 class Measurements:
-    features: list[Figures] = field(default_factory=list)  # empty if the sites told too little
+    features: list[FeatureStats] = field(default_factory=list)  # empty without enough rows
     sites: list[str] = field(default_factory=list)  # in the order of `Disagreement.by_site`
     rows: int = 0
     classes: int = 0
-    balanced_rows: float = 0  # in equal classes, so many rows would tell as much
+    balanced_rows: float = 0  # the effective sample size, as rows in equal classes
     accuracy: float = 0  # balanced, of a linear model of all the examined features
 
 
-def site_statistics(stage: str, sample: Sample, question: Arrays) -> Arrays:
-    """A site's side. Where its rows are too few to tell anything, the answer is empty."""
+def site_statistics(stage: str, sample: Sample, request: Arrays) -> Arrays:
+    """Return a site's reply, which is empty if it has too few rows to share anything."""
     if not len(sample.labels):
         return {}
     if stage == PROFILE:
         return vars(Profile.of(sample))
-    sketch = _read(Sketch, question)
+    sketch = _from_arrays(Sketch, request)
     if stage == SCATTER:
-        return vars(Scatter.of(sample, sketch, question["halve_above"].item()))
-    trial = Trial.of(sample, sketch, _read(Probes, question))
+        return vars(Scatter.of(sample, sketch, request["halve_above"].item()))
+    trial = Trial.of(sample, sketch, _from_arrays(Probes, request))
     return vars(trial) if trial else {}
 
 
-def measure(ask: Ask, sites: Sequence[str], floor: int, sizes: Sequence[float]) -> Measurements:
-    """`sizes` tell how many measurements each feature counts as."""
-    profiles = {name: Profile(**told) for name, told in ask(PROFILE, {}, sites).items()}
+def measure(ask: Ask, sites: Sequence[str], min_count: int, sizes: Sequence[float]) -> Measurements:
+    """Query the sites. `sizes` give the number of measurements that each feature counts as."""
+    profiles = {name: Profile(**reply) for name, reply in ask(PROFILE, {}, sites).items()}
     if np.count_nonzero(sum(each.class_rows for each in profiles.values())) < 2:
         return Measurements()
     pooled = Pooled(list(profiles.values()))
-    figures, sketch = _first_figures(pooled), Sketch.choose(pooled)
+    features, sketch, classes = _from_profiles(pooled), Sketch.choose(pooled), len(pooled.classes)
     if not len(sketch.features):
-        return Measurements(figures, list(profiles), int(pooled.sampled.sum()), len(pooled.classes))
+        return Measurements(features, list(profiles), int(pooled.sampled.sum()), classes)
 
     largest = sorted(profiles, key=lambda name: -profiles[name].sampled_rows.sum())
-    question = _write(sketch) | {"halve_above": pooled.sampled.sum().reshape(1) // 3}
-    if not (scatters := ask(SCATTER, question, largest[:SITES_FOR_SCATTER]).values()):
+    request = asdict(sketch) | {"halve_above": pooled.sampled.sum().reshape(1) // 3}
+    if not (scatters := ask(SCATTER, request, largest[:SITES_FOR_SCATTER]).values()):
         return Measurements()
-    geometry = Geometry(pooled, sketch, [Scatter(**told) for told in scatters])
-    # Tiny sites can tell little of a text, but a network still learns from it.
+    lda = DiscriminantAnalysis(pooled, sketch, [Scatter(**reply) for reply in scatters])
+    # Tiny sites can share little of a text, but a network still learns from it.
     useful = np.where(pooled.informative | np.isinf(sizes), sizes, 0)
-    isolation = Isolation(geometry, sketch.roles(pooled), useful)
-    standings = isolation.standings()
-    removals = {place: (place,) for place in geometry.places[:STRONGEST]} | {
-        place: each.group for place, each in standings.items()
-    }
-    probes = _probes(pooled, geometry, isolation, standings, list(removals.values()))
+    test = RelatednessTest(lda, sketch.roles(pooled), useful)
+    results = test.results()
+    removals: dict[int, Group] = {index: (index,) for index in lda.indices[:STRONGEST]}
+    removals |= {index: each.group for index, each in results.items()}
+    probes = _probes(pooled, test, results, list(removals.values()))
 
-    told = ask(TRIAL, _write(sketch) | _write(probes), list(profiles))
-    if not (trials := [Trial(**each) for each in told.values()]):
+    replies = ask(TRIAL, asdict(sketch) | asdict(probes), list(profiles))
+    if not (trials := [Trial(**each) for each in replies.values()]):
         return Measurements()
-    comparison = Comparison(trials, probes.sloped.tolist(), floor)
+    comparison = SiteComparison(trials, probes.sloped.tolist(), min_count)
     rows = np.sum([each.rows.sum(axis=0) for each in trials], axis=0)
-    right = np.sum([each.joint_hits for each in trials], axis=0)
-    accuracy, *without = (right[rows > 0] / rows[rows > 0, None]).mean(axis=0).clip(0, 1).tolist()
-    costs = {place: accuracy - each for place, each in zip(removals, without, strict=True)}
-    for place, feature in enumerate(sketch.features):
-        if standing := standings.get(place):
-            group = tuple(sketch.features[list(standing.group)].tolist())
-            standing = replace(standing, group=group)
-        figures[feature] = replace(
-            figures[feature],
-            disagreement=comparison.of(place, bool(pooled.patchy[feature])),
-            standing=standing,
-            cost=costs.get(place),
+    correct = np.sum([each.joint_hits for each in trials], axis=0)
+    accuracy, *without = (correct[rows > 0] / rows[rows > 0, None]).mean(axis=0).clip(0, 1).tolist()
+    costs = {index: accuracy - each for index, each in zip(removals, without, strict=True)}
+    for index, feature in enumerate(sketch.features):
+        if relatedness := results.get(index):
+            group = tuple(sketch.features[list(relatedness.group)].tolist())
+            relatedness = replace(relatedness, group=group)
+        features[feature] = replace(
+            features[feature],
+            disagreement=comparison.of(index, bool(pooled.unevenly_missing[feature])),
+            relatedness=relatedness,
+            cost=costs.get(index),
         )
     balanced = np.count_nonzero(rows) ** 2 / (1 / rows[rows > 0]).sum()
-    return Measurements(
-        figures, list(told), int(rows.sum()), len(pooled.classes), balanced, accuracy
-    )
+    return Measurements(features, [*replies], int(rows.sum()), classes, balanced, accuracy)
 
 
-def _first_figures(pooled: Pooled) -> list[Figures]:
+def _from_profiles(pooled: Pooled) -> list[FeatureStats]:
     markers, constant = find_markers(pooled), pooled.by_feature(pooled.noise) == 0
     explained = np.maximum.reduceat(pooled.explained, starts_of(pooled.widths))
-    return [
-        Figures(bool(constant[at]), bool(pooled.informative[at]), markers.get(at), explained[at])
-        for at in range(len(pooled.widths))
-    ]
+    flags = zip(constant.tolist(), pooled.informative.tolist(), strict=True)
+    return [FeatureStats(*each, markers.get(at), explained[at]) for at, each in enumerate(flags)]
 
 
 def _probes(
-    pooled: Pooled,
-    geometry: Geometry,
-    isolation: Isolation,
-    standings: dict[int, Standing],
-    removals: list[Group],
+    pooled: Pooled, test: RelatednessTest, results: dict[int, Relatedness], removals: list[Group]
 ) -> Probes:
-    views = (isolation.view(place, standings.get(place)) for place in geometry.places)
-    lone = [geometry.discriminant(columns) for columns in views]
-    joint = [geometry.discriminant(geometry.columns_without(group)) for group in [(), *removals]]
-    two_classes = len(pooled.classes) == 2
+    lda = test.lda
+    views = (test.view(index, results.get(index)) for index in lda.indices)
+    single = [lda.discriminant(view) for view in views]
+    joint = [lda.discriminant(lda.columns_without(group)) for group in [(), *removals]]
+    is_binary, columns = len(pooled.classes) == 2, lda.sketch.columns
     sloped = [
-        place
-        for place, each in sorted(standings.items())
-        if each.apart
-        and not each.by_latest
-        and (two_classes or geometry.sketch.columns[place] == 1)
-    ][:MOST_SLOPES]
+        index
+        for index, each in sorted(results.items())
+        if each.is_unrelated and not each.by_latest and (is_binary or columns[index] == 1)
+    ][:MAX_SLOPES]
     lines, share = np.zeros((len(sloped), 2)), pooled.sampled[:, -1].sum() / pooled.sampled.sum()
-    for line, place in zip(lines, sloped, strict=True):
-        if two_classes and pooled.is_category[geometry.sketch.features[place]]:
-            line[:] = geometry.chances(geometry.columns([place]), share)
+    for line, index in zip(lines, sloped, strict=True):
+        if is_binary and pooled.is_category[lda.sketch.features[index]]:
+            line[:] = lda.probability_line(lda.columns([index]), share)
     return Probes(
         pooled.classes,
-        np.sum([weights for weights, _ in lone], axis=0),
-        np.array([biases for _, biases in lone]),
+        np.sum([weights for weights, _ in single], axis=0),
+        np.array([biases for _, biases in single]),
         np.array([weights for weights, _ in joint], dtype=np.float32),
         np.array([biases for _, biases in joint]),
         np.array(sloped, dtype=np.int64),
         lines,
-        geometry.means,
+        lda.means,
     )
 
 
-def _write(question: Any) -> Arrays:
-    return {each.name: getattr(question, each.name) for each in fields(question)}
-
-
-def _read(kind: type[Told], arrays: Arrays) -> Told:
-    return kind(**{each.name: arrays[each.name] for each in fields(kind)})  # type: ignore[arg-type]
+def _from_arrays(kind: type[Request], arrays: Arrays) -> Request:
+    return kind(**{each.name: arrays[each.name] for each in fields(kind)})

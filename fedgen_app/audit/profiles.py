@@ -1,4 +1,4 @@
-"""The first exchange: each input's mean by class. Its size grows only in step with the inputs."""
+"""The first exchange sends each input's mean by class. Its size is linear in the inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtrc
 
-from fedgen_app.audit.disclosure import Usual, hide_small_cells
+from fedgen_app.audit.disclosure import Typical, hide_small_cells
 from fedgen_app.audit.sample import MISSING, ONE_HOT, Array, Sample, ratio, starts_of
 
 # An input's variance within classes counts as at least this share of its whole variance.
-LEAST_NOISE = 0.02
+MIN_NOISE = 0.02
 ROUNDING = 1e-9
-SIGNIFICANCE = 0.001
+ALPHA = 0.001
 EXPLAINED_LOCALLY = 0.1
-PATCHY_ABOVE = 0.02  # the share of the variance of being missing that lies between sites
-FAINTEST_SIGNAL = 0.0025  # two classes a tenth of a standard deviation apart
+UNEVEN_ABOVE = 0.02  # the share of the variance of being missing that lies between sites
+MIN_SIGNAL = 0.0025  # two classes a tenth of a standard deviation apart
 
 
 @dataclass(frozen=True)
@@ -33,27 +33,27 @@ class Profile:
 
     @classmethod
     def of(cls, sample: Sample) -> "Profile":
-        floor, present = sample.floor, np.flatnonzero(sample.class_rows)
+        min_count, present = sample.min_count, np.flatnonzero(sample.class_rows)
         sampled = np.bincount(sample.labels, minlength=sample.classes)
-        means, within, usual = [], 0, []
+        means, within, typical = [], 0, []
         for rows in sample.by_class():
             inputs = sample.inputs[rows]
-            usual.append(Usual.of(inputs, sample.holders[rows], floor))
+            typical.append(Typical.of(inputs, sample.subjects[rows], min_count))
             means.append(inputs.mean(axis=0, dtype=np.float64))
             inputs -= means[-1].astype(inputs.dtype)
             within += np.einsum("ri,ri->i", inputs, inputs)
         mean = sampled[present] @ means / sampled.sum()
         between = sampled[present] @ np.square(means - mean)
-        told = np.zeros((sample.classes, len(mean)), dtype=np.float32)
-        told[present] = hide_small_cells(np.array(means), sampled[present], usual, floor)
-        overall = Usual.of(sample.inputs, sample.holders, floor)
-        rare, starts = overall.exceptions < floor, starts_of(sample.widths)
+        shared = np.zeros((sample.classes, len(mean)), dtype=np.float32)
+        shared[present] = hide_small_cells(np.array(means), sampled[present], typical, min_count)
+        overall = Typical.of(sample.inputs, sample.subjects, min_count)
+        rare, starts = overall.exceptions < min_count, starts_of(sample.widths)
         return cls(
             sample.widths.astype(np.int32),
             sample.roles,
             sample.class_rows,
             sampled,
-            told,
+            shared,
             np.where(rare, overall.value, mean).astype(np.float32),
             np.where(rare, 0, (within + between) / sampled.sum()).astype(np.float32),
             np.add.reduceat(within + between, starts).astype(np.float32),
@@ -62,7 +62,7 @@ class Profile:
 
 
 class Pooled:
-    """All sites' profiles together, over the classes that some site told of."""
+    """The sites' profiles are pooled over the classes that some site reported."""
 
     def __init__(self, profiles: Sequence[Profile]) -> None:
         self.profiles = profiles
@@ -87,58 +87,52 @@ class Pooled:
 
     @cached_property
     def noise(self) -> Array:
-        """Each input's variance within classes, and zero for a constant."""
-        whole = self.site_shares @ [each.variance for each in self.profiles] + self.between_sites
-        noise = np.maximum(whole - self.between_classes, LEAST_NOISE * whole)
-        return np.where(whole > ROUNDING, noise, 0)
+        """Return each input's variance within classes, and zero for a constant."""
+        total = self.site_shares @ [each.variance for each in self.profiles] + self.between_sites
+        noise = np.maximum(total - self.between_classes, MIN_NOISE * total)
+        return np.where(total > ROUNDING, noise, 0)
 
     @cached_property
     def signal(self) -> Array:
-        """For each input, how far apart the classes lie, less what chance would give."""
+        """Return each input's ratio of between-class to within-class variance, less its bias."""
         rows = self.sampled.sum(axis=0)
-        chance = (1 / rows).mean() * (1 - 1 / len(rows))
-        return (ratio(np.square(self.offsets).mean(axis=0), self.noise) - chance).clip(min=0)
+        bias = (1 / rows).mean() * (1 - 1 / len(rows))
+        return (ratio(np.square(self.offsets).mean(axis=0), self.noise) - bias).clip(min=0)
 
     @cached_property
     def explained(self) -> Array:
-        """The share of each input's variance that lies between the classes."""
+        """Return the share of each input's variance that lies between the classes."""
         return self.signal / (1 + self.signal)
 
     @cached_property
     def within_sites(self) -> tuple[Array, Array, Array]:
-        """By feature: its variance within sites, the part that the label explains, its error."""
-        rows, freedom = self.sampled.sum(), np.count_nonzero(self.sampled) - len(self.sampled)
-        whole, by_class = (
-            np.sum(
-                [(each.scatter, each.class_scatter) for each in self.profiles],
-                axis=0,
-                dtype=np.float64,
-            )
-            / rows
-        )
-        # A category's inputs err apart from each other. A signal's summaries err together.
+        """Return by feature its within-site variance, the label's part of it, and its error."""
+        rows, dof = self.sampled.sum(), np.count_nonzero(self.sampled) - len(self.sampled)
+        scatters = [(each.scatter, each.class_scatter) for each in self.profiles]
+        total, by_class = np.sum(scatters, axis=0, dtype=np.float64) / rows
+        # A category's inputs have independent errors, and a signal's summaries correlated ones.
         parts = np.where(self.is_category, np.maximum(self.widths - 1, 1), 1)
-        return whole, by_class - whole * freedom / rows, whole * np.sqrt(2 * freedom / parts) / rows
+        return total, by_class - total * dof / rows, total * np.sqrt(2 * dof / parts) / rows
 
     @cached_property
     def informative(self) -> Array:
-        """For each feature, whether it differs by class: over all sites, or in each its own way."""
-        spread = ratio(self.between_classes * self.sampled.sum(), self.noise)
-        chance = chdtrc(len(self.classes) - 1, spread) * np.repeat(self.widths, self.widths)
-        overall = self.by_feature((chance < SIGNIFICANCE) & (self.signal > FAINTEST_SIGNAL)) > 0
-        whole, by_class, error = self.within_sites
-        return overall | ((by_class > 5 * error) & (by_class > EXPLAINED_LOCALLY * whole))
+        """Flag the features that differ by class, over all sites or in each its own way."""
+        statistic = ratio(self.between_classes * self.sampled.sum(), self.noise)
+        p_values = chdtrc(len(self.classes) - 1, statistic) * np.repeat(self.widths, self.widths)
+        overall = self.by_feature((p_values < ALPHA) & (self.signal > MIN_SIGNAL)) > 0
+        total, by_class, error = self.within_sites
+        return overall | ((by_class > 5 * error) & (by_class > EXPLAINED_LOCALLY * total))
 
     @cached_property
     def is_category(self) -> Array:
         return self.by_feature(self.roles == ONE_HOT) > 0
 
     @cached_property
-    def patchy(self) -> Array:
-        """For each feature, whether some sites record it more often than others."""
-        by_chance = 2 * len(self.sampled) / self.sampled.sum()
+    def unevenly_missing(self) -> Array:
+        """Flag the features that some sites record more often than others."""
+        sampling_error = 2 * len(self.sampled) / self.sampled.sum()
         gaps = self.by_feature(self.between_sites * (self.roles == MISSING))
-        return gaps > PATCHY_ABOVE + by_chance
+        return gaps > UNEVEN_ABOVE + sampling_error
 
     def by_feature(self, by_input: Array) -> Array:
         return np.add.reduceat(by_input, starts_of(self.widths), dtype=np.float64)

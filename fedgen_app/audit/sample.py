@@ -1,4 +1,4 @@
-"""A site's rows, as the audit sees them. They stay at the site."""
+"""A sample holds a site's rows as the audit sees them. They stay at the site."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,10 +20,10 @@ class Sample:
     roles: Array  # of each input
     labels: Array
     class_rows: Array  # how many of the site's rows each class's stand for
-    holders: Array  # whose each row is when asking if a figure is too rare to tell; -1 is nobody
+    subjects: Array  # whom each row belongs to, as `min_count` counts them; -1 is nobody
     clusters: Array  # rows that may depend on each other share a number
     blocks: Array  # each row's stretch of time, counted from 0
-    floor: int  # the fewest holders behind a figure that leaves
+    min_count: int  # the fewest subjects behind a statistic that leaves the site
 
     @property
     def classes(self) -> int:
@@ -31,11 +31,11 @@ class Sample:
 
     @property
     def cells(self) -> Array:
-        """A number for each pair of a block and a class."""
+        """Number each row's pair of a block and a class."""
         return self.blocks * self.classes + self.labels
 
     def by_class(self) -> Iterator[Array]:
-        """The rows of each class that the site has."""
+        """Yield the rows of each class that the site has."""
         return (np.flatnonzero(self.labels == label) for label in np.flatnonzero(self.class_rows))
 
 
@@ -48,7 +48,7 @@ def spans_of(widths: Array) -> list[slice]:
 
 
 def sum_by(codes: Array, values: Array, count: int = 0) -> Array:
-    """The sum of the rows of `values` that have each code."""
+    """Sum the rows of `values` that have each code."""
     sums = np.zeros((max(count, codes.max(initial=-1) + 1), *values.shape[1:]))
     order = np.argsort(codes, kind="stable")
     present, starts = np.unique(codes[order], return_index=True)
@@ -57,15 +57,15 @@ def sum_by(codes: Array, values: Array, count: int = 0) -> Array:
 
 
 def centred(values: Array, cells: Array) -> Array:
-    """Each row less the mean of its cell."""
+    """Subtract from each row the mean of its cell."""
     return values - sum_by(cells, values)[cells] / np.bincount(cells)[cells, None]
 
 
 def mixed_rows(counts: Array) -> Array:
-    """Rows times the Gini impurity of their classes, which lie along the last axis."""
+    """Return the rows times the Gini impurity of their classes, which lie along the last axis."""
     return counts.sum(axis=-1) - np.square(counts).sum(axis=-1) / counts.sum(axis=-1)
 
 
-def ratio(top: Any, bottom: Any) -> Array:
-    """Zero where there is nothing to divide by."""
-    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), 0)
+def ratio(numerator: Any, denominator: Any) -> Array:
+    """Divide, with zero where the denominator is not positive."""
+    return np.where(denominator > 0, numerator / np.where(denominator > 0, denominator, 1), 0)

@@ -1,11 +1,11 @@
-"""Whether a site's answer has the form that the question calls for, and possible figures."""
+"""Check that a site's reply has the form that the request calls for, and possible values."""
 
 import numpy as np
 
-from fedgen_app.audit import PROFILE, SCATTER
-from fedgen_app.audit.measure import Arrays
+from fedgen_app.audit import PROFILE, SCATTER, TRIAL
 from fedgen_app.audit.sample import MISSING
-from fedgen_app.audit.slopes import Steepness
+from fedgen_app.audit.slopes import Association
+from fedgen_app.common.arrays import Arrays
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -15,35 +15,33 @@ NEVER_NEGATIVE = (*WHOLE_NUMBERS, "variance", "scatter", "class_scatter", "squar
 
 
 def validate_statistics(
-    stage: str, question: Arrays, told: Arrays, widths: list[int], classes: int, rows: int
+    stage: str, request: Arrays, reply: Arrays, widths: list[int], classes: int, rows: int
 ) -> str | None:
-    """`widths` are each feature's audited inputs, and `rows` are all that the site may draw on."""
-    shapes = _shapes(stage, question, told, widths, classes)
-    if odd := shapes.keys() ^ told.keys():
-        return f"its figures {'include' if min(odd) in told else 'lack'} '{min(odd)}'"
-    for name, values in told.items():
-        if values.shape != shapes[name]:
-            return (
-                f"its figures have '{name}' shaped {list(values.shape)}, not {list(shapes[name])}"
-            )
+    """Return any problem. `widths` count each feature's inputs, and `rows` the site's rows."""
+    shapes = _shapes(stage, request, reply, widths, classes)
+    if (key := min(shapes.keys() ^ reply.keys(), default=None)) is not None:
+        return f"its statistics {'include' if key in reply else 'lack'} '{key}'"
+    for name, values in reply.items():
+        if values.shape != (shape := shapes[name]):
+            return f"its statistics have '{name}' shaped {list(values.shape)}, not {list(shape)}"
         if values.dtype.kind not in ("iu" if name in WHOLE_NUMBERS else "iuf"):
-            return f"its figures have '{name}' as {values.dtype}"
+            return f"its statistics have '{name}' as {values.dtype}"
         if not np.isfinite(values).all():
-            return "its figures are not finite"
+            return "its statistics are not finite"
         if name in NEVER_NEGATIVE and (values < 0).any():
-            return f"its figures have a negative '{name}'"
+            return f"its statistics have a negative '{name}'"
         if name in ROW_COUNTS:
             claimed = values.sum(dtype=np.float64)
             if claimed > rows or not (claimed or name == "freedom"):
-                return f"its figures claim {claimed:.0f} rows, and it declared {rows}"
-    if stage == PROFILE and (told["widths"].tolist() != widths or told["roles"].max() > MISSING):
-        return "its figures are of other features"
-    if "hits" in told and max(abs(told[name]).max() for name in ("hits", "joint_hits")) > 2 * rows:
-        return "its figures have more hits than rows"  # blurring may add a few, but never so many
+                return f"its statistics claim {claimed:.0f} rows, and it declared {rows}"
+    if stage == PROFILE and (reply["widths"].tolist() != widths or reply["roles"].max() > MISSING):
+        return "its statistics are of other features"
+    if stage == TRIAL and max(abs(reply[key]).max() for key in ("hits", "joint_hits")) > 2 * rows:
+        return "its statistics have more hits than rows"  # rounding adds only a few
     return None
 
 
-def _shapes(stage: str, question: Arrays, told: Arrays, widths: list[int], classes: int) -> Shapes:
+def _shapes(stage: str, request: Arrays, reply: Arrays, widths: list[int], classes: int) -> Shapes:
     if stage == PROFILE:
         return {
             **dict.fromkeys(["widths", "scatter", "class_scatter"], (len(widths),)),
@@ -52,17 +50,17 @@ def _shapes(stage: str, question: Arrays, told: Arrays, widths: list[int], class
             "class_means": (classes, sum(widths)),
         }
     if stage == SCATTER:
-        columns = int(question["columns"].sum())
-        halves = 2 if len(told.get("freedom", ())) > 1 else 1
+        columns = int(request["columns"].sum())
+        halves = 2 if len(reply.get("freedom", ())) > 1 else 1
         return {"triangles": (halves, columns * (columns + 1) // 2), "freedom": (halves,)}
-    blocks = max(len(told.get("rows", ())), 1)
-    features, asked = len(question["features"]), len(question["classes"])
+    blocks = max(len(reply.get("rows", ())), 1)
+    features, asked = len(request["features"]), len(request["classes"])
     return {
         "rows": (blocks, asked),
         "hits": (blocks, asked, features),
         "pairs": (blocks + 1,),
         "squares": (2, features),
         "design": (3,),
-        "slopes": (blocks + 1, len(question["sloped"]), len(Steepness())),
-        "joint_hits": (asked, len(question["joint_biases"])),
+        "slopes": (blocks + 1, len(request["sloped"]), len(Association())),
+        "joint_hits": (asked, len(request["joint_biases"])),
     }

@@ -1,4 +1,4 @@
-"""From figures to verdicts, and from verdicts and the user's wishes to masks."""
+"""Turn statistics into verdicts, and verdicts and the user's overrides into masks."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -7,20 +7,17 @@ from enum import StrEnum
 from itertools import chain
 
 from fedgen_app.audit.features import UNBOUNDED
-from fedgen_app.audit.isolation import Group
-from fedgen_app.audit.measure import Figures, Measurements
+from fedgen_app.audit.measure import FeatureStats, Measurements
+from fedgen_app.audit.relatedness import UNRELATED_BELOW, Group
 
-FALSE_ALARMS = 0.015  # the most chance of any, in a run whose features are the same everywhere
-# That chance is needed only where the rows can just show so large a spread. With more rows, nearly
-# all of it can be saved at no cost, down to this share.
-TELLING_SPREAD, LEAST_ALLOWANCE = 0.042, 0.02
-ALLOWANCE_OF_THE_WEAKER = 0.2  # real features of middling strength often differ a little
-# How far a feature alone gets from guessing to always being right, for it to be called
-STRONG_FOR_A_SHORTCUT = 0.3
-STRONG_FOR_A_DOUBT = 0.5
-DOMINANT = 0.65
-WHOLLY_APART_BELOW = 0.015
-FEWEST_ROWS = 100
+ALPHA = 0.015  # the family-wise error rate, in a run whose features are the same everywhere
+# All of it is needed only where the rows can just detect so large a spread. With more rows, it
+# shrinks at no cost in power, down to this share.
+TARGET_SPREAD, MIN_ALPHA_SHARE = 0.042, 0.02
+WEAK_ALPHA_SHARE = 0.2  # real features of middling skill often differ a little
+SHORTCUT_SKILL, UNVERIFIED_SKILL, HIGH_SKILL = 0.3, 0.5, 0.65  # limits on the skill score
+STRICTLY_UNRELATED_BELOW = 0.015
+MIN_ROWS = 100
 NEGLIGIBLE_COST = 0.01
 
 
@@ -66,117 +63,114 @@ class Decision:
     masked: set[int]
 
 
-def decide_verdicts(found: Measurements, sizes: Sequence[float], wishes: Overrides) -> Decision:
-    """`sizes` tell how many measurements each feature counts as."""
-    masked = set(wishes.dropped)
+def decide_verdicts(found: Measurements, sizes: Sequence[float], overrides: Overrides) -> Decision:
+    """Choose reasons and masks. `sizes` give how many measurements each feature counts as."""
+    masked = set(overrides.dropped)
     if not found.features:
         return Decision([Reason.TOO_FEW_ROWS] * len(sizes), masked)
     reasons, suspects = _reasons(found, sizes)
     useful = {index for index, reason in enumerate(reasons) if reason.verdict != UNUSED}
     for group in suspects:
-        closing = set(group) - set(wishes.trusted) - masked
-        if not closing or not (reasons[group[0]].verdict == SHORTCUT or wishes.mask_unverified):
+        to_mask = set(group) - set(overrides.trusted) - masked
+        if not to_mask or not (reasons[group[0]].verdict == SHORTCUT or overrides.mask_unverified):
             continue
-        left = set(range(len(sizes))) - masked - closing
+        left = set(range(len(sizes))) - masked - to_mask
         if reasons[group[0]] != Reason.SITE_MARKER:  # which is no use at a new site in any case
             left &= useful
         # Two things that have nothing to do with each other may both be real. Keep the larger.
-        if sum(sizes[index] for index in left) >= max(sizes[index] for index in closing):
-            masked |= closing
+        if sum(sizes[index] for index in left) >= max(sizes[index] for index in to_mask):
+            masked |= to_mask
         else:
-            for index in closing:
+            for index in to_mask:
                 reasons[index] = Reason.INDISPENSABLE
     return Decision(reasons, masked)
 
 
 def _reasons(found: Measurements, sizes: Sequence[float]) -> tuple[list[Reason], list[Group]]:
-    """Also the groups that might be masked, the most deserving first."""
+    """Return each feature's reason, and the groups that might be masked, in order of priority."""
     features = found.features
-    reasons = [_plain_reason(each, size) for each, size in zip(features, sizes, strict=True)]
-    if 0 < found.balanced_rows < FEWEST_ROWS:  # then a strong feature may well look weak
-        faint = (Reason.WEAK, Reason.NO_SIGNAL)
-        reasons = [Reason.TOO_FEW_ROWS if each in faint else each for each in reasons]
-    strengths = [_strength(each, found.classes) for each in features]
+    reasons = [_default_reason(each, size) for each, size in zip(features, sizes, strict=True)]
+    if 0 < found.balanced_rows < MIN_ROWS:  # then a strong feature may well look weak
+        weak = (Reason.WEAK, Reason.NO_SIGNAL)
+        reasons = [Reason.TOO_FEW_ROWS if each in weak else each for each in reasons]
+    skills = [_skill(each, found.classes) for each in features]
     markers = [(index,) for index, each in enumerate(reasons) if each == Reason.SITE_MARKER]
     groups = [
         group
-        for group in dict.fromkeys(each.standing.group for each in features if each.standing)
-        if any(_is_suspect(features[index], strengths[index]) for index in group)
+        for group in dict.fromkeys(each.relatedness.group for each in features if each.relatedness)
+        if any(_is_suspect(features[index], skills[index]) for index in group)
         and all(sizes[index] < UNBOUNDED and (index,) not in markers for index in group)
     ]
-    groups.sort(key=lambda group: (sum(sizes[at] for at in group), -strengths[group[0]]))
+    groups.sort(key=lambda group: (sum(sizes[at] for at in group), -skills[group[0]]))
 
-    def chance(group: Group) -> float:
-        return len(group) * min(
-            _proof(features[index])[0] / _allowance(features[index], strengths[index])
-            for index in group
-        )
+    def adjusted_p(group: Group) -> float:
+        members = [(features[index], skills[index]) for index in group]
+        return len(group) * min(_evidence(f)[0] / _alpha_share(f, skill) for f, skill in members)
 
-    proven = []
-    for place, group in enumerate(sorted(groups, key=chance)):  # Holm's procedure
-        if chance(group) * (len(groups) - place) >= FALSE_ALARMS:
+    significant = []
+    for rank, group in enumerate(sorted(groups, key=adjusted_p)):  # Holm's procedure
+        if adjusted_p(group) * (len(groups) - rank) >= ALPHA:
             break
-        proven.append(group)
+        significant.append(group)
         for index in group:
-            own, proof = _proof(features[index])
-            reasons[index] = proof if own < FALSE_ALARMS else Reason.NEAR_COPY
-    doubted = [
-        group
-        for group in groups
-        if group not in proven and max(strengths[index] for index in group) >= STRONG_FOR_A_DOUBT
-    ]
-    for index in chain(*doubted):
+            p_value, reason = _evidence(features[index])
+            reasons[index] = reason if p_value < ALPHA else Reason.NEAR_COPY
+    rest = (group for group in groups if group not in significant)
+    unverified = [group for group in rest if max(skills[at] for at in group) >= UNVERIFIED_SKILL]
+    for index in chain(*unverified):
         reasons[index] = Reason.NO_EVIDENCE
-    return reasons, [*markers, *sorted(proven, key=groups.index), *doubted]
+    return reasons, [*markers, *sorted(significant, key=groups.index), *unverified]
 
 
-def _is_suspect(figures: Figures, strength: float) -> bool:
-    """The weaker a feature, the more wholly it must stand apart."""
-    standing, found = figures.standing, figures.disagreement
-    if not (standing and found):
+def _is_suspect(stats: FeatureStats, skill: float) -> bool:
+    """Flag a good predictor that is unrelated to the others, by a stricter limit if weaker."""
+    relatedness, found = stats.relatedness, stats.disagreement
+    if not (relatedness and found):
         return False
-    apart = standing.apart if strength >= DOMINANT else standing.foretold < WHOLLY_APART_BELOW
+    limit = UNRELATED_BELOW if skill >= HIGH_SKILL else STRICTLY_UNRELATED_BELOW
     # One that is reversed at some sites is weak on average, and strong at each.
-    typical = math.hypot(strength, 2 * max(found.site_spread, found.time_spread))
-    return apart and (typical >= DOMINANT or min(typical, 2 * strength) >= STRONG_FOR_A_SHORTCUT)
+    typical = math.hypot(skill, 2 * max(found.site_spread, found.time_spread))
+    is_strong = typical >= HIGH_SKILL or min(typical, 2 * skill) >= SHORTCUT_SKILL
+    return is_strong and relatedness.within_class_r2 < limit
 
 
-def _plain_reason(figures: Figures, size: float) -> Reason:
+def _default_reason(stats: FeatureStats, size: float) -> Reason:
     if size == UNBOUNDED:
         return Reason.COMPOSITE
-    if figures.constant:
+    if stats.constant:
         return Reason.CONSTANT
-    if figures.marker:
+    if stats.marker:
         return Reason.SITE_MARKER
-    if not figures.informative and (figures.cost or 0) < NEGLIGIBLE_COST:
+    if not stats.informative and (stats.cost or 0) < NEGLIGIBLE_COST:
         return Reason.NO_SIGNAL
-    if figures.standing and figures.standing.foretold >= WHOLLY_APART_BELOW:
+    if stats.relatedness and stats.relatedness.within_class_r2 >= STRICTLY_UNRELATED_BELOW:
         return Reason.CORROBORATED
-    return Reason.OUTRANKED if figures.informative and not figures.standing else Reason.WEAK
+    return Reason.OUTRANKED if stats.informative and not stats.relatedness else Reason.WEAK
 
 
-def _strength(figures: Figures, classes: int) -> float:
-    found = figures.disagreement
-    rate = min(found.strength, found.inner_strength) if found else 0
-    above_guessing = (rate - 1 / classes) / (1 - 1 / classes)
-    if figures.standing and figures.standing.by_latest:
-        return above_guessing
-    if classes == 2:  # a skewed number parts them better than one cut through the middle does
-        return max(above_guessing, math.erf(found.clarity / math.sqrt(8)) if found else 0)
-    # A number may put many classes in order, and yet seldom pick the very one.
-    return max(above_guessing, figures.explained)
+def _skill(stats: FeatureStats, classes: int) -> float:
+    """Return the feature's skill score, from 0 at the baseline to 1 if it is always right."""
+    found = stats.disagreement
+    rate = min(found.accuracy, found.within_site_accuracy) if found else 0
+    skill = (rate - 1 / classes) / (1 - 1 / classes)
+    if stats.relatedness and stats.relatedness.by_latest:
+        return skill
+    if classes == 2:  # a skewed number separates them better than one cut through the middle does
+        return max(skill, math.erf(found.d_prime / math.sqrt(8)) if found else 0)
+    # A number may put many classes in order, and yet seldom predict the exact one.
+    return max(skill, stats.explained)
 
 
-def _allowance(figures: Figures, strength: float) -> float:
-    """The share of `FALSE_ALARMS` that a feature's test may use."""
-    detectable = figures.disagreement.detectable if figures.disagreement else math.inf
-    allowance = max(min(detectable / TELLING_SPREAD, 1) ** 6, LEAST_ALLOWANCE)
-    return allowance if strength >= DOMINANT else allowance * ALLOWANCE_OF_THE_WEAKER
+def _alpha_share(stats: FeatureStats, skill: float) -> float:
+    """Return the share of `ALPHA` that a feature's test may use."""
+    detectable = stats.disagreement.detectable if stats.disagreement else math.inf
+    share = max(min(detectable / TARGET_SPREAD, 1) ** 6, MIN_ALPHA_SHARE)
+    return share if skill >= HIGH_SKILL else share * WEAK_ALPHA_SHARE
 
 
-def _proof(figures: Figures) -> tuple[float, Reason]:
-    """The better evidence of disagreement: its chance, and its kind."""
-    found = figures.disagreement
-    if found and found.time_chance < found.site_chance:
-        return found.time_chance, Reason.DRIFTS
-    return found.site_chance if found else 1, Reason.SITES_DISAGREE
+def _evidence(stats: FeatureStats) -> tuple[float, Reason]:
+    """Return the smaller p-value of disagreement, and its kind."""
+    found = stats.disagreement
+    if found and found.time_p_value < found.site_p_value:
+        return found.time_p_value, Reason.DRIFTS
+    return found.site_p_value if found else 1, Reason.SITES_DISAGREE

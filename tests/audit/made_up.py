@@ -1,4 +1,4 @@
-"""Tables with a known truth, and their audit."""
+"""Generate tables with a known ground truth, and audit them."""
 
 import numpy as np
 import pandas as pd
@@ -8,14 +8,13 @@ from fedgen_app.engines.audit import audit_locally
 
 
 class Study:
-    """Four real columns that move together. `shares` are each site's chances of each class."""
+    """A study has four correlated real columns. `shares` are each site's class probabilities."""
 
     def __init__(self, rows=4000, shares=((0.5, 0.5),) * 4, seed=0):
         self.generator = generator = np.random.default_rng(seed)
         self.site, self.classes = np.arange(rows) % len(shares), len(shares[0])
-        self.label = (generator.random((rows, 1)) > np.cumsum(shares, axis=1)[self.site]).sum(
-            axis=1
-        )
+        bounds = np.cumsum(shares, axis=1)[self.site]
+        self.label = (generator.random((rows, 1)) > bounds).sum(axis=1)
         centres = np.linspace(0, 1, self.classes)[self.label, None] * [1.4, 1, -0.6, 0.8]
         real = centres + generator.normal(size=(rows, 1)) * 0.6 + self.noise(4) * 0.8
         self.frame = pd.DataFrame(real, columns=list("abcd")).assign(site=self.site, y=self.label)
@@ -51,7 +50,7 @@ def named(codes):
     return [f"kind-{code}" for code in codes]
 
 
-def judged(features, verdict):
+def with_verdict(features, verdict):
     return {name for name, each in features.items() if each["verdict"] == verdict}
 
 

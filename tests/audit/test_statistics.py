@@ -1,4 +1,4 @@
-"""The audit's statistics, on cases with a known answer."""
+"""The audit's statistics give the known answer on simple cases."""
 
 import math
 
@@ -10,43 +10,43 @@ from scipy.stats import chi2_contingency
 from fedgen_app.audit.dependence import Dependence, dependence_sums, pairs_in
 from fedgen_app.audit.heterogeneity import Effects
 from fedgen_app.audit.hit_effects import hit_effects
-from fedgen_app.audit.slopes import of_a_number, of_two_classes
+from fedgen_app.audit.slopes import binary_association, numeric_association
 
 
-def effects(values, weights, sets):
-    return Effects(np.array(values, dtype=float), np.array(weights, dtype=float), np.array(sets))
+def effects(values, weights, strata):
+    return Effects(np.array(values, dtype=float), np.array(weights, dtype=float), np.array(strata))
 
 
 def test_cochrans_q_and_the_spread_by_hand():
     # Q = 4 + 0 + 4 on 2 degrees of freedom, and the variance is (8 - 2) / (12 - 48 / 12).
-    test = effects([1, 2, 3, 99], [4, 4, 4, 0], [0] * 4).differ(math.inf)
-    assert (test.chance, test.spread) == pytest.approx((math.exp(-4), math.sqrt(0.75)))
+    test = effects([1, 2, 3, 99], [4, 4, 4, 0], [0] * 4).q_test(math.inf)
+    assert (test.p_value, test.spread) == pytest.approx((math.exp(-4), math.sqrt(0.75)))
 
 
-def test_only_units_of_one_set_are_compared():
-    assert effects([1, 1, 9, 9], [5] * 4, [0, 0, 1, 1]).differ(math.inf).chance == 1
+def test_only_units_of_one_stratum_are_compared():
+    assert effects([1, 1, 9, 9], [5] * 4, [0, 0, 1, 1]).q_test(math.inf).p_value == 1
 
 
-def test_a_trend_is_pooled_over_the_sets():
-    test = effects([0, 1, 7, 8], [2] * 4, [0, 0, 1, 1]).trend(math.inf)
-    assert (test.chance, test.spread) == pytest.approx((math.erfc(1), 2 / math.sqrt(12)))
+def test_a_trend_is_pooled_over_the_strata():
+    test = effects([0, 1, 7, 8], [2] * 4, [0, 0, 1, 1]).trend_test(math.inf)
+    assert (test.p_value, test.spread) == pytest.approx((math.erfc(1), 2 / math.sqrt(12)))
 
 
 def compare(hits, rows):
     hits, rows = np.array(hits, dtype=float), np.array(rows, dtype=float)
     rates = hits.sum(axis=0) / rows.sum(axis=0)
     cells = np.stack([hits - rows * rates, rows * rates * (1 - rates), 0 * rows], axis=2)
-    return hit_effects(cells, np.zeros(len(rows))).differ(math.inf)
+    return hit_effects(cells, np.zeros(len(rows))).q_test(math.inf)
 
 
 def test_with_even_classes_the_hit_test_is_pearsons():
     expected = chi2_contingency([[160, 40], [180, 20]], correction=False).pvalue
-    assert compare([[80, 80], [90, 90]], [[100, 100]] * 2).chance == pytest.approx(expected)
+    assert compare([[80, 80], [90, 90]], [[100, 100]] * 2).p_value == pytest.approx(expected)
 
 
 def test_label_skew_alone_is_no_difference():
     # One class is hit 90% of the time and the other 60%, so the raw rates are 87% and 63%.
-    assert compare([[810, 60], [90, 540]], [[900, 100], [100, 900]]).chance == pytest.approx(1)
+    assert compare([[810, 60], [90, 540]], [[900, 100], [100, 900]]).p_value == pytest.approx(1)
 
 
 @pytest.mark.parametrize("shared", [0, 0.5])
@@ -68,22 +68,22 @@ def test_pairs_are_ordered():
 def test_a_flags_slope_is_its_log_odds_ratio_whatever_the_skew(skew):
     counts = [800 * skew, 200 * skew, 100, 900]
     flag, truth = np.repeat([0.0, 1, 0, 1], counts), np.repeat([False, False, True, True], counts)
-    found = of_two_classes(flag + 7, truth, np.arange(len(flag)))
+    found = binary_association(flag + 7, truth, np.arange(len(flag)))
     assert found.slope == pytest.approx(logit(0.9) - logit(0.2), abs=0.01)
     assert 1 / found.slope_weight == pytest.approx(sum(1 / each for each in counts), rel=0.15)
 
 
-def test_clarity_follows_from_the_order_of_the_scores_alone():
+def test_d_prime_follows_from_the_order_of_the_scores_alone():
     truth = np.arange(100) < 50
     scores = np.where(truth, np.arange(100) >= 10, 0)  # the area under the curve is 0.9
-    found = of_two_classes(np.exp(9 * scores), truth, np.arange(100))
-    assert found.clarity == pytest.approx(math.sqrt(2) * ndtri(0.9))
+    found = binary_association(np.exp(9 * scores), truth, np.arange(100))
+    assert found.d_prime == pytest.approx(math.sqrt(2) * ndtri(0.9))
     assert found.slope_weight == 0  # no flag is wrong, so the odds are infinite
 
 
 def test_a_numbers_slope_ignores_an_offset_and_needs_a_second_class():
     expected = np.repeat([0.0, 1, 5], [90, 20, 10])
     values = 3 + 2 * expected + np.resize([-0.5, 0.5], 120)
-    found = of_a_number(values, expected, np.arange(120))
-    assert (found.slope, found.clarity) == pytest.approx((2, 4))
-    assert of_a_number(values[:100], expected[:100], np.arange(100)).slope_weight == 0
+    found = numeric_association(values, expected, np.arange(120))
+    assert (found.slope, found.d_prime) == pytest.approx((2, 4))
+    assert numeric_association(values[:100], expected[:100], np.arange(100)).slope_weight == 0

@@ -1,13 +1,14 @@
-"""Whole audits of made-up files."""
+"""Whole audits of synthetic files reach the right verdicts."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from tests.audit.made_up import Study, audit, judged, masked, named
+from tests.audit.made_up import Study, audit, masked, named, with_verdict
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
+MASK = {"fedgen.unverified": "mask"}
 EVEN = ((0.5, 0.5),) * 4
 SKEWED = ((0.9, 0.1), (0.15, 0.85), (0.4, 0.6), (0.7, 0.3))
 FIVE_SKEWED = np.random.default_rng(0).dirichlet([1.5] * 5, 6)
@@ -31,7 +32,7 @@ SHORTCUTS = {
     "near-copies": near_copies,
     "noisier": lambda study: {"x": study.label + study.noise() * study.by_site(0.35, 0.6)},
     "steeper": lambda study: {"x": study.label * study.by_site(1, 2) + study.noise() * 0.7},
-    "spelt out": lambda study: dict(
+    "one-hot": lambda study: dict(
         pd.get_dummies(study.codes(study.by_site(0.75, 0.95)), prefix="is")
     ),
     "reversed": lambda study: {"x": study.category(study.by_site(0.9, 0.9, 0.6, 0.1))},
@@ -40,12 +41,12 @@ SHORTCUTS = {
 
 @every_federation
 @pytest.mark.parametrize("case", SHORTCUTS)
-def test_shortcuts_whose_strength_differs_are_named_exactly(tmp_path, shares, case):
+def test_shortcuts_whose_accuracy_differs_are_named_exactly(tmp_path, shares, case):
     study = Study(shares=shares)
     columns = SHORTCUTS[case](study)
     features = study.audit(tmp_path, **columns)
-    assert judged(features, "shortcut") == masked(features) == set(columns)
-    assert judged(features, "ordinary") == set("abcd")
+    assert with_verdict(features, "shortcut") == masked(features) == set(columns)
+    assert with_verdict(features, "ordinary") == set("abcd")
 
 
 @every_federation
@@ -53,13 +54,13 @@ def test_a_strong_feature_that_is_the_same_everywhere_is_unverified(tmp_path, sh
     study = Study(shares=shares)
     column = study.category(0.85)
     features = study.audit(tmp_path, x=column)
-    assert (judged(features, "unverified"), masked(features)) == ({"x"}, set())
+    assert (with_verdict(features, "unverified"), masked(features)) == ({"x"}, set())
     assert features["x"]["strength"] == pytest.approx(0.85, abs=0.02)
-    assert masked(study.audit(tmp_path, settings={"fedgen.unverified": "mask"}, x=column)) == {"x"}
+    assert masked(study.audit(tmp_path, settings=MASK, x=column)) == {"x"}
 
 
 def test_false_alarms_are_rare(tmp_path):
-    """At most one is expected in seventy."""
+    """At most one false alarm is expected in seventy runs."""
     studies = (Study(1500, FIVE_SKEWED, seed) for seed in range(40))
     assert sum(bool(masked(each.audit(tmp_path, x=each.category(0.85)))) for each in studies) <= 2
 
@@ -87,8 +88,8 @@ def test_a_drift_is_caught_with_one_or_two_sites_but_only_with_a_clock(tmp_path,
     columns = {"x": study.category(0.95 - 0.25 * day / 2500), "day": day}
     features = study.audit(tmp_path, {"time": "day"}, **columns)
     assert (masked(features), features["x"]["reason"]) == ({"x"}, "drifts")
-    course = features["x"]["over_time"]["0"]
-    assert course[0] > course[-1] + 0.08
+    series = features["x"]["over_time"]["0"]
+    assert series[0] > series[-1] + 0.08
     assert study.audit(tmp_path, {"ignore": "day"}, **columns)["x"]["verdict"] == "unverified"
 
 
@@ -107,11 +108,9 @@ def test_a_relation_that_cancels_out_between_two_sites_is_caught(tmp_path):
 def test_gaps_shared_with_a_real_column_neither_hide_a_shortcut_nor_take_that_column(tmp_path):
     study = Study()
     gaps = study.noise() > 1.5
-    columns = {
-        "x": np.where(gaps, "", study.category(study.by_site(0.75, 0.95))),
-        "real": np.where(gaps, np.nan, study.label + study.noise()),
-    }
-    assert masked(study.audit(tmp_path, **columns)) == {"x"}
+    shortcut = np.where(gaps, "", study.category(study.by_site(0.75, 0.95)))
+    real = np.where(gaps, np.nan, study.label + study.noise())
+    assert masked(study.audit(tmp_path, x=shortcut, real=real)) == {"x"}
 
 
 @every_federation
@@ -153,35 +152,32 @@ def test_sites_of_one_class_each_do_not_make_a_strong_feature_a_marker(tmp_path)
     assert not masked(study.audit(tmp_path, x=3 * study.label + study.noise()))
 
 
-INNOCENT = {
+def with_gaps(study, *shares):
+    missing = study.generator.random(len(study.site)) < study.by_site(*shares)
+    return np.where(missing, np.nan, 3 * study.label + study.noise())
+
+
+BENIGN = {
     "offset": lambda study: 2 * study.label + study.noise() + study.by_site(-0.6, 0, 0.7),
     "unit": lambda study: (2 * study.label + study.noise()) * study.by_site(0.7, 1, 1.4),
-    "a few more gaps at some sites": lambda study: np.where(
-        study.generator.random(len(study.site)) < study.by_site(0, 0.05, 0.1, 0.25),
-        np.nan,
-        3 * study.label + study.noise(),
-    ),
-    "seldom recorded at some sites": lambda study: np.where(
-        study.generator.random(len(study.site)) < study.by_site(0, 0, 0.1, 0.7),
-        np.nan,
-        3 * study.label + study.noise(),
-    ),
+    "a few more gaps at some sites": lambda study: with_gaps(study, 0, 0.05, 0.1, 0.25),
+    "seldom recorded at some sites": lambda study: with_gaps(study, 0, 0, 0.1, 0.7),
 }
 
 
-@pytest.mark.parametrize("case", INNOCENT)
-def test_an_innocent_difference_between_sites_is_no_proof(tmp_path, case):
+@pytest.mark.parametrize("case", BENIGN)
+def test_a_benign_difference_between_sites_is_no_proof(tmp_path, case):
     study = Study(20_000, SKEWED)
-    assert study.audit(tmp_path, x=INNOCENT[case](study))["x"]["verdict"] == "unverified"
+    assert study.audit(tmp_path, x=BENIGN[case](study))["x"]["verdict"] == "unverified"
 
 
-@pytest.mark.parametrize("spell", [lambda cause: cause, lambda cause: named(cause)])
-def test_a_cause_with_a_wider_range_at_some_sites_is_no_shortcut(tmp_path, spell):
+@pytest.mark.parametrize("encode", [lambda cause: cause, named])
+def test_a_cause_with_a_wider_range_at_some_sites_is_no_shortcut(tmp_path, encode):
     study = Study(20_000)
     cause = np.round(study.noise() * study.by_site(0.7, 1, 1.4)).clip(-2, 2) + 0
     study.frame["y"] = outcome = (3 * cause + study.generator.logistic(size=20_000) > 0) * 1
     study.frame[["a", "b"]] = outcome[:, None] + study.noise(2) + study.noise(1)
-    entry = study.audit(tmp_path, {"ignore": ["c", "d"]}, x=spell(cause))["x"]
+    entry = study.audit(tmp_path, {"ignore": ["c", "d"]}, x=encode(cause))["x"]
     assert entry["site_spread"] > 0.03
     assert entry["verdict"] == "unverified"
     assert "a wider range" in " ".join(entry["evidence"])
@@ -203,7 +199,7 @@ def test_repeat_patients_are_not_taken_for_independent_evidence(tmp_path):
 
 
 def recordings(folder, flag, seed=0, rows=6000):
-    """Four long series in which the label changes slowly. `flag(site, label, generator)`."""
+    """Write four long series whose label changes slowly, with `flag(site, label, generator)`."""
     generator = np.random.default_rng(seed)
     for site in range(4):
         label = np.repeat(generator.integers(0, 2, rows // 60), 60)
@@ -219,17 +215,17 @@ def test_overlapping_windows_are_not_taken_for_independent_evidence(tmp_path):
         return label + np.repeat(generator.normal(0, 0.5, len(label) // 60), 60)
 
     for seed in range(4):
-        features = audit(
-            recordings(tmp_path, stable, seed), {"data.window": {"length": 20, "step": 2}}
-        )
+        config = recordings(tmp_path, stable, seed)
+        features = audit(config, {"data.window": {"length": 20, "step": 2}})
         assert features["x"]["verdict"] == "unverified"
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn"])
-@pytest.mark.parametrize("spell", [named, lambda codes: codes * 2.5], ids=["words", "numbers"])
-def test_a_leak_in_every_reading_of_a_series_is_caught(tmp_path, model, spell):
+@pytest.mark.parametrize("encode", [named, lambda codes: codes * 2.5], ids=["words", "numbers"])
+def test_a_leak_in_every_reading_of_a_series_is_caught(tmp_path, model, encode):
     def leak(site, label, generator):
-        return spell(np.where(generator.random(len(label)) < 0.8 + site % 2 / 10, label, 1 - label))
+        agrees = generator.random(len(label)) < 0.8 + site % 2 / 10
+        return encode(np.where(agrees, label, 1 - label))
 
     settings = {"data.window": {"length": 12, "step": 6}, "model": model}
     assert masked(audit(recordings(tmp_path, leak), settings)) == {"x"}
@@ -238,7 +234,7 @@ def test_a_leak_in_every_reading_of_a_series_is_caught(tmp_path, model, spell):
 @every_federation
 def test_awkward_columns_cause_no_alarm(tmp_path, shares):
     study = Study(shares=shares)
-    frame, chance = study.frame, study.generator.random(4000)
+    frame, uniform = study.frame, study.generator.random(4000)
     awkward = {
         "constant": 1.5,
         "one word": "same",
@@ -247,12 +243,12 @@ def test_awkward_columns_cause_no_alarm(tmp_path, shares):
         "heavy": study.noise() / study.noise(),
         "heavy and real": np.exp(4 * frame["d"]),
         "huge": study.noise() * 1e30,
-        "mostly missing": frame["c"].where(chance < 0.03),
-        "mostly blank": np.where(chance > 0.95, "note", ""),
-        "rare": chance < 0.004,
+        "mostly missing": frame["c"].where(uniform < 0.03),
+        "mostly blank": np.where(uniform > 0.95, "note", ""),
+        "rare": uniform < 0.004,
     }
     features = study.audit(tmp_path, **awkward)
-    assert not judged(features, "shortcut") | judged(features, "unverified")
+    assert not with_verdict(features, "shortcut") | with_verdict(features, "unverified")
     assert features["heavy"]["verdict"] == features["huge"]["verdict"] == "unused"
     assert masked(study.audit(tmp_path, **awkward, **SHORTCUTS["one"](study))) == {"x"}
 
@@ -260,20 +256,15 @@ def test_awkward_columns_cause_no_alarm(tmp_path, shares):
 @pytest.mark.parametrize("rows", [12, 40, 100, 300])
 def test_with_thin_evidence_a_shortcut_is_never_called_safe(tmp_path, rows):
     study = Study(rows)
-    features = study.audit(
-        tmp_path,
-        {"types": {"x": "category"}, "min-count": 2 + (rows > 40) * 3},
-        x=study.category(study.by_site(0.85, 0.95)),
-    )
+    data = {"types": {"x": "category"}, "min-count": 5 if rows > 40 else 2}
+    features = study.audit(tmp_path, data, x=study.category(study.by_site(0.85, 0.95)))
     assert features["x"]["verdict"] in ("shortcut", "unverified")
 
 
 def test_the_last_feature_that_predicts_is_never_masked(tmp_path):
     study = Study()
     columns = SHORTCUTS["one"](study) | {"noise": study.noise()}
-    features = study.audit(
-        tmp_path, {"features": list(columns)}, {"fedgen.unverified": "mask"}, **columns
-    )
+    features = study.audit(tmp_path, {"features": list(columns)}, MASK, **columns)
     assert (features["x"]["reason"], masked(features)) == ("indispensable", set())
 
 
@@ -287,14 +278,10 @@ def test_a_text_is_kept_though_sites_disagree_and_a_shortcut_beside_it_is_masked
     study = Study(2000)
     tones = study.codes(study.by_site(0.7, 0.95))
     words = study.generator.integers(0, 300, (2000, 6))
-    texts = [
-        f"{['dull', 'fine'][tone]} " + " ".join(f"w{each}" for each in row)
-        for tone, row in zip(tones, words, strict=True)
-    ]
+    tails = (" ".join(f"w{each}" for each in row) for row in words)
+    texts = [f"{['dull', 'fine'][tone]} {tail}" for tone, tail in zip(tones, tails, strict=True)]
     columns = {"text": texts, "x": study.category(study.by_site(0.9, 0.75))}
-    features = study.audit(
-        tmp_path, {"features": list(columns)}, {"fedgen.unverified": "mask"}, **columns
-    )
+    features = study.audit(tmp_path, {"features": list(columns)}, MASK, **columns)
     assert (masked(features), features["text"]["reason"]) == ({"x"}, "composite")
 
 
@@ -305,4 +292,4 @@ def test_a_shortcut_is_found_among_hundreds_of_columns(tmp_path, signal):
     wide = pd.DataFrame(np.hstack([values, study.noise(240)])).add_prefix("w")
     study.frame = study.frame.join(wide)
     features = study.audit(tmp_path, **SHORTCUTS["one"](study))
-    assert judged(features, "shortcut") | judged(features, "unverified") == {"x"}
+    assert with_verdict(features, "shortcut") | with_verdict(features, "unverified") == {"x"}

@@ -1,4 +1,4 @@
-"""The audit as part of a run, and as a command."""
+"""The audit works as part of a run, and as a command."""
 
 import json
 import re
@@ -20,7 +20,7 @@ from fedgen_app.datasets.watch import _locate, _read
 from fedgen_app.queries.audit import AUDIT
 from fedgen_app.queries.records import ROUND
 from fedgen_app.server.request import RunRequest
-from tests.audit.made_up import Study, audit, judged, masked
+from tests.audit.made_up import Study, audit, masked, with_verdict
 from tests.support import EXAMPLES, Finished, assert_same_model, carry_out, tapped_grid
 
 SHORTCUTS = ["injected-watch-model", "injected-strap"]
@@ -38,7 +38,7 @@ def test_with_nothing_to_mask_the_run_is_fedavgs(run, model):
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn", "gru"])
-def test_a_masked_column_has_no_say_in_the_result(run, model):
+def test_a_masked_column_cannot_affect_the_result(run, model):
     guarded = run({"fedgen.drop": SHORTCUTS, "model": model})
     oracle = run({"data.inject": [], "strategy": "fedavg", "model": model})
     for name, weights in oracle.model.state.weights.items():
@@ -51,15 +51,15 @@ def test_a_masked_column_has_no_say_in_the_result(run, model):
 
 @pytest.mark.parametrize("guard", [True, False])
 def test_trust_and_drop_hold_in_every_round(run, guard):
-    wishes = {"fedgen.trust": SHORTCUTS, "fedgen.drop": "AX", "fedgen.unverified": "mask"}
-    finished = run(wishes | {"fedgen.guard": guard, "fedgen.mask-rate": 50})
+    overrides = {"fedgen.trust": SHORTCUTS, "fedgen.drop": "AX", "fedgen.unverified": "mask"}
+    finished = run(overrides | {"fedgen.guard": guard, "fedgen.mask-rate": 50})
     for record in finished.metrics:
         assert [record["gates"][name] for name in [*SHORTCUTS, "ax"]] == [1, 1, 0]
     assert bool(finished.summary["verdicts"]) == finished.folder.audit.exists() == guard
 
 
 @pytest.mark.parametrize(
-    ("wishes", "message"),
+    ("overrides", "message"),
     [
         ({"fedgen.trust": "injected-stra"}, "Did you mean 'injected-strap'"),
         ({"fedgen.drop": "label"}, "fedgen.drop: there is no feature 'label'"),
@@ -68,9 +68,9 @@ def test_trust_and_drop_hold_in_every_round(run, guard):
         ({"fedgen.unverified": "drop"}, "fedgen.unverified"),
     ],
 )
-def test_a_wish_that_cannot_be_met_is_refused_before_anything_is_written(run, wishes, message):
+def test_an_impossible_override_is_refused_before_anything_is_written(run, overrides, message):
     with pytest.raises(FedGenError, match=re.escape(message)):
-        run(wishes)
+        run(overrides)
     assert not list(run.parent.iterdir())
 
 
@@ -123,9 +123,7 @@ def test_a_resumed_run_keeps_its_masks_and_is_not_audited_again(run, settings):
 def test_a_site_that_fails_is_left_out_of_the_audit_and_all_failing_ends_the_run(run, stage):
     def failing(*names):
         kind = AUDIT[stage].name
-        return tapped_grid(
-            lambda job, name, _: job.message_type == kind and name in names and "down"
-        )
+        return tapped_grid(lambda job, at, _: job.message_type == kind and at in names and "down")
 
     report = json.loads(run(grid=failing("subject-02")).folder.audit.read_text())
     assert report["left_out"] == {"subject-02": "down"}
@@ -137,16 +135,15 @@ def test_a_site_that_fails_is_left_out_of_the_audit_and_all_failing_ends_the_run
 @pytest.mark.parametrize("model", ["mlp", "cnn"])
 def test_three_channels_of_the_watch_raise_no_alarm(tmp_path, model):
     data = _read(_locate())
+    takes = enumerate(zip(data["X"], data["y"], data["subject"], strict=True))
     pd.concat(
         pd.DataFrame(readings[:, :3], columns=["ax", "ay", "az"]).assign(y=y, site=site, take=take)
-        for take, (readings, y, site) in enumerate(
-            zip(data["X"], data["y"], data["subject"], strict=True)
-        )
+        for take, (readings, y, site) in takes
         if site < 9
     ).to_parquet(tmp_path / "watch.parquet", index=False)
     section = {"label": "y", "client": "site", "recording": "take", "window": {"length": 100}}
     features = audit({"data": section | {"train": str(tmp_path / "watch.parquet")}, "model": model})
-    assert judged(features, "ordinary") == {"ax", "ay", "az"}
+    assert with_verdict(features, "ordinary") == {"ax", "ay", "az"}
 
 
 def test_a_shortcut_is_masked_from_round_one_with_a_tenth_of_a_hundred_clients(tmp_path):
@@ -162,14 +159,11 @@ def test_the_command_prints_what_a_run_stores_and_needs_no_torch(tmp_path, defau
         "import sys; from fedgen_app.cli import app; "
         "app(['audit', '--json'], standalone_mode=False); assert 'torch' not in sys.modules"
     )
-    result = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, check=True, cwd=tmp_path
-    )
-    printed, stored = json.loads(result.stdout), json.loads(default_run.folder.audit.read_text())
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+    printed, stored = json.loads(output), json.loads(default_run.folder.audit.read_text())
     assert masked(printed["features"]) == set(SHORTCUTS)
-    assert [each["evidence"] for each in printed["features"].values()] == [
-        each["evidence"] for each in stored["features"].values()
-    ]
+    one, other = ([f["evidence"] for f in each["features"].values()] for each in (printed, stored))
+    assert one == other
     assert not list(tmp_path.iterdir())
 
 
@@ -181,7 +175,7 @@ def test_the_command_explains_doubts_and_keeps_a_name_harmless(tmp_path, capsys)
     output = " ".join(capsys.readouterr().out.split())
     assert "0 shortcuts, 1 unverified, 4 ordinary" in output
     assert "Unverified, and in use: odd\\x1b[2J" in output
-    for evidence in ("By site: ", "could go unseen", "Masking it takes"):
+    for evidence in ("By site: ", "could go undetected", "Masking it takes"):
         assert evidence in output
 
 
