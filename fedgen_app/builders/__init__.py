@@ -1,1 +1,1 @@
-"""What the server, the nodes and a saved model must all derive alike from the schema."""
+"""Build what the server, the nodes and a saved model must all derive alike from the schema."""

@@ -1,4 +1,4 @@
-"""Each kind of feature as the audit sees it. Sites make these inputs, and the server checks."""
+"""Turn each kind of feature into the audit's inputs, which sites compute and the server checks."""
 
 import math
 from typing import Any
@@ -14,17 +14,17 @@ from fedgen_app.datasets.features.numeric import Numeric, Signal, Vector
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.windows import LAST_READING, SUMMARIES
 
-NUMBERS_AT_ONCE = 2**22
-FURTHEST = 5  # standard deviations, so that a wild value counts for little
+CHUNK_SIZE = 2**22
+CLIP_AT = 5  # standard deviations, so that an outlier counts for little
 IMAGE_SIDE, RAW_SUMMARIES = 8, 4
-FEW_EVENTS = 12  # kinds of them, or one and a half per class: more make a log, and not a flag
+MAX_FLAG_EVENTS = 12  # kinds of them, or one and a half per class: more make a log, and not a flag
 
 
 def audited_inputs(schema: Schema, parts: list[list[Any]]) -> tuple[Array, Array, Array]:
-    """A `Sample`'s inputs, widths and roles, from compact parts by split and then by feature."""
-    places = math.prod(schema.row_shape[:-1])
+    """Return a `Sample`'s inputs, widths and roles. `parts` go by split and then by feature."""
+    positions = math.prod(schema.row_shape[:-1])
     blocks = [
-        [piece for part in own for piece in _flat(feature, part, schema.steps, places)]
+        [piece for part in own for piece in _flat_chunks(feature, part, schema.steps, positions)]
         for feature, *own in zip(schema.features, *parts, strict=True)
     ]
     inputs = np.concatenate([np.concatenate(pieces) for pieces in blocks], axis=1)
@@ -34,7 +34,7 @@ def audited_inputs(schema: Schema, parts: list[list[Any]]) -> tuple[Array, Array
         roles[span] = ONE_HOT if isinstance(feature, Category) else PLAIN
         roles[span][_latest_inputs(feature, bool(schema.steps))] = LATEST
         roles[span][_missing_input(feature)] = MISSING
-    return inputs.clip(-FURTHEST, FURTHEST, out=inputs), widths, roles
+    return inputs.clip(-CLIP_AT, CLIP_AT, out=inputs), widths, roles
 
 
 def audit_features(schema: Schema) -> Features:
@@ -49,7 +49,9 @@ def audit_features(schema: Schema) -> Features:
 
     def size(feature: Feature) -> float:
         if isinstance(feature, Events):
-            return SCALAR if len(feature.values) <= max(FEW_EVENTS, 1.5 * classes) else UNBOUNDED
+            return (
+                SCALAR if len(feature.values) <= max(MAX_FLAG_EVENTS, 1.5 * classes) else UNBOUNDED
+            )
         if isinstance(feature, Words | Pixels | Vector):
             return UNBOUNDED
         return SIGNAL if isinstance(feature, Signal) else SCALAR
@@ -58,9 +60,9 @@ def audit_features(schema: Schema) -> Features:
     return Features(schema.names, widths, sizes, schema.plan.left_out_reasons, classes)
 
 
-def _flat(feature: Feature, part: Any, steps: int | None, places: int) -> list[Array]:
-    """`places` counts a row's steps or pixels."""
-    rows = max(1, NUMBERS_AT_ONCE // (feature.width * places))
+def _flat_chunks(feature: Feature, part: Any, steps: int | None, positions: int) -> list[Array]:
+    """Expand a part into flat chunks. `positions` counts a row's steps or pixels."""
+    rows = max(1, CHUNK_SIZE // (feature.width * positions))
     return [
         _without_axes(feature.expand(part[start : start + rows], steps))
         for start in range(0, len(part), rows)
@@ -68,7 +70,7 @@ def _flat(feature: Feature, part: Any, steps: int | None, places: int) -> list[A
 
 
 def _without_axes(inputs: Array) -> Array:
-    """Raw sequences by their level, spread, speed and end; images by a coarse grid."""
+    """Summarise raw sequences by level, spread, speed and end, and images by a coarse grid."""
     if inputs.ndim == 3:
         speed = np.abs(np.diff(inputs, axis=1, prepend=inputs[:, :1])).mean(axis=1)
         return np.hstack([inputs.mean(axis=1), inputs.std(axis=1), speed, inputs[:, -1]])

@@ -1,4 +1,4 @@
-"""The network of a run, which the server, every node and a saved model all build the same way."""
+"""Build a run's network, in the same way on the server, on every node and from a saved model."""
 
 from dataclasses import replace
 from itertools import compress
@@ -40,24 +40,24 @@ def stacking_for(settings: Settings, schema: Schema) -> Stacking:
 def masked_start(
     model: ModelSettings, schema: Schema, seed: int, masks: NDArray[np.float32]
 ) -> ModelState:
-    """The weights that a run without the closed features would start from, where they fit.
+    """Return the weights that a run without the masked features would start from, where they fit.
 
-    So a masked column has no say in the result, not even through the random numbers.
+    So a masked column cannot affect the result, not even through the random numbers.
     """
-    whole, is_open = replace(initial_state(model, schema, seed), masks=masks), masks > CLOSED
+    full, is_open = replace(initial_state(model, schema, seed), masks=masks), masks > CLOSED
     if is_open.all():
-        return whole
+        return full
     kept = schema.model_copy(update={"features": list(compress(schema.features, is_open))})
     if len(kept.row_shape) != len(schema.row_shape):
-        return whole
+        return full
     try:
         narrow = initial_state(model, kept, seed)
     except FedGenError:  # the user's network may insist on a number of inputs
-        return whole
-    if narrow.weights.keys() != whole.weights.keys():
-        return whole
+        return full
+    if narrow.weights.keys() != full.weights.keys():
+        return full
     inputs, weights = is_open[schema.feature_of], {}
-    for name, values in whole.weights.items():
+    for name, values in full.weights.items():
         own = narrow.weights[name]
         if own.shape == values.shape:
             weights[name] = own
@@ -65,5 +65,5 @@ def masked_start(
             weights[name] = np.zeros_like(values)
             weights[name][:, inputs] = own
         else:
-            return whole
-    return replace(whole, weights=weights)
+            return full
+    return replace(full, weights=weights)

@@ -1,4 +1,4 @@
-"""Checking the settings that name classes, features or a network against the agreed schema."""
+"""Check the settings that name classes, features or a network against the agreed schema."""
 
 from fedgen_app.builders.audit_inputs import audit_features
 from fedgen_app.common.errors import FedGenError

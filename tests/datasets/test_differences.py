@@ -1,4 +1,4 @@
-"""One comparison for training sites, unseen sites and new rows, on every transport."""
+"""Training sites, unseen sites and new rows get the same comparison, on every transport."""
 
 import re
 import shlex
@@ -16,11 +16,11 @@ from tests.tables import Read, answered, patients, questions_about, three_sites,
 
 
 def visits(rows=240, seed=0):
-    draw = np.random.default_rng(seed + 100)
+    rng = np.random.default_rng(seed + 100)
     return patients(rows, seed).assign(
-        fever=draw.normal(37.5, 0.8, rows).round(1),
-        sex=draw.choice(["female", "male"], rows),
-        stage=draw.integers(0, 3, rows),
+        fever=rng.normal(37.5, 0.8, rows).round(1),
+        sex=rng.choice(["female", "male"], rows),
+        stage=rng.integers(0, 3, rows),
     )
 
 
@@ -58,9 +58,8 @@ def test_a_site_is_asked_about_and_the_answer_restores_its_rows(tmp_path, case, 
     questions = questions_about(data)
     assert f"raises 1 question. Add the answers to the config.\n\n1. d: '{column}'" in questions
     clean = Read(clinics_with(tmp_path / "clean", lambda rows: rows) | ROLES[role])
-    np.testing.assert_allclose(
-        Read(answered(data, questions)).encoded(), clean.encoded(), atol=1e-3
-    )
+    restored = Read(answered(data, questions))
+    np.testing.assert_allclose(restored.encoded(), clean.encoded(), atol=1e-3)
     assert column in Read(data | {"allow-shift": column}).types
 
 
@@ -174,10 +173,8 @@ def test_a_label_that_every_site_spells_in_its_own_way(tmp_path):
 
 
 def test_words_that_cannot_be_paired_are_left_to_fill_in(tmp_path):
-    def german(rows):
-        return rows.replace({"sex": {"female": "weiblich", "male": "herr"}})
-
-    data = clinics_with(tmp_path, german)
+    german = {"sex": {"female": "weiblich", "male": "herr"}}
+    data = clinics_with(tmp_path, lambda rows: rows.replace(german))
     with pytest.raises(FedGenError, match="replace FILL-IN by the value"):
         answered(data, questions_about(data))
 
@@ -194,9 +191,8 @@ def test_lists_of_another_length_are_a_question(tmp_path):
 
 def test_a_stray_class_at_an_unseen_site_is_counted_and_not_named(tmp_path):
     data = three_sites(tmp_path) | {"test-clients": "b"}
-    write_sites(
-        tmp_path, b=patients(seed=1).assign(outcome=["quill", "ill"] + ["ill", "well"] * 59)
-    )
+    outcomes = ["quill", "ill"] + ["ill", "well"] * 59
+    write_sites(tmp_path, b=patients(seed=1).assign(outcome=outcomes))
     notices = Read(data).notices
     assert "b: 1 row of a class that the model will not know" in notices
     assert "quill" not in notices
@@ -208,7 +204,7 @@ def test_a_suggestion_builds_on_a_wrong_factor(tmp_path):
     assert "data.sites.d.factors.dose: 1000.0\n" in questions
 
 
-def test_all_questions_come_at_once_and_their_lines_settle_them(tmp_path):
+def test_all_questions_come_at_once_and_their_lines_resolve_them(tmp_path):
     frames = {name: visits(seed=seed) for seed, name in enumerate("abcde")}
     clean = Read(write_sites(tmp_path / "clean", **frames) | {"test-clients": "e"})
     frames["a"] = frames["a"].eval("dose = dose * 1000").eval("fever = fever * 1.8 + 32")
@@ -218,9 +214,8 @@ def test_all_questions_come_at_once_and_their_lines_settle_them(tmp_path):
     data = write_sites(tmp_path / "odd", **frames) | {"test-clients": "e"}
     questions = questions_about(data)
     assert "raises 6 questions" in questions
-    np.testing.assert_allclose(
-        Read(answered(data, questions)).encoded(), clean.encoded(), atol=1e-3
-    )
+    restored = Read(answered(data, questions))
+    np.testing.assert_allclose(restored.encoded(), clean.encoded(), atol=1e-3)
 
 
 def test_every_unreadable_file_and_column_is_listed_at_once(tmp_path):
@@ -228,9 +223,8 @@ def test_every_unreadable_file_and_column_is_listed_at_once(tmp_path):
     write_sites(tmp_path, b=patients(seed=1).assign(dose="high", cost="low", seen="01/02/2024"))
     (tmp_path / "c.csv").write_text("dose,outcome\n1,ill,3\n")
     questions = questions_about(data)
-    assert re.findall(r"(\w)\.csv(?:, column '(\w+)')?", questions) == [
-        *(("c", ""), ("b", "cost"), ("b", "dose"), ("b", "seen"))
-    ]
+    listed = re.findall(r"(\w)\.csv(?:, column '(\w+)')?", questions)
+    assert listed == [("c", ""), ("b", "cost"), ("b", "dose"), ("b", "seen")]
 
 
 def test_a_name_in_a_suggestion_stays_text(tmp_path):
@@ -271,15 +265,14 @@ def test_another_sampling_rate_is_a_question_and_is_resampled(tmp_path, faster):
     data = sites("odd", 0.05 / faster)
     questions = questions_about(data)
     assert "data.window.interval: 0.05" in questions
-    np.testing.assert_allclose(
-        Read(answered(data, questions)).encoded(), Read(sites("clean", 0.05)).encoded(), atol=1e-4
-    )
+    restored, clean = Read(answered(data, questions)), Read(sites("clean", 0.05))
+    np.testing.assert_allclose(restored.encoded(), clean.encoded(), atol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("zone", "start"), [("America/Chicago", "2023-11-03"), ("Europe/Lisbon", "2024-10-25")]
 )
-def test_the_hour_that_clocks_repeat_is_settled_by_a_time_zone(tmp_path, zone, start):
+def test_the_hour_that_clocks_repeat_is_resolved_by_a_time_zone(tmp_path, zone, start):
     times = pd.date_range(start, periods=600, freq="10min", tz=zone)
     rows = recording(0, 0.1).assign(t=times.strftime("%Y-%m-%d %H:%M"))
     data = write_sites(tmp_path, a=rows) | {"time": "t", "window": {"length": 6}}

@@ -21,11 +21,9 @@ def test_a_wave_shows_in_its_lags_and_its_band():
 
 def test_shape_is_the_skewness_and_kurtosis():
     signal = np.random.default_rng(0).exponential(size=50)
-    expected = [
-        figure
-        for each in (signal, np.diff(signal))
-        for figure in (stats.skew(each), np.log1p(stats.kurtosis(each, fisher=False)))
-    ]
+    expected = []
+    for each in (signal, np.diff(signal)):
+        expected += [stats.skew(each), np.log1p(stats.kurtosis(each, fisher=False))]
     assert rhythm_and_shape(signal[None])[0, 14:] == pytest.approx(expected)
 
 

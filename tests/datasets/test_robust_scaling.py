@@ -1,4 +1,4 @@
-"""Sentinels and slips move no statistic, and no statistic gives away a row."""
+"""Sentinels and outliers move no statistic, and no statistic reveals a row."""
 
 import numpy as np
 import pandas as pd
@@ -46,9 +46,8 @@ def test_an_infinite_value_does_not_spoil_a_reply(tmp_path):
 
 def test_a_usual_value_is_no_sentinel_among_a_few_new_rows(tmp_path):
     usual = patients(240).assign(dose=100 - np.random.default_rng(0).gamma(2, 2, 240).round())
-    data = write_sites(
-        tmp_path, a=usual, b=patients(30).assign(dose=[99, 98, 97] * 9 + [90, 91, 92])
-    )
+    few = patients(30).assign(dose=[99, 98, 97] * 9 + [90, 91, 92])
+    data = write_sites(tmp_path, a=usual, b=few)
     assert np.isfinite(Read(data | {"test-clients": "b"}).table("b", "test").columns["dose"]).all()
 
 
@@ -70,13 +69,13 @@ def test_a_placeholder_date_is_missing(tmp_path):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda draw: draw.normal(size=900).round(1),
-        lambda draw: draw.lognormal(3, 1.5, 900).round(),
-        lambda draw: draw.integers(0, 100, 900),
-        lambda draw: draw.integers(-1, 2, 900),
-        lambda draw: draw.poisson(0.3, 900),
-        lambda draw: draw.normal(95, 5, 900).round().clip(max=99),
-        lambda draw: draw.exponential(40, 900) * (draw.random(900) < 0.2),
+        lambda rng: rng.normal(size=900).round(1),
+        lambda rng: rng.lognormal(3, 1.5, 900).round(),
+        lambda rng: rng.integers(0, 100, 900),
+        lambda rng: rng.integers(-1, 2, 900),
+        lambda rng: rng.poisson(0.3, 900),
+        lambda rng: rng.normal(95, 5, 900).round().clip(max=99),
+        lambda rng: rng.exponential(40, 900) * (rng.random(900) < 0.2),
     ],
 )
 def test_ordinary_numbers_hold_no_sentinel(make):
@@ -92,9 +91,9 @@ def test_a_sentinel_in_the_label_is_a_question(tmp_path):
     assert "left out 20 rows without a label" in Read(answered(data, questions)).notices
 
 
-@pytest.mark.parametrize("slip", [6200, -5e4, 1e12])
-def test_a_slip_moves_neither_the_centre_nor_the_scale(tmp_path, slip):
-    data = with_dose(tmp_path / "slipped", slip, 80) | {"test-share": 0.01, "validation-share": 0.0}
+@pytest.mark.parametrize("outlier", [6200, -5e4, 1e12])
+def test_an_outlier_moves_neither_the_centre_nor_the_scale(tmp_path, outlier):
+    data = with_dose(tmp_path, outlier, 80) | {"test-share": 0.01, "validation-share": 0.0}
     robust, standard = dose_of(Read(data)), dose_of(Read(data | {"scaling": "standard"}))
     assert (robust.mean[0], robust.scale[0]) == pytest.approx((50, 10), abs=0.7)
     assert standard.scale[0] > 500
@@ -104,14 +103,14 @@ def test_a_slip_moves_neither_the_centre_nor_the_scale(tmp_path, slip):
 def test_without_outliers_the_moments_are_numpys(rows, seed):
     block = np.random.default_rng(seed).uniform(-3, 8, (3, rows))
     block[1, ::7] = np.nan
-    found = moments(block, np.sort(block), robust=True, protects=True)
+    found = moments(block, np.sort(block), robust=True, hide_rare=True)
     np.testing.assert_allclose(found.mean, np.nanmean(block, axis=1))
     np.testing.assert_allclose(found.variance, np.nanvar(block, axis=1))
 
 
 def test_the_one_row_that_differs_is_not_in_the_mean():
     block = np.array([[0.0] * 99 + [73.2]])
-    found = moments(block, block, robust=True, protects=True)
+    found = moments(block, block, robust=True, hide_rare=True)
     assert (found.mean.tolist(), found.variance.tolist()) == ([0], [0])
 
 
@@ -123,11 +122,11 @@ def test_a_quantile_is_the_mean_of_neighbours():
 @given(st.integers(1, 300), st.integers(0, 99))
 def test_no_quantile_is_a_rows_value_or_depends_on_an_extreme(rows, seed):
     values = np.sort(np.random.default_rng(seed).lognormal(size=(1, rows)))
-    [told] = quantiles(values, 5)
-    assert len(told) == {0: 0, 1: 1, 2: 3, 3: 3}.get(rows // 10, 7)
-    assert not {*told} & {*values[0]}
+    [shared] = quantiles(values, 5)
+    assert len(shared) == {0: 0, 1: 1, 2: 3, 3: 3}.get(rows // 10, 7)
+    assert not {*shared} & {*values[0]}
     values[0, 0], values[0, -1] = -1e9, 1e9
-    assert quantiles(values, 5) == [told]
+    assert quantiles(values, 5) == [shared]
 
 
 def test_a_quantile_beside_equal_values_does_not_show_the_next_one():
@@ -135,8 +134,8 @@ def test_a_quantile_beside_equal_values_does_not_show_the_next_one():
 
 
 def test_pooled_quantiles_are_near_those_of_the_pooled_rows():
-    draw = np.random.default_rng(0)
-    sites = [np.sort(draw.normal(mean, 1, rows)) for mean, rows in [(0, 900), (1, 400), (0.5, 30)]]
+    rng = np.random.default_rng(0)
+    sites = [np.sort(rng.normal(mean, 1, rows)) for mean, rows in [(0, 900), (1, 400), (0.5, 30)]]
     pooled = pool_quantiles([quantiles(each[None], 5)[0] for each in sites], [*map(len, sites)])
     ranks = np.sort(np.concatenate(sites)).searchsorted(pooled) / sum(map(len, sites))
     np.testing.assert_allclose(ranks, OCTILES, atol=0.025)
@@ -145,8 +144,7 @@ def test_pooled_quantiles_are_near_those_of_the_pooled_rows():
 def test_a_later_date_counts_as_the_latest_that_the_network_knows(tmp_path):
     frame = patients(240).assign(seen=pd.date_range("2024-03-01", periods=240, freq="6h"))
     [seen] = Read(write_sites(tmp_path, a=frame) | {"features": "seen"}).schema.features
-    soon, late = seen.prepare(
-        pd.Timestamp("2024-07-01").timestamp() + np.array([0, 7e3 * 86400]), None
-    )
+    times = pd.Timestamp("2024-07-01").timestamp() + np.array([0, 7e3 * 86400])
+    soon, late = seen.prepare(times, None)
     np.testing.assert_allclose(soon, late, atol=1e-5)
     assert soon[0] == pytest.approx(2.5)

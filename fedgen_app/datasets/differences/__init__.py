@@ -1,1 +1,1 @@
-"""Whether two sets of rows mean the same: a site, an unseen site or new rows against training."""
+"""Compare a training site, an unseen site or new rows with the training data's units and codes."""

@@ -1,4 +1,4 @@
-"""Comparing categories and classes with the training sites: another spelling, or other codes."""
+"""Compare categories and classes with the training sites', to find other spellings or codes."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -11,10 +11,10 @@ from fedgen_app.datasets.differences.reference import Reference, Vocabulary, sha
 from fedgen_app.datasets.differences.synonyms import resembles
 from fedgen_app.datasets.questions import Answer, Findings, Question
 
-VALUES_SHOWN, MOST_PAIRED, MOST_REPLACED = 5, 30, 12
-FREQUENT, MOST = 0.05, 0.5  # shares of the rows
-SURELY_SEEN = 15  # expected rows of a value, at which its absence is no chance
-CHANCE, RAREST = 1e-3, 0.02
+VALUES_SHOWN, MAX_PAIRED, MAX_REPLACED = 5, 30, 12
+FREQUENT, MAJORITY = 0.05, 0.5  # shares of the rows
+MIN_EXPECTED = 15  # expected rows of a value, at which its absence is significant
+ALPHA, RARE = 1e-3, 0.02
 
 
 def compare_values(
@@ -24,63 +24,45 @@ def compare_values(
     known: Collection[str],
     unknown_rows: int | None,
 ) -> Findings:
-    """`unknown_rows` counts those with no `known` value, and is None for a training site."""
-    own, usual, rows = (
-        shares_of(counts),
-        reference.vocabulary,
-        sum(counts.values()) - counts.get("", 0),
-    )
+    """Compare a column. `unknown_rows` lack a `known` value, and are None for a training site."""
+    own, usual = shares_of(counts), reference.vocabulary
+    rows = sum(counts.values()) - counts.get("", 0)
     trains, shares = unknown_rows is None, usual.shares or dict.fromkeys(known, 0.0)
     foreign = [each for each in sorted(own, key=lambda each: -own[each]) if each not in shares]
     lacking = [each for each in shares if each and each not in own]
+    gone = {each: shares[each] for each in lacking if shares[each] * rows >= MIN_EXPECTED}
     pairs = {}
-    for value in (each for each in foreign[:MOST_PAIRED] if own[each] >= FREQUENT):
-        partners = (
-            [*lacking, *shares]
-            if value not in known
-            else [each for each in lacking if shares[each] * rows >= SURELY_SEEN]
-        )
+    for value in (each for each in foreign[:MAX_PAIRED] if own[each] >= FREQUENT):
+        partners = list(gone) if value in known else [*lacking, *shares]
         if partner := next((each for each in partners if resembles(value, each)), None):
             pairs[value] = partner
-    is_other_set = (
-        usual.is_agreed and 1 < len(foreign) == len(own) == len(lacking) and rows >= SURELY_SEEN
-    )
+    is_disjoint = 1 < len(foreign) == len(own) == len(lacking)
+    is_other_set = usual.is_agreed and is_disjoint and rows >= MIN_EXPECTED
     if trains:
         mostly_foreign = len(foreign) > 1 and sum(map(own.__getitem__, foreign)) > 1 - FREQUENT
-        is_odd = is_other_set or (mostly_foreign and usual.is_agreed and usual.agreeing > 1)
+        is_unusual = is_other_set or (mostly_foreign and usual.is_agreed and usual.agreeing > 1)
     else:
         count = unknown_rows or 0
-        is_most = (
-            count >= MOST * max(rows, count, 1) and max(reference.unnamed, RAREST) ** count < CHANCE
-        )
-        is_odd = usual.is_agreed and is_most and reference.unnamed < MOST / 2
+        p_value = max(reference.unnamed, RARE) ** count
+        is_most = count >= MAJORITY * max(rows, count, 1) and p_value < ALPHA
+        is_unusual = usual.is_agreed and is_most and reference.unnamed < MAJORITY / 2
     # A common value of all the other sites has gone, and a new one has come in its place.
-    come = {each: own[each] for each in foreign if own[each] >= 2 * FREQUENT}
-    gone = {each: shares[each] for each in lacking if shares[each] * rows >= SURELY_SEEN}
-    is_settled = usual.is_agreed and usual.agreeing >= max(usual.sites - trains, 2 * trains)
-    is_settled &= reference.unnamed < RAREST  # or a value may only be too rare to name
-    is_replaced = (
-        is_settled and 0 < len(come) == len(gone) == len(lacking) < len(shares) <= MOST_REPLACED
-    )
-    if pairs or is_odd or is_replaced:
-        if (is_other_set or is_replaced or len(foreign) == len(lacking) == 1) and len(pairs) < len(
-            foreign
-        ):
-            pairs |= _paired(
-                {
-                    each: own[each]
-                    for each in (come if is_replaced else foreign)
-                    if each not in pairs
-                },
-                {each: shares[each] for each in lacking if each not in pairs.values()},
-            )
+    added = {each: own[each] for each in foreign if own[each] >= 2 * FREQUENT}
+    is_stable = usual.is_agreed and usual.agreeing >= max(usual.sites - trains, 2 * trains)
+    is_stable &= reference.unnamed < RARE  # or a value may only be too rare to name
+    is_replaced = 0 < len(added) == len(gone) == len(lacking) < len(shares) <= MAX_REPLACED
+    is_replaced &= is_stable
+    if pairs or is_unusual or is_replaced:
+        is_one_to_one = is_other_set or is_replaced or len(foreign) == len(lacking) == 1
+        if is_one_to_one and len(pairs) < len(foreign):
+            new = {v: own[v] for v in (added if is_replaced else foreign) if v not in pairs}
+            pairs |= _pair_values(new, {v: shares[v] for v in lacking if v not in pairs.values()})
         where = "the other sites have" if trains else "training has"
         here, there = _listed(foreign) or "rare values", _listed(lacking or list(shares))
         problem = f"'{name}' has {here}, where {where} {there}."
         return Findings(questions=[_question(name, problem, pairs)])
-    if unknown_rows and (
-        unknown_rows > 2 * reference.unnamed * max(rows, unknown_rows) or reference.unnamed == 1
-    ):
+    expected = reference.unnamed * max(rows, unknown_rows or 0)
+    if unknown_rows and (unknown_rows > 2 * expected or reference.unnamed == 1):
         return Findings.warning(
             f"'{name}' has values that training lacks, in {unknown_rows:,} of its rows. They count "
             "as none of the others."
@@ -93,16 +75,13 @@ def compare_classes(
 ) -> Findings:
     """Ask where a site has other classes in place of the usual ones, not just fewer or more."""
     own, rows = class_keys(counts), sum(counts.values())
-    foreign = sorted(
-        (key for key in own if key not in usual.shares), key=lambda key: -counts[own[key]]
-    )
+    foreign = [key for key in own if key not in usual.shares]
+    foreign.sort(key=lambda key: -counts[own[key]])
     lacking = [key for key in usual.shares if key not in own]
     replaces = len(foreign) == len(lacking) or len(foreign) == len(own)
     expected = min((usual.shares[key] * rows for key in lacking), default=0)
-    is_sure = (
-        expected >= SURELY_SEEN / 2
-        or sum(counts[own[key]] for key in foreign) >= FREQUENT * 4 * rows
-    )
+    foreign_rows = sum(counts[own[key]] for key in foreign)
+    is_sure = expected >= MIN_EXPECTED / 2 or foreign_rows >= FREQUENT * 4 * rows
     is_comparable = usual.is_agreed or (usual.are_rivals and len(usual.shares) > 1)
     if not (is_comparable and foreign and lacking and replaces and is_sure):
         return Findings()
@@ -110,9 +89,8 @@ def compare_classes(
     if len(own) == len(usual.shares):
         are_numbers = all(map(_is_number, [*own, *usual.shares]))
         shares = {key: counts[own[key]] / rows for key in (own if are_numbers else foreign)}
-        pairs = _paired(
-            shares, {key: usual.shares[key] for key in (usual.shares if are_numbers else lacking)}
-        )
+        others = usual.shares if are_numbers else {key: usual.shares[key] for key in lacking}
+        pairs = _pair_values(shares, others)
     where = "the other sites have" if trains else "training has"
     here, there = _listed(sorted(counts)), _listed(sorted(usual.shares))
     problem = f"the label '{name}' has {here}, where {where} {there}."
@@ -125,15 +103,13 @@ def class_keys(classes: Collection[str]) -> dict[str, str]:
     return {str(int(TRUTHS[key])): keys[key] for key in keys} if is_boolean_pair(keys) else keys
 
 
-def _paired(own: dict[str, float], usual: dict[str, float]) -> dict[str, str]:
+def _pair_values(own: dict[str, float], usual: dict[str, float]) -> dict[str, str]:
     """Pair numbers in their order, and words by resemblance or by clearly different shares."""
     if all(map(_is_number, [*own, *usual])):
         return dict(zip(sorted(own, key=float), sorted(usual, key=float), strict=False))
     pairs = {one: other for one in own for other in usual if resembles(one, other)}
-    ones, others = (
-        sorted(shares.keys() - taken, key=shares.__getitem__)
-        for shares, taken in ((own, {*pairs}), (usual, {*pairs.values()}))
-    )
+    ones = sorted(own.keys() - {*pairs}, key=own.__getitem__)
+    others = sorted(usual.keys() - {*pairs.values()}, key=usual.__getitem__)
     if not all(usual[more] > 1.5 * usual[less] for less, more in pairwise(others)):
         others = [UNPAIRED] * len(ones)
     return pairs | dict(zip(ones, others, strict=False))
@@ -141,11 +117,8 @@ def _paired(own: dict[str, float], usual: dict[str, float]) -> dict[str, str]:
 
 def _question(name: str, problem: str, pairs: dict[str, str]) -> Question:
     value = pairs or {"OLD": UNPAIRED}
-    todo = (
-        f", put the usual value for {UNPAIRED}"
-        if UNPAIRED in value.values()
-        else " (check each pair)"
-    )
+    is_unpaired = UNPAIRED in value.values()
+    todo = f", put the usual value for {UNPAIRED}" if is_unpaired else " (check each pair)"
     condition = f"If they mean the same{todo}"
     answer = Answer(condition=condition, setting="recode", column=name, value=value, by_site=True)
     return Question(problem=problem, answers=[answer], column=name, may_be_real=True)

@@ -1,7 +1,7 @@
-"""The one comparison of a set of rows with the training sites.
+"""Compare a set of rows with the training sites.
 
-It asks where the rows seem to be in another unit or coding, and gives a notice where they may just
-be another population. It needs only their statistics, so it runs wherever those are.
+Rows that seem to be in another unit or coding raise a question, and rows that may just be another
+population a notice. Only their statistics are needed, so this runs wherever those are.
 """
 
 from collections.abc import Collection
@@ -12,12 +12,8 @@ import numpy as np
 from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
-from fedgen_app.datasets.differences.categories import (
-    class_keys,
-    compare_classes,
-    compare_values,
-)
-from fedgen_app.datasets.differences.numbers import FEWEST_STUCK, NumberComparison, is_alike
+from fedgen_app.datasets.differences.categories import class_keys, compare_classes, compare_values
+from fedgen_app.datasets.differences.numbers import MANY_ROWS, NumberComparison, is_alike
 from fedgen_app.datasets.differences.reference import Location, Reference, References, Vocabulary
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.features.categorical import UNKNOWN, Categorical, Category
@@ -27,16 +23,14 @@ from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.datasets.table import Table
 from fedgen_app.tasks.classification import Classification
 
-ALL_MISSING, SELDOM_MISSING, FEWEST_EMPTY, CHANCE = 0.9, 0.5, 3, 1e-3
-NEVER_MISSING, OTHER_RATE = 0.01, 1.2
+ALL_MISSING, SELDOM_MISSING, MIN_EMPTY_ROWS, ALPHA = 0.9, 0.5, 3, 1e-3
+NEVER_MISSING, RATE_RATIO = 0.01, 1.2
 
 
 def references_of(schema: Schema, sites: Collection[SiteStatistics]) -> References:
     rows, kinds = [site.rows for site in sites], next(iter(sites)).kinds
-    classes = [
-        {key: site.classes[name] for key, name in class_keys(site.classes).items()}
-        for site in sites
-    ]
+    counts = [site.classes for site in sites]
+    classes = [{key: each[name] for key, name in class_keys(each).items()} for each in counts]
     intervals = [site.interval for site in sites if site.interval]
     return References(
         columns={
@@ -57,50 +51,36 @@ def compare(
     unused: Collection[str] = (),
 ) -> Findings:
     """Compare a training site or, with `new_rows`, rows that the model was not trained on."""
-    references, found = schema.references, Findings()
+    references, found, trains = schema.references, Findings(), new_rows is None
     planned = {column.name for column in schema.plan.columns} or set(schema.names)
-    told = dict(own.features)
-    varying = [bool(each.variance[0]) for each in told.values() if each.count]
+    columns = dict(own.features)
+    compared = planned.intersection(columns).difference(unused, schema.plan.groups)
+    varying = [bool(each.variance[0]) for each in columns.values() if each.count]
+    others_vary = 2 * sum(varying) > len(varying)
     for feature in schema.features:
         name, reference = feature.name, references.columns.get(feature.name)
-        if (
-            name in unused
-            or name in schema.plan.groups
-            or name not in planned
-            or name not in told
-            or not reference
-        ):
+        if name not in compared or not reference:
             continue
-        statistics, kind = told[name], own.kinds[name]
-        if kind == "signal" and (question := _about_length(name, statistics, reference)):
-            found.questions.append(question)
-        is_new_gap = new_rows is not None and reference.most_missing < NEVER_MISSING
-        if statistics.missing >= (
-            SELDOM_MISSING if is_new_gap and own.rows >= FEWEST_STUCK else ALL_MISSING
-        ):
-            found.extend(_about_emptiness(name, statistics, reference, own.rows, data))
+        stats, kind = columns[name], own.kinds[name]
+        if kind == "signal":
+            found.questions += _check_length(name, stats, reference.length)
+        is_new_gap = not trains and reference.most_missing < NEVER_MISSING
+        limit = SELDOM_MISSING if is_new_gap and own.rows >= MANY_ROWS else ALL_MISSING
+        if stats.missing >= limit:
+            found.extend(_check_missing(name, stats, reference, own.rows, data))
         elif isinstance(feature, Categorical):
-            found.extend(_about_values(feature, statistics, reference, new_rows))
-        elif statistics.count and reference.location:
-            if is_alike(statistics, Location.of(statistics, kind), reference):
+            found.extend(_check_values(feature, stats, reference, new_rows))
+        elif stats.count and (usual := reference.location):
+            if is_alike(stats, here := Location.of(stats, kind), reference):
                 continue
-            rows = min(statistics.count, own.rows, own.people or own.rows)
-            place, others_vary = Location.of(statistics, kind), 2 * sum(varying) > len(varying)
+            rows = min(stats.count, own.rows, own.people or own.rows)
+            conversion = _conversion(name, data, site)
             comparison = NumberComparison(
-                name,
-                kind,
-                statistics,
-                reference,
-                place,
-                reference.location,
-                new_rows is None,
-                rows,
-                others_vary,
-                _conversion(name, data, site),
+                name, kind, stats, reference, here, usual, trains, rows, others_vary, conversion
             )
             found.extend(comparison.findings())
-    found.extend(_about_classes(schema.task, own.classes, references.classes, data, new_rows))
-    found.questions += _about_rate(own.interval, references.interval, data, new_rows is None)
+    found.extend(_check_classes(schema.task, own.classes, references.classes, data, new_rows))
+    found.questions += _check_rate(own.interval, references.interval, data, trains)
     allowed = set(map(column_key, data.allow_shift))
     found.questions = [each for each in found.questions if column_key(each.column) not in allowed]
     return found.about(site)
@@ -114,27 +94,24 @@ def _conversion(name: str, data: DataSettings, site: str) -> tuple[float, float]
     )
 
 
-def _about_emptiness(
+def _check_missing(
     name: str, own: Statistics, reference: Reference, rows: int, data: DataSettings
 ) -> Findings:
     usual, recodes = reference.most_missing, [each.recode for each in (data, *data.sites.values())]
     # A column that `recode` has emptied was asked about already.
     if any(None in setting_for(name, each, {}).values() for each in recodes):
         usual = 1
-    if usual < SELDOM_MISSING and rows >= FEWEST_EMPTY and usual**rows < CHANCE:
+    if usual < SELDOM_MISSING and rows >= MIN_EMPTY_ROWS and usual**rows < ALPHA:
         problem = (
             f"'{name}' is empty in {own.missing:.0%} of the rows, against at most {usual:.0%} at a "
             "training site. Fill it in, or train without it (data.ignore)."
         )
         return Findings(questions=[Question(problem=problem, column=name, may_be_real=True)])
-    return (
-        Findings.warning(f"'{name}' is empty or absent, so all missing.")
-        if own.missing == 1
-        else Findings()
-    )
+    warning = f"'{name}' is empty or absent, so all missing."
+    return Findings.warning(warning) if own.missing == 1 else Findings()
 
 
-def _about_values(
+def _check_values(
     feature: Categorical, own: Statistics, reference: Reference, new_rows: Table | None
 ) -> Findings:
     unknown = None
@@ -142,13 +119,11 @@ def _about_values(
         values = new_rows.columns[feature.name]
         unknown = int(((feature.prepare(values, None) == UNKNOWN) & (values != "")).sum())
     elif new_rows is not None:
-        unknown = sum(
-            count for value, count in own.counts.items() if value and value not in feature.values
-        )
+        unknown = sum(own.counts[value] for value in own.counts.keys() - {"", *feature.values})
     return compare_values(feature.name, own.counts, reference, set(feature.values), unknown)
 
 
-def _about_classes(
+def _check_classes(
     task: Classification,
     counts: dict[str, int],
     usual: Vocabulary,
@@ -173,40 +148,30 @@ def _about_classes(
     return found
 
 
-def _about_length(name: str, own: Statistics, reference: Reference) -> Question | None:
-    usual = reference.length
-    if (
-        not (usual and own.longest == own.average_length)
-        or 1 / OTHER_RATE < own.longest / usual < OTHER_RATE
-    ):
-        return None
+def _check_length(name: str, own: Statistics, usual: int | None) -> list[Question]:
+    is_fixed = 0 < own.longest == own.average_length
+    if not (usual and is_fixed) or 1 / RATE_RATIO < own.longest / usual < RATE_RATIO:
+        return []
     problem = (
         f"'{name}' has {own.longest:,} readings in each row, where most training sites have "
         f"{usual:,}. If its sampling rate differs, resample them."
     )
-    return Question(problem=problem, column=name, may_be_real=True) if own.longest else None
+    return [Question(problem=problem, column=name, may_be_real=True)]
 
 
-def _about_rate(
+def _check_rate(
     own: float | None, usual: float | None, data: DataSettings, trains: bool
 ) -> list[Question]:
-    if not (own and usual) or 1 / OTHER_RATE < own / usual < OTHER_RATE:
+    if not (own and usual) or 1 / RATE_RATIO < own / usual < RATE_RATIO:
         return []
     name, where = data.time[-1], "at the other sites" if trains else "in training"
     problem = f"its readings are {own:g} apart in '{name}', against {usual:g} {where}."
-    if factor := next(
-        (each for each in (1e3, 1e6, 1e-3, 1e-6) if abs(own * each / usual - 1) < 0.05), None
-    ):
-        answer = Answer(
-            condition="If its time has another unit",
-            setting="factors",
-            column=name,
-            value=factor,
-            by_site=True,
-        )
+    factors = (each for each in (1e3, 1e6, 1e-3, 1e-6) if abs(own * each / usual - 1) < 0.05)
+    if factor := next(factors, None):
+        when = "If its time has another unit"
+        answer = Answer(condition=when, setting="factors", column=name, value=factor, by_site=True)
     else:
-        condition = "To read all at the slower rate" + ", in training too" * (
-            own > usual and not trains
-        )
-        answer = Answer(condition=condition, setting="window.interval", value=max(own, usual))
+        too = ", in training too" if own > usual and not trains else ""
+        when = f"To read all at the slower rate{too}"
+        answer = Answer(condition=when, setting="window.interval", value=max(own, usual))
     return [Question(problem=problem, answers=[answer], column=name, may_be_real=True)]

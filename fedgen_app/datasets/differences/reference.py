@@ -1,4 +1,4 @@
-"""What is usual at the training sites. Medians over sites keep an odd one from moving it."""
+"""References describe what is usual at the training sites, by medians that no odd site moves."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ MOSTLY = 0.8
 
 
 class Location(NamedTuple):
-    """Where one site's numbers lie: their mean and deviation, and their outer octiles."""
+    """A location holds the mean, standard deviation and outer octiles of one site's numbers."""
 
     centre: float
     spread: float
@@ -45,21 +45,19 @@ class Vocabulary(BaseModel):
 
     @classmethod
     def of(cls, sites: Sequence[dict[str, int]], must_be_equal: bool = False) -> "Vocabulary":
-        """With `must_be_equal`, the usual values are the set that most sites have exactly."""
+        """Find the usual values. With `must_be_equal`, they are the set that most sites have."""
         named = [each for each in map(shares_of, sites) if each]
         if not named:
             return cls()
-        some = named[:: max(1, len(named) // SITES_COMPARED)]
+        sample = named[:: max(1, len(named) // SITES_COMPARED)]
 
-        def likeness(own: dict[str, float]) -> float:
-            return round(sum(_within(own, other) + _within(other, own) for other in some), 6)
+        def overlap(own: dict[str, float]) -> float:
+            return round(sum(_share_in(own, other) + _share_in(other, own) for other in sample), 6)
 
-        holders = Counter(value for each in named for value in each)
-        usual = {
-            *max(some, key=likeness),
-            *(each for each in holders if 2 * holders[each] > len(named)),
-        }
-        agreeing = [each for each in named if _within(each, usual) >= MOSTLY] or named
+        site_counts = Counter(value for each in named for value in each)
+        usual = {value for value in site_counts if 2 * site_counts[value] > len(named)}
+        usual.update(max(sample, key=overlap))
+        agreeing = [each for each in named if _share_in(each, usual) >= MOSTLY] or named
         if must_be_equal:
             sets = Counter(map(frozenset, named))
             usual = {*max(sets, key=lambda each: (sets[each], len(each), "0" in each))}
@@ -69,7 +67,7 @@ class Vocabulary(BaseModel):
             totals.update({value: share for value, share in each.items() if value in usual})
         distinct = {*map(frozenset, named)}
         are_rivals = len({*map(len, distinct)}) == 1 and (
-            sum(map(len, distinct)) == len(holders) or bool(frozenset.intersection(*distinct))
+            sum(map(len, distinct)) == len(site_counts) or bool(frozenset.intersection(*distinct))
         )
         ranked = sorted(totals, key=lambda value: (-totals[value], value))[:VALUES_KEPT]
         shares = {value: totals[value] / len(agreeing) for value in ranked}
@@ -106,38 +104,33 @@ class Reference(BaseModel):
             named = [sum(each.counts.values()) - each.counts.get("", 0) for each in sites]
             present = np.array([1 - each.missing for each in sites]) * rows
             found.unnamed = max(0, float(1 - sum(named) / max(present.sum(), 1)))
-        told = [each for each in sites if each.count]
-        if not told or kind not in ("number", "mixed", "signal", "date"):
+        numeric = [each for each in sites if each.count]
+        if not numeric or kind not in ("number", "mixed", "signal", "date"):
             return found
-        places = [Location.of(each, kind) for each in told]
-        # One site stands for all. Mixing the figures of two in different units would fit neither.
-        varied = [each for each in places if each.spread] or places
-        middle = sorted(varied, key=lambda each: abs(each.centre) + each.spread)[
-            (len(varied) - 1) // 2
-        ]
+        locations = [Location.of(each, kind) for each in numeric]
+        # One site stands for all. A mix of two sites in different units would fit neither.
+        varied = [each for each in locations if each.spread] or locations
+        ranked = sorted(varied, key=lambda each: abs(each.centre) + each.spread)
+        middle = ranked[(len(ranked) - 1) // 2]
         ratios = [abs(np.log(each.spread / middle.spread)) for each in varied if middle.spread]
         found.spread_varies = MAD_TO_DEVIATION * median_low(ratios or [0])
-        found.between = MAD_TO_DEVIATION * median_low(
-            abs(each.centre - middle.centre) for each in places
-        )
-        found.location, found.constant_sites = middle, sum(not each.spread for each in places)
-        found.sites = len(told)
-        shares = [each.outliers / (each.count + each.outliers) for each in told]
+        gaps = [abs(each.centre - middle.centre) for each in locations]
+        found.between = MAD_TO_DEVIATION * median_low(gaps)
+        found.location, found.constant_sites = middle, sum(not each.spread for each in locations)
+        found.sites = len(numeric)
+        shares = [each.outliers / (each.count + each.outliers) for each in numeric]
         found.outliers = median_low(shares), max(shares)
         if kind == "signal":
-            if all(each.longest == each.average_length for each in told):
-                found.length = median_low(each.longest for each in told)
-            found.calmest = min(
-                (each.quantiles[0] for each in told if each.quantiles), default=None
-            )
+            if all(each.longest == each.average_length for each in numeric):
+                found.length = median_low(each.longest for each in numeric)
+            lowest = (each.quantiles[0] for each in numeric if each.quantiles)
+            found.calmest = min(lowest, default=None)
         elif kind != "date":
-            found.quantiles = pool_quantiles(
-                [each.quantiles for each in told], [each.count for each in told]
-            )
-            codes, agreeing = max(
-                Counter(each.codes for each in told).items(), key=lambda each: (each[1], -each[0])
-            )
-            found.codes = codes if 2 * agreeing >= len(told) else 0
+            counts = [each.count for each in numeric]
+            found.quantiles = pool_quantiles([each.quantiles for each in numeric], counts)
+            votes = Counter(each.codes for each in numeric)
+            codes = min(votes, key=lambda each: (-votes[each], each))
+            found.codes = codes if 2 * votes[codes] >= len(numeric) else 0
         return found
 
 
@@ -153,5 +146,5 @@ def shares_of(counts: dict[str, int]) -> dict[str, float]:
     return {value: count / total for value, count in counts.items() if value and count}
 
 
-def _within(shares: dict[str, float], values: dict[str, float] | set[str]) -> float:
+def _share_in(shares: dict[str, float], values: dict[str, float] | set[str]) -> float:
     return sum(share for value, share in shares.items() if value in values)

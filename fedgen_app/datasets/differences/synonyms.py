@@ -1,4 +1,4 @@
-"""Whether two values of a category seem to mean the same. It only ever leads to a question."""
+"""Guess whether two values of a category mean the same. A match only ever leads to a question."""
 
 import re
 import unicodedata
@@ -30,14 +30,11 @@ def resembles(one: str, other: str) -> bool:
         return any(map(str.isalpha, one)) or (numbers[0] == numbers[1] != [])
     if numbers[0] != numbers[1]:
         return False
-    if numbers[0] and any(
-        len(each) == 1 and _ROMAN.get(each[0], each[0]).isdigit() for each in words
-    ):
+    singles = [each[0] for each in words if len(each) == 1]
+    if numbers[0] and any(_ROMAN.get(word, word).isdigit() for word in singles):
         return True  # II is stage 2
     # A word that both have, as in "ward a" and "ward north", is no sign.
-    own = [
-        "".join(word for word in each if word not in rest) for each, rest in (words, words[::-1])
-    ]
+    own = ["".join(w for w in each if w not in rest) for each, rest in (words, words[::-1])]
     short, long = sorted(map(_letters, own if all(own) else (one, other)), key=len)
     rest = iter(long)
     is_abbreviation = short[:1] == long[:1] and 2 * len(short) <= len(long) + 1

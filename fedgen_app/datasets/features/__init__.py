@@ -1,1 +1,1 @@
-"""How each kind of column is described by a site, agreed by the server, and encoded."""
+"""A site describes each kind of column, the server agrees on a feature, and that encodes it."""

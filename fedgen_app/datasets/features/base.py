@@ -1,4 +1,4 @@
-"""What every feature does, and the statistics from which one is agreed."""
+"""Define the interface of a feature, and the statistics from which one is agreed."""
 
 import math
 from abc import ABC, abstractmethod
@@ -18,14 +18,14 @@ from fedgen_app.datasets.table import Indices, Sequences, Values
 Inputs = NDArray[np.float32]
 
 # Standardising would otherwise blow a rare category's one-hot column up without limit.
-SMALLEST_CATEGORY_SCALE = 0.1
+MIN_CATEGORY_SCALE = 0.1
 LENGTHS_ROUNDED_TO = 16
 CODE_BITS = 16
 
 
 @dataclass(slots=True)
 class Statistics:
-    """All that a site tells of one column. Each kind of feature fills in its own parts."""
+    """A site shares these statistics of one column. Each kind of feature fills in its own."""
 
     missing: float = 0  # the share of its values
     count: int = 0  # of the values behind the mean and variance
@@ -40,15 +40,15 @@ class Statistics:
 
     def is_possible(self, rows: int) -> bool:
         sizes = [self.missing, self.count, self.average_length, self.outliers, *self.variance]
+        counts = [self.count, self.outliers, *self.counts.values()]
         return (
             len(self.mean) == len(self.variance)
             and all(map(math.isfinite, [*sizes, *self.mean, *self.quantiles]))
             and len(self.quantiles) in (0, 1, 3, 7)
-            and min(*sizes, *self.counts.values(), self.codes) >= 0
+            and min(*sizes, *counts) >= 0
             and self.missing <= 1
-            and self.codes < 2**CODE_BITS
-            and max([self.count, self.outliers, *self.counts.values()])
-            <= rows * max(self.longest, 1)
+            and 0 <= self.codes < 2**CODE_BITS
+            and max(counts) <= rows * max(self.longest, 1)
         )
 
 
@@ -59,8 +59,8 @@ class Context:
     groups: Indices | None = None  # as in a Table
     robust: bool = False
 
-    def enough(self, present: NDArray[np.bool_], beyond: int = 0) -> bool:
-        """Tell whether so many rows, or people, are behind a figure that it may leave the site."""
+    def may_share(self, present: NDArray[np.bool_], beyond: int = 0) -> bool:
+        """Tell whether enough rows, or people, are behind a statistic for it to leave the site."""
         needed = self.data.min_count + beyond
         if self.groups is None:
             return bool(np.count_nonzero(present) >= needed)
@@ -80,7 +80,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Reports:
-    """One column's statistics from every training site."""
+    """The reports hold one column's statistics from every training site."""
 
     name: str
     sites: Sequence[Statistics]
@@ -91,7 +91,7 @@ class Reports:
 
 
 class Feature(BaseModel, ABC):
-    """One of the user's columns. It becomes `width` inputs, which share a mask."""
+    """A feature is one of the user's columns. It becomes `width` inputs, which share a mask."""
 
     name: str
 
@@ -102,7 +102,7 @@ class Feature(BaseModel, ABC):
     @classmethod
     @abstractmethod
     def agree(cls, reports: Reports) -> Self | None:
-        """None if the sites could tell too little of it."""
+        """Build the feature, or return None if the sites could share too little of it."""
 
     @property
     @abstractmethod
@@ -110,10 +110,10 @@ class Feature(BaseModel, ABC):
 
     @abstractmethod
     def prepare(self, values: Values, steps: int | None) -> Any:
-        """A compact form that can be indexed by rows. The slow work belongs here."""
+        """Return a compact form that can be indexed by rows. The slow work belongs here."""
 
     def expand(self, prepared: Any, steps: int | None) -> Inputs:
-        """Some rows of the compact form as `[rows, ..., width]`."""
+        """Expand some rows of the compact form to `[rows, ..., width]`."""
         inputs: Inputs = prepared
         return inputs
 
@@ -136,11 +136,11 @@ def as_divisor(scale: Any) -> NDArray[np.float64]:
 
 
 def indicator_scale(shares: Any) -> NDArray[np.float64]:
-    return np.maximum(np.sqrt(shares * (1 - shares)), SMALLEST_CATEGORY_SCALE)
+    return np.maximum(np.sqrt(shares * (1 - shares)), MIN_CATEGORY_SCALE)
 
 
 def describe_lengths(sequences: Sequences) -> dict[str, Any]:
-    """Where lengths differ the longest is one row's, so it is rounded up."""
+    """Describe the lengths. Where they differ the longest is one row's, so it is rounded up."""
     lengths = sequences.lengths
     longest = int(lengths.max(initial=0))
     if len(set(lengths[lengths > 0].tolist())) > 1:

@@ -1,4 +1,4 @@
-"""A small table's number columns as one array, with the figures that each would get by itself.
+"""Process a small table's number columns as one array, with the same results as one by one.
 
 With few rows, calling numpy for every column costs far more than the arithmetic.
 """
@@ -12,7 +12,7 @@ from fedgen_app.datasets.features.numeric import Number, bounded, describe_block
 from fedgen_app.datasets.features.robust import Matrix
 from fedgen_app.datasets.table import Columns, Table
 
-MOST_NUMBERS = 2**20  # a larger table goes column by column, so that it is not held twice
+MAX_CELLS = 2**20  # a larger table goes column by column, so that it is not held twice
 
 
 def describe_numbers(table: Table, context: Context) -> dict[str, Statistics]:
@@ -23,7 +23,7 @@ def describe_numbers(table: Table, context: Context) -> dict[str, Statistics]:
 
 
 def prepare_numbers(features: Sequence[Feature], columns: Columns) -> dict[str, Inputs]:
-    """Of the features that are one input each."""
+    """Encode the number features that are one input each."""
     numbers = [each for each in features if type(each) is Number and not each.marks_missing]
     names = [each.name for each in numbers]
     if (block := _block(columns, names)) is None:
@@ -34,7 +34,7 @@ def prepare_numbers(features: Sequence[Feature], columns: Columns) -> dict[str, 
 
 
 def _block(columns: Columns, names: list[str]) -> Matrix | None:
-    """`[columns, rows]`"""
-    if not (names and 0 < len(names) * len(columns[names[0]]) <= MOST_NUMBERS):
+    """Stack the columns as `[columns, rows]`, unless there are none or too many cells."""
+    if not (names and 0 < len(names) * len(columns[names[0]]) <= MAX_CELLS):
         return None
     return np.array([columns[name] for name in names], dtype=np.float64)

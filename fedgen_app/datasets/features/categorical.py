@@ -1,4 +1,4 @@
-"""Features that are values from a vocabulary: one per row, or a sequence of them.
+"""Encode values from a vocabulary: one per row, or a sequence of them.
 
 A value that is rare at a site stays there. One that no site names is encoded as none of the others.
 """
@@ -13,15 +13,8 @@ from numpy.typing import NDArray
 from fedgen_app.common import limits
 from fedgen_app.common.arrays import factorise
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.features.base import (
-    Context,
-    Inputs,
-    Reports,
-    Standardised,
-    Statistics,
-    describe_lengths,
-    indicator_scale,
-)
+from fedgen_app.datasets.features import base
+from fedgen_app.datasets.features.base import Context, Inputs, Reports, Standardised, Statistics
 from fedgen_app.datasets.table import Indices, Sequences, Values
 
 UNKNOWN = -1
@@ -44,19 +37,18 @@ class Categorical(Standardised):
         if not counts.keys() - {""}:
             return None
         values = sorted(counts)
-        mean, scale = cls._scaling(
-            np.array([counts[each] for each in values]) / sum(reports.rows), reports
-        )
+        shares = np.array([counts[each] for each in values]) / sum(reports.rows)
+        mean, scale = cls._scaling(shares, reports)
         return cls(name=reports.name, values=values, mean=mean.tolist(), scale=scale.tolist())
 
     @classmethod
     def _scaling(cls, shares: NDArray[Any], reports: Reports) -> tuple[NDArray[Any], NDArray[Any]]:
-        return shares, indicator_scale(shares)
+        return shares, base.indicator_scale(shares)
 
     def _codes(self, texts: NDArray[Any]) -> NDArray[np.int16]:
-        places = {value: place for place, value in enumerate(self.values)}
+        indices = {value: index for index, value in enumerate(self.values)}
         distinct, codes = factorise(texts)
-        return np.array([places.get(each, UNKNOWN) for each in distinct], dtype=np.int16)[codes]
+        return np.array([indices.get(each, UNKNOWN) for each in distinct], dtype=np.int16)[codes]
 
     def _one_hot(self, codes: NDArray[Any]) -> Inputs:
         off, on = (self.standardise(np.array(each)).astype(np.float32) for each in (0, 1))
@@ -81,7 +73,7 @@ class Category(Categorical):
 
 
 class Events(Categorical):
-    """Raw, a one-hot per step. Summarised, how often each value occurs, and which came last."""
+    """Events become a one-hot per step or, summarised, each value's count and the last value."""
 
     kind: Literal["events"] = "events"
 
@@ -94,11 +86,12 @@ class Events(Categorical):
             pairs.append(np.unique((owners + first_row) * len(distinct) + held))
             first_row += len(piece)
         rows, held = np.divmod(np.concatenate(pairs), max(len(distinct), 1))
-        return Statistics(counts=_common(distinct, held, rows, context), **describe_lengths(values))
+        counts = _common(distinct, held, rows, context)
+        return Statistics(counts=counts, **base.describe_lengths(values))
 
     @classmethod
     def _scaling(cls, shares: NDArray[Any], reports: Reports) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Every input lies between 0 and a few already, and most are 0."""
+        """Leave the inputs unscaled, as they lie between 0 and a few already, and most are 0."""
         inputs = len(shares) * (1 if reports.steps else 2)
         return np.zeros(inputs), np.ones(inputs)
 
@@ -116,10 +109,10 @@ class Events(Categorical):
 
 
 def _common(distinct: list[str], codes: Indices, rows: Indices, context: Context) -> dict[str, int]:
-    """Row `rows[i]` holds the value `codes[i]`. Sorted, or the order would tell of the rows'."""
-    counts = holders = np.bincount(codes, minlength=len(distinct))
+    """Count common values, sorted to hide the rows' order. Row `rows[i]` holds `codes[i]`."""
+    counts = subjects = np.bincount(codes, minlength=len(distinct))
     if context.groups is not None and distinct:
         pairs = np.unique(context.groups[rows] * len(distinct) + codes)
-        holders = np.bincount(pairs[pairs >= 0] % len(distinct), minlength=len(distinct))
-    common = np.flatnonzero(holders >= context.data.min_count)
+        subjects = np.bincount(pairs[pairs >= 0] % len(distinct), minlength=len(distinct))
+    common = np.flatnonzero(subjects >= context.data.min_count)
     return dict(sorted((distinct[code], int(counts[code])) for code in common))

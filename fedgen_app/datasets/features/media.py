@@ -1,4 +1,4 @@
-"""Texts and images. Their encodings are fixed, so a site tells only how many are missing."""
+"""Encode texts and images. The encodings are fixed, so a site shares only how many are missing."""
 
 import re
 import zlib
@@ -16,7 +16,7 @@ _WORD = re.compile(
 
 
 class Words(Feature):
-    """A hashed bag of words: a text's buckets are equal, and together have length 1."""
+    """A text is a hashed bag of words, whose buckets are equal and together have length 1."""
 
     kind: Literal["words"] = "words"
     buckets: int
@@ -34,7 +34,7 @@ class Words(Feature):
         return self.buckets
 
     def prepare(self, values: Values, steps: int | None) -> Any:
-        """Saved models depend on the words and their hash."""
+        """Hash each text's words. Saved models depend on these tokens and this hash."""
         bags = [
             {zlib.crc32(word.encode()) % self.buckets for word in _WORD.findall(text.casefold())}
             for text in values
@@ -51,7 +51,7 @@ class Words(Feature):
 
 
 class Pixels(Feature):
-    """Red, green and blue, each from -2 to 2."""
+    """A pixel has red, green and blue inputs, each from -2 to 2."""
 
     kind: Literal["pixels"] = "pixels"
     size: int

@@ -1,4 +1,4 @@
-"""A column of numbers with words among them, or of numbers that may be codes."""
+"""Encode a column of numbers with words among them, or of numbers that may be codes."""
 
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -12,7 +12,7 @@ from fedgen_app.datasets.table import Values
 
 
 class Mixed(Feature):
-    """A number, and a one-hot of the common words and codes. Training shows which matter."""
+    """The inputs are a number and a one-hot of the common words and codes."""
 
     kind: Literal["mixed"] = "mixed"
     number: Number
@@ -26,19 +26,16 @@ class Mixed(Feature):
 
     @classmethod
     def agree(cls, reports: Reports) -> Self | None:
-        number = Number.agree(reports)
-        return (
-            cls(name=reports.name, number=number, category=Category.agree(reports))
-            if number
-            else None
-        )
+        if not (number := Number.agree(reports)):
+            return None
+        return cls(name=reports.name, number=number, category=Category.agree(reports))
 
     @property
     def width(self) -> int:
         return self.number.width + (self.category.width if self.category else 0)
 
     def prepare(self, values: Values, steps: int | None) -> Any:
-        """Return the number's inputs, and after them the category's place in its vocabulary."""
+        """Return the number's inputs, and after them the category's index in its vocabulary."""
         inputs = self.number.prepare(values["number"], steps)
         if not self.category:
             return inputs

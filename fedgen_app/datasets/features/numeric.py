@@ -1,4 +1,4 @@
-"""Features that are rows of numbers: numbers, dates, embeddings and signals.
+"""Encode the features that are rows of numbers: numbers, dates, embeddings and signals.
 
 Each input is standardised by the mean and standard deviation of its values without the outliers.
 A missing value becomes the mean. If a training site had any, one more input says which they are.
@@ -10,30 +10,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fedgen_app.datasets.features.base import (
-    CODE_BITS,
-    Context,
-    Inputs,
-    Reports,
-    Standardised,
-    Statistics,
-    describe_lengths,
-    indicator_scale,
-)
-from fedgen_app.datasets.features.robust import Matrix, moments, pool_quantiles, quantiles
+from fedgen_app.datasets import windows
+from fedgen_app.datasets.features import base
+from fedgen_app.datasets.features.base import Context, Inputs, Reports, Standardised, Statistics
+from fedgen_app.datasets.features.robust import Matrix, moments, quantiles
 from fedgen_app.datasets.table import DAY, Sequences, Values
-from fedgen_app.datasets.windows import (
-    ORDERLESS_SUMMARIES,
-    RELATIVE_ROUNDING,
-    SPREAD,
-    SUMMARIES,
-    summarise_sequences,
-)
 
-# In standard deviations. One wild value must not overflow the network.
-FURTHEST = 100
-LINEAR_UP_TO, FURTHEST_COMPRESSED = 4, 16
-NUMBERS_AT_ONCE = 2**20
+# In standard deviations. One outlier must not overflow the network.
+CLIP_AT = 100
+LINEAR_UP_TO, MAX_COMPRESSED = 4, 16
+CHUNK_SIZE = 2**20
 PERIODS = [365.2425 * DAY, 7 * DAY, DAY]
 # A cycle is an input once the dates cover it: spread evenly over one, they have this deviation.
 COVERS_A_CYCLE, LATEST_DATE = 0.25, 2.5
@@ -44,12 +30,12 @@ class Numeric(Standardised):
     compresses_tails: bool = False
 
     def matrix(self, values: Values, /) -> Matrix:
-        """`[rows, inputs]`, with a row of NaN for a missing value."""
+        """Return `[rows, inputs]`, with a row of NaN for a missing value."""
         return _as_matrix(values)
 
     @classmethod
     def describe(cls, values: Values, context: Context) -> Statistics:
-        return _described(_as_matrix(values), context)
+        return _describe_matrix(_as_matrix(values), context)
 
     @classmethod
     def agree(cls, reports: Reports) -> Self | None:
@@ -78,7 +64,7 @@ class Vector(Numeric):
 
 
 class Date(Numeric):
-    """The time itself, and its place in the year, the week and the day.
+    """A date is encoded as the time itself and its phase in the year, the week and the day.
 
     A network cannot extrapolate, so a date outside `bounds` counts as the nearer of them, and a
     cycle that the training dates do not cover is left out.
@@ -95,7 +81,7 @@ class Date(Numeric):
 
     @classmethod
     def describe(cls, values: Values, context: Context) -> Statistics:
-        return _described(_with_cycles(values, PERIODS), context)
+        return _describe_matrix(_with_cycles(values, PERIODS), context)
 
     @classmethod
     def agree(cls, reports: Reports) -> Self | None:
@@ -118,7 +104,7 @@ class Date(Numeric):
 
 
 class Signal(Numeric):
-    """A sequence of readings: its summaries, or the readings themselves."""
+    """A signal is a sequence of readings, encoded as its summaries or as the readings."""
 
     kind: Literal["signal"] = "signal"
     length: int
@@ -126,23 +112,22 @@ class Signal(Numeric):
     @classmethod
     def describe(cls, values: Sequences, context: Context) -> Statistics:
         rich = context.data.summaries == "rich" and not context.raw
-        summaries = summarise_sequences(values, rich)
-        statistics = _described(summaries, context)
-        if context.data.dataset:  # its published figures, and runs being resumed, use these alone
-            del statistics.mean[ORDERLESS_SUMMARIES:], statistics.variance[ORDERLESS_SUMMARIES:]
+        summaries = windows.summarise_sequences(values, rich)
+        statistics = _describe_matrix(summaries, context)
+        if context.data.dataset:  # its published results, and runs being resumed, use these alone
+            kept = windows.ORDERLESS_SUMMARIES
+            del statistics.mean[kept:], statistics.variance[kept:]
         if context.raw and statistics.count:
-            statistics = _of_readings(values, context)
-        spreads = np.sort(summaries[context.first_rows, SPREAD])
+            statistics = _describe_readings(values, context)
+        spreads = np.sort(summaries[context.first_rows, windows.SPREAD])
         [statistics.quantiles] = quantiles(spreads[None], context.data.min_count)
-        return replace(statistics, **describe_lengths(values))
+        return replace(statistics, **base.describe_lengths(values))
 
     @classmethod
     def agree(cls, reports: Reports) -> Self | None:
         missing = [site.missing for site in reports.sites]
         if steps := reports.steps:  # padding counts as missing
-            missing = [
-                1 - (1 - site.missing) * site.average_length / steps for site in reports.sites
-            ]
+            missing = [1 - (1 - s.missing) * s.average_length / steps for s in reports.sites]
         scaling, length = _scaling(reports, missing), max(site.longest for site in reports.sites)
         return cls(name=reports.name, length=length, **scaling) if scaling else None
 
@@ -150,61 +135,48 @@ class Signal(Numeric):
         if steps:
             return values
         count = self.width - self.marks_missing
-        return self._inputs(summarise_sequences(values, rich=count > SUMMARIES)[:, :count])
+        summaries = windows.summarise_sequences(values, rich=count > windows.SUMMARIES)
+        return self._inputs(summaries[:, :count])
 
     def expand(self, prepared: Any, steps: int | None) -> Inputs:
         return self._inputs(prepared.last(steps, np.nan)[..., None]) if steps else prepared
 
 
 def bounded(standardised: Matrix, compresses_tails: bool) -> Inputs:
-    """Limit the inputs. Compressed tails keep their order, but a wild value weighs little."""
+    """Limit the inputs. Compressed tails keep their order, but an outlier weighs little."""
     if compresses_tails:
         far = np.abs(standardised) > LINEAR_UP_TO
         beyond = np.log1p(np.abs(standardised[far]) - LINEAR_UP_TO)
-        sizes = np.minimum(LINEAR_UP_TO + beyond, FURTHEST_COMPRESSED)
+        sizes = np.minimum(LINEAR_UP_TO + beyond, MAX_COMPRESSED)
         standardised[far] = np.copysign(sizes, standardised[far])
-    inputs = standardised.clip(-FURTHEST, FURTHEST).astype(np.float32)
+    inputs = standardised.clip(-CLIP_AT, CLIP_AT).astype(np.float32)
     inputs[np.isnan(inputs)] = 0
     return inputs
 
 
 def describe_block(block: Matrix, context: Context) -> list[Statistics]:
     """Describe each number column of `[columns, rows]`."""
-    ordered, floor = np.sort(block, axis=1), context.data.min_count
-    found = moments(block, ordered, context.robust, protects=floor > 1)
+    ordered, min_count = np.sort(block, axis=1), context.data.min_count
+    found = moments(block, ordered, context.robust, hide_rare=min_count > 1)
     is_by_row = context.groups is None
-    edges = quantiles(
-        ordered if is_by_row else np.sort(block[:, context.first_rows], axis=1), floor
-    )
-    small = (ordered[:, 0] >= -1) & (ordered[range(len(block)), found.count - 1] < CODE_BITS - 1)
-    told = []
-    for place, (count, outliers, mean, variance) in enumerate(
-        zip(*(each.tolist() for each in vars(found).values()), strict=True)
-    ):
-        own = Statistics(missing=1 - count / block.shape[1])
-        enough = count - outliers >= floor and (
-            is_by_row or context.enough(~np.isnan(block[place]), min(outliers, floor))
-        )
-        if enough:
-            own.count, own.outliers, own.mean, own.variance = (
-                count - outliers,
-                outliers,
-                [mean],
-                [variance],
-            )
-            own.quantiles = edges[place]
-            own.codes = _codes(ordered[place, :count], floor) if small[place] else 0
-        told.append(own)
-    return told
-
-
-def pooled_quantiles(reports: Reports) -> list[float]:
-    sites = reports.sites
-    return pool_quantiles([each.quantiles for each in sites], [each.count for each in sites])
+    by_subject = ordered if is_by_row else np.sort(block[:, context.first_rows], axis=1)
+    edges, largest = quantiles(by_subject, min_count), ordered[range(len(block)), found.count - 1]
+    may_be_codes = (ordered[:, 0] >= -1) & (largest < base.CODE_BITS - 1)
+    columns = zip(*(each.tolist() for each in vars(found).values()), strict=True)
+    results = []
+    for index, (count, outliers, mean, variance) in enumerate(columns):
+        results.append(own := Statistics(missing=1 - count / block.shape[1]))
+        if count - outliers < min_count:
+            continue
+        if is_by_row or context.may_share(~np.isnan(block[index]), min(outliers, min_count)):
+            own.count, own.outliers = count - outliers, outliers
+            own.mean, own.variance, own.quantiles = [mean], [variance], edges[index]
+            own.codes = _codes(ordered[index, :count], min_count) if may_be_codes[index] else 0
+    return results
 
 
 def pool(parts: list[Statistics]) -> tuple[int, Matrix, Matrix]:
-    """The count, mean and variance of all the parts' values together."""
+    """Return the count, mean and variance of all the parts' values together."""
     counts, means = [part.count for part in parts], np.array([part.mean for part in parts])
     mean = np.average(means, axis=0, weights=counts)
     variances = np.array([part.variance for part in parts]) + (means - mean) ** 2
@@ -220,55 +192,50 @@ def _with_cycles(seconds: Matrix, periods: list[float]) -> Matrix:
     return np.column_stack([seconds, *map(np.sin, angles), *map(np.cos, angles)])
 
 
-def _codes(ordered: Matrix, floor: int) -> int:
+def _codes(ordered: Matrix, min_count: int) -> int:
     """Return the whole numbers that occur as bits, or 0 unless all of them are common."""
     if not ordered[len(ordered) // 2].is_integer() or (ordered != np.floor(ordered)).any():
         return 0
     counts = np.bincount(ordered.astype(np.int64) + 1)
-    return int((1 << np.flatnonzero(counts)).sum()) if counts[counts > 0].min() >= floor else 0
+    return int((1 << np.flatnonzero(counts)).sum()) if counts[counts > 0].min() >= min_count else 0
 
 
-def _described(matrix: Matrix, context: Context) -> Statistics:
+def _describe_matrix(matrix: Matrix, context: Context) -> Statistics:
     present = np.isnan(matrix).sum(axis=1) < matrix.shape[1]
     missing = float(1 - present.mean())
-    if not context.enough(present):
+    if not context.may_share(present):
         return Statistics(missing=missing)
     return replace(_moments(matrix[present], context), missing=missing)
 
 
 def _moments(matrix: Matrix, context: Context) -> Statistics:
     """Describe `[rows, inputs]` a few inputs at a time, as sorting takes copies."""
-    edges = [*range(0, matrix.shape[1], max(1, NUMBERS_AT_ONCE // len(matrix))), matrix.shape[1]]
+    edges = [*range(0, matrix.shape[1], max(1, CHUNK_SIZE // len(matrix))), matrix.shape[1]]
     blocks = (np.ascontiguousarray(matrix[:, low:high].T) for low, high in pairwise(edges))
-    protects = context.data.min_count > 1
-    parts = [moments(each, np.sort(each, axis=1), context.robust, protects) for each in blocks]
-    return Statistics(
-        count=len(matrix),
-        mean=np.concatenate([each.mean for each in parts]).tolist(),
-        variance=np.concatenate([each.variance for each in parts]).tolist(),
-    )
+    robust, hide_rare = context.robust, context.data.min_count > 1
+    parts = [moments(each, np.sort(each, axis=1), robust, hide_rare) for each in blocks]
+    mean, variance = np.hstack([(each.mean, each.variance) for each in parts]).tolist()
+    return Statistics(count=len(matrix), mean=mean, variance=variance)
 
 
-def _of_readings(values: Sequences, context: Context) -> Statistics:
+def _describe_readings(values: Sequences, context: Context) -> Statistics:
     readings = (piece.flat()[1] for piece in values.pieces())
-    parts = [
-        _moments(each[~np.isnan(each), None], context)
-        for each in readings
-        if not np.isnan(each).all()
-    ]
+    present = (each[~np.isnan(each), None] for each in readings)
+    parts = [_moments(each, context) for each in present if len(each)]
     count, mean, variance = pool(parts)
     missing = 1 - count / int(values.lengths.sum())
     return Statistics(missing=missing, count=count, mean=mean.tolist(), variance=variance.tolist())
 
 
 def _scaling(reports: Reports, missing: list[float]) -> dict[str, Any]:
-    if not (told := [site for site in reports.sites if site.count]):
+    if not (sites := [site for site in reports.sites if site.count]):
         return {}
-    _, mean, variance = pool(told)
+    _, mean, variance = pool(sites)
     # A constant input has a spread of rounding error, which must not be magnified.
     spread = np.sqrt(variance)
-    scale = np.where(spread > RELATIVE_ROUNDING * np.abs(mean), spread, 0 if reports.robust else 1)
+    is_varying = spread > windows.RELATIVE_ROUNDING * np.abs(mean)
+    scale = np.where(is_varying, spread, 0 if reports.robust else 1)
     if (share := np.average(missing, weights=reports.rows)) > 0:
-        mean, scale = np.append(mean, share), np.append(scale, indicator_scale(share))
+        mean, scale = np.append(mean, share), np.append(scale, base.indicator_scale(share))
     flags = {"marks_missing": bool(share > 0), "compresses_tails": reports.robust}
     return {"mean": mean.tolist(), "scale": scale.tolist(), **flags}

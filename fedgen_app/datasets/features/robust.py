@@ -1,4 +1,4 @@
-"""Moments that outliers cannot move, and quantiles that give away no row."""
+"""Compute moments that outliers cannot move, and quantiles that reveal no row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ SOLVABLE = 2  # so many values follow from a mean and a variance, if the others 
 
 @dataclass(frozen=True)
 class Moments:
-    """Each has an entry for every column. Outliers are in `count`, and in nothing else."""
+    """Each array has an entry per column. Outliers are in `count`, and not in mean or variance."""
 
     count: NDArray[np.intp]
     outliers: NDArray[np.intp]
@@ -25,22 +25,21 @@ class Moments:
     variance: Matrix
 
 
-def moments(block: Matrix, ordered: Matrix, robust: bool, protects: bool) -> Moments:
+def moments(block: Matrix, ordered: Matrix, robust: bool, hide_rare: bool) -> Moments:
     """Take the moments of `[columns, rows]`, which `ordered` holds sorted. NaN is missing.
 
     With `protects`, a column in which only one or two rows differ is reported as constant.
     """
-    values, count = block.copy(), present_count(ordered)
+    values, count = block.copy(), _present_count(ordered)
     inliers, columns, last = count.copy(), np.arange(len(block)), np.maximum(count - 1, 0)
     if robust:
         # The fence lies at least this far out, so most columns need no closer look.
         low, median, high = (ordered[columns, last * eighths // 8] for eighths in (2, 4, 6))
-        reach = FENCE * np.minimum(median - low, high - median)
-        is_plain = (reach > 0) & (
-            np.maximum(median - ordered[:, 0], ordered[columns, last] - median) <= reach
-        )
+        min_fence = FENCE * np.minimum(median - low, high - median)
+        farthest = np.maximum(median - ordered[:, 0], ordered[columns, last] - median)
+        is_plain = (min_fence > 0) & (farthest <= min_fence)
         if len(rest := np.flatnonzero(~is_plain | (count < MOST_BINS))):
-            kept = _inliers(block[rest], ordered[rest], count[rest], protects)
+            kept = _inliers(block[rest], ordered[rest], count[rest], hide_rare)
             values[rest], inliers[rest] = np.where(kept, block[rest], np.nan), kept.sum(axis=1)
     gaps = np.isnan(values) if inliers.min() < block.shape[1] else slice(0)
     values[gaps] = 0
@@ -51,7 +50,7 @@ def moments(block: Matrix, ordered: Matrix, robust: bool, protects: bool) -> Mom
     return Moments(count, count - inliers, mean, variance)
 
 
-def present_count(ordered: Matrix) -> NDArray[np.intp]:
+def _present_count(ordered: Matrix) -> NDArray[np.intp]:
     """Count the values in each sorted column, where the missing ones come last."""
     count = np.full(len(ordered), ordered.shape[1])
     for column in np.flatnonzero(np.isnan(ordered[:, -1:]).any(axis=1)):
@@ -65,43 +64,40 @@ def quantiles(ordered: Matrix, min_count: int) -> list[list[float]]:
     Each is the mean of `min_count` neighbouring values. No value is in two, and the smallest and
     largest are in none.
     """
-    count = present_count(ordered)
+    count = _present_count(ordered)
     found: list[list[float]] = [[] for _ in count]
     for bins in (MOST_BINS, 4, 2):
-        enough = (count >= bins * min_count) & (
-            (count < 2 * bins * min_count) | (bins == MOST_BINS)
-        )
-        if not len(columns := np.flatnonzero(enough)):
+        is_finest = (count < 2 * bins * min_count) | (bins == MOST_BINS)
+        if not len(columns := np.flatnonzero((count >= bins * min_count) & is_finest)):
             continue
         firsts = count[columns, None] * np.arange(1, bins) // bins - min_count // 2
         near = ordered[columns[:, None, None], firsts[..., None] + np.arange(min_count)]
         # Beside a run of equal values, the mean would show the one that differs.
         middle = near[..., min_count // 2]
         is_tied = (near == middle[..., None]).sum(axis=2) >= max(min_count - SOLVABLE, 2)
-        for column, own in zip(
-            columns, np.where(is_tied, middle, near.mean(axis=2)).tolist(), strict=True
-        ):
+        values = np.where(is_tied, middle, near.mean(axis=2)).tolist()
+        for column, own in zip(columns, values, strict=True):
             found[column] = own
     return found
 
 
 def pool_quantiles(sites: Sequence[Sequence[float]], weights: Sequence[float]) -> list[float]:
     """Return the octiles of all the sites' values together, from each site's own quantiles."""
-    told = [(own, weight) for own, weight in zip(sites, weights, strict=True) if own]
-    if not told:
+    present = [(own, weight) for own, weight in zip(sites, weights, strict=True) if own]
+    if not present:
         return []
-    points = np.unique(np.concatenate([own for own, _ in told]))
+    points = np.unique(np.concatenate([own for own, _ in present]))
     points = points[:: max(1, len(points) // POINTS_INTERPOLATED)]
     below = np.zeros(len(points))
-    for bins in {len(own) + 1 for own, _ in told}:
-        alike = [(own, weight) for own, weight in told if len(own) + 1 == bins]
+    for bins in {len(own) + 1 for own, _ in present}:
+        alike = [(own, weight) for own, weight in present if len(own) + 1 == bins]
         shares = _share_below(points, np.array([own for own, _ in alike]))
         below += np.array([weight for _, weight in alike]) @ shares
-    levels = np.arange(1, MOST_BINS) / MOST_BINS * sum(weight for _, weight in told)
+    levels = np.arange(1, MOST_BINS) / MOST_BINS * sum(weight for _, weight in present)
     pooled = np.interp(levels, below, points)
     # A value that fills several bins is a jump, with nothing between it and the value below.
     reached = points[np.minimum(below.searchsorted(levels * (1 - 1e-9)), len(points) - 1)]
-    tied = [value for own, _ in told for value, after in pairwise(own) if value == after]
+    tied = [value for own, _ in present for value, after in pairwise(own) if value == after]
     return list(np.where(np.isin(reached, tied), reached, pooled).tolist())
 
 
@@ -117,7 +113,7 @@ def _share_below(points: Matrix, edges: Matrix) -> Matrix:
 
 
 def _inliers(
-    block: Matrix, ordered: Matrix, count: NDArray[np.intp], protects: bool
+    block: Matrix, ordered: Matrix, count: NDArray[np.intp], hide_rare: bool
 ) -> NDArray[np.bool_]:
     columns, last = np.arange(len(block)), np.maximum(count - 1, 0)
     median = ordered[columns, last // 2]
@@ -127,9 +123,8 @@ def _inliers(
     rounding = 1e-9 * ranked[columns, last * 9 // 10]
     ties = np.minimum((ranked <= rounding[:, None]).sum(axis=1), last)
     fence = FENCE * ranked[columns, ties + (last - ties) * 3 // 4]
-    if protects:
-        is_flag = (np.abs(ordered[:, 0] - 0.5) == 0.5) & (
-            np.abs(ordered[columns, last] - 0.5) == 0.5
-        )
+    if hide_rare:
+        ends = np.array([ordered[:, 0], ordered[columns, last]])
+        is_flag = (np.abs(ends - 0.5) == 0.5).all(axis=0)
         fence[(count - ties <= SOLVABLE) & ~is_flag] = 0
     return distances <= fence[:, None]

@@ -1,1 +1,1 @@
-"""Finding rows that depend on each other, so that no split separates them."""
+"""Find the rows that depend on each other, so that no split separates them."""

@@ -1,4 +1,4 @@
-"""Rows that agree in several attributes at once, as one person's age, height and sex do."""
+"""Link rows that agree in several attributes at once, as one person's age, height and sex do."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,9 @@ from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, edges_between_equ
 from fedgen_app.datasets.overlap import Hashes, hash_cells, mix
 
 ROWS_SAMPLED, KEYS_TRIED, COLUMNS_COMPARED = 400, 4, 64
-FEWEST_PAIRS, FEWEST_ATTRIBUTES = 30, 3
-FEWEST_PEOPLE = 25  # more than the hours of a day, from which columns are often derived
-# Chances that two rows agree: at most these for a key, for a rich attribute, and for any.
+MIN_PAIRS, MIN_ATTRIBUTES = 30, 3
+MIN_PEOPLE = 25  # more than the hours of a day, from which columns are often derived
+# The highest probability that two rows agree: in a key, in a rich attribute, and in any.
 KEY, RICH, VARIED = 0.08, 0.1, 0.7
 AGREEING = 0.35  # of the pairs with one key, the rest being other people's by chance
 
@@ -23,35 +23,33 @@ def shared_attributes(words: Sequence[Hashes], numbers: Sequence[NDArray[np.floa
     number that is unrelated to it, since a code also fixes its description and its chapter.
     """
     words, numbers = words[:COLUMNS_COMPARED], numbers[:COLUMNS_COMPARED]
-    is_coarse = [True] * len(words) + [
-        all(map(float.is_integer, each[:3].tolist())) for each in numbers
-    ]
-    if len(is_coarse) <= FEWEST_ATTRIBUTES or not (numbers and any(is_coarse)):
+    is_whole = [all(map(float.is_integer, each[:3].tolist())) for each in numbers]
+    is_coarse = [True] * len(words) + is_whole
+    if len(is_coarse) <= MIN_ATTRIBUTES or not (numbers and any(is_coarse)):
         return NO_EDGES
     rows = len(numbers[0])
-    picks = np.random.default_rng(0).permutation(rows)[: max(ROWS_SAMPLED, int(8 * rows**0.5))]
-    sample = np.vstack(
-        [*(each[picks] for each in words), hash_cells(np.array([each[picks] for each in numbers]))]
-    )
+    sampled = np.random.default_rng(0).permutation(rows)[: max(ROWS_SAMPLED, int(8 * rows**0.5))]
+    hashed = hash_cells(np.array([each[sampled] for each in numbers]))
+    sample = np.vstack([*(each[sampled] for each in words), hashed])
     ordered = np.sort(sample, axis=1)
     pairs = (ordered[:, 1:] == ordered[:, :-1]).sum(axis=1)
-    chance = (sample[:, 1:] == sample[:, :-1]).mean(axis=1)
-    keys = np.flatnonzero((pairs >= FEWEST_PAIRS) & (chance < KEY) & is_coarse).tolist()
+    p_equal = (sample[:, 1:] == sample[:, :-1]).mean(axis=1)
+    keys = np.flatnonzero((pairs >= MIN_PAIRS) & (p_equal < KEY) & is_coarse).tolist()
     is_number = np.arange(len(sample)) >= len(words)
     for key in sorted(keys, key=pairs.__getitem__)[:KEYS_TRIED]:
-        one, other = edges_between_equal(sample[key])[:, : 4 * FEWEST_PAIRS]
+        one, other = edges_between_equal(sample[key])[:, : 4 * MIN_PAIRS]
         agree = sample[:, one] == sample[:, other]
-        excess = (agree.mean(axis=1) - chance) / np.maximum(1 - chance, 1e-9)
-        found = np.flatnonzero((chance < VARIED) & (excess > AGREEING))
-        if len(found) <= FEWEST_ATTRIBUTES or agree[found].all(axis=0).mean() < AGREEING:
+        excess = (agree.mean(axis=1) - p_equal) / np.maximum(1 - p_equal, 1e-9)
+        found = np.flatnonzero((p_equal < VARIED) & (excess > AGREEING))
+        if len(found) <= MIN_ATTRIBUTES or agree[found].all(axis=0).mean() < AGREEING:
             continue
-        rich = [each for each in found if each != key and is_number[each] and chance[each] < RICH]
+        rich = [at for at in found if at != key and is_number[at] and p_equal[at] < RICH]
         if any(not (is_number[key] and _are_related(sample[key], sample[each])) for each in rich):
             joined = np.zeros(rows, dtype=np.uint64)
             for each in found.tolist():
                 column = hash_cells(numbers[each - len(words)]) if is_number[each] else words[each]
                 joined = mix(joined + column)
-            if len(np.unique(joined)) >= FEWEST_PEOPLE:
+            if len(np.unique(joined)) >= MIN_PEOPLE:
                 return edges_between_equal(joined)
     return NO_EDGES
 

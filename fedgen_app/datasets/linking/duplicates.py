@@ -1,4 +1,4 @@
-"""Rows that are copies of each other, exactly or but for a little noise."""
+"""Link rows that are copies of each other, exactly or but for a little noise."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,10 +11,10 @@ from fedgen_app.datasets.table import Indices
 
 Points = NDArray[np.float32]  # [rows, standardised columns]
 
-CHANCE = 0.01  # of as many equal rows among independent ones
+ALPHA = 0.01  # for the test that equal rows are independent
 ROWS_PROBED, NEIGHBOURS, LARGEST_CLUSTER = 40, 48, 32
-FEWEST_COLUMNS, FEWEST_ROWS = 3, 60
-# A gap of this size has a chance of exp(-8) at each neighbour, and must show in so many probes.
+MIN_COLUMNS, MIN_ROWS = 3, 60
+# A gap of this size has a p-value of exp(-8) at each neighbour, and must show in so many probes.
 SIGNIFICANT_GAP, CLUSTERED_SHARE = 8, 0.2
 LEAF_ROWS, TREES = 2_048, 4
 
@@ -33,16 +33,16 @@ def exact_duplicates(rows: Hashes, columns: Iterable[tuple[Hashes, bool]]) -> Ed
     for hashes, is_rich in columns:
         share = (_frequencies(hashes) - copies + 1) / len(rows)
         expected *= np.where(is_rich & (hashes != 0), 0, share)
-    chance = np.where(copies > 1, pdtrc(np.maximum(copies - 2, 0), expected), 1)
-    # Among many rows a few are equal by luck, unless far more are than luck would make.
+    p_values = np.where(copies > 1, pdtrc(np.maximum(copies - 2, 0), expected), 1)
+    # Among many rows a few are equal by chance, unless far more are than expected.
     are_many = (copies > 1).sum() > 6 + 4 * np.minimum(expected, 1).sum()
-    is_copy = (expected < 0.5) & (chance < CHANCE / (1 if are_many else len(rows)))
+    is_copy = (expected < 0.5) & (p_values < ALPHA / (1 if are_many else len(rows)))
     return edges_between_equal(rows, is_copy)
 
 
 def near_duplicates(points: Points) -> Edges:
     """Join the rows of tight clusters, such as one person's repeated measurements."""
-    if len(points) < FEWEST_ROWS or points.shape[1] < FEWEST_COLUMNS:
+    if len(points) < MIN_ROWS or points.shape[1] < MIN_COLUMNS:
         return NO_EDGES
     if (radius := _cluster_radius(points)) is None:
         return NO_EDGES
@@ -64,9 +64,8 @@ def _cluster_radius(points: Points) -> float | None:
     nearest = np.partition(_squared_distances(probes, points), NEIGHBOURS, axis=1)
     radii = np.sqrt(np.sort(nearest[:, : NEIGHBOURS + 1].clip(min=1e-8), axis=1)[:, 1:])
     steps = np.log(radii[:, 1:] / radii[:, :-1]).clip(max=3) * np.arange(1, NEIGHBOURS)
-    dimension = min(
-        1 / max(float(np.median(steps[:, LARGEST_CLUSTER:].mean(axis=1))), 1e-6), points.shape[1]
-    )
+    typical_step = float(np.median(steps[:, LARGEST_CLUSTER:].mean(axis=1)))
+    dimension = min(1 / max(typical_step, 1e-6), points.shape[1])
     last = steps[:, :LARGEST_CLUSTER].argmax(axis=1)
     found = np.flatnonzero(steps[range(len(steps)), last] * dimension > SIGNIFICANT_GAP)
     if len(found) < CLUSTERED_SHARE * len(probes):
@@ -93,5 +92,5 @@ def _squared_distances(some: Points, others: Points) -> Points:
 
 
 def _frequencies(keys: Hashes) -> Indices:
-    _, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    return counts[places]
+    _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return counts[inverse]

@@ -1,4 +1,4 @@
-"""Rows as a graph, in which an edge joins two that must stay together."""
+"""Treat rows as a graph, in which an edge joins two that must stay together."""
 
 from typing import Any
 
@@ -15,10 +15,10 @@ def edges_between_equal(keys: NDArray[Any], present: NDArray[np.bool_] | None = 
     """Chain the rows that have one key, of those `present`."""
     rows = np.arange(len(keys)) if present is None else np.flatnonzero(present)
     ordered = np.sort(keys[rows])
-    if not (again := ordered[1:] == ordered[:-1]).any():
+    if not (repeats := ordered[1:] == ordered[:-1]).any():
         return NO_EDGES
     order = rows[np.argsort(keys[rows], kind="stable")]
-    return np.array([order[:-1][again], order[1:][again]])
+    return np.array([order[:-1][repeats], order[1:][repeats]])
 
 
 def components(edges: Edges, rows: int) -> Indices:

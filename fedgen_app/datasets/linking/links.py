@@ -1,4 +1,4 @@
-"""All that ties a site's examples to each other: people, copies, overlap and time."""
+"""Find all that links a site's examples to each other: people, copies, overlap and time."""
 
 import re
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,26 +16,21 @@ from fedgen_app.common.arrays import factorise
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import column_key
 from fedgen_app.datasets.examples import Examples, Timeline
+from fedgen_app.datasets.linking import graph
 from fedgen_app.datasets.linking.attributes import shared_attributes
 from fedgen_app.datasets.linking.duplicates import Points, exact_duplicates, near_duplicates
-from fedgen_app.datasets.linking.graph import (
-    NO_EDGES,
-    Edges,
-    chain_order,
-    components,
-    edges_between_equal,
-)
+from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, components, edges_between_equal
 from fedgen_app.datasets.linking.series import bursts, is_series, overlapping_windows
 from fedgen_app.datasets.overlap import Hashes, hash_cells, hash_texts, mix
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.table import DAY, Indices, Sequences, Table, Values
 
-COLUMNS_COMPARED, ROWS_SAMPLED, FEWEST_VALUES = 32, 64, 8
-FEWEST_PEOPLE, FEWEST_UNITS = 3, 10
+COLUMNS_COMPARED, ROWS_SAMPLED, MIN_VALUES = 32, 64, 8
+MIN_PEOPLE, MIN_UNITS = 3, 10
 CELLS_IN_CACHE = 2**14
-WORTH_A_NOTICE = 0.02  # of the rows
+NOTICE_SHARE = 0.02  # of the rows
 TO_TURN_OFF = "If they are independent, set data.split: random."
-_NAMED_AS_BIRTH = re.compile(r"birth|\b(dob|born)\b")
+_BIRTH_NAME = re.compile(r"birth|\b(dob|born)\b")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -64,14 +60,13 @@ class LinkFinder:
         data, rows = self.timeline.data, self.examples.first_rows
         self._edges = edges_between_equal(self.timeline.groups[1][rows]) if data.group else NO_EDGES
         self._found = found = Links(components(self._edges, len(rows)))
-        if not self.plan.linked or len(rows) < FEWEST_UNITS:
+        if not self.plan.linked or len(rows) < MIN_UNITS:
             return found
         if data.noun == "row":
             self._link(exact_duplicates(self.row_hashes, self._column_hashes()), "copies of a row")
         self._link_people()
-        if data.noun != "row":
-            return found
-        if data.group or (found.people is not None and 2 * found.shared.sum() > len(rows)):
+        are_people = found.people is not None and 2 * found.shared.sum() > len(rows)
+        if data.noun != "row" or data.group or are_people:
             return found
         if 2 * found.shared.sum() <= len(rows):
             self._link(self._shared_attributes(), "rows that agree in many columns")
@@ -100,31 +95,26 @@ class LinkFinder:
         return mix(hashes)
 
     def _link_people(self) -> None:
-        found, records = self._found, self.timeline.records
-        columns = {
-            name: records.read(name, "hash", self.examples.last_rows) for name in self.plan.groups
-        }
+        found, columns = self._found, {name: self._hashes(name) for name in self.plan.groups}
         pairs = {name: edges_between_equal(each, each != 0) for name, each in columns.items()}
         features = {each.name for each in self.plan.columns} - {*self.plan.identifiers}
+        noun = self.timeline.data.noun
         # The finest first, as coarser ones such as a doctor's name could join everyone.
         for name in sorted(pairs, key=lambda name: (name in features, pairs[name].size)):
             is_filled = 2 * np.count_nonzero(columns[name]) >= len(columns[name])
             if not is_filled or (name in features and 2 * found.shared.sum() > len(found.units)):
                 continue
-            fewest = (
-                FEWEST_PEOPLE if found.people is None and name not in features else FEWEST_UNITS
-            )
-            if self._link(pairs[name], f"{self.timeline.data.noun}s with one '{name}'", fewest):
-                found.people = (
-                    columns[name] if found.people is None or name not in features else found.people
-                )
+            min_units = MIN_PEOPLE if found.people is None and name not in features else MIN_UNITS
+            linked = self._link(pairs[name], f"{noun}s with one '{name}'", min_units)
+            if linked and (found.people is None or name not in features):
+                found.people = columns[name]
 
     def _link_windows(self) -> None:
         found, rows = self._found, len(self.examples)
         for windows in self._windows():
             if (edges := overlapping_windows(windows)).size:
                 if not self._link(edges, "overlapping windows"):
-                    found.order, found.overlaps = chain_order(edges, rows), edges
+                    found.order, found.overlaps = graph.chain_order(edges, rows), edges
                     found.notices.append(
                         "its rows are overlapping windows, so they are split in their order, "
                         f"without those across a boundary. {TO_TURN_OFF}"
@@ -137,9 +127,8 @@ class LinkFinder:
             if not np.all(times % DAY == 0):
                 self._link(bursts(times, must_be_usual=True), f"rows with nearly one '{name}'")
             order = np.argsort(times, kind="stable")
-            if not _may_be_birth_dates(name, times[order]) and self._is_series(
-                order, labels, f"in the order of '{name}'"
-            ):
+            may_be_series = not _may_be_birth_dates(name, times[order])
+            if may_be_series and self._is_series(order, labels, f"in the order of '{name}'"):
                 return
         if 2 * found.shared.sum() <= len(labels):
             # Sorting by the label makes runs of it too, which leak only through a counter.
@@ -157,26 +146,24 @@ class LinkFinder:
         )
         return True
 
-    def _link(self, edges: Edges, what: str = "", fewest_units: int = FEWEST_UNITS) -> bool:
+    def _link(self, edges: Edges, what: str = "", min_units: int = MIN_UNITS) -> bool:
         """Add the edges, unless they leave too few units to split or to learn a class from."""
         if not edges.size:
             return False
         joined = np.hstack([self._edges, edges])
         units, before = components(joined, len(self.examples)), self._found.units
         firsts, sizes = np.unique(units, return_counts=True)
-        if np.array_equal(units, before):
+        if np.array_equal(units, before) or len(firsts) < min_units:
             return False
-        if len(firsts) < fewest_units or sizes.max() > max(
-            1.5 / fewest_units * len(units), np.bincount(before).max()
-        ):
+        if sizes.max() > max(1.5 / min_units * len(units), np.bincount(before).max()):
             return False
         classes = factorise(self.examples.labels)[1]
         pairs = np.unique(classes * len(units) + units) // len(units)
-        if np.median(np.bincount(pairs)) < min(FEWEST_PEOPLE, fewest_units - 1):
+        if np.median(np.bincount(pairs)) < min(MIN_PEOPLE, min_units - 1):
             return False
         self._edges, self._found.units = joined, units
         vars(self._found).pop("shared", None)
-        if what and len(np.unique(before)) - len(firsts) >= WORTH_A_NOTICE * len(units):
+        if what and len(np.unique(before)) - len(firsts) >= NOTICE_SHARE * len(units):
             self._found.notices.append(f"{what} stay in one split. {TO_TURN_OFF}")
         return True
 
@@ -187,35 +174,31 @@ class LinkFinder:
     @cached_property
     def _numbers(self) -> dict[str, NDArray[np.float64]]:
         """Return the number columns that are no counters, in the file's order."""
-        kinds, [(file, _), *_] = self._table.kinds, self.timeline.records.pieces
-        places = {key: place for place, key in enumerate(file.sheet.names)}
-        names = [
-            name for name in kinds if kinds[name] == "number" and name not in self.plan.counters
-        ]
-        names.sort(key=lambda name: places.get(column_key(name), 0))
+        [(file, _), *_] = self.timeline.records.pieces
+        positions = {key: index for index, key in enumerate(file.sheet.names)}
+        names = [name for name in self._of_kind("number") if name not in self.plan.counters]
+        names.sort(key=lambda name: positions.get(column_key(name), 0))
         return {name: self._table.columns[name] for name in names}
+
+    def _of_kind(self, *kinds: str) -> list[str]:
+        return [name for name, kind in self._table.kinds.items() if kind in kinds]
+
+    def _hashes(self, name: str) -> Hashes:
+        return self.timeline.records.read(name, "hash", self.examples.last_rows)
 
     def _column_hashes(self) -> Iterator[tuple[Hashes, bool]]:
         yield from ((hash_cells(each), False) for each in self._numbers.values())
         yield from self._other_hashes()
 
     def _shared_attributes(self) -> Edges:
-        kinds, read = self._table.kinds, self.timeline.records.read
-        words = [
-            read(name, "hash", self.examples.last_rows)
-            for name in kinds
-            if kinds[name] == "category"
-        ]
-        mixed = [self._table.columns[name]["number"] for name in kinds if kinds[name] == "mixed"]
+        words = list(map(self._hashes, self._of_kind("category")))
+        mixed = [self._table.columns[name]["number"] for name in self._of_kind("mixed")]
         return shared_attributes(words, [*mixed, *self._numbers.values()])
 
     def _other_hashes(self) -> Iterator[tuple[Hashes, bool]]:
         for name, kind in self._table.kinds.items():
             if kind in ("category", "words"):
-                yield (
-                    self.timeline.records.read(name, "hash", self.examples.last_rows),
-                    kind == "words",
-                )
+                yield self._hashes(name), kind == "words"
             elif kind == "mixed":
                 yield hash_cells(self._table.columns[name]["number"]), False
             elif kind not in ("number", "date"):
@@ -225,15 +208,14 @@ class LinkFinder:
     def _points(self) -> Points:
         """Standardise the columns that have many values. Few make clusters of their own."""
         columns = list(self._numbers.values())[: 4 * COLUMNS_COMPARED]
-        for name, kind in self._table.kinds.items():
-            if kind == "vector":
-                columns += list(self._table.columns[name].T[:COLUMNS_COMPARED])
+        for name in self._of_kind("vector"):
+            columns += list(self._table.columns[name].T[:COLUMNS_COMPARED])
         step = max(1, len(self.examples) // ROWS_SAMPLED)
-        varied = (each for each in columns if len({*each[::step].tolist()} - {0}) >= FEWEST_VALUES)
-        block = np.array([each for each, _ in zip(varied, range(COLUMNS_COMPARED), strict=False)])
+        varied = (each for each in columns if len({*each[::step].tolist()} - {0}) >= MIN_VALUES)
+        block = np.array(list(islice(varied, COLUMNS_COMPARED)))
         if not len(block):
             return np.zeros((len(self.examples), 0), dtype=np.float32)
-        # By a sample's quantiles, since one wild value would take all of a column's weight.
+        # By a sample's quantiles, since one outlier would take all of a column's weight.
         sample = np.sort(block[:, :: max(1, step // 4)], axis=1)
         last = np.maximum(np.isfinite(sample).sum(axis=1, keepdims=True) - 1, 0)
         low, middle, high = np.take_along_axis(sample, last * [1, 5, 9] // 10, axis=1).T[..., None]
@@ -245,9 +227,7 @@ class LinkFinder:
 
     def _windows(self) -> Iterator[NDArray[np.float64]]:
         """Yield what could be windows: a list column, or columns such as t1, t2 and t3."""
-        for name in [
-            name for name, kind in self._table.kinds.items() if kind in ("signal", "vector")
-        ][:3]:
+        for name in self._of_kind("signal", "vector")[:3]:
             lists = self._table.columns[name]
             if not isinstance(lists, Sequences):
                 yield np.asarray(lists, dtype=np.float64)
@@ -261,29 +241,25 @@ class LinkFinder:
 
     def _timestamps(self) -> Iterator[tuple[str, NDArray[np.float64]]]:
         parsings = {each.name: each.parsing for each in self.plan.columns if each.type == "date"}
+        read = self.timeline.records.read
         for name in self.plan.timestamps:
             with suppress(FedGenError):  # a column that is no feature need not be readable
-                times = self.timeline.records.read(
-                    name, "date", self.examples.last_rows, parsings.get(name)
-                )
-                if (
-                    np.isnan(times).mean() < 0.1 and np.nanmax(np.abs(times)) > DAY
-                ):  # no time of day
+                times = read(name, "date", self.examples.last_rows, parsings.get(name))
+                # A column that never exceeds a day holds only times of day.
+                if np.isnan(times).mean() < 0.1 and np.nanmax(np.abs(times)) > DAY:
                     yield name, times
 
 
 def _may_be_birth_dates(name: str, ordered: NDArray[np.float64]) -> bool:
-    """People of one age are alike too, and yet are no series."""
+    """Detect birth dates, since people of one age are alike too, and yet are no series."""
     decades = (ordered[len(ordered) * 3 // 4] - ordered[len(ordered) // 4]) / (3652 * DAY)
-    return bool(decades > 1 or _NAMED_AS_BIRTH.search(column_key(name)))
+    return bool(decades > 1 or _BIRTH_NAME.search(column_key(name)))
 
 
 def _contents(values: Values) -> Iterator[Any]:
     """Yield each row's list, vector or pixels as bytes, which are empty if it is missing."""
     if not isinstance(values, Sequences):
         return (b"" if np.isnan(row.flat[0]) else row.tobytes() for row in values)
-    rows = (
-        values.values[start : start + length]
-        for start, length in zip(values.starts, values.lengths, strict=True)
-    )
+    spans = zip(values.starts, values.lengths, strict=True)
+    rows = (values.values[start : start + length] for start, length in spans)
     return ("\n".join(row) if row.dtype == object else row.tobytes() for row in rows)

@@ -1,4 +1,4 @@
-"""Rows that are a series in disguise: overlapping windows, or readings close together in time."""
+"""Detect rows that are really a series: overlapping windows, or readings close in time."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from fedgen_app.datasets.table import Indices
 Numbers = NDArray[np.float64]
 
 SHORTEST_WINDOW, LONGEST_MATCH, WINDOWS_PROBED = 4, 16, 6
-FEWEST_ROWS, PAIRS_SAMPLED = 60, 500
+MIN_ROWS, PAIRS_SAMPLED = 60, 500
 # Of the difference between any two rows: at most this between neighbours, and this much more
 # between rows a fifth of the series apart. A column that merely rises gains 0.24.
 NEIGHBOURS_DIFFER, DISTANT_GAIN = 0.6, 0.3
@@ -24,17 +24,15 @@ def overlapping_windows(windows: Numbers) -> Edges:
     size = min(max(length // 4, 3), LONGEST_MATCH)
     if length < SHORTEST_WINDOW or not _seem_to_overlap(windows, size):
         return NO_EDGES
-    cells, stretches = (
-        hash_cells(np.ascontiguousarray(windows)),
-        np.zeros((rows, length - size + 1), np.uint64),
-    )
+    cells = hash_cells(np.ascontiguousarray(windows))
+    hashes = np.zeros((rows, length - size + 1), np.uint64)
     for step in range(size):
-        stretches = mix(stretches + cells[:, step : step + stretches.shape[1]])
+        hashes = mix(hashes + cells[:, step : step + hashes.shape[1]])
     varies = (windows[:, 1:size] != windows[:, :1]).any(axis=1)
-    starts = np.flatnonzero(varies)[np.argsort(stretches[varies, 0])]
-    places = stretches[starts, 0].searchsorted(stretches[:, 1:]).clip(max=len(starts) - 1)
-    earlier, shifts = (stretches[starts[places], 0] == stretches[:, 1:]).nonzero()
-    later = starts[places[earlier, shifts]]
+    starts = np.flatnonzero(varies)[np.argsort(hashes[varies, 0])]
+    indices = hashes[starts, 0].searchsorted(hashes[:, 1:]).clip(max=len(starts) - 1)
+    earlier, shifts = (hashes[starts[indices], 0] == hashes[:, 1:]).nonzero()
+    later = starts[indices[earlier, shifts]]
     # Smooth readings repeat a short stretch by chance, but not up to the window's end.
     agree = cells[earlier, -1] == cells[later, length - 2 - shifts]
     return np.array([earlier[agree], later[agree]])
@@ -54,28 +52,27 @@ def bursts(times: Numbers, must_be_usual: bool) -> Edges:
 
 def is_series(order: Indices, points: Points, labels: Indices | None) -> bool:
     """Tell whether neighbours in this order are alike, in many columns or in their `labels`."""
-    if len(order) < FEWEST_ROWS:
+    if len(order) < MIN_ROWS:
         return False
     lag = len(order) // 5
-    places = np.arange(0, len(order) - lag, max(1, len(order) // PAIRS_SAMPLED))
-    rows, others = order[places], (order[places + 1], order[places + lag])
+    indices = np.arange(0, len(order) - lag, max(1, len(order) // PAIRS_SAMPLED))
+    rows, others = order[indices], (order[indices + 1], order[indices + lag])
     near, far = (((points[rows] - points[each]) ** 2).mean(axis=0) / 2 for each in others)
     alike = np.count_nonzero((near < NEIGHBOURS_DIFFER) & (far - near > DISTANT_GAIN))
     if alike and alike >= min(max(points.shape[1] / 3, 2), points.shape[1]):
         return True
-    if labels is None or (chance := 1 - ((np.bincount(labels) / len(labels)) ** 2).sum()) == 0:
+    if labels is None or (impurity := 1 - ((np.bincount(labels) / len(labels)) ** 2).sum()) == 0:
         return False
-    near, far = ((labels[rows] != labels[each]).mean() / chance for each in others)
-    margin = 3 / np.sqrt(len(rows) * chance)  # a rare class differs seldom, and so by luck
+    near, far = ((labels[rows] != labels[each]).mean() / impurity for each in others)
+    margin = 3 / np.sqrt(len(rows) * impurity)  # a rare class gives noisy rates
     return bool(near < NEIGHBOURS_DIFFER and far - near > max(DISTANT_GAIN, margin))
 
 
 def _seem_to_overlap(windows: Numbers, size: int) -> bool:
     """Look for a few rows' first readings within other rows, which is quick."""
     misses = 0
-    for head in windows[
-        np.linspace(0, len(windows) - 1, WINDOWS_PROBED + 2)[1:-1].astype(int), :size
-    ]:
+    probes = np.linspace(0, len(windows) - 1, WINDOWS_PROBED + 2)[1:-1].astype(int)
+    for head in windows[probes, :size]:
         later = windows.T[1 : windows.shape[1] - size + 1]
         steps, rows = np.divmod(np.flatnonzero(later == head[0]), len(windows))
         found = (windows[rows[:, None], steps[:, None] + 1 + np.arange(size)] == head).all(axis=1)
