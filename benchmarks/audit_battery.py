@@ -1,4 +1,4 @@
-"""The guard against FedAvg and the oracle, on real data with made-up columns.
+"""Compare the guard with FedAvg and the oracle, on real data with synthetic columns.
 
     python benchmarks/audit_battery.py RECORD.jsonl [PART...]
 
@@ -32,16 +32,12 @@ METHODS: dict[str, dict[str, Any]] = {
     "paper": {"fedgen.guard": False},
     "audit": {},  # and no training
 }
-# Every case has the guard. FedAvg without a made-up column is the oracle.
-BESIDE_THE_GUARD = {
-    "none": ["fedavg"],
-    "stable": ["fedavg"],
-    "one": ["fedavg"],
-    "marker": ["fedavg"],
-    "same-everywhere": ["mask"],
-}
+# Every case has the guard. FedAvg without a synthetic column is the oracle.
+EXTRA_METHOD = dict.fromkeys(["none", "stable", "one", "marker"], "fedavg")
+EXTRA_METHOD["same-everywhere"] = "mask"
 AUDITED_ONLY = ("cifar100", "fairface")
-LONG, HUNDRED = ("watch", "heart", "air"), ("watch", "har", "air", "sst2")
+LONG = {"watch": ["guard", "paper"], "heart": ["mask", "paper"], "air": ["guard"]}
+HUNDRED = ("watch", "har", "air", "sst2")
 
 
 class Run(NamedTuple):
@@ -51,7 +47,7 @@ class Run(NamedTuple):
     skew: bool
     seed: int
     rounds: int = 10
-    sites: int | None = None  # made up, in place of the data's own; a tenth of them train a round
+    sites: int | None = None  # simulated, in place of the data's own; a tenth train each round
 
 
 def runs_of(part: str) -> list[Run]:
@@ -59,7 +55,7 @@ def runs_of(part: str) -> list[Run]:
         return [
             Run(data, "one", method, False, seed, rounds)
             for data, rounds, seed in product(LONG, (20, 200), SEEDS)
-            for method in ["mask" if data == "heart" else "guard", *["paper"] * (data != "air")]
+            for method in LONG[data]
         ]
     if part == "hundred":
         cases = [("none", "fedavg"), ("none", "guard"), ("one", "guard"), ("one", "fedavg")]
@@ -69,7 +65,7 @@ def runs_of(part: str) -> list[Run]:
         ]
     runs = []
     for case, skew, seed in product(CASES, (False, True), SEEDS):
-        methods = ["guard", *BESIDE_THE_GUARD.get(case, [])]
+        methods = ["guard", EXTRA_METHOD.get(case, "guard")]
         if part == "heart" and case not in ("none", "stable"):  # too few rows to prove much
             methods.append("mask")
         if part in AUDITED_ONLY:
@@ -83,30 +79,21 @@ def outcome_of(run: Run) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         config, added = write_case(Path(folder), run.data, run.case, run.skew, run.seed, run.sites)
         config |= METHODS[run.method] | {"rounds": run.rounds}
+        outcome = run._asdict() | {"added": added}
         if run.method == "audit":
             features = audit_locally(load_settings(config))["features"]
-            return run._asdict() | {
-                "added": added,
-                "masked": [name for name, each in features.items() if each["masked"]],
-                "verdicts": {name: each["verdict"] for name, each in features.items()},
-            }
+            masked = [name for name, each in features.items() if each["masked"]]
+            verdicts = {name: each["verdict"] for name, each in features.items()}
+            return outcome | {"masked": masked, "verdicts": verdicts}
         if run.sites:
             config["federation.participation"] = 0.1
         summary = fedgen_app.run(config, out=Path(folder) / "run").summary
-    return run._asdict() | {
-        "accuracy": 100 * summary["test_accuracy"],
-        "added": added,
-        "masked": summary["suppressed"],
-        "verdicts": summary["verdicts"],
-    }
-
-
-def outcomes_of(runs: list[Run], record: Path) -> list[dict[str, Any]]:
-    known = recorded(outcome_of, runs, record, lambda each: Run(*map(each.get, Run._fields)))
-    return [known[run] for run in runs]
+    outcome["accuracy"] = 100 * summary["test_accuracy"]
+    return outcome | {"masked": summary["suppressed"], "verdicts": summary["verdicts"]}
 
 
 if __name__ == "__main__":
     parts = sys.argv[2:] or [*SOURCES, "long", "hundred"]
-    wanted = [run for part in parts for run in runs_of(part)]
-    print_tables(outcomes_of(wanted, Path(sys.argv[1])))
+    runs, record = [run for part in parts for run in runs_of(part)], Path(sys.argv[1])
+    known = recorded(outcome_of, runs, record, lambda each: Run(*map(each.get, Run._fields)))
+    print_tables([known[run] for run in runs])

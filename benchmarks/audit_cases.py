@@ -1,4 +1,4 @@
-"""The battery's cases: label skew and made-up columns, written out as a user's own files."""
+"""Write the battery's cases, with label skew and synthetic columns, as a user's own files."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from audit_data import SOURCES, table_of
+from audit_data import SETTINGS, table_of
 
-MADE_UP_SITES = 5
+SIMULATED_SITES = 5
 AT_UNSEEN_SITES = 0.1
 
 
@@ -23,10 +23,10 @@ class Maker:
         return int(self.frame["label"].max()) + 1
 
     def by_site(self, *values: float) -> np.ndarray:
-        """The values, dealt to the training sites in turn."""
+        """Assign the values to the training sites in turn, and return each row's."""
         names = sorted(set(self.frame["site"][~self.frame["unseen"]]))
-        dealt = {name: values[place % len(values)] for place, name in enumerate(names)}
-        return self.frame["site"].map(dealt).fillna(values[0]).to_numpy()
+        assigned = {name: values[index % len(values)] for index, name in enumerate(names)}
+        return self.frame["site"].map(assigned).fillna(values[0]).to_numpy()
 
     def copy(self, codes: np.ndarray, agreement: Any) -> np.ndarray:
         others = (codes + self.generator.integers(1, self.classes, len(codes))) % self.classes
@@ -48,7 +48,7 @@ def near_copies(make: Maker) -> list[Any]:
 
 
 def continuous(make: Maker) -> list[Any]:
-    """With two classes, these noise levels are as good as agreeing in 80% and 90% of rows."""
+    """Add noise that, with two classes, is as good as agreeing in 80% and 90% of rows."""
     return [make.shortcut(1.0) + make.generator.normal(0, make.by_site(0.6, 0.4))]
 
 
@@ -58,7 +58,7 @@ def drifting(make: Maker) -> list[Any]:
 
 
 def marker(make: Maker) -> list[Any]:
-    """A value for each training site. At an unseen site, rows have any of those."""
+    """Give each training site a value. At an unseen site, rows have any of those."""
     sites, unseen = make.frame["site"].to_numpy(), make.frame["unseen"].to_numpy()
     return [named(np.where(unseen, make.generator.choice(sites[~unseen], len(sites)), sites))]
 
@@ -81,26 +81,26 @@ CASES: dict[str, Callable[[Maker], list[Any]]] = {
 def with_sites(
     frame: pd.DataFrame, skew: bool, generator: np.random.Generator, sites: int | None
 ) -> pd.DataFrame:
-    """Made-up sites are skewed by a Dirichlet of 0.5, and real ones by thinning their classes."""
+    """Skew simulated sites by a Dirichlet of 0.5, and real ones by thinning their classes."""
     labels, unseen = frame["label"].to_numpy(), frame["unseen"].to_numpy()
     if sites or "site" not in frame:
-        sites, owners = sites or MADE_UP_SITES, np.empty(len(frame), dtype=int)
+        sites, owners = sites or SIMULATED_SITES, np.empty(len(frame), dtype=int)
         for label in np.unique(labels):
             shares = generator.dirichlet([0.5] * sites) if skew else None
             owners[labels == label] = generator.choice(sites, (labels == label).sum(), p=shares)
         return frame.assign(site=np.where(unseen, "new", [f"site-{each}" for each in owners]))
     if not skew:
         return frame
-    places = pd.factorize(frame["site"])[0]
-    chances = generator.uniform(0.05, 1, (places.max() + 1, labels.max() + 1))
-    chances /= chances.max(axis=1, keepdims=True)
-    return frame[unseen | (generator.random(len(frame)) < chances[places, labels])]
+    codes = pd.factorize(frame["site"])[0]
+    kept_share = generator.uniform(0.05, 1, (codes.max() + 1, labels.max() + 1))
+    kept_share /= kept_share.max(axis=1, keepdims=True)
+    return frame[unseen | (generator.random(len(frame)) < kept_share[codes, labels])]
 
 
 def write_case(
     folder: Path, data: str, case: str, skew: bool, seed: int, sites: int | None = None
 ) -> tuple[dict[str, Any], list[str]]:
-    """The config, and the names of the made-up columns. The seed alone fixes the real rows."""
+    """Return the config and the synthetic columns' names. The seed alone fixes the real rows."""
     frame = with_sites(table_of(data), skew, np.random.default_rng([seed, 0]), sites)
     columns = CASES[case](Maker(frame, np.random.default_rng([seed, 1 + list(CASES).index(case)])))
     added = {f"added-{number}": values for number, values in enumerate(columns, start=1)}
@@ -119,4 +119,4 @@ def write_case(
         "training.steps": 20,
         "seed": seed,
     }
-    return config | SOURCES[data].settings, list(added)
+    return config | SETTINGS.get(data, {}), list(added)

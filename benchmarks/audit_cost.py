@@ -1,4 +1,4 @@
-"""The audit's time and traffic on wide data, against the training rounds of the same run."""
+"""Measure the audit's time and traffic on wide data, against the same run's training rounds."""
 
 import contextlib
 import io

@@ -1,13 +1,12 @@
-"""The real data sets of the audit's battery, each as one table. `FEDGEN_DATA` names their folder.
+"""Read each of the battery's real data sets as one table. `FEDGEN_DATA` names their folder.
 
 Every table has `label` (0, 1, ...), `moment` and `unseen`, and `site` if the data has sites of its
-own. A window is one row with a list per channel, so that a made-up column can be added to it.
+own. A window is one row with a list per channel, so that an extra column can be added to it.
 docs/audit-results.md credits the data.
 """
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -46,15 +45,12 @@ def har() -> pd.DataFrame:
     frame = _train_and_test("uci_har", "test").rename(columns={"subject": "site"})
     frame["label"] -= 1
     # A subject goes through the activities in turn, so time is counted within each.
-    return frame.assign(moment=frame.groupby(["site", "label"]).cumcount() / _sizes(frame))
-
-
-def _sizes(frame: pd.DataFrame) -> pd.Series:
-    return frame.groupby(["site", "label"])["label"].transform("size")
+    labels = frame.groupby(["site", "label"])["label"]
+    return frame.assign(moment=labels.cumcount() / labels.transform("size"))
 
 
 def air() -> pd.DataFrame:
-    """Every second day's readings, and whether PM2.5 is above 75 six hours after it."""
+    """Read every second day's readings, and whether PM2.5 is above 75 six hours after it."""
     pollutants = ["PM2.5", "PM10", "SO2", "NO2", "CO", "O3"]
     frames = []
     for file in sorted(_file("beijing_air").glob("*.csv.gz")):
@@ -77,7 +73,7 @@ def air() -> pd.DataFrame:
 
 
 def heart() -> pd.DataFrame:
-    """A third of each hospital's rows stand in for an unseen site."""
+    """Read four hospitals. A third of each one's rows stand in for an unseen site."""
     names = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal label"
     frame = pd.concat(
         pd.read_csv(file, names=names.split(), na_values="?").assign(site=file.suffixes[0][1:])
@@ -91,10 +87,7 @@ def heart() -> pd.DataFrame:
 def _train_and_test(folder: str, test: str, rows: tuple[int, int] | None = None) -> pd.DataFrame:
     parts = [pd.read_parquet(_file(f"{folder}/{name}.parquet")) for name in ("train", test)]
     if rows:
-        parts = [
-            part.sample(min(count, len(part)), random_state=0)
-            for part, count in zip(parts, rows, strict=True)
-        ]
+        parts = [p.sample(min(n, len(p)), random_state=0) for p, n in zip(parts, rows, strict=True)]
     return pd.concat([parts[0].assign(unseen=False), parts[1].assign(unseen=True)])
 
 
@@ -104,7 +97,7 @@ def sampled(folder: str, test: str, feature: str, label: str, rows: int) -> pd.D
 
 
 def water() -> pd.DataFrame:
-    """Every minute of an event, and every fifteenth other. Five periods stand in for sites."""
+    """Read every minute of an event, and every fifteenth other. Periods stand in for sites."""
     frame = pd.read_csv(_file("gecco2018_water/1_gecco2018_water_quality.csv.gz"), index_col=0)
     minutes = np.arange(len(frame))
     period = minutes * 5 // len(frame)
@@ -114,12 +107,11 @@ def water() -> pd.DataFrame:
 
 
 def bpic() -> pd.DataFrame:
-    """A permit's kind and first twenty events, and whether its fee is above 500."""
+    """Read a permit's kind and first twenty events, and whether its fee is above 500."""
     events = pd.read_parquet(_file("bpic2015/events.parquet"))
     events["fee"] = pd.to_numeric(events["case:SUMleges"])
-    events["seconds"] = (
-        events["time:timestamp"] - events["time:timestamp"].min()
-    ).dt.total_seconds()
+    times = events["time:timestamp"]
+    events["seconds"] = (times - times.min()).dt.total_seconds()
     keys = ["municipality", "case:concept:name"]
     events = events.dropna(subset="fee").sort_values("seconds", kind="stable")
     cases = events.groupby(keys).head(20).groupby(keys)
@@ -134,35 +126,30 @@ def bpic() -> pd.DataFrame:
     return frame.assign(unseen=frame["site"].astype(int) == 5)
 
 
-@dataclass(frozen=True)
-class Source:
-    read: Callable[[], pd.DataFrame]
-    settings: dict[str, Any] = field(default_factory=dict)
-
-
+SOURCES: dict[str, Callable[[], pd.DataFrame]] = {
+    "watch": watch,
+    "watch-3": partial(watch, ("ax", "ay", "az")),
+    "har": har,
+    "air": air,
+    "heart": heart,
+    "sst2": partial(sampled, "sst2", "validation", "sentence", "label", 6000),
+    "ag-news": partial(sampled, "ag_news", "test", "text", "label", 4000),
+    "cifar10": partial(sampled, "cifar10", "test", "img", "label", 3000),
+    "cifar100": partial(sampled, "cifar100", "test", "img", "coarse_label", 4000),
+    "fairface": partial(sampled, "fairface", "validation", "image", "gender", 3000),
+    "water": water,
+    "bpic": bpic,
+}
 HEART_CATEGORIES = dict.fromkeys(["cp", "restecg", "slope", "thal"], "category")
 SMALL_IMAGES = {"data.image.size": 16, "training.steps": 10}
-SOURCES = {
-    "watch": Source(watch),
-    "watch-3": Source(partial(watch, ("ax", "ay", "az"))),
-    "har": Source(har),
-    "air": Source(air),
-    "heart": Source(heart, {"data.types": HEART_CATEGORIES, "training.steps": 5}),
-    "sst2": Source(partial(sampled, "sst2", "validation", "sentence", "label", 6000)),
-    "ag-news": Source(partial(sampled, "ag_news", "test", "text", "label", 4000)),
-    "cifar10": Source(partial(sampled, "cifar10", "test", "img", "label", 3000), SMALL_IMAGES),
-    "cifar100": Source(
-        partial(sampled, "cifar100", "test", "img", "coarse_label", 4000), SMALL_IMAGES
-    ),
-    "fairface": Source(
-        partial(sampled, "fairface", "validation", "image", "gender", 3000), SMALL_IMAGES
-    ),
-    "water": Source(water),
-    "bpic": Source(bpic, {"data.types": {"parts": "category"}}),
+SETTINGS: dict[str, dict[str, Any]] = {
+    "heart": {"data.types": HEART_CATEGORIES, "training.steps": 5},
+    "bpic": {"data.types": {"parts": "category"}},
+    **dict.fromkeys(["cifar10", "cifar100", "fairface"], SMALL_IMAGES),
 }
-KEPT_ASIDE = ("water", "bpic")
+HELD_OUT = ("water", "bpic")
 
 
 @cache
 def table_of(name: str) -> pd.DataFrame:
-    return SOURCES[name].read().reset_index(drop=True)
+    return SOURCES[name]().reset_index(drop=True)

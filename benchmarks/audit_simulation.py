@@ -1,6 +1,6 @@
-"""How often the audit raises an alarm on made-up tables, many times over. Nothing is trained.
+"""Measure the audit's false alarms and power on many synthetic tables. Nothing is trained.
 
-A table has four real columns, which move together, and one column on trial.
+A table has four correlated real columns, and one column under test.
 """
 
 import multiprocessing
@@ -17,7 +17,7 @@ from fedgen_app.audit.measure import measure, site_statistics
 from fedgen_app.audit.sample import ONE_HOT, PLAIN, Sample
 from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, Overrides, decide_verdicts
 
-FLOOR = 5
+MIN_COUNT, SIZES = 5, [SCALAR] * 5
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Site:
         errors = self.generator.normal(offset, noise, len(self.labels))
         return (gain * self.labels + errors)[:, None] / (self.classes / 2)
 
-    def turn(self, *values: float) -> float:
+    def by_site(self, *values: float) -> float:
         return values[self.number % len(values)]
 
 
@@ -58,7 +58,7 @@ def stable(site: Site) -> np.ndarray:
 
 
 def differing(site: Site) -> np.ndarray:
-    return site.category(site.turn(0.8, 0.9))
+    return site.category(site.by_site(0.8, 0.9))
 
 
 def drifting(site: Site) -> np.ndarray:
@@ -66,7 +66,7 @@ def drifting(site: Site) -> np.ndarray:
 
 
 def in_one_class(site: Site) -> np.ndarray:
-    return site.category(np.where(site.labels, site.turn(0.6, 0.9), 0.95))
+    return site.category(np.where(site.labels, site.by_site(0.6, 0.9), 0.95))
 
 
 STABLE, DIFFERING = Design(stable), Design(differing)
@@ -84,7 +84,7 @@ DESIGNS = {
     "Stable at 99%": Design(lambda site: site.category(0.99), sites=10, timed=True),
     "Stable, ten visits a patient": Design(lambda site: site.category(0.85, True), visits=10),
     "Stable, with an offset per site, label skew": Design(
-        lambda site: site.number_with(offset=site.turn(-0.25, 0, 0.25)), 20_000, 6, skew=True
+        lambda site: site.number_with(offset=site.by_site(-0.25, 0, 0.25)), 20_000, 6, skew=True
     ),
     "80% and 90%": DIFFERING,
     "80% and 90%, 10 sites": replace(DIFFERING, sites=10),
@@ -97,26 +97,25 @@ DESIGNS = {
     "60% and 90% in one class": Design(in_one_class),
     "From 95% to 70% over time, one site": Design(drifting, sites=1, timed=True),
     "A number, noisier at some sites": Design(
-        lambda site: site.number_with(noise=site.turn(0.4, 0.6))
+        lambda site: site.number_with(noise=site.by_site(0.4, 0.6))
     ),
     "A number, steeper at some sites, 7 classes": Design(
-        lambda site: site.number_with(gain=site.turn(1, 1.5)), classes=7
+        lambda site: site.number_with(gain=site.by_site(1, 1.5)), classes=7
     ),
 }
 
 
 def sample_of(design: Design, number: int, generator: np.random.Generator) -> Sample:
-    """Four fifths of a site's rows: its test rows take no part."""
+    """Draw four fifths of a site's rows, since its test rows take no part."""
     rows, classes = design.rows * 4 // 5 // design.sites, design.classes
     people = np.arange(rows) // design.visits
     shares = generator.dirichlet([0.5] * classes) if design.skew else None
     labels = generator.choice(classes, rows, p=shares)[people]
     centres = np.random.default_rng(classes).normal(0, 0.6, (classes, 4))
-    real = (
-        centres[labels] + generator.normal(0, 0.7, (rows, 4)) + generator.normal(0, 0.7, (rows, 1))
-    )
+    real = centres[labels] + generator.normal(0, 0.7, (rows, 4))
+    real += generator.normal(0, 0.7, (rows, 1))
     column = design.column(Site(number, labels, people, classes, generator))
-    kept = shareable_rows(labels, people, np.ones(rows, dtype=bool), FLOOR)
+    kept = shareable_rows(labels, people, np.ones(rows, dtype=bool), MIN_COUNT)
     blocks = min(max(rows // max(60, 15 * classes), 1), 4) if design.timed else 1
     return Sample(
         np.hstack([real, column], dtype=np.float32)[kept],
@@ -127,7 +126,7 @@ def sample_of(design: Design, number: int, generator: np.random.Generator) -> Sa
         people[kept],
         (people if design.visits > 1 else people // int(rows**0.5))[kept],
         (np.arange(rows) * blocks // rows)[kept],
-        FLOOR,
+        MIN_COUNT,
     )
 
 
@@ -135,21 +134,18 @@ def verdict_in(job: tuple[str, int]) -> str:
     design, generator = DESIGNS[job[0]], np.random.default_rng(job[1])
     samples = {str(site): sample_of(design, site, generator) for site in range(design.sites)}
 
-    def ask(stage, question, sites):
-        answers = {name: site_statistics(stage, samples[name], question) for name in sites}
-        return {name: told for name, told in answers.items() if told}
+    def ask(stage, request, sites):
+        answers = {name: site_statistics(stage, samples[name], request) for name in sites}
+        return {name: reply for name, reply in answers.items() if reply}
 
-    reasons = decide_verdicts(
-        measure(ask, list(samples), FLOOR, [SCALAR] * 5), [SCALAR] * 5, Overrides()
-    ).reasons
-    if any(reason.verdict == SHORTCUT for reason in reasons[:4]):
-        return "real"
-    return reasons[4].verdict
+    found = measure(ask, list(samples), MIN_COUNT, SIZES)
+    *real, tested = (each.verdict for each in decide_verdicts(found, SIZES, Overrides()).reasons)
+    return "real" if SHORTCUT in real else tested
 
 
 if __name__ == "__main__":
     repeats = int(sys.argv[1]) if sys.argv[1:] else 400
-    print("| Column on trial | Rows | Shortcut, % | Unverified, % | A real column named, % |")
+    print("| Column under test | Rows | Shortcut, % | Unverified, % | A real column named, % |")
     print("|---|---|---|---|---|")
     with multiprocessing.get_context("spawn").Pool() as pool:
         for name, design in DESIGNS.items():

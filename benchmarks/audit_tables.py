@@ -1,10 +1,10 @@
-"""The battery's runs as Markdown tables. Accuracies are means over seeds, in points."""
+"""Print the battery's runs as Markdown tables. Accuracies are means over seeds, in points."""
 
 from typing import Any
 
 import pandas as pd
 from audit_cases import CASES
-from audit_data import KEPT_ASIDE
+from audit_data import HELD_OUT
 from runs import print_table
 
 HARMLESS = ("none", "stable")
@@ -22,7 +22,7 @@ def print_tables(outcomes: list[dict[str, Any]]) -> None:
     ]
     hundred, long = runs["sites"].notna(), runs["rounds"] > 10
     main = runs[~long]
-    for part in (main[~main["data"].isin(KEPT_ASIDE)], main[main["data"].isin(KEPT_ASIDE)]):
+    for part in (main[~main["data"].isin(HELD_OUT)], main[main["data"].isin(HELD_OUT)]):
         if len(part):
             _accuracy(part.dropna(subset="accuracy"))
             _verdicts(part[part["method"].isin(["guard", "audit"])])
@@ -35,7 +35,7 @@ def print_tables(outcomes: list[dict[str, Any]]) -> None:
 
 
 def _accuracy(runs: pd.DataFrame) -> None:
-    """The guard's lead over FedAvg in the harmless cases, and over the oracle in the others."""
+    """Print the guard's lead over FedAvg in the harmless cases, and over the oracle in others."""
     rows = []
     for (data, skew), own in runs.groupby(["data", "skew"], sort=False):
         means = own.groupby(["method", "case"])["accuracy"].mean()
@@ -46,8 +46,8 @@ def _accuracy(runs: pd.DataFrame) -> None:
         leads.append(means["mask"].min() - oracle)
         baselines = (f"{fedavg[case]:.1f}" for case in ("none", "one", "marker"))
         rows.append([data, "yes" if skew else "no", *baselines, *map(_signed, leads)])
-    heads = ["Data", "Skew", "Oracle", "FedAvg, one", "FedAvg, marker"]
-    print_table([*heads, *CASES, "With `mask`"], rows)
+    header = ["Data", "Skew", "Oracle", "FedAvg, one", "FedAvg, marker"]
+    print_table([*header, *CASES, "With `mask`"], rows)
 
 
 def _verdicts(runs: pd.DataFrame) -> None:
@@ -58,9 +58,9 @@ def _verdicts(runs: pd.DataFrame) -> None:
         outcomes = [harmless["alarm"], differing["exact"], marked["exact"], flagged, own["real"]]
         return [f"{each.sum()} of {len(each)}" for each in outcomes]
 
-    heads = ["Data", "False alarms", "Exact set", "Marker, under skew", "Masked or unverified"]
+    header = ["Data", "False alarms", "Exact set", "Marker, under skew", "Masked or unverified"]
     rows = [[data, *counts(own)] for data, own in runs.groupby("data", sort=False)]
-    print_table([*heads, "A real feature masked"], [*rows, ["All", *counts(runs)]])
+    print_table([*header, "A real feature masked"], [*rows, ["All", *counts(runs)]])
 
 
 def _hundred(runs: pd.DataFrame) -> None:
@@ -71,9 +71,8 @@ def _hundred(runs: pd.DataFrame) -> None:
         exact = own[(own["method"] == "guard") & (own["case"] == "one")]["exact"]
         leads = (_signed(means["guard", case] - oracle) for case in ("none", "one"))
         baselines = f"{oracle:.1f}", f"{means['fedavg', 'one']:.1f}"
-        rows.append(
-            [data, "yes" if skew else "no", *baselines, *leads, f"{exact.sum()} of {len(exact)}"]
-        )
+        found = f"{exact.sum()} of {len(exact)}"
+        rows.append([data, "yes" if skew else "no", *baselines, *leads, found])
     print_table(["Data", "Skew", "Oracle", "FedAvg, one", "none", "one", "Exact set"], rows)
 
 
