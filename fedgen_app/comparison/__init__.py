@@ -1,1 +1,1 @@
-"""`fedgen compare`: ordinary runs of several strategies and seeds, in a table and a figure."""
+"""`fedgen compare` runs several strategies and seeds, and makes a table, a figure and a report."""

@@ -1,4 +1,4 @@
-"""A comparison's plain answers on features, sites and failed runs."""
+"""These answers cover a comparison's features, sites and failed runs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -7,130 +7,108 @@ from markupsafe import Markup
 
 from fedgen_app.audit.verdicts import UNVERIFIED
 from fedgen_app.common.formatting import pluralize
-from fedgen_app.comparison.findings import Findings
 from fedgen_app.comparison.plan import ORACLE
-from fedgen_app.comparison.ranking import label_of
-from fedgen_app.report import sites, verdicts
-from fedgen_app.report.markup import (
-    Content,
-    answer,
-    aside,
-    bullets,
-    code,
-    listed,
-    named,
-    paragraph,
-    percent,
-)
+from fedgen_app.comparison.ranking import label
+from fedgen_app.comparison.results import Results
+from fedgen_app.report import html, sites, verdicts
+from fedgen_app.report.html import Content, percent
 from fedgen_app.report.stored import Record, StoredRun
 
 
-def masked_answer(findings: Findings) -> Markup:
+def masked_answer(results: Results) -> Content:
     def masked(run: StoredRun) -> dict[str, str]:
-        audited = run.audited
-        by_rule = "was masked with no audit to say why"
+        unaudited = "was masked with no audit to say why"
         return {
-            name: verdicts.why_masked(audited[name]) if audited else by_rule
+            name: verdicts.why_masked(run.audited[name]) if run.audited else unaudited
             for name in run.summary["suppressed"]
         }
 
-    lines = _across_runs(findings, masked)
-    with_masks = {trial.strategy: bool(run.summary["gates"]) for trial, run in findings.finished}
-    without = [name for name, has in with_masks.items() if not has and name != ORACLE]
-    unmasked = (run for trial, run in findings.finished if trial.strategy in without)
-    ignored = next(map(verdicts.drop_ignored, unmasked), None)
-    injected = {name: 0 for _, run in findings.finished for name in run.summary["injected"]}
-    return answer(
-        verdicts.MASKED,
-        bullets(lines) if lines else paragraph("None."),
-        without
-        and paragraph(
-            "Without masks, and free to use any shortcut: ", listed(without), ".", ignored
-        ),
-        verdicts.made_up(list(injected)),
+    lines = _count_over_runs(results, masked)
+    has_masks = {trial.strategy: bool(run.summary["gates"]) for trial, run in results.finished}
+    unmasked = [name for name in has_masks if not has_masks[name] and name != ORACLE]
+    unmasked_runs = (run for trial, run in results.finished if trial.strategy in unmasked)
+    ignored = next(map(verdicts.ignored_drop_note, unmasked_runs), None)
+    warning = "Without masks, and free to use any shortcut: "
+    injected = dict.fromkeys(
+        name for _, run in results.finished for name in run.summary["injected"]
+    )
+    return html.answer(
+        verdicts.MASKED_QUESTION,
+        html.bullets(lines) if lines else html.p("None."),
+        unmasked and html.p(warning, html.names(unmasked), ".", ignored),
+        verdicts.injected_note(list(injected)),
     )
 
 
-def unverified_answer(findings: Findings) -> Markup:
-    if not any(run.folder.audit.exists() for _, run in findings.finished):
-        advice = aside("For an audit, add ", code("fedgen"), " to the strategies.")
-        return answer(verdicts.DOUBTED, paragraph("All of them: no run had an audit."), advice)
-
+def unverified_answer(results: Results) -> Content:
+    question = verdicts.UNVERIFIED_QUESTION
+    if not any(run.folder.audit.exists() for _, run in results.finished):
+        advice = html.aside("For an audit, add ", html.code("fedgen"), " to the strategies.")
+        return html.answer(question, html.p("All of them: no run had an audit."), advice)
     undecided: set[str] = set()
 
-    def doubted(run: StoredRun) -> dict[str, str]:
-        entries = {n: e for n, e in run.audited.items() if e["verdict"] == UNVERIFIED}
-        undecided.update(n for n, e in entries.items() if not (e["masked"] or e["named_in"]))
-        return {name: _doubt(each) for name, each in entries.items()}
+    def unverified(run: StoredRun) -> dict[str, str]:
+        entries = {name: e for name, e in run.audited.items() if e["verdict"] == UNVERIFIED}
+        undecided.update(name for name, e in entries.items() if not (e["masked"] or e["named_in"]))
+        return {name: _status(entry) for name, entry in entries.items()}
 
-    if not (lines := _across_runs(findings, doubted)):
-        return answer(verdicts.DOUBTED, paragraph("None."), aside(verdicts.UNNOTICED))
-    to_decide = paragraph(verdicts.TO_DECIDE) if undecided else None
-    return answer(verdicts.DOUBTED, bullets(lines), to_decide)
+    if not (lines := _count_over_runs(results, unverified)):
+        return html.answer(question, html.p("None."), html.aside(verdicts.AUDIT_LIMITATION))
+    return html.answer(question, html.bullets(lines), undecided and html.p(verdicts.HOW_TO_DECIDE))
 
 
-def _doubt(entry: Record) -> str:
+def _status(entry: Record) -> str:
     if entry["masked"]:
         return "is masked, and so harmless"
-    return "is in use, by fedgen.trust" if entry["named_in"] else verdicts.WHY[entry["reason"]]
+    return "is in use, by fedgen.trust" if entry["named_in"] else verdicts.REASONS[entry["reason"]]
 
 
-def _across_runs(findings: Findings, find: Callable[[StoredRun], dict[str, str]]) -> list[Content]:
-    """A line for each group of features of which the same is said, and as often."""
-    totals = Counter(trial.strategy for trial, _ in findings.finished)
+def _count_over_runs(
+    results: Results, find: Callable[[StoredRun], dict[str, str]]
+) -> list[Content]:
+    """Return a line for each group of features that `find` gives one reason, equally often."""
+    totals = Counter(trial.strategy for trial, _ in results.finished)
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for trial, run in findings.finished:
-        # A copy, so that a thousand audits are not all kept in memory.
-        copy = StoredRun(run.folder)
-        for finding in find(copy).items():
+    for trial, run in results.finished:
+        # A fresh StoredRun keeps a thousand audits from staying in memory.
+        for finding in find(StoredRun(run.folder)).items():
             counts[finding][trial.strategy] += 1
-    groups: dict[tuple[str, tuple[tuple[str, int], ...]], list[str]] = defaultdict(list)
-    for (name, why), count in sorted(counts.items(), key=lambda each: -each[1].total()):
-        groups[why, tuple(count.items())].append(name)
-    return [
-        (
-            (listed(names), f": {'each' if names[1:] else 'it'} {why}. In "),
-            Markup(", and ").join(
-                f"{count} of {pluralize(totals[strategy], 'run')} of " + named(strategy)
-                for strategy, count in often
-            ),
-            ".",
+    groups = defaultdict(list)
+    for (name, reason), by_strategy in sorted(counts.items(), key=lambda each: -each[1].total()):
+        groups[reason, tuple(by_strategy.items())].append(name)
+    lines: list[Content] = []
+    for (reason, frequencies), names in groups.items():
+        runs = Markup(", and ").join(
+            f"{count} of {pluralize(totals[strategy], 'run')} of " + html.name(strategy)
+            for strategy, count in frequencies
         )
-        for (why, often), names in groups.items()
-    ]
+        lines.append((verdicts.describe_group(names, reason), " In ", runs, "."))
+    return lines
 
 
-def sites_answer(findings: Findings) -> Markup | None:
-    if not (leader := findings.leader) or not (ranked := findings.sites_of(leader)):
+def sites_answer(results: Results) -> Content:
+    if not (leader := results.leader) or not (ranked := results.sites_of(leader)):
         return None
-    rivals = [(row, findings.sites_of(row)) for row in findings.field[1:] if row.strategy != ORACLE]
+    others = [row for row in results.best_case[1:] if row.strategy != ORACLE]
+    rivals = [(site, row.strategy) for row in others for site, _ in results.sites_of(row)]
 
     def line(site: sites.Site) -> Content:
-        scores = [
-            (other.accuracy, row.strategy)
-            for row, theirs in rivals
-            for other, _ in theirs
-            if other.name == site.name
-        ]
-        best, name = max(scores, default=(0, ""))
+        scores = [(other.score, strategy) for other, strategy in rivals if other.name == site.name]
+        best, strategy = max(scores, default=(0, ""))
         # At a training site, a higher score may only mean that the rival uses a shortcut.
-        is_beaten = site.unseen and best > site.accuracy
-        better = (", but ", named(name), f" gets {percent(best)}") if is_beaten else None
-        return site.label, f": {percent(site.accuracy)}", better
+        is_beaten = site.unseen and best > site.score
+        better = (", but ", html.name(strategy), f" gets {percent(best)}") if is_beaten else None
+        return site.label, f": {percent(site.score)}", better
 
-    return answer(
-        sites.QUESTION,
-        paragraph("With ", label_of(leader.strategy, leader.case), ", as the mean over seeds:"),
-        bullets([line(site) for site, _ in ranked[: sites.WORST_SHOWN]]),
-    )
+    lead = html.p("With ", label(leader.strategy, leader.case), ", as the mean over seeds:")
+    worst = html.bullets([line(site) for site, _ in ranked[: sites.WORST_SHOWN]])
+    return html.answer(sites.QUESTION, lead, worst)
 
 
-def failures_answer(findings: Findings) -> Markup | None:
-    lost = [trial.title for trial, run in findings.planned if not run.folder.summary.exists()]
-    if not lost:
-        return None
-    return answer(
+def failures_answer(results: Results) -> Content:
+    failed = [trial.title for trial, run in results.planned if not run.folder.summary.exists()]
+    return failed and html.answer(
         "Did anything go wrong?",
-        paragraph(f"The figures lack {pluralize(len(lost), 'run')}: ", listed(lost), "."),
-        paragraph("To try again and see why, run in this folder: ", code("fedgen resume .")),
+        html.p(f"The results lack {pluralize(len(failed), 'run')}: ", html.names(failed), "."),
+        html.p("To try again and see why, run in this folder: ", html.code("fedgen resume .")),
     )

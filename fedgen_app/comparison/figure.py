@@ -1,4 +1,4 @@
-"""A comparison's accuracies as a picture: lines over a numeric sweep, and otherwise dots."""
+"""The figure plots a comparison's scores: as lines over a numeric sweep, and otherwise as dots."""
 
 import io
 import math
@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedgen_app.comparison.plan import HELD_OUT
-from fedgen_app.comparison.table import Row, tested_on
+from fedgen_app.comparison.table import Row, describe_scope
 
-MARKERS = "osD^vP*X<>h"  # so that print without colour tells strategies apart
-WIDTH, TALLEST, LONGEST_LABEL = 8, 60, 48
+MARKERS = "osD^vP*X<>h"  # so that strategies differ in black and white too
+WIDTH, MAX_HEIGHT, MAX_LABEL_LENGTH = 8, 60, 48
 STYLE: Any = {
     "text.parse_math": False,  # a name with dollar signs is text
     "svg.fonttype": "none",
@@ -35,13 +35,14 @@ def styled() -> Iterator[None]:
         yield
 
 
-def pictures(rows: Sequence[Row]) -> dict[str, bytes]:
-    """By file type."""
+def render_figure(rows: Sequence[Row]) -> dict[str, bytes]:
+    """Return the encoded figure for each file suffix."""
     with styled():
         as_lines = _is_numeric_sweep(rows)
-        height = 4.5 if as_lines else min(1.8 + 0.25 * len(rows), TALLEST)
+        height = 4.5 if as_lines else min(1.8 + 0.25 * len(rows), MAX_HEIGHT)
         figure = Figure((WIDTH, height), layout="constrained")
-        axes, label = figure.subplots(), f"Accuracy {tested_on(rows)}, %"
+        axes = figure.subplots()
+        label = f"{rows[0].score_name.capitalize()} {describe_scope(rows)}, %"
         if as_lines:
             draw_lines(axes, rows)
             axes.set_ylabel(label)
@@ -51,56 +52,56 @@ def pictures(rows: Sequence[Row]) -> dict[str, bytes]:
         if rows[0].case:
             figure.legend(loc="outside right center")
         figure.suptitle("Last round's model: mean and standard deviation over seeds", size=10)
-        return {kind: _encoded(figure, kind) for kind in ("png", "svg")}
+        return {suffix: _encode(figure, suffix) for suffix in ("png", "svg")}
 
 
 def draw_lines(axes: Axes, rows: Sequence[Row]) -> None:
-    """The values are evenly spaced, which suits a doubling as well as a count from zero."""
+    """Space the swept values evenly, which suits a geometric series as well as a linear one."""
     [key] = rows[0].case
     values = sorted(dict.fromkeys(row.case[key] for row in rows), key=float)
-    for look, own in _by_strategy(rows):
-        points = sorted((values.index(row.case[key]), *_percent(row)) for row in own)
-        places, means, spreads = zip(*points, strict=True)
-        axes.errorbar(places, means, spreads, **look)
+    for style, series in _by_strategy(rows):
+        points = sorted((values.index(row.case[key]), *_in_percent(row)) for row in series)
+        positions, means, sds = zip(*points, strict=True)
+        axes.errorbar(positions, means, sds, **style)
     axes.set_xticks(range(len(values)), values)
     axes.set_xlabel(key)
 
 
 def draw_dots(axes: Axes, rows: Sequence[Row]) -> None:
-    """A band for each case, or without cases for each strategy."""
+    """Draw a band of dots for each case or, without cases, for each strategy."""
 
     def band(row: Row) -> str:
         return ", ".join(row.case.values()) or row.strategy
 
     bands, groups = list(dict.fromkeys(map(band, rows))), _by_strategy(rows)
-    for number, (look, own) in enumerate(groups):
-        shift = 0.8 * ((number + 0.5) / len(groups) - 0.5) if rows[0].case else 0
-        means, spreads = zip(*map(_percent, own), strict=True)
-        places = [bands.index(band(row)) + shift for row in own]
-        axes.errorbar(means, places, xerr=spreads, linestyle="", **look)
-    for place in range(0, len(bands), 2):
-        axes.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
-    axes.set_yticks(range(len(bands)), list(map(_short, bands)))
+    for index, (style, series) in enumerate(groups):
+        shift = 0.8 * ((index + 0.5) / len(groups) - 0.5) if rows[0].case else 0
+        means, sds = zip(*map(_in_percent, series), strict=True)
+        positions = [bands.index(band(row)) + shift for row in series]
+        axes.errorbar(means, positions, xerr=sds, linestyle="", **style)
+    for position in range(0, len(bands), 2):
+        axes.axhspan(position - 0.5, position + 0.5, color="0.95", zorder=0)
+    axes.set_yticks(range(len(bands)), list(map(_shorten, bands)))
     axes.set(ylim=(len(bands) - 0.5, -0.5), ylabel=", ".join(rows[0].case))
     axes.grid(visible=False, axis="y")
 
 
-def look_of(number: int, label: str) -> dict[str, Any]:
-    marker = MARKERS[number % len(MARKERS)]
+def look_of(index: int, label: str) -> dict[str, Any]:
+    marker = MARKERS[index % len(MARKERS)]
     # A legend leaves out a label that starts with an underscore.
-    return {"label": f" {_short(label)}", "color": f"C{number}", "marker": marker, "markersize": 5}
+    return {"label": f" {_shorten(label)}", "color": f"C{index}", "marker": marker, "markersize": 5}
 
 
 def _by_strategy(rows: Sequence[Row]) -> list[tuple[dict[str, Any], list[Row]]]:
     return [
-        (look_of(number, name) | {"capsize": 2}, [row for row in rows if row.strategy == name])
-        for number, name in enumerate(dict.fromkeys(row.strategy for row in rows))
+        (look_of(index, name) | {"capsize": 2}, [row for row in rows if row.strategy == name])
+        for index, name in enumerate(dict.fromkeys(row.strategy for row in rows))
     ]
 
 
-def _percent(row: Row) -> tuple[float, float]:
-    mean, spread = row.mean_and_spread("accuracy")
-    return math.nan if mean is None else 100 * mean, 100 * (spread or 0)
+def _in_percent(row: Row) -> tuple[float, float]:
+    mean, sd = row.mean_and_spread(row.score_name)
+    return math.nan if mean is None else 100 * mean, 100 * (sd or 0)
 
 
 def _is_numeric_sweep(rows: Sequence[Row]) -> bool:
@@ -112,12 +113,13 @@ def _is_numeric_sweep(rows: Sequence[Row]) -> bool:
         return False
 
 
-def _short(text: str) -> str:
+def _shorten(text: str) -> str:
     text = "".join(each if each.isprintable() else " " for each in text)
-    return text if len(text) <= LONGEST_LABEL else f"…{text[-LONGEST_LABEL:]}"
+    return text if len(text) <= MAX_LABEL_LENGTH else f"…{text[-MAX_LABEL_LENGTH:]}"
 
 
-def _encoded(figure: Figure, kind: str) -> bytes:
+def _encode(figure: Figure, suffix: str) -> bytes:
     stream = io.BytesIO()
-    figure.savefig(stream, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {})
+    metadata = {"Date": None} if suffix == "svg" else {}
+    figure.savefig(stream, format=suffix, dpi=130, metadata=metadata)
     return stream.getvalue()

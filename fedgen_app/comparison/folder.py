@@ -1,4 +1,4 @@
-"""A comparison's folder: its plan, an ordinary folder for each run, and what is made of them."""
+"""A comparison's folder holds its plan, an ordinary folder for each run, and the results."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,18 +9,16 @@ from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings
 from fedgen_app.results.folder import RunFolder, as_json, parse_json, write_atomic
 
-PLAN = "comparison.json"
-
 
 class ComparisonFolder:
     def __init__(self, path: Path) -> None:
-        self._whole = RunFolder(path)
-        self.path, self.held = self._whole.path, self._whole.held
-        self.plan, self.report = self.path / PLAN, self._whole.report
+        root = RunFolder(path)
+        self.path, self.held, self.report = root.path, root.held, root.report
+        self.plan = self.path / "comparison.json"
 
     @classmethod
     def at(cls, path: Path | None) -> "ComparisonFolder":
-        """New, empty, or an earlier comparison's, whose finished runs are used again."""
+        """Return a new or empty folder, or an earlier comparison's, whose runs are reused."""
         if path and cls(path).plan.is_file():
             return cls(path)
         return cls(RunFolder.unused(path, "comparison").path)
@@ -44,7 +42,7 @@ class ComparisonFolder:
         return [trial for trial, _ in self.planned_runs()]
 
     def planned_runs(self) -> list[tuple[Trial, RunFolder]]:
-        """In the folders that they had then, so that the data need not be there."""
+        """Return each trial with its stored folder, so that the data need not be present."""
         fix = "Repeat the 'fedgen compare' command with --out"
         with wrap_errors(f"{self.plan} is damaged. {fix}"):
             stored = parse_json(self.plan.read_bytes(), self.plan, fix)

@@ -1,168 +1,151 @@
-"""A comparison's report: the answers, every strategy side by side, and one run close up."""
+"""A comparison's report gives the answers, all strategies side by side, and one run in detail."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from urllib.parse import quote
 
 from fedgen_app.common.errors import wrap_errors
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.comparison import answers, ranking, table
-from fedgen_app.comparison.findings import Findings
 from fedgen_app.comparison.folder import ComparisonFolder
-from fedgen_app.comparison.plan import HELD_OUT
-from fedgen_app.comparison.standings import accuracy_of, overall, swept
-from fedgen_app.report import classes, features, markup, notes, personal, training
-from fedgen_app.report.markup import Content, aside, cards, figure, folded, named, paragraph, tag
-from fedgen_app.report.plots import MOST_CURVES, Point, over_rounds
-from fedgen_app.report.rows import Estimate, by_site, ranges, scale_for
-from fedgen_app.report.run_page import UNREADABLE, glossary, task_of, write_report
+from fedgen_app.comparison.plan import HELD_OUT, swept_values
+from fedgen_app.comparison.results import Results
+from fedgen_app.report import features, html, notices, personal, run_page, training
+from fedgen_app.report.html import Content, percent
+from fedgen_app.report.plots import MAX_CURVES, Curve, plot_rounds
+from fedgen_app.report.row_plots import Estimate, axis_for, plot_intervals, plot_sites
 from fedgen_app.report.stored import StoredRun
+from fedgen_app.report.tasks import TASK_REPORTS, task_report
 from fedgen_app.results.folder import write_atomic
 
-LINES_SHOWN = 40
-WORDS = {
+ROWS_SHOWN, STRATEGIES_SHOWN = 40, 20
+GLOSSARY = {
     "Strategy": "A way to train. fedavg is plain averaging, and fedgen adds the audit and masks.",
-    "Seed": "What settles a run's random draws. Several show how much of a result is luck.",
+    "Seed": "It fixes a run's random draws. Several seeds show how much of a result is noise.",
 }
 
 
 def write_reports(folder: ComparisonFolder, anew: bool) -> None:
-    """The comparison's own, and those of the runs that it links to."""
-    findings = Findings([(trial, StoredRun(run)) for trial, run in folder.planned_runs()])
-    for _, run in findings.finished:
+    """Write the comparison's report, and those of the runs that it links to."""
+    results = Results([(trial, StoredRun(run)) for trial, run in folder.planned_runs()])
+    for _, run in results.finished:
         if anew or not run.folder.report.exists():
-            write_report(run.folder)
-    with wrap_errors(UNREADABLE.format(folder.path)):
-        html = _page(findings, folder.path.name)
-    write_atomic(folder.report, html)
+            run_page.write_report(run.folder)
+    with wrap_errors(run_page.UNREADABLE.format(folder.path)):
+        page = _page(results, folder.path.name)
+    write_atomic(folder.report, page)
 
 
-def _page(findings: Findings, name: str) -> bytes:
-    plain = [
-        ranking.best_answer(findings),
-        answers.masked_answer(findings),
-        answers.unverified_answer(findings),
-        answers.sites_answer(findings),
-        notes.notes_answer(findings.runs_of(findings.leader)[0][1]) if findings.leader else None,
-        answers.failures_answer(findings),
+def _page(results: Results, name: str) -> bytes:
+    task, metric = TASK_REPORTS[results.rows[0].task], results.rows[0].score_name.capitalize()
+    summary = [
+        ranking.best_answer(results),
+        answers.masked_answer(results),
+        answers.unverified_answer(results),
+        answers.sites_answer(results),
+        notices.warnings_answer(results.runs_of(results.leader)[0][1]) if results.leader else None,
+        answers.failures_answer(results),
     ]
     sections = {
-        "Accuracy": _accuracy(findings.rows),
-        "Features": _close_up(findings, features.evidence_section),
-        "Masks": _close_up(findings, features.masks_figure),
-        "Learning curves": _curves(findings),
-        "Sites": _sites(findings),
-        "Classes": _close_up(findings, classes.classes_section),
-        "Personal models": _close_up(findings, personal.personal_section),
-        "Who took part": _close_up(findings, training.attendance_section),
-        "Notes on the data": _close_up(findings, notes.notes_section),
-        "Every run": _runs(findings),
-        "Words used here": glossary(WORDS),
+        metric: _scores_section(results, metric),
+        "Features": _from_one_run(results, features.evidence_section),
+        "Masks": _from_one_run(results, features.masks_figure),
+        "Learning curves": _curves_section(results, metric),
+        "Sites": _sites_section(results, metric),
+        task.section_title: _from_one_run(results, lambda run: task_report(run).section()),
+        "Personal models": _from_one_run(results, personal.personal_section),
+        "Who took part": _from_one_run(results, training.participation_section),
+        "Notes on the data": _from_one_run(results, notices.notices_section),
+        "Every run": _runs_section(results, metric),
+        "Glossary": run_page.glossary(task.glossary | GLOSSARY),
     }
-    trials = [trial for trial, _ in findings.planned]
-    strategies = list(dict.fromkeys(trial.strategy for trial in trials))
+    trials = [trial for trial, _ in results.planned]
+    strategies = html.names(list(dict.fromkeys(t.strategy for t in trials)), STRATEGIES_SHOWN)
     seeds = pluralize(len({trial.settings.seed for trial in trials}), "seed")
-    lead = ["Comparison ", named(name), ": ", markup.listed(strategies, 20), f", with {seeds}."]
-    return markup.page(
-        f"Strategies compared for {task_of(trials[0].settings)}", lead, plain, sections
-    )
+    title = f"Strategies compared for {run_page.describe_goal(trials[0].settings)}"
+    subtitle = ["Comparison ", html.name(name), ": ", strategies, f", with {seeds}."]
+    return html.page(title, subtitle, summary, sections)
 
 
-def _accuracy(rows: Sequence[table.Row]) -> Content:
-    estimates = [
-        _of_seeds(ranking.label_of(row.strategy, row.case), row.figures["accuracy"])
-        for row in overall(rows)
-        if row.figures["accuracy"]
-    ]
-    heads, *cells = table.as_cells(rows)
-    whole = markup.table(heads, ([named(cell) for cell in line] for line in cells), "whole")
-    in_turn = " Each training site was left out in turn." * (HELD_OUT in rows[0].case)
-    return [
-        figure(
-            f"Accuracy {table.tested_on(rows)}",
-            ranges(estimates, scale_for(estimates, "Accuracy")),
-            aside(f"A dot is the mean over seeds. Its bar joins the lowest and highest.{in_turn}"),
-        )
-        if estimates
-        else None,
-        whole if len(cells) <= LINES_SHOWN else folded("The whole table", whole),
-        aside(table.caption(rows)),
-    ]
+def _scores_section(results: Results, metric: str) -> Iterator[Content]:
+    rows = results.rows
+    estimates = [_seed_range(ranking.label(r.strategy, r.case), r.scores) for r in results.scored]
+    if estimates:
+        note = "A dot is the mean over seeds. Its bar joins the lowest and highest."
+        if HELD_OUT in rows[0].case:
+            note += " Each training site was left out in turn."
+        plot = plot_intervals(estimates, axis_for(estimates, metric))
+        yield html.figure(f"{metric} {table.describe_scope(rows)}", plot, html.aside(note))
+    headers, *cells = table.as_cells(rows)
+    whole = html.table(headers, (list(map(html.name, line)) for line in cells), "whole")
+    yield whole if len(cells) <= ROWS_SHOWN else html.details("The whole table", whole)
+    yield html.aside(table.caption(rows))
 
 
-def _of_seeds(label: Content, scores: Sequence[float], kind: str = "") -> Estimate:
-    return Estimate(label, fmean(scores), min(scores), max(scores), kind)
+def _seed_range(label: Content, scores: Sequence[float], css: str = "") -> Estimate:
+    return Estimate(label, fmean(scores), min(scores), max(scores), css)
 
 
-def _close_up(findings: Findings, draw: Callable[[StoredRun], Content]) -> Content:
-    """Of the leader's first run, or of the first other one that has such a thing to show."""
-    firsts = [findings.runs_of(row)[0] for row in findings.field]
-    for trial, run in firsts:
-        if drawn := markup.joined(draw(run)):
-            return aside("From one run: ", _link(trial.title, run), "."), drawn
+def _from_one_run(results: Results, section: Callable[[StoredRun], Content]) -> Content:
+    """Show a section of the leader's first run or, if it is empty, of another strategy's."""
+    for trial, run in (results.runs_of(row)[0] for row in results.best_case):
+        if content := html.render(section(run)):
+            return html.aside("From one run: ", _link(trial.title, run), "."), content
     return None
 
 
-def _curves(findings: Findings) -> Content:
-    def mean_curve(row: table.Row, part: str) -> list[Point]:
+def _curves_section(results: Results, metric: str) -> Content:
+    def mean_curve(row: table.Row, part: str) -> Curve:
         by_round = defaultdict(list)
-        for _, run in findings.runs_of(row):
-            for number, value in StoredRun(run.folder).curve(part, "accuracy"):
+        for _, run in results.runs_of(row):
+            # A fresh StoredRun keeps every run's rounds from staying in memory.
+            for number, value in StoredRun(run.folder).curve(part, row.score_name):
                 by_round[number].append(value)
-        return [(number, fmean(values)) for number, values in sorted(by_round.items())]
+        return html.name(row.strategy), [(n, fmean(by_round[n])) for n in sorted(by_round)]
 
-    shown = findings.field[:MOST_CURVES]
-    plots = {
-        title: over_rounds(
-            [(named(row.strategy), mean_curve(row, part)) for row in shown], "Accuracy", shares=True
-        )
-        for title, part in {"At the training sites": "validation", "On test data": "test"}.items()
-    }
-    if not any(plots.values()):
-        return None
-    return [
-        paragraph(
-            ("Means over seeds", _at(findings), ". "),
-            "The training sites reward shortcuts, so the highest curve there may be the worst ",
-            "model at a new site.",
-        ),
-        cards(figure(title, plot) for title, plot in plots.items() if plot),
-    ]
+    figures = []
+    for part, title in {"validation": "At the training sites", "test": "On test data"}.items():
+        curves = [mean_curve(row, part) for row in results.best_case[:MAX_CURVES]]
+        if plot := plot_rounds(curves, metric, in_percent=True):
+            figures.append(html.figure(title, plot))
+    note = html.p(
+        ("Means over seeds", _describe_best_case(results), ". The training sites reward "),
+        "shortcuts, so the highest curve there may be the worst model at a new site.",
+    )
+    return figures and [note, html.cards(figures)]
 
 
-def _sites(findings: Findings) -> Content:
-    kinds = {"unseen": "Unseen site", "": "Training site"}
-    estimates = {
-        row.strategy: [
-            _of_seeds(named(site.name), scores, "unseen" * site.unseen)
-            for site, scores in findings.sites_of(row)
+def _sites_section(results: Results, metric: str) -> Content:
+    labels = {"unseen": "Unseen site", "": "Training site"}
+    estimates = [
+        [
+            _seed_range(html.name(site.name), seeds, site.css)
+            for site, seeds in results.sites_of(row)
         ]
-        for row in findings.field
-    }
-    axis = scale_for((each for own in estimates.values() for each in own), "Accuracy")
-    drawn = [
-        figure(named(row.strategy), by_site(own, axis, ("Its score", accuracy_of(row)), kinds))
-        for row in findings.field
-        if (own := estimates[row.strategy])
+        for row in results.best_case
     ]
-    about = "Each site's mean over seeds", _at(findings), ", with a bar from its lowest to highest."
-    return drawn and [paragraph(about), cards(drawn)]
-
-
-def _at(findings: Findings) -> Content:
-    case = swept(findings.leader.case) if findings.leader else {}
-    return [(", at ", named(f"{key} {value}")) for key, value in case.items()]
-
-
-def _runs(findings: Findings) -> Content:
-    lines = [
-        [_link(trial.title, run), markup.percent(run.summary["test_accuracy"])]
-        for trial, run in findings.finished
+    axis = axis_for((each for own in estimates for each in own), metric)
+    figures = [
+        html.figure(html.name(row.strategy), plot_sites(own, axis, ("Overall", row.score), labels))
+        for row, own in zip(results.best_case, estimates, strict=True)
+        if own
     ]
-    whole = markup.table(["Run, with a link to its own report", "Accuracy"], lines)
-    return lines and folded(pluralize(len(lines), "run"), whole)
+    bars = ", with a bar from its lowest to highest."
+    note = html.p("Each site's mean over seeds", _describe_best_case(results), bars)
+    return figures and [note, html.cards(figures)]
+
+
+def _describe_best_case(results: Results) -> Content:
+    case = swept_values(results.leader.case) if results.leader else {}
+    return [(", at ", html.name(f"{key} {value}")) for key, value in case.items()]
+
+
+def _runs_section(results: Results, metric: str) -> Content:
+    rows = [[_link(trial.title, run), percent(run.test_score)] for trial, run in results.finished]
+    whole = html.table(["Run, with a link to its own report", metric], rows)
+    return rows and html.details(pluralize(len(rows), "run"), whole)
 
 
 def _link(title: str, run: StoredRun) -> Content:
-    return tag("a", named(title), href=f"runs/{quote(run.folder.path.name)}/report.html")
+    return html.tag("a", html.name(title), href=f"runs/{quote(run.folder.path.name)}/report.html")

@@ -1,4 +1,4 @@
-"""Which runs a comparison is made of."""
+"""A plan lists the runs that make up a comparison."""
 
 import hashlib
 import json
@@ -23,26 +23,30 @@ from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
 from fedgen_app.results.folder import file_name
 
 Overrides = Mapping[str, Any]
-Sweep = Mapping[str, Mapping[str, Any]]  # by key: each value, under the text that spells it
+Sweep = Mapping[str, Mapping[str, Any]]  # by key: each value, under the text that the user gave
 
 ORACLE = "oracle"
-# Names for a strategy with certain settings, so that it can stand beside its usual self.
+# A variant is a strategy with fixed settings, named so that it can be compared with the default.
 VARIANTS: dict[str, Overrides] = {
     ORACLE: {"strategy": "fedavg", "data.inject": []},
     "fedgen-paper": {"strategy": "fedgen", "fedgen.guard": False},
     "fedgen-mask": {"strategy": "fedgen", "fedgen.guard": True, "fedgen.unverified": "mask"},
 }
 HELD_OUT = "held out"
-RELEASE = metadata.version("fedgen")
+VERSION = metadata.version("fedgen")
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One run. Those that differ only in their seeds make a row of the table."""
+    """A trial is one run. Those that differ only in their seeds make a row of the table."""
 
-    strategy: str  # as the user spelt it
+    strategy: str  # or the name of a variant
     case: dict[str, str]  # the swept values, and any site that is held out
     settings: Settings
+
+    @property
+    def task(self) -> str:
+        return self.settings.data.task
 
     @property
     def title(self) -> str:
@@ -54,20 +58,22 @@ class Trial:
         return folder_name(self.settings)
 
 
+def swept_values(case: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in case.items() if key != HELD_OUT}
+
+
 def folder_name(settings: Settings) -> str:
-    """It changes with all that the result depends on, short of an installed module or a hub."""
+    """Hash all that the result depends on, except installed modules and hosted files."""
     data, ignored = settings.data, set(GLOBAL_STRATEGIES) - {settings.global_strategy}
     files = [*find_sources(data.train, "train"), *find_sources(data.test, "test")]
     files += filter(None, [data.text.model, data.image.model])
-    for name in filter(
-        plugins.is_import_path, [settings.model.name, settings.global_strategy or ""]
-    ):
-        if (file := Path(plugins.split(name)[0])).suffix == ".py":
+    for name in (settings.model.name, settings.global_strategy or ""):
+        if plugins.is_import_path(name) and (file := Path(plugins.split(name)[0])).suffix == ".py":
             # It may import its neighbours, and whatever is in its package.
             root = plugins.import_root(file)
             top = root / file.relative_to(root).parts[0]
             files += sorted(map(str, [*root.glob("*.py"), *top.rglob("*.py")]))
-    contents = [RELEASE, settings.model_dump(exclude=ignored), fingerprint(stamps_of(files))]
+    contents = [VERSION, settings.model_dump(exclude=ignored), fingerprint(stamps_of(files))]
     digest = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:12]
     strategy = file_name(settings.strategy.replace(":", ".").rpartition(".")[2].lower())
     return f"{strategy}-{settings.seed}-{digest}"
@@ -76,8 +82,8 @@ def folder_name(settings: Settings) -> str:
 def plan_trials(
     config: str, overrides: Overrides, strategies: Sequence[str], seeds: int, sweep: Sweep
 ) -> list[Trial]:
-    """Seeds count up from the config's."""
-    trials, methods = [], dict(map(_method, strategies))
+    """Return a trial for each swept value, strategy and seed. Seeds count up from the config's."""
+    trials, methods = [], dict(map(_resolve_strategy, strategies))
     if not methods or "strategy" in overrides:
         raise FedGenError("Name the strategies with --strategies, as in fedavg,fedgen.")
     for name, method in methods.items():
@@ -95,8 +101,8 @@ def plan_trials(
     return trials
 
 
-def leaving_out(trial: Trial, site: str, unseen: Sequence[str]) -> Trial:
-    """The config's own `unseen` sites take no part, so that they stay unseen."""
+def hold_out(trial: Trial, site: str, unseen: Sequence[str]) -> Trial:
+    """Make `site` the trial's test site. Skip the config's `unseen` sites, so they stay unseen."""
     data = trial.settings.data
     skipped = [*data.skip_clients, *unseen]
     data = data.model_copy(update={"test_clients": [site], "skip_clients": skipped})
@@ -105,7 +111,7 @@ def leaving_out(trial: Trial, site: str, unseen: Sequence[str]) -> Trial:
 
 
 def parse_sweep(assignments: Sequence[str]) -> Sweep:
-    """`KEY=VALUE,VALUE` texts. A comma within brackets or quotes belongs to its value."""
+    """Parse `KEY=VALUE,VALUE` texts. A comma within brackets or quotes belongs to its value."""
     sweep = {}
     for assignment in assignments:
         key, _, text = (part.strip() for part in assignment.partition("="))
@@ -114,22 +120,21 @@ def parse_sweep(assignments: Sequence[str]) -> Sweep:
                 f"--sweep: {key} already varies. Use --strategies, --seeds, and one --sweep a key."
             )
         try:
-            listed = f"[{text}]"
-            nodes = getattr(yaml.compose(listed, yaml.SafeLoader), "value", [])
+            yaml_list = f"[{text}]"
+            nodes = getattr(yaml.compose(yaml_list, yaml.SafeLoader), "value", [])
         except (yaml.YAMLError, RecursionError):
             nodes = []
         if not (key and nodes):
-            raise FedGenError(
-                f"--sweep takes KEY=VALUE,VALUE, such as rounds=10,20, not '{assignment}'."
-            )
-        texts = [listed[node.start_mark.index : node.end_mark.index] for node in nodes]
+            example = "such as rounds=10,20"
+            raise FedGenError(f"--sweep takes KEY=VALUE,VALUE, {example}, not '{assignment}'.")
+        texts = [yaml_list[node.start_mark.index : node.end_mark.index] for node in nodes]
         sweep[key] = {each: parse_value(key, each) for each in texts}
     return sweep
 
 
-def _method(name: str) -> tuple[str, Overrides]:
+def _resolve_strategy(name: str) -> tuple[str, Overrides]:
     try:
-        settled = known(name, (*STRATEGY_NAMES, *VARIANTS), "strategy")
+        resolved = known(name, (*STRATEGY_NAMES, *VARIANTS), "strategy")
     except ValueError as error:
         raise FedGenError(f"--strategies: {error}") from None
-    return settled, VARIANTS.get(settled, {"strategy": settled})
+    return resolved, VARIANTS.get(resolved, {"strategy": resolved})

@@ -1,122 +1,110 @@
-"""Which strategy does best, in plain words, and what might make that misleading."""
+"""A comparison's first answer says which strategy does best, and why that might mislead."""
 
-from collections.abc import Iterator, Mapping
-from statistics import fmean
-
-from markupsafe import Markup
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean, variance
 
 from fedgen_app.audit.verdicts import SHORTCUT
-from fedgen_app.comparison.findings import Findings
-from fedgen_app.comparison.plan import ORACLE
-from fedgen_app.comparison.standings import accuracy_of, differ, swept
+from fedgen_app.comparison.plan import ORACLE, swept_values
+from fedgen_app.comparison.results import Results
 from fedgen_app.comparison.table import Row
-from fedgen_app.report.markup import (
-    Content,
-    answer,
-    aside,
-    bullets,
-    code,
-    listed,
-    named,
-    paragraph,
-    percent,
-    tag,
-)
+from fedgen_app.report import html
+from fedgen_app.report.html import Content, percent
+from fedgen_app.report.sites import ALPHA
+from fedgen_app.report.tasks import TASK_REPORTS
 from fedgen_app.results.scores import UNSEEN_SITES
 
 QUESTION = "Which does best at sites it never saw?"
-GAPS = {
-    True: "more than the luck of the seeds would explain",
-    False: "which the luck of the seeds could explain",
-    None: "but one seed cannot tell that from luck",
+SIGNIFICANCE = {
+    True: "which is statistically significant across seeds",
+    False: "which is not statistically significant across seeds",
+    None: "but one seed cannot show whether that is significant",
 }
-CLEAR_REVERSAL = 0.02
-CHOSEN_BY_TEST = "The best of several scores is partly luck, so test your choice on new data."
 
 
-def label_of(strategy: str, case: Mapping[str, str]) -> Content:
-    values = [(", ", named(f"{key} {value}")) for key, value in swept(dict(case)).items()]
-    return named(strategy), values
+def label(strategy: str, case: Mapping[str, str]) -> Content:
+    values = [(", ", html.name(f"{key} {value}")) for key, value in swept_values(case).items()]
+    return html.name(strategy), values
 
 
-def best_answer(findings: Findings) -> Markup:
-    if not (leader := findings.leader):
-        return answer(QUESTION, paragraph("Not measured: no strategy has a score."))
-    is_unseen = all(row.scopes == {UNSEEN_SITES} for each in findings.contests for row in each)
-    warning = paragraph(
-        tag("strong", "Not measured: "),
-        "some or all of these figures are from sites that took part in training, and a new site ",
-        ("may do much worse. Give data.test, or add ", code("--leave-one-site-out"), "."),
-    )
-    if len(findings.contests) > 1:
-        verdict = bullets([_contest(each) for each in findings.contests])
+def differ_significantly(first: Sequence[float], second: Sequence[float]) -> bool | None:
+    """Apply Welch's t-test, or return None if either side has only one seed."""
+    from scipy.special import stdtr  # which imports faster than scipy.stats
+
+    if min(len(first), len(second)) < 2:
+        return None
+    gap = abs(fmean(first) - fmean(second))
+    terms = [(variance(sample) / len(sample), len(sample) - 1) for sample in (first, second)]
+    if not (gap_variance := sum(term for term, _ in terms)):
+        return gap > 0
+    degrees_of_freedom = gap_variance**2 / sum(term**2 / df for term, df in terms)
+    return bool(2 * stdtr(degrees_of_freedom, -gap / math.sqrt(gap_variance)) < ALPHA)
+
+
+def best_answer(results: Results) -> Content:
+    if not (leader := results.leader):
+        return html.answer(QUESTION, html.p("Not measured: no strategy has a score."))
+    return html.answer(QUESTION, _paragraphs(results, leader))
+
+
+def _paragraphs(results: Results, leader: Row) -> Iterator[Content]:
+    rankings = results.rankings
+    if any(row.scopes != {UNSEEN_SITES} for rows in rankings for row in rows):
+        yield html.p(
+            html.strong("Not measured: "),
+            "some or all of these scores are from sites that took part in training, and a new site",
+            (" may do much worse. Give data.test, or add ", html.code("--leave-one-site-out"), "."),
+        )
+    if len(rankings) > 1:
+        yield html.bullets([_describe_ranking(rows) for rows in rankings])
     else:
-        verdict = paragraph(_contest(findings.contests[0], "big"))
-    fixed = list(_beside_a_fixed_answer(findings, leader))
-    oracles = [row for row in findings.field if row.strategy == ORACLE and row is not leader]
-    return answer(
-        QUESTION,
-        None if is_unseen else warning,
-        verdict,
-        _owed_to_shortcuts(findings, leader),
-        fixed and paragraph(fixed),
-        [
-            paragraph(
-                (label_of(row.strategy, row.case), f" gets {percent(accuracy_of(row))}. "),
-                "It is a yardstick: plain averaging, without the shortcuts that were made up.",
-            )
-            for row in oracles
-        ],
-        aside(CHOSEN_BY_TEST) if len(findings.contests[0]) > 1 else None,
+        yield html.p(_describe_ranking(rankings[0], "big"))
+    yield _shortcut_warning(results, leader)
+    [ranked] = (rows for rows in rankings if rows[0] is leader)
+    yield TASK_REPORTS[leader.task].ranking_note(
+        [run for _, run in results.runs_of(leader)],
+        [(label(row.strategy, row.case), row.metrics) for row in ranked],
     )
+    for row in results.best_case[1:]:
+        if row.strategy == ORACLE:
+            text = "It is a reference: plain averaging, without the injected shortcuts."
+            yield html.p(label(row.strategy, row.case), f" gets {percent(row.score)}. {text}")
+    if len(rankings[0]) > 1:
+        yield html.aside(
+            "The best of several scores is optimistic, so test your choice on new data."
+        )
 
 
-def _contest(ranked: list[Row], size: str = "") -> Iterator[Content]:
-    first, *rest = ranked
-    yield tag("strong", percent(accuracy_of(first)), class_=size)
-    yield " right, with ", label_of(first.strategy, first.case), "."
-    if not rest:
+def _describe_ranking(ranked: list[Row], css: str = "") -> Iterator[Content]:
+    first = ranked[0]
+    yield html.strong(percent(first.score), css)
+    yield f" {first.score_name}, with ", label(first.strategy, first.case), "."
+    if len(ranked) == 1:
         return
-    second = rest[0]
-    name = label_of(second.strategy, {} if second.case == first.case else second.case)
-    if (gap := f"{100 * (accuracy_of(first) - accuracy_of(second)):.1f}") == "0.0":
+    second = ranked[1]
+    name = label(second.strategy, {} if second.case == first.case else second.case)
+    if gap := round(100 * (first.score - second.score), 1):
+        significance = SIGNIFICANCE[differ_significantly(first.scores, second.scores)]
+        yield " That leads ", name, f" by {gap:.1f} points, {significance}."
+    else:
         yield " ", name, " does as well."
-    else:
-        reason = GAPS[differ(first.figures["accuracy"], second.figures["accuracy"])]
-        yield " That leads ", name, f" by {gap} points, {reason}."
 
 
-def _beside_a_fixed_answer(findings: Findings, leader: Row) -> Iterator[Content]:
-    """With a rare class, the model that ignores it is right most often."""
-    runs = [run for _, run in findings.runs_of(leader) if run.tested_classes]
-    if not runs or not leader.figures["balanced_accuracy"]:
-        return
-    fixed = fmean(run.fixed_answer for run in runs)
-    yield f"Always answering the commonest class would get {percent(fixed)}. "
-    [contest] = (each for each in findings.contests if each[0] is leader)
-    balanced = [(fmean(each), row) for row in contest if (each := row.figures["balanced_accuracy"])]
-    own, (best, row) = balanced[0][0], max(balanced, key=lambda each: each[0])
-    if best - own >= CLEAR_REVERSAL:
-        yield tag("strong", "With every class counted alike, the order changes: ")
-        yield label_of(row.strategy, row.case), f" gets {percent(best)}, against {percent(own)}. "
-        yield "If a rare class matters most, go by that."
-
-
-def _owed_to_shortcuts(findings: Findings, leader: Row) -> Content:
-    """Above all where training sites take turns as the unseen one, since they share its habits."""
-    _, own = findings.runs_of(leader)[0]
-    found = {
-        name: None
-        for row in findings.field
-        for _, run in findings.runs_of(row)
-        for name, verdict in run.summary.get("verdicts", {}).items()
+def _shortcut_warning(results: Results, leader: Row) -> Content:
+    """Warn if the leader can use a shortcut, which a held-out training site tends to share."""
+    _, own = results.runs_of(leader)[0]
+    shortcuts = dict.fromkeys(
+        name
+        for row in results.best_case
+        for _, run in results.runs_of(row)
+        for name, verdict in run.summary["verdicts"].items()
         if verdict == SHORTCUT and name in run.summary["suppressed"]
-    }
-    names = [name for name in found if name in own.summary["features"]]
+    )
+    names = [name for name in shortcuts if name in own.summary["features"]]
     if own.summary["gates"] or not names:
         return None
-    return paragraph(
-        tag("strong", "That lead may not last. "),
-        (named(leader.strategy), " is free to use ", listed(names), ", which the audit found "),
-        "unreliable. A shortcut that still helps at the sites tested can fail at the next one.",
+    return html.p(
+        html.strong("That lead may not last. "),
+        (html.name(leader.strategy), " is free to use ", html.names(names), ", which the audit "),
+        "found unreliable. A shortcut that still helps at the sites tested can fail at the next.",
     )

@@ -1,4 +1,4 @@
-"""Carrying out many runs, in this process or in several. Each is what `fedgen run` would do."""
+"""This module executes runs as `fedgen run` would, in this process or in a pool of workers."""
 
 import io
 import multiprocessing
@@ -20,66 +20,64 @@ from fedgen_app.engines.launch import launch
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.server.request import RunRequest
 
-Failure = str | None
+INPUTS_CHANGED = "The data or your code changed during the comparison. Resume after the last edit."
 
-CHANGED = "The data or your code changed during the comparison. Resume it once they are settled."
-
-_of_this_worker = RecentFiles()
+_worker_files = RecentFiles()
 
 
-def carry_out(
+def run_all(
     runs: Mapping[Path, Settings], jobs: int, files: RecentFiles
-) -> Generator[tuple[Path, Failure]]:
-    """Each run as it ends. One that fails does not stop the others."""
+) -> Generator[tuple[Path, str | None]]:
+    """Yield each run's path and error, if any, as it ends. A failure does not stop the others."""
     if min(jobs, len(runs)) <= 1:
-        yield from ((path, _attempt(path, settings, files)) for path, settings in runs.items())
+        yield from ((path, _run_one(path, settings, files)) for path, settings in runs.items())
         return
     files.clear()
     context, jobs = multiprocessing.get_context("spawn"), min(jobs, len(runs))
-    lifeline, held_end = context.Pipe(duplex=False)
+    worker_end, parent_end = context.Pipe(duplex=False)
     threads = max(1, (os.cpu_count() or 1) // jobs)
-    with ProcessPoolExecutor(jobs, context, _start_worker, (lifeline, threads)) as pool:
+    with ProcessPoolExecutor(jobs, context, _start_worker, (worker_end, threads)) as pool:
         try:
-            paths = {pool.submit(_attempt, path, each): path for path, each in runs.items()}
+            paths = {pool.submit(_run_one, path, each): path for path, each in runs.items()}
             for future in as_completed(paths):
                 yield paths[future], future.result()
         except BrokenExecutor:
             raise ResumableError("A worker was killed, perhaps for memory. Lower --jobs.") from None
         except BaseException:
-            held_end.close()  # or leaving the pool would wait for every run
+            parent_end.close()  # or leaving the pool would wait for every run
             raise
 
 
-def _attempt(path: Path, settings: Settings, files: RecentFiles | None = None) -> Failure:
+def _run_one(path: Path, settings: Settings, files: RecentFiles | None = None) -> str | None:
     folder = RunFolder(path)
     request = RunRequest(settings, folder, resume=folder.config.exists())
     if folder_name(settings) != path.name:
-        raise ResumableError(CHANGED)
+        raise ResumableError(INPUTS_CHANGED)
     try:
         with redirect_stdout(io.StringIO()):
-            launch(request, files=files or _of_this_worker)
+            launch(request, files=files or _worker_files)
     except ResumableError:
         raise
     except FedGenError as error:
         return str(error)
     finally:
         if folder_name(settings) != path.name:
-            # Or it would pass for a run on the files as they were.
+            # Otherwise it would be reused as a run on the unchanged files.
             shutil.rmtree(path, ignore_errors=True)
-            raise ResumableError(CHANGED)
+            raise ResumableError(INPUTS_CHANGED)
     return None
 
 
-def _start_worker(lifeline: Connection, threads: int) -> None:
-    """It ends when its parent lets go of the line, which even a killed parent does."""
+def _start_worker(worker_end: Connection, threads: int) -> None:
+    """Make this worker exit when the parent's end of the pipe closes, even if it was killed."""
 
-    def watch() -> None:
+    def exit_with_parent() -> None:
         with suppress(EOFError, OSError):
-            lifeline.recv()
+            worker_end.recv()
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     import torch
 
     torch.set_num_threads(threads)

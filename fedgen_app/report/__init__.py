@@ -1,1 +1,1 @@
-"""`report.html`: one page made of a run's stored files, with no script and nothing to fetch."""
+"""This package builds `report.html` from a run's files. The page has no script or remote asset."""

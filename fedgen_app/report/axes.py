@@ -1,18 +1,18 @@
-"""Scales, and the frame that pictures are drawn in.
+"""Every plot is built from these axes, legends and drawing areas.
 
-Places are percentages and type has a fixed size, so a picture fits a phone with its labels still
+Positions are percentages and the font size is fixed, so a plot fits a phone with its labels still
 legible. A plotting library's SVG would shrink its text too, and add seconds to every run.
 """
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Self
 
-from markupsafe import Markup
+from fedgen_app.report.html import Content, tag
 
-from fedgen_app.report.markup import Content, tag
-
-MOST_TICKS = 5  # whose labels fit side by side on a phone
+MAX_TICKS = 5  # whose labels fit side by side on a phone
+EPSILON = 1e-9  # absorbs rounding error before a floor or ceiling
 
 
 @dataclass(frozen=True)
@@ -23,74 +23,72 @@ class Axis:
     title: str = ""
 
     @classmethod
-    def of_shares(cls, values: Iterable[float], title: str = "") -> "Axis":
-        low, high = _ends(values)
-        return cls._rounded(
-            max(min(low, 0.98), 0), min(max(high, low + 0.02), 1), 0.01, ".0%", title
-        )
+    def proportions(cls, values: Iterable[float], title: str = "") -> Self:
+        """Cover values from 0 to 1 with an axis in percent, at least two points wide."""
+        low, high = _finite_range(values)
+        low, high = max(min(low, 0.98), 0), min(max(high, low + 0.02), 1)
+        return cls._rounded(low, high, 0.01, ".0%", title)
 
     @classmethod
-    def from_zero(cls, values: Iterable[float], title: str, unit: float = 1e-6) -> "Axis":
-        return cls._rounded(0, max(_ends(values)[1], unit), unit, ",.4g", title)
+    def from_zero(cls, values: Iterable[float], title: str, unit: float = 1e-6) -> Self:
+        return cls._rounded(0, max(_finite_range(values)[1], unit), unit, ",.4g", title)
 
     @classmethod
-    def counting(cls, last: int, title: str) -> "Axis":
-        """Each of 1 to `last` has a slot of its own."""
-        step = round(next(each for each in _steps(last, 1) if last // each < MOST_TICKS))
-        ticks = [1] * (step > 2) + list(range(step, last + 1, step))
+    def integers(cls, last: int, title: str) -> Self:
+        """Give each integer from 1 to `last` a slot of equal width."""
+        step = round(next(each for each in _tick_steps(last, 1) if last // each < MAX_TICKS))
+        ticks = ([1] if step > 2 else []) + list(range(step, last + 1, step))
         return cls(0.5, last + 0.5, {tick: f"{tick:,}" for tick in ticks}, title)
 
     @classmethod
-    def _rounded(cls, low: float, high: float, unit: float, form: str, title: str) -> "Axis":
-        for step in _steps(high - low, unit):
-            counts = range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
-            if len(counts) <= MOST_TICKS:
+    def _rounded(cls, low: float, high: float, unit: float, spec: str, title: str) -> Self:
+        for step in _tick_steps(high - low, unit):
+            indices = range(math.floor(low / step + EPSILON), math.ceil(high / step - EPSILON) + 1)
+            if len(indices) <= MAX_TICKS:
                 break
-        ticks = {count * step: format(count * step, form) for count in counts}
+        ticks = {each * step: format(each * step, spec) for each in indices}
         return cls(min(ticks), max(ticks), ticks, title)
 
-    def share(self, value: float) -> float:
-        """In percent, from the low end."""
+    def position(self, value: float) -> float:
+        """Return the value's distance from the low end, in percent."""
         return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 2)
 
     def at(self, value: float) -> str:
-        return f"{self.share(value):g}%"
+        return f"{self.position(value):g}%"
 
-    def upright(self, value: float, kind: str = "grid") -> Markup:
-        return tag("line", x1=self.at(value), x2=self.at(value), y2="100%", class_=kind)
+    def vline(self, value: float, css: str = "grid") -> Content:
+        return tag("line", x1=self.at(value), x2=self.at(value), y2="100%", class_=css)
 
-    def labels(self, y: str) -> Iterator[Markup]:
+    def labels(self, y: str) -> Iterator[Content]:
         for value, text in self.ticks.items():
             yield tag("text", text, x=self.at(value), y=y, dy="1.25em", text_anchor="middle")
 
 
-def area(*marks: Content, about: str = "") -> Markup:
-    """One that says nothing `about` itself only repeats the text beside it."""
-    access = {"role": "img", "aria_label": about} if about else {"aria_hidden": "true"}
-    return tag("div", tag("svg", marks, **access), class_="area")
+def drawing_area(*marks: Content, alt: str = "") -> Content:
+    """Wrap SVG marks. Without `alt` they repeat the text nearby, so screen readers skip them."""
+    aria = {"role": "img", "aria_label": alt} if alt else {"aria_hidden": "true"}
+    return tag("div", tag("svg", marks, **aria), class_="area")
 
 
-def legend(keys: Iterable[tuple[Content, Content]]) -> Markup:
-    """Of a small mark and its meaning."""
+def legend(keys: Iterable[tuple[Content, Content]]) -> Content:
     entries = (tag("span", tag("svg", mark, aria_hidden="true"), text) for mark, text in keys)
     return tag("div", entries, class_="legend")
 
 
-def dot_key(kind: str = "", size: float = 4) -> Markup:
-    return tag("circle", cx="50%", cy="50%", r=size, class_=kind)
+def legend_dot(css: str = "", radius: float = 4) -> Content:
+    return tag("circle", cx="50%", cy="50%", r=radius, class_=css)
 
 
-def line_key(kind: str) -> Markup:
-    return tag("line", x2="100%", y1="50%", y2="50%", class_=kind)
+def legend_line(css: str) -> Content:
+    return tag("line", x2="100%", y1="50%", y2="50%", class_=css)
 
 
-def _ends(values: Iterable[float]) -> tuple[float, float]:
+def _finite_range(values: Iterable[float]) -> tuple[float, float]:
     finite = list(filter(math.isfinite, values)) or [0]
     return min(finite), max(finite)
 
 
-def _steps(span: float, unit: float) -> list[float]:
-    """Round whole numbers of `unit`, from the finest that might do to one that must."""
-    power = 10.0 ** math.floor(math.log10(max(span / MOST_TICKS, unit)) + 1e-9)
-    quarters = [2.5] * (power > unit)
-    return [power * each for each in sorted([1, 2, 5, 10, 20, 50, *quarters])]
+def _tick_steps(span: float, unit: float) -> list[float]:
+    """Return round multiples of `unit`, from the finest that may fit the span to one that must."""
+    power = 10.0 ** math.floor(math.log10(max(span / MAX_TICKS, unit)) + EPSILON)
+    return [power * each for each in (1, 2, 2.5, 5, 10, 20, 50) if each != 2.5 or power > unit]

@@ -1,180 +1,149 @@
-"""What each site's personal model gains at home, and gives up at other sites."""
+"""These parts of a report show what personal models gain at their site, and lose at others."""
 
 from collections import Counter
-
-from markupsafe import Markup
+from collections.abc import Iterator
 
 from fedgen_app.common.formatting import pluralize
-from fedgen_app.report.axes import Axis, dot_key, legend, line_key
-from fedgen_app.report.markup import (
-    Content,
-    answer,
-    aside,
-    cards,
-    code,
-    figure,
-    folded,
-    listed,
-    named,
-    paragraph,
-    percent,
-    table,
-    tag,
-)
+from fedgen_app.report import html
+from fedgen_app.report.axes import Axis, legend, legend_dot, legend_line
+from fedgen_app.report.html import Content, percent
 from fedgen_app.report.plots import Plot, Point
-from fedgen_app.report.rows import MOST_ROWS
+from fedgen_app.report.row_plots import MAX_ROWS
 from fedgen_app.report.stored import Record, StoredRun
 
-CHOICES_SHOWN = 12
-PLACES = {
+SITES_SHOWN = 12
+SCOPES = {
     "own": "At its own site",
     "others": "At other training sites",
     "unseen": "At unseen sites",
 }
-SHARED_KEY = dot_key("hollow plain"), "The shared model"
+GLOBAL, CHOSEN = "The global model", "The chosen model"
+MODEL_KEYS = [(legend_dot("hollow plain"), GLOBAL), (legend_dot("chosen", 5), CHOSEN)]
 
 
-def personal_answer(run: StoredRun) -> Markup | None:
-    if not (personal := run.personal):
-        return None
-    clients, shared = personal["clients"], personal["global"]
+def personal_answer(run: StoredRun) -> Content:
+    return run.personal and html.answer("What do the personal models gain?", _summarize(run))
+
+
+def _summarize(run: StoredRun) -> Iterator[Content]:
+    personal, models = run.personal, {"Personal": run.personal}
+    if personal["global"]:
+        models["Global"] = personal["global"]
     rows = [
-        [text, percent(personal[place]), *([percent(shared[place])] if shared else [])]
-        for place, text in PLACES.items()
-        if personal[place] is not None
+        [text, *(percent(scores[scope]) for scores in models.values())]
+        for scope, text in SCOPES.items()
+        if personal[scope] is not None
     ]
-    kinds = {0: "the shared model", 1: "a fully adapted model"}
-    kept = Counter(kinds.get(each["share"], "a blend of the two") for each in clients.values())
-    choices = ", ".join(f"{count:,} kept {kind}" for kind, count in kept.most_common())
-    return answer(
-        "What do the personal models gain?",
-        rows and table(["Mean accuracy", "Personal", *["Shared"] * bool(shared)], rows),
-        paragraph(f"Each site adapted the shared model to its own data. Of them, {choices}.")
-        if shared and clients
-        else None,
-        personal["withheld"]
-        and aside(
-            ("Scores stay private at ", listed(personal["withheld"]), ". A site shows them here "),
-            ("by setting ", code("share-scores = true"), " in its node.toml."),
-        ),
-        personal["unfinished"] and aside("No model yet at ", listed(personal["unfinished"]), "."),
-    )
+    yield rows and html.table([f"Mean {run.score_name}", *models], rows)
+    if personal["global"] and (clients := personal["clients"].values()):
+        by_share = {0: "the global model", 1: "a fully adapted model"}
+        kept = Counter(by_share.get(client["share"], "a blend of the two") for client in clients)
+        choices = ", ".join(f"{count:,} kept {model}" for model, count in kept.most_common())
+        yield html.p(f"Each site adapted the global model to its own data. Of them, {choices}.")
+    if withheld := personal["withheld"]:
+        yield html.aside(
+            ("Scores stay private at ", html.names(withheld), ". A site shows them here "),
+            ("by setting ", html.code("share-scores = true"), " in its node.toml."),
+        )
+    if unfinished := personal["unfinished"]:
+        yield html.aside("No model yet at ", html.names(unfinished), ".")
 
 
-def personal_section(run: StoredRun) -> Content:
+def personal_section(run: StoredRun) -> Iterator[Content]:
     if not (clients := run.personal.get("clients")):
-        return None
+        return
+    yield html.p(
+        "A model that adapts to one site gains there, and forgets some of what others need."
+    )
+    yield _trade_off_figure(clients, run.score_name.capitalize())
     floor = run.settings.lgfl.floor
-    ranked = sorted(clients, key=lambda name: -_loss_elsewhere(clients[name]))
-    choices = [
-        _choice(name, clients[name], run.candidates[name], floor)
+    ranked = sorted(clients, key=lambda name: -_drop_at_others(clients[name]))
+    figures = [
+        _candidates_figure(name, clients[name], run.candidates[name], floor)
         for name in ranked
         if run.candidates.get(name) and clients[name]["gamma"] is not None
     ]
-    keys = [
-        (dot_key("faint", 2.5), "A candidate"),
-        SHARED_KEY,
-        (dot_key("chosen", 5), "The chosen model"),
-    ]
-    keys += [(line_key("rule"), "The least allowed (lgfl.floor)")] * bool(floor)
-    rest = choices[CHOICES_SHOWN:]
-    scores = table(
-        [
-            "Site",
-            "Kept",
-            "Own site, shared",
-            "Own site, personal",
-            "Others, shared",
-            "Others, personal",
-        ],
-        ([named(name), _kept(clients[name]), *_before_and_after(clients[name])] for name in ranked),
-    )
-    return [
-        paragraph(
-            "A model that adapts to one site gains there, and forgets some of what the others need."
-        ),
-        _outcomes(clients),
-        choices
-        and [
-            paragraph(
-                "Each site chose among its candidates by their scores on its own validation ",
-                f"{run.noun}s, and on those of other sites that reviewed them. Up and to the ",
-                "right is better. Those that gave up most come first.",
-            ),
-            legend(keys),
-            cards(choices[:CHOICES_SHOWN], "small"),
-        ],
-        rest and folded(f"{pluralize(len(rest), 'more site')}", cards(rest, "small")),
-        folded("Every site's choice and test accuracy", scores),
-    ]
+    if figures:
+        yield html.p(
+            "Each site chose among its candidates by their scores on its own validation ",
+            f"{run.noun}s, and on those of other sites that reviewed them. Up and to the ",
+            "right is better. Those that gave up most come first.",
+        )
+        floor_key = [(legend_line("rule"), "The minimum allowed (lgfl.floor)")] if floor else []
+        yield legend([(legend_dot("faint", 2.5), "A candidate"), *MODEL_KEYS, *floor_key])
+        yield html.cards(figures[:SITES_SHOWN], "small")
+    if more := figures[SITES_SHOWN:]:
+        yield html.details(pluralize(len(more), "more site"), html.cards(more, "small"))
+    scores = ["Own site, global", "Own site, personal", "Others, global", "Others, personal"]
+    table = html.table(["Site", "Kept", *scores], (_row(name, clients[name]) for name in ranked))
+    yield html.details(f"Every site's choice and test {run.score_name}", table)
 
 
-def _outcomes(clients: dict[str, Record]) -> Content:
-    ends = {name: point for name, each in clients.items() if (point := _point(each))}
+def _row(name: str, client: Record) -> list[Content]:
+    models = client["global"] or {}, client
+    scores = (percent(model.get(scope)) for scope in ("own", "others") for model in models)
+    return [html.name(name), _describe_choice(client), *scores]
+
+
+def _trade_off_figure(clients: dict[str, Record], metric: str) -> Content:
+    """Draw a line for each site, from the global model's test scores to its personal model's."""
+    ends = {name: point for name, client in clients.items() if (point := _point(client))}
     starts = {name: point for name in ends if (point := _point(clients[name]["global"]))}
     if not ends:
         return None
-    plot = _plot(
-        [*ends.values(), *starts.values()], "Accuracy at its own site", "Accuracy at other sites"
-    )
-    is_crowd = len(ends) > MOST_ROWS
-    marks: list[Content] = [
-        plot.lines(
-            ([starts[name], ends[name]] for name in starts), "plain haze" if is_crowd else "plain"
-        )
-    ]
-    if is_crowd:
-        marks += [
-            plot.dots(starts.values(), "plain fine faint"),
-            plot.dots(ends.values(), "s1 fine"),
-        ]
-        keys = [(dot_key("plain faint", 2), SHARED_KEY[1]), (dot_key("s1", 2), "The chosen model")]
+    points = [*ends.values(), *starts.values()]
+    plot = _plot(points, f"{metric} at its own site", f"{metric} at other sites")
+    lines = [[starts[name], ends[name]] for name in starts]
+    if len(ends) > MAX_ROWS:
+        marks = [plot.lines(lines, "plain haze"), plot.dots(starts.values(), "plain fine faint")]
+        marks += [plot.dots(ends.values(), "s1 fine")]
+        keys = [(legend_dot("plain faint", 2), GLOBAL), (legend_dot("s1", 2), CHOSEN)]
     else:
-        marks += [plot.dot(point, "hollow plain", tip=name) for name, point in starts.items()]
+        marks, keys = [plot.lines(lines, "plain")], MODEL_KEYS
+        marks += [plot.dot(point, "hollow plain", tooltip=name) for name, point in starts.items()]
         marks += [plot.dot(point, "chosen", 5, name) for name, point in ends.items()]
-        keys = [SHARED_KEY, (dot_key("chosen", 5), "The chosen model")]
-    numbers = dict(enumerate(ends, 1)) if len(ends) <= CHOICES_SHOWN else {}
-    marks += [plot.label(ends[name], str(number)) for number, name in numbers.items()]
-    names = [tag("span", f"{number} ", named(name)) for number, name in numbers.items()]
-    drawn = plot.framed(marks), legend(keys[not starts :]), tag("div", names, class_="legend")
+    numbered = list(enumerate(ends, 1)) if len(ends) <= SITES_SHOWN else []
+    marks += [plot.label(ends[name], str(number)) for number, name in numbered]
+    names = [html.tag("span", f"{number} ", html.name(name)) for number, name in numbered]
+    legends = legend(keys if starts else keys[1:]), html.tag("div", names, class_="legend")
     title = "Own site against others, on test data: a line for each site"
-    return tag("div", figure(title, drawn), class_="tall")
+    return html.tag("div", html.figure(title, plot.draw(marks), legends), class_="tall")
 
 
-def _choice(name: str, client: Record, candidates: list[Record], floor: float) -> Markup:
-    shared, *adapted = points = [(each["rho"], each["gamma"] or 0) for each in candidates]
-    least = floor * shared[1]
-    plot = _plot(points + [(shared[0], least)] * bool(floor), "Own score", "Reviewers' score")
-    marks = [
-        plot.level(least) if floor else None,
+def _candidates_figure(
+    name: str, client: Record, candidates: list[Record], floor: float
+) -> Content:
+    start, *adapted = points = [(each["rho"], each["gamma"] or 0) for each in candidates]
+    minimum = floor * start[1]
+    if floor:
+        points.append((start[0], minimum))
+    plot = _plot(points, "Own score", "Reviewers' score")
+    drawn = plot.draw(
+        plot.hline(minimum) if floor else None,
         plot.dots(adapted, "faint"),
-        plot.dot(shared, "hollow plain", 7 if not client["share"] else 4),
+        plot.dot(start, "hollow plain", 4 if client["share"] else 7),  # or the chosen one hides it
         plot.dot((client["rho"], client["gamma"]), "chosen", 4.5),
-    ]
-    return figure(named(name), plot.framed(marks), aside("Kept ", _kept(client)))
+    )
+    return html.figure(html.name(name), drawn, html.aside("Kept ", _describe_choice(client)))
 
 
-def _plot(points: list[Point], across: str, up: str) -> Plot:
+def _plot(points: list[Point], x_title: str, y_title: str) -> Plot:
     xs, ys = zip(*points, strict=True)
-    return Plot(Axis.of_shares(xs, across), Axis.of_shares(ys, up))
+    return Plot(Axis.proportions(xs, x_title), Axis.proportions(ys, y_title))
 
 
 def _point(scores: Record | None) -> Point | None:
-    is_known = scores and None not in (scores["own"], scores["others"])
-    return (scores["own"], scores["others"]) if scores and is_known else None
+    if not scores or None in (scores["own"], scores["others"]):
+        return None
+    return scores["own"], scores["others"]
 
 
-def _loss_elsewhere(client: Record) -> float:
+def _drop_at_others(client: Record) -> float:
     start, end = _point(client["global"]), _point(client)
     return start[1] - end[1] if start and end else 0
 
 
-def _kept(client: Record) -> str:
-    model = f"its round {client['round']}" if client["round"] else "the shared model"
-    blend = f"a {client['share']:.0%} blend of " * (0 < client["share"] < 1)
+def _describe_choice(client: Record) -> str:
+    model = f"its round {client['round']}" if client["round"] else "the global model"
+    blend = f"a {client['share']:.0%} blend of " if 0 < client["share"] < 1 else ""
     return blend + model + (f", as {client['note']}" if client["note"] else "")
-
-
-def _before_and_after(client: Record) -> list[str]:
-    models = client["global"] or {}, client
-    return [percent(each.get(place)) for place in ("own", "others") for each in models]

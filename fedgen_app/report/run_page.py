@@ -1,4 +1,4 @@
-"""A run's report: the answers first, and then the pictures behind them."""
+"""A run's report gives short answers first, and then the plots behind them."""
 
 import shlex
 from collections.abc import Callable
@@ -7,45 +7,26 @@ from pathlib import Path
 from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
 from fedgen_app.common.formatting import pluralize, print_lines
 from fedgen_app.config.settings import Settings
-from fedgen_app.report import (
-    accuracy,
-    classes,
-    features,
-    notes,
-    personal,
-    sites,
-    training,
-    verdicts,
-)
-from fedgen_app.report.markup import Content, code, named, page, tag
+from fedgen_app.report import features, html, notices, personal, score, sites, training, verdicts
 from fedgen_app.report.stored import StoredRun
+from fedgen_app.report.tasks import task_report
 from fedgen_app.results.folder import RunFolder, write_atomic
 
 UNREADABLE = "No report can be made of {}. If a file there was edited, restore it"
-WORDS = {
+GLOSSARY = {
     "Site": "One holder of data, also called a client.",
     "Unseen site": "One that took no part in training, and only tests the finished model.",
-    "Round": "One stretch of training. In a federation, the sites' results are then combined.",
-    "Shortcut": (
-        "A feature that predicts the label at the training sites for a reason that will not hold "
-        "at the next one, such as a device's model or a local habit of filling in a form."
-    ),
+    "Round": "One stretch of training. In a federation, the sites' updates are then aggregated.",
+    "Global model": "The one model that all training sites train together.",
+    "Shortcut": "A feature that predicts the label at the training sites for a reason that will "
+    "not hold at the next one, such as a device's model or a local habit of filling in a form.",
     "Audit": "A comparison of each feature between the training sites, made before training.",
-    "Mask": "A switch in front of each feature, which can hide it from the model.",
-    "Stands apart": (
-        "Said of a feature that, within one class, is unrelated to the others: they cannot "
-        "foretell it. A leak is often like that, and a true cause can be."
-    ),
-    "AUC": (
-        "The chance that a row of a class scores higher for that class than another row does. "
-        "Guessing gets 0.5."
-    ),
-    "Macro F1": "From 0 to 1. It is high only if every class is mostly found, and rightly named.",
+    "Mask": "A gate in front of each feature, which can hide it from the model.",
 }
-# By strategy, for those that federate nothing: the page's title, and what it must say.
+# The strategies that federate nothing have their own title and caveat.
 UNFEDERATED = {
-    "erm": ("A centralised model", " It pooled all training sites' rows, as a yardstick."),
-    "local": ("Separate models", " Each site trained alone, as a yardstick."),
+    "erm": ("A centralised model", " It pooled all training sites' rows, as a baseline."),
+    "local": ("Separate models", " Each site trained alone, as a baseline."),
 }
 
 
@@ -54,12 +35,12 @@ def write_report(folder: RunFolder) -> None:
         command = shlex.join(["fedgen", "resume", str(folder.path)])
         raise FedGenError(f"This run has not finished, so it has no report. Run: {command}")
     with wrap_errors(UNREADABLE.format(folder.path)):
-        html = _page(StoredRun(folder))
-    write_atomic(folder.report, html)
+        page = _page(StoredRun(folder))
+    write_atomic(folder.report, page)
 
 
 def announcing(report: Path, write: Callable[[], None]) -> None:
-    """The work is done and stored by now, so a page that cannot be made does not undo it."""
+    """Write a report and print its path. The results are stored by now, so a failure is a note."""
     try:
         write()
     except ResumableError:
@@ -70,45 +51,42 @@ def announcing(report: Path, write: Callable[[], None]) -> None:
         print_lines(f"Report: {report}")
 
 
-def glossary(more: dict[str, str]) -> Content:
-    words = WORDS | more
-    return tag("dl", ((tag("dt", word), tag("dd", text)) for word, text in words.items()))
+def glossary(extra: dict[str, str]) -> html.Content:
+    terms = (GLOSSARY | extra).items()
+    return html.tag("dl", ((html.tag("dt", term), html.tag("dd", text)) for term, text in terms))
 
 
-def task_of(settings: Settings) -> str:
+def describe_goal(settings: Settings) -> str:
     data = settings.data
     return f"the {data.dataset} data" if data.dataset else f"predicting {data.label}"
 
 
 def _page(run: StoredRun) -> bytes:
+    settings, task = run.settings, task_report(run)
     answers = [
-        accuracy.accuracy_answer(run),
+        score.score_answer(run),
         verdicts.masked_answer(run),
         verdicts.unverified_answer(run),
         sites.sites_answer(run),
         personal.personal_answer(run),
-        notes.notes_answer(run),
-        training.faults_answer(run),
+        notices.warnings_answer(run),
+        training.failures_answer(run),
     ]
-    sections = {
+    sections: dict[str, html.Content] = {
         "Features": [features.evidence_section(run), features.masks_figure(run)],
         "Learning curves": training.curves_section(run),
         "Sites": sites.sites_section(run),
-        "Classes": classes.classes_section(run),
+        task.section_title: task.section(),
         "Personal models": personal.personal_section(run),
-        "Who took part": training.attendance_section(run),
-        "Notes on the data": notes.notes_section(run),
-        "Words used here": glossary({}),
+        "Who took part": training.participation_section(run),
+        "Notes on the data": notices.notices_section(run),
+        "Glossary": glossary(task.glossary),
     }
-    kind, caveat = UNFEDERATED.get(run.settings.strategy, ("A federated model", ""))
-    return page(f"{kind} for {task_of(run.settings)}", [_lead(run), caveat], answers, sections)
-
-
-def _lead(run: StoredRun) -> Content:
-    settings, rounds = run.settings, pluralize(run.summary["rounds_completed"], "round")
+    model, caveat = UNFEDERATED.get(settings.strategy, ("A federated model", ""))
     strategies = dict.fromkeys(filter(None, [settings.global_strategy, settings.strategy]))
-    return [
-        ("Run ", named(run.folder.path.name), ": "),
-        (" and ".join(strategies), f", {rounds}, seed {settings.seed}. "),
-        ("Test data chose nothing. Every setting is in ", code("config.yaml"), "."),
+    subtitle = [
+        ("Run ", html.name(run.folder.path.name), f": {' and '.join(strategies)}, "),
+        f"{pluralize(run.summary['rounds_completed'], 'round')}, seed {settings.seed}. ",
+        ("Test data chose nothing. Every setting is in ", html.code("config.yaml"), ".", caveat),
     ]
+    return html.page(f"{model} for {describe_goal(settings)}", subtitle, answers, sections)

@@ -1,34 +1,20 @@
-"""Each site's score, and which are served worst."""
+"""These parts of a report show each site's test score, and which sites score lowest."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
-from markupsafe import Markup
-
 from fedgen_app.common.formatting import pluralize
-from fedgen_app.report.markup import (
-    Content,
-    answer,
-    aside,
-    badge,
-    bullets,
-    figure,
-    folded,
-    listed,
-    named,
-    paragraph,
-    percent,
-    table,
-)
-from fedgen_app.report.rows import Estimate, by_site, scale_for
-from fedgen_app.report.stored import Record, StoredRun
+from fedgen_app.report import html
+from fedgen_app.report.html import Content, percent
+from fedgen_app.report.row_plots import Estimate, axis_for, plot_sites
+from fedgen_app.report.stored import StoredRun
+from fedgen_app.report.tasks import task_report
 
 QUESTION = "Which sites are served worst?"
 WORST_SHOWN = 3
-FEWEST_BY_CLASS, FLATTERED = 50, 0.1  # rows, and accuracy above the balanced one
-CHANCE = 0.05  # outside an error bar, and of calling any site clearly worse when none is
+ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,139 +22,102 @@ class Site:
     name: str
     unseen: bool
     rows: int  # or 0, if they were not stored
-    accuracy: float
+    score: float
 
     @property
     def label(self) -> Content:
-        return named(self.name), badge("unseen", "unseen") if self.unseen else None
+        return html.name(self.name), html.badge("unseen", "unseen") if self.unseen else None
 
-    def interval(self, chance: float = CHANCE) -> tuple[float, float]:
-        """Wilson's, which holds for a few rows too."""
+    @property
+    def css(self) -> str:
+        return "unseen" if self.unseen else ""
+
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        """Return Wilson's confidence interval, which also holds for few rows."""
         if not self.rows:
-            return self.accuracy, self.accuracy
-        # Importing scipy.stats for this would add most of a second to every run.
-        pull, share = NormalDist().inv_cdf(chance / 2) ** 2 / self.rows, self.accuracy
-        margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-        low, high = ((share + pull / 2 + each) / (1 + pull) for each in (-margin, margin))
-        return min(low, share), max(high, share)  # rounding could leave a score of 100% outside
+            return self.score, self.score
+        # scipy's binomtest takes 100 times as long per site, and a second to import.
+        z2_per_row, p = NormalDist().inv_cdf(alpha / 2) ** 2 / self.rows, self.score
+        margin = math.sqrt(z2_per_row * p * (1 - p) + z2_per_row**2 / 4)
+        low, high = ((p + z2_per_row / 2 + each) / (1 + z2_per_row) for each in (-margin, margin))
+        return min(low, p), max(high, p)  # rounding could leave a score of 100% outside
 
 
-def sites_of(run: StoredRun) -> list[Site]:
-    """The worst first. Without a shared model, each has its own model's score."""
+def ranked_sites(run: StoredRun) -> list[Site]:
+    """Return the sites, worst first. Without a global model, each has its own model's score."""
     sites = [
-        Site(name, each["unseen"], each["test_rows"], each["test_accuracy"])
-        for name, each in run.summary["clients"].items()
+        Site(name, client["unseen"], client["test_rows"], client[f"test_{run.score_name}"])
+        for name, client in run.summary["clients"].items()
     ] or [
-        Site(name, False, 0, each["own"])
-        for name, each in run.personal.get("clients", {}).items()
-        if each["own"] is not None
+        Site(name, False, 0, client["own"])
+        for name, client in run.personal.get("clients", {}).items()
+        if client["own"] is not None
     ]
-    return sorted(sites, key=lambda each: (each.accuracy, -each.rows))
+    return sorted(sites, key=lambda site: (site.score, -site.rows))
 
 
-def pooled(sites: Sequence[Site]) -> float | None:
-    weights = [each.rows or 1 for each in sites]
-    return fmean([each.accuracy for each in sites], weights) if sites else None
+def pooled_score(sites: Sequence[Site]) -> float | None:
+    weights = [site.rows or 1 for site in sites]
+    return fmean([site.score for site in sites], weights) if sites else None
 
 
-def clearly_worse(sites: Sequence[Site]) -> list[Site]:
-    """Of a thousand small sites some score badly by luck, so each gets a share of the chance."""
-    overall = pooled(sites) or 0
-    return [each for each in sites if each.rows and each.interval(CHANCE / len(sites))[1] < overall]
+def significantly_lower(sites: Sequence[Site]) -> list[Site]:
+    """Return the sites whose Bonferroni-corrected interval lies below the pooled score."""
+    pooled = pooled_score(sites) or 0
+    return [site for site in sites if site.rows and site.interval(ALPHA / len(sites))[1] < pooled]
 
 
-def sites_answer(run: StoredRun) -> Markup:
-    sites, untested = sites_of(run), list(run.summary["untested"])
-    own_models = run.personal.get("clients", {}) if run.summary["weights_sha256"] else {}
+def sites_answer(run: StoredRun) -> Content:
+    sites = ranked_sites(run)
+    personal = run.personal.get("clients", {}) if run.has_global_model else {}
 
     def line(site: Site) -> Content:
-        rows = f" of {pluralize(site.rows, run.noun)}" if site.rows else ""
-        own = own_models.get(site.name, {}).get("own")
-        personal = f", or {percent(own)} with its personal model" if own is not None else ""
-        return site.label, f": {percent(site.accuracy)}{rows}{personal}"
+        rows = f" on {pluralize(site.rows, run.noun)}" if site.rows else ""
+        own = personal.get(site.name, {}).get("own")
+        adapted = f", or {percent(own)} with its personal model" if own is not None else ""
+        return site.label, f": {percent(site.score)}{rows}{adapted}"
 
-    if worse := [each.name for each in clearly_worse(sites)]:
-        verdict: Content = ["Significantly lower than that: ", listed(worse), "."]
+    worst = html.bullets([line(site) for site in sites[:WORST_SHOWN]])
+    return html.answer(QUESTION, worst, _notes(run, sites))
+
+
+def _notes(run: StoredRun, sites: Sequence[Site]) -> Iterator[Content]:
+    pooled = f"Together the {len(sites):,} sites get {percent(pooled_score(sites))}. "
+    if len(sites) < 2:
+        yield html.aside("There is no other to compare with.")
+    elif lower := [site.name for site in significantly_lower(sites)]:
+        yield html.p(pooled, "Significantly lower than that: ", html.names(lower), ".")
     else:
-        verdict = "No site is significantly lower." * all(each.rows for each in sites)
-    overall = f"Together the {len(sites):,} sites get {percent(pooled(sites))}. "
-    return answer(
-        QUESTION,
-        bullets([line(each) for each in sites[:WORST_SHOWN]]),
-        paragraph(overall, verdict)
-        if len(sites) > 1
-        else aside("There is no other to compare with."),
-        _worst_by_class(run, sites),
-        paragraph(
-            "These are the training sites, each with its own model. At the unseen sites those ",
-            f"models get {percent(run.summary['test_accuracy'])}.",
-        )
-        if run.has_unseen and sites and not run.summary["weights_sha256"]
-        else None,
-        untested and paragraph("Could not be tested: ", listed(untested), "."),
+        is_tested = all(site.rows for site in sites)
+        yield html.p(pooled, "No site is significantly lower." if is_tested else None)
+    yield task_report(run).sites_note([site.name for site in sites])
+    if run.has_unseen and sites and not run.has_global_model:
+        unseen = f"At the unseen sites those models get {percent(run.test_score)}."
+        yield html.p("These are the training sites, each with its own model. ", unseen)
+    if untested := list(run.summary["untested"]):
+        yield html.p("Could not be tested: ", html.names(untested), ".")
+
+
+def sites_section(run: StoredRun) -> Iterator[Content]:
+    if not (sites := ranked_sites(run)):
+        return
+    metric, columns = run.score_name.capitalize(), task_report(run).site_columns
+    estimates = [Estimate(html.name(s.name), s.score, *s.interval(), s.css) for s in sites]
+    labels = {"unseen": "Unseen site", "": f"Training site, on its held-out {run.noun}s"}
+    reference = "All sites", pooled_score(sites) or 0
+    plot = plot_sites(estimates, axis_for(estimates, metric), reference, labels)
+    model = "the global model" if run.has_global_model else "its own model"
+    note = html.aside(
+        f"Bars are 95% confidence intervals. They assume independent {run.noun}s, and are too ",
+        "narrow where those overlap or repeat.",
     )
+    title = f"Each site's {run.score_name} with {model}"
+    yield html.figure(title, plot, note if sites[0].rows else None)
 
+    def row(site: Site) -> list[Content]:
+        client = run.summary["clients"].get(site.name, {})
+        scores = [site.score, *(client.get(f"test_{name}") for name in columns)]
+        return [site.label, f"{site.rows:,}" if site.rows else "-", *map(percent, scores)]
 
-def _worst_by_class(run: StoredRun, sites: Sequence[Site]) -> Content:
-    """A site may score well only because its rare class is rare."""
-    clients = run.summary["clients"]
-    scores = {
-        site: score
-        for site in sites
-        if site.rows >= FEWEST_BY_CLASS and (score := _balanced(clients[site.name])) is not None
-    }
-    if not scores:
-        return None
-    worst = min(scores, key=scores.__getitem__)
-    if worst == sites[0] or worst.accuracy - scores[worst] < FLATTERED:
-        return None
-    said = "With every class counted alike, the worst is ", named(worst.name)
-    return paragraph(said, f", at {percent(scores[worst])}.")
-
-
-def _balanced(client: Record) -> float | None:
-    """Return a client's balanced accuracy. Like its AUC, that needs rows of two classes."""
-    return None if client.get("test_auc") is None else client["test_balanced_accuracy"]
-
-
-def sites_section(run: StoredRun) -> Content:
-    if not (sites := sites_of(run)):
-        return None
-    estimates = [
-        Estimate(named(each.name), each.accuracy, *each.interval(), "unseen" * each.unseen)
-        for each in sites
-    ]
-    kinds = {"unseen": "Unseen site", "": f"Training site, on {run.noun}s that it kept aside"}
-    model = "the shared model" if run.summary["weights_sha256"] else "its own model"
-    bars = (
-        f"Bars are 95% intervals. They take {run.noun}s as independent, and are too short where "
-        "those overlap or repeat."
-    )
-    balanced = {name: _balanced(each) for name, each in run.summary["clients"].items()}
-    return [
-        figure(
-            f"Each site's accuracy with {model}",
-            by_site(
-                estimates,
-                scale_for(estimates, "Accuracy"),
-                ("All sites", pooled(sites) or 0),
-                kinds,
-            ),
-            aside(bars) if sites[0].rows else None,
-        ),
-        folded(
-            "Every site's figures",
-            table(
-                ["Site", f"{run.noun.title()}s", "Accuracy", "With classes counted alike"],
-                (
-                    [
-                        s.label,
-                        f"{s.rows:,}" if s.rows else "-",
-                        percent(s.accuracy),
-                        percent(balanced.get(s.name)),
-                    ]
-                    for s in sites
-                ),
-            ),
-        ),
-    ]
+    headers = ["Site", f"{run.noun.title()}s", metric, *columns.values()]
+    yield html.details("Every site's metrics", html.table(headers, map(row, sites)))

@@ -1,4 +1,4 @@
-"""What a report reads of a run's folder: no model, and none of the data."""
+"""A report reads only a run's JSON and YAML files: no model, and none of the data."""
 
 import math
 from collections.abc import Iterator
@@ -16,13 +16,14 @@ from fedgen_app.config.yaml_text import parse_yaml
 from fedgen_app.report.plots import Point
 from fedgen_app.results.folder import RunFolder, parse_json
 from fedgen_app.results.scores import UNSEEN_SITES
+from fedgen_app.tasks.registry import TASKS
 
 Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class StoredRun:
-    """Each file is read when it is first needed."""
+    """A finished run reads each of its files when it is first needed."""
 
     folder: RunFolder
 
@@ -41,18 +42,19 @@ class StoredRun:
 
     @cached_property
     def rounds(self) -> list[Record]:
-        """With `gates` as an array, since a long run of a wide table has millions."""
+        """Return each round's record. Its `gates` are an array, since a run can have millions."""
         return [
-            each | {"gates": np.array(list(each["gates"].values()), dtype=np.float32)}
-            for each in _lines(self.folder.metrics)
+            record | {"gates": np.array(list(record["gates"].values()), dtype=np.float32)}
+            for record in _read_jsonl(self.folder.metrics)
         ]
 
     @cached_property
     def candidates(self) -> dict[str, list[Record]]:
-        return {each["client"]: each["candidates"] for each in _lines(self.folder.candidates)}
+        return {each["client"]: each["candidates"] for each in _read_jsonl(self.folder.candidates)}
 
     @property
     def audited(self) -> dict[str, Record]:
+        """Return the audit's entry for each feature."""
         return self.audit.get("features", {})
 
     @property
@@ -64,34 +66,28 @@ class StoredRun:
         return self.summary["test_scope"] == UNSEEN_SITES
 
     @property
+    def has_global_model(self) -> bool:
+        return bool(self.summary["weights_sha256"])
+
+    @property
     def noun(self) -> str:
         return self.settings.data.noun
 
     @property
-    def tested_classes(self) -> dict[str, Record]:
-        by_class = self.summary.get("test_by_class") or {}
-        return {name: each for name, each in by_class.items() if each["rows"]}
+    def score_name(self) -> str:
+        return TASKS[self.summary["task"]].score_name
 
     @property
-    def of_unknown_classes(self) -> int:
-        return self.summary["test_rows"] - sum(
-            each["rows"] for each in self.tested_classes.values()
-        )
-
-    @property
-    def fixed_answer(self) -> float:
-        """The accuracy of always naming the commonest of the tested classes."""
-        return (
-            max(each["rows"] for each in self.tested_classes.values()) / self.summary["test_rows"]
-        )
+    def test_score(self) -> float | None:
+        return self.summary[f"test_{self.score_name}"]
 
     def curve(self, part: str, key: str) -> list[Point]:
-        """A strategy of the user's own may have put anything under that key."""
-        values = ((each["round"], (each.get(part) or {}).get(key)) for each in self.rounds)
-        return [(at, y) for at, y in values if isinstance(y, int | float) and math.isfinite(y)]
+        """Return a metric by round. A custom strategy may log anything, so keep only numbers."""
+        values = ((record["round"], (record.get(part) or {}).get(key)) for record in self.rounds)
+        return [(x, y) for x, y in values if isinstance(y, int | float) and math.isfinite(y)]
 
 
-def _lines(file: Path) -> Iterator[Record]:
+def _read_jsonl(file: Path) -> Iterator[Record]:
     if file.exists():
         with file.open("rb") as lines:
             yield from (parse_json(line, file) for line in lines)

@@ -1,140 +1,105 @@
-"""How training went: the learning curves, and who missed which round."""
+"""These parts of a report show the learning curves, and which sites missed which rounds."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from markupsafe import Markup
-
 from fedgen_app.common.formatting import join_limited, pluralize
+from fedgen_app.report import html
 from fedgen_app.report.axes import Axis
-from fedgen_app.report.markup import (
-    Content,
-    answer,
-    aside,
-    cards,
-    figure,
-    folded,
-    listed,
-    named,
-    paragraph,
-    table,
-    tag,
-)
-from fedgen_app.report.plots import Plot, over_rounds
-from fedgen_app.report.rows import strips
+from fedgen_app.report.html import Content
+from fedgen_app.report.plots import Plot, plot_rounds
+from fedgen_app.report.row_plots import plot_timelines
 from fedgen_app.report.stored import Record, StoredRun
+from fedgen_app.report.tasks import task_report
 
 PRESENT, MISSED, CLIPPED = "present", "missed", "clipped"
-STATES = {PRESENT: "Trained", MISSED: "Missed, or left out", CLIPPED: "Update cut down"}
-SITES_SHOWN, FAULTS_SHOWN, SPANS_SHOWN = 20, 10, 12
+STATES = {PRESENT: "Trained", MISSED: "Missed, or left out", CLIPPED: "Update clipped"}
+SITES_SHOWN, FAILURES_SHOWN, RANGES_SHOWN = 20, 10, 12
 
 
-def curves_section(run: StoredRun) -> Content:
+def curves_section(run: StoredRun) -> Iterator[Content]:
+    task, metric, curve = task_report(run), run.score_name, run.curve
     tested = "Unseen sites" if run.has_unseen else "Test rows"
-    accuracy = [
-        ("Validation", run.curve("validation", "accuracy")),
-        (tested, run.curve("test", "accuracy")),
-    ]
-    loss = [
-        ("Validation", run.curve("validation", "loss")),
-        ("Training", run.curve("train", "loss")),
-    ]
-    apart = [("1 if all sites pull the same way", run.curve("train", "dissimilarity"))]
+    scores = [("Validation", curve("validation", metric)), (tested, curve("test", metric))]
+    losses = [("Validation", curve("validation", "loss")), ("Training", curve("train", "loss"))]
+    dissimilarity = [("1 if all sites' gradients agree", curve("train", "dissimilarity"))]
     plots = {
-        "Accuracy": over_rounds(accuracy, "Higher is better", shares=True),
-        "Loss": over_rounds(loss, "Cross-entropy: lower is better", shares=False),
-        "How much the sites differ": over_rounds(apart, "Gradient dissimilarity", shares=False),
+        metric.capitalize(): plot_rounds(scores, "Higher is better", in_percent=True),
+        "Loss": plot_rounds(losses, f"{task.loss_name}: lower is better"),
+        "How much the sites differ": plot_rounds(dissimilarity, "Gradient dissimilarity"),
     }
     if not any(plots.values()):
-        return None
-    best = run.summary.get("best")
-    return [
-        paragraph(
-            f"Validation is on {run.noun}s that the training sites kept aside. It rewards ",
-            "shortcuts, so the last round's model is the one delivered. ",
-            f"Round {best['round']} validated best, and is in best.safetensors."
-            if best and best["round"] < run.summary["rounds_completed"]
-            else None,
-            " The curves are without the threshold, so the figures above may differ from them."
-            if run.summary.get("threshold") is not None
-            else None,
-        ),
-        cards(figure(title, plot) for title, plot in plots.items() if plot),
-    ]
-
-
-def faults_answer(run: StoredRun) -> Markup | None:
-    """Only if there is something to say."""
-    names = list(dict.fromkeys(name for name, *_ in _faults(run)))
-    where = tag("a", "Who took part", href="#who-took-part")
-    said = [f"At some point {pluralize(len(names), 'site')} gave no usable answer: ", listed(names)]
-    return (
-        answer("Did anything go wrong?", paragraph(said, ". See ", where, ".")) if names else None
+        return
+    best = run.summary["best"]
+    yield html.p(
+        f"Validation is on {run.noun}s that the training sites held out. It rewards ",
+        "shortcuts, so the last round's model is the one delivered. ",
+        f"Round {best['round']} validated best, and is in best.safetensors."
+        if best and best["round"] < run.summary["rounds_completed"]
+        else None,
+        task.curves_note(),
     )
+    yield html.cards(html.figure(title, plot) for title, plot in plots.items() if plot)
 
 
-def attendance_section(run: StoredRun) -> Content:
-    reasons: dict[tuple[str, str, str], list[int]] = defaultdict(list)
-    for name, stage, number, reason in _faults(run):
-        reasons[name, stage, reason] += [number] if number else []
+def failures_answer(run: StoredRun) -> Content:
+    names = list(dict.fromkeys(name for name, *_ in _failures(run)))
+    link = html.tag("a", "Who took part", href="#who-took-part")
+    text = f"At some point {pluralize(len(names), 'site')} gave no usable reply: "
+    content = html.p(text, html.names(names), ". See ", link, ".")
+    return names and html.answer("Did anything go wrong?", content)
+
+
+def participation_section(run: StoredRun) -> Iterator[Content]:
+    yield _participation_figures(run.rounds)
+    rounds: dict[tuple[str, str, str], list[int]] = defaultdict(list)
+    for name, stage, number, reason in _failures(run):
+        rounds[name, stage, reason] += [number] if number else []
+    headers = ["Site", "When", "Why it was left out"]
     rows = [
-        [named(name), f"{stage} {_spans(at)}", why] for (name, stage, why), at in reasons.items()
+        [html.name(name), f"{stage} {_format_ranges(numbers)}", reason]
+        for (name, stage, reason), numbers in rounds.items()
     ]
-    heads, rest = ["Site", "When", "Why it was left out"], rows[FAULTS_SHOWN:]
-    return [
-        _attendance(run.rounds),
-        rows and table(heads, rows[:FAULTS_SHOWN]),
-        rest and folded(f"{len(rest):,} more", table(heads, rest)),
-    ]
+    yield rows and html.table(headers, rows[:FAILURES_SHOWN])
+    if more := rows[FAILURES_SHOWN:]:
+        yield html.details(f"{len(more):,} more", html.table(headers, more))
 
 
-def _attendance(rounds: Sequence[Record]) -> Content:
+def _participation_figures(rounds: Sequence[Record]) -> Iterator[Content]:
     states: dict[str, list[str]] = defaultdict(lambda: [""] * len(rounds))
-    for at, record in enumerate(rounds):
-        # In this order, since a site that trained may have failed only to validate.
+    for index, record in enumerate(rounds):
+        # The last state wins, since a site that trained may have failed only to validate.
         for state, key in ((MISSED, "left_out"), (PRESENT, "trained"), (CLIPPED, "clipped")):
             for name in record.get(key, []):
-                states[name][at] = state
+                states[name][index] = state
     if not states:
-        return None
+        return
+    absent = sum(MISSED in timeline for timeline in states.values())
+    yield html.p(pluralize(absent, "site") if absent else "No site", " missed a round.")
     ranked = sorted(states, key=lambda n: (-states[n].count(MISSED), -states[n].count(CLIPPED), n))
-    missing = sum(MISSED in each for each in states.values())
-    shown = [(named(n), states[n], str(states[n].count(MISSED))) for n in ranked[:SITES_SHOWN]]
-    present = {state for _, each, _ in shown for state in each}
-    notes = [
-        "On the right: rounds missed. ",
-        "In a blank round the site was not asked. " * ("" in present),
-        f"Shown: {SITES_SHOWN} of {len(ranked):,} sites, by rounds missed."
-        * (len(ranked) > SITES_SHOWN),
-    ]
-    keys = {state: text for state, text in STATES.items() if state in present}
-    return [
-        paragraph(
-            f"{pluralize(missing, 'site')} missed a round."
-            if missing
-            else "No site missed a round."
-        ),
-        figure("Who missed which round", strips(shown, keys), aside(notes)),
-        _missing_by_round(list(states.values())) if missing > SITES_SHOWN else None,
-    ]
+    shown = [(html.name(n), states[n], str(states[n].count(MISSED))) for n in ranked[:SITES_SHOWN]]
+    drawn = {state for _, timeline, _ in shown for state in timeline}
+    note = "On the right: rounds missed. "
+    if "" in drawn:
+        note += "In a blank round the site was not sampled. "
+    if len(ranked) > SITES_SHOWN:
+        note += f"Shown: {SITES_SHOWN} of {len(ranked):,} sites, by rounds missed."
+    labels = {state: text for state, text in STATES.items() if state in drawn}
+    yield html.figure("Who missed which round", plot_timelines(shown, labels), html.aside(note))
+    if absent > SITES_SHOWN:
+        counts = [column.count(MISSED) for column in zip(*states.values(), strict=True)]
+        plot = Plot(Axis.integers(len(counts), "Round"), Axis.from_zero(counts, "Sites", unit=1))
+        curve = plot.draw_curves([(STATES[MISSED], [*enumerate(counts, 1)])])
+        yield html.figure("How many missed each round", curve)
 
 
-def _missing_by_round(states: list[list[str]]) -> Markup:
-    counts = [each.count(MISSED) for each in zip(*states, strict=True)]
-    plot = Plot(Axis.counting(len(counts), "Round"), Axis.from_zero(counts, "Sites", unit=1))
-    return figure(
-        "How many missed each round", plot.curves([(STATES[MISSED], [*enumerate(counts, 1)])])
-    )
-
-
-def _faults(run: StoredRun) -> Iterator[tuple[str, str, int, str]]:
-    """Who, at which stage, in which of its rounds if it has any, and why."""
+def _failures(run: StoredRun) -> Iterator[tuple[str, str, int, str]]:
+    """Yield the site, stage, round (0 if the stage has none) and reason of each failure."""
     yield from ((name, "Audit", 0, why) for name, why in run.audit.get("left_out", {}).items())
     for record in run.rounds:
-        yield from (
-            (name, "Round", record["round"], why) for name, why in record["left_out"].items()
-        )
+        for name, why in record["left_out"].items():
+            yield name, "Round", record["round"], why
     for each in run.personal.get("left_out", []):
         stage, _, number = each["stage"].partition(" ")
         role = "Review, " if each["reviewer"] else "Personal "
@@ -142,10 +107,8 @@ def _faults(run: StoredRun) -> Iterator[tuple[str, str, int, str]]:
     yield from ((name, "Test", 0, why) for name, why in run.summary["untested"].items())
 
 
-def _spans(numbers: list[int]) -> str:
-    """As in 2-4, 7."""
-    runs = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
-    spans = [[str(number) for _, number in alike] for _, alike in runs]
-    return join_limited(
-        ["-".join(dict.fromkeys([each[0], each[-1]])) for each in spans], SPANS_SHOWN
-    )
+def _format_ranges(numbers: list[int]) -> str:
+    """Format 2, 3, 4 and 7 as "2-4, 7"."""
+    groups = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
+    ranges = [[str(number) for _, number in group] for _, group in groups]
+    return join_limited([f"{r[0]}-{r[-1]}" if len(r) > 1 else r[0] for r in ranges], RANGES_SHOWN)

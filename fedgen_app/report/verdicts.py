@@ -1,53 +1,37 @@
-"""Which features were masked and why, and which remain unverified, in plain words."""
+"""These answers say which features were masked and why, and which remain unverified."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from markupsafe import Markup
-
 from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, Reason
 from fedgen_app.common.formatting import pluralize
-from fedgen_app.report.markup import (
-    NAMES_SHOWN,
-    Content,
-    answer,
-    aside,
-    bullets,
-    code,
-    listed,
-    named,
-    paragraph,
-    tag,
-)
-from fedgen_app.report.rows import MOST_ROWS
+from fedgen_app.report import html
+from fedgen_app.report.html import Content
+from fedgen_app.report.row_plots import MAX_ROWS
 from fedgen_app.report.stored import Record, StoredRun
 
-MASKED, DOUBTED = "Which features were masked, and why?", "Which features remain unverified?"
-WHY: dict[str, str] = {
+MASKED_QUESTION = "Which features were masked, and why?"
+UNVERIFIED_QUESTION = "Which features remain unverified?"
+REASONS: dict[str, str] = {
     Reason.SITES_DISAGREE: "predicts the label well, but not equally well at every site",
     Reason.DRIFTS: "predicts the label well, but how well changes over time",
-    Reason.SITE_MARKER: "only tells which site the data came from",
-    Reason.NEAR_COPY: "nearly repeats a feature that is a shortcut",
-    Reason.NO_EVIDENCE: (
-        "predicts the label well and is unrelated to the other features, as both a true cause and "
-        "a leak can be"
-    ),
+    Reason.SITE_MARKER: "only identifies the site that the data came from",
+    Reason.NEAR_COPY: "is a near-copy of a shortcut",
+    Reason.NO_EVIDENCE: "predicts the label well and is unrelated to the other features, as both "
+    "a true cause and a leak can be",
     Reason.INDISPENSABLE: "looks like a shortcut, but too little else predicts the label",
     Reason.TOO_FEW_ROWS: "has too little data to judge it by",
 }
-BY_THE_PAPER = (
-    "No audit backs this. Without the guard, masks close on whatever the model leans on most, "
+UNAUDITED_NOTE = (
+    "No audit backs this. Without the guard, masks close on whatever the model relies on most, "
     "shortcut or not, and on what fedgen.drop names."
 )
-UNNOTICED = "A shortcut that moves with the real features passes the audit unnoticed."
-TO_DECIDE = [
+AUDIT_LIMITATION = "A shortcut that is correlated with the real features passes the audit."
+HOW_TO_DECIDE = (
     "Ask how each is recorded. If it will mean the same at a new site, name it in ",
-    code("fedgen.trust"),
-    ". If not, name it in ",
-    code("fedgen.drop"),
+    (html.code("fedgen.trust"), ". If not, name it in ", html.code("fedgen.drop")),
     " and run again.",
-]
-TO_AUDIT = ["For the evidence, run this in the report's folder: ", code("fedgen audit config.yaml")]
+)
 
 
 def why_masked(entry: Record) -> str:
@@ -55,112 +39,106 @@ def why_masked(entry: Record) -> str:
         return "is named in fedgen.drop"
     if entry["verdict"] == UNVERIFIED:
         return "is unverified, and fedgen.unverified asks to mask those"
-    return WHY[entry["reason"]]
+    return REASONS[entry["reason"]]
 
 
-def made_up(names: list[str]) -> Content:
-    return names and aside(
-        "Made up for this experiment, not in the real data: ", listed(names), "."
-    )
+def injected_note(names: list[str]) -> Content:
+    text = "Injected for this experiment, not in the real data: "
+    return names and html.aside(text, html.names(names), ".")
 
 
-def drop_ignored(run: StoredRun) -> Content:
+def ignored_drop_note(run: StoredRun) -> Content:
     names = [] if run.summary["gates"] else list(run.settings.fedgen.drop)
     return names and [
-        (" That includes ", listed(names), ", since fedgen.drop needs masks. "),
-        ("To keep a column from every strategy, use ", code("data.ignore"), "."),
+        (" That includes ", html.names(names), ", since fedgen.drop needs masks. "),
+        ("To keep a column from every strategy, use ", html.code("data.ignore"), "."),
     ]
 
 
-def masked_answer(run: StoredRun) -> Markup:
-    masked, gates, audited = run.summary["suppressed"], run.summary["gates"], run.audited
-    injected = made_up(run.summary["injected"])
+def describe_group(names: list[str], reason: str) -> Content:
+    return html.names(names), f": {'each' if len(names) > 1 else 'it'} {reason}."
+
+
+def masked_answer(run: StoredRun) -> Content:
+    return html.answer(MASKED_QUESTION, _masked(run), injected_note(run.summary["injected"]))
+
+
+def _masked(run: StoredRun) -> Content:
+    masked, gates = run.summary["suppressed"], run.summary["gates"]
     if not gates:
-        strategy = run.settings.global_strategy or run.settings.strategy
-        none = ["None. ", named(strategy), " has no masks, so the model may lean on any shortcut."]
-        return answer(MASKED, paragraph(none, drop_ignored(run)), injected)
-    count = f"{len(masked):,} of {pluralize(len(gates), 'feature')}, which the model cannot see."
-    if not audited:
-        said = [count, " Masked: ", listed(masked), "."] if masked else "None."
-        return answer(MASKED, paragraph(said), paragraph(BY_THE_PAPER), injected)
-    entries = {name: each for name, each in audited.items() if each["masked"]}
-    shortcuts = {name: each for name, each in audited.items() if each["verdict"] == SHORTCUT}
-    trusted = [name for name, each in shortcuts.items() if not each["masked"]]
-    found = [name for name in shortcuts if name in entries]
-    subject: Content = "A feature like that is"
-    if len(found) < len(entries):
-        subject = "Each of " * (len(found) > 1), listed(found), " is"
-    none_found = (
-        f"None. The audit found no clear shortcut among {pluralize(len(gates), 'feature')}."
-    )
-    return answer(
-        MASKED,
-        paragraph(count if masked else "None." if trusted else none_found),
-        bullets(_explained(entries, why_masked)),
-        found and paragraph(subject, " a shortcut: it is likely to mislead at a new site."),
-        trusted and paragraph("Shortcuts that fedgen.trust keeps in use: ", listed(trusted), "."),
-        injected,
-    )
-
-
-def unverified_answer(run: StoredRun) -> Markup:
+        strategy = html.name(run.settings.global_strategy or run.settings.strategy)
+        risk = " has no masks, so the model may rely on any shortcut."
+        return html.p("None. ", strategy, risk, ignored_drop_note(run))
+    features = pluralize(len(gates), "feature")
+    count = f"{len(masked):,} of {features}, which the model cannot see."
     if not run.audited:
-        return answer(DOUBTED, paragraph("All of them: this run had no audit."), aside(TO_AUDIT))
-    doubted = {name: each for name, each in run.audited.items() if each["verdict"] == UNVERIFIED}
-    in_use = {name: each for name, each in doubted.items() if not each["masked"]}
-    trusted = [name for name, each in in_use.items() if each["named_in"]]
-    undecided = {name: each for name, each in in_use.items() if not each["named_in"]}
-    closed = [name for name in doubted if name not in in_use]
-    lead = (
-        f"For {pluralize(len(doubted), 'feature')}, the data cannot tell what will happen at a new "
-        "site."
-    )
-    return answer(
-        DOUBTED,
-        paragraph(lead if doubted else "None."),
-        bullets(_explained(undecided, lambda entry: WHY[entry["reason"]])),
-        undecided
-        and paragraph(
-            tag(
-                "strong", "The model uses these. " if len(undecided) > 1 else "The model uses it. "
-            ),
-            TO_DECIDE,
-        ),
-        trusted and paragraph("In use, by fedgen.trust: ", listed(trusted), "."),
-        closed and paragraph("Masked, and so harmless: ", listed(closed), "."),
-        aside(_blind_spots(run.audited)),
+        listing = (count, " Masked: ", html.names(masked), ".") if masked else "None."
+        return html.p(listing), html.p(UNAUDITED_NOTE)
+    entries = {name: entry for name, entry in run.audited.items() if entry["masked"]}
+    shortcuts = [name for name, entry in run.audited.items() if entry["verdict"] == SHORTCUT]
+    found = [name for name in shortcuts if name in entries]
+    trusted = [name for name in shortcuts if name not in entries]
+    subject: Content = "A feature like that"
+    if len(found) < len(entries):
+        subject = "Each of " if len(found) > 1 else "", html.names(found)
+    none = "None." if trusted else f"None. The audit found no clear shortcut among {features}."
+    return [
+        html.p(count if masked else none),
+        html.bullets(_explain(entries, why_masked)),
+        found and html.p(subject, " is a shortcut: it is likely to mislead at a new site."),
+        trusted and html.p("Shortcuts that fedgen.trust keeps in use: ", html.names(trusted), "."),
+    ]
+
+
+def unverified_answer(run: StoredRun) -> Content:
+    if not run.audited:
+        command = html.code("fedgen audit config.yaml")
+        advice = html.aside("For the evidence, run this in the report's folder: ", command)
+        return html.answer(
+            UNVERIFIED_QUESTION, html.p("All of them: this run had no audit."), advice
+        )
+    entries = {name: e for name, e in run.audited.items() if e["verdict"] == UNVERIFIED}
+    masked = [name for name, e in entries.items() if e["masked"]]
+    trusted = [name for name, e in entries.items() if e["named_in"] and not e["masked"]]
+    undecided = {name: e for name, e in entries.items() if not (e["named_in"] or e["masked"])}
+    features = pluralize(len(entries), "feature")
+    lead = f"For {features}, the data cannot tell what will happen at a new site."
+    warning = html.strong(f"The model uses {'these' if len(undecided) > 1 else 'it'}. ")
+    return html.answer(
+        UNVERIFIED_QUESTION,
+        html.p(lead if entries else "None."),
+        html.bullets(_explain(undecided, lambda entry: REASONS[entry["reason"]])),
+        undecided and html.p(warning, HOW_TO_DECIDE),
+        trusted and html.p("In use, by fedgen.trust: ", html.names(trusted), "."),
+        masked and html.p("Masked, and so harmless: ", html.names(masked), "."),
+        html.aside(_limitations(run.audited)),
     )
 
 
-def _explained(entries: dict[str, Record], why: Callable[[Record], str]) -> list[Content]:
-    """One by one, or where they are many, by reason."""
-    if len(entries) <= NAMES_SHOWN:
-        return [(named(name), f" {why(each)}", _range(each), ".") for name, each in entries.items()]
+def _explain(entries: dict[str, Record], why: Callable[[Record], str]) -> list[Content]:
+    """Return a line for each feature or, if there are many, for each reason."""
+    if len(entries) <= html.NAMES_SHOWN:
+        return [(html.name(n), f" {why(e)}", _site_range(e), ".") for n, e in entries.items()]
     by_reason = defaultdict(list)
-    for name, each in entries.items():
-        by_reason[why(each)].append(name)
-    return [
-        (listed(names), f": {'each' if names[1:] else 'it'} {text}.")
-        for text, names in by_reason.items()
-    ]
+    for name, entry in entries.items():
+        by_reason[why(entry)].append(name)
+    return [describe_group(names, reason) for reason, names in by_reason.items()]
 
 
-def _range(entry: Record) -> Content:
-    """Among many sites the ends are mostly luck."""
-    rates = entry["by_site"]
-    if entry["reason"] != Reason.SITES_DISAGREE or entry["named_in"] or len(rates) > MOST_ROWS:
+def _site_range(entry: Record) -> Content:
+    """Name the lowest and highest site, unless there are so many that the extremes are noise."""
+    scores = entry["by_site"]
+    if entry["reason"] != Reason.SITES_DISAGREE or entry["named_in"] or len(scores) > MAX_ROWS:
         return None
-    low, high = (pick(rates, key=rates.__getitem__) for pick in (min, max))
-    return [
-        (f": alone it is {rates[low]:.0%} right at ", named(low)),
-        (f" and {rates[high]:.0%} at ", named(high)),
-    ]
+    low, high = min(scores, key=scores.__getitem__), max(scores, key=scores.__getitem__)
+    lowest = f": alone it scores {scores[low]:.0%} at ", html.name(low)
+    return lowest, f" and {scores[high]:.0%} at ", html.name(high)
 
 
-def _blind_spots(audited: dict[str, Record]) -> Iterator[Content]:
-    reasons = {name: each["reason"] for name, each in audited.items() if not each["masked"]}
-    if whole := [name for name in reasons if reasons[name] == Reason.COMPOSITE]:
-        yield "The audit does not look inside ", listed(whole), ". "
+def _limitations(audited: dict[str, Record]) -> Iterator[Content]:
+    reasons = {name: entry["reason"] for name, entry in audited.items() if not entry["masked"]}
+    if composite := [name for name in reasons if reasons[name] == Reason.COMPOSITE]:
+        yield "The audit does not look inside ", html.names(composite), ". "
     if skipped := list(reasons.values()).count(Reason.OUTRANKED):
         yield f"It did not examine {pluralize(skipped, 'weaker feature')} closely. "
-    yield UNNOTICED
+    yield AUDIT_LIMITATION

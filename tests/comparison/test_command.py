@@ -1,4 +1,4 @@
-"""`fedgen compare` on a user's own files."""
+"""These tests run `fedgen compare` on a user's own files."""
 
 import csv
 import json
@@ -120,9 +120,7 @@ def test_a_run_is_made_again_for_a_neighbours_code_but_not_for_anothers_setting(
 def test_each_site_is_left_out_in_turn_and_the_unseen_ones_stay_unseen(study):
     patients(seed=7).to_csv(study.folder / "sites" / "d.csv", index=False)
     patients(seed=8).to_csv(study.folder / "sites" / "new.csv", index=False)
-    study.write(
-        **{"test": "sites/new.csv", "test-clients": "d", "sites": {"new": {"missing": "x"}}}
-    )
+    study.write(test="sites/new.csv", sites={"new": {"missing": "x"}}, **{"test-clients": "d"})
     study.compare("--strategies", "fedavg", "--seeds", "2", "--leave-one-site-out")
     by_seed = {"0": [], "1": []}
     for line, run in study.runs():
@@ -131,21 +129,16 @@ def test_each_site_is_left_out_in_turn_and_the_unseen_ones_stay_unseen(study):
         by_seed[line["seed"]].append(run.summary["test_accuracy"])
     rows, means = study.read("table"), list(map(fmean, by_seed.values()))
     assert [row["held out"] for row in rows] == ["a", "b", "c", "(mean)"]
-    assert [float(rows[3][f"accuracy_{part}"]) for part in ("mean", "sd")] == [
-        fmean(means),
-        stdev(means),
-    ]
+    assert float(rows[3]["accuracy_mean"]) == fmean(means)
+    assert float(rows[3]["accuracy_sd"]) == stdev(means)
 
 
 def test_a_run_that_fails_is_named_and_costs_the_others_nothing(study):
     sweep = f"model=mlp,{EXAMPLES}:FailsInTraining"
     with pytest.raises(FedGenError, match=r"lacks 1 run.*FailsInTraining, seed 0\).*gave up"):
         study.compare("--strategies", "fedavg", "--seeds", "1", "--sweep", sweep)
-    rows = study.read("table")
-    assert [(row["failed"], bool(row["accuracy_mean"])) for row in rows] == [
-        ("0", True),
-        ("1", False),
-    ]
+    outcomes = [(row["failed"], bool(row["accuracy_mean"])) for row in study.read("table")]
+    assert outcomes == [("0", True), ("1", False)]
     assert "| 0 of 1 | - |" in (study.out / "table.md").read_text("utf-8")
 
 
@@ -198,6 +191,13 @@ def test_bad_input_is_refused_before_anything_is_written(study, arguments, messa
     with pytest.raises(FedGenError, match=message):
         study.compare(*arguments)
     assert not study.out.exists()
+
+
+def test_a_damaged_summary_is_named_with_its_fix(study):
+    study.compare("--strategies", "fedavg", "--seeds", "1")
+    next(study.out.glob("runs/*/summary.json")).write_text("{")
+    with pytest.raises(FedGenError, match=r"(?s)summary\.json is damaged.*delete that file"):
+        study.compare("--strategies", "fedavg", "--seeds", "1")
 
 
 def test_another_folder_is_not_written_into(study):

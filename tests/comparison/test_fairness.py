@@ -1,4 +1,4 @@
-"""What makes a comparison fair, and what it says of itself."""
+"""A comparison must be fair, and say what it tested."""
 
 import importlib
 from functools import reduce

@@ -1,4 +1,4 @@
-"""Real runs and comparisons whose reports are hard to lay out. Each fills the folder `out`."""
+"""Each case fills `out` with a real run or comparison whose report is hard to lay out."""
 
 import numpy as np
 import pandas as pd

@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def made(tmp_path_factory):
-    """The folder of a case, which is run once."""
+    """Return a function that runs a case once, and gives its folder."""
 
     @functools.cache
     def folder_of(case):

@@ -1,4 +1,4 @@
-"""Reading a report: its words, or the page in a browser."""
+"""These helpers read a report's text, or open it in a browser."""
 
 import html
 import re
@@ -15,14 +15,12 @@ def launch_chromium(playwright):
 
 
 def words(markup):
-    spaced = re.sub(
-        r"<style>.*?</style>|</(p|h\d|li|t[dh]|div)>", " ", str(markup), flags=re.DOTALL
-    )
+    spaced = re.sub(r"(?s)<style>.*?</style>|</(p|h\d|li|t[dh]|div)>", " ", str(markup))
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())
 
 
 class Report:
-    """`answers` go by a word of their question, and `sections` by their heading."""
+    """A report has the text of its `answers` by question, and of its `sections` by heading."""
 
     def __init__(self, folder):
         self.html = (folder / "report.html").read_text("utf-8")

@@ -1,4 +1,4 @@
-"""Reports in headless Chromium, offline: on a desk, on a phone and on paper."""
+"""These tests open reports offline in headless Chromium: on a desktop, a phone and paper."""
 
 import re
 import shutil
@@ -10,8 +10,8 @@ from scipy.stats import binomtest
 from tests.report import cases
 from tests.report.reading import CHROMIUM, launch_chromium
 
-PHONE, DESK = 360, 1200
-MOST_PAGES = 8
+PHONE, DESKTOP = 360, 1200
+MAX_PAGES = 8
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
 
@@ -20,7 +20,7 @@ OFF_THE_PAGE = """() => [...document.querySelectorAll("main *")]
   .filter(each => { const box = each.getBoundingClientRect();
     return box.width && (box.left < 0 || box.right > innerWidth) })
   .map(each => each.outerHTML.slice(0, 80))"""
-SMALLEST_TYPE = """() => Math.min(...[...document.querySelectorAll("main *")].map(each =>
+SMALLEST_FONT = """() => Math.min(...[...document.querySelectorAll("main *")].map(each =>
   parseFloat(getComputedStyle(each).fontSize) * (each.matches("text") && each.getCTM()?.a || 1)))"""
 TICKS_THAT_TOUCH = """() => [...document.querySelectorAll("text[text-anchor]")].flatMap(each => {
   const next = each.nextElementSibling;
@@ -38,7 +38,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Opens a copy, away from its folder, and without the policy that would hide a fault."""
+    """Open a copy away from its folder, without the security policy that would hide a bug."""
     context = browser.new_context(offline=True, bypass_csp=True)
     events = []
 
@@ -60,16 +60,16 @@ def visit(browser, tmp_path):
 def test_a_report_is_readable_on_any_screen_and_on_paper(made, visit, case):
     page = visit(made(case))
     assert page.locator("h2").first.inner_text().endswith("at sites it never saw?")
-    assert 1 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= MOST_PAGES
-    for width in (DESK, PHONE):
+    assert 1 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= MAX_PAGES
+    for width in (DESKTOP, PHONE):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(OFF_THE_PAGE) == []
         assert page.evaluate(TICKS_THAT_TOUCH) == []
-        assert page.evaluate(SMALLEST_TYPE) >= 9.5
+        assert page.evaluate(SMALLEST_FONT) >= 9.5
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE
-    places = page.eval_on_selector_all("a[href^='#']", "all => all.map(each => each.hash)")
-    assert {page.locator(place).count() for place in places} == {1}
+    anchors = page.eval_on_selector_all("a[href^='#']", "all => all.map(each => each.hash)")
+    assert {page.locator(anchor).count() for anchor in anchors} == {1}
 
 
 @pytest.mark.parametrize("case", [cases.hostile_names, cases.comparison])

@@ -1,4 +1,4 @@
-"""What a comparison's report says."""
+"""These tests read what a comparison's report says."""
 
 import re
 import shutil
@@ -14,7 +14,7 @@ def test_the_leader_is_that_of_the_table_and_each_run_has_its_own_report(made):
     folder = made(cases.comparison)
     means = pd.read_csv(folder / "runs.csv").groupby("strategy").accuracy.mean()
     report = Report(folder)
-    assert report.answer("best").startswith(f"{means.max():.1%} right, with {means.idxmax()}.")
+    assert report.answer("best").startswith(f"{means.max():.1%} accuracy, with {means.idxmax()}.")
     assert "In 2 of 2 runs of fedgen, and 2 of 2 runs of lgfl" in report.answer("masked")
     assert "free to use any shortcut: fedavg." in report.answer("masked")
     assert cases.LEAK in report.answer("unverified")
@@ -28,9 +28,9 @@ def test_the_oracle_cannot_win_and_one_seed_proves_nothing(tmp_path):
     scores = pd.read_csv(tmp_path / "runs.csv").set_index("strategy").accuracy
     assert scores.idxmax() == "oracle"
     answer = Report(tmp_path).answer("best")
-    assert f"right, with {scores.drop('oracle').idxmax()}." in answer
-    assert "one seed cannot tell that from luck" in answer
-    assert f"oracle gets {scores['oracle']:.1%}. It is a yardstick" in answer
+    assert f"accuracy, with {scores.drop('oracle').idxmax()}." in answer
+    assert "one seed cannot show whether that is significant" in answer
+    assert f"oracle gets {scores['oracle']:.1%}. It is a reference" in answer
 
 
 def test_a_site_that_was_left_out_in_turn_counts_only_as_unseen(made):
@@ -43,7 +43,7 @@ def test_runs_that_did_not_finish_are_named(made, tmp_path):
     copy = shutil.copytree(made(cases.comparison), tmp_path / "copy")
     summaries = sorted(copy.glob("runs/*/summary.json"))
     summaries.pop(0).unlink()
-    assert "The figures lack 1 run: fedavg (seed 0)." in Report.rebuilt(copy).answer("wrong")
+    assert "The results lack 1 run: fedavg (seed 0)." in Report.rebuilt(copy).answer("wrong")
     for file in summaries:
         file.unlink()
     assert Report.rebuilt(copy).answer("best") == "Not measured: no strategy has a score."

@@ -1,4 +1,4 @@
-"""What a run's report says, and when there is none."""
+"""These tests read what a run's report says, and check when there is none."""
 
 import json
 import shutil
@@ -15,12 +15,13 @@ from tests.report.reading import Report
 from tests.support import PROJECT, Finished
 
 STORED = PROJECT / "tests/results"
+FINISHED = sorted(str(file.parent.relative_to(STORED)) for file in STORED.rglob("summary.json"))
 
 
 def test_the_default_runs_report_opens_with_the_four_answers(default_run):
     report, summary = Report(default_run.folder.path), default_run.summary
     assert len(report.answers) == 4
-    unseen = f"{summary['test_accuracy']:.1%} right, on {summary['test_rows']:,} windows at 2 sites"
+    unseen = "{test_accuracy:.1%} accuracy, on {test_rows:,} windows at 2 sites".format(**summary)
     assert report.answer("never saw").startswith(unseen)
     assert report.answer("masked").startswith("2 of 8 features")
     for name in summary["injected"]:
@@ -46,8 +47,8 @@ def test_an_unverified_feature_is_named_with_what_to_do(made):
 
 
 def test_the_users_own_decisions_are_told_apart_from_the_audits(run):
-    wishes = {"fedgen.trust": ["injected-strap"], "fedgen.drop": ["wz"], "rounds": 1}
-    finished = run(wishes | {"data.skip-clients": [], "data.window.step": 50})
+    overrides = {"fedgen.trust": ["injected-strap"], "fedgen.drop": ["wz"], "rounds": 1}
+    finished = run(overrides | {"data.skip-clients": [], "data.window.step": 50})
     answer = Report(finished.folder.path).answer("masked")
     assert "wz is named in fedgen.drop" in answer
     assert "keeps in use: injected-strap." in answer
@@ -66,9 +67,9 @@ def test_without_an_audit_nothing_passes_for_verified(made):
     assert "of a class that the model never learned" in report.answer("never saw")
 
 
-def test_who_missed_which_round_is_told_with_the_reason(made):
+def test_who_missed_which_round_is_shown_with_the_reason(made):
     report = Report(made(cases.outages))
-    assert "1 site gave no usable answer: b" in report.answer("wrong")
+    assert "1 site gave no usable reply: b" in report.answer("wrong")
     assert "b Round 2-3 its node is offline" in report.sections["Who took part"]
     assert '<rect x="25%" y="15%" width="50%" height="70%" class="missed">' in report.html
 
@@ -80,9 +81,8 @@ def test_each_clients_chosen_model_is_one_of_its_candidates(run):
     assert {line["client"] for line in lines} == clients.keys()
     for line in lines:
         chosen = clients[line["client"]]
-        assert (chosen["rho"], chosen["gamma"]) in [
-            (each["rho"], each["gamma"]) for each in line["candidates"]
-        ]
+        candidates = [(each["rho"], each["gamma"]) for each in line["candidates"]]
+        assert (chosen["rho"], chosen["gamma"]) in candidates
     assert Report(finished.folder.path).html.count('r="4.5" class="chosen"') == len(clients)
 
 
@@ -93,7 +93,7 @@ def test_a_rebuild_needs_no_model_and_gives_the_same_page(made, tmp_path, case):
     assert Report.rebuilt(copy).html == Report(made(case)).html
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2", "guarded", "personal/finished"])
+@pytest.mark.parametrize("name", FINISHED)
 def test_a_folder_of_an_earlier_release_gets_a_report(tmp_path, name):
     copy = shutil.copytree(STORED / name, tmp_path / "run")
     accuracy = Finished(copy).summary["test_accuracy"]

@@ -1,18 +1,16 @@
-"""Figures that would mislead on their own come with the reason why."""
+"""A score that would mislead on its own comes with a warning."""
 
 import json
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 
 import fedgen_app
 from fedgen_app.cli import app
-from fedgen_app.report.sites import Site, clearly_worse
 from tests.report.cases import config_for, made_up
 from tests.report.reading import Report
 
-VERDICT, ADVICE = "little or no better than a fixed answer", "training.class-weights"
+VERDICT, ADVICE = "little or no better than the baseline", "training.class-weights"
 
 
 def reported(frame, out, **settings):
@@ -37,17 +35,17 @@ def shifted_at_d():
     return frame
 
 
-def test_a_model_that_finds_a_rare_class_is_not_taken_for_a_fixed_answer(tmp_path):
+def test_a_model_that_finds_a_rare_class_is_not_taken_for_the_baseline(tmp_path):
     frame, balanced = with_a_rare_class(), {"class-weights": "balanced", "learning-rate": 0.03}
-    fixed = (frame.query("site == 'd'").outcome == "well").mean()
+    baseline = (frame.query("site == 'd'").outcome == "well").mean()
     idle = reported(frame, tmp_path / "idle").answer("never saw")
-    assert f"Always answering well would get {fixed:.1%}" in idle
+    assert f"majority-class baseline, always well, gets {baseline:.1%}" in idle
     assert VERDICT in idle
     assert ADVICE in idle
 
     useful = reported(frame, tmp_path / "useful", training=balanced).answer("never saw")
     summary = json.loads((tmp_path / "useful/summary.json").read_text())
-    assert summary["test_accuracy"] < fixed
+    assert summary["test_accuracy"] < baseline
     assert f"that gets 50.0% and the model {summary['test_balanced_accuracy']:.1%}" in useful
     assert VERDICT not in useful
     assert ADVICE not in useful
@@ -62,13 +60,12 @@ def test_a_site_that_scores_well_by_its_classes_alone_is_named(tmp_path):
     )
     answer = reported(frame, tmp_path / "out").answer("worst")
     assert not answer.startswith("d ")
-    assert "With every class counted alike, the worst is d, at 50.0%." in answer
+    assert "By balanced accuracy, the worst is d, at 50.0%." in answer
 
 
 def test_a_site_with_one_class_has_no_balanced_accuracy(tmp_path, capsys):
-    frame = (
-        made_up(list("abcd"), 300).drop(columns="stamp").query("site != 'd' or outcome == 'well'")
-    )
+    frame = made_up(list("abcd"), 300).drop(columns="stamp")
+    frame = frame.query("site != 'd' or outcome == 'well'")
     answer = reported(frame, tmp_path / "out").answer("worst")
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert summary["test_balanced_accuracy"] is None
@@ -78,20 +75,13 @@ def test_a_site_with_one_class_has_no_balanced_accuracy(tmp_path, capsys):
     assert "the worst is d" not in answer
 
 
-def test_a_site_that_is_always_right_is_never_significantly_lower():
-    assert clearly_worse([Site(str(rows), False, rows, 1.0) for rows in range(1, 400)]) == []
-    for right, rows in [(0, 7), (33, 40), (40, 40)]:
-        expected = binomtest(right, rows).proportion_ci(method="wilson")
-        assert Site("a", False, rows, right / rows).interval() == pytest.approx(expected, abs=1e-12)
-
-
 def test_a_comparison_says_when_ignoring_the_rare_class_wins(tmp_path):
     sweep = ["--strategies", "fedavg", "--sweep", "training.class-weights=null,balanced"]
     frame = with_a_rare_class()
     answer = compared(frame, tmp_path / "out", *sweep).answer("best")
-    assert "right, with fedavg, training.class-weights null." in answer
-    fixed = (frame[frame.site == "d"].outcome == "well").mean()
-    assert f"commonest class would get {fixed:.1%}" in answer
+    assert "accuracy, with fedavg, training.class-weights null." in answer
+    baseline = (frame[frame.site == "d"].outcome == "well").mean()
+    assert f"majority-class baseline gets {baseline:.1%}" in answer
     assert "the order changes: fedavg, training.class-weights balanced gets" in answer
 
 
@@ -119,15 +109,15 @@ def test_a_threshold_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "said"),
+    ("strategy", "expected"),
     [
         ("erm", "It pooled all training sites' rows"),
         ("local", "At the unseen sites those models get"),
     ],
 )
-def test_a_yardstick_does_not_pass_for_a_federated_model(tmp_path, strategy, said):
+def test_a_baseline_does_not_pass_for_a_federated_model(tmp_path, strategy, expected):
     report = reported(made_up(list("abcd"), 100), tmp_path / "out", strategy=strategy)
-    assert said in report.text
+    assert expected in report.text
     assert "federated" not in report.text
 
 

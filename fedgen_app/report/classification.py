@@ -1,0 +1,219 @@
+"""This module holds all that reports and comparisons say about classes and their metrics."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from fedgen_app.common.formatting import pluralize
+from fedgen_app.report import html
+from fedgen_app.report.axes import Axis
+from fedgen_app.report.html import Content, percent
+from fedgen_app.report.plots import Plot
+from fedgen_app.report.stored import Record, StoredRun
+
+MIN_GAIN = 0.05  # over the majority-class baseline
+IMBALANCE = 0.15  # by which the majority class exceeds a uniform share
+LOW_RECALL = 1 / 3
+MIN_SITE_ROWS, MIN_SITE_GAP = 50, 0.1  # to warn of a site's accuracy above its balanced accuracy
+MIN_REVERSAL = 0.02  # to warn that balanced accuracy ranks another strategy first
+MAX_MATRIX_CLASSES = 16
+MAX_NAMED_COLUMNS = 4  # with more, a column is headed by its class's number
+ERRORS_SHOWN = 10
+RARE_CLASS_ADVICE = (
+    " To raise a rare class's recall, at the cost of false positives, set ",
+    html.code("training.class-weights: balanced"),
+    ".",
+)
+
+
+class ClassificationReport:
+    section_title = "Classes"
+    loss_name = "Cross-entropy"
+    feature_metric = "Single-feature balanced accuracy"  # the audit's `strength`
+    # These metrics stand beside the score, under these headers.
+    site_columns = {"balanced_accuracy": "Balanced accuracy"}
+    comparison_columns = {"balanced_accuracy": "Balanced", "auc": "AUC"}
+    glossary = {
+        "Majority-class baseline": "A model that always predicts the most frequent class.",
+        "Recall, precision": "Of a class's rows, and of its predictions, the share that is right.",
+        "Balanced accuracy": "The mean recall over classes, so a rare class counts like any other.",
+        feature_metric: "The balanced accuracy of a classifier that sees only that feature.",
+        "Unrelated to other features": "Within a class, the other features explain little of this "
+        "one's variance. A leak is often like that, and a true cause can be.",
+        "AUC": "The probability that a row of a class scores higher for that class than a row of "
+        "another class does. Guessing gets 0.5.",
+        "Macro F1": "From 0 to 1. It is high only if every class has high recall and precision.",
+    }
+
+    def __init__(self, run: StoredRun) -> None:
+        self.run, self.summary = run, run.summary
+        self.by_class: dict[str, Record] = run.summary["test_by_class"] or {}
+        self.rows = {name: each["rows"] for name, each in self.by_class.items() if each["rows"]}
+
+    def score_notes(self) -> Iterator[Content]:
+        """Yield the paragraphs that put the test accuracy in context."""
+        if not self.rows:
+            return
+        note = "are of a class that the model never learned, and count as wrong."
+        unknown = self._unknown_rows()
+        yield html.p(f"{unknown:,} {note} " if unknown else None, self._baseline_note())
+        yield self._lowest_recall_note()
+        if (threshold := self.summary["threshold"]) is not None:
+            rule = f" from a probability of {threshold:.3g}, its threshold."
+            yield html.aside("It predicts ", html.name(self.summary["positive_class"]), rule)
+
+    def curves_note(self) -> Content:
+        if self.summary["threshold"] is None:
+            return None
+        return " The curves are without the threshold, so the scores above may differ from them."
+
+    def sites_note(self, ranked: Sequence[str]) -> Content:
+        """Name a site whose accuracy hides a rare class. `ranked` lists sites, worst first."""
+        clients, scores = self.summary["clients"], {}
+        for name in ranked if self.run.has_global_model else []:
+            client = clients[name]
+            balanced = client.get("test_balanced_accuracy")
+            if client["test_rows"] >= MIN_SITE_ROWS and balanced is not None:
+                scores[name] = balanced
+        if not scores:
+            return None
+        worst = min(scores, key=scores.__getitem__)
+        if worst == ranked[0] or clients[worst]["test_accuracy"] - scores[worst] < MIN_SITE_GAP:
+            return None
+        score = f", at {percent(scores[worst])}."
+        return html.p("By balanced accuracy, the worst is ", html.name(worst), score)
+
+    @classmethod
+    def ranking_note(
+        cls, runs: Sequence[StoredRun], ranked: Sequence[tuple[Content, Mapping[str, list[float]]]]
+    ) -> Content:
+        """Warn if a comparison's leader wins by ignoring a rare class.
+
+        `runs` are the leader's. `ranked` has each strategy's label and metrics, the leader first.
+        """
+        baselines = [report._baseline() for report in map(cls, runs) if report.rows]
+        if not baselines or not ranked[0][1]["balanced_accuracy"]:
+            return None
+        baseline = f"The majority-class baseline gets {percent(fmean(baselines))}. "
+        balanced = [(metrics["balanced_accuracy"], label) for label, metrics in ranked]
+        means = [(fmean(seeds), label) for seeds, label in balanced if seeds]
+        leader, (best, label) = means[0][0], max(means, key=lambda each: each[0])
+        if best - leader < MIN_REVERSAL:
+            return html.p(baseline)
+        return html.p(
+            (baseline, html.strong("By balanced accuracy, the order changes: ")),
+            (label, f" gets {percent(best)}, against {percent(leader)}. "),
+            "If a rare class matters most, go by that.",
+        )
+
+    def section(self) -> Iterator[Content]:
+        """Yield the other test metrics, the confusion matrix and the per-class table."""
+        if not self.by_class:
+            return
+        scope = "the unseen sites'" if self.run.has_unseen else "the training sites' test"
+        auc, balanced = self.summary["test_auc"], self.summary["test_balanced_accuracy"]
+        yield html.p(
+            f"These metrics are on {scope} {self.run.noun}s. ",
+            "Those are all of one class, so balanced accuracy and AUC are undefined. "
+            if balanced is None
+            else f"Balanced accuracy is {percent(balanced)}. ",
+            f"Macro F1 is {self.summary['test_macro_f1']:.3f}",
+            "." if auc is None else f", and AUC {auc:.3f}.",
+        )
+        is_large = len(self.by_class) > MAX_MATRIX_CLASSES
+        if all("predicted_as" in each for each in self.by_class.values()):
+            yield self._confusion_plot() if is_large else self._confusion_table()
+        else:
+            yield html.aside("This run stored no confusion matrix. 'fedgen resume' adds it.")
+        if unknown := self._unknown_rows():
+            note = f"Not shown, and counted as wrong: {unknown:,} of a class that the model lacks."
+            yield html.aside(note)
+        rows = (
+            [label, f"{each['rows']:,}", percent(each["recall"]), percent(each["precision"])]
+            for label, each in zip(self._labels(), self.by_class.values(), strict=True)
+        )
+        table = html.table(["Class", f"{self.run.noun.title()}s", "Recall", "Precision"], rows)
+        yield html.details("Every class", table) if is_large else table
+
+    def _unknown_rows(self) -> int:
+        return self.summary["test_rows"] - sum(self.rows.values())
+
+    def _baseline(self) -> float:
+        return max(self.rows.values()) / self.summary["test_rows"]
+
+    def _baseline_note(self) -> Iterator[Content]:
+        """Compare by both accuracies: with a rare class, a useful model may lose on the plain."""
+        majority = html.name(max(self.rows, key=self.rows.__getitem__))
+        baseline, uniform = self._baseline(), 1 / len(self.rows)
+        yield "The majority-class baseline, always ", majority, f", gets {percent(baseline)}. "
+        if len(self.rows) == 1:
+            return
+        accuracy, balanced = self.summary["test_accuracy"], self.summary["test_balanced_accuracy"]
+        if baseline >= uniform + IMBALANCE or accuracy <= baseline:
+            yield f"In balanced accuracy, that gets {percent(uniform)} and the model "
+            yield f"{percent(balanced)}. "
+        if max(accuracy - baseline, balanced - uniform) < MIN_GAIN:
+            yield html.strong("So the model is little or no better than the baseline.")
+
+    def _lowest_recall_note(self) -> Content:
+        name = min(self.rows, key=lambda name: self.by_class[name]["recall"])
+        recall, rows, settings = self.by_class[name]["recall"], self.rows[name], self.run.settings
+        if len(self.rows) == 1 or recall == 1:
+            return None
+        found = f"finds {recall:.0%} of those {pluralize(rows, self.run.noun)}."
+        is_low, is_rare = recall < LOW_RECALL, rows < self.summary["test_rows"] / len(self.rows)
+        is_adjusted = settings.training.class_weights or settings.threshold
+        return html.p(
+            ("Recall is lowest for ", html.name(name), ": the model "),
+            html.strong(found) if is_low else found,
+            RARE_CLASS_ADVICE if is_low and is_rare and not is_adjusted else None,
+        )
+
+    def _labels(self) -> list[tuple[str, Content]]:
+        """Return each class's number, which is empty if there are few classes, and its name."""
+        is_numbered = len(self.by_class) > MAX_NAMED_COLUMNS
+        numbered = enumerate(self.by_class, 1)
+        return [(f"{number} " if is_numbered else "", html.name(name)) for number, name in numbered]
+
+    def _confusion_table(self) -> Content:
+        def cell(row: Record, predicted: str) -> Content:
+            count = row["predicted_as"].get(predicted, 0)
+            share = count / max(row["rows"], 1)
+            # Middle shades suit neither black nor white text, so the scale skips them.
+            css, shade = ("cell dark", 0.7 + 0.3 * share) if share > 0.5 else ("cell", share)
+            return html.tag("span", f"{count:,}", class_=css, style=f"--share:{shade:.2f}")
+
+        headers = ["True ↓ Predicted →", *(number or name for number, name in self._labels())]
+        rows = (
+            [label, *(cell(row, predicted) for predicted in self.by_class)]
+            for label, row in zip(self._labels(), self.by_class.values(), strict=True)
+        )
+        note = f"Counts of {self.run.noun}s, shaded by their share of the true class."
+        caption = html.aside(note, " Those on the diagonal are right.")
+        return html.figure("Confusion matrix", html.table(headers, rows, "matrix"), caption)
+
+    def _confusion_plot(self) -> Iterator[Content]:
+        """Yield the matrix as dots, for too many classes to name, and the most frequent errors."""
+        numbers = {name: number for number, name in enumerate(self.by_class, 1)}
+        cells = [
+            (true, predicted, count, count / row["rows"])
+            for true, row in self.by_class.items()
+            for predicted, count in row["predicted_as"].items()
+        ]
+        points = {(numbers[predicted], numbers[true]): share for true, predicted, _, share in cells}
+        y = Axis.integers(len(numbers), "True class, by its number in the list below")
+        plot = Plot(replace(y, title="Predicted class"), replace(y, low=y.high, high=y.low))
+        matrix = plot.draw(
+            plot.dots((point for point, share in points.items() if low < share <= high), css)
+            for css, low, high in [("fine haze", 0, 0.1), ("faint", 0.1, 0.5), ("", 0.5, 1)]
+        )
+        note = "The darkest dots hold over half of their true class, the palest a tenth or less."
+        figure = html.figure("Confusion matrix", matrix, html.aside(note))
+        yield html.tag("div", figure, class_="tall")
+        errors = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+        headers = ["True class", "Predicted", f"{self.run.noun.title()}s", "Of the true class"]
+        rows = [
+            [html.name(true), html.name(predicted), f"{count:,}", percent(share)]
+            for true, predicted, count, share in errors[:ERRORS_SHOWN]
+        ]
+        yield rows and html.figure("The most frequent errors", html.table(headers, rows))

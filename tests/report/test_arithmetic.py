@@ -1,0 +1,75 @@
+"""The report's own arithmetic must match scipy's, and cases with a known answer."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest, ttest_ind
+
+from fedgen_app.comparison.ranking import differ_significantly
+from fedgen_app.report import html
+from fedgen_app.report.axes import MAX_TICKS, Axis
+from fedgen_app.report.sites import Site, significantly_lower
+from tests.audit.made_up import Study
+from tests.report.reading import words
+
+
+@pytest.mark.parametrize(
+    ("hits", "rows"), [(0, 1), (0, 6), (0, 7), (6, 6), (33, 40), (40, 40), (81, 263)]
+)
+def test_a_sites_interval_is_wilsons(hits, rows):
+    expected = binomtest(hits, rows).proportion_ci(method="wilson")
+    assert Site("a", False, rows, hits / rows).interval() == pytest.approx(expected, abs=1e-12)
+
+
+def test_of_a_thousand_small_sites_only_the_truly_bad_one_is_named():
+    scores = np.random.default_rng(0).binomial(30, 0.7, size=1000) / 30
+    sites = [Site(str(at), False, 30, score) for at, score in enumerate(scores)]
+    bad = Site("bad", False, 400, 0.55)
+    assert min(scores) < bad.score
+    assert significantly_lower([*sites, bad]) == [bad]
+
+
+def test_a_site_that_is_always_right_is_never_significantly_lower():
+    assert significantly_lower([Site(str(rows), False, rows, 1.0) for rows in range(1, 400)]) == []
+
+
+def test_a_lead_is_judged_by_welchs_test():
+    generator = np.random.default_rng(0)
+    pairs = [(generator.normal(2, 1, 3), generator.normal(0, 0.4, 5)) for _ in range(100)]
+    expected = [ttest_ind(*pair, equal_var=False).pvalue < 0.05 for pair in pairs]
+    assert [differ_significantly(one.tolist(), two.tolist()) for one, two in pairs] == expected
+    assert 20 < sum(expected) < 80
+    assert differ_significantly([0.9], [0.1, 0.1]) is None
+    assert differ_significantly([0.5, 0.5], [0.5, 0.5]) is False
+
+
+def test_a_features_bars_cover_its_true_score_at_19_sites_of_20(tmp_path):
+    study = Study(rows=40_000, shares=[(0.5, 0.5), (0.3, 0.7)] * 100)
+    entry = study.audit(tmp_path, stamp=study.category(study.by_site(0.7, 0.9)))["stamp"]
+    covered = [
+        abs(rate - (0.7, 0.9)[int(site) % 2]) <= 1.96 * entry["site_errors"][site]
+        for site, rate in entry["by_site"].items()
+    ]
+    assert len(covered) == 200
+    assert 0.91 <= np.mean(covered) <= 0.99
+
+
+@given(st.lists(st.floats(0, 1), min_size=1), st.floats(0, 1e9), st.integers(1, 20_000))
+def test_an_axis_holds_its_values_with_a_few_distinct_ticks(values, top, count):
+    for axis, held in [
+        (Axis.proportions(values), values),
+        (Axis.from_zero([top], ""), [0, top]),
+        (Axis.integers(count, ""), [1, count]),
+    ]:
+        slack = 1e-8 * (axis.high - axis.low)
+        assert all(axis.low - slack <= each <= axis.high + slack for each in [*held, *axis.ticks])
+        assert 1 <= len(set(axis.ticks.values())) == len(axis.ticks) <= MAX_TICKS
+
+
+@given(st.text("<>&\"'/=a;#", min_size=1, max_size=60))
+def test_no_name_becomes_markup(name):
+    markup = html.tag("p", html.name(name), title=name)
+    assert (markup.count("<"), markup.count(">")) == (4, 4)
+    assert markup.partition(">")[0].count('"') == 2
+    assert words(markup) == name
