@@ -1,1 +1,1 @@
-"""Errors, seeds, limits, plugins, text and migrations, which every other part may use."""
+"""Every other package may use these errors, seeds, limits, plugins, text and migrations."""

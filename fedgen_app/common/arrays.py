@@ -1,4 +1,4 @@
-"""Array types and helpers that several layers share."""
+"""Several layers share these array types and helpers."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Errors that a user can mend, shown as a message and never as a traceback."""
+"""Define the errors that a user can fix, which are shown as messages and never as tracebacks."""
 
 import shlex
 import sys
@@ -35,7 +35,7 @@ class WriteError(ResumableError):
 
 
 class PrivateError(FedGenError):
-    """It quotes a site's data, which is for that site's own screen. `describe` gives `public`."""
+    """The message quotes a site's data, so it stays at the site. Only `public` may leave."""
 
     def __init__(self, message: str, public: str) -> None:
         super().__init__(message)
@@ -46,25 +46,25 @@ class PrivateError(FedGenError):
 
 
 class CellError(PrivateError):
-    """`choices` gives, for each way to read the cell, the setting and its value."""
+    """A cell is unreadable or ambiguous. `choices` maps each reading to a setting and value."""
 
     def __init__(
-        self, place: str, value: object, problem: str, choices: Choices | None = None
+        self, location: str, value: object, problem: str, choices: Choices | None = None
     ) -> None:
         self.choices = choices or {}
         shown = repr(str(value)[:LONGEST_CELL_SHOWN])
-        super().__init__(f"{place}: {shown} {problem}", f"{place}: the value {problem}")
+        super().__init__(f"{location}: {shown} {problem}", f"{location}: the value {problem}")
 
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:
-    """The choice that `name` most plausibly misspells."""
+    """Return the choice that `name` most plausibly misspells."""
     by_folded = {choice.lower(): choice for choice in choices}
     matches = get_close_matches(name.lower().replace("_", "-"), by_folded, n=1)
     return by_folded[matches[0]] if matches else None
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence or two offering the nearest choice, then all of them."""
+    """Return sentences that suggest the closest choice, then list all of them."""
     choices = list(choices)
     match = nearest(name, choices)
     listing = f"Choose from: {join_limited(choices, MOST_CHOICES_SHOWN)}."
@@ -72,23 +72,23 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 
 def describe_error(error: BaseException) -> str:
-    """One line on any exception. A foreign one gets its type and last place outside a library."""
+    """Return one line on an error. An unexpected one gets its type and last non-library frame."""
     if isinstance(error, PrivateError):
         return error.public
     if isinstance(error, FedGenError):
         return str(error)
-    places = [
+    locations = [
         f" ({frame.filename}, line {frame.lineno})"
         for frame in extract_tb(error.__traceback__)
         if "site-packages" not in frame.filename and not frame.filename.startswith("<")
     ]
     message = " ".join(str(error).split())
-    return f"{type(error).__name__}: {message}{places[-1] if places else ''}"
+    return f"{type(error).__name__}: {message}{locations[-1] if locations else ''}"
 
 
 @contextmanager
 def requires_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Around the import of an optional package."""
+    """Turn a failed import of an optional package into a message on how to install it."""
     try:
         yield
     except ImportError as error:
@@ -100,7 +100,7 @@ def requires_extra(extra: str, purpose: str) -> Iterator[None]:
 
 @contextmanager
 def wrap_errors(context: str) -> Iterator[None]:
-    """Turn a failure of code that the user brought into a message that opens with `context`."""
+    """Turn a failure in the user's own code into a message that opens with `context`."""
     try:
         yield
     except FedGenError:
@@ -110,16 +110,16 @@ def wrap_errors(context: str) -> Iterator[None]:
 
 
 @contextmanager
-def resumable(start: Path, *options: str) -> Iterator[None]:
-    """Say how to go on, if the work stops once the file `start` is in its folder."""
-    command = shlex.join(["fedgen", "resume", str(start.parent), *options])
+def resumable(marker: Path, *options: str) -> Iterator[None]:
+    """Show the command that resumes, if the work stops after the file `marker` was written."""
+    command = shlex.join(["fedgen", "resume", str(marker.parent), *options])
     try:
         yield
     except KeyboardInterrupt:
-        if start.exists():
+        if marker.exists():
             print(f"\nInterrupted. To continue: {command}", file=sys.stderr)
         raise
     except ResumableError as error:
-        if start.exists():
+        if marker.exists():
             raise ResumableError(f"{error}\nOnce that is fixed: {command}") from None
         raise

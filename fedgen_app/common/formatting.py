@@ -1,4 +1,4 @@
-"""Counts, lists and notices for people to read."""
+"""Format counts, lists, tables and notices for people to read."""
 
 import re
 import sys
@@ -15,13 +15,13 @@ def pluralize(count: int, noun: str) -> str:
 
 
 def join_limited(items: Sequence[str], limit: int, separator: str = ", ") -> str:
-    """The first `limit` items, and how many more there are."""
+    """Join the first `limit` items, and say how many more there are."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return separator.join(items[:limit]) + more
 
 
 def list_reasons(by_client: Mapping[str, str]) -> str:
-    """Group clients by what went wrong, briefly however many there are."""
+    """List clients grouped by reason, in a text that stays short however many there are."""
     clients = defaultdict(list)
     for name, reason in by_client.items():
         clients[reason].append(name)
@@ -30,13 +30,13 @@ def list_reasons(by_client: Mapping[str, str]) -> str:
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Indented lines with their columns aligned. A very long cell pushes the rest of its row."""
+    """Return indented lines with aligned columns. A very long cell shifts the rest of its row."""
     widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in zip(*rows, strict=True)]
     return ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def escape_controls(text: str) -> str:
-    """A name from a user's file must not be able to steer the terminal."""
+    """Escape control characters, so that a name from a user's file cannot control the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -52,5 +52,5 @@ def show_notices(notices: Sequence[str]) -> None:
 
 
 def warn(notice: str) -> None:
-    """For a command whose standard output is data."""
+    """Print a notice to standard error, for a command whose standard output is data."""
     print(escape_controls(f"Note: {notice}"), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Sizes beyond which input is refused at once. `docs/own-data.md` lists them."""
+"""Input beyond these sizes is refused at once. `docs/own-data.md` lists them."""
 
 COLUMNS = 20_000
 CLASSES = 2_000

@@ -1,7 +1,7 @@
-"""Upgrading stored JSON to today's form. No other module knows about older formats.
+"""Upgrade stored JSON to the current format. No other module knows about older formats.
 
-Format 2 gained keys without a new number, so most steps go by key. The steps import nothing from
-the rest of the package, because they describe files as they were.
+Format 2 gained keys without a new number, so most steps check for keys. The steps import nothing
+from the rest of the package, because they describe files as they were.
 """
 
 import json

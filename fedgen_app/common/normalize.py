@@ -1,4 +1,4 @@
-"""When two spellings mean the same thing."""
+"""Normalize values and names, so that equivalent spellings compare equal."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from typing import TypeVar
 Value = TypeVar("Value")
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"})
-# Among numbers and dates these mean nothing too. Among words they may be answers.
+# Among numbers and dates these also mean missing. Among words they may be real values.
 MISSING_AMONG_NUMBERS = MISSING | {"none", "missing", "-", "--", "\u2013", "\u2014", "."}
 
 TRUTHS = {
@@ -26,12 +26,12 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 
 
 def normalize_text(text: str) -> str:
-    """Without stray or invisible spaces, and with accents composed."""
+    """Remove stray and invisible spaces, and compose accents."""
     return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 def value_key(text: str, match_case: bool = False, keep_zeros: bool = False) -> str:
-    """Return one form for a category or class: `Red ` is `red`, and `1,0` and `01` are `1`.
+    """Return a category's or class's canonical form: `Red ` is `red`, and `1,0` and `01` are `1`.
 
     With `keep_zeros` the digits are those of a code, so `042` is not `42`, nor `1.10` `1.1`.
     """
@@ -51,20 +51,20 @@ def zeros_matter(spellings: Iterable[str]) -> bool:
     codes = {
         value_key(each, keep_zeros=True) for each in spellings if _PLAIN_NUMBER.fullmatch(each)
     }
-    twins = Counter(map(value_key, codes))
+    variants = Counter(map(value_key, codes))
     widths = {len(each.partition(".")[0]) for each in codes if is_padded(each)}
-    if len(widths) > 1 and len(codes) > len(twins):
+    if len(widths) > 1 and len(codes) > len(variants):
         return True
-    # Two exports joined, one of them padded, spell every short number in both ways.
-    short = [key for key in twins if len(key) < max(widths, default=99)]
-    is_joined = len(short) > 1 and all(twins[key] == 2 for key in short)
-    if len(codes) > len(twins):
+    # A padded export concatenated with an unpadded one has every short number in both forms.
+    short = [key for key in variants if len(key) < max(widths, default=99)]
+    is_joined = len(short) > 1 and all(variants[key] == 2 for key in short)
+    if len(codes) > len(variants):
         return not is_joined
     return bool(widths) and max(len(each.partition(".")[0]) for each in codes) > min(widths)
 
 
 def as_number(text: str) -> float | None:
-    """Return the finite number that the text spells, with either decimal mark."""
+    """Parse a finite number with either decimal mark, or return None."""
     try:
         number = float(text.replace(",", "."))
     except ValueError:
@@ -77,14 +77,14 @@ def is_padded(text: str) -> bool:
 
 
 def name_key(text: str) -> str:
-    """As `value_key`, for what names a client, group or recording: 1.1 and 1.10 are two."""
+    """Return the canonical name of a client, group or recording. Here 1.1 and 1.10 differ."""
     key = value_key(text)
     return normalize_text(text).casefold() if "." in key else key
 
 
 @lru_cache(maxsize=2**16)  # every client asks for every column
 def column_key(name: str) -> str:
-    """One form for a column's name: `Blood Pressure` is `blood_pressure`."""
+    """Return the canonical form of a column's name: `Blood Pressure` is `blood_pressure`."""
     return re.sub(r"[ _-]+", " ", normalize_text(name).casefold())
 
 
@@ -95,7 +95,7 @@ def setting_for(name: str, by_column: Mapping[str, Value], default: Value) -> Va
 
 
 def is_boolean_pair(spellings: Iterable[str]) -> bool:
-    """Whether there is a yes and a no among them, and nothing else."""
+    """Tell whether the values include a true and a false one, and nothing else."""
     keys = set(map(value_key, spellings))
     # T, F and N are three answers, where Y, N, yes and no are two.
     letters = "".join(sorted(key for key in keys if key.isalpha() and len(key) == 1))

@@ -1,4 +1,4 @@
-"""Loading a user's own class from `package.module:Name` or `path/to/file.py:Name`."""
+"""Load a user's own class from `package.module:Name` or `path/to/file.py:Name`."""
 
 import importlib
 import inspect
@@ -14,8 +14,8 @@ def is_import_path(name: str) -> bool:
     return ":" in name or "." in name
 
 
-def anchor(import_path: str, folder: Path) -> str:
-    """Make the path absolute if its code lies under `folder`, so that any process can follow it."""
+def resolve(import_path: str, folder: Path) -> str:
+    """Make the path absolute if its code lies under `folder`, so that any process can import it."""
     if not is_import_path(import_path):
         return import_path
     module, name = split(import_path)
@@ -29,22 +29,20 @@ def anchor(import_path: str, folder: Path) -> str:
 
 
 def load(import_path: str) -> Callable[..., Any]:
+    """Import and return the class or function that the path names."""
     source, name = split(import_path)
     with wrap_errors(f"Cannot import '{import_path}'"):
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
-    offered = {key: value for key, value in vars(module).items() if callable(value)}
-    found = getattr(module, name, None)
-    if not callable(found):
-        public = [key for key in offered if not key.startswith("_")]
+    if not callable(factory := getattr(module, name, None)):
+        public = [key for key, value in vars(module).items() if callable(value) and key[:1] != "_"]
         raise FedGenError(f"{source} has no class or function '{name}'. {suggest(name, public)}")
-    factory: Callable[..., Any] = found
     return factory
 
 
 def keywords(
     factory: Callable[..., Any], options: Mapping[str, Any], origin: str
 ) -> dict[str, Any]:
-    """`options` from the settings, as arguments that `factory` accepts."""
+    """Return `options` from the settings as keyword arguments, refusing any `factory` lacks."""
     parameters = inspect.signature(factory).parameters
     arguments = {name.replace("-", "_"): value for name, value in options.items()}
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -57,7 +55,7 @@ def keywords(
 
 
 def split(import_path: str) -> tuple[str, str]:
-    """The module or file, and the name in it."""
+    """Return the module or file, and the name in it."""
     module, _, name = import_path.rpartition(":" if ":" in import_path else ".")
     if not module or not name.isidentifier() or name == "py":
         raise FedGenError(
@@ -78,7 +76,7 @@ def _import_module(name: str) -> Any:
 
 
 def import_root(file: Path) -> Path:
-    """The folder above the file's package, or its own if it has none."""
+    """Return the folder above the file's package, or its own folder if it has none."""
     if not file.is_file():
         raise FedGenError(f"There is no file {file}. Paths are relative to the config file.")
     root = file.parent
@@ -88,15 +86,12 @@ def import_root(file: Path) -> Path:
 
 
 def _import_file(file: Path) -> Any:
-    # Importing from the root of its package lets the file import its neighbours.
+    # Importing from the root of its package lets the file import its sibling modules.
     root = import_root(file)
-    parts = [
-        *file.parent.relative_to(root).parts,
-        *([] if file.stem == "__init__" else [file.stem]),
-    ]
+    path = file.parent if file.stem == "__init__" else file.with_suffix("")
     if str(root) not in sys.path:
         sys.path.append(str(root))
-    module = importlib.import_module(".".join(parts))
+    module = importlib.import_module(".".join(path.relative_to(root).parts))
     if module.__file__ is None or Path(module.__file__).resolve() != file.resolve():
         raise FedGenError(f"Python already has a module '{module.__name__}'. Rename {file}.")
     return module

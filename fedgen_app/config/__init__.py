@@ -1,1 +1,1 @@
-"""Typed settings, gathered from presets, YAML files and overrides, and validated once."""
+"""Gather typed settings from presets, YAML files and overrides, and validate them once."""

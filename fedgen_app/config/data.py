@@ -1,4 +1,4 @@
-"""The `data` section: where the rows are, how they are read, and how they become examples."""
+"""The `data` section says where the rows are, how to read them, and how they become examples."""
 
 import codecs
 import math
@@ -12,13 +12,13 @@ from fedgen_app.common.normalize import value_key
 from fedgen_app.config.section import BelowOne, Count, Positive, Section, Share
 
 
-def _spelt(name: Any) -> Any:
-    """Python programs name classes and clients by numbers too."""
+def _number_as_text(name: Any) -> Any:
+    """Convert a number to text, since Python programs may name classes and clients by number."""
     return str(name) if isinstance(name, int | float) else name
 
 
-Name = Annotated[str, Field(min_length=1), BeforeValidator(_spelt)]
-# One name will do for a list of one.
+Name = Annotated[str, Field(min_length=1), BeforeValidator(_number_as_text)]
+# A single name is accepted as a list of one.
 Names = Annotated[
     list[Name],
     BeforeValidator(lambda names: [names] if isinstance(names, str | int | float) else names),
@@ -38,7 +38,7 @@ WATCH_WINDOW = {"length": 100, "step": 50}
 
 
 class Reading(Section):
-    """How a file is spelt. Whatever is left unsaid is worked out from the file."""
+    """These settings say how to parse a file. Any that is unset is inferred from the file."""
 
     header: bool | None = None
     columns: Names = []
@@ -67,7 +67,7 @@ class Reading(Section):
         if not isinstance(columns, dict):
             return columns
         return {
-            name: {_spelt(old): new for old, new in each.items()}
+            name: {_number_as_text(old): new for old, new in each.items()}
             if isinstance(each, dict)
             else each
             for name, each in columns.items()
@@ -75,7 +75,7 @@ class Reading(Section):
 
     @field_validator("recode")
     @classmethod
-    def _filled_in(cls, columns: dict[str, dict[str, str | None]]) -> Any:
+    def _refuse_placeholder(cls, columns: dict[str, dict[str, str | None]]) -> Any:
         if any(UNPAIRED in each.values() for each in columns.values()):
             raise ValueError(f"replace {UNPAIRED} by the value that the other sites use.")
         return columns
@@ -117,7 +117,7 @@ class WindowSettings(Section):
 
     @property
     def overlap(self) -> int:
-        """How many windows a row is in, at most."""
+        """Return the most windows that one row can be in."""
         return math.ceil((self.length or 1) / self.stride)
 
 
@@ -192,13 +192,13 @@ class DataSettings(Reading):
         if not isinstance(given, dict):
             return given
         if given.get("dataset") and isinstance(window := given.get("window", {}), dict):
-            chosen = {key: value for key, value in window.items() if value is not None}
+            explicit = {key: value for key, value in window.items() if value is not None}
             # Public data has no rare value to protect.
-            return {"min-count": 1} | given | {"window": WATCH_WINDOW | chosen}
+            return {"min-count": 1} | given | {"window": WATCH_WINDOW | explicit}
         return _with_xes_defaults(given)
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _check_consistent(self) -> Self:
         windows = self.window.length is not None
         problems = {
             "say where the rows are, as in 'train: sites/*.csv'.": not (self.dataset or self.train),
@@ -243,21 +243,20 @@ class DataSettings(Reading):
 
     @property
     def noun(self) -> str:
-        """What one example is."""
+        """Return the word for one example."""
         return "window" if self.window.length else "trace" if self.case else "row"
 
     def reading_at(self, site: str | None) -> Reading:
-        """How one site's files are spelt: its own settings, over those of all sites."""
+        """Return how to parse one site's files: its own settings override those for all sites."""
         values = self.model_dump(include=set(Reading.model_fields))
-        own = self.sites.get(site or "", Reading())
-        changed = own.model_dump(exclude_defaults=True)
-        for key, value in changed.items():
+        overrides = self.sites.get(site or "", Reading())
+        for key, value in overrides.model_dump(exclude_defaults=True).items():
             values[key] = values[key] | value if isinstance(value, dict) else value
         return Reading.model_validate(values)
 
 
 def _with_xes_defaults(given: dict[str, Any]) -> dict[str, Any]:
-    """An XES log says itself which attributes name the case and give the time."""
+    """Default `case` and `time` to the standard attributes, if the files are XES logs."""
     train = given.get("train")
     first = train[0] if isinstance(train, list) and train else train
     is_xes = isinstance(first, str) and ".xes" in first.lower().rpartition("/")[2]

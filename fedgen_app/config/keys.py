@@ -1,4 +1,4 @@
-"""The dotted names of settings, as `--set` and `--run-config` spell them."""
+"""List and split the dotted keys of settings, as `--set` and `--run-config` take them."""
 
 import re
 from collections.abc import Iterator
@@ -29,13 +29,14 @@ NAMES = re.compile(
 
 
 def is_name(key: str) -> bool:
+    """Tell whether the key's values are names, which YAML must leave as text."""
     return bool(NAMES.fullmatch(key))
 
 
 def split_key(key: str, prefix: str = "") -> list[str]:
-    """The parts of a dotted key that is found under `prefix`."""
+    """Return the parts of a dotted key that lies under `prefix`."""
     if (site := SITE.match(prefix + key)) and site.start(1) >= len(prefix):
-        start, end = (place - len(prefix) for place in site.span(1))
+        start, end = (index - len(prefix) for index in site.span(1))
         rest = split_key(key[end + 1 :], prefix + key[: end + 1])
         return [*key[:start].split(".")[:-1], site[1], *rest]
     table = TABLE.match(prefix + key)
@@ -48,15 +49,13 @@ def split_key(key: str, prefix: str = "") -> list[str]:
 def walk(
     section: type[Section] = Settings, prefix: str = "", into_lists: bool = False
 ) -> Iterator[tuple[str, FieldInfo]]:
-    """Every key, sections included. `into_lists` adds the keys of list items."""
+    """Yield every key and field, sections included. `into_lists` adds the keys of list items."""
     for field in section.model_fields.values():
         key = f"{prefix}{field.alias}"
         yield key, field
         kinds: list[Any] = [field.annotation, *(get_args(field.annotation) if into_lists else ())]
-        if get_origin(field.annotation) is dict:
-            continue
-        for kind in kinds:
-            if is_section(kind):
+        if get_origin(field.annotation) is not dict:
+            for kind in filter(is_section, kinds):
                 yield from walk(kind, f"{key}.", into_lists)
 
 
@@ -66,7 +65,7 @@ def is_section(annotation: Any) -> bool:
 
 @cache
 def value_keys() -> dict[str, FieldInfo]:
-    """The keys that hold a value rather than a section."""
+    """Return the keys that hold a value rather than a section."""
     return {key: field for key, field in walk() if not is_section(field.annotation)}
 
 

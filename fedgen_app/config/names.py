@@ -1,4 +1,4 @@
-"""The names of the built-in strategies and models."""
+"""List the names of the built-in strategies and models."""
 
 import fedgen_app.config.personal  # noqa: F401  (it registers the personal strategies)
 from fedgen_app.config.strategies import STRATEGIES

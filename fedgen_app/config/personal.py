@@ -1,19 +1,10 @@
-"""The sections of the strategies that leave each client with a model of its own."""
+"""Define the settings of the strategies that give each client a personal model."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedgen_app.config.section import (
-    AboveZero,
-    BelowOne,
-    Count,
-    NonNegative,
-    Positive,
-    Section,
-    Share,
-    known,
-)
+from fedgen_app.config import section
 from fedgen_app.config.strategies import STRATEGIES, register
 
 RANDOM_REVIEWERS, ELECTED_REVIEWERS = 10, 5
@@ -22,14 +13,16 @@ PERSONALIZED = "fedgen_app.strategies.personalized:Personalized"
 Metric = Literal["accuracy", "balanced-accuracy"]
 
 
-class PersonalSettings(Section):
-    rounds: Count = 8
-    epochs: Count | None = None
-    learning_rate: Positive | None = None
+class PersonalSettings(section.Section):
+    rounds: section.Count = 8
+    epochs: section.Count | None = None
+    learning_rate: section.Positive | None = None
     metric: Metric = "accuracy"
 
 
-class OnBase(Section):
+class AdaptationSettings(section.Section):
+    """A strategy with these settings adapts the global model that `base` trains."""
+
     base: str = "fedgen"
 
     @field_validator("base")
@@ -41,43 +34,43 @@ class OnBase(Section):
                 f"{name} is for personal models, and the base trains the global one: try fedgen or "
                 "fedavg. lgfl.method chooses how clients adapt it."
             )
-        return known(name, bases, "strategy")
+        return section.known(name, bases, "strategy")
 
 
 register("local", PERSONALIZED, personal=True)
 
 
 @register("finetune", PERSONALIZED, personal=True)
-class FineTuneSettings(OnBase):
+class FineTuneSettings(AdaptationSettings):
     layers: Literal["all", "head"] = "all"
 
 
 @register("ditto", PERSONALIZED, personal=True)
-class DittoSettings(OnBase):
+class DittoSettings(AdaptationSettings):
     pull: Annotated[float, Field(ge=0, alias="lambda")] = 0.1
 
 
 @register("lgfl", "fedgen_app.strategies.lgfl:LGFL", personal=True)
-class LGFLSettings(OnBase):
+class LGFLSettings(AdaptationSettings):
     method: Literal["finetune", "ditto"] = "finetune"
-    alpha: NonNegative = 0.5
-    beta: NonNegative = 0.5
-    blends: Annotated[list[BelowOne], Field(max_length=20)] = [0.0, 0.25, 0.5, 0.75]
-    floor: Share = 0.0
-    patience: Count | None = 3
-    enough: AboveZero | None = None
+    alpha: section.NonNegative = 0.5
+    beta: section.NonNegative = 0.5
+    blends: Annotated[list[section.BelowOne], Field(max_length=20)] = [0.0, 0.25, 0.5, 0.75]
+    floor: section.Share = 0.0
+    patience: section.Count | None = 3
+    enough: section.PositiveShare | None = None
     election: Literal["least-similar", "random"] = "least-similar"
-    reviewers: Count | None = None
+    reviewers: section.Count | None = None
     max_load: Annotated[float, Field(ge=1, le=1e6)] = 1.2
-    min_rows: Count = 10
+    min_rows: section.Count = 10
 
     @model_validator(mode="after")
-    def _something_counts(self) -> Self:
+    def _check_weights(self) -> Self:
         if not (self.alpha or self.beta):
             raise ValueError("alpha and beta are both 0, so no model is better. Raise one.")
         return self
 
     @property
     def panel_size(self) -> int:
-        usual = RANDOM_REVIEWERS if self.election == "random" else ELECTED_REVIEWERS
-        return self.reviewers or usual
+        default = RANDOM_REVIEWERS if self.election == "random" else ELECTED_REVIEWERS
+        return self.reviewers or default

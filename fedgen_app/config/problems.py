@@ -1,4 +1,4 @@
-"""Validation errors in the user's words: which key, what is wrong, and the nearest valid name."""
+"""Reword validation errors to name the key, the problem and the closest valid name."""
 
 import re
 from typing import TypeVar
@@ -26,28 +26,27 @@ EXPECTED = {
 LONGEST_VALUE_SHOWN = 60
 MOST_PROBLEMS_SHOWN = 20
 
-
 Model = TypeVar("Model", bound=BaseModel)
 
 
 def validate(model: type[Model], values: object, under: str | None = None) -> Model:
-    """`under` is the key of the section, when `model` is not the whole of the settings."""
+    """Return `values` as a `model`. `under` is its key, if it is one section of the settings."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        problems = [_problem(details, under) for details in error.errors()]
+        problems = [_describe(details, under) for details in error.errors()]
     heading = [f"The settings have {len(problems)} problems:"] if len(problems) > 1 else []
     raise FedGenError("\n  ".join([*heading, *problems[:MOST_PROBLEMS_SHOWN]]))
 
 
-def _problem(details: ErrorDetails, under: str | None) -> str:
+def _describe(details: ErrorDetails, under: str | None) -> str:
     location, kind = (under, *details["loc"]) if under else details["loc"], details["type"]
     shown = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
     key = ".".join(part for part in location if isinstance(part, str))
     if kind == "extra_forbidden" and key.startswith("data.sites."):
         return f"Unknown setting '{shown}'. {suggest(str(location[-1]), keys_of(Reading))}"
     if kind == "extra_forbidden":
-        return f"Unknown setting '{shown}'. {_nearest_key(key)}"
+        return f"Unknown setting '{shown}'. {_suggest_key(key)}"
     if kind == "missing":
         return f"{shown} is required."
     if kind == "value_error":
@@ -63,7 +62,7 @@ def _problem(details: ErrorDetails, under: str | None) -> str:
     return f"{shown} cannot be {value}: {details['msg'][0].lower()}{details['msg'][1:]}."
 
 
-def _nearest_key(key: str) -> str:
+def _suggest_key(key: str) -> str:
     section, _, name = key.rpartition(".")
     siblings: dict[str, str] = {}  # whole keys, by their last part
     everywhere: dict[str, str] = {}
@@ -74,7 +73,7 @@ def _nearest_key(key: str) -> str:
             siblings[last] = everywhere[last] = known
     if section in PERSONAL_STRATEGIES and name.replace("-", "_") in PersonalSettings.model_fields:
         return f"Did you mean 'personal.{name}'?"
-    # The right name in the wrong section is a better guess than a vague likeness in this one.
+    # The right name in the wrong section is a better guess than a loose match in this one.
     if name in everywhere:
         return f"Did you mean '{everywhere[name]}'?"
     if match := nearest(name, siblings) or nearest(name, everywhere):

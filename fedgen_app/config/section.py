@@ -1,4 +1,4 @@
-"""What every section of the settings is built from."""
+"""Define the base class and the value types of the settings' sections."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -13,7 +13,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
-AboveZero = Annotated[float, Field(gt=0, le=1)]
+PositiveShare = Annotated[float, Field(gt=0, le=1)]
 
 
 class Section(BaseModel):

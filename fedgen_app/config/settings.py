@@ -1,4 +1,4 @@
-"""Every setting, with its type, range and default. `docs/settings.md` is checked against this."""
+"""Declare each setting's type, range and default. `docs/settings.md` is checked against this."""
 
 import json
 import math
@@ -6,51 +6,56 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    ValidationError,
-    create_model,
-    field_validator,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, Field, ValidationError, WrapValidator, model_validator
 
 from fedgen_app.common.migrations import CONFIG_FORMAT, migrate_config
+from fedgen_app.config import personal as personal_config
 from fedgen_app.config.data import DataSettings, Name, Names
 from fedgen_app.config.names import ADAPTING_STRATEGIES, MODEL_NAMES, STRATEGY_NAMES
-from fedgen_app.config.personal import (
-    DittoSettings,
-    FineTuneSettings,
-    LGFLSettings,
-    PersonalSettings,
-)
-from fedgen_app.config.section import AboveZero, Count, Positive, Section, Share, known
+from fedgen_app.config.section import Count, Positive, PositiveShare, Section, Share, known
 from fedgen_app.config.strategies import STRATEGIES, FedGenSettings
 
 Root = TypeVar("Root", bound=type[Section])
 
 
 def _survives_json(options: dict[str, Any]) -> dict[str, Any]:
-    """Options reach the nodes and the checkpoint as JSON, and must arrive unchanged."""
+    """Refuse options that JSON would change, since they reach nodes and checkpoints as JSON."""
     with suppress(TypeError, ValueError):
         if json.loads(json.dumps(options, allow_nan=False)) == options:
             return options
     raise ValueError("use finite numbers, text, lists and sections with text keys. Quote the rest.")
 
 
+def _one_of(choices: str) -> WrapValidator:
+    """Give one error for a union, where pydantic would give one for each of its types."""
+
+    def check(value: Any, validate: Callable[[Any], Any]) -> Any:
+        with suppress(ValidationError):
+            return validate(value)
+        raise ValueError(f"give {choices}, not {str(value)[:60]}.")
+
+    return WrapValidator(check)
+
+
 Options = Annotated[dict[str, Any], AfterValidator(_survives_json)]
+ModelName = Annotated[str, AfterValidator(lambda name: known(name, MODEL_NAMES, "model"))]
+StrategyName = Annotated[str, AfterValidator(lambda name: known(name, STRATEGY_NAMES, "strategy"))]
+ClassWeights = Annotated[
+    Literal["balanced"] | dict[Name, Positive] | None,
+    _one_of("balanced, or weights above 0, as in {fault: 10}"),
+]
+Threshold = Annotated[
+    Annotated[float, Field(gt=0, lt=1)] | Literal["balanced-accuracy", "f1"] | None,
+    _one_of("balanced-accuracy, f1, or a number between 0 and 1"),
+]
 
 
 class ModelSettings(Section):
-    name: str = "auto"
+    name: ModelName = "auto"
     hidden: list[Count] | None = None
     windows: Literal["summaries", "raw"] | None = None
     options: Options = {}
-
-    @field_validator("name")
-    @classmethod
-    def _known_model(cls, name: str) -> str:
-        return known(name, MODEL_NAMES, "model")
 
     @model_validator(mode="after")
     def _fits_built_in(self) -> Self:
@@ -74,38 +79,33 @@ class TrainingSettings(Section):
     batch_size: Count = 32
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Positive = 0.003
-    class_weights: Literal["balanced"] | dict[Name, Positive] | None = None
-
-    @field_validator("class_weights", mode="wrap")
-    @classmethod
-    def _one_message(cls, weights: Any, validate: Callable[[Any], Any]) -> Any:
-        return _either(weights, validate, "balanced, or weights above 0, as in {fault: 10}")
+    class_weights: ClassWeights = None
 
     @model_validator(mode="after")
-    def _one_measure_of_work(self) -> Self:
+    def _epochs_or_steps(self) -> Self:
         if self.epochs and self.steps:
             raise ValueError("give local work as epochs or as steps, not both.")
         return self
 
 
 def replacing_work(training: dict[str, Any]) -> dict[str, Any]:
-    """A layer of training settings whose epochs or steps replace both of the layer below."""
+    """Return a layer of training settings whose epochs or steps override both in lower layers."""
     if training.get("epochs") or training.get("steps"):
         return {"epochs": None, "steps": None} | training
     return training
 
 
 class FederationSettings(Section):
-    participation: AboveZero = 1.0
+    participation: PositiveShare = 1.0
     connect_timeout: Positive = 300.0
     round_timeout: Positive = 3600.0
     clients: Names = []
     quorum: Share = 0.0
     max_rows: Count = 1_000_000_000
 
-    def needed(self, asked: int) -> int:
-        """How many of those asked make a quorum."""
-        return max(1, math.ceil(round(self.quorum * asked, 9)))
+    def needed(self, clients: int) -> int:
+        """Return how many of the clients make a quorum."""
+        return max(1, math.ceil(round(self.quorum * clients, 9)))
 
 
 class AggregationSettings(Section):
@@ -124,7 +124,7 @@ def _with_strategy_sections(root: Root) -> Root:
     sections: dict[str, Any] = {
         name: (each.section, each.section()) for name, each in STRATEGIES.items() if each.section
     }
-    return create_model(root.__name__, __base__=root, __module__=__name__, **sections)  # type: ignore
+    return pydantic.create_model(root.__name__, __base__=root, __module__=__name__, **sections)  # type: ignore
 
 
 @_with_strategy_sections
@@ -132,35 +132,33 @@ class Settings(Section):
     format_version: int = CONFIG_FORMAT
     data: DataSettings
     model: ModelSettings = ModelSettings()
-    strategy: str = "fedgen"
+    strategy: StrategyName = "fedgen"
     rounds: Count = 10
     seed: int = 0
-    threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["balanced-accuracy", "f1"] | None = (
-        None
-    )
+    threshold: Threshold = None
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     training: TrainingSettings = TrainingSettings()
     federation: FederationSettings = FederationSettings()
     aggregation: AggregationSettings = AggregationSettings()
     track: TrackSettings = TrackSettings()
-    personal: PersonalSettings = PersonalSettings()
+    personal: personal_config.PersonalSettings = personal_config.PersonalSettings()
     # These registered sections are declared too, so that the code that reads them has types.
     fedgen: FedGenSettings = FedGenSettings()
-    lgfl: LGFLSettings = LGFLSettings()
-    finetune: FineTuneSettings = FineTuneSettings()
-    ditto: DittoSettings = DittoSettings()
+    lgfl: personal_config.LGFLSettings = personal_config.LGFLSettings()
+    finetune: personal_config.FineTuneSettings = personal_config.FineTuneSettings()
+    ditto: personal_config.DittoSettings = personal_config.DittoSettings()
     strategy_options: Options = {}
 
     @property
     def global_strategy(self) -> str | None:
-        """What trains the global model. With `local` there is none."""
+        """Return the strategy that trains the global model, or None for `local`."""
         if self.strategy in ADAPTING_STRATEGIES:
             return getattr(self, self.strategy).base
         return None if self.strategy == "local" else self.strategy
 
     @property
     def adaptation(self) -> str:
-        """How clients come by personal models, with or without review."""
+        """Return the method that makes personal models, with or without peer review."""
         return self.lgfl.method if self.strategy == "lgfl" else self.strategy
 
     @model_validator(mode="before")
@@ -169,7 +167,7 @@ class Settings(Section):
         return migrate_config(given) if isinstance(given, dict) else given
 
     @model_validator(mode="after")
-    def _something_to_test_on(self) -> Self:
+    def _check_splits(self) -> Self:
         data = self.data
         if not (data.test_share or data.test or data.test_clients):
             raise ValueError("with data.test-share 0, give data.test or data.test-clients.")
@@ -191,7 +189,7 @@ class Settings(Section):
             raise ValueError("local has no global model to choose a threshold for. Give a number.")
         return self
 
-    @field_validator("format_version")
+    @pydantic.field_validator("format_version")
     @classmethod
     def _readable_format(cls, version: int) -> int:
         if version != CONFIG_FORMAT:
@@ -199,21 +197,3 @@ class Settings(Section):
                 f"this release reads formats up to {CONFIG_FORMAT}, not {version}. Upgrade fedgen."
             )
         return version
-
-    @field_validator("threshold", mode="wrap")
-    @classmethod
-    def _one_message(cls, threshold: Any, validate: Callable[[Any], Any]) -> Any:
-        return _either(threshold, validate, "balanced-accuracy, f1, or a number between 0 and 1")
-
-    @field_validator("strategy")
-    @classmethod
-    def _known_strategy(cls, name: str) -> str:
-        return known(name, STRATEGY_NAMES, "strategy")
-
-
-def _either(value: Any, validate: Callable[[Any], Any], choices: str) -> Any:
-    """Pydantic would complain once for each of the types that the setting may have."""
-    try:
-        return validate(value)
-    except ValidationError:
-        raise ValueError(f"give {choices}, not {str(value)[:60]}.") from None

@@ -1,13 +1,13 @@
-"""Gathering settings. Later layers win: the default preset, then a config, then overrides."""
+"""Gather the settings. Later layers win: the default preset, then a config, then overrides."""
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from fedgen_app.common import limits
+from fedgen_app.common import limits, plugins
 from fedgen_app.common.errors import FedGenError, nearest
-from fedgen_app.common.plugins import anchor
 from fedgen_app.config.data import HUB, PUBLIC, DataSettings
 from fedgen_app.config.keys import is_name, section_keys, split_key, value_keys
 from fedgen_app.config.names import ADAPTING_STRATEGIES
@@ -17,6 +17,8 @@ from fedgen_app.config.yaml_text import parse_yaml
 
 PRESETS = {path.stem: path for path in (Path(__file__).parents[1] / "presets").glob("*.yaml")}
 DEFAULT_PRESET = "watch"
+FIXED_BY_TRAINING = ["task", "types", "features", "ignore", "classes", "positive", "match-case"]
+FIXED_BY_TRAINING += ["text", "image", "summaries", "scaling"]
 
 Layer = dict[str, Any]
 
@@ -24,49 +26,33 @@ Layer = dict[str, Any]
 def load_settings(
     config: str | Mapping[str, Any] = DEFAULT_PRESET, overrides: Mapping[str, Any] | None = None
 ) -> Settings:
-    """Settings from a preset's name, a YAML file's path or a mapping, changed by `overrides`."""
-    base = _read(_find(config)) if isinstance(config, str) else _tidy(_nest(config), Path.cwd())
-    layers = [base, _tidy(_nest(overrides or {}), Path.cwd())]
-    if not (_sets(base, "dataset") or any(_sets(layer, "train") for layer in layers)):
+    """Load settings from a preset's name, a YAML file's path or a mapping; apply `overrides`."""
+    base = _read(_find(config)) if isinstance(config, str) else _to_layer(config, Path.cwd())
+    layers = [base, _to_layer(overrides or {}, Path.cwd())]
+    overrides_files = _has_data_key(layers[1], "train")
+    if not (_has_data_key(base, "dataset") or _has_data_key(base, "train") or overrides_files):
         layers.insert(0, _read(PRESETS[DEFAULT_PRESET]))
-    elif config == DEFAULT_PRESET and _sets(layers[1], "train"):
+    elif config == DEFAULT_PRESET and overrides_files:
         del layers[0]  # the user's files take the preset's place
-    merged: Layer = {}
-    for layer in layers:
-        merged = _merge(merged, layer)
-    return validate(Settings, merged)
+    return validate(Settings, reduce(_merge, layers))
 
 
 def change_data(data: DataSettings, overrides: Mapping[str, Any]) -> DataSettings:
-    """A saved model's `data` section, for a file that is spelt or cut in another way."""
+    """Override a saved model's `data` section, for a file in another format or windowing."""
     layer = _nest(overrides)
     if others := layer.keys() - {"data"}:
         raise FedGenError(f"A saved model takes only data settings, not '{min(others)}'.")
     changed = validate(DataSettings, _merge({"data": data.model_dump()}, layer)["data"], "data")
-    for name in (
-        "task",
-        "types",
-        "features",
-        "ignore",
-        "classes",
-        "positive",
-        "match_case",
-        "text",
-        "image",
-        "summaries",
-        "scaling",
-    ):
-        if getattr(changed, name) != getattr(data, name):
-            raise FedGenError(
-                f"data.{name.replace('_', '-')} is fixed by training. Train again to change it."
-            )
+    for key in FIXED_BY_TRAINING:
+        if getattr(changed, name := key.replace("-", "_")) != getattr(data, name):
+            raise FedGenError(f"data.{key} is fixed by training. Train again to change it.")
     return changed
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` texts as overrides."""
+def parse_assignments(assignments: Iterable[str] | None) -> dict[str, Any]:
+    """Parse `KEY=VALUE` texts into overrides."""
     overrides = {}
-    for assignment in assignments:
+    for assignment in assignments or []:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals and text):
             raise FedGenError(f"--set takes KEY=VALUE, such as rounds=20, not '{assignment}'.")
@@ -75,7 +61,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def parse_value(key: str, text: str) -> Any:
-    """The value that `text` spells in YAML, unless the setting is itself text."""
+    """Parse `text` as YAML, unless the setting is itself text."""
     field = value_keys().get(key)
     one_name = is_name(key) and text != "null" and not text.startswith(tuple("[{'\""))
     if one_name or (field and field.annotation is str):
@@ -85,7 +71,7 @@ def parse_value(key: str, text: str) -> Any:
     )
 
 
-def _sets(layer: Layer, key: str) -> bool:
+def _has_data_key(layer: Layer, key: str) -> bool:
     return isinstance(layer.get("data"), dict) and key in layer["data"]
 
 
@@ -112,7 +98,7 @@ def _read(file: Path) -> Layer:
         raise FedGenError(f"Cannot read {file}: {error.strerror}.") from None
     if layer is not None and not isinstance(layer, dict):
         raise FedGenError(f"{file} must hold settings, one per line, such as 'rounds: 10'.")
-    return _tidy(_nest(layer or {}), file.parent)
+    return _to_layer(layer or {}, file.parent)
 
 
 def _nest(dotted: Mapping[Any, Any], prefix: str = "") -> Layer:
@@ -132,30 +118,31 @@ def _nest(dotted: Mapping[Any, Any], prefix: str = "") -> Layer:
     return layer
 
 
-def _tidy(layer: Layer, folder: Path) -> Layer:
-    """Settle what only this layer knows: where its paths start, and how it measures work."""
+def _to_layer(values: Mapping[str, Any], folder: Path) -> Layer:
+    """Nest the values, resolve their paths from `folder`, and let epochs or steps override both."""
+    layer = _nest(values)
     if isinstance(layer.get("strategy"), str):
-        layer["strategy"] = anchor(layer["strategy"], folder)
-    for own in map(layer.get, ADAPTING_STRATEGIES):
-        if isinstance(own, dict) and isinstance(own.get("base"), str):
-            own["base"] = anchor(own["base"], folder)
+        layer["strategy"] = plugins.resolve(layer["strategy"], folder)
+    for section in map(layer.get, ADAPTING_STRATEGIES):
+        if isinstance(section, dict) and isinstance(section.get("base"), str):
+            section["base"] = plugins.resolve(section["base"], folder)
     model, training = layer.get("model"), layer.get("training")
     if isinstance(model, dict) and isinstance(model.get("name"), str):
-        layer["model"] = model | {"name": anchor(model["name"], folder)}
+        layer["model"] = model | {"name": plugins.resolve(model["name"], folder)}
     if isinstance(training, dict):
         layer["training"] = replacing_work(training)
     if isinstance(data := layer.get("data"), dict):
         for key in data.keys() & {"train", "test"}:
             paths = data[key] if isinstance(data[key], list) else [data[key]]
-            data[key] = [_anchor_path(path, folder) for path in paths if path is not None]
+            data[key] = [_resolve_path(path, folder) for path in paths if path is not None]
         for section in (data.get("text"), data.get("image")):
             name = section.get("model") if isinstance(section, dict) else None
             if section and isinstance(name, str) and name and (folder / name).is_dir():
-                section["model"] = _anchor_path(name, folder)
+                section["model"] = _resolve_path(name, folder)
     return layer
 
 
-def _anchor_path(path: Any, folder: Path) -> Any:
+def _resolve_path(path: Any, folder: Path) -> Any:
     if not isinstance(path, str | Path) or not path or str(path).startswith((HUB, PUBLIC)):
         return path
     return str(folder / os.path.expanduser(str(path).replace("\\", "/")))  # noqa: PTH111
@@ -164,7 +151,6 @@ def _anchor_path(path: Any, folder: Path) -> Any:
 def _merge(lower: Layer, upper: Layer) -> Layer:
     merged = dict(lower)
     for key, value in upper.items():
-        below = merged.get(key)
-        both_sections = isinstance(below, dict) and isinstance(value, dict)
+        both_sections = isinstance(merged.get(key), dict) and isinstance(value, dict)
         merged[key] = _merge(merged[key], value) if both_sections else value
     return merged

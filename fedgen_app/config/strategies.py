@@ -1,4 +1,4 @@
-"""The registry of built-in strategies, with the settings of those that train a global model.
+"""Register the built-in strategies, with the settings of those that train a global model.
 
 A registration gives a strategy its name, its section of the settings, its keys for `flwr run` and
 its rows in docs/settings.md. The section's fields are passed to the class as keyword arguments.
@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 
 from fedgen_app.common.normalize import column_key
 from fedgen_app.config.data import Names
-from fedgen_app.config.section import AboveZero, BelowOne, NonNegative, Positive, Section, Share
+from fedgen_app.config.section import BelowOne, NonNegative, Positive, PositiveShare, Section, Share
 
 Registered = TypeVar("Registered", bound=type[Section])
 
@@ -39,8 +39,8 @@ def register(name: str, import_path: str, **traits: Any) -> Callable[[Registered
     return add_section
 
 
-def setting(default: Any, meaning: str) -> Any:
-    return Field(default=default, description=meaning)
+def setting(default: Any, description: str) -> Any:
+    return Field(default=default, description=description)
 
 
 @register("fedgen", "fedgen_app.strategies.fedgen:FedGen")
@@ -50,7 +50,7 @@ class FedGenSettings(Section):
     trust: Names = setting([], "Features never to mask")
     drop: Names = setting([], "Features to mask from the start")
     alpha: NonNegative = setting(0.8, "A mask falls when this times its variance exceeds the mean")
-    beta: AboveZero = setting(0.1, "The newest weights' share of the running mean")
+    beta: PositiveShare = setting(0.1, "The newest weights' share of the running mean")
     delta: BelowOne = setting(0.9, "The old variance's share of the running variance")
     warm_up: BelowOne = setting(0.25, "Share of a round's steps, rounded down, before masks move")
     mask_rate: NonNegative = setting(1.0, "Multiplies each mask update")

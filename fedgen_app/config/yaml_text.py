@@ -1,5 +1,6 @@
-"""YAML, read as people expect it to be."""
+"""Read and write YAML within limits, keeping names as text and reading 1e-3 as a number."""
 
+import logging
 import re
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -9,10 +10,12 @@ import yaml
 from fedgen_app.common import limits
 from fedgen_app.common.errors import FedGenError
 
+ENCODINGS = ["utf-8", "cp1252"]  # tried in turn, unless there is a byte-order mark
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 # PyYAML follows YAML 1.1, where 1e-3 is text.
 EXPONENT = ("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
 TEXT, NULL, MERGE = (f"tag:yaml.org,2002:{name}" for name in ("str", "null", "merge"))
-# PyYAML's words for a problem, and what to do about it.
+# PyYAML's errors have no codes, so advice is chosen by a fragment of the message.
 ADVICE = {
     "alias": " Put a value that starts with * in quotes.",
     "'\\t'": " Indent with spaces, not tabs.",
@@ -20,7 +23,7 @@ ADVICE = {
     "mapping values": " Check the indentation, and put a value that holds ': ' in quotes.",
 }
 
-# Web pages and word processors hand over no-break spaces, which YAML takes for letters.
+# Web pages and word processors paste no-break spaces, which YAML takes for letters.
 _PASTED_SPACES = re.compile("(?:^|(?<=:))[ \u00a0]*\u00a0", re.MULTILINE)
 
 IsName = Callable[[str], bool]
@@ -28,7 +31,7 @@ IsName = Callable[[str], bool]
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        """Refuse a repeated key, whose first value PyYAML would drop in silence."""
+        """Refuse a repeated key, whose first value PyYAML would silently drop."""
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
@@ -45,7 +48,7 @@ class _Loader(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text such as 1e3, which the loader would read as a number."""
+    """This dumper quotes text such as 1e3, which the loader would read as a number."""
 
 
 _Loader.add_implicit_resolver(*EXPONENT)
@@ -53,21 +56,21 @@ _Dumper.add_implicit_resolver(*EXPONENT)
 
 
 def parse_yaml(text: str | bytes, origin: str, is_name: IsName = lambda key: False) -> Any:
-    """Values whose dotted key `is_name` stay as they are spelt: `No` and `007` name columns."""
+    """Parse YAML. Values whose dotted key `is_name` stay text, as `No` and `007` name columns."""
     if len(text) > limits.CONFIG_BYTES:
         raise FedGenError(f"{origin} is over {limits.CONFIG_BYTES:,} bytes. Is it a config?")
     try:
-        text = _decoded(text) if isinstance(text, bytes) else text
+        text = _decode(text) if isinstance(text, bytes) else text
         loader = _Loader(_PASTED_SPACES.sub(lambda match: " " * len(match[0]), text))
         root = loader.get_single_node()
         if root is None:
             return None
-        _prepare(root, is_name)
+        _tag_names(root, is_name)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        said = f"{error.context} {error.problem}"
-        advice = next((fix for words, fix in ADVICE.items() if words in said), "")
+        message = f"{error.context} {error.problem}"
+        advice = next((fix for words, fix in ADVICE.items() if words in message), "")
         raise FedGenError(f"{origin}{line}: not valid YAML: {error.problem}.{advice}") from None
     except (yaml.YAMLError, UnicodeError):
         raise FedGenError(f"{origin} is not readable as text. Save it as UTF-8.") from None
@@ -80,24 +83,27 @@ def format_yaml(value: Any) -> str:
 
 
 def format_inline(value: Any) -> str:
-    """One line of YAML, which reads back as `value` after any key."""
+    """Return one line of YAML, which reads back as `value` after any key."""
     text = yaml.dump(
         [value], Dumper=_Dumper, allow_unicode=True, default_flow_style=True, width=float("inf")
     )
     return " ".join(text.strip()[1:-1].splitlines())
 
 
-def _decoded(content: bytes) -> str:
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return content.decode("utf-16")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252")
+def _decode(content: bytes) -> str:
+    if content.isascii():
+        return content.decode()
+    from bs4 import UnicodeDammit  # slow to import, and most configs are ASCII
+
+    decoded = UnicodeDammit(content, user_encodings=ENCODINGS)
+    is_guess = decoded.original_encoding not in [*ENCODINGS, decoded.detector.sniffed_encoding]
+    if is_guess or decoded.contains_replacement_characters:
+        raise UnicodeError
+    return decoded.unicode_markup or ""
 
 
-def _prepare(root: yaml.Node, is_name: IsName) -> None:
-    """Mark names as text. Aliases are followed, since a few can stand for billions of values."""
+def _tag_names(root: yaml.Node, is_name: IsName) -> None:
+    """Tag names as text and check the limits, following aliases, which can expand to billions."""
     pending, visited = [(root, "", 0)], 0
     while pending:
         node, key, depth = pending.pop()

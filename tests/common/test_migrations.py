@@ -1,4 +1,4 @@
-"""Folders that release a97ce03 wrote. `expected.json` has the probabilities of its own whole runs."""
+"""Open folders that release a97ce03 wrote. `expected.json` has its whole runs' probabilities."""
 
 import json
 import shutil

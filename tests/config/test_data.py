@@ -16,19 +16,15 @@ def load(tmp_path):
 
 def test_five_lines_owe_nothing_to_the_preset(load, tmp_path):
     settings = load("data:\n  train: sites/*.csv\n  test: new.csv\n  label: outcome\n  client: x\n")
-    assert (settings.data.train, settings.data.test) == (
-        [f"{tmp_path}/sites/*.csv"],
-        [f"{tmp_path}/new.csv"],
-    )
-    assert (settings.data.inject, settings.data.window.length, settings.training.steps) == (
-        [],
-        None,
-        None,
-    )
+    assert settings.data.train == [f"{tmp_path}/sites/*.csv"]
+    assert settings.data.test == [f"{tmp_path}/new.csv"]
+    assert settings.data.inject == []
+    assert settings.data.window.length is None
+    assert settings.training.steps is None
     assert load_settings("watch", {"data.train": "a.csv"}).data.dataset is None
 
 
-def test_names_stay_as_they_are_spelt(load):
+def test_names_stay_as_written(load):
     text = """
 data:
   train: a.csv
@@ -41,20 +37,14 @@ training: {class-weights: {yes: 2}}
 """
     settings = load(text, "data.types.PM2.5=log", "data.sites.01.factors.a.b=2", "data.ignore=[no]")
     data = settings.data
-    assert (data.label, data.columns, data.test_clients) == (
-        "No",
-        ["on", "007", "1.50", "2024-01-01"],
-        ["1"],
-    )
-    assert (data.missing, data.types, data.ignore) == (
-        {"PM2.5": ["-999", "0"]},
-        {"PM2.5": "log"},
-        ["no"],
-    )
-    assert (data.sites["01"].rename, data.sites["01"].factors) == (
-        {"1": "yes"},
-        {"PM2.5": 1000, "a.b": 2},
-    )
+    assert data.label == "No"
+    assert data.columns == ["on", "007", "1.50", "2024-01-01"]
+    assert data.test_clients == ["1"]
+    assert data.missing == {"PM2.5": ["-999", "0"]}
+    assert data.types == {"PM2.5": "log"}
+    assert data.ignore == ["no"]
+    assert data.sites["01"].rename == {"1": "yes"}
+    assert data.sites["01"].factors == {"PM2.5": 1000, "a.b": 2}
     assert settings.training.class_weights == {"yes": 2}
     assert load(format_yaml(settings.model_dump())) == settings
 
@@ -64,6 +54,12 @@ def test_a_config_as_windows_saves_it(load, encoding):
     text = "data:\r\n\u00a0\u00a0train: sites\\a.csv\r\n  label:\u00a0état\r\n"
     data = load(text.encode(encoding)).data
     assert (data.label, data.train[0][-11:]) == ("état", "sites/a.csv")
+
+
+@pytest.mark.parametrize("content", ["label: 診断、結果".encode("shift-jis"), bytes(range(256))])
+def test_a_configs_encoding_is_never_guessed(load, content):
+    with pytest.raises(FedGenError, match="Save it as UTF-8"):
+        load(content)
 
 
 def test_the_built_in_data_keeps_its_window_defaults(load):

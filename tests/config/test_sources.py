@@ -134,7 +134,7 @@ def test_an_unknown_preset_is_refused():
         load_settings("wacth")
 
 
-def test_flower_accepts_every_setting_and_overrides_none_unasked():
+def test_flower_accepts_every_setting_and_overrides_none_by_default():
     assert dict.fromkeys(declared_keys(), "") == RUN_CONFIG
     assert read_run_config(RUN_CONFIG).settings == load_settings()
 
