@@ -1,4 +1,4 @@
-"""Federated models that keep working at sites they never saw."""
+"""fedgen trains federated models that keep working at sites they never saw."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ __all__ = ["FedGenError", "Model", "load", "run"]
 
 
 def __getattr__(name: str) -> Any:
-    # These bring torch, which the command's help and a node's first messages do without.
+    # These import torch, which the command's help and a node's first messages do not need.
     if name in __all__:
         from fedgen_app import api
 

@@ -1,4 +1,4 @@
-"""The Python interface: `fedgen_app.run` and `fedgen_app.load`."""
+"""The Python interface consists of `fedgen_app.run` and `fedgen_app.load`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +21,7 @@ def run(
     nodes: int | None = None,
     gpu_share: float = 0,
 ) -> Model:
-    """As `fedgen run`. `config` may also be a mapping, and `overrides` has dotted keys."""
+    """Train as `fedgen run` does. `config` may be a mapping; `overrides` has dotted keys."""
     settings = load_settings(config if isinstance(config, Mapping) else str(config), overrides)
     request = RunRequest.fresh(settings, Path(out) if out else None)
     launch(request, engine, nodes, gpu_share)
@@ -29,5 +29,5 @@ def run(
 
 
 def load(path: str | Path) -> Model:
-    """The model in a run's folder, or in a copy of its `model.safetensors`."""
+    """Load the model in a run's folder, or a copy of its `model.safetensors`."""
     return Model(Path(path).expanduser())

@@ -1,4 +1,4 @@
-"""Flower's ClientApp. One message carries the work of all the clients that a node hosts."""
+"""Define Flower's ClientApp. One message carries the requests for all of a node's clients."""
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
@@ -16,5 +16,5 @@ def clients(message: Message, context: Context) -> Message:
 @app.query()
 @app.train()
 @app.evaluate()
-def work(message: Message, context: Context) -> Message:
+def handle(message: Message, context: Context) -> Message:
     return Message(serve(message.content, context), reply_to=message)

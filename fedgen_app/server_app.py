@@ -1,4 +1,4 @@
-"""Flower's ServerApp: read the run config, then run the experiment on Flower's Grid."""
+"""Define Flower's ServerApp, which reads the run config and runs the experiment on the Grid."""
 
 import logging
 import sys

@@ -1,4 +1,4 @@
-"""The `fedgen` command line."""
+"""This package implements the `fedgen` command line."""
 
 from fedgen_app.cli.commands import app, main
 

@@ -1,4 +1,4 @@
-"""`fedgen check`: how the data was read, site by site."""
+"""`fedgen check` shows how the data was read, site by site."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -14,88 +14,77 @@ from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.engines.preflight import check_code
 
-SITES_SHOWN, COLUMNS_SHOWN, VALUES_SHOWN = 12, 60, 5
+SITES_SHOWN, COLUMNS_SHOWN, CLASSES_SHOWN, VALUES_SHOWN = 12, 60, 20, 5
 WIDEST_NAME = 32
+SPLIT = "of which {train:,} train, {validation:,} validate, {test:,} test; below, those that train"
 
 
-def report(settings: Settings, everything: bool) -> Iterator[str]:
-    """Unless `everything` is asked for, long lists are cut short."""
+def report(settings: Settings, show_all: bool) -> Iterator[str]:
+    """Yield the lines to print. Long lists are truncated unless `show_all` is set."""
     check_code(settings)
     sites = Sites(settings.data, settings.seed, device=settings.device)
-    found = inspect_sites(sites, settings, asks=False)
-    schema, data = found.schema, settings.data
-    if any(each.is_located for each in found.questions):  # some site cannot be shown
-        raise_questions(found.questions, data.allow_shift)
-    if not found.questions:
+    inspection = inspect_sites(sites, settings, asks=False)
+    schema, questions, data = inspection.schema, inspection.questions, settings.data
+    if any(each.is_located for each in questions):  # some site cannot be shown
+        raise_questions(questions, data.allow_shift)
+    if not questions:
         check_against_schema(settings, schema)
-    yield (
-        f"{pluralize(len(sites.training), 'training site')}, "
-        f"{pluralize(len(sites.names) - len(sites.training), 'unseen site')}, "
-        f"{pluralize(len(schema.features), 'feature')} ({pluralize(schema.row_shape[-1], 'input')})."
-    )
-    yield f"Classes of '{data.label}': {join_limited(schema.task.classes, 20)}."
-    shown = sites.names if everything else sites.names[:SITES_SHOWN]
+    training = pluralize(len(sites.training), "training site")
+    unseen = pluralize(len(sites.names) - len(sites.training), "unseen site")
+    features = pluralize(len(schema.features), "feature")
+    yield f"{training}, {unseen}, {features} ({pluralize(schema.row_shape[-1], 'input')})."
+    yield f"Classes of '{data.label}': {join_limited(schema.task.classes, CLASSES_SHOWN)}."
+    shown = sites.names if show_all else sites.names[:SITES_SHOWN]
     for name in shown:
         counts = sites.row_counts(name, schema.plan)
-        split = (
-            f"{counts['train']:,} train, {counts['validation']:,} validate, {counts['test']:,} test"
-        )
+        role = "unseen" if sites.is_held_out(name) else SPLIT.format(**counts)
         yield ""
-        yield f"{name}: {pluralize(sum(counts.values()), data.noun)}, " + (
-            "unseen" if sites.is_held_out(name) else f"of which {split}; below, those that train"
-        )
-        yield from format_table(
-            list(
-                _columns(
-                    schema,
-                    sites.statistics(name, schema.plan, settings.model.raw_windows),
-                    data.label,
-                )
-            )[: None if everything else COLUMNS_SHOWN]
-        )
-    if len(shown) < len(sites.names) or (not everything and len(schema.features) >= COLUMNS_SHOWN):
+        yield f"{name}: {pluralize(sum(counts.values()), data.noun)}, {role}"
+        statistics = sites.statistics(name, schema.plan, settings.model.raw_windows)
+        rows = list(_table_rows(schema, statistics, data.label))
+        yield from format_table(rows if show_all else rows[:COLUMNS_SHOWN])
+    if len(shown) < len(sites.names) or (not show_all and len(schema.features) >= COLUMNS_SHOWN):
         yield ""
         yield "Not every site or column is shown. Add --all to see them."
-    of_rows = dict.fromkeys(notice for name in sites.names for notice in sites.notices(name))
-    notices = [*of_rows, *found.notices]
+    site_notices = dict.fromkeys(notice for name in sites.names for notice in sites.notices(name))
     yield ""
-    yield from (f"Note: {notice}" for notice in notices)
-    raise_questions(found.questions, data.allow_shift)
+    yield from (f"Note: {notice}" for notice in [*site_notices, *inspection.notices])
+    raise_questions(questions, data.allow_shift)
     yield "The data can be read. To train on it, use 'fedgen run' in place of 'fedgen check'."
 
 
-def _columns(schema: Schema, own: SiteStatistics, label: str) -> Iterator[tuple[str, str, str]]:
+def _table_rows(schema: Schema, site: SiteStatistics, label: str) -> Iterator[tuple[str, str, str]]:
+    """Yield each column's name, its type and a summary of its values."""
     types = {column.name: column.type for column in schema.plan.columns}
-    yield label, "label", _commonest(own.classes, own.rows)
+    yield label, "label", _most_common(site.classes, site.rows)
     for name in schema.names:
-        kind, each = own.kinds[name], own.features[name]
+        kind = site.kinds[name]
         read_as = types.get(name, kind)
-        stepwise = kind in ("signal", "events") and read_as not in ("list", "tokens", "signal")
-        yield name, f"{read_as}{' per step' * stepwise}", _values(kind, each, own.rows)
+        per_step = kind in ("signal", "events") and read_as not in ("list", "tokens", "signal")
+        summary = _summarize(kind, site.features[name], site.rows)
+        yield name, f"{read_as} per step" if per_step else read_as, summary
 
 
-def _values(kind: str, each: Statistics, rows: int) -> str:
+def _summarize(kind: str, feature: Statistics, rows: int) -> str:
     parts = []
-    if kind in ("number", "mixed", "signal") and each.count:
-        parts.append(f"{each.mean[0]:.4g} ± {each.variance[0] ** 0.5:.3g}")
-    if kind == "date" and each.count:
-        parts.append(f"around {datetime(1970, 1, 1) + timedelta(seconds=each.mean[0]):%Y-%m-%d}")
-    if common := {value: count for value, count in each.counts.items() if value}:
-        named_rows = sum(common.values()) + (rows - sum(each.counts.values())) * (not each.missing)
-        parts.append(_commonest(common, named_rows if kind == "category" else 0))
-    if each.outliers:
-        parts.append(pluralize(each.outliers, "outlier"))
-    if each.longest:
-        parts.append(f"{each.average_length:.4g} steps")
-    if each.missing:
-        parts.append(f"{each.missing:.1%} missing")
+    if kind in ("number", "mixed", "signal") and feature.count:
+        parts.append(f"{feature.mean[0]:.4g} ± {feature.variance[0] ** 0.5:.3g}")
+    if kind == "date" and feature.count:
+        parts.append(f"around {datetime(1970, 1, 1) + timedelta(seconds=feature.mean[0]):%Y-%m-%d}")
+    if common := {value: count for value, count in feature.counts.items() if value}:
+        rare = 0 if feature.missing else rows - sum(feature.counts.values())
+        parts.append(_most_common(common, sum(common.values()) + rare if kind == "category" else 0))
+    if feature.outliers:
+        parts.append(pluralize(feature.outliers, "outlier"))
+    if feature.longest:
+        parts.append(f"{feature.average_length:.4g} steps")
+    if feature.missing:
+        parts.append(f"{feature.missing:.1%} missing")
     return "; ".join(parts)
 
 
-def _commonest(counts: dict[str, int], rows: int) -> str:
+def _most_common(counts: dict[str, int], rows: int) -> str:
     ranked = sorted(counts, key=lambda value: -counts[value])
-    rare = rows - sum(counts.values())
-    listing = join_limited(
-        [f"{value[:WIDEST_NAME]} ({counts[value]:,})" for value in ranked], VALUES_SHOWN
-    )
-    return listing + (f"; {rare:,} with a rare value" if rare > 0 else "")
+    entries = [f"{value[:WIDEST_NAME]} ({counts[value]:,})" for value in ranked]
+    listing, rare = join_limited(entries, VALUES_SHOWN), rows - sum(counts.values())
+    return f"{listing}; {rare:,} with a rare value" if rare > 0 else listing

@@ -1,4 +1,4 @@
-"""The `fedgen` command. Each command imports what it needs, so that help is instant."""
+"""Define the `fedgen` commands. Each imports what it needs, so that help is instant."""
 
 import io
 import json
@@ -13,7 +13,7 @@ import typer
 import typer.core
 
 from fedgen_app.cli import deploy
-from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption
+from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption, read_settings
 from fedgen_app.common.errors import FedGenError, resumable
 from fedgen_app.common.formatting import escape_controls, print_lines, warn
 
@@ -38,7 +38,7 @@ ClientOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="A site, for its personal model, renames and units."),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 EngineOption = Annotated[
     Engine, typer.Option(help="'local' runs in this process; 'ray' goes through 'flwr run'.")
 ]
@@ -49,9 +49,7 @@ NodesOption = Annotated[
 JobsOption = Annotated[int, typer.Option(min=1, help="Runs of a comparison at once.")]
 GpuShareOption = Annotated[
     float,
-    typer.Option(
-        metavar="SHARE", show_default=False, help="Of a GPU, for each of Ray's workers to reserve."
-    ),
+    typer.Option(metavar="SHARE", show_default=False, help="Share of a GPU for each Ray worker."),
 ]
 
 
@@ -65,11 +63,10 @@ def run(
     gpu_share: GpuShareOption = 0,
 ) -> None:
     """Train a model, and test it at sites it never saw."""
-    from fedgen_app.config.sources import load_settings, parse_assignments
     from fedgen_app.engines.launch import launch
     from fedgen_app.server.request import RunRequest
 
-    request = RunRequest.fresh(load_settings(config, parse_assignments(assignments or [])), out)
+    request = RunRequest.fresh(read_settings(config, assignments), out)
     with resumable(request.folder.config):
         launch(request, engine, nodes, gpu_share)
 
@@ -101,7 +98,7 @@ def compare(
     from fedgen_app.config.sources import parse_assignments
 
     names = [name.strip() for name in strategies.split(",") if name.strip()]
-    overrides = parse_assignments(assignments or [])
+    overrides = parse_assignments(assignments)
     trials = plan.plan_trials(config, overrides, names, seeds, plan.parse_sweep(sweep or []))
     command.compare(trials, out, jobs, leave_one_site_out)
 
@@ -135,9 +132,9 @@ def resume(
     if (folder / MANIFEST).exists():
         raise FedGenError(f"{folder} is a server's folder. Name one of the runs in its runs/.")
     request = RunRequest.resumed(folder)
-    server = ServerFolder.around(request.folder.path)
-    server = ServerFolder.existing(deployment) if deployment else server
-    options = server.options_to_resume(request.folder.path) if server else []
+    path = request.folder.path
+    server = ServerFolder.existing(deployment) if deployment else ServerFolder.containing(path)
+    options = server.resume_options(path) if server else []
     with resumable(request.folder.config, *options):
         if server:
             submit(request, server)
@@ -149,7 +146,7 @@ def resume(
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or comparison's folder.")],
 ) -> None:
-    """Write report.html anew, from the files in a folder."""
+    """Rewrite report.html from the files in a folder."""
     from fedgen_app.comparison.folder import ComparisonFolder
     from fedgen_app.comparison.page import write_reports
     from fedgen_app.report.run_page import write_report
@@ -190,13 +187,12 @@ def init(
 def check(
     config: ConfigArgument = "watch",
     assignments: SetOption = None,
-    everything: Annotated[bool, typer.Option("--all", help="Show every site and column.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", help="Show every site and column.")] = False,
 ) -> None:
     """Show how the data is read, site by site, without training."""
     from fedgen_app.cli.check import report
-    from fedgen_app.config.sources import load_settings, parse_assignments
 
-    for line in report(load_settings(config, parse_assignments(assignments or [])), everything):
+    for line in report(read_settings(config, assignments), show_all):
         print_lines(line)
 
 
@@ -204,20 +200,19 @@ def check(
 def audit(
     config: ConfigArgument = "watch",
     assignments: SetOption = None,
-    everything: Annotated[bool, typer.Option("--all", help="Explain every feature.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", help="Explain every feature.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge which features are shortcuts, without training."""
-    from fedgen_app.audit import console as verdicts
-    from fedgen_app.config.sources import load_settings, parse_assignments
+    """Find which features are shortcuts, without training."""
+    from fedgen_app.audit import console
     from fedgen_app.engines.audit import audit_locally
     from fedgen_app.results import folder
 
-    report = audit_locally(load_settings(config, parse_assignments(assignments or [])))
+    report = audit_locally(read_settings(config, assignments))
     if as_json:
         _utf8_output().write(folder.as_json(report))
     else:
-        print_lines(*verdicts.full_lines(report, everything))
+        print_lines(*console.full_lines(report, show_all))
 
 
 @app.command()
@@ -232,9 +227,7 @@ def predict(
     from fedgen_app.inference.csv_text import write_csv
     from fedgen_app.inference.model import Model, predicted_columns
 
-    columns = predicted_columns(
-        Model(folder, warn), file, client, parse_assignments(assignments or [])
-    )
+    columns = predicted_columns(Model(folder, warn), file, client, parse_assignments(assignments))
     write_csv(columns, _utf8_output())
 
 
@@ -251,7 +244,7 @@ def evaluate(
     from fedgen_app.inference.model import Model, format_scores
 
     model = Model(folder, warn)
-    scores = model.evaluate(file, client, parse_assignments(assignments or []))
+    scores = model.evaluate(file, client, parse_assignments(assignments))
     print_lines(*([json.dumps(scores, indent=2)] if as_json else format_scores(model, scores)))
 
 
@@ -271,7 +264,7 @@ def export(
 
 
 def _utf8_output() -> TextIO:
-    """Data must not depend on the terminal's encoding."""
+    """Return standard output in UTF-8, since data must not depend on the terminal's encoding."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     return sys.stdout

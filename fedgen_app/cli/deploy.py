@@ -1,19 +1,15 @@
-"""The `fedgen deploy` commands. Each imports what it needs, so that help is instant."""
+"""Define the `fedgen deploy` commands. Each imports what it needs, so that help is instant."""
 
 import shlex
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption
+from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption, read_settings
 from fedgen_app.common.errors import resumable
 from fedgen_app.common.formatting import join_limited, print_lines
-
-if TYPE_CHECKING:
-    from fedgen_app.config.settings import Settings
-    from fedgen_app.deploy.server_folder import ServerFolder
 
 app = typer.Typer(
     help="Run on a real SuperLink and SuperNodes, each with its own files.",
@@ -24,15 +20,14 @@ app = typer.Typer(
 ServerArgument = Annotated[
     Path, typer.Argument(metavar="DIR", help="The server's folder, or the one above it.")
 ]
+NewFolderOption = Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")]
 
 
 @app.command()
 def init(
     config: ConfigArgument = "watch",
     assignments: SetOption = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path(
-        "deployment"
-    ),
+    out: NewFolderOption = Path("deployment"),
     host: Annotated[
         str, typer.Option(help="The name or address by which nodes reach the server.")
     ] = "127.0.0.1",
@@ -46,12 +41,11 @@ def init(
     ] = None,
 ) -> None:
     """Write a ready folder for the server and for each site."""
-    from fedgen_app.config.sources import load_settings, parse_assignments
     from fedgen_app.deploy.scaffold import create
 
-    settings = load_settings(config, parse_assignments(assignments or []))
+    settings = read_settings(config, assignments)
     manifest = create(out, settings, host, port, client or [], unseen or []).read()
-    sites = [node.client + " (unseen)" * node.unseen for node in manifest.nodes]
+    sites = [f"{node.client} (unseen)" if node.unseen else node.client for node in manifest.nodes]
     print_lines(
         f"Wrote {out}, for a server at {manifest.address} and {join_limited(sites, 12, '; ')}.",
         "  server/      goes to the server",
@@ -74,9 +68,8 @@ def add(
     from fedgen_app.deploy.server_folder import ServerFolder
 
     server = ServerFolder.existing(folder)
-    print_lines(
-        f"Wrote {add_node(server, client, unseen)}, and listed its key in {server.manifest}"
-    )
+    written = add_node(server, client, unseen)
+    print_lines(f"Wrote {written}, and listed its key in {server.manifest}")
 
 
 @app.command("try")
@@ -88,24 +81,24 @@ def try_(
     out: OutOption = None,
 ) -> None:
     """Bring a deployment up on loopback, run it, and take it down."""
-    from fedgen_app.config.sources import load_settings, parse_assignments
     from fedgen_app.deploy.scaffold import create
     from fedgen_app.deploy.server_folder import ServerFolder
-    from fedgen_app.deploy.trial import try_out
+    from fedgen_app.deploy.trial import run_trial
     from fedgen_app.server.request import RunRequest
 
     with tempfile.TemporaryDirectory() as scratch:
         if Path(target).is_dir():
-            server, config = ServerFolder.existing(Path(target)), None
+            server = ServerFolder.existing(Path(target))
+            settings = read_settings(str(server.config), assignments)
         else:
-            settings = load_settings(target, parse_assignments(assignments or []))
-            server, config = create(Path(scratch), settings), target
-        try_out(RunRequest.fresh(_settings(server, config, assignments), out), server)
+            settings = read_settings(target, assignments)
+            server = create(Path(scratch), settings)
+        run_trial(RunRequest.fresh(server.read().apply_to(settings), out), server)
 
 
 @app.command()
 def serve(folder: ServerArgument) -> None:
-    """Run the SuperLink, behind a gate that passes only nodes' requests."""
+    """Run the SuperLink, behind a gate that forwards only nodes' requests."""
     from fedgen_app.deploy import server
     from fedgen_app.deploy.server_folder import ServerFolder
 
@@ -128,16 +121,7 @@ def run(
     from fedgen_app.server.request import RunRequest
 
     server = ServerFolder.existing(folder)
-    settings = _settings(server, config, assignments)
+    settings = server.read().apply_to(read_settings(config or str(server.config), assignments))
     request = RunRequest(settings, RunFolder.unused(out, settings.strategy, server.runs))
-    with resumable(request.folder.config, *server.options_to_resume(request.folder.path)):
+    with resumable(request.folder.config, *server.resume_options(request.folder.path)):
         submit(request, server)
-
-
-def _settings(
-    server: "ServerFolder", config: str | None, assignments: list[str] | None
-) -> "Settings":
-    from fedgen_app.config.sources import load_settings, parse_assignments
-
-    settings = load_settings(config or str(server.config), parse_assignments(assignments or []))
-    return server.read().applied_to(settings)

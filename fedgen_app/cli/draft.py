@@ -1,4 +1,4 @@
-"""`fedgen init`: a commented config for some files, with its guesses marked."""
+"""`fedgen init` drafts a commented config for some files, with its guesses marked."""
 
 import os
 import re
@@ -22,11 +22,13 @@ from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.datasets.plan import LEFT_OUT, is_pandas_index
 
 COLUMNS_SHOWN = 100
+GUESS = "A GUESS: check it"
 DISCRETE = ("bits", "boolean", "codes", "category")
-WORDING = {
-    "bits": "number",
-    "codes": "number (few values: is it a category?)",
-    "mixed": "number (with words or codes: as it stands, it is a category too)",
+# These guesses are written as the type `number`, each with a comment.
+NUMBER_COMMENTS = {
+    "bits": "",
+    "codes": "  # few values: is it a category?",
+    "mixed": "  # with words or codes: as it stands, it is a category too",
 }
 _LABEL = re.compile(r"(^|[ :])(label|target|class|outcome|diagnosis|y)$")
 _CLIENT = re.compile(
@@ -35,50 +37,35 @@ _CLIENT = re.compile(
 
 
 def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> str:
-    """Paths are written as seen from `folder`, where the config will be."""
+    """Return the config's text, with paths relative to `folder`, where it will be saved."""
     sources = find_sources(patterns, "train")
-    reading, sheet = _first_sheet(sources[0], label)
-    columns = {
-        name: ColumnEvidence(
-            name, {profile_column(Column(sheet, name, reading), slice(None), 1): [""]}
-        )
-        for name in sheet.names.values()
-    }
-    guesses = {name: _guess(each) for name, each in columns.items()}
+    reading, sheet = _read_sheet(sources[0], label)
+    guesses = {name: _guess(name, Column(sheet, name, reading)) for name in sheet.names.values()}
     if label:
         _check_label(LabelRule.parse(label, sheet.names), sheet)
-    chosen = label or _likely_label(guesses)
-    remark = (
-        "the column to predict, or a test such as 'score > 3'" if label else "A GUESS: check it"
-    )
-    site = next(
-        (name for name in guesses if name != chosen and _CLIENT.match(column_key(name))), None
-    )
-    is_constant = bool(site) and len(Column(sheet, site or "", reading).distinct[0]) == 1
-    # A row's own number is no group. Of several that repeat, the finest names the people.
-    repeated = [
-        name for name in guesses if guesses[name] == "people" and name not in (chosen, site)
-    ]
-    people = max(
-        repeated, key=lambda name: len(Column(sheet, name, reading).distinct[0]), default=None
-    )
+    comment = "the column to predict, or a test such as 'score > 3'" if label else GUESS
+    label = label or _likely_label(guesses)
+
+    def count_distinct(name: str) -> int:
+        return len(Column(sheet, name, reading).distinct[0])
+
+    site = next((name for name in guesses if name != label and _names_sites(name)), None)
+    # Of the identifiers that repeat, the one with the most values names the people.
+    repeated = [name for name in guesses if guesses[name] == "people" and name not in (label, site)]
+    shown = [name for name in list(guesses)[:COLUMNS_SHOWN] if name != label]
+    header = _line("header", False, "or name them, as in 'columns: [age, sex]'")
     lines = [
         "# Drafted by 'fedgen init'. Try it with 'fedgen check', then 'fedgen run'.",
         "data:",
-        _line("train", _paths(patterns, folder), pluralize(len(sources), "file")),
-        _line("label", chosen, remark),
-        *[_line("header", False, "or name them, as in 'columns: [age, sex]'")]
-        * (reading.header is False),
-        *_client_lines(sources, site, is_constant),
-        *_optional_lines(guesses, people),
+        _line("train", _relative_paths(patterns, folder), pluralize(len(sources), "file")),
+        _line("label", label, comment),
+        *([header] if reading.header is False else []),
+        *_client_lines(sources, site, is_constant=site is not None and count_distinct(site) == 1),
+        *_optional_lines(guesses, group=max(repeated, key=count_distinct, default=None)),
         "",
         "  # How the first file reads. To change a type, uncomment this line and that one.",
         "  # types:",
-        *(
-            _type_line(name, guess)
-            for name, guess in list(guesses.items())[:COLUMNS_SHOWN]
-            if name != chosen
-        ),
+        *(_type_line(name, guesses[name]) for name in shown),
         "",
         "# FedGen masks the features that prove to be shortcuts; 'fedgen audit' shows why.",
         "strategy: fedgen",
@@ -90,9 +77,10 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
     return "\n".join(lines) + "\n"
 
 
-def _guess(column: ColumnEvidence) -> str:
+def _guess(name: str, cells: Column) -> str:
     """Return a type, a reason for leaving out, or `bits` or `codes` for a few whole numbers."""
-    if is_pandas_index(column.name):
+    column = ColumnEvidence(name, {profile_column(cells, slice(None), 1): [""]})
+    if is_pandas_index(name):
         return "index"
     if (role := column.role(shared=None)) in (Role.ROW_IDENTIFIER, Role.IDENTIFIER):
         return "identifier" if role == Role.ROW_IDENTIFIER else "people"
@@ -101,7 +89,7 @@ def _guess(column: ColumnEvidence) -> str:
     return column.type or "category"
 
 
-def _first_sheet(source: str, label: str | None) -> tuple[Reading, Sheet]:
+def _read_sheet(source: str, label: str | None) -> tuple[Reading, Sheet]:
     name = LabelRule.parse(label).column if label else ""
     try:
         return Reading(), read_source(source, Request(Reading(), name))
@@ -116,18 +104,18 @@ def _check_label(rule: LabelRule, sheet: Sheet) -> None:
         raise FedGenError(f"{sheet.source} has no column '{rule.column}'. {choices}")
 
 
+def _names_sites(column: str) -> bool:
+    return bool(_CLIENT.match(column_key(column)))
+
+
 def _likely_label(guesses: dict[str, str]) -> str:
     named = [name for name in guesses if _LABEL.search(column_key(name))]
-    discrete = [
-        name
-        for name in guesses
-        if guesses[name] in DISCRETE and not _CLIENT.match(column_key(name))
-    ]
+    discrete = [name for name in guesses if guesses[name] in DISCRETE and not _names_sites(name)]
     return (named or discrete or list(guesses))[-1]
 
 
-def _paths(patterns: Sequence[str], folder: Path) -> str | list[str]:
-    """A shell has often expanded a pattern already. It is put back if it means the same files."""
+def _relative_paths(patterns: Sequence[str], folder: Path) -> str | list[str]:
+    """Return the paths from `folder`. Restore a glob that a shell expanded, if it is equivalent."""
     first = Path(patterns[0])
     if len(patterns) > 1 and first.is_file():
         suffixes = first.suffixes[-2:] if first.suffix == ".gz" else [first.suffix]
@@ -141,40 +129,34 @@ def _paths(patterns: Sequence[str], folder: Path) -> str | list[str]:
     return paths[0] if len(paths) == 1 else paths
 
 
-def _client_lines(sources: Sequence[str], named: str | None, is_constant: bool) -> Iterator[str]:
+def _client_lines(sources: Sequence[str], site: str | None, is_constant: bool) -> Iterator[str]:
+    """Yield the lines that define the clients. `site` is the column that seems to name them."""
     if len(sources) > 1:
-        if named and is_constant:
-            yield _line("ignore", [named], "it only names the site")
-        yield _line(
-            "# test-clients", name_sites(sources)[-1:], "hold sites out, to test at ones never seen"
-        )
-    elif named:
-        yield _line("client", named, "A GUESS: a client for each of its values")
+        if is_constant:
+            yield _line("ignore", [site], "it only names the site")
+        last = name_sites(sources)[-1:]
+        yield _line("# test-clients", last, "hold sites out, to test at ones never seen")
+    elif site:
+        yield _line("client", site, "A GUESS: a client for each of its values")
     else:
-        yield _line("# client", "site", "a column that tells each row's site; or else:")
-        yield _line("partition", {"clients": 3}, "made-up clients, as there is only one file")
+        yield _line("# client", "site", "a column that gives each row's site; or else:")
+        yield _line("partition", {"clients": 3}, "simulated clients, as there is only one file")
     yield _line("# test", "new-site.csv", "files from sites that take no part in training")
 
 
-def _optional_lines(guesses: dict[str, str], people: str | None) -> Iterator[str]:
+def _optional_lines(guesses: dict[str, str], group: str | None) -> Iterator[str]:
     if XES_CASE in guesses:
         yield _line("case", XES_CASE, "each trace is one example")
         if XES_TIME in guesses:
             yield _line("time", XES_TIME, "orders a trace's events")
         yield _line("# prefix", 10, "predict from a case's first events alone")
-        yield _line(
-            "# features", ["concept:name"], "leave out whatever is known only at a case's end"
-        )
+        yield _line("# features", ["concept:name"], "omit whatever is known only at a case's end")
         return
     time = next((name for name in guesses if guesses[name] == "date"), "time")
-    if people:
-        yield _line(
-            "# group", people, "keeps one person's rows in one split; runs find this one unasked"
-        )
+    if group:
+        yield _line("# group", group, "keeps one person's rows in one split; runs detect this one")
     else:
-        yield _line(
-            "# group", "COLUMN", "if one person has several rows: it keeps them in one split"
-        )
+        yield _line("# group", "COLUMN", "keeps a person's rows in one split, if there are several")
     yield _line("# time", time, "test on each site's latest rows")
     yield _line("# window", {"length": 24, "step": 12}, "cut a series of readings into windows")
 
@@ -182,8 +164,8 @@ def _optional_lines(guesses: dict[str, str], people: str | None) -> Iterator[str
 def _type_line(name: str, guess: str) -> str:
     if guess in LEFT_OUT:
         return f"  #   # {format_inline(name)} is left out: it {LEFT_OUT[guess]}"
-    kind, _, remark = WORDING.get(guess, guess).partition(" ")
-    return f"  #   {format_inline(name)}: {kind}{f'  # {remark[1:-1]}' if remark else ''}"
+    kind = "number" if guess in NUMBER_COMMENTS else guess
+    return f"  #   {format_inline(name)}: {kind}{NUMBER_COMMENTS.get(guess, '')}"
 
 
 def _line(key: str, value: Any, comment: str) -> str:

@@ -1,1 +1,1 @@
-"""Setting up, serving and trying a SuperLink and its SuperNodes."""
+"""Set up, serve and try a SuperLink and its SuperNodes."""

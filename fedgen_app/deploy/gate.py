@@ -1,4 +1,4 @@
-"""The server's public port. It passes nodes' requests to the SuperLink, and nothing else.
+"""The gate is a reverse proxy on the server's public port. It forwards only nodes' requests.
 
 A SuperLink has one port for all its interfaces, and asks for no login to start a run. Its
 interface for nodes checks every request's signature itself.
@@ -27,10 +27,12 @@ NODE_CALLS = (
     "confirm-message-received",
 )
 LARGEST_REQUEST = 64 * 2**20  # Flower cuts arrays into pieces of 5 MB
-PER_CONNECTION = {"host", "connection", "content-length", "transfer-encoding", "date", "server"}
+HOP_BY_HOP = {"host", "connection", "content-length", "transfer-encoding", "date", "server"}
 
 
-def gate(upstream: httpx.AsyncClient) -> Starlette:
+def create_app(upstream: httpx.AsyncClient) -> Starlette:
+    """Return the web app that relays `NODE_CALLS` to `upstream`."""
+
     async def relay(path: str, request: Request) -> Response:
         body = bytearray()
         try:
@@ -38,19 +40,18 @@ def gate(upstream: httpx.AsyncClient) -> Starlette:
                 if len(body) + len(chunk) > LARGEST_REQUEST:
                     return PlainTextResponse("The request is too large.", 413)
                 body += chunk
-            reply = await upstream.post(
-                path, content=bytes(body), headers=_passed(request.headers.items())
-            )
+            headers = _end_to_end(request.headers.items())
+            reply = await upstream.post(path, content=bytes(body), headers=headers)
         except (httpx.TransportError, ClientDisconnect):
             return PlainTextResponse("The SuperLink is not answering.", 503)  # nodes try again
-        return Response(reply.content, reply.status_code, _passed(reply.headers.multi_items()))
+        return Response(reply.content, reply.status_code, _end_to_end(reply.headers.multi_items()))
 
-    # What is passed on is the route's own path, so no spelling of it can lead elsewhere.
+    # The route's own path is forwarded, so no encoding of the request's can lead elsewhere.
     paths = [f"/v1/fleet/{call}" for call in NODE_CALLS]
     return Starlette(routes=[Route(path, partial(relay, path), methods=["POST"]) for path in paths])
 
 
-def link_to(address: str, authority: Path) -> httpx.AsyncClient:
+def upstream_client(address: str, authority: Path) -> httpx.AsyncClient:
     return httpx.AsyncClient(
         base_url=f"https://{address}",
         verify=ssl.create_default_context(cafile=authority),
@@ -60,5 +61,5 @@ def link_to(address: str, authority: Path) -> httpx.AsyncClient:
     )
 
 
-def _passed(headers: list[tuple[str, str]]) -> dict[str, str]:
-    return {name: value for name, value in headers if name.lower() not in PER_CONNECTION}
+def _end_to_end(headers: list[tuple[str, str]]) -> dict[str, str]:
+    return {name: value for name, value in headers if name.lower() not in HOP_BY_HOP}

@@ -1,4 +1,4 @@
-"""What a node must have installed. It gets fedgen itself from the server, with each run."""
+"""List the packages that a node needs. It gets fedgen itself from the server, with each run."""
 
 from contextlib import suppress
 from importlib import metadata
@@ -6,7 +6,7 @@ from importlib import metadata
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.files.locate import is_dataset
 
-ALWAYS = (
+REQUIRED = (
     "flwr",
     "beautifulsoup4",
     "cryptography",
@@ -25,7 +25,7 @@ ALWAYS = (
 
 
 def requirements(settings: Settings) -> str:
-    """At the server's versions, so that both compute alike."""
+    """Return `requirements.txt`, pinned to the server's versions so that both compute alike."""
     data = settings.data
     needed = {
         "seglearn": data.dataset,
@@ -33,7 +33,7 @@ def requirements(settings: Settings) -> str:
         "sentence-transformers": data.text.model,
         "transformers": data.image.model,
     }
-    return "".join(f"{_pinned(name)}\n" for name in [*ALWAYS, *filter(needed.get, needed)])
+    return "".join(f"{_pinned(name)}\n" for name in [*REQUIRED, *filter(needed.get, needed)])
 
 
 def _pinned(name: str) -> str:

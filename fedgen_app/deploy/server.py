@@ -1,4 +1,4 @@
-"""Serving a deployment: a SuperLink on loopback, its list of keys, and the gate before it."""
+"""Serve a deployment: run a SuperLink on loopback, register the nodes' keys, and open the gate."""
 
 import os
 import shutil
@@ -13,19 +13,19 @@ import uvicorn
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import print_lines
-from fedgen_app.deploy.gate import gate, link_to
-from fedgen_app.deploy.keys import as_registered
-from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, ServerFolder
+from fedgen_app.deploy import gate
+from fedgen_app.deploy.keys import public_key_pem
+from fedgen_app.deploy.server_folder import LOOPBACK, READY, Manifest, ServerFolder
 from fedgen_app.engines.processes import Process, is_listening, supervised
 from fedgen_app.engines.superlink import quiet_environment
 from fedgen_app.transport.flower_internals import KeyRegistry
 from fedgen_app.transport.registry import KEY_FOR
 
-SECONDS_BETWEEN_LOOKS = 1
+POLL_SECONDS = 1
 
 
 def serve(server: ServerFolder) -> None:
-    """Until it is interrupted, or the SuperLink ends."""
+    """Serve until interrupted, or until the SuperLink exits."""
     manifest = server.read()
     server.require(server.authority, server.certificate, server.key)
     control = f"{LOOPBACK}:{manifest.control_port}"
@@ -33,21 +33,21 @@ def serve(server: ServerFolder) -> None:
     server.write_connection(manifest)
     with (
         _listen(manifest.listen, manifest.port, server) as public,
-        supervised(_superlink(server, manifest), quiet_environment(server.flower)) as superlink,
+        supervised(_command(server, manifest), quiet_environment(server.flower)) as superlink,
     ):
         for request in server.state.glob("request-*"):  # of commands that were killed
             shutil.rmtree(request, ignore_errors=True)
         while not is_listening(manifest.control_port):
-            _rest(superlink)
+            _sleep_while_alive(superlink)
         registry = KeyRegistry(control, server.authority.read_bytes())
-        _register(registry, manifest)
-        # Only now, since a node that is refused gives up.
-        with _gate_open(server, control, public):
-            print_lines(f"Nodes may connect to {manifest.address}.")
-            _follow_edits(server, registry, superlink)
+        _sync_keys(registry, manifest)
+        # The gate opens last, since a node whose key is refused gives up.
+        with _serve_gate(server, control, public):
+            print_lines(f"{READY} to {manifest.address}.")
+            _watch_manifest(server, registry, superlink)
 
 
-def _superlink(server: ServerFolder, manifest: Manifest) -> list[object]:
+def _command(server: ServerFolder, manifest: Manifest) -> list[object]:
     options = {
         "--host": LOOPBACK,
         "--port": manifest.control_port,
@@ -74,20 +74,20 @@ def _listen(host: str, port: int, server: ServerFolder) -> socket.socket:
     return listener
 
 
-def _rest(superlink: Process) -> None:
-    time.sleep(SECONDS_BETWEEN_LOOKS)
+def _sleep_while_alive(superlink: Process) -> None:
+    time.sleep(POLL_SECONDS)
     if superlink.poll() is not None:
         raise FedGenError("Flower's SuperLink has ended. The cause is in the log above.")
 
 
-def _register(registry: KeyRegistry, manifest: Manifest) -> None:
-    """Afterwards the SuperLink knows the manifest's keys, and no others."""
-    wanted = {(as_registered(node.key), KEY_FOR + node.client) for node in manifest.nodes}
+def _sync_keys(registry: KeyRegistry, manifest: Manifest) -> None:
+    """Register the manifest's keys with the SuperLink, and unregister all others."""
+    wanted = {(public_key_pem(node.key), KEY_FOR + node.client) for node in manifest.nodes}
     try:
         known = registry.nodes()
         for key, name in known.keys() - wanted:
             registry.unregister(known[key, name])
-            print_lines(f"Withdrew the key of {name.removeprefix(KEY_FOR) or 'an unlisted node'}.")
+            print_lines(f"Revoked the key of {name.removeprefix(KEY_FOR) or 'an unlisted node'}.")
     except httpx.HTTPError as error:
         raise FedGenError(f"Cannot update the SuperLink's keys: {error}") from None
     for key, name in sorted(wanted - known.keys(), key=lambda each: each[1]):
@@ -95,29 +95,27 @@ def _register(registry: KeyRegistry, manifest: Manifest) -> None:
         try:
             registry.register(key, name)
             print_lines(f"Registered the key of {client}.")
-        except httpx.HTTPError:  # the other sites need not suffer for it
-            print_lines(
-                f"The SuperLink refuses the key of {client}. If it was listed before, renew it."
-            )
+        except httpx.HTTPError:  # the other sites can still connect
+            print_lines(f"The SuperLink refuses {client}'s key. If it was listed before, renew it.")
 
 
-def _follow_edits(server: ServerFolder, registry: KeyRegistry, superlink: Process) -> None:
+def _watch_manifest(server: ServerFolder, registry: KeyRegistry, superlink: Process) -> None:
     seen = None
     while True:
         with suppress(OSError):  # an editor may replace the file in two steps
             if (text := server.manifest.read_bytes()) != seen:
                 seen = text
                 try:
-                    _register(registry, server.read())
-                except FedGenError as error:  # a slip must not end the runs under way
+                    _sync_keys(registry, server.read())
+                except FedGenError as error:  # a typo must not end the runs under way
                     print_lines(f"Keeping the keys as they were. {error}")
-        _rest(superlink)
+        _sleep_while_alive(superlink)
 
 
 @contextmanager
-def _gate_open(server: ServerFolder, control: str, public: socket.socket) -> Iterator[None]:
+def _serve_gate(server: ServerFolder, control: str, public: socket.socket) -> Iterator[None]:
     config = uvicorn.Config(
-        gate(link_to(control, server.authority)),
+        gate.create_app(gate.upstream_client(control, server.authority)),
         ssl_certfile=server.certificate,
         ssl_keyfile=server.key,
         log_level="warning",

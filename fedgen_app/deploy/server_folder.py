@@ -1,4 +1,4 @@
-"""The server's folder, and `deployment.toml` in it: where it listens, and who may connect."""
+"""Read and write the server's folder. Its manifest says where it listens and who may connect."""
 
 import ipaddress
 import re
@@ -14,53 +14,52 @@ from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import Name
 from fedgen_app.config.section import Section
 from fedgen_app.config.settings import Settings
-from fedgen_app.deploy.keys import as_registered
+from fedgen_app.deploy.keys import public_key_pem
 from fedgen_app.results.folder import write_atomic, writing
 
 MANIFEST = "deployment.toml"
 CONNECTION = "fedgen"
 LOOPBACK = "127.0.0.1"
 QUORUM = 0.5
+READY = "Nodes may connect"  # the server prints this, and a trial waits for it
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
-def _is_host(host: str) -> str:
+def _check_host(host: str) -> str:
     labels = host.split(".")
     is_name = all(re.fullmatch(r"(?!-)[A-Za-z0-9-]{1,63}", label) for label in labels)
     if not is_name or labels[-1].isdigit():
         try:
             ipaddress.ip_address(host.replace("%", "?"))  # a zone is no part of a certificate
         except ValueError:
-            raise ValueError(
-                "give a host name or an IP address, with no port or https://"
-            ) from None
+            raise ValueError("give a host name or an IP address, with no port or scheme") from None
     return host
 
 
-def _is_reachable(host: str) -> str:
+def _check_reachable(host: str) -> str:
     if host in ("0.0.0.0", "::"):
         raise ValueError("give the name or address that the sites will connect to")
     return host
 
 
-def _is_key(key: str) -> str:
-    as_registered(key)
+def _check_key(key: str) -> str:
+    public_key_pem(key)
     return key
 
 
-Host = Annotated[str, AfterValidator(_is_host)]
+Host = Annotated[str, AfterValidator(_check_host)]
 
 
 class Node(Section):
     client: Name
     unseen: bool = False
-    key: Annotated[str, AfterValidator(_is_key)]
+    key: Annotated[str, AfterValidator(_check_key)]
 
 
 class Manifest(Section):
     format_version: Literal[1] = 1
-    host: Annotated[Host, AfterValidator(_is_reachable)]  # by which the nodes reach the server
+    host: Annotated[Host, AfterValidator(_check_reachable)]  # by which the nodes reach the server
     listen: Host
     port: Port  # of the gate
     control_port: Port  # of the SuperLink itself, on loopback
@@ -68,9 +67,9 @@ class Manifest(Section):
     nodes: list[Node] = []
 
     @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        for place, node in enumerate(self.nodes):
-            for other in self.nodes[:place]:
+    def _check_unique(self) -> Self:
+        for index, node in enumerate(self.nodes):
+            for other in self.nodes[:index]:
                 if name_key(node.client) == name_key(other.client):
                     raise ValueError(f"there are two nodes called {node.client}. Rename one.")
                 if node.key.split()[1] == other.key.split()[1]:
@@ -78,7 +77,7 @@ class Manifest(Section):
         return self
 
     @classmethod
-    def checked(cls, values: object, origin: object) -> "Manifest":
+    def parse(cls, values: object, origin: object) -> "Manifest":
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -93,30 +92,21 @@ class Manifest(Section):
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    def applied_to(self, settings: Settings) -> Settings:
-        """The run waits for these nodes, and needs half of them, unless its settings say else."""
+    def apply_to(self, settings: Settings) -> Settings:
+        """Return settings that hold out the unseen nodes, and by default need half of all nodes."""
         data, federation = settings.data, settings.federation
         clients = {name_key(node.client): node.client for node in self.nodes}
         skipped = set(map(name_key, self.skipped))
         for name in [*data.test_clients, *data.skip_clients, *federation.clients]:
             if name_key(name) not in clients.keys() | skipped:
-                raise FedGenError(
-                    f"The deployment has no node '{name}'. {suggest(name, clients.values())}"
-                )
-        waiting = {
-            "clients": [
-                clients.get(name_key(each), each) for each in federation.clients or clients
-            ],
-            "quorum": federation.quorum if "quorum" in federation.model_fields_set else QUORUM,
-        }
-        unseen = [node.client for node in self.nodes if node.unseen]
-        held_out = {"test_clients": list(dict.fromkeys([*data.test_clients, *unseen]))}
-        return settings.model_copy(
-            update={
-                "federation": federation.model_copy(update=waiting),
-                "data": data.model_copy(update=held_out),
-            }
-        )
+                advice = suggest(name, clients.values())
+                raise FedGenError(f"The deployment has no node '{name}'. {advice}")
+        expected = [clients.get(name_key(each), each) for each in federation.clients or clients]
+        quorum = federation.quorum if "quorum" in federation.model_fields_set else QUORUM
+        federation = federation.model_copy(update={"clients": expected, "quorum": quorum})
+        unseen = [*data.test_clients, *(node.client for node in self.nodes if node.unseen)]
+        data = data.model_copy(update={"test_clients": list(dict.fromkeys(unseen))})
+        return settings.model_copy(update={"federation": federation, "data": data})
 
 
 class ServerFolder:
@@ -127,13 +117,14 @@ class ServerFolder:
         self.authority = self.path / "ca.crt"
         self.certificate = self.path / "server.pem"
         self.key = self.path / "server.key"
+        self.script = self.path / "start.sh"
         self.state = self.path / "state"
         self.flower = self.state / "flower"
         self.runs = self.path / "runs"
 
     @classmethod
     def existing(cls, path: Path) -> "ServerFolder":
-        """`path` may also be the folder of all the parties."""
+        """Open the server's folder, given it or the folder of all the parties."""
         for folder in (cls(path), cls(path / "server")):
             if folder.manifest.is_file():
                 return folder
@@ -142,12 +133,12 @@ class ServerFolder:
         )
 
     @classmethod
-    def around(cls, run: Path) -> "ServerFolder | None":
-        """The one that has `run` among its runs."""
+    def containing(cls, run: Path) -> "ServerFolder | None":
+        """Return the server's folder that has `run` among its runs, if there is one."""
         folder = cls(run.parent.parent)
         return folder if folder.manifest.is_file() and run.parent == folder.runs else None
 
-    def options_to_resume(self, run: Path) -> list[str]:
+    def resume_options(self, run: Path) -> list[str]:
         return [] if run.parent == self.runs else ["--deployment", str(self.path)]
 
     def require(self, *files: Path) -> None:
@@ -159,20 +150,18 @@ class ServerFolder:
             values = tomllib.loads(self.manifest.read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
             raise FedGenError(f"Cannot read {self.manifest}: {error}.") from None
-        return Manifest.checked(values, self.manifest)
+        return Manifest.parse(values, self.manifest)
 
     def write(self, manifest: Manifest) -> None:
-        nodes = "".join(map(_as_table, manifest.nodes))
-        write_atomic(
-            self.manifest, (tomli_w.dumps(manifest.model_dump(exclude={"nodes"})) + nodes).encode()
-        )
+        header = tomli_w.dumps(manifest.model_dump(exclude={"nodes"}))
+        write_atomic(self.manifest, "".join([header, *map(_node_toml, manifest.nodes)]).encode())
 
     def add(self, node: Node) -> None:
-        """At the end, so that the operator's comments stay."""
-        write_atomic(self.manifest, self.manifest.read_bytes() + _as_table(node).encode())
+        """Append a node to the manifest, so that the operator's comments stay."""
+        write_atomic(self.manifest, self.manifest.read_bytes() + _node_toml(node).encode())
 
     def write_connection(self, manifest: Manifest) -> None:
-        """Flower wants an absolute path in it, so it is written anew wherever the folder is."""
+        """Write Flower's connection config. It holds an absolute path, and the folder may move."""
         address = f"{LOOPBACK}:{manifest.control_port}"
         connection = {"address": address, "root-certificates": str(self.authority)}
         with writing(self.flower):
@@ -181,5 +170,5 @@ class ServerFolder:
         write_atomic(self.flower / "config.toml", tomli_w.dumps(config).encode())
 
 
-def _as_table(node: Node) -> str:
+def _node_toml(node: Node) -> str:
     return f"\n[[nodes]]\n{tomli_w.dumps(node.model_dump())}"

@@ -1,4 +1,4 @@
-"""A run on a deployment, from the server's own machine. Unlike `flwr run`, this can fail."""
+"""Submit a run from the server's own machine. Unlike `flwr run`, this fails if the run does."""
 
 import json
 import tempfile
@@ -18,31 +18,29 @@ from fedgen_app.server.request import RunRequest
 def submit(request: RunRequest, server: ServerFolder) -> None:
     manifest, environment = server.read(), quiet_environment(server.flower)
     if not is_listening(manifest.control_port):
-        raise FedGenError(f"The server is not running here. Start it with {server.path}/start.sh")
+        raise FedGenError(f"The server is not running here. Start it with {server.script}")
 
-    def ask(*arguments: str, cwd: Path | None = None) -> dict[str, Any]:
-        answer = json.loads(
-            flwr(environment, *arguments, "--format", "json", cwd=cwd, capture=True)
-        )
-        if not answer.get("success"):
-            raise FedGenError(f"'flwr {arguments[0]}' failed: {answer.get('error-message')}")
-        return dict(answer)
+    def flwr_json(*arguments: str, cwd: Path | None = None) -> dict[str, Any]:
+        reply = json.loads(flwr(environment, *arguments, "--format", "json", cwd=cwd, capture=True))
+        if not reply.get("success"):
+            raise FedGenError(f"'flwr {arguments[0]}' failed: {reply.get('error-message')}")
+        return reply
 
     with writing(server.state):  # and not in /tmp, which a service does not share
         scratch = tempfile.TemporaryDirectory(dir=server.state, prefix="request-")
     with scratch as folder:
         run_config = str(write_run_config(request, Path(folder)))
         app = app_folder(Path(folder))
-        run = str(ask("run", ".", CONNECTION, "--run-config", run_config, cwd=app)["run-id"])
+        run = str(flwr_json("run", ".", CONNECTION, "--run-config", run_config, cwd=app)["run-id"])
         try:
-            with suppress(FedGenError):  # the status tells more
+            with suppress(FedGenError):  # the run's status is more informative
                 flwr(environment, "log", run, CONNECTION, "--stream")
         except KeyboardInterrupt:
             with suppress(FedGenError):
-                ask("stop", run, CONNECTION)
+                flwr_json("stop", run, CONNECTION)
             raise
     try:
-        status = ask("ls", CONNECTION, "--run-id", run)["runs"][0]["status"]
+        status = flwr_json("ls", CONNECTION, "--run-id", run)["runs"][0]["status"]
     except FedGenError:
         raise ResumableError("The server stopped during the run. Start it again.") from None
     if status != FINISHED:

@@ -1,4 +1,4 @@
-"""A whole deployment on loopback, for one run. Its own folders are left as they were."""
+"""Try a whole deployment on loopback for one run, leaving its own folders as they were."""
 
 import shutil
 import tempfile
@@ -17,7 +17,7 @@ from fedgen_app.common.formatting import pluralize, print_lines
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.deploy.scaffold import node_folder
-from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, ServerFolder
+from fedgen_app.deploy.server_folder import LOOPBACK, READY, Manifest, ServerFolder
 from fedgen_app.deploy.submit import submit
 from fedgen_app.engines.processes import Process, dismiss, free_port, supervised, wait_until
 from fedgen_app.engines.superlink import quiet_environment
@@ -33,34 +33,28 @@ class Party:
     state: Path
 
 
-@dataclass(frozen=True)
-class Trial:
-    server: ServerFolder  # a copy, with other ports
-    nodes: list[Party]
-
-
-def try_out(request: RunRequest, deployed: ServerFolder) -> None:
-    settings = request.settings
-    with brought_up(deployed, settings) as trial:
-        print_lines(
-            f"A SuperLink and {pluralize(len(trial.nodes), 'SuperNode')} are up, with TLS and keys."
-        )
-        submit(request, trial.server)
-        # A trial's nodes go, so their models are kept as a simulation's are, with its paths.
-        for node in trial.nodes:
+def run_trial(request: RunRequest, deployed: ServerFolder) -> None:
+    """Start the deployment, carry out the request, and collect the nodes' personal models."""
+    settings, personal = request.settings, request.folder.personal
+    with _started(deployed, settings) as (server, nodes):
+        count = pluralize(len(nodes), "SuperNode")
+        print_lines(f"A SuperLink and {count} are up, with TLS and keys.")
+        submit(request, server)
+        # A trial's nodes are deleted, so their models are saved as a simulation's, with its paths.
+        for node in nodes:
             for file in node.state.glob("*/personal/*.safetensors"):
-                request.folder.personal.mkdir(exist_ok=True)
-                own = replace(SavedModel.read(file), settings=settings.model, data=settings.data)
-                own.write(request.folder.personal / file.name)
-        if request.folder.personal.exists():
-            print_lines(
-                f"The nodes are taken down, so their models are now in {request.folder.personal}"
-            )
+                personal.mkdir(exist_ok=True)
+                model = replace(SavedModel.read(file), settings=settings.model, data=settings.data)
+                model.write(personal / file.name)
+        if personal.exists():
+            print_lines(f"The nodes are taken down, so their models are now in {personal}")
 
 
 @contextmanager
-def brought_up(deployed: ServerFolder, settings: Settings) -> Iterator[Trial]:
-    """By the parties' own scripts, with their keys, and with any `.venv` that they have."""
+def _started(
+    deployed: ServerFolder, settings: Settings
+) -> Iterator[tuple[ServerFolder, list[Party]]]:
+    """Run each party's own script, keys and `.venv`. Yield the server's copy and the nodes."""
     manifest = deployed.read()
     configs = _node_configs(deployed, manifest, settings)
     scratch = Path(tempfile.mkdtemp(prefix="fedgen-"))
@@ -68,15 +62,15 @@ def brought_up(deployed: ServerFolder, settings: Settings) -> Iterator[Trial]:
     with ExitStack() as running:
         running.callback(shutil.rmtree, scratch, ignore_errors=True)
 
-        def start(name: str, command: list[Any], home: Path, tidy: Path | None = None) -> Party:
-            own = environment | {"FEDGEN_FLOWER_HOME": str(home / "flower")}
+        def start(name: str, command: list[Any], home: Path, delete: Path | None = None) -> Party:
+            variables = environment | {"FEDGEN_FLOWER_HOME": str(home / "flower")}
             log = home / "output.log"
-            process = running.enter_context(supervised(["sh", *command], own, log, tidy))
+            process = running.enter_context(supervised(["sh", *command], variables, log, delete))
             return Party(name, process, log, home / "state")
 
-        server = _copy_of(deployed, manifest, scratch / "server")
-        link = start("The server", [server.path / "start.sh"], server.path, scratch)
-        _await(link, "Nodes may connect")
+        server = _copy_server(deployed, manifest, scratch / "server")
+        superlink = start("The server", [server.script], server.path, scratch)
+        _wait_for_output(superlink, READY)
         address, nodes = server.read().address, []
         for folder, config in configs.items():
             home = scratch / f"node-{folder.name}"
@@ -87,25 +81,25 @@ def brought_up(deployed: ServerFolder, settings: Settings) -> Iterator[Trial]:
             command = [folder / "start.sh", *options, home / "node.toml"]
             nodes.append(start(f"The node in {folder}", command, home))
         for node in nodes:
-            _await(node, "SuperNode ID")
+            _wait_for_output(node, "SuperNode ID")
         try:
-            yield Trial(server, nodes)
+            yield server, nodes
         finally:
-            for node in nodes:  # all at once, and while the server can still hear them leave
+            for node in nodes:  # all at once, and while the server is still up to deactivate them
                 dismiss(node.process)
 
 
-def _await(party: Party, words: str) -> None:
-    if ending := wait_until(lambda output: words in output, party.process, party.log):
-        raise FedGenError(f"{party.name} did not start.\n{ending}")
+def _wait_for_output(party: Party, marker: str) -> None:
+    if tail := wait_until(lambda output: marker in output, party.process, party.log):
+        raise FedGenError(f"{party.name} did not start.\n{tail}")
 
 
-def _copy_of(deployed: ServerFolder, manifest: Manifest, path: Path) -> ServerFolder:
+def _copy_server(deployed: ServerFolder, manifest: Manifest, path: Path) -> ServerFolder:
+    """Copy the server's folder, with free ports on loopback."""
     server = ServerFolder(path)
     path.mkdir(mode=0o700)
-    for each in (deployed.authority, deployed.certificate, deployed.key):
+    for each in (deployed.authority, deployed.certificate, deployed.key, deployed.script):
         shutil.copy(each, path)
-    shutil.copy(deployed.path / "start.sh", path)
     ports = {"port": free_port(), "control_port": free_port()}
     server.write(manifest.model_copy(update={"host": LOOPBACK, "listen": LOOPBACK} | ports))
     return server
@@ -114,10 +108,10 @@ def _copy_of(deployed: ServerFolder, manifest: Manifest, path: Path) -> ServerFo
 def _node_configs(
     deployed: ServerFolder, manifest: Manifest, settings: Settings
 ) -> dict[Path, dict[str, Any]]:
-    """A node whose data folder is still empty borrows its client's files from the config."""
+    """Return the node configs by folder. An empty data folder gives way to the config's files."""
 
     @cache
-    def simulated() -> dict[str, list[str]]:
+    def sources_by_client() -> dict[str, list[str]]:
         data = settings.data.model_copy(update={"test_clients": [], "skip_clients": []})
         with closing(Sites(data, settings.seed)) as sites:
             return {name: sites.sources(name) for name in sites.names}
@@ -132,7 +126,7 @@ def _node_configs(
         if config.get("data") == "data" and not any((folder / "data").glob("*")):
             fix = f"To try {node.client}, put its files in {folder / 'data'}."
             try:
-                config["data"] = "\n".join(simulated()[node.client])
+                config["data"] = "\n".join(sources_by_client()[node.client])
             except KeyError:
                 raise FedGenError(f"The config's files have no such client. {fix}") from None
             except FedGenError as error:

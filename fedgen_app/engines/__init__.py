@@ -1,1 +1,1 @@
-"""The ways in which `fedgen run` can carry a run out."""
+"""Carry out a run, either in this process or through `flwr run`."""

@@ -1,4 +1,4 @@
-"""The audit alone, in this process: the same exchanges as in a run, and no training."""
+"""Run only the audit in this process, with the same queries as in a run and no training."""
 
 from contextlib import closing
 from typing import Any

@@ -1,4 +1,4 @@
-"""Handing a request to the real `flwr` command."""
+"""Hand a request to the real `flwr` command."""
 
 import shutil
 import subprocess
@@ -20,14 +20,10 @@ FINISHED = "finished:completed"
 def flwr(
     environment: dict[str, str], *arguments: str, cwd: Path | None = None, capture: bool = False
 ) -> bytes:
+    """Run `flwr` with the arguments, and return its output if `capture` is set."""
     program = shutil.which("flwr", path=environment["PATH"]) or "flwr"
-    finished = subprocess.run(
-        [program, *arguments],
-        cwd=cwd,
-        env=environment,
-        stdout=subprocess.PIPE if capture else None,
-        check=False,
-    )
+    stdout = subprocess.PIPE if capture else None
+    finished = subprocess.run([program, *arguments], cwd=cwd, env=environment, stdout=stdout)
     if finished.returncode:
         raise FedGenError(f"'flwr {arguments[0]}' failed. The cause is in the log above.")
     return finished.stdout
@@ -45,6 +41,7 @@ def write_run_config(request: RunRequest, scratch: Path) -> Path:
 
 
 def app_folder(scratch: Path) -> Path:
+    """Return the Flower app's folder: the source checkout, or else a copy under `scratch`."""
     return _checkout() or _stage_app(scratch / "app")
 
 
@@ -57,7 +54,7 @@ def _checkout() -> Path | None:
 
 
 def _stage_app(folder: Path) -> Path:
-    """An installed package has no `pyproject.toml` beside it, and Flower needs one."""
+    """Copy the installed package beside a new `pyproject.toml`, which Flower needs."""
     shutil.copytree(PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
     about = metadata.metadata("fedgen")
     project = {"name": "fedgen", "version": about["Version"], "description": about["Summary"]}

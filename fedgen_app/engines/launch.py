@@ -1,4 +1,4 @@
-"""Carrying out a request on this machine, with either engine."""
+"""Carry out a request on this machine, with either engine."""
 
 from contextlib import closing
 
@@ -7,6 +7,7 @@ from fedgen_app.datasets.recent import RecentFiles
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.cluster import check_reachable, cluster_address
 from fedgen_app.engines.preflight import check_before_start, check_code
+from fedgen_app.engines.simulation import run_on_ray
 from fedgen_app.server.request import RunRequest
 
 DEFAULT_NODES = {"local": 1, "ray": 2}
@@ -27,20 +28,14 @@ def launch(
             f"--gpu-share is for --engine ray, and lies between {SMALLEST_GPU_SHARE} and 1. "
             "Correct it, or leave it out."
         )
-    settings, nodes = request.settings, nodes or DEFAULT_NODES[engine]
+    settings, nodes, on_ray = request.settings, nodes or DEFAULT_NODES[engine], engine == "ray"
     with (
         request.claimed() as request,  # first of all, so that even an early kill can be resumed
         closing(
-            Sites(
-                settings.data,
-                settings.seed,
-                shared=engine == "ray",
-                files=files,
-                device=settings.device,
-            )
+            Sites(settings.data, settings.seed, shared=on_ray, files=files, device=settings.device)
         ) as sites,
     ):
-        if cluster := engine == "ray" and cluster_address():
+        if cluster := on_ray and cluster_address():
             check_reachable(cluster)
         elif gpu_share:
             _require_gpu()
@@ -48,14 +43,12 @@ def launch(
             check_code(settings, trains_here=not cluster)
         else:
             check_before_start(settings, sites, trains_here=not cluster)
-        if engine == "local":
+        if on_ray:
+            run_on_ray(request, nodes, gpu_share)
+        else:
             from fedgen_app.engines.local import run_locally
 
             run_locally(request, sites, nodes)
-        else:
-            from fedgen_app.engines.simulation import run_on_ray
-
-            run_on_ray(request, nodes, gpu_share)
 
 
 def _require_gpu() -> None:

@@ -1,4 +1,4 @@
-"""A run in this process."""
+"""Carry out a run in this process."""
 
 from fedgen_app.client_app import app
 from fedgen_app.datasets.sites import Sites

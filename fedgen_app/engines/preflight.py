@@ -1,4 +1,4 @@
-"""Checks that are quick here, and slow or muddled once Flower and Ray have started."""
+"""Check before starting for errors that would be slow or confusing to meet under Flower and Ray."""
 
 from fedgen_app.builders.schema_checks import check_against_schema
 from fedgen_app.common.plugins import is_import_path
@@ -8,7 +8,7 @@ from fedgen_app.datasets.sites import Sites
 
 
 def check_before_start(settings: Settings, sites: Sites, trains_here: bool = True) -> Inspection:
-    """For a simulation, whose nodes share this machine's data and code."""
+    """Check the code and data of a simulation, whose nodes share those of this machine."""
     check_code(settings, trains_here)
     inspection = inspect_sites(sites, settings)
     check_against_schema(settings, inspection.schema)
@@ -16,7 +16,7 @@ def check_before_start(settings: Settings, sites: Sites, trains_here: bool = Tru
 
 
 def check_code(settings: Settings, trains_here: bool = True) -> None:
-    # These bring torch, so each runs only where it could fail.
+    """Check the device and the user's classes, each only if it could fail: they import torch."""
     if trains_here and settings.device in ("cuda", "mps"):
         from fedgen_app.training.devices import choose_device
 

@@ -1,4 +1,4 @@
-"""Background processes that never outlive the one that started them."""
+"""Start background processes that never outlive the one that started them."""
 
 import socket
 import subprocess
@@ -41,21 +41,21 @@ def supervised(
 
 
 def dismiss(supervisor: Process) -> None:
-    """Have it end its command, without waiting for that."""
+    """Tell a supervisor to end its command, and return without waiting."""
     if supervisor.stdin:
         supervisor.stdin.close()
 
 
 def wait_until(is_ready: Callable[[str], bool], process: Process, log: Path) -> str | None:
-    """`is_ready` is given the output so far. If it never is, this gives the last of that."""
-    deadline, said = time.monotonic() + STARTUP_SECONDS, ""
+    """Poll `is_ready` with the output so far. Return None, or the log's tail if it never holds."""
+    deadline, text = time.monotonic() + STARTUP_SECONDS, ""
     # The supervisor deletes the log if the command dies, but an open file stays readable.
     with log.open(errors="replace") as output:
         while process.poll() is None and time.monotonic() < deadline:
-            if is_ready(said := said + output.read()):
+            if is_ready(text := text + output.read()):
                 return None
             time.sleep(0.1)
-        lines = (said + output.read()).splitlines()[-LOG_LINES_SHOWN:]
+        lines = (text + output.read()).splitlines()[-LOG_LINES_SHOWN:]
     return "\n".join(lines) or "It printed nothing."
 
 

@@ -1,4 +1,4 @@
-"""A run on Ray, through the real `flwr run`."""
+"""Carry out a run on Ray, through the real `flwr run`."""
 
 import json
 import os
@@ -15,11 +15,8 @@ def run_on_ray(request: RunRequest, nodes: int, gpu_share: float = 0) -> None:
     if util.find_spec("ray") is None:
         raise FedGenError("--engine ray needs Ray. Run: pip install 'flwr[simulation]'")
     with private_superlink() as superlink:
-        run_config, app = (
-            write_run_config(request, superlink.scratch),
-            app_folder(superlink.scratch),
-        )
-        federation = _federation(nodes, gpu_share)
+        run_config = write_run_config(request, superlink.scratch)
+        app, federation = app_folder(superlink.scratch), _federation_config(nodes, gpu_share)
         arguments = ["--run-config", str(run_config), "--federation-config", federation]
         flwr(superlink.environment, "run", ".", "--stream", *arguments, cwd=app)
         # `flwr run` exits with 0 even when the run fails.
@@ -29,7 +26,7 @@ def run_on_ray(request: RunRequest, nodes: int, gpu_share: float = 0) -> None:
         raise FedGenError(f"Flower reports the run as '{status}'. The cause is in the log above.")
 
 
-def _federation(nodes: int, gpu_share: float) -> str:
+def _federation_config(nodes: int, gpu_share: float) -> str:
     # With Flower's default of two CPUs a worker, a one-CPU machine gets no worker at all.
     options = [f"num-supernodes={nodes}", "client-resources-num-cpus=1"]
     if gpu_share:

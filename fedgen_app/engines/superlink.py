@@ -1,4 +1,4 @@
-"""A private SuperLink on loopback, which contacts no outside address and leaves nothing behind.
+"""Start a private SuperLink on loopback, which contacts no outside address and leaves no files.
 
 Left to itself, `flwr run` starts a daemon that outlives it, or joins one from another environment.
 """
@@ -51,7 +51,7 @@ def private_superlink() -> Iterator[SuperLink]:
 
 
 def isolated_environment(home: Path) -> dict[str, str]:
-    """This process's environment, with Flower and Ray quiet and their files kept under `home`."""
+    """Return `quiet_environment`, with Flower's and Ray's files kept under `home`."""
     # Unless this file is in the home folder, Ray asks cloud metadata addresses where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
@@ -72,19 +72,18 @@ def isolated_environment(home: Path) -> dict[str, str]:
 
 
 def quiet_environment(flower_home: Path) -> dict[str, str]:
-    """This process's environment, in which Flower calls nobody and finds its own programs."""
+    """Return this process's environment, with telemetry off and Flower's programs on PATH."""
+    unproxied = filter(None, map(os.environ.get, ["no_proxy", "NO_PROXY"]))
     return {
         **{name: value for name, value in os.environ.items() if name.lower() != "no_proxy"},
         **QUIET,
         "FLWR_HOME": str(flower_home),
-        "no_proxy": ",".join(
-            ["127.0.0.1,localhost", *filter(None, map(os.environ.get, ["no_proxy", "NO_PROXY"]))]
-        ),
+        "no_proxy": ",".join(["127.0.0.1,localhost", *unproxied]),
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
         "PYTHONUNBUFFERED": "1",
     }
 
 
 def wait_for_port(port: int, process: Process, log: Path) -> None:
-    if ending := wait_until(lambda output: is_listening(port), process, log):
-        raise FedGenError(f"Flower's SuperLink did not start; --engine local needs none.\n{ending}")
+    if tail := wait_until(lambda output: is_listening(port), process, log):
+        raise FedGenError(f"Flower's SuperLink did not start; --engine local needs none.\n{tail}")

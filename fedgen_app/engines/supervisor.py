@@ -1,4 +1,4 @@
-"""Runs a command until standard input closes, then ends all that it started and deletes FOLDER.
+"""Run a command until standard input closes, then end all that it started and delete FOLDER.
 
     python supervisor.py FOLDER COMMAND...
 
@@ -38,7 +38,7 @@ def supervise(folder: str, command: list[str]) -> None:
 
 
 def _end_descendants(end: Callable[[psutil.Process], None]) -> bool:
-    """Whether there were any."""
+    """Apply `end` to every descendant process, and tell whether there were any."""
     descendants = psutil.Process().children(recursive=True)
     for process in descendants:
         with contextlib.suppress(psutil.NoSuchProcess):

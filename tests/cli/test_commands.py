@@ -60,7 +60,5 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, default_run, stop):
     assert "Traceback" not in errors
     assert ("To continue: fedgen resume '" in errors) == (stop == signal.SIGTERM)
     assert "Resuming after round" in fedgen("resume", out, cwd=tmp_path).stdout
-    assert (Finished(out).sha256, Finished(out).metrics) == (
-        default_run.sha256,
-        default_run.metrics,
-    )
+    assert Finished(out).sha256 == default_run.sha256
+    assert Finished(out).metrics == default_run.metrics

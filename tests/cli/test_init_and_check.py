@@ -39,13 +39,8 @@ def test_a_draft_reads_its_files_from_wherever_it_is_saved(tmp_path, fedgen):
 
 
 def test_awkward_names_stay_text_in_a_draft(tmp_path, fedgen):
-    names = {
-        "outcome": "No",
-        "dose": "a: b # c",
-        "ward": "x\nrounds: 99",
-        "cost": "\x1b[2J",
-        "seen": "[1.0]",
-    }
+    names = {"outcome": "No", "dose": "a: b # c", "seen": "[1.0]"}
+    names |= {"ward": "x\nrounds: 99", "cost": "\x1b[2J"}
     write_sites(tmp_path, all=patients().rename(columns=names).assign(Site=["p", "q"] * 60))
     draft = fedgen("init", "all.csv", "--label", "No")
     (tmp_path / "my.yaml").write_text(re.sub(r"# (types:|  (?!#))", r"\1", draft))
@@ -56,9 +51,8 @@ def test_awkward_names_stay_text_in_a_draft(tmp_path, fedgen):
 
 
 def test_a_draft_for_one_file_without_a_header(tmp_path, fedgen):
-    pd.concat([patients()] * 2)[["dose", "cost"]].assign(y=[0, 1] * 120).to_csv(
-        "f.data", header=False, index=False
-    )
+    rows = pd.concat([patients()] * 2)[["dose", "cost"]].assign(y=[0, 1] * 120)
+    rows.to_csv("f.data", header=False, index=False)
     fedgen("init", "f.data", "--out", "my.yaml")
     assert "3 training sites" in fedgen("check", "my.yaml")
     assert load_settings("my.yaml").data.label == "column-3"

@@ -1,4 +1,4 @@
-"""What `fedgen deploy init` and `add` write."""
+"""Test the folders that `fedgen deploy init` and `add` write."""
 
 import re
 import shutil
@@ -8,11 +8,8 @@ import sys
 import tomllib
 
 import pytest
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    PublicFormat,
-    load_ssh_private_key,
-)
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from flwr.app import Context, RecordDict
 
 from fedgen_app.cli import app
@@ -48,22 +45,17 @@ def test_each_party_gets_its_own_secrets_and_nobody_elses(deploy, tmp_path):
     server = deploy("init", "my.yaml", "--host", "hub.example.org")
     files = [each for each in (tmp_path / "deployment").rglob("*") if each.is_file()]
     secrets = [each for each in files if "PRIVATE KEY" in each.read_text()]
-    assert sorted(each.parent.name for each in secrets) == [
-        "a",
-        "authority",
-        "b",
-        "c",
-        "server",
-        "u",
-    ]
+    owners = sorted(each.parent.name for each in secrets)
+    assert owners == ["a", "authority", "b", "c", "server", "u"]
     assert len({each.read_text() for each in secrets}) == 6
     for file in secrets:
         assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o600, 0o700)
     assert not [each for each in files if each.suffix == ".csv"]
     for node in server.read().nodes:
         folder = node_folder(server, node)
-        key = load_ssh_private_key((folder / "node.key").read_bytes(), None).public_key()
-        assert key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode() == node.key
+        key = serialization.load_ssh_private_key((folder / "node.key").read_bytes(), None)
+        public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+        assert public.decode() == node.key
         node_config = NodeConfig.of(context_of(folder))
         assert (node_config.client, node_config.unseen) == (node.client, node.client == "u")
         assert Consent.of(context_of(folder)).home == node_config.state
@@ -106,13 +98,13 @@ def test_the_servers_config_is_the_users_with_a_quorum(deploy):
     stored, own = load_settings(str(server.config)), load_settings("my.yaml")
     assert stored == load_settings("my.yaml", {"federation.quorum": 0.5})
     for settings in (stored, own):
-        applied = server.read().applied_to(settings)
+        applied = server.read().apply_to(settings)
         assert (applied.federation.clients, applied.federation.quorum) == ([*"abcu"], 0.5)
     chosen = load_settings("my.yaml", {"federation": {"quorum": 0, "clients": ["A"]}})
-    federation = server.read().applied_to(chosen).federation
+    federation = server.read().apply_to(chosen).federation
     assert (federation.clients, federation.quorum) == (["a"], 0)
     with pytest.raises(FedGenError, match=r"no node 'uu'\. Did you mean 'u'"):
-        server.read().applied_to(load_settings("my.yaml", {"data.test-clients": ["uu"]}))
+        server.read().apply_to(load_settings("my.yaml", {"data.test-clients": ["uu"]}))
 
 
 @pytest.mark.parametrize(
@@ -130,9 +122,7 @@ def test_a_site_that_is_held_out_stays_so(deploy, arguments):
 
 def test_a_misspelt_site_to_skip_is_refused_and_one_without_a_node_is_not(deploy):
     server = deploy("init", "my.yaml", "--set", "data.skip-clients=c")
-    assert server.read().applied_to(load_settings(str(server.config))).federation.clients == [
-        *"abu"
-    ]
+    assert server.read().apply_to(load_settings(str(server.config))).federation.clients == [*"abu"]
     with pytest.raises(FedGenError, match="no node 'bb'"):
         deploy("run", "deployment", "--set", "data.skip-clients=[c, bb]")
 
@@ -144,16 +134,13 @@ def test_a_servers_folder_is_not_taken_for_a_runs(deploy):
 
 def test_names_stay_text(deploy, tmp_path):
     names = ["$(touch x) 'q\"", "../../up", "St. Ëlise\n[Service]", "server", "100%i"]
-    server = deploy(
-        "init", "my.yaml", "--set", "data.test-clients=[]", *(f"--client={each}" for each in names)
-    )
+    clients = [f"--client={each}" for each in names]
+    server = deploy("init", "my.yaml", "--set", "data.test-clients=[]", *clients)
     assert [node.client for node in server.read().nodes] == names
     for node in server.read().nodes:
         folder = node_folder(server, node)
-        assert (folder.parent.name, NodeConfig.of(context_of(folder)).client) == (
-            "nodes",
-            node.client,
-        )
+        assert folder.parent.name == "nodes"
+        assert NodeConfig.of(context_of(folder)).client == node.client
         assert re.fullmatch(r"[a-z0-9.-]+", folder.name)
         assert folder.name != "server"
 
@@ -183,23 +170,16 @@ def test_a_users_code_goes_with_those_who_need_it(deploy, tmp_path, monkeypatch)
     (tmp_path / "pkg").mkdir()
     for name in ("pkg/__init__.py", "pkg/nets.py", "pkg/parts.py", "pkg/rows.csv", "plan.py"):
         (tmp_path / name).touch()
-    server = deploy(
-        "init", "my.yaml", "--set", "model=pkg.nets:Net", "--set", "strategy=plan.py:Mine"
-    )
+    server = deploy("init", "my.yaml", "--set=model=pkg.nets:Net", "--set=strategy=plan.py:Mine")
     deploy("add", "deployment", "d")
     node = tmp_path / "deployment/nodes/d"
-    assert sorted(each.name for each in (node / "code").rglob("*.*")) == [
-        "__init__.py",
-        "nets.py",
-        "parts.py",
-    ]
+    copied = sorted(each.name for each in (node / "code").rglob("*.*"))
+    assert copied == ["__init__.py", "nets.py", "parts.py"]
     settings = load_settings(str(server.config))
     assert settings.strategy == f"{server.path}/code/plan.py:Mine"
     monkeypatch.chdir(node)
-    assert (
-        NodeConfig.of(context_of(node)).confine(settings).model.name
-        == f"{node}/code/pkg/nets.py:Net"
-    )
+    confined = NodeConfig.of(context_of(node)).confine(settings)
+    assert confined.model.name == f"{node}/code/pkg/nets.py:Net"
 
 
 def test_adding_a_site_keeps_the_operators_edits(deploy):
@@ -208,11 +188,9 @@ def test_adding_a_site_keeps_the_operators_edits(deploy):
     server.manifest.write_text(before)
     deploy("add", "deployment", "Far Away", "--unseen")
     assert server.manifest.read_text().startswith(before)
-    settings = server.read().applied_to(load_settings(str(server.config)))
-    assert (settings.federation.clients[-1], settings.data.test_clients) == (
-        "Far Away",
-        ["u", "Far Away"],
-    )
+    settings = server.read().apply_to(load_settings(str(server.config)))
+    assert settings.federation.clients[-1] == "Far Away"
+    assert settings.data.test_clients == ["u", "Far Away"]
     with pytest.raises(FedGenError, match="two nodes called A"):
         deploy("add", "deployment", "A")
 

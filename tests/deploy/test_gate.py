@@ -6,21 +6,22 @@ import pytest
 from fedgen_app.deploy import gate
 
 
-def through_the_gate(method, path, answer=None, **options):
-    """The reply, and the requests that reached a stand-in for the SuperLink."""
+def refuse():
+    return httpx.Response(401, content=b"\0no", headers={"x-note": "so"})
+
+
+def through_the_gate(method, path, respond=refuse, **options):
+    """Return the reply, and the requests that reached a stand-in for the SuperLink."""
     reached = []
 
     def superlink(request):
         reached.append(request)
-        return (
-            answer() if answer else httpx.Response(401, content=b"\0no", headers={"x-told": "so"})
-        )
+        return respond()
 
     async def ask():
-        upstream = httpx.AsyncClient(
-            base_url="https://link", transport=httpx.MockTransport(superlink)
-        )
-        transport = httpx.ASGITransport(gate.gate(upstream))
+        mock = httpx.MockTransport(superlink)
+        upstream = httpx.AsyncClient(base_url="https://link", transport=mock)
+        transport = httpx.ASGITransport(gate.create_app(upstream))
         async with httpx.AsyncClient(base_url="https://gate", transport=transport) as client:
             return await client.request(method, path, **options)
 
@@ -28,16 +29,12 @@ def through_the_gate(method, path, answer=None, **options):
 
 
 def test_a_nodes_request_and_its_reply_pass_unchanged():
-    path = "/v1/fleet/pull-messages"
-    reply, [request] = through_the_gate(
-        "POST", f"{path}%0a?x=1", content=b"\xff", headers={"x-key": "k"}
-    )
-    assert (str(request.url), request.content, request.headers["x-key"]) == (
-        f"https://link{path}",
-        b"\xff",
-        "k",
-    )
-    assert (reply.status_code, reply.content, reply.headers["x-told"]) == (401, b"\0no", "so")
+    path, headers = "/v1/fleet/pull-messages", {"x-key": "k"}
+    reply, [request] = through_the_gate("POST", f"{path}%0a?x=1", content=b"\xff", headers=headers)
+    assert str(request.url) == f"https://link{path}"
+    assert request.content == b"\xff"
+    assert request.headers["x-key"] == "k"
+    assert (reply.status_code, reply.content, reply.headers["x-note"]) == (401, b"\0no", "so")
 
 
 @pytest.mark.parametrize(
@@ -63,7 +60,7 @@ def test_a_huge_request_is_refused(monkeypatch):
     assert (reply.status_code, reached) == (413, [])
 
 
-def test_while_the_superlink_is_down_nodes_are_told_to_try_again():
+def test_while_the_superlink_is_down_nodes_get_503_and_retry():
     def down():
         raise httpx.ConnectError("refused")
 

@@ -1,4 +1,4 @@
-"""Nodes that name their own client, data and state folder."""
+"""Test nodes that name their own client, data and state folder."""
 
 import shutil
 import sys
@@ -41,6 +41,11 @@ def readings(seed):
     return pd.DataFrame({"level": level + noise, "outcome": np.where(level, "on", "off")})
 
 
+def with_words_for_doses(seed):
+    rows = patients(seed=seed).astype({"dose": str})
+    return rows.replace({"dose": {r"^4.*": "low"}}, regex=True)
+
+
 KINDS = {
     "windows": (readings, {"window": {"length": 8}}, {}),
     "raw windows": (readings, {"window": {"length": 8}}, {"model": "cnn"}),
@@ -55,15 +60,7 @@ KINDS = {
         {"sites": {"b": {"factors": {"dose": 10.0}}}},
         {},
     ),
-    "codes and words among numbers": (
-        lambda seed: (
-            patients(seed=seed)
-            .astype({"dose": str})
-            .replace({"dose": {r"^4.*": "low"}}, regex=True)
-        ),
-        {},
-        {},
-    ),
+    "codes and words among numbers": (with_words_for_doses, {}, {}),
     "injected": (
         lambda seed: patients(seed=seed),
         {"inject": [{"name": "tag", "train": [0.7, 0.95]}], "classes": ["ill", "well"]},
@@ -191,9 +188,8 @@ def test_an_import_needs_the_nodes_consent_and_uses_its_own_copy(clinics, tmp_pa
     with pytest.raises(FedGenError, match=r"^a: its node does not allow '.*own_net\.py'"):
         carry_out(clinics.deployed(model), clinics.fleet())
     allowed = {name: {"allow": f"other\n{tmp_path / 'own_net.py'}"} for name in clinics.files}
-    assert (
-        carry_out(clinics.deployed(model), clinics.fleet(**allowed)).sha256 == clinics(model).sha256
-    )
+    deployed = carry_out(clinics.deployed(model), clinics.fleet(**allowed))
+    assert deployed.sha256 == clinics(model).sha256
 
 
 @pytest.mark.parametrize(
@@ -272,16 +268,16 @@ def test_a_misspelt_unseen_site_does_not_train(clinics):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "public", "private"),
+    ("corrupt", "public", "private"),
     [
         (lambda rows: rows.assign(dose="top secret"), "column 'dose'.*the value", "top secret"),
         (lambda rows: rows.rename(columns={"outcome": "ends"}), "no column 'outcome'", "ends"),
     ],
 )
-def test_an_unseen_sites_faults_show_before_training_and_its_values_only_there(
-    clinics, capsys, spoil, public, private
+def test_an_unseen_sites_errors_show_before_training_and_its_values_only_there(
+    clinics, capsys, corrupt, public, private
 ):
-    spoil(patients()).to_csv(clinics.files["u"], index=False)
+    corrupt(patients()).to_csv(clinics.files["u"], index=False)
     with pytest.raises(FedGenError, match=rf"u\.csv.*{public}") as caught:
         carry_out(clinics.deployed(), clinics.fleet())
     assert private not in str(caught.value)

@@ -1,4 +1,4 @@
-"""A real SuperLink and SuperNodes, with TLS and keys, from the folders that `init` writes."""
+"""Run a real SuperLink and SuperNodes, with TLS and keys, from the folders that `init` writes."""
 
 import re
 import shutil
@@ -57,9 +57,8 @@ def test_fedgen_then_lgfl_on_three_nodes_matches_the_simulation(tmp_path):
     assert len({*deployed.hashes.values()}) > 1
     assert deployed.summary["verdicts"] == simulated.summary["verdicts"] != {}
     assert deployed.summary["personal"]["withheld"] == ["a", "b", "c"]
-    homes = {
-        Path(each).parents[1].resolve() for each in command.programs if "flwr-clientapp" in each
-    }
+    client_apps = [Path(each) for each in command.programs if "flwr-clientapp" in each]
+    homes = {each.parents[1].resolve() for each in client_apps}
     assert homes == {(CLEAN if (CLEAN / ".ready").exists() else Path(sys.prefix)).resolve()}
 
 
@@ -84,7 +83,7 @@ def test_only_listed_keys_get_in_and_nodes_cannot_submit(tmp_path):
     assert (code, "The server is not running here" in output) == (1, True)
     serving, log = starting(server.path)
     with serving as link:
-        assert not wait_until(lambda said: "Nodes may connect" in said, link, log)
+        assert not wait_until(lambda output: "Nodes may connect" in output, link, log)
         refused, own_log = starting(stranger, "--port", free_port())
         with refused as node:
             node.wait(PATIENCE)
@@ -106,18 +105,18 @@ def test_only_listed_keys_get_in_and_nodes_cannot_submit(tmp_path):
 
         listed = server.manifest.read_text()
         late = add_node(server, "late", unseen=False)
-        assert not wait_until(lambda said: "Registered the key of late" in said, link, log)
+        assert not wait_until(lambda output: "Registered the key of late" in output, link, log)
         joining, own_log = starting(late, "--port", free_port())
         with joining as node:
-            assert not wait_until(lambda said: "SuperNode ID" in said, node, own_log)
+            assert not wait_until(lambda output: "SuperNode ID" in output, node, own_log)
             server.manifest.write_text("not toml")
-            assert not wait_until(lambda said: "Keeping the keys" in said, link, log)
+            assert not wait_until(lambda output: "Keeping the keys" in output, link, log)
             server.manifest.write_text(listed)
-            node.wait(90)  # its key is withdrawn
+            node.wait(90)  # its key is revoked
 
         # With nobody there, the run says who was expected and fails.
         code, output = run(
-            FEDGEN, "deploy", "run", server.path, "--set", "federation.connect-timeout=1"
+            FEDGEN, "deploy", "run", server.path, "--set=federation.connect-timeout=1"
         )
         assert (code, "Traceback" in output) == (1, False)
         assert "There: nobody. Expected too: a." in output

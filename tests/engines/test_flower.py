@@ -1,4 +1,4 @@
-"""Real Flower processes, end to end."""
+"""Run real Flower processes, end to end."""
 
 import os
 import re
@@ -31,23 +31,21 @@ pytestmark = pytest.mark.flower
 
 
 def readers_by_file(tmp_path):
-    """How many processes have parsed each CSV file."""
+    """Count the processes that have parsed each CSV file."""
     lines = set((tmp_path / "addresses.log").read_text().splitlines())
     return Counter(Path(line).name for line in lines if line.startswith("opened"))
 
 
 def pooled_config(folder):
-    """Every node needs both files, since a column names the clients."""
-    halves = {
-        name: patients(seed=seed).assign(site=[1, 2, 3, 4] * 30) for seed, name in enumerate("ab")
-    }
-    data = write_sites(folder, **halves) | {"client": "site", "test-clients": ["4"]}
+    """Return a config in which every node needs both files, since a column names the clients."""
+    a, b = (patients(seed=seed).assign(site=[1, 2, 3, 4] * 30) for seed in (0, 1))
+    data = write_sites(folder, a=a, b=b) | {"client": "site", "test-clients": ["4"]}
     return {"data": data, "rounds": 2, "threshold": "f1", "device": "cpu"}
 
 
 @pytest.fixture
 def home():
-    """A short path, for Ray's sockets. The supervisor deletes it."""
+    """Return a short path, for Ray's sockets. The supervisor deletes it."""
     return Path(tempfile.mkdtemp(dir="/tmp"))
 
 
@@ -131,7 +129,7 @@ def test_a_killed_run_leaves_no_process_and_resumes_on_a_cluster_from_an_install
     head = ["ray", "start", "--head", "--block", f"--port={port}", "--include-dashboard=false"]
     head += ["--node-ip-address=127.0.0.1", "--num-cpus=2", "--num-gpus=1"]
     with supervised(head, isolated_environment(home), log, home) as cluster:
-        assert not wait_until(lambda said: "Ray runtime started" in said, cluster, log)
+        assert not wait_until(lambda output: "Ray runtime started" in output, cluster, log)
         monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")
         monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         # As many nodes as clients. Two CPUs would hold two workers, but the one GPU holds one.
@@ -152,21 +150,17 @@ def test_supernodes_that_share_the_servers_files_agree_with_the_local_grid(tmp_p
     superlink = ["flower-superlink", "--insecure", "--host", "127.0.0.1", "--port", str(port)]
     superlink.append("--disable-runtime-dependency-installation")
     with ExitStack() as running:
-        server = running.enter_context(
-            supervised(superlink, environment, home / "output.log", home)
-        )
-        wait_for_port(port, server, home / "output.log")
+        log = home / "output.log"
+        server = running.enter_context(supervised(superlink, environment, log, home))
+        wait_for_port(port, server, log)
         for partition in range(2):
             node_home = tmp_path / f"node-{partition}"
             node_home.mkdir()
             node = ["flower-supernode", "--insecure", "--superlink", f"127.0.0.1:{port}"]
             node += ["--host", "127.0.0.1", "--port", str(free_port())]
             node += ["--node-config", f"partition-id={partition} num-partitions=2"]
-            running.enter_context(
-                supervised(
-                    node, isolated_environment(node_home), node_home / "output.log", node_home
-                )
-            )
+            log = node_home / "output.log"
+            running.enter_context(supervised(node, isolated_environment(node_home), log, node_home))
         keys = f"config='{tmp_path / 'my.yaml'}' out='{tmp_path / 'out'}'"
         command = ["flwr", "run", ".", "edge", "--stream", "--run-config", keys]
         subprocess.run(command, cwd=PROJECT, env=environment, timeout=PATIENCE, check=True)
@@ -175,14 +169,12 @@ def test_supernodes_that_share_the_servers_files_agree_with_the_local_grid(tmp_p
     assert_same_model(Finished(tmp_path / "out"), Finished(local.folder))
 
 
-def test_a_superlink_that_dies_is_reported_with_its_last_words(home):
-    port = free_port()
+def test_a_superlink_that_dies_is_reported_with_its_last_output(home):
+    port, log = free_port(), home / "output.log"
     code = f"import socket; socket.socket().connect_ex(('127.0.0.1', {port})); exit('bad flag')"
     with (
-        supervised(
-            [sys.executable, "-c", code], dict(os.environ), home / "output.log", home
-        ) as process,
+        supervised([sys.executable, "-c", code], dict(os.environ), log, home) as process,
         pytest.raises(FedGenError, match=r"did not start.*\n.*bad flag"),
     ):
-        wait_for_port(port, process, home / "output.log")
+        wait_for_port(port, process, log)
     assert not home.exists()

@@ -1,4 +1,4 @@
-"""The scripts, units and notes in the parties' folders. Only checked text is put into them."""
+"""Write the parties' scripts, systemd units and notes. Only validated text is put into them."""
 
 import tomli_w
 
@@ -95,57 +95,45 @@ can submit a run at the control port, and so run code at every site: keep others
 
 """
 
+_NODE_CONFIG_COMMENTS = {
+    "client": "The client's name. The server accepts node.key for this name alone.",
+    "data": "Its files: a file, a folder or a pattern on each line. No run can name others.",
+    "unseen": "With true, no run can train on these rows. They only test.",
+    "state-dir": "For encoded rows and personal models.",
+    "allow": "Modules, .py files and pretrained models that a run may load, one a line.",
+    "review": "Whether to score other sites' personal models on these rows.",
+    "share-scores": "Whether the scores of personal models may reach the report.",
+}
 
-def node_script(address: str, port: int) -> str:
-    command = _NODE_COMMAND.format(address=address, port=port)
-    return _SCRIPT.format(purpose="Starts this site's SuperNode.", command=command)
 
-
-def server_script() -> str:
+def server_files(port: int) -> dict[str, str]:
+    """Return the server's start script, systemd unit and README, by file name."""
     purpose = "Starts the SuperLink, and the gate through which nodes reach it."
-    return _SCRIPT.format(purpose=purpose, command="exec fedgen deploy serve .")
+    script = _SCRIPT.format(purpose=purpose, command="exec fedgen deploy serve .")
+    return _files("server", script, _SERVER_NOTES.format(port=port), writable=["state", "runs"])
 
 
-def unit_name(folder: str) -> str:
-    return f"fedgen-{folder}.service"
-
-
-def unit(folder: str, *writable: str) -> str:
-    paths = " ".join(f"{HOME}/{folder}/{each}" for each in writable)
-    return _UNIT.format(home=HOME, folder=folder, writable=paths)
-
-
-def node_notes(folder: str, address: str) -> str:
-    return _NODE_NOTES.format(address=address) + _service_steps(folder)
-
-
-def server_notes(port: int) -> str:
-    return _SERVER_NOTES.format(port=port) + _service_steps("server")
+def node_files(folder: str, address: str, port: int) -> dict[str, str]:
+    """Return a node's start script, systemd unit and README, by file name."""
+    command = _NODE_COMMAND.format(address=address, port=port)
+    script = _SCRIPT.format(purpose="Starts this site's SuperNode.", command=command)
+    return _files(folder, script, _NODE_NOTES.format(address=address), writable=["state"])
 
 
 def node_config(client: str, data: str, unseen: bool, allowed: list[str]) -> str:
-    entries: list[tuple[str, str, object]] = [
-        ("The client's name. The server accepts node.key for this name alone.", "client", client),
-        (
-            "Its files: a file, a folder or a pattern on each line. No run can name others.",
-            "data",
-            data,
-        ),
-        ("With true, no run can train on these rows. They only test.", "unseen", unseen),
-        ("For encoded rows and personal models.", "state-dir", "state"),
-        (
-            "Modules, .py files and pretrained models that a run may load, one a line.",
-            "allow",
-            "\n".join(allowed),
-        ),
-        ("Whether to score other sites' personal models on these rows.", "review", True),
-        ("Whether the scores of personal models may reach the report.", "share-scores", False),
-    ]
+    """Return `node.toml`, with a comment above each key."""
+    values = {"client": client, "data": data, "unseen": unseen, "state-dir": "state"}
+    values |= {"allow": "\n".join(allowed), "review": True, "share-scores": False}
     return "# Paths start from this folder. Restart the node after a change.\n" + "".join(
-        f"\n# {comment}\n{tomli_w.dumps({key: value}, multiline_strings=key != 'client')}"
-        for comment, key, value in entries
+        f"\n# {comment}\n{tomli_w.dumps({key: values[key]}, multiline_strings=key != 'client')}"
+        for key, comment in _NODE_CONFIG_COMMENTS.items()
     )
 
 
-def _service_steps(folder: str) -> str:
-    return _SERVICE_STEPS.format(home=HOME, folder=folder, unit=unit_name(folder))
+def _files(folder: str, script: str, notes: str, writable: list[str]) -> dict[str, str]:
+    unit, paths = f"fedgen-{folder}.service", [f"{HOME}/{folder}/{each}" for each in writable]
+    return {
+        "start.sh": script,
+        unit: _UNIT.format(home=HOME, folder=folder, writable=" ".join(paths)),
+        "README.txt": notes + _SERVICE_STEPS.format(home=HOME, folder=folder, unit=unit),
+    }
