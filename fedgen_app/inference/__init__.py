@@ -1,1 +1,1 @@
-"""Using a saved model: predicting, scoring a new site, and exporting."""
+"""Use a saved model to predict, to score a new site, or to export."""

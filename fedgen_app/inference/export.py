@@ -1,4 +1,4 @@
-"""The network as ONNX: encoded inputs in, probabilities out, with the masks built in."""
+"""Export the network as ONNX: encoded inputs in, probabilities out, with the masks built in."""
 
 import contextlib
 import io
@@ -22,7 +22,7 @@ TOLERANCE = 1e-4
 ROWS_CHECKED = (1, 37)  # neither is the count that the exporter sees
 
 
-class _Delivered(nn.Module):
+class _MaskedNetwork(nn.Module):
     def __init__(self, model: SavedModel) -> None:
         super().__init__()
         self.network = model.scorer.network
@@ -35,31 +35,29 @@ class _Delivered(nn.Module):
 
 
 def export_onnx(model: SavedModel, file: Path) -> None:
-    """Nothing is written unless onnxruntime gives the probabilities that PyTorch does."""
+    """Write the model to `file`, but only if onnxruntime gives PyTorch's probabilities."""
     with requires_extra("onnx", "Exporting"):
         import onnx
         import onnxruntime
         import onnxscript  # noqa: F401  (torch's exporter needs it)
 
     if file.suffix.lower() != ".onnx":
-        raise FedGenError(
-            f"{file} does not end in .onnx. Name the file to write, as in model.onnx."
-        )
+        raise FedGenError(f"{file} does not end in .onnx. Name a file such as model.onnx.")
     with wrap_errors(f"The model {model.settings.name} cannot be written as ONNX"):
-        graph = _graph(model)
-        about = {
+        graph = _to_onnx(model)
+        metadata = {
             "format_version": TENSORS_FORMAT,
             "schema": model.schema.model_dump(),
             "threshold": model.threshold,
         }
-        onnx.helper.set_model_props(graph, {"fedgen": json.dumps(about)})
+        onnx.helper.set_model_props(graph, {"fedgen": json.dumps(metadata)})
         content = graph.SerializeToString()
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         for rows in ROWS_CHECKED:
             inputs = _random_inputs(model, rows)
-            [theirs] = session.run([OUTPUT], {INPUT: inputs.numpy()})
-            ours = model.schema.task.activation(model.scorer.logits(inputs))
-            difference = np.abs(theirs - ours.numpy()).max()
+            [actual] = session.run([OUTPUT], {INPUT: inputs.numpy()})
+            expected = model.schema.task.activation(model.scorer.logits(inputs))
+            difference = np.abs(actual - expected.numpy()).max()
             if not difference <= TOLERANCE:
                 raise FedGenError(
                     f"onnxruntime's probabilities differ from PyTorch's by {difference:.2g}, so "
@@ -68,13 +66,13 @@ def export_onnx(model: SavedModel, file: Path) -> None:
     write_atomic(file, content)
 
 
-def _graph(model: SavedModel) -> Any:
-    # The exporter reports at length on its own workings.
+def _to_onnx(model: SavedModel) -> Any:
+    # The exporter logs verbosely.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
-            _Delivered(model).eval(),
+            _MaskedNetwork(model).eval(),
             (_random_inputs(model, 3),),
             input_names=[INPUT],
             output_names=[OUTPUT],

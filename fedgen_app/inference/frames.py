@@ -1,4 +1,4 @@
-"""What `pandas.read_csv` loses of a file, so that a frame would predict otherwise than its file."""
+"""Detect what `pandas.read_csv` has lost, so that a frame cannot predict unlike its file."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ READ_AS_TEXT = "Pass the file's path, or read it with pandas.read_csv(..., {})."
 
 
 def lost_by_pandas(file: SiteFile, schema: Schema, labelled: bool) -> Iterator[Question]:
-    """Ask about each column in which the frame cannot tell apart what the model does."""
+    """Ask about each column in which pandas has merged values that the model distinguishes."""
     vocabularies = {
         each.name: each.values for each in schema.features if isinstance(each, Category)
     }
@@ -25,15 +25,11 @@ def lost_by_pandas(file: SiteFile, schema: Schema, labelled: bool) -> Iterator[Q
     for name, values in vocabularies.items():
         if not file.has(name) or column_key(name) in allowed:
             continue
-        spelt = {each.casefold() for each in file.column(name).distinct[0].to_pylist()}
-        lost = [each for each in values if each.casefold() in MISSING_TO_PANDAS - spelt]
-        if lost and "" in spelt:
-            refill = Answer(
-                condition=f"If they all are '{lost[0]}'",
-                setting="recode",
-                column=name,
-                value={"": lost[0]},
-            )
+        present = {each.casefold() for each in file.column(name).distinct[0].to_pylist()}
+        lost = [each for each in values if each.casefold() in MISSING_TO_PANDAS - present]
+        if lost and "" in present:
+            condition = f"If they all are '{lost[0]}'"
+            refill = Answer(condition=condition, setting="recode", column=name, value={"": lost[0]})
             problem = (
                 f"'{name}' has missing values, and pandas reads its value '{lost[0]}' as missing "
                 f"too. {READ_AS_TEXT.format('keep_default_na=False')}"

@@ -1,4 +1,4 @@
-"""A saved model, as Python programs and the commands use it."""
+"""Apply a saved model, for both Python programs and the commands."""
 
 import json
 import warnings
@@ -26,7 +26,7 @@ def _warn(notice: str) -> None:
 
 
 class Model:
-    """Comes from `fedgen_app.load` or `fedgen_app.run`.
+    """A trained model, which `fedgen_app.load` and `fedgen_app.run` return, predicts new rows.
 
     Rows are a pandas frame, or the path of any file that training could read. `client` applies
     that site's section of `data.sites`, and its personal model if the folder has one. `overrides`
@@ -35,7 +35,7 @@ class Model:
 
     def __init__(self, path: Path, notify: Callable[[str], None] = _warn) -> None:
         self._store = ModelStore(path)
-        self._saved = self._store.first
+        self._saved = self._store.default
         self._notify = notify
         self.folder = self._store.folder
 
@@ -49,12 +49,12 @@ class Model:
 
     @property
     def suppressed(self) -> list[str]:
-        """The masked features, whose columns may be absent."""
+        """Return the masked features, whose columns may be absent."""
         return self._saved.suppressed
 
     @property
     def summary(self) -> dict[str, Any]:
-        """The run's `summary.json`."""
+        """Return the run's `summary.json`."""
         file = RunFolder(self.folder).summary
         if not file.is_file():
             raise FedGenError(f"There is no {file}. Load the run's own folder.")
@@ -63,7 +63,7 @@ class Model:
     def predict(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
     ) -> "DataFrame":
-        """`prediction` and each `probability_CLASS`, for every row, window or trace."""
+        """Return `prediction` and each `probability_CLASS`, for every row, window or trace."""
         import pandas as pd
 
         new = self._read(rows, client, overrides, labelled=False)
@@ -76,7 +76,7 @@ class Model:
     def evaluate(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
     ) -> dict[str, Any]:
-        """Accuracy and the other figures, on rows that have labels."""
+        """Return accuracy and the other metrics, on rows that have labels."""
         new = self._read(rows, client, overrides, labelled=True)
         saved = new.model
         task, labels = saved.schema.task, new.table.labels
@@ -91,7 +91,7 @@ class Model:
     def encode(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
     ) -> NDArray[np.float32]:
-        """The inputs that the exported network takes."""
+        """Return the inputs that the exported network takes."""
         new = self._read(rows, client, overrides, labelled=False)
         return self._saved.schema.prepare(new.table.columns)[:]
 
@@ -104,9 +104,9 @@ class Model:
         saved, notices = self._store.model_for(client)
         for notice in notices:
             self._notify(notice)
-        own = self._store.file_for(client).absolute().with_suffix(".onnx")
-        beside = own if saved.record else self.folder / "model.onnx"
-        target = Path(file).expanduser() if file else beside
+        personal = self._store.file_for(client).absolute().with_suffix(".onnx")
+        default = personal if saved.record else self.folder / "model.onnx"
+        target = Path(file).expanduser() if file else default
         export_onnx(saved, target)
         return target
 
@@ -127,7 +127,7 @@ class Model:
 def predicted_columns(
     model: Model, file: str, client: str | None, overrides: Overrides
 ) -> dict[str, NDArray[Any]]:
-    """For the command, which spells classes as the files do and need not load pandas."""
+    """Predict for the command, which writes classes as the files do and need not load pandas."""
     return model._predict(model._read(file, client, overrides, labelled=False), typed=False)
 
 

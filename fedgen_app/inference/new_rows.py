@@ -1,4 +1,4 @@
-"""A new file or frame, read as the model's training files were."""
+"""Read a new file or frame as the model's training files were read."""
 
 import os
 from collections.abc import Mapping
@@ -18,6 +18,7 @@ from fedgen_app.config.sources import change_data
 from fedgen_app.datasets.cell_findings import read_columns
 from fedgen_app.datasets.differences.compare import compare
 from fedgen_app.datasets.examples import Examples, Timeline
+from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.numeric import Signal
 from fedgen_app.datasets.files.columnar import read_frame
 from fedgen_app.datasets.files.locate import find_sources, site_names
@@ -39,7 +40,7 @@ Section = TypeVar("Section", bound=Reading)
 
 @dataclass
 class NewRows:
-    """`source` is a path, or a pandas frame."""
+    """This reads and checks the rows in `source`, which is a path or a pandas frame."""
 
     model: SavedModel
     source: Any
@@ -54,9 +55,10 @@ class NewRows:
         if not len(examples):
             length = self._data.window.length
             need = f"{length} rows in a row" if length else "rows"
+            need += " with a label" if self.labelled else ""
             raise FedGenError(
-                f"{self._file.sheet.source} has no {self._data.noun} to use. It needs {need}"
-                f"{' with a label' * self.labelled}. {' '.join(self._timeline.notices)}".strip()
+                f"{self._file.sheet.source} has no {self._data.noun} to use. It needs {need}. "
+                f"{' '.join(self._timeline.notices)}".strip()
             )
         return examples
 
@@ -70,27 +72,20 @@ class NewRows:
         return self._file.sheet.rows[self.examples.last_rows]
 
     def identifiers(self) -> dict[str, NDArray[Any]]:
-        """The columns by which a user can tell which row, window or trace each example is."""
-        sheet, last = self._file.sheet, self.examples.last_rows
-        names = self._data.case or [*self._row_ids, *self._roles]
-        if Path(sheet.source).is_dir() and self._file.has("image"):
+        """Return the columns by which a user can tell which row, window or trace each one is."""
+        file, last = self._file, self.examples.last_rows
+        names = self._data.case or [*self._row_ids, *self._role_columns]
+        if Path(file.sheet.source).is_dir() and file.has("image"):
             names = ["image"]
-        found = {
-            self._file.column(name).name: self._file.column(name).words(
-                normalize_text, ONLY_BLANKS
-            )[last]
-            for name in names
-            if self._file.has(name)
-        }
+        columns = map(file.column, filter(file.has, names))
+        found = {each.name: each.words(normalize_text, ONLY_BLANKS)[last] for each in columns}
         if self._data.window.length:
-            found |= {
-                "first_row": sheet.rows[self.examples.first_rows],
-                "last_row": self.row_numbers,
-            }
+            found["first_row"] = file.sheet.rows[self.examples.first_rows]
+            found["last_row"] = self.row_numbers
         return found
 
     def check(self) -> list[str]:
-        """Ask whatever is ambiguous in the rows, all at once. Return what the user should know."""
+        """Raise one error with every question about the rows, or else return the notices."""
         try:
             records = self.examples.records
         except CellError as error:
@@ -102,63 +97,42 @@ class NewRows:
         if self.labelled:
             found.questions += label_questions(self._file)
         unused = {*self.model.suppressed, *(each.column for each in found.questions)}
-        for name in (
-            each for each in schema.names if each not in unused and not self._file.has(each)
-        ):
+        for name in [each for each in schema.names if not (each in unused or self._file.has(each))]:
             found.notices.append(f"'{name}' is absent, so it counts as missing. Check its name.")
             unused.add(name)
         compared = [each for each in plan.columns if each.name not in unused | failed]
         plan = plan.model_copy(update={"columns": compared})
         table = replace(self.examples.table(plan, self._data), interval=self._timeline.interval)
-        # Nothing leaves this machine, so a figure may rest on a single row.
+        # Nothing leaves this machine, so a statistic may rest on a single row.
         data = self._data.model_copy(update={"min_count": 1})
         statistics = describe_table(table, data, bool(schema.steps), plan)
         statistics.classes.pop("", None)
-        statistics.people = self._people()
+        statistics.people = self._count_people()
         # A site's section would overrule an answer that was given for all sites.
         site = self._file.site if self._file.site in data.sites else None
         found.extend(compare(schema, statistics, data, site or "", table))
         raise_questions(found.questions, data.allow_shift, as_flags=True)
-        return [
-            f"{sheet.source}: {text}"
-            for text in [*sheet.notices, *self._timeline.notices, *found.notices]
-        ]
+        notices = [*sheet.notices, *self._timeline.notices, *found.notices]
+        return [f"{sheet.source}: {notice}" for notice in notices]
 
-    def _people(self) -> int | None:
-        """Count the people in the file. One person's rows may well have a column in common."""
-        names = [
-            name
-            for name in [*self._data.group, *self.model.schema.plan.groups]
-            if self._file.has(name)
-        ]
+    def _count_people(self) -> int | None:
+        """Count the people in the file, since one person's rows may well have a constant column."""
+        names = filter(self._file.has, [*self._data.group, *self.model.schema.plan.groups])
         return max((len(np.unique(self._file.read(name, "hash"))) for name in names), default=None)
 
     @cached_property
     def _data(self) -> DataSettings:
-        # A row's number is of the file that it was counted in.
-        stored = self.model.reading
+        stored = _without_row_numbers(self.model.reading)
         sites = {name: _without_row_numbers(each) for name, each in stored.sites.items()}
-        return change_data(
-            _without_row_numbers(stored).model_copy(update={"sites": sites}), self.overrides
-        )
+        return change_data(stored.model_copy(update={"sites": sites}), self.overrides)
 
     @cached_property
     def _plan(self) -> Plan:
-        """Built-in data and injected shortcuts came from no file, and so have no plan yet."""
-        planned = {column.name: column for column in self.model.schema.plan.columns}
-        return Plan(
-            robust=True,
-            label_keeps_zeros=self.model.schema.plan.label_keeps_zeros,
-            columns=[
-                planned.get(each.name)
-                or PlannedColumn(
-                    name=each.name,
-                    type="number" if isinstance(each, Signal) else "category",
-                    per_step=isinstance(each, Signal),
-                )
-                for each in self.model.schema.features
-            ],
-        )
+        """Return the model's plan, with columns added for built-in data and injected shortcuts."""
+        schema = self.model.schema
+        planned = {column.name: column for column in schema.plan.columns}
+        columns = [planned.get(each.name) or _default_column(each) for each in schema.features]
+        return Plan(robust=True, label_keeps_zeros=schema.plan.label_keeps_zeros, columns=columns)
 
     @cached_property
     def _row_ids(self) -> list[str]:
@@ -170,9 +144,8 @@ class NewRows:
         data, site, names = self._data, self.client, self.model.schema.names
         if site and site not in (known := sorted({*data.sites, *self.model.clients})):
             raise FedGenError(f"The model knows no client '{site}'. {suggest(site, known)}")
-        verbatim = self._row_ids + [
-            each.name for each in self._plan.columns if each.type == "category"
-        ]
+        categories = [each.name for each in self._plan.columns if each.type == "category"]
+        verbatim = self._row_ids + categories
         if isinstance(self.source, str | Path):
             source, *others = find_sources([os.path.expanduser(self.source)], "test")  # noqa: PTH111
             if others:
@@ -185,19 +158,19 @@ class NewRows:
         for setting in CONVERSIONS:
             for name in getattr(data, setting).keys() - getattr(self.model.reading, setting).keys():
                 file.require(name, f"data.{setting}")
-        file.sheet = self._without_closed(file.sheet)
+        file.sheet = self._drop_masked(file.sheet)
         return file
 
-    def _without_closed(self, sheet: Sheet) -> Sheet:
-        """What a closed mask hides cannot matter, and so cannot be an error either."""
+    def _drop_masked(self, sheet: Sheet) -> Sheet:
+        """Drop the columns whose mask is closed, so that their values cannot cause an error."""
         label = LabelRule.parse(self._data.label, sheet.names).column
-        needed = set(map(column_key, [label, *self._roles]))
+        needed = set(map(column_key, [label, *self._role_columns]))
         closed = {column_key(name) for name, gate in self.model.gates.items() if not gate} - needed
         names = [name for key, name in sheet.names.items() if key in closed]
         return replace(sheet, table=sheet.table.drop_columns(names))
 
     @cached_property
-    def _roles(self) -> list[str]:
+    def _role_columns(self) -> list[str]:
         return [name for names in role_columns(self._data).values() for name in names]
 
     @cached_property
@@ -205,27 +178,27 @@ class NewRows:
         return Timeline(Records.of(self._file), self._data)
 
     def _check_columns(self) -> None:
+        file, masked = self._file, self.model.suppressed
         needed = [each.name for each in self._plan.columns if not each.optional]
-        absent = [
-            name
-            for name in needed
-            if not self._file.has(name) and name not in self.model.suppressed
-        ]
-        if absent:
+        if absent := [name for name in needed if not file.has(name) and name not in masked]:
             used = set(map(column_key, self.model.schema.names))
-            others = [name for key, name in self._file.sheet.names.items() if key not in used]
-            other = nearest(absent[0], others)
-            fix = (
-                f" If '{other}' is it, rename that, or name its site with --client."
-                if other
-                else ""
-            )
+            others = [name for key, name in file.sheet.names.items() if key not in used]
+            match = nearest(absent[0], others)
+            fix = f" If '{match}' is it, rename that, or name its site with --client."
             raise FedGenError(
-                f"{self._file.sheet.source} lacks {join_limited(list(map(repr, absent)), 8)}, which "
-                f"the model needs.{fix} A column may be empty where its values are unknown."
+                f"{file.sheet.source} lacks {join_limited(list(map(repr, absent)), 8)}, which the "
+                f"model needs.{fix if match else ''} A column may be empty where its values are "
+                "unknown."
             )
+
+
+def _default_column(feature: Feature) -> PlannedColumn:
+    if isinstance(feature, Signal):
+        return PlannedColumn(name=feature.name, type="number", per_step=True)
+    return PlannedColumn(name=feature.name, type="category", per_step=False)
 
 
 def _without_row_numbers(section: Section) -> Section:
+    """Drop the row numbers from `skip-rows`, since they refer to the training files."""
     by_text = [each for each in section.skip_rows if isinstance(each, str)]
     return section.model_copy(update={"skip_rows": by_text})

@@ -29,15 +29,10 @@ def model(tmp_path_factory):
     """Its training files are gone, and its mask for `cost` is closed."""
     folder = tmp_path_factory.mktemp("trained")
     data = three_sites(folder / "sites")
-    write_sites(
-        folder / "sites",
-        new=NEW,
-        b=patients(seed=1).eval("dose = dose / 2").rename(columns={"dose": "half"}),
-    )
-    data |= {
-        "test-clients": "new",
-        "sites": {"b": {"rename": {"half": "dose"}, "factors": {"dose": 2}}},
-    }
+    halved = patients(seed=1).eval("dose = dose / 2").rename(columns={"dose": "half"})
+    write_sites(folder / "sites", new=NEW, b=halved)
+    data["test-clients"] = "new"
+    data["sites"] = {"b": {"rename": {"half": "dose"}, "factors": {"dose": 2}}}
     config = {"data": data, "threshold": "f1", "training": {"steps": 8}, "fedgen": {"alpha": 0}}
     trained = fedgen_app.run(config, out=folder / "out")
     shutil.rmtree(folder / "sites")
@@ -46,42 +41,32 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def masked(model, tmp_path_factory):
-    saved, file = (
-        SavedModel.read(model.folder / "model.safetensors"),
-        tmp_path_factory.mktemp("masked") / "m",
-    )
-    masks = np.where(
-        np.isin(model.features, ["cost", "smoker"]), np.float32(CLOSED), saved.state.masks
-    )
+    saved = SavedModel.read(model.folder / "model.safetensors")
+    file = tmp_path_factory.mktemp("masked") / "m"
+    is_closed = np.isin(model.features, ["cost", "smoker"])
+    masks = np.where(is_closed, np.float32(CLOSED), saved.state.masks)
     replace(saved, state=replace(saved.state, masks=masks)).write(file)
     return fedgen_app.load(file)
 
 
 def test_a_fresh_process_predicts_what_the_run_scored(model, tmp_path):
-    NEW.drop(columns="outcome").iloc[:, ::-1].to_csv(
-        tmp_path / "f.csv", sep=";", decimal=",", index=False
-    )
-    result = subprocess.run(
-        [FEDGEN, "predict", model.folder, tmp_path / "f.csv"], capture_output=True, check=True
-    )
-    answers = pd.read_csv(io.BytesIO(result.stdout))
-    assert (list(answers), result.stderr) == (
-        ["patient_id", "prediction", "probability_ill", "probability_well"],
-        b"",
-    )
-    assert answers["patient_id"].tolist() == NEW["patient_id"].tolist()
-    assert (answers["prediction"] == NEW["outcome"]).mean() == model.summary["test_accuracy"] > 0.85
-    np.testing.assert_allclose(
-        answers["probability_ill"], model.predict(NEW)["probability_ill"], rtol=1e-6
-    )
+    rows, file = NEW.drop(columns="outcome").iloc[:, ::-1], tmp_path / "f.csv"
+    rows.to_csv(file, sep=";", decimal=",", index=False)
+    command = [FEDGEN, "predict", model.folder, file]
+    result = subprocess.run(command, capture_output=True, check=True)
+    predictions = pd.read_csv(io.BytesIO(result.stdout))
+    assert list(predictions) == ["patient_id", "prediction", "probability_ill", "probability_well"]
+    assert result.stderr == b""
+    assert predictions["patient_id"].tolist() == NEW["patient_id"].tolist()
+    accuracy = (predictions["prediction"] == NEW["outcome"]).mean()
+    assert accuracy == model.summary["test_accuracy"] > 0.85
+    expected = model.predict(NEW)["probability_ill"]
+    np.testing.assert_allclose(predictions["probability_ill"], expected, rtol=1e-6)
 
 
-def test_evaluate_gives_the_runs_figures(model, tmp_path, capsys):
-    NEW.to_parquet(tmp_path / "f.parquet")
-    app(
-        ["evaluate", str(model.folder), str(tmp_path / "f.parquet"), "--json"],
-        standalone_mode=False,
-    )
+def test_evaluate_gives_the_runs_metrics(model, tmp_path, capsys):
+    NEW.to_parquet(file := tmp_path / "f.parquet")
+    app(["evaluate", str(model.folder), str(file), "--json"], standalone_mode=False)
     scores = json.loads(capsys.readouterr().out)
     assert scores == {key: model.summary[f"test_{key}"] for key in scores} == model.evaluate(NEW)
     sick = NEW.replace({"outcome": {"ill": "sick"}})
@@ -94,7 +79,7 @@ def test_evaluate_gives_the_runs_figures(model, tmp_path, capsys):
 
 def test_a_row_predicts_the_same_alone_and_keeps_its_index(model):
     together = model.predict(NEW)
-    alone = pd.concat([model.predict(NEW.loc[[place]]) for place in (1, 5, 40)])
+    alone = pd.concat([model.predict(NEW.loc[[index]]) for index in (1, 5, 40)])
     pd.testing.assert_frame_equal(alone, together.loc[[1, 5, 40]], rtol=1e-5)
 
 
@@ -103,7 +88,7 @@ def test_a_frames_types_change_nothing(model):
         seen=pd.to_datetime(NEW["seen"]),
         smoker=NEW["smoker"] == "yes",
         ward=NEW["ward"].astype("category"),
-        dose=[str(value) if place % 2 else value for place, value in enumerate(NEW["dose"])],
+        dose=[str(value) if index % 2 else value for index, value in enumerate(NEW["dose"])],
     )
     np.testing.assert_array_equal(model.encode(typed), model.encode(NEW))
 
@@ -130,8 +115,8 @@ def test_a_sites_names_and_units_apply_by_client(model, tmp_path):
 def test_surprising_values_get_an_answer_only_once_they_are_allowed(model, change, problem):
     with pytest.raises(FedGenError, match=problem):
         model.predict(NEW.assign(**change))
-    answers = model.predict(NEW.assign(**change), overrides={"data.allow-shift": [*change]})
-    assert answers.filter(like="probability").sum(axis=1).tolist() == pytest.approx([1] * 60)
+    predictions = model.predict(NEW.assign(**change), overrides={"data.allow-shift": [*change]})
+    assert predictions.filter(like="probability").sum(axis=1).tolist() == pytest.approx([1] * 60)
 
 
 def test_a_column_that_may_be_absent_is_not_missed_in_silence(tmp_path):
@@ -149,10 +134,8 @@ def test_data_in_the_models_place_is_called_so(tmp_path):
 
 def test_a_masked_column_may_be_absent_or_unreadable(masked):
     assert masked.suppressed == ["cost", "smoker"]
-    pd.testing.assert_frame_equal(
-        masked.predict(NEW.drop(columns=masked.suppressed)), masked.predict(NEW)
-    )
-    pd.testing.assert_frame_equal(masked.predict(NEW.assign(cost="unknown")), masked.predict(NEW))
+    for rows in (NEW.drop(columns=masked.suppressed), NEW.assign(cost="unknown")):
+        pd.testing.assert_frame_equal(masked.predict(rows), masked.predict(NEW))
 
 
 def test_reading_can_be_set_for_one_file(model):
@@ -171,15 +154,12 @@ def test_windows_run_to_the_end_of_a_file_without_labels(tmp_path):
     frame = pd.DataFrame({"t": range(300), "level": np.sin(np.arange(300) / 3)})
     data = write_sites(tmp_path / "sites", a=frame) | {"label": "level > 0", "time": "t"}
     data["window"] = {"length": 6, "step": 2, "horizon": 2}
-    model = fedgen_app.run(
-        {"data": data, "strategy": "fedavg", "training": {"steps": 15}}, out=tmp_path / "out"
-    )
-    answers = model.predict(frame[:60])
-    assert answers[["t", "first_row", "last_row"]].iloc[[0, -1]].to_numpy().tolist() == [
-        ["5", 1, 6],
-        ["59", 55, 60],
-    ]
-    assert (answers["prediction"] == (frame["level"][7:63:2] > 0).to_numpy()).mean() > 0.9
+    config = {"data": data, "strategy": "fedavg", "training": {"steps": 15}}
+    model = fedgen_app.run(config, out=tmp_path / "out")
+    predictions = model.predict(frame[:60])
+    ends = predictions[["t", "first_row", "last_row"]].iloc[[0, -1]]
+    assert ends.to_numpy().tolist() == [["5", 1, 6], ["59", 55, 60]]
+    assert (predictions["prediction"] == (frame["level"][7:63:2] > 0).to_numpy()).mean() > 0.9
     with pytest.raises(FedGenError, match=r"no window to use\. It needs 6 rows"):
         model.predict(frame[:5])
 
@@ -194,42 +174,30 @@ def test_a_model_in_format_1_predicts_from_a_table_of_readings():
 
 def test_a_spreadsheet_takes_no_text_for_a_formula():
     stream = io.StringIO()
-    write_csv(
-        {"=a": np.array(["=1+1", "@x", "-ve", "+1+cmd", "-1", "+", 'a,"b'], dtype=object)}, stream
-    )
-    assert stream.getvalue().split("\n") == [
-        "'=a",
-        "'=1+1",
-        "'@x",
-        "'-ve",
-        "'+1+cmd",
-        "-1",
-        "+",
-        '"a,""b"',
-        "",
-    ]
+    cells = ["=1+1", "@x", "-ve", "+1+cmd", "-1", "+", 'a,"b']
+    write_csv({"=a": np.array(cells, dtype=object)}, stream)
+    expected = ["'=a", "'=1+1", "'@x", "'-ve", "'+1+cmd", "-1", "+", '"a,""b"', ""]
+    assert stream.getvalue().split("\n") == expected
 
 
 def test_onnx_gives_the_same_probabilities_with_the_masks(masked, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     file = masked.export(tmp_path / "m.onnx")
     session = onnxruntime.InferenceSession(file)
-    [shares] = session.run(["probabilities"], {"inputs": masked.encode(NEW)})
-    np.testing.assert_allclose(shares, masked.predict(NEW).filter(like="probability"), atol=1e-5)
-    assert (
-        json.loads(session.get_modelmeta().custom_metadata_map["fedgen"])["schema"]["classes"]
-        == masked.classes
+    [probabilities] = session.run(["probabilities"], {"inputs": masked.encode(NEW)})
+    np.testing.assert_allclose(
+        probabilities, masked.predict(NEW).filter(like="probability"), atol=1e-5
     )
+    metadata = json.loads(session.get_modelmeta().custom_metadata_map["fedgen"])
+    assert metadata["schema"]["classes"] == masked.classes
     assert str(PROJECT).encode() not in file.read_bytes()
 
 
 @pytest.mark.parametrize("network", ["cnn", "gru"])
 def test_sequence_networks_export(run, network):
     pytest.importorskip("onnxruntime")
-    folder = run(
-        {"model": network, "rounds": 1, "training.steps": 1, "data.window.length": 10}
-    ).folder.path
-    assert fedgen_app.load(folder).export().stat().st_size > 1000
+    finished = run({"model": network, "rounds": 1, "training.steps": 1, "data.window.length": 10})
+    assert fedgen_app.load(finished.folder.path).export().stat().st_size > 1000
 
 
 def test_an_export_that_disagrees_or_lacks_its_extra_writes_nothing(model, tmp_path, monkeypatch):
@@ -248,9 +216,7 @@ def test_a_folder_without_a_model_is_refused(tmp_path):
         fedgen_app.load(tmp_path)
 
 
-def test_a_run_that_has_the_index_of_pandas_as_a_feature_resumes_and_predicts(
-    tmp_path, monkeypatch
-):
+def test_a_run_with_the_pandas_index_as_a_feature_resumes_and_predicts(tmp_path, monkeypatch):
     for seed in (0, 1):
         patients(seed=seed).query("dose > 45").to_parquet(tmp_path / f"{seed}.parquet")
     data = {"train": str(tmp_path / "*.parquet"), "label": "outcome"}
