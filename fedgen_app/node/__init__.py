@@ -1,1 +1,1 @@
-"""A node's side of a run: it joins messages to the data and to local training."""
+"""This is a node's side of a run, which joins messages to the data and to local training."""

@@ -1,4 +1,4 @@
-"""A site's replies to the three queries of the shortcut audit."""
+"""These handlers answer the three queries of the shortcut audit."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,18 +7,20 @@ from flwr.app import Context
 
 from fedgen_app.audit import STAGES
 from fedgen_app.common.arrays import Arrays
-from fedgen_app.node.requests import ClientRequest
-from fedgen_app.node.simulated import SimulatedNode
+from fedgen_app.node.audit_rows import AuditRows
+from fedgen_app.node.base import Node
+from fedgen_app.node.requests import Requests
 
 
-def _statistics(
-    stage: str, node: SimulatedNode, context: Context, requests: list[ClientRequest[Arrays]]
-) -> Iterator[Arrays]:
-    from fedgen_app.audit.measure import site_statistics  # it brings scipy
+def _audit(stage: str, node: Node, _: Context, requests: Requests[Arrays]) -> Iterator[Arrays]:
+    from fedgen_app.audit.measure import site_statistics  # it imports scipy
 
     for client, request in requests:
-        rows = node.audit_rows(client, last_use=stage == STAGES[-1])
+        rows = node.audit_rows.pop(client, None)
+        rows = rows or AuditRows.of(node.sites, client, node.schema, node.settings.data)
+        if stage != STAGES[-1]:
+            node.audit_rows[client] = rows
         yield site_statistics(stage, rows.sample(), request)
 
 
-profile, scatter, trial = (partial(_statistics, stage) for stage in STAGES)
+profile, scatter, trial = (partial(_audit, stage) for stage in STAGES)

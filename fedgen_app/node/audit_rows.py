@@ -1,7 +1,6 @@
-"""The rows that a training site audits: its training and validation rows, never its test rows."""
+"""A training site audits its training and validation rows, and never its test rows."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,18 +15,17 @@ from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split, Table, rows_of
 
 AUDITED: tuple[Split, ...] = ("train", "validation")
-MOST_ROWS, MOST_NUMBERS = 20_000, 2**24  # of a site, shared evenly among its classes
-FEWEST_CLASS_ROWS = 50  # to which that may thin a class
+MAX_ROWS, MAX_VALUES = 20_000, 2**24  # per site, shared evenly among its classes
+MIN_CLASS_ROWS = 50  # below which no class is subsampled
 
-MOST_BLOCKS, BLOCK_ROWS, BLOCK_ROWS_PER_CLASS = 4, 60, 15
-KEPT_IN_BLOCKS = 0.9  # of the rows: a class that is small within a block takes no part there
-FEWEST_RECORDINGS = 4
-OVERLAPS_PER_CLUSTER = 4
+MAX_BLOCKS, BLOCK_ROWS, BLOCK_ROWS_PER_CLASS = 4, 60, 15
+MIN_COVERAGE = 0.9  # of the rows: a class that is small within a block takes no part there
+MIN_RECORDINGS, OVERLAPS_PER_CLUSTER = 4, 4
 
 
 @dataclass(frozen=True)
 class AuditRows:
-    """In compact form, which is small enough to keep between the exchanges."""
+    """The rows are in compact form, which is small enough to keep between the queries."""
 
     schema: Schema
     parts: list[list[Any]]  # by split, then by feature
@@ -39,31 +37,20 @@ class AuditRows:
         split_of = np.repeat(range(len(tables)), [len(table) for table in tables])
         task = schema.task
         labels = task.stratify(np.concatenate([task.encode_targets(t.labels) for t in tables]))
-        holders = _holders(tables, split_of)
-        rows = np.flatnonzero(shareable_rows(labels, holders, split_of == 0, data.min_count))
+        units = _privacy_units(tables, split_of)
+        rows = np.flatnonzero(shareable_rows(labels, units, split_of == 0, data.min_count))
         class_rows = np.bincount(labels[rows], minlength=task.strata)
-        clusters, times = _clusters(tables, data), _joined(tables, lambda table: table.times)
-        most = min(MOST_ROWS, MOST_NUMBERS // schema.row_shape[-1])
-        rows = rows[_thinned(labels[rows], holders[rows], most)]
-        blocks = _blocks(
-            None if times is None else times[rows], labels[rows], holders[rows], data.min_count
-        )
+        limit = min(MAX_ROWS, MAX_VALUES // schema.row_shape[-1])
+        rows = rows[_subsample(labels[rows], units[rows], limit)]
+        times = _concatenate([table.times for table in tables])
+        labels, units, clusters = labels[rows], units[rows], _clusters(tables, times, data)[rows]
+        blocks = _time_blocks(None if times is None else times[rows], labels, units, data.min_count)
         parts = []
         for split, table in enumerate(tables):
             if len(own := rows[split_of[rows] == split] - np.count_nonzero(split_of < split)):
                 parts.append(schema.prepare(rows_of(table.columns, own)).parts)
-        nothing = np.empty(0)
-        outline = Sample(
-            nothing,
-            nothing,
-            nothing,
-            labels[rows],
-            class_rows,
-            holders[rows],
-            clusters[rows],
-            blocks,
-            data.min_count,
-        )
+        no_inputs = np.empty(0), np.empty(0), np.empty(0)
+        outline = Sample(*no_inputs, labels, class_rows, units, clusters, blocks, data.min_count)
         return cls(schema, parts, outline)
 
     def sample(self) -> Sample:
@@ -73,60 +60,55 @@ class AuditRows:
         return replace(self.outline, inputs=inputs, widths=widths, roles=roles)
 
 
-def _joined(tables: list[Table], field: Callable[[Table], Array | None]) -> Array | None:
-    parts = [field(table) for table in tables]
-    return None if parts[0] is None else np.concatenate(parts)  # type: ignore[arg-type]
+def _concatenate(parts: list[Any]) -> Array | None:
+    return None if parts[0] is None else np.concatenate(parts)
 
 
-def _holders(tables: list[Table], split_of: Array) -> Array:
-    groups, rows = _joined(tables, lambda table: table.groups), np.arange(len(split_of))
+def _privacy_units(tables: list[Table], split_of: Array) -> Array:
+    """Return whom each row counts as for `data.min-count`, or -1 for nobody."""
+    groups, rows = _concatenate([table.groups for table in tables]), np.arange(len(split_of))
     if groups is None:
         return rows
-    # Windows are numbered within their split, and people across all.
-    return (
-        groups
-        if tables[0].by_people or tables[0].recordings is None
-        else np.where(groups < 0, -1, rows)
-    )
+    if tables[0].by_people or tables[0].recordings is None:
+        return groups
+    return np.where(groups < 0, -1, rows)  # windows are numbered only within their split
 
 
-def _clusters(tables: list[Table], data: DataSettings) -> Array:
-    """People or recordings, or failing those, runs of rows that follow one another."""
-    sources = _joined(tables, lambda table: table.groups if table.by_people else table.recordings)
-    if sources is not None and (
-        tables[0].by_people or len(np.unique(sources)) >= FEWEST_RECORDINGS
-    ):
+def _clusters(tables: list[Table], times: Array | None, data: DataSettings) -> Array:
+    """Cluster the rows by person or recording or, failing those, into consecutive runs."""
+    by_people, count = tables[0].by_people, sum(map(len, tables))
+    sources = _concatenate([each.groups if each.by_people else each.recordings for each in tables])
+    if sources is not None and (by_people or len(np.unique(sources)) >= MIN_RECORDINGS):
         return sources
-    count, times = sum(map(len, tables)), _joined(tables, lambda table: table.times)
     keys = [key for key in (times, sources) if key is not None]
     ranks = np.lexsort(keys).argsort() if keys else np.arange(count)
     return ranks // max(math.isqrt(count), OVERLAPS_PER_CLUSTER * data.window.overlap)
 
 
-def _thinned(labels: Array, holders: Array, most: int) -> Array:
-    """Rows at even steps through each large class. A rare class keeps all of its own."""
-    if len(labels) <= most:
+def _subsample(labels: Array, units: Array, limit: int) -> Array:
+    """Return evenly spaced rows of each large class, and all the rows of a rare class."""
+    if len(labels) <= limit:
         return np.arange(len(labels))
     classes = np.unique(labels)
-    share, kept = max(most // len(classes), FEWEST_CLASS_ROWS), []
+    quota, kept = max(limit // len(classes), MIN_CLASS_ROWS), []
     for label in classes:
         rows = np.flatnonzero(labels == label)
-        if len(rows) > share:
-            rows = rows[holders[rows] >= 0]
-            # Taking the first row of each holder too leaves as many holders behind a figure.
-            firsts = np.unique(holders[rows], return_index=True)[1][:FEWEST_CLASS_ROWS]
-            rows = rows[np.union1d(np.arange(share) * len(rows) // share, firsts)]
+        if len(rows) > quota:
+            rows = rows[units[rows] >= 0]
+            # Taking the first row of each unit too keeps as many units behind a statistic.
+            firsts = np.unique(units[rows], return_index=True)[1][:MIN_CLASS_ROWS]
+            rows = rows[np.union1d(np.arange(quota) * len(rows) // quota, firsts)]
         kept.append(rows)
     return np.sort(np.concatenate(kept))
 
 
-def _blocks(times: Array | None, labels: Array, holders: Array, floor: int) -> Array:
-    """Stretches of time with equally many rows. Rows of one time stay together."""
+def _time_blocks(times: Array | None, labels: Array, units: Array, min_count: int) -> Array:
+    """Split time into blocks with equally many rows. Rows of one time stay together."""
     if times is not None and len(labels):
         size = max(BLOCK_ROWS, BLOCK_ROWS_PER_CLASS * len(np.unique(labels)))
         ranks = np.searchsorted(np.sort(times), times)
-        for count in range(min(len(labels) // size, MOST_BLOCKS), 1, -1):
+        for count in range(min(len(labels) // size, MAX_BLOCKS), 1, -1):
             blocks = ranks * count // len(times)
-            if in_large_cells(labels * count + blocks, holders, floor).mean() >= KEPT_IN_BLOCKS:
+            if in_large_cells(labels * count + blocks, units, min_count).mean() >= MIN_COVERAGE:
                 return blocks
     return np.zeros(len(labels), dtype=np.int64)

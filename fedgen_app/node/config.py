@@ -1,26 +1,29 @@
-"""A node with data of its own: what its config names, and the run's settings confined to that.
+"""A node's own config names its data, and confines the run's settings to that.
 
 This guards against mistakes. The code that does so comes from the server, as all the rest does.
 """
 
+import re
+from difflib import get_close_matches
 from pathlib import Path, PurePath
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from flwr.app import Context
 from pydantic import Field
 
 from fedgen_app.common import plugins
-from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import HUB, DataSettings, Name, PartitionSettings
+from fedgen_app.config.problems import validate
 from fedgen_app.config.section import Section, keys_of
 from fedgen_app.config.settings import Settings
-from fedgen_app.node.config_keys import read_node_config
 
 BUILT_IN = "builtin:"
 DEFAULT_STATE_DIR = "~/.local/share/fedgen"
-MEANT_FOR_US = "^(allow|state|held|hold|unseen|test)"
+RESERVED_KEYS = "^(allow|state|held|hold|unseen|test)"
 
+Keys = TypeVar("Keys", bound=Section)
 Text = Annotated[str, Field(pattern=r"\S")]
 
 
@@ -35,10 +38,10 @@ class NodeConfig(Section):
 
     @classmethod
     def of(cls, context: Context) -> "NodeConfig | None":
-        """None for a node that stands in for a simulated one, and reads what the server names."""
+        """Return None on a simulated node, which reads whatever the server names."""
         if context.node_config.keys().isdisjoint(keys_of(cls)):
             return None
-        return read_node_config(cls, context, MEANT_FOR_US)
+        return read_node_config(cls, context, RESERVED_KEYS)
 
     @property
     def state(self) -> Path:
@@ -48,13 +51,12 @@ class NodeConfig(Section):
         return name_key(self.client) in map(name_key, names)
 
     def confine(self, settings: Settings) -> Settings:
-        """With this node's files and code in place of the server's paths and imports."""
+        """Put this node's files and code in place of the server's paths and imports."""
         model = settings.model
         if plugins.is_import_path(model.name):
             source, name = plugins.split(model.name)
-            model = model.model_copy(
-                update={"name": f"{self._allowed(source, is_code=True)}:{name}"}
-            )
+            allowed = self._allowed(source, is_code=True)
+            model = model.model_copy(update={"name": f"{allowed}:{name}"})
         return settings.model_copy(update={"model": model, "data": self._own_data(settings.data)})
 
     def _own_data(self, data: DataSettings) -> DataSettings:
@@ -66,31 +68,25 @@ class NodeConfig(Section):
                 f"the run is on {wanted}, and this node's data is not. Give the run the config "
                 "that the deployment was made for."
             )
-        sources = [
-            line if line.startswith(HUB) else str(full_path(line, "data"))
-            for line in _lines(self.data)
-        ]
+        lines = _lines(self.data)
+        sources = [line if line.startswith(HUB) else str(full_path(line, "data")) for line in lines]
         changes: dict[str, Any] = {"train": sources, "test": [], "partition": PartitionSettings()}
         for kind in ("text", "image"):
             if (section := getattr(data, kind)).model:
-                changes[kind] = section.model_copy(
-                    update={"model": self._allowed(section.model, is_code=False)}
-                )
+                allowed = self._allowed(section.model, is_code=False)
+                changes[kind] = section.model_copy(update={"model": allowed})
         return data.model_copy(update=changes)
 
     def _allowed(self, wanted: str, is_code: bool) -> str:
-        """The entry that stands for a module, a file or a pretrained model of the server's."""
+        """Return the entry of `allow` for a module, file or pretrained model of the server's."""
         path = PurePath(wanted.replace("\\", "/"))
-        # A config spells a module that lies beside it as a path.
-        module = (
-            ".".join(path.with_suffix("").parts).removesuffix(".__init__")
-            if path.suffix == ".py"
-            else ""
-        )
+        # A config names a module that lies beside it as a path.
+        parts = path.with_suffix("").parts if path.suffix == ".py" else ()
+        module = ".".join(parts).removesuffix(".__init__")
         for entry in _lines(self.allow):
             own = full_path(entry, "allow")
             if entry.endswith(".py") if is_code else own.is_dir():
-                if _tail(own) == _tail(path):
+                if _base_name(own) == _base_name(path):
                     return str(own)
             elif entry == wanted or (is_code and module.endswith(f".{entry}")):
                 return entry
@@ -98,6 +94,21 @@ class NodeConfig(Section):
             f"its node does not allow '{wanted}'. Its owner can add that, or a copy of it, to "
             "allow in the node config."
         )
+
+
+def read_node_config(section: type[Keys], context: Context, reserved: str, **defaults: Any) -> Keys:
+    """Allow other apps' keys, but refuse near misses: a misspelt refusal is not consent."""
+    known = keys_of(section)
+    given = {key: value for key, value in context.node_config.items() if key in known}
+    try:
+        for key in context.node_config.keys() - known:
+            is_similar = get_close_matches(key.lower(), known, cutoff=0.8)
+            if is_similar or re.search(reserved, key, re.IGNORECASE):
+                raise FedGenError(f"'{key}' is unknown. {suggest(key, known)}")
+        return validate(section, defaults | given)
+    except FedGenError as error:
+        owner = context.node_config.get("client") or f"node {context.node_id}"
+        raise FedGenError(f"In the --node-config of {owner}: {error}") from None
 
 
 def full_path(path: str, key: str) -> Path:
@@ -111,5 +122,5 @@ def _lines(text: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def _tail(path: PurePath) -> str:
+def _base_name(path: PurePath) -> str:
     return path.parent.name if path.name == "__init__.py" else path.name

@@ -1,4 +1,4 @@
-"""What a node's owner allows, as its own node config says. No run's settings can loosen it."""
+"""A node's own config says what its owner allows. No run's settings can loosen that."""
 
 import os
 from pathlib import Path
@@ -9,12 +9,11 @@ from pydantic import Field
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.section import Count, Section
-from fedgen_app.node.config import DEFAULT_STATE_DIR, full_path
-from fedgen_app.node.config_keys import read_node_config
+from fedgen_app.node.config import DEFAULT_STATE_DIR, full_path, read_node_config
 from fedgen_app.node.ray_worker import is_ray_worker
 from fedgen_app.transport.local_grid import IN_PROCESS
 
-MEANT_FOR_US = "review|declin|score|personal|lgfl|min.rows|max.load"
+RESERVED_KEYS = "review|declin|score|personal|lgfl|min.rows|max.load"
 
 
 class Consent(Section):
@@ -28,7 +27,7 @@ class Consent(Section):
     def of(cls, context: Context) -> "Consent":
         state = context.node_config.get("state-dir", DEFAULT_STATE_DIR)
         defaults = {"share-scores": is_simulated(context), "personal-dir": state}
-        return read_node_config(cls, context, MEANT_FOR_US, **defaults)
+        return read_node_config(cls, context, RESERVED_KEYS, **defaults)
 
     @property
     def home(self) -> Path:
@@ -41,7 +40,7 @@ def is_simulated(context: Context) -> bool:
 
 
 def check_consent(context: Context) -> None:
-    """Before training, rather than after it."""
+    """Check the consent keys and the folder for personal models, before any training."""
     home = Consent.of(context).home
     nearest = next(each for each in [home, *home.parents] if os.path.lexists(each))
     if not (is_simulated(context) or (nearest.is_dir() and os.access(nearest, os.W_OK))):

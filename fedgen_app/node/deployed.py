@@ -1,6 +1,5 @@
-"""The host of one client, whose node names its own data. It lasts for one message."""
+"""A deployed node serves one client from data that it names itself. It lasts one message."""
 
-import sys
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 from flwr.app import Context
 
 from fedgen_app.common.errors import FedGenError, suggest
-from fedgen_app.common.formatting import escape_controls
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import HUB
 from fedgen_app.datasets.files.locate import find_sources, site_names
@@ -17,31 +15,30 @@ from fedgen_app.datasets.questions import Question
 from fedgen_app.datasets.single_client import SingleClient
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split
+from fedgen_app.node.base import Node
 from fedgen_app.node.config import NodeConfig
-from fedgen_app.node.disk_cache import Encoded, stored_rows, stored_value
-from fedgen_app.node.simulated import SimulatedNode
+from fedgen_app.node.disk_cache import Encoded, cached_json, cached_rows
+from fedgen_app.node.release import log_error
 from fedgen_app.queries.clients import NodeReport
 from fedgen_app.transport.jobs import RunSpec
 
 
-class DeployedNode(SimulatedNode):
-    numbers_kept = 2**20  # no later message would profit from more
+class DeployedNode(Node):
+    cache_size = 2**20  # no later message would profit from more
 
     def __init__(self, run_id: int, run_spec: RunSpec, node_config: NodeConfig) -> None:
         super().__init__(run_id, run_spec)
         self.settings = node_config.confine(self.settings)
-        self._node_config = node_config
-        self._client = node_config.client
-        self._held_out = node_config.unseen or node_config.is_named_in(
-            self.settings.data.test_clients
-        )
+        self._node_config, self._client = node_config, node_config.client
+        test_clients = self.settings.data.test_clients
+        self._held_out = node_config.unseen or node_config.is_named_in(test_clients)
 
     @cached_property
     def sites(self) -> Sites:
         data, seed = self.settings.data, self.settings.seed
         if not data.dataset:
-            return Sites(data, seed, shared=True, lone=self._lone, device=self.settings.device)
-        unseen = [*data.test_clients, *[self._client] * self._held_out]
+            return Sites(data, seed, shared=True, lone=self._site, device=self.settings.device)
+        unseen = [*data.test_clients, self._client] if self._held_out else data.test_clients
         sites = Sites(data.model_copy(update={"test_clients": unseen}), seed)
         if self._client not in sites.names:
             raise FedGenError(f"the data has no such client. {suggest(self._client, sites.names)}")
@@ -49,22 +46,18 @@ class DeployedNode(SimulatedNode):
 
     def report(self, context: Context) -> NodeReport:
         if self._node_config.is_named_in(self.settings.data.skip_clients):
-            return NodeReport(nodes_expected=None, members=[], known_as=[self._client])
+            return NodeReport(nodes_expected=None, clients=[], known_as=[self._client])
         self.check_request([self._client], is_test=True)
-        members = self._members([self._client], lambda _: self._fingerprint)
+        clients = self._describe([self._client], lambda _: self._fingerprint)
         if self._run_spec.schema:  # it joins late, or the run is resumed
-            self.prepare(self._client)
+            self.encode_all_splits(self._client)
         files = [name for each in self.sites.sources(self._client) for name in site_names(each)]
         sections = [name for name in files if name in self.settings.data.sites]
-        return NodeReport(nodes_expected=None, members=members, known_as=sections)
+        return NodeReport(nodes_expected=None, clients=clients, known_as=sections)
 
     def log(self, questions: list[Question]) -> None:
         for each in questions:
-            print(
-                escape_controls(f"Error: {each.private or each.problem}"),
-                file=sys.stderr,
-                flush=True,
-            )
+            log_error(each.private or each.problem)
 
     def check_request(self, clients: list[str], is_test: bool) -> None:
         if clients != [self._client]:
@@ -72,40 +65,40 @@ class DeployedNode(SimulatedNode):
         if self._held_out and not is_test:
             raise FedGenError("its node keeps its rows for testing")
         # Other rows would be split anew, and a row that was for testing might then train.
-        first = stored_value([self._run_id, self._client], lambda: self._fingerprint)
+        first = cached_json([self._run_id, self._client], lambda: self._fingerprint)
         if first != self._fingerprint and not self._held_out:
             raise FedGenError("its files have changed since the run began. Restore them.")
 
-    def everyone(self) -> list[str]:
+    def pooled_clients(self) -> list[str]:
         raise FedGenError("erm pools all sites' rows, so it runs only in a simulation")
 
     def row_counts(self, client: str) -> dict[Split, int]:
-        key = [*self._key, self._run_spec.schema, "rows"]
-        return dict(stored_value(key, partial(super().row_counts, client)))
+        key = [*self._cache_key, self._run_spec.schema, "rows"]
+        return dict(cached_json(key, partial(super().row_counts, client)))
 
-    def encoded(self, client: str, split: Split) -> Encoded:
+    def encode(self, client: str, split: Split) -> Encoded:
         # A cell may name an image, which can change unnoticed, so those are kept for one run.
         run = any(each.type == "image" for each in self.schema.plan.columns) and self._run_id
-        key = [*self._key, self._run_spec.schema, split, run]
-        return stored_rows(key, self.schema, partial(super().encoded, client, split))
+        key = [*self._cache_key, self._run_spec.schema, split, run]
+        return cached_rows(key, self.schema, partial(super().encode, client, split))
 
     @cached_property
-    def _key(self) -> list[Any]:
-        """All that the client's rows depend on."""
-        settings = self.settings
+    def _cache_key(self) -> list[Any]:
+        """Return all that the client's rows depend on."""
+        data = self.settings.data
         # A hosted data set may change unnoticed, so its rows are not kept beyond the run.
-        run = any(each.startswith(HUB) for each in settings.data.train) and self._run_id
-        return [self._fingerprint, run, settings.data.model_dump_json(), settings.seed, self._lone]
+        run = any(each.startswith(HUB) for each in data.train) and self._run_id
+        return [self._fingerprint, run, data.model_dump_json(), self.settings.seed, self._site]
 
     @cached_property
-    def _lone(self) -> SingleClient:
+    def _site(self) -> SingleClient:
         data, clients = self.settings.data, self.settings.federation.clients
         if not data.inject or data.dataset:
             return SingleClient(self._client, self._held_out, position=0)
         if not clients:
             raise FedGenError("data.inject on real nodes needs federation.clients. List them.")
-        apart = {*map(name_key, [*data.test_clients, *data.skip_clients])}
-        earlier = [name for name in clients if name < self._client and name_key(name) not in apart]
+        excluded = {*map(name_key, [*data.test_clients, *data.skip_clients])}
+        earlier = [n for n in clients if n < self._client and name_key(n) not in excluded]
         return SingleClient(self._client, self._held_out, len(earlier))
 
     @cached_property
@@ -117,4 +110,4 @@ class DeployedNode(SimulatedNode):
                 f"there is no file in {empty[0]}. Put the site's files there, or correct data in "
                 "the node config."
             )
-        return str(stored_value(stamps, lambda: fingerprint(stamps)))
+        return str(cached_json(stamps, lambda: fingerprint(stamps)))

@@ -1,4 +1,4 @@
-"""What a real node keeps on its disk, since each message there starts a new process.
+"""A real node caches on its disk, since each message there starts a new process.
 
 With its rows encoded here, a message that trains reads no file of the user's and loads no reader.
 """
@@ -17,21 +17,20 @@ from fedgen_app.datasets.table import Indices, Sequences
 
 DAYS_KEPT = 2
 
-Encoded = tuple[CompactRows, Indices]  # and the labels
+Encoded = tuple[CompactRows, Indices]  # the inputs and the targets
 
 
-def stored_value(key: list[Any], compute: Callable[[], Any]) -> Any:
-    """A JSON value."""
+def cached_json(key: list[Any], compute: Callable[[], Any]) -> Any:
     return json.loads(_entry(key, lambda: json.dumps(compute()).encode()).read_bytes())
 
 
-def stored_rows(key: list[Any], schema: Schema, compute: Callable[[], Encoded]) -> Encoded:
+def cached_rows(key: list[Any], schema: Schema, compute: Callable[[], Encoded]) -> Encoded:
     arrays = load_file(_entry(key, lambda: _to_bytes(*compute())))
     parts = [
-        arrays[str(place)]
-        if str(place) in arrays
-        else Sequences(*(arrays[f"{place}.{name}"] for name in ("values", "starts", "lengths")))
-        for place in range(len(schema.features))
+        arrays[str(index)]
+        if str(index) in arrays
+        else Sequences(*(arrays[f"{index}.{name}"] for name in ("values", "starts", "lengths")))
+        for index in range(len(schema.features))
     ]
     return CompactRows(schema, parts), arrays["labels"]
 
@@ -46,9 +45,9 @@ def _entry(key: list[Any], content: Callable[[], bytes]) -> Path:
 
 def _to_bytes(prepared: CompactRows, labels: Indices) -> bytes:
     arrays = {"labels": labels}
-    for place, part in enumerate(prepared.parts):
+    for index, part in enumerate(prepared.parts):
         if isinstance(part, Sequences):
-            arrays |= {f"{place}.{name}": values for name, values in vars(part).items()}
+            arrays |= {f"{index}.{name}": values for name, values in vars(part).items()}
         else:
-            arrays[str(place)] = part
+            arrays[str(index)] = part
     return save({name: np.ascontiguousarray(values) for name, values in arrays.items()})

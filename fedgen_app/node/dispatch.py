@@ -1,4 +1,4 @@
-"""Routing each query in a message to its handler, and the results through `release`."""
+"""Route each query in a message to its handler, and the results through `release`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +11,14 @@ from flwr.app import Context, Error, RecordDict
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.datasets.cache import caching_in
+from fedgen_app.node.base import Node
 from fedgen_app.node.config import NodeConfig
 from fedgen_app.node.consent import check_consent, is_simulated
 from fedgen_app.node.deployed import DeployedNode
 from fedgen_app.node.release import release
 from fedgen_app.node.requests import ClientRequest
 from fedgen_app.node.schema_handlers import own_public_key
-from fedgen_app.node.simulated import SimulatedNode, simulated_node
+from fedgen_app.node.simulated import simulated_node
 from fedgen_app.queries import personal, schema, training
 from fedgen_app.queries.audit import AUDIT
 from fedgen_app.queries.base import Query, decode
@@ -48,17 +49,16 @@ QUERIES = {query.name: query for query in HANDLERS}
 
 def list_clients(envelope: RecordDict, context: Context) -> RecordDict:
     """Reply with the node's clients, or with why it cannot list them."""
-    result: Any
     try:
         with _open_node(unpack_jobs(envelope)[0], context) as node:
             if node.settings.strategy in PERSONAL_STRATEGIES:
                 check_consent(context)
-            result = node.report(context)
+            report = node.report(context)
             if node.settings.data.train:
-                result.public_key = own_public_key(context)
+                report.public_key = own_public_key(context)
+        outcome = release(LIST_CLIENTS, report, context)
     except Exception as error:
-        result = error
-    outcome = release(LIST_CLIENTS, result, context)
+        outcome = release(LIST_CLIENTS, error, context)
     if isinstance(outcome, Error) and (client := context.node_config.get("client")):
         outcome = Error(outcome.code, f"{client!s}: {outcome.reason}")
     return pack_outcomes([outcome])
@@ -73,18 +73,16 @@ def serve(envelope: RecordDict, context: Context) -> RecordDict:
                 if not (query := QUERIES.get(job.message_type)):
                     raise FedGenError(f"it has no answer to a '{job.message_type}' message")
                 node.check_request(job.clients, is_test=query.for_unseen_sites)
-            outcomes = [
-                outcome
-                for name, alike in groupby(jobs, key=lambda job: job.message_type)
-                for outcome in _answer(QUERIES[name], list(alike), node, context)
-            ]
-    except FedGenError as error:
+            outcomes: list[Outcome] = []
+            for name, group in groupby(jobs, key=lambda job: job.message_type):
+                outcomes += _answer(name, list(group), node, context)
+    except Exception as error:  # Flower would send on its raw text
         outcomes = [release(None, error, context)] * sum(len(job.clients) for job in jobs)
     return Unpacked(outcomes) if is_simulated(context) else pack_outcomes(outcomes)
 
 
 @contextmanager
-def _open_node(run_spec: RunSpec, context: Context) -> Iterator[SimulatedNode]:
+def _open_node(run_spec: RunSpec, context: Context) -> Iterator[Node]:
     if node_config := NodeConfig.of(context):
         with caching_in(node_config.state / "cache"):
             yield DeployedNode(context.run_id, run_spec, node_config)
@@ -92,9 +90,8 @@ def _open_node(run_spec: RunSpec, context: Context) -> Iterator[SimulatedNode]:
         yield simulated_node(context.run_id, run_spec)
 
 
-def _answer(
-    query: Query[Any, Any], jobs: list[Job], node: SimulatedNode, context: Context
-) -> Iterator[Outcome]:
+def _answer(name: str, jobs: list[Job], node: Node, context: Context) -> Iterator[Outcome]:
+    query = QUERIES[name]
     handler = resolve_name(f"{__package__}.{HANDLERS[query]}")
 
     def attempt(requests: list[ClientRequest[Any]]) -> list[Outcome]:
@@ -103,11 +100,11 @@ def _answer(
         except Exception as error:
             if len(requests) == 1:
                 return [release(query, error, context)]
-        # One client's trouble must not cost the others their round, so each tries again alone.
+        # One client's error must not cost the others their round, so each tries again alone.
         return [attempt([each])[0] for each in requests]
 
-    decoded = [(job, decode(query.request, job.content)) for job in jobs]
-    outcomes = attempt([ClientRequest(name, each) for job, each in decoded for name in job.clients])
+    decoded = [(job.clients, decode(query.request, job.content)) for job in jobs]
+    outcomes = attempt([ClientRequest(client, each) for names, each in decoded for client in names])
     by_client = [job for job in jobs for _ in job.clients]
     for job, outcome in zip(by_client, outcomes, strict=True):
         if ROUND in job.content and isinstance(outcome, RecordDict):

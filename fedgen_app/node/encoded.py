@@ -1,4 +1,4 @@
-"""A node's encoded rows: kept on the device while there is room, and else encoded as needed."""
+"""Encoded rows stay on the device while there is room, and are otherwise expanded as needed."""
 
 import math
 from collections.abc import Callable
@@ -12,29 +12,23 @@ from fedgen_app.datasets.table import Split
 from fedgen_app.node.disk_cache import Encoded
 from fedgen_app.training.batches import OnDemand, Rows
 
+Encoder = Callable[[str, Split], Encoded]  # it takes a client's name
+
 
 class EncodedRows:
-    def __init__(
-        self,
-        schema: Schema,
-        encode: Callable[[str, Split], Encoded],
-        device: torch.device,
-        room: int,
-    ) -> None:
-        self._shape = schema.row_shape
-        self._task = schema.task
-        self._encoded = encode
-        self._device = device
-        self._room = room  # in numbers
+    def __init__(self, schema: Schema, encode: Encoder, device: torch.device, room: int) -> None:
+        self._shape, self._task = schema.row_shape, schema.task
+        self._encode, self._device = encode, device
+        self._room = room  # in float32 values
         self._rows: dict[tuple[str, Split], Rows] = {}
 
     def of(self, client: str, split: Split) -> Rows:
         if (client, split) not in self._rows:
-            self._rows[client, split] = self._encode(client, split)
+            self._rows[client, split] = self._load(client, split)
         return self._rows[client, split]
 
-    def _encode(self, client: str, split: Split) -> Rows:
-        prepared, targets = self._encoded(client, split)
+    def _load(self, client: str, split: Split) -> Rows:
+        prepared, targets = self._encode(client, split)
         # A class that the model lacks cannot be learnt, but must still count against it.
         rows = np.flatnonzero(self._task.is_known(targets) | (split != "train"))
         if not len(rows):
@@ -42,10 +36,9 @@ class EncodedRows:
         inputs = OnDemand(prepared, rows, self._device)
         needed = len(rows) * math.prod(self._shape)
         if self._device.type == "cpu" and needed <= self._room:
-            needed = max(needed - prepared.nbytes // 4, 0)  # the compact form is let go
-        fits = needed <= self._room
-        self._room -= needed * fits
-        return Rows(
-            inputs.whole(self._shape) if fits else inputs,
-            torch.from_numpy(targets[rows]).to(self._device),
-        )
+            needed = max(needed - prepared.nbytes // 4, 0)  # the compact form is freed
+        labels = torch.from_numpy(targets[rows]).to(self._device)
+        if needed > self._room:
+            return Rows(inputs, labels)
+        self._room -= needed
+        return Rows(inputs.whole(self._shape), labels)

@@ -1,4 +1,4 @@
-"""Scoring the global model on a client's validation or test rows."""
+"""These handlers score the global model on a client's validation or test rows."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,30 +7,27 @@ from flwr.app import Context, MetricRecord, RecordDict
 
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.datasets.table import Split
-from fedgen_app.node.requests import ClientRequest, by_request
-from fedgen_app.node.simulated import SimulatedNode
+from fedgen_app.node.base import Node
+from fedgen_app.node.requests import Requests, by_request
 from fedgen_app.queries.records import METRICS, ROW_COUNT, THRESHOLD, config_in, model_in
 
-Requests = list[ClientRequest[RecordDict]]
 
-
-def validate(node: SimulatedNode, context: Context, requests: Requests) -> Iterator[RecordDict]:
+def validate(node: Node, _: Context, requests: Requests[RecordDict]) -> Iterator[RecordDict]:
     """Reply with each client's mean loss and score, as Flower's strategies expect."""
     runtime, task = node.runtime, node.schema.task
     for request, clients in by_request(requests):
         for pool in runtime.score(model_in(request)[1], clients, "validation"):
             for rows, loss, score in pool.means(task):
-                metrics = {ROW_COUNT: rows, "loss": loss, task.score_name: score}
-                yield RecordDict({METRICS: MetricRecord({**metrics})})
+                metrics = MetricRecord({ROW_COUNT: rows, "loss": loss, task.score_name: score})
+                yield RecordDict({METRICS: metrics})
 
 
-def _count(
-    split: Split, node: SimulatedNode, context: Context, requests: Requests
-) -> Iterator[Arrays]:
+def count(split: Split, node: Node, _: Context, requests: Requests[RecordDict]) -> Iterator[Arrays]:
+    """Reply with the task's counts over each client's rows."""
     for request, clients in by_request(requests):
         threshold = config_in(request).get(THRESHOLD)
         for outputs, targets in node.runtime.outputs(model_in(request)[1], clients, split):
             yield node.schema.task.counts(outputs, targets, threshold)
 
 
-count_validation, count_test = partial(_count, "validation"), partial(_count, "test")
+count_validation, count_test = partial(count, "validation"), partial(count, "test")

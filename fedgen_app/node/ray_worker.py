@@ -1,4 +1,4 @@
-"""What a node can tell about the Ray worker that it runs in, if it does."""
+"""A node may run in a Ray worker, and these functions inspect that worker."""
 
 import sys
 from typing import Any
@@ -9,7 +9,7 @@ def is_ray_worker() -> bool:
 
 
 def gpu_share() -> float:
-    """Of its GPU, that the worker has reserved. One that has reserved none may use it all."""
+    """Return the share of its GPU that the worker has reserved, or 1 if it has reserved none."""
     reserved = _context().get_assigned_resources() if is_ray_worker() else {}
     return min(float(reserved.get("GPU", 1)), 1)
 

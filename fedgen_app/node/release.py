@@ -1,4 +1,4 @@
-"""The one function through which every reply, and every error, leaves a node."""
+"""Every reply, and every error, leaves a node through `release`."""
 
 import sys
 import traceback
@@ -22,9 +22,7 @@ def release(query: Query[Any, Any] | None, result: Any, context: Context) -> Out
         return Error(FAILED, f"its reply to {query.name} is not of the declared type")
     if query.release == Release.OPT_IN and not Consent.of(context).share_scores:
         fields = type(result).model_fields
-        result = result.model_copy(
-            update={name: fields[name].default for name in query.opt_in_fields}
-        )
+        result = result.model_copy(update={n: fields[n].default for n in query.opt_in_fields})
     payloads = result.payloads.values() if isinstance(result, WithPayloads) else ()
     if not all(isinstance(each, Sealed) for each in payloads):
         return Error(FAILED, f"its reply to {query.name} has a payload that is not sealed")
@@ -34,11 +32,15 @@ def release(query: Query[Any, Any] | None, result: Any, context: Context) -> Out
     return content
 
 
+def log_error(problem: object) -> None:
+    print(escape_controls(f"Error: {problem}"), file=sys.stderr, flush=True)
+
+
 def _public_error(error: Exception, context: Context) -> Error:
     """Leave out the cells that an error quotes. A real node's own log gets all of it."""
     if "client" in context.node_config:
         if isinstance(error, FedGenError):
-            print(escape_controls(f"Error: {error}"), file=sys.stderr, flush=True)
+            log_error(error)
         else:
             traceback.print_exception(error)
     return Error(CANNOT_WRITE if isinstance(error, WriteError) else FAILED, describe_error(error))

@@ -1,6 +1,6 @@
-"""What a handler is given: one request for each client."""
+"""A handler is given one request for each client."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Generic, NamedTuple
 
@@ -12,8 +12,11 @@ class ClientRequest(NamedTuple, Generic[Request]):
     request: Request
 
 
-def by_request(requests: Sequence[ClientRequest[Request]]) -> Iterator[tuple[Request, list[str]]]:
+Requests = list[ClientRequest[Request]]
+
+
+def by_request(requests: Requests[Request]) -> Iterator[tuple[Request, list[str]]]:
     """Yield each request with the clients that share it, and can therefore work as a stack."""
     for _, group in groupby(requests, key=lambda each: id(each.request)):
-        alike = list(group)
-        yield alike[0].request, [each.client for each in alike]
+        sharing = list(group)
+        yield sharing[0].request, [each.client for each in sharing]

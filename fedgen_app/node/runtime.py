@@ -1,6 +1,6 @@
-"""Training and scoring for a node's clients."""
+"""The runtime trains and scores a node's clients."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property
 
@@ -15,8 +15,7 @@ from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Split
 from fedgen_app.models.state import ModelState
-from fedgen_app.node.disk_cache import Encoded
-from fedgen_app.node.encoded import EncodedRows
+from fedgen_app.node.encoded import EncodedRows, Encoder
 from fedgen_app.node.ray_worker import gpu_share
 from fedgen_app.node.train_config import read_train_config
 from fedgen_app.queries.personal import PersonalizationConfig
@@ -28,19 +27,14 @@ from fedgen_app.training.stacking import Stacking, can_stack, is_chain
 from fedgen_app.training.trainer import ClientJob, Trainer
 
 Outputs = Iterator[tuple[Array, Array]]  # for each client, with its targets
+States = dict[str, ModelState]  # by client
 
 
 class ClientRuntime:
     def __init__(
-        self,
-        settings: Settings,
-        schema: Schema,
-        stacking: Stacking,
-        encode: Callable[[str, Split], Encoded],
-        room: int,
+        self, settings: Settings, schema: Schema, stacking: Stacking, encode: Encoder, room: int
     ) -> None:
-        self._settings = settings
-        self._schema = schema
+        self._settings, self._schema = settings, schema
         self._device = choose_device(settings.device)
         make_repeatable(self._device)
         self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
@@ -52,13 +46,9 @@ class ClientRuntime:
         self.rows = EncodedRows(schema, encode, self._device, room)
 
     def adapt(
-        self,
-        start: ModelState,
-        states: Mapping[str, ModelState],
-        method: PersonalizationConfig,
-        number: int,
-    ) -> dict[str, ModelState]:
-        """Each client goes on from its own state. There is no mask rule, so masks stay fixed."""
+        self, start: ModelState, states: States, method: PersonalizationConfig, number: int
+    ) -> States:
+        """Train each client on from its own state. There is no mask rule, so masks stay fixed."""
         trainer = self.trainer
         if method.head_only:
             inputs = torch.zeros(2, *self._schema.row_shape, device=self._device)
@@ -66,52 +56,42 @@ class ClientRuntime:
             # A network of one layer is all head.
             stacking = trainer.stacking if can_stack(head) else "lone"
             trainer = Trainer(head, self._feature_of, stacking, trainer.gpu_share)
-        train_config = read_train_config(
-            self._settings.training, method.training, self._network, self._schema
-        )
+        training, seed = self._settings.training, self._settings.seed
+        train_config = read_train_config(training, method.training, self._network, self._schema)
         jobs = [
-            ClientJob(
-                self.rows.of(client, "train"),
-                derive_seed(self._settings.seed, "adapt", number, client),
-                state,
-            )
-            for client, state in states.items()
+            ClientJob(self.rows.of(name, "train"), derive_seed(seed, "adapt", number, name), state)
+            for name, state in states.items()
         ]
         results = dict(trainer.train(start, jobs, train_config))
-        return {client: results[place].state for place, client in enumerate(states)}
+        return {client: results[index].state for index, client in enumerate(states)}
 
-    def score(self, state: ModelState, clients: Sequence[str], split: Split) -> Iterator[Scored]:
+    def score(self, state: ModelState, clients: list[str], split: Split) -> Iterator[Scored]:
         return self._score(Scorer.of(self._network, self._feature_of, state), clients, split)
 
-    def outputs(self, state: ModelState, clients: Sequence[str], split: Split) -> Outputs:
+    def outputs(self, state: ModelState, clients: list[str], split: Split) -> Outputs:
         return _by_client(self.score(state, clients, split))
 
     def mean_scores(
         self,
-        states: Sequence[ModelState],
-        clients: Sequence[str],
+        states: list[ModelState],
+        clients: list[str],
         split: Split,
         threshold: float | None,
         balanced: bool,
     ) -> list[list[float]]:
         """Return the task's score by client, then by state. The states share their masks."""
-        task, found = self._schema.task, []
-        for outputs, targets in self._outputs_of_several(states, clients, split):
+        task, means = self._schema.task, []
+        for outputs, targets in self._outputs_of(states, clients, split):
             repeated = targets.repeat(len(states), axis=0)
             scores = task.row_scores(outputs.reshape(len(repeated), -1), repeated, threshold)
-            found.append(
-                stratified_means(
-                    scores.reshape(len(targets), -1), task.stratify(targets) * balanced
-                )
-            )
-        return found
+            strata = task.stratify(targets) if balanced else np.zeros(len(targets))
+            means.append(stratified_means(scores.reshape(len(targets), -1), strata))
+        return means
 
-    def _score(self, scorer: Scorer, clients: Sequence[str], split: Split) -> Iterator[Scored]:
+    def _score(self, scorer: Scorer, clients: list[str], split: Split) -> Iterator[Scored]:
         return scorer.score([self.rows.of(client, split) for client in clients], self._pooled)
 
-    def _outputs_of_several(
-        self, states: Sequence[ModelState], clients: Sequence[str], split: Split
-    ) -> Outputs:
+    def _outputs_of(self, states: list[ModelState], clients: list[str], split: Split) -> Outputs:
         if self._twin:
             scorer = Scorer.of_several(self._twin, self._feature_of, states)
             return _by_client(self._score(scorer, clients, split))
@@ -123,7 +103,7 @@ class ClientRuntime:
 
     @cached_property
     def _twin(self) -> Twin | None:
-        """Only chains score more quickly as a stack."""
+        """Return the stacked network, but only for a chain, which alone scores faster so."""
         is_stacked = self._pooled and is_chain(self._network)
         return stacked_twin(self._network) if is_stacked else None
 

@@ -1,4 +1,4 @@
-"""A node's replies while the schema is agreed: profiles, sketches, statistics and checks."""
+"""These handlers answer while the schema is agreed: profiles, sketches, statistics and checks."""
 
 import os
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.profiles import ColumnReport
 from fedgen_app.datasets.sites import SiteCheck
 from fedgen_app.datasets.statistics import SiteStatistics
-from fedgen_app.node.requests import ClientRequest, by_request
-from fedgen_app.node.simulated import SimulatedNode
+from fedgen_app.node.base import Node
+from fedgen_app.node.requests import Requests, by_request
 from fedgen_app.privacy.sealing import new_secret, public_key, seal, unseal
 from fedgen_app.queries.records import config_in
 from fedgen_app.queries.schema import CheckRequest, ProfileRequest, SketchRequest
@@ -29,7 +29,7 @@ def own_public_key(context: Context) -> str:
 
 
 def profile_columns(
-    node: SimulatedNode, context: Context, requests: list[ClientRequest[ProfileRequest]]
+    node: Node, context: Context, requests: Requests[ProfileRequest]
 ) -> Iterator[ColumnReport]:
     for client, request in requests:
         key, label = os.urandom(KEY_BYTES), (HASHING_KEY, context.run_id)
@@ -38,7 +38,7 @@ def profile_columns(
 
 
 def sketch(
-    node: SimulatedNode, context: Context, requests: list[ClientRequest[SketchRequest]]
+    node: Node, context: Context, requests: Requests[SketchRequest]
 ) -> Iterator[SiteSketches]:
     for request, clients in by_request(requests):
         key = _hashing_key(request.sealed_key, context)
@@ -46,9 +46,7 @@ def sketch(
             yield SiteSketches(node.sites.sketch(client, request.columns, key) if key else {})
 
 
-def describe(
-    node: SimulatedNode, context: Context, requests: list[ClientRequest[Plan]]
-) -> Iterator[SiteStatistics]:
+def describe(node: Node, context: Context, requests: Requests[Plan]) -> Iterator[SiteStatistics]:
     for client, plan in requests:
         statistics = node.sites.statistics(client, plan, node.settings.model.raw_windows)
         node.log(statistics.findings.questions)
@@ -56,19 +54,17 @@ def describe(
     node.sites.forget_descriptions([each.client for each in requests])
 
 
-def check(
-    node: SimulatedNode, context: Context, requests: list[ClientRequest[CheckRequest]]
-) -> Iterator[SiteCheck]:
+def check(node: Node, context: Context, requests: Requests[CheckRequest]) -> Iterator[SiteCheck]:
     """Compare each unseen site with the training sites, and encode the rows if asked to."""
     for request, clients in by_request(requests):
         schema = node.schema.model_copy(update={"references": request.references})
         key = _hashing_key(request.sealed_key, context)
         for client in clients:
-            found = node.sites.check(client, schema, key)
-            node.log(found.findings.questions)
-            if request.encode and not found.findings.questions:
-                node.prepare(client)
-            yield found
+            result = node.sites.check(client, schema, key)
+            node.log(result.findings.questions)
+            if request.encode and not result.findings.questions:
+                node.encode_all_splits(client)
+            yield result
 
 
 def _hashing_key(sealed: str, context: Context) -> bytes | None:

@@ -1,4 +1,4 @@
-"""From a strategy's training config to the parts of local training."""
+"""A strategy's training config selects the parts of local training."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -11,16 +11,7 @@ from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import TrainingSettings, replacing_work
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.inputs import input_weight_name
-from fedgen_app.queries.records import (
-    ALIGNMENT,
-    L1_SCOPE,
-    L1_STRENGTH,
-    MASK_RULE,
-    PENALTY,
-    PROXIMAL_MU,
-    REPRESENTATION_CMI,
-    REPRESENTATION_L2,
-)
+from fedgen_app.queries import records
 from fedgen_app.training.batches import LocalWork
 from fedgen_app.training.head import GradientAlignment, Head, SimpleRepresentation
 from fedgen_app.training.masks import MaskRule
@@ -31,38 +22,36 @@ from fedgen_app.training.trainer import TrainConfig
 def read_train_config(
     training: TrainingSettings, config: Mapping[str, Any], network: nn.Module, schema: Schema
 ) -> TrainConfig:
-    """`config` is what the strategy sent."""
+    """Combine the settings with the `config` that the strategy sent."""
     if "clipping_norm" in config:
         # Ignoring it would leave the user believing in a privacy guarantee that does not hold.
         raise FedGenError("clients do not clip their updates; use Flower's server-side clipping")
     terms: list[Term] = []
-    if mu := config.get(PROXIMAL_MU):
+    if mu := config.get(records.PROXIMAL_MU):
         terms.append(Proximal(mu))
-    if strength := config.get(L1_STRENGTH):
-        first_only = config.get(L1_SCOPE) == "first-layer"
-        terms.append(
-            L1(strength, input_weight_name(network, schema.row_shape[-1]) if first_only else None)
-        )
-    if strength := config.get(PENALTY):
-        terms.append(InvariancePenalty(strength))
-    training = _overridden(training, config)
+    if coefficient := config.get(records.L1_STRENGTH):
+        first_only = config.get(records.L1_SCOPE) == "first-layer"
+        layer = input_weight_name(network, schema.row_shape[-1]) if first_only else None
+        terms.append(L1(coefficient, layer))
+    if coefficient := config.get(records.PENALTY):
+        terms.append(InvariancePenalty(coefficient))
+    training = _with_overrides(training, config)
     work = LocalWork(training.batch_size, training.epochs or 1, training.steps)
-    rule, by_class = _mask_rule(config), schema.task.class_weights(training.class_weights)
-    return TrainConfig(
-        schema.task, work, training.optimizer, training.learning_rate, terms, rule, by_class
-    )
+    task, rule = schema.task, _mask_rule(config)
+    weights = task.class_weights(training.class_weights)
+    return TrainConfig(task, work, training.optimizer, training.learning_rate, terms, rule, weights)
 
 
 def head_terms(config: Mapping[str, Any], head: Head, target: dict[str, Tensor]) -> list[Term]:
     terms: list[Term] = []
-    if gamma := config.get(ALIGNMENT):
+    if gamma := config.get(records.ALIGNMENT):
         terms.append(GradientAlignment(head, gamma, target))
-    if (l2 := config.get(REPRESENTATION_L2)) is not None:
-        terms.append(SimpleRepresentation(head, l2, config[REPRESENTATION_CMI]))
+    if (l2 := config.get(records.REPRESENTATION_L2)) is not None:
+        terms.append(SimpleRepresentation(head, l2, config[records.REPRESENTATION_CMI]))
     return terms
 
 
-def _overridden(training: TrainingSettings, config: Mapping[str, Any]) -> TrainingSettings:
+def _with_overrides(training: TrainingSettings, config: Mapping[str, Any]) -> TrainingSettings:
     values = training.model_dump()
     if "lr" in config:  # the name in Flower's examples
         values["learning-rate"] = config["lr"]
@@ -71,5 +60,5 @@ def _overridden(training: TrainingSettings, config: Mapping[str, Any]) -> Traini
 
 
 def _mask_rule(config: Mapping[str, Any]) -> MaskRule | None:
-    keys = [f"{MASK_RULE}.{field.name.replace('_', '-')}" for field in fields(MaskRule)]
+    keys = [f"{records.MASK_RULE}.{field.name.replace('_', '-')}" for field in fields(MaskRule)]
     return MaskRule(*(config[key] for key in keys)) if config.keys() & keys else None

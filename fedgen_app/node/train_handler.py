@@ -1,133 +1,96 @@
-"""Training clients with the strategy's config, and returning weights and requested gradients."""
+"""Train clients with the strategy's config, and return their weights and requested gradients."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from flwr.app import Context, MetricRecord, RecordDict
 
 from fedgen_app.common.seeds import derive_seed
-from fedgen_app.config.settings import Settings
-from fedgen_app.datasets.schema import Schema
-from fedgen_app.models.state import Arrays, ModelState, weights_of
-from fedgen_app.node.encoded import EncodedRows
-from fedgen_app.node.requests import ClientRequest, by_request
-from fedgen_app.node.simulated import SimulatedNode
+from fedgen_app.models.state import weights_of
+from fedgen_app.node.base import Node
+from fedgen_app.node.requests import Requests, by_request
 from fedgen_app.node.train_config import head_terms, read_train_config
-from fedgen_app.queries import records as contents
-from fedgen_app.queries.records import config_in, from_record, model_in, to_record
-from fedgen_app.training.batches import Rows, joined
+from fedgen_app.queries import records
+from fedgen_app.queries.records import from_record, to_record
+from fedgen_app.training.batches import joined
 from fedgen_app.training.head import Head
 from fedgen_app.training.probe import probe
 from fedgen_app.training.scoring import Scorer
 from fedgen_app.training.stacking import Stacking
 from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer, TrainResult
 
-Config = Mapping[str, Any]
 
-
-def train(
-    node: SimulatedNode, context: Context, requests: list[ClientRequest[RecordDict]]
-) -> Iterator[RecordDict]:
-    runtime = node.runtime
-    handler = TrainHandler(node.settings, node.schema, runtime.trainer, runtime.rows, node.everyone)
+def train(node: Node, _: Context, requests: Requests[RecordDict]) -> Iterator[RecordDict]:
     for request, clients in by_request(requests):
-        yield from handler.train(request, clients)
+        yield from TrainHandler(node, request, clients).train()
 
 
-@dataclass(frozen=True)
 class TrainHandler:
-    settings: Settings
-    schema: Schema
-    trainer: Trainer
-    rows: EncodedRows
-    everyone: Callable[[], list[str]]  # all the training clients, where the node can read them
+    """A handler trains the clients that share one request."""
 
-    def train(self, request: RecordDict, clients: list[str]) -> list[RecordDict]:
-        (record_name, start), config = model_in(request), config_in(request)
-        records = contents.arrays_in(request)
-        beside = {name: from_record(records[name]) for name in contents.BESIDE if name in records}
-        train_config = read_train_config(
-            self.settings.training, config, self.trainer.network, self.schema
+    def __init__(self, node: Node, request: RecordDict, clients: list[str]) -> None:
+        self.node, self.clients, self.trainer = node, clients, node.runtime.trainer
+        self.model_record, self.start = records.model_in(request)
+        self.config, arrays = records.config_in(request), records.arrays_in(request)
+        self.auxiliary = {n: from_record(arrays[n]) for n in records.AUXILIARY if n in arrays}
+        self.extra_weights = self.auxiliary.get(records.EXTRA_WEIGHTS, {})
+        self.train_config = read_train_config(
+            node.settings.training, self.config, self.trainer.network, node.schema
         )
-        rows = [self.rows.of(client, "train") for client in clients]
-        replies = [
-            RecordDict({contents.METRICS: MetricRecord({contents.ROW_COUNT: len(each)})})
-            for each in rows
-        ]
-        self._report(start, rows, train_config, config, beside, replies)
+        self.rows = [node.runtime.rows.of(client, "train") for client in clients]
 
-        extras = beside.get(contents.EXTRA_WEIGHTS, {})
-        trainer, train_config = self._equipped(train_config, config, beside, rows[0])
-        start = replace(start, weights=start.weights | extras)
-        for place, result in self._results(trainer, start, clients, train_config, config):
-            learned, reply = dict(result.state.learned), replies[place]
-            if extras:
-                reply[contents.EXTRA_WEIGHTS] = to_record({n: learned.pop(n) for n in extras})
-            reply[record_name] = to_record(learned)
-            reply[contents.BUFFERS] = to_record(result.state.buffers)
-            contents.metrics_in(reply)["loss"] = result.loss
+    def train(self) -> list[RecordDict]:
+        counts = [MetricRecord({records.ROW_COUNT: len(rows)}) for rows in self.rows]
+        replies = [RecordDict({records.METRICS: each}) for each in counts]
+        self._probe_start(replies)
+        for index, result in self._run(*self._with_head_terms()):
+            learned, reply = dict(result.state.learned), replies[index]
+            if extra := {name: learned.pop(name) for name in self.extra_weights}:
+                reply[records.EXTRA_WEIGHTS] = to_record(extra)
+            reply[self.model_record] = to_record(learned)
+            reply[records.BUFFERS] = to_record(result.state.buffers)
+            records.metrics_in(reply)["loss"] = result.loss
         return replies
 
-    def _report(
-        self,
-        start: ModelState,
-        clients: list[Rows],
-        train_config: TrainConfig,
-        config: Config,
-        beside: Mapping[str, Arrays],
-        replies: list[RecordDict],
-    ) -> None:
-        """Add whatever was asked about the model as it arrived."""
-        asked = {name: beside[name] for name in contents.GRADIENTS if name in beside}
-        if not (asked or config.get(contents.REPORT_LOSS)):
+    def _probe_start(self, replies: list[RecordDict]) -> None:
+        """Add any requested loss and gradients, at the model as it arrived."""
+        asked = {name: self.auxiliary[name] for name in records.GRADIENTS if name in self.auxiliary}
+        reports_loss, network = self.config.get(records.REPORT_LOSS), self.trainer.network
+        if not (asked or reports_loss):
             return
-        network = self.trainer.network
-        scorer, weights = Scorer.of(network, self.trainer.feature_of, start), weights_of(network)
+        scorer = Scorer.of(network, self.trainer.feature_of, self.start)
+        weights = weights_of(network)
         wanted = {name: weights[name] for names in asked.values() for name in names}
-        for rows, reply in zip(clients, replies, strict=True):
-            loss, gradient = probe(scorer, rows, train_config, wanted)
+        for rows, reply in zip(self.rows, replies, strict=True):
+            loss, gradient = probe(scorer, rows, self.train_config, wanted)
             for record, names in asked.items():
                 reply[record] = to_record({name: gradient[name] for name in names})
-            if config.get(contents.REPORT_LOSS):
-                contents.metrics_in(reply)[contents.START_LOSS] = loss
+            if reports_loss:
+                records.metrics_in(reply)[records.START_LOSS] = loss
 
-    def _equipped(
-        self, train_config: TrainConfig, config: Config, beside: Mapping[str, Arrays], rows: Rows
-    ) -> tuple[Trainer, TrainConfig]:
-        """With the terms that look at the network's head, if there are any."""
-        usual = self.trainer
-        if contents.HEAD not in config:
-            return usual, train_config
-        row, extras = rows.inputs[:1], beside.get(contents.EXTRA_WEIGHTS, {})
-        head = Head(usual.network, config[contents.HEAD], extras, row)
-        target = beside.get(contents.HEAD_GRADIENT, {})
-        terms = head_terms(config, head, {n: torch.tensor(target[n]).to(row) for n in target})
-        stacking: Stacking = "lone" if usual.stacking == "lone" else "batched"
-        trainer = Trainer(head.network, usual.feature_of, stacking, usual.gpu_share)
+    def _with_head_terms(self) -> tuple[Trainer, TrainConfig]:
+        """Return the trainer and its config, with any loss terms that read the network's head."""
+        base, train_config = self.trainer, self.train_config
+        if records.HEAD not in self.config:
+            return base, train_config
+        row, target = self.rows[0].inputs[:1], self.auxiliary.get(records.HEAD_GRADIENT, {})
+        head = Head(base.network, self.config[records.HEAD], self.extra_weights, row)
+        terms = head_terms(self.config, head, {n: torch.tensor(target[n]).to(row) for n in target})
+        stacking: Stacking = "lone" if base.stacking == "lone" else "batched"
+        trainer = Trainer(head.network, base.feature_of, stacking, base.gpu_share)
         return trainer, replace(train_config, terms=[*train_config.terms, *terms])
 
-    def _results(
-        self,
-        trainer: Trainer,
-        start: ModelState,
-        clients: Sequence[str],
-        train_config: TrainConfig,
-        config: Config,
-    ) -> Iterator[tuple[int, TrainResult]]:
-        seed, number = self.settings.seed, config[contents.ROUND]
-        if not config.get(contents.POOL):
-            jobs = [
-                ClientJob(self.rows.of(client, "train"), derive_seed(seed, "train", number, client))
-                for client in clients
-            ]
-            return trainer.train(start, jobs, train_config)
-        parts = [self.rows.of(client, "train") for client in self.everyone()]
-        if steps := train_config.work.steps:  # as many as all the clients would have taken
-            train_config = replace(
-                train_config, work=replace(train_config.work, steps=steps * len(parts))
-            )
+    def _run(self, trainer: Trainer, config: TrainConfig) -> Iterator[tuple[int, TrainResult]]:
+        """Yield each client's index with its result, from its own rows or from all sites' rows."""
+        node, seed, number = self.node, self.node.settings.seed, self.config[records.ROUND]
+        start = replace(self.start, weights=self.start.weights | self.extra_weights)
+        if not self.config.get(records.POOL):
+            seeds = [derive_seed(seed, "train", number, client) for client in self.clients]
+            return trainer.train(start, list(map(ClientJob, self.rows, seeds)), config)
+        parts = [node.runtime.rows.of(client, "train") for client in node.pooled_clients()]
+        if steps := config.work.steps:  # as many as all the clients would have taken
+            config = replace(config, work=replace(config.work, steps=steps * len(parts)))
         job = ClientJob(joined(parts), derive_seed(seed, "pool", number))
-        [(_, result)] = trainer.train(start, [job], train_config)
-        return enumerate([result] * len(clients))
+        [(_, result)] = trainer.train(start, [job], config)
+        return enumerate([result] * len(self.clients))

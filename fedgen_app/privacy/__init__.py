@@ -1,1 +1,1 @@
-"""Cryptography that protects what the server relays between nodes."""
+"""Cryptography protects what the server relays between nodes."""

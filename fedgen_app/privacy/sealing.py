@@ -1,4 +1,4 @@
-"""Bytes that only the named nodes can read, though the server relays them.
+"""Only the named nodes can read sealed bytes, though the server relays them.
 
 The contents are encrypted once, by AES-256-GCM under a fresh key, so that a model for ten
 reviewers is uploaded once. That key is sealed to each reader by HPKE (RFC 9180, base mode).
@@ -17,10 +17,10 @@ from fedgen_app.common.errors import FedGenError
 
 SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 COUNT_BYTES, KEY_BYTES, NONCE_BYTES = 4, 32, 12
-# A reader's public key, then HPKE's ephemeral key, the sealed key and its tag.
+# A slot holds a reader's public key, then HPKE's ephemeral key, the sealed key and its tag.
 SLOT_BYTES = 3 * KEY_BYTES + 16
 
-# What a parcel is, and for which run and round. Opened under any other label, it fails.
+# A label names a payload's kind, run and round. Under any other label, unsealing fails.
 Label = Sequence[str | int]
 
 
@@ -37,25 +37,25 @@ def public_key(secret: bytes) -> str:
 
 
 def seal(contents: bytes, readers: Iterable[str], label: Label) -> Sealed:
-    key, nonce, bound = os.urandom(KEY_BYTES), os.urandom(NONCE_BYTES), json.dumps(label).encode()
+    key, nonce, info = os.urandom(KEY_BYTES), os.urandom(NONCE_BYTES), json.dumps(label).encode()
     slots = [
-        reader + SUITE.encrypt(key, X25519PublicKey.from_public_bytes(reader), info=bound)
+        reader + SUITE.encrypt(key, X25519PublicKey.from_public_bytes(reader), info=info)
         for reader in map(bytes.fromhex, sorted(set(readers)))
     ]
-    body = AESGCM(key).encrypt(nonce, contents, bound)
+    body = AESGCM(key).encrypt(nonce, contents, info)
     return Sealed(b"".join([len(slots).to_bytes(COUNT_BYTES), *slots, nonce, body]))
 
 
 def unseal(payload: bytes, secret: bytes, label: Label) -> bytes:
     end = COUNT_BYTES + int.from_bytes(payload[:COUNT_BYTES]) * SLOT_BYTES
     private = X25519PrivateKey.from_private_bytes(secret)
-    own = payload.find(private.public_key().public_bytes_raw(), COUNT_BYTES, end)
-    if own < 0:
+    start = payload.find(private.public_key().public_bytes_raw(), COUNT_BYTES, end)
+    if start < 0:
         raise FedGenError("it is sealed for another key")
-    slot, bound = payload[own + KEY_BYTES : own + SLOT_BYTES], json.dumps(label).encode()
+    slot, info = payload[start + KEY_BYTES : start + SLOT_BYTES], json.dumps(label).encode()
     nonce, body = payload[end : end + NONCE_BYTES], payload[end + NONCE_BYTES :]
     try:
-        key = SUITE.decrypt(slot, private, info=bound)
-        return AESGCM(key).decrypt(nonce, body, bound)
+        key = SUITE.decrypt(slot, private, info=info)
+        return AESGCM(key).decrypt(nonce, body, info)
     except (InvalidTag, ValueError):
         raise FedGenError("its seal is broken") from None

@@ -1,1 +1,1 @@
-"""Every message type, declared once with its contents, release rule and validation."""
+"""Every message type is declared once, with its contents, release rule and validation."""

@@ -1,4 +1,4 @@
-"""Flower's own encoding of arrays, which is numpy's, without writing or parsing each header anew.
+"""Encode arrays as Flower does, in numpy's format, without writing or parsing each header anew.
 
 For a small array, that is nearly all of the work.
 """
@@ -17,14 +17,14 @@ BY_NAME = {name: dtype for dtype, name in PLAIN_TYPES.items()}
 
 
 def to_array(values: NDArray[Any]) -> Array:
-    """As `Array(values)`."""
+    """Return the same as `Array(values)`."""
     if not ((name := PLAIN_TYPES.get(values.dtype)) and values.flags.c_contiguous):
         return Array(values)
     return Array(name, values.shape, NUMPY, b"".join([_header(name, values.shape), values.data]))
 
 
 def view_of(array: Array) -> NDArray[Any]:
-    """As `array.numpy()`, but it may be read-only."""
+    """Return the same as `array.numpy()`, but perhaps read-only."""
     if array.stype == NUMPY and (dtype := BY_NAME.get(array.dtype)) is not None:
         header = _header(array.dtype, shape := tuple(array.shape))
         if array.data.startswith(header):
@@ -34,6 +34,6 @@ def view_of(array: Array) -> NDArray[Any]:
 
 @lru_cache(maxsize=4096)
 def _header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    about = {"descr": BY_NAME[dtype].str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(header := io.BytesIO(), about)
+    fields = {"descr": BY_NAME[dtype].str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header := io.BytesIO(), fields)
     return header.getvalue()

@@ -1,4 +1,4 @@
-"""The shortcut audit's queries. It compares sites, so none of them can be a sum."""
+"""The shortcut audit compares sites, so none of its queries can be a sum."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from fedgen_app.queries.clients import ClientInfo
 def _validate(
     stage: str, request: Arrays, reply: Arrays, client: ClientInfo, features: Features
 ) -> str | None:
-    from fedgen_app.audit.validation import validate_statistics  # it brings scipy
+    from fedgen_app.audit.validation import validate_statistics  # it imports scipy
 
     if not reply:  # the site has too few rows
         return None

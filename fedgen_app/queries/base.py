@@ -1,4 +1,4 @@
-"""What a query is, and how its request and reply become Flower records."""
+"""A query declares a message type, whose request and reply travel as Flower records."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,17 +20,14 @@ class Release(StrEnum):
     """A release rule says what a reply may show the server. `node/release.py` enforces it."""
 
     SUM = "sum"  # numbers alone, of which the server needs only a weighted total
-    PER_SITE = "per-site"  # one site's figures or names, which the server reads one by one
+    PER_SITE = "per-site"  # one site's statistics or names, which the server reads one by one
     SEALED = "sealed"  # payloads that are encrypted for other nodes, and their status
-    OPT_IN = "opt-in"  # as sealed, with figures that leave only if the node has share-scores
+    OPT_IN = "opt-in"  # as sealed, with scores that leave only if the node has share-scores
 
 
 @dataclass(frozen=True, eq=False)
 class Query(Generic[Request, Reply]):
-    """A query declares one message type.
-
-    Its request and reply are each a pydantic model, a dict of arrays or Flower's own `RecordDict`.
-    """
+    """A request or a reply is a pydantic model, a dict of arrays or Flower's own `RecordDict`."""
 
     name: str  # Flower's message type
     release: Release
@@ -40,7 +37,7 @@ class Query(Generic[Request, Reply]):
     # returns why the reply is invalid. A node that lies within the bounds passes.
     validate: Callable[..., str | None] = lambda request, reply, client: None
     for_unseen_sites: bool = False
-    opt_in_fields: frozenset[str] = frozenset()
+    opt_in_fields: tuple[str, ...] = ()
 
 
 class Empty(BaseModel):
@@ -61,9 +58,7 @@ def encode(value: object) -> RecordDict:
     text = value.model_dump_json(exclude_defaults=True)
     content = RecordDict({CONFIG: ConfigRecord({JSON: text})})
     if isinstance(value, WithPayloads):
-        content[PAYLOADS] = ConfigRecord(
-            {name: bytes(each) for name, each in value.payloads.items()}
-        )
+        content[PAYLOADS] = ConfigRecord({key: bytes(each) for key, each in value.payloads.items()})
     return content
 
 

@@ -1,4 +1,4 @@
-"""The query by which a node lists its clients. It is the only one that is addressed to a node."""
+"""A node lists its clients in reply to this query, the only one that is addressed to a node."""
 
 from typing import Annotated
 
@@ -21,7 +21,7 @@ class ClientInfo(BaseModel):
 
 class NodeReport(BaseModel):
     nodes_expected: int | None  # that share the server's files; None if it has data of its own
-    members: list[ClientInfo]
+    clients: list[ClientInfo]
     known_as: list[str] = []  # what else the settings call it: a skipped client, or a file
     public_key: Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")] = ""
 

@@ -1,4 +1,4 @@
-"""The queries of personalisation. Models and reviews travel as payloads, sealed for their readers."""
+"""In personalisation's queries, models and reviews are payloads sealed for their readers."""
 
 from typing import Annotated
 
@@ -17,7 +17,7 @@ PublicKey = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class PersonalizationConfig(BaseModel):
-    """The parts of personalisation that a strategy picks."""
+    """A strategy chooses these parts of personalisation."""
 
     rounds: int
     training: dict[str, int | float] = {}  # as in a strategy's training config
@@ -29,7 +29,7 @@ class PersonalizationConfig(BaseModel):
 
 
 class Exclusion(BaseModel, frozen=True):
-    """An answer that was left out. With a `reviewer`, it is that one's scores of `client`."""
+    """An exclusion records a reply that was left out, or a `reviewer`'s scores of `client`."""
 
     stage: str
     client: str
@@ -38,7 +38,7 @@ class Exclusion(BaseModel, frozen=True):
 
 
 class Review(BaseModel):
-    """A reviewer's scores of one round's candidates, or why there are none."""
+    """A review holds a reviewer's scores of one round's candidates, or why there are none."""
 
     author: str
     reviewer: str
@@ -62,7 +62,7 @@ class PersonalRequest(WithPayloads):
 
 
 class Enrollment(BaseModel):
-    """A client's terms, which its node sets."""
+    """A client enrols on these terms, which its node sets."""
 
     key: PublicKey
     node: int
@@ -83,14 +83,14 @@ class Reviews(WithPayloads):
 
 
 class Accuracy(BaseModel):
-    """On one client's test rows."""
+    """Both models are scored on one client's test rows."""
 
     personal: Share
     start: Share
 
 
 class Candidate(BaseModel):
-    """A model that a client could have kept. The names are those of a `Choice`."""
+    """A candidate is a model that a client could have kept. Its fields are as in a `Choice`."""
 
     round: int
     share: Share
@@ -99,7 +99,7 @@ class Candidate(BaseModel):
 
 
 class PersonalRecord(BaseModel):
-    """How a client came by its model. It is kept in the model's file."""
+    """This record, kept in the model's file, says how a client selected its model."""
 
     client: str
     choice: Choice
@@ -122,11 +122,7 @@ ENROL = Query("query.enrol", Release.PER_SITE, PersonalRequest, Enrollment, for_
 ADAPT = Query("train.adapt", Release.SEALED, PersonalRequest, Adapted)
 REVIEW = Query("evaluate.review", Release.SEALED, PersonalRequest, Reviews)
 SELECT = Query(
-    "train.select",
-    Release.OPT_IN,
-    PersonalRequest,
-    Selected,
-    opt_in_fields=frozenset({"record", "payloads"}),
+    "train.select", Release.OPT_IN, PersonalRequest, Selected, opt_in_fields=("record", "payloads")
 )
 TEST_PERSONAL = Query(
     "evaluate.test_personal",
@@ -134,5 +130,5 @@ TEST_PERSONAL = Query(
     PersonalRequest,
     PeerScores,
     for_unseen_sites=True,
-    opt_in_fields=frozenset({"scores"}),
+    opt_in_fields=("scores",),
 )

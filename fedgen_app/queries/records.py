@@ -1,4 +1,4 @@
-"""The names of the records and keys in a request to train or evaluate, and access to them."""
+"""This module names and reads the records and keys of a request to train or evaluate."""
 
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ CONFIG = "config"
 METRICS = "metrics"
 ROW_COUNT = "num-examples"
 
-# Records that the round loop adds after a strategy has spoken, and removes before it listens.
+# Records that the round loop adds to a strategy's messages, and removes from their replies.
 BUFFERS = "fedgen/buffers"
 ROUND = "fedgen/round"  # a reply repeats it
 GRADIENT = "fedgen/gradient"  # blank, for each client to fill in at the model that it was sent
@@ -26,11 +26,11 @@ GRADIENT = "fedgen/gradient"  # blank, for each client to fill in at the model t
 HEAD_GRADIENT = "fedgen/head-gradient"
 EXTRA_WEIGHTS = "fedgen/extra-weights"
 GRADIENTS = (GRADIENT, HEAD_GRADIENT)
-BESIDE = (*GRADIENTS, EXTRA_WEIGHTS)
+AUXILIARY = (*GRADIENTS, EXTRA_WEIGHTS)
 
 THRESHOLD = "fedgen/threshold"  # in the config of a request for counts
 
-# Keys of the training config by which a strategy picks the parts of local training.
+# Keys of the training config by which a strategy selects the parts of local training.
 PROXIMAL_MU = "proximal-mu"
 L1_STRENGTH = "l1"
 L1_SCOPE = "l1-scope"
@@ -54,7 +54,7 @@ def to_record(arrays: Arrays) -> ArrayRecord:
 
 
 def from_record(record: ArrayRecord) -> Arrays:
-    """Copies, which may be changed."""
+    """Return copies, which may be changed."""
     return {name: np.array(view_of(array)) for name, array in record.items()}
 
 
@@ -63,7 +63,7 @@ def views_of(record: ArrayRecord) -> Arrays:
 
 
 def record_in(content: RecordDict, name: str, kind: type[Record]) -> Record:
-    """As `content.array_records[name]` and the like, which sort every record anew at each call."""
+    """Do as `content.array_records[name]` and the like, without sorting every record anew."""
     if not isinstance(record := content[name], kind):
         raise KeyError(name)
     return record
@@ -74,15 +74,15 @@ def arrays_in(content: RecordDict) -> dict[str, ArrayRecord]:
 
 
 def model_record(content: RecordDict) -> str:
-    """The name that the strategy gave the model's record."""
-    names = arrays_in(content).keys() - {BUFFERS, *BESIDE}
+    """Return the name that the strategy gave the model's record."""
+    names = arrays_in(content).keys() - {BUFFERS, *AUXILIARY}
     if len(names) != 1:
         raise FedGenError(f"the strategy sent {len(names)} ArrayRecords; send just the model's")
     return names.pop()
 
 
 def model_in(content: RecordDict) -> tuple[str, ModelState]:
-    """The model in a request, after its record's name."""
+    """Return the name of the model's record, and the model."""
     name = model_record(content)
     learned, buffers = (from_record(record_in(content, n, ArrayRecord)) for n in (name, BUFFERS))
     return name, ModelState.from_learned(learned, buffers)

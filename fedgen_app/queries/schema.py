@@ -1,4 +1,4 @@
-"""The queries by which the sites agree how their columns are read and encoded."""
+"""By these queries the sites agree how their columns are read and encoded."""
 
 from pydantic import BaseModel
 
@@ -28,7 +28,7 @@ class CheckRequest(BaseModel):
     encode: bool  # whether to encode the rows too, and keep them on disk
 
 
-def _most_rows(client: ClientInfo, data: DataSettings) -> int:
+def _max_rows(client: ClientInfo, data: DataSettings) -> int:
     """Allow for the windows across a boundary, which a split by people does not lose."""
     return sum(client.rows.values()) * (3 if data.window.length else 1)
 
@@ -36,7 +36,7 @@ def _most_rows(client: ClientInfo, data: DataSettings) -> int:
 def _validate_statistics(
     plan: Plan, reply: SiteStatistics, client: ClientInfo, data: DataSettings
 ) -> str | None:
-    if not 0 < reply.rows <= _most_rows(client, data):
+    if not 0 < reply.rows <= _max_rows(client, data):
         return f"it claims {reply.rows} train rows, and declared {client.rows['train']}"
     return reply.fault(plan)
 
@@ -45,7 +45,7 @@ def _validate_check(
     request: CheckRequest, reply: SiteCheck, client: ClientInfo, data: DataSettings
 ) -> str | None:
     rows = reply.rows
-    fits = rows.keys() == client.rows.keys() and sum(rows.values()) <= _most_rows(client, data)
+    fits = rows.keys() == client.rows.keys() and sum(rows.values()) <= _max_rows(client, data)
     return None if fits or not rows else f"it claims these rows: {rows}"
 
 

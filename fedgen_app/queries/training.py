@@ -1,4 +1,4 @@
-"""The queries that train and score the global model, and the checks on their replies."""
+"""These queries train and score the global model, and validate the replies."""
 
 from functools import partial
 
@@ -13,22 +13,18 @@ from fedgen_app.queries.base import Query, Release
 from fedgen_app.queries.clients import ClientInfo
 from fedgen_app.tasks.base import Task
 
-LARGEST = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def _validate_update(request: RecordDict, reply: RecordDict, client: ClientInfo) -> str | None:
-    models, reports_loss = (
-        records.arrays_in(request),
-        records.config_in(request).get(records.REPORT_LOSS),
-    )
+    models = records.arrays_in(request)
+    reports_loss = records.config_in(request).get(records.REPORT_LOSS)
     losses = {"loss", records.START_LOSS} if reports_loss else {"loss"}
     if problem := _check_metrics(reply, client, "train", {*models}, losses):
         return problem
     for name, sent in models.items():
         returned = records.record_in(reply, name, ArrayRecord)
-        problem = check_arrays(
-            returned, sent, typed=True, may_keep_infinities=name == records.BUFFERS
-        )
+        problem = check_arrays(returned, sent, is_buffer=name == records.BUFFERS)
         if problem := problem or _check_masks(returned, sent):
             return f"its reply {problem}"
     return None
@@ -59,13 +55,8 @@ TEST: Query[RecordDict, Arrays] = Query(
 )
 
 
-def check_arrays(
-    record: ArrayRecord,
-    template: ArrayRecord,
-    typed: bool = False,
-    may_keep_infinities: bool = False,
-) -> str | None:
-    """Say how `record` fails to be a finite model of `template`'s shape."""
+def check_arrays(record: ArrayRecord, template: ArrayRecord, is_buffer: bool = False) -> str | None:
+    """Say how `record` fails to be a finite model of `template`'s shapes and types."""
     if missing := template.keys() - record.keys():
         return f"lacks the array '{min(missing)}'"
     if unknown := record.keys() - template.keys():
@@ -76,12 +67,12 @@ def check_arrays(
             return f"has '{name}' shaped {list(values.shape)}, not {list(shape)}"
         # A strategy may send double precision, and get single back.
         sent = template[name].dtype
-        if typed and values.dtype not in (sent, "float32" if sent == "float64" else sent):
+        if values.dtype not in (sent, "float32" if sent == "float64" else sent):
             return f"has '{name}' as {values.dtype}, not {sent}"
-        sound = np.isfinite(values)
-        if may_keep_infinities:  # an attention mask, say
-            sound |= values == view_of(template[name])
-        if not sound.all():
+        valid = np.isfinite(values)
+        if is_buffer:  # which may keep its infinities, as an attention mask does
+            valid |= values == view_of(template[name])
+        if not valid.all():
             return f"has NaN or infinity in '{name}'"
     return None
 
@@ -89,14 +80,14 @@ def check_arrays(
 def _check_metrics(
     reply: RecordDict, client: ClientInfo, split: str, models: set[str], names: set[str]
 ) -> str | None:
-    if odd := reply.keys() ^ {*models, records.METRICS}:
-        return f"its reply {'adds' if min(odd) in reply else 'lacks'} the record '{min(odd)}'"
+    if diff := reply.keys() ^ {*models, records.METRICS}:
+        return f"its reply {'adds' if min(diff) in reply else 'lacks'} the record '{min(diff)}'"
     metrics = records.metrics_in(reply)
-    if odd := metrics.keys() ^ {*names, records.ROW_COUNT}:
-        return f"its figures {'include' if min(odd) in metrics else 'lack'} '{min(odd)}'"
+    if diff := metrics.keys() ^ {*names, records.ROW_COUNT}:
+        return f"its figures {'include' if min(diff) in metrics else 'lack'} '{min(diff)}'"
     for name in sorted(names):
         value = float(metrics[name])  # type: ignore[arg-type]
-        if not abs(value) <= LARGEST:
+        if not abs(value) <= FLOAT32_MAX:
             return f"its {name} is {value}; try a lower training.learning-rate"
         if value < 0 or (name not in ("loss", records.START_LOSS) and value > 1):
             return f"its {name} is {value}"

@@ -1,1 +1,1 @@
-"""The server side of a run: schema agreement, the round loop, checkpoints and the summary."""
+"""The server agrees the schema, runs the rounds, and writes checkpoints and the summary."""

@@ -1,6 +1,7 @@
-"""What a run prints. Plain lines, which read the same in a terminal and in Flower's log stream."""
+"""A run prints plain lines, which read the same in a terminal and in Flower's log stream."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,13 @@ from fedgen_app.server.round_loop import RoundResult
 from fedgen_app.strategies.personal.console import in_words
 from fedgen_app.tasks.base import Task
 
-LIST_LENGTH = 8
+_names = partial(join_limited, limit=8)
 
 
-def announce(progress: Checkpoint, members: Collection[ClientInfo], folder: Path) -> None:
+def announce(progress: Checkpoint, clients: Collection[ClientInfo], folder: Path) -> None:
     settings, schema = progress.settings, progress.schema
-    training = [member for member in members if not member.held_out]
-    rows = sum(member.rows.get("train", 0) for member in training)
+    training = [client for client in clients if not client.held_out]
+    rows = sum(client.rows.get("train", 0) for client in training)
     network = settle_auto(settings.model.name, len(schema.row_shape))
     data = settings.data
     noun = "row" if data.dataset else data.noun
@@ -38,16 +39,15 @@ def announce(progress: Checkpoint, members: Collection[ClientInfo], folder: Path
     print_lines(
         f"Training {network} with {' and '.join(strategies)} {source}, seed {settings.seed}.",
         f"{pluralize(len(training), 'training site')} with {pluralize(rows, noun)}, "
-        f"{pluralize(len(members) - len(training), 'unseen site')}, "
+        f"{pluralize(len(clients) - len(training), 'unseen site')}, "
         f"{pluralize(len(schema.features), 'feature')}, {schema.task}.",
     )
     if injected := [shortcut.name for shortcut in settings.data.inject]:
-        print_lines(
-            f"Shortcuts injected for this experiment, not in the real data: {_names(injected)}."
-        )
+        names = _names(injected)
+        print_lines(f"Shortcuts injected for this experiment, not in the real data: {names}.")
     show_notices(progress.notices)
     print_lines(
-        *few_reviewers(settings, [member.rows for member in training]),
+        *few_reviewers(settings, [client.rows for client in training]),
         *settings_notes(settings, bool(schema.steps)),
         f"Writing to {folder}",
         "",
@@ -82,19 +82,14 @@ def show_result(summary: Mapping[str, Any], task: Task, folder: RunFolder) -> No
 
 
 def _show_scores(summary: Mapping[str, Any], task: Task) -> None:
-    key, title, worst = (
-        f"test_{task.score_name}",
-        task.score_name.capitalize(),
-        summary["worst_client"],
-    )
+    key, worst = f"test_{task.score_name}", summary["worst_client"]
+    title, score = task.score_name.capitalize(), f"{summary[key]:.1%}"
     if summary["test_scope"] == UNSEEN_SITES:
         clients = summary["clients"].items()
         sites = [f"{name} {each[key]:.1%}" for name, each in clients if each["unseen"]]
-        headline = f"at unseen sites: {summary[key]:.1%} ({_names(sites)})"
+        headline = f"at unseen sites: {score} ({_names(sites)})"
     else:
-        headline = (
-            f"on the training sites' own test rows: {summary[key]:.1%} (no site was held out)"
-        )
+        headline = f"on the training sites' own test rows: {score} (no site was held out)"
     metrics = {name: summary[f"test_{name}"] for name in task.metric_names}
     others, *rest = task.format_metrics(metrics, summary["threshold"])
     worst_site = f"Worst site: {worst['name']}, {worst[key]:.1%}"
@@ -109,12 +104,6 @@ def _show_masks(summary: Mapping[str, Any], audited: Mapping[str, Any]) -> None:
     if summary["gates"] and len(summary["suppressed"]) == len(summary["gates"]):
         print_lines("Every feature is masked, so the model can only guess. Lower fedgen.alpha.")
     elif summary["suppressed"] and not audited:
-        print_lines(
-            "Without the guard, masks close on what the model leans on most, shortcut or not."
-        )
-    if doubts := unverified_advice(audited):
-        print_lines(doubts)
-
-
-def _names(names: Sequence[str]) -> str:
-    return join_limited(names, LIST_LENGTH)
+        print_lines("Without the guard, masks close on what the model uses most, shortcut or not.")
+    if advice := unverified_advice(audited):
+        print_lines(advice)

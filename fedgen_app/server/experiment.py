@@ -1,4 +1,4 @@
-"""One run from start to finish, on any Grid and with any strategy."""
+"""An experiment is one run from start to finish, on any Grid and with any strategy."""
 
 import time
 from dataclasses import replace
@@ -19,7 +19,7 @@ from fedgen_app.results.folder import RunFolder
 from fedgen_app.server import console, summary
 from fedgen_app.server.federation import RunFederation
 from fedgen_app.server.request import RunRequest
-from fedgen_app.server.resumption import reconnect, stored_progress
+from fedgen_app.server.resumption import read_checkpoint, reconnect
 from fedgen_app.server.round_loop import RoundLoop
 from fedgen_app.server.schema_agreement import agree_schema, connect
 from fedgen_app.strategies.lifecycle import hooks_of
@@ -36,23 +36,23 @@ def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
     strategy = build_strategy(settings)
     hooks = hooks_of(strategy)
     find_network(settings.model.name, settings.model.arguments)  # fail before waiting for nodes
-    if progress := stored_progress(folder, settings):
+    if progress := read_checkpoint(folder, settings):
         hooks.load_state_dict(progress.strategy.decode())
         grid = reconnect(nodes, progress)
     else:
         grid, progress = _begin(nodes, settings)
     grid.registry.run_spec = replace(grid.registry.run_spec, stacking=progress.stacking)
     folder.keep_metrics(max(len(progress.seconds) - 1, 0))
-    console.announce(progress, grid.members.values(), folder.path)
+    console.announce(progress, grid.clients.values(), folder.path)
 
     run = RunFederation(grid, hooks, progress, folder)
     loop = RoundLoop(grid, strategy, settings, progress.schema.task, len(run.features.names))
     if settings.global_strategy:
-        figures = _train_and_test(run, loop)
-    else:  # there is no global model, so the strategy gives all the figures
+        metrics = _train_and_test(run, loop)
+    else:  # there is no global model, so the strategy gives all the metrics
         run.threshold = _threshold(run, loop, progress.state)
-        figures = hooks.finalize(run, progress.state)
-    results = summary.describe_run(run) | figures
+        metrics = hooks.finalize(run, progress.state)
+    results = summary.describe_run(run) | metrics
     run.write(folder.summary.name, results)
     console.show_result(results, progress.schema.task, folder)
     announcing(folder.report, lambda: write_report(folder))
@@ -60,16 +60,16 @@ def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
 
 def _begin(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Checkpoint]:
     grid, data = connect(nodes, settings), settings.data
-    found = agree_schema(grid, settings)
-    if not any(client.may_have("test") for client in grid.members.values()):
+    agreed = agree_schema(grid, settings)
+    if not any(client.may_have("test") for client in grid.clients.values()):
         fix = "lower data.window.length" if data.window.length else "raise data.test-share"
         raise FedGenError(
             f"No client has a {data.noun} to test on. Give data.test-clients, or {fix}."
         )
-    schema, notices, warnings = found.schema, found.notices, found.warnings
-    state = initial_state(settings.model, schema, settings.seed)
+    state = initial_state(settings.model, agreed.schema, settings.seed)
+    stacking = stacking_for(settings, agreed.schema)
     return grid, Checkpoint(
-        settings, schema, state, stacking_for(settings, schema), notices, warnings
+        settings, agreed.schema, state, stacking, agreed.notices, agreed.warnings
     )
 
 
@@ -85,16 +85,16 @@ def _train_and_test(run: RunFederation, loop: RoundLoop) -> dict[str, Any]:
     model.write(folder.model)
     from_strategy = run.hooks.finalize(run, model.state)
 
-    validation, tested = loop.assess(rounds, model.state, model.threshold)
+    validation, tested = loop.evaluate_final(rounds, model.state, model.threshold)
     folder.add_metrics(progress.record | {"validation": validation})
-    figures: dict[str, Any] = {f"validation_{task.score_name}": validation.get(task.score_name)}
+    key = f"validation_{task.score_name}"
+    metrics: dict[str, Any] = {key: validation.get(task.score_name)}
     if best := better(progress.best, rounds, model, validation):
         if best.round < rounds:
             model = run.saved_model(best.state, _threshold(run, loop, best.state))
         model.write(folder.best)
-        score = {f"validation_{task.score_name}": best.score}
-        figures["best"] = {"round": best.round, **score, "weights_sha256": model.sha256}
-    return figures | summary.test_figures(run, tested) | from_strategy
+        metrics["best"] = {"round": best.round, key: best.score, "weights_sha256": model.sha256}
+    return metrics | summary.test_metrics(run, tested) | from_strategy
 
 
 def _run_round(run: RunFederation, loop: RoundLoop) -> None:

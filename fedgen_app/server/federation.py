@@ -1,4 +1,4 @@
-"""A run under way, as the experiment and a strategy's hooks share it."""
+"""The experiment and a strategy's hooks share this view of a run under way."""
 
 from dataclasses import replace
 from typing import Any
@@ -44,14 +44,10 @@ class RunFederation:
         return self.delivered.to_bytes()
 
     def write(self, name: str, contents: dict[str, Any] | list[dict[str, Any]]) -> None:
-        text = (
-            as_json(contents)
-            if isinstance(contents, dict)
-            else "".join(map(as_json_line, contents))
-        )
-        write_atomic(self.path / name, text.encode())
+        parts = [as_json(contents)] if isinstance(contents, dict) else map(as_json_line, contents)
+        write_atomic(self.path / name, "".join(parts).encode())
 
     def checkpoint(self) -> None:
         self.progress.strategy = StrategyState.of(self.hooks.state_dict())
-        self.progress.members = list(self.grid.members.values())
+        self.progress.members = list(self.grid.clients.values())
         self.progress.write(self.folder.checkpoint)

@@ -1,4 +1,4 @@
-"""Flower's run config, as a request for a run.
+"""Read Flower's run config as a request for a run.
 
 Flower accepts only keys that `pyproject.toml` declares, and cannot tell an override from a
 default. So every key is declared there as "", which means: leave this as the config has it.
@@ -35,7 +35,7 @@ class RunRequest:
 
     @contextmanager
     def claimed(self) -> Iterator["RunRequest"]:
-        """The request once it has its folder, which a new run gives up again if it cannot work."""
+        """Claim the folder, and yield a request to resume it. A new run that fails frees it."""
         if not self.resume:
             self.folder.claim(self.settings)
         try:

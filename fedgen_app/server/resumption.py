@@ -1,4 +1,4 @@
-"""Whether a stored run can go on: with the same settings, the same data and the same model."""
+"""A stored run can resume only with the same settings, the same data and the same model."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ from fedgen_app.server.schema_agreement import connect, schema_under
 from fedgen_app.training.stacking import kept_stacking
 from fedgen_app.transport.client_grid import ClientGrid
 
-# Files may move, as their contents are checked apart. How long to wait, and for whom, may be
+# Files may move, as their contents are checked separately. How long to wait, and for whom, may be
 # just what has to change for the run to go on.
 MAY_CHANGE = {
     "data": {"train", "test"},
@@ -24,19 +24,19 @@ MAY_CHANGE = {
 }
 
 
-def stored_progress(folder: RunFolder, settings: Settings) -> Checkpoint | None:
+def read_checkpoint(folder: RunFolder, settings: Settings) -> Checkpoint | None:
     """Return the last checkpoint, if there is one, once it is known to fit the settings."""
     if not folder.checkpoint.exists():
         return None
     progress = Checkpoint.read(folder.checkpoint)
-    free = MAY_CHANGE
-    if settings.data.inject and not settings.data.dataset:  # the list deals the shortcuts out
-        free = free | {"federation": free["federation"] - {"clients"}}
-    before, now = (each.model_dump(exclude=free) for each in (progress.settings, settings))
+    ignored = MAY_CHANGE
+    if settings.data.inject and not settings.data.dataset:  # the list assigns the shortcuts
+        ignored = ignored | {"federation": ignored["federation"] - {"clients"}}
+    before, now = (each.model_dump(exclude=ignored) for each in (progress.settings, settings))
     if changed := _differences(before, now):
         raise FedGenError(
-            f"{folder.config} has changed since the run began: {join_limited(changed, 4)}. Undo that, or "
-            "start a new run."
+            f"{folder.config} has changed since the run began: {join_limited(changed, 4)}. "
+            "Undo that, or start a new run."
         )
     network = initial_network(settings.model, progress.schema, settings.seed)
     if read_state(network).shapes != progress.state.shapes:
@@ -48,7 +48,7 @@ def stored_progress(folder: RunFolder, settings: Settings) -> Checkpoint | None:
 
 
 def reconnect(nodes: Grid, progress: Checkpoint) -> ClientGrid:
-    """Connect under the stored schema. Real sites may have come and gone, so none is agreed anew."""
+    """Connect under the stored schema. Real sites come and go, so it is not agreed anew."""
     settings, schema = progress.settings, progress.schema
     grid = connect(nodes, settings, progress.members, schema)
     # Fingerprints miss a hosted data set, and an upgrade that reads the same files otherwise.

@@ -1,8 +1,8 @@
-"""The one round loop. It samples, waits and checks, so that a strategy need only do its method."""
+"""The round loop samples, waits and validates, so a strategy need only implement its method."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
@@ -52,8 +52,12 @@ class RoundLoop:
         validated, trained = exchange(self._grid, validate, batch, needed=needed)
         trained.require(needed, f"finished round {number}")
         validation = self._strategy.aggregate_evaluate(number - 1, validated.messages)
+        sent = {request.metadata.message_id: request for request in train}
+        updates = [(reply, sent[reply.metadata.reply_to_message_id]) for reply in trained.messages]
+        for reply, request in updates:
+            _restore_order(reply.content, request.content)
         tracked = self._dissimilarity(trained.messages)
-        clipped = self._names(self._prepare_updates(train, trained.messages))
+        clipped = self._names(self._clip(updates))
         new_state, metrics = self._aggregate(number, state, trained.messages)
         used = [] if new_state is state else self._names(trained.messages)
         left_out = validated.left_out | trained.left_out
@@ -61,14 +65,14 @@ class RoundLoop:
 
     def count_validation(self, number: int, state: ModelState) -> list[Arrays]:
         """Return the task's counts over each training site's validation rows."""
-        names = self._having("validation", self._grid.training.values())
+        names = self._with_rows("validation", self._grid.training.values())
         requests = dict.fromkeys(names.values(), ModelPayload.of(number, state).content())
         replies = ask(self._grid, COUNT_VALIDATION, requests, task=self._task)
         if replies.missing or (names and self._federation.quorum):
             replies.require(self._federation.needed(len(names)), "gave scores for the threshold")
         return list(replies.by_client.values())
 
-    def assess(
+    def evaluate_final(
         self, number: int, state: ModelState, threshold: float | None
     ) -> tuple[Metrics, Replies[Arrays]]:
         """Validate the final model, which no later round can do, and test it."""
@@ -81,52 +85,39 @@ class RoundLoop:
         """Test a model that is not the last, and so has no threshold yet."""
         return exchange(self._grid, self._test_batch(ModelPayload.of(number, state), None))[0]
 
-    def _validation_batch(
-        self, number: int, payload: ModelPayload, nodes: Iterable[int]
-    ) -> Batch[RecordDict, RecordDict]:
-        validators = list(self._having("validation", nodes))
+    def _validation_batch(self, number: int, payload: ModelPayload, nodes: Iterable[int]) -> Batch:
+        validators = list(self._with_rows("validation", nodes))
         messages = self._strategy.configure_evaluate(number, payload, validators)
         return Batch(VALIDATE, messages, [each.content for each in messages], {"task": self._task})
 
-    def _test_batch(self, payload: ModelPayload, threshold: float | None) -> Batch[Any, Arrays]:
+    def _test_batch(self, payload: ModelPayload, threshold: float | None) -> Batch:
         """Ask every client. No strategy sees the replies."""
         content = payload.content()
         if threshold is not None:
             content[THRESHOLD] = ConfigRecord({THRESHOLD: threshold})
-        names = self._having("test", self._grid.members).values()
+        names = self._with_rows("test", self._grid.clients).values()
         return Batch.of(self._grid, TEST, dict.fromkeys(names, content), task=self._task)
 
-    def _having(self, split: str, nodes: Iterable[int]) -> dict[int, str]:
-        clients = self._grid.members
+    def _with_rows(self, split: str, nodes: Iterable[int]) -> dict[int, str]:
+        clients = self._grid.clients
         return {node: clients[node].name for node in nodes if clients[node].may_have(split)}
 
     def _sample(self, number: int) -> list[int]:
         share, nodes = self._federation.participation, list(self._grid.training.values())
         generator = np.random.default_rng(derive_seed(self._settings.seed, "sample", number))
         # An absent client is chosen only when too few others are there.
-        order = sorted(
-            generator.permutation(len(nodes)), key=lambda at: bool(self._grid.absence(nodes[at]))
-        )
-        return [nodes[pick] for pick in sorted(order[: max(1, round(share * len(nodes)))])]
+        shuffled = generator.permutation(len(nodes))
+        order = sorted(shuffled, key=lambda index: bool(self._grid.absence(nodes[index])))
+        return [nodes[index] for index in sorted(order[: max(1, round(share * len(nodes)))])]
 
     def _names(self, replies: list[Message]) -> list[str]:
-        return [self._grid.members[reply.metadata.src_node_id].name for reply in replies]
+        return [self._grid.clients[reply.metadata.src_node_id].name for reply in replies]
 
-    def _prepare_updates(self, requests: list[Message], replies: list[Message]) -> list[Message]:
-        """Order each reply's arrays as they were sent, and return the replies that were clipped."""
-        sent, clipped = {request.metadata.message_id: request for request in requests}, []
-        for reply in replies:
-            request = sent[reply.metadata.reply_to_message_id]
-            # Some of Flower's strategies pair arrays by their position, not by their name.
-            for name, arrays in arrays_in(request.content).items():
-                if name != GRADIENT and list(
-                    own := record_in(reply.content, name, ArrayRecord)
-                ) != list(arrays):
-                    reply.content[name] = ArrayRecord({key: own[key] for key in arrays})
-            limit = self._settings.aggregation.clip_norm
-            if limit is not None and clip_reply(reply, request, limit):
-                clipped.append(reply)
-        return clipped
+    def _clip(self, updates: list[tuple[Message, Message]]) -> list[Message]:
+        """Clip each reply's update against its request, and return the replies that changed."""
+        if (limit := self._settings.aggregation.clip_norm) is None:
+            return []
+        return [reply for reply, request in updates if clip_reply(reply, request, limit)]
 
     def _dissimilarity(self, replies: list[Message]) -> Metrics:
         if not (replies and self._settings.track.dissimilarity):
@@ -146,3 +137,10 @@ class RoundLoop:
         else:
             combined = centre(buffers, aggregation)
         return self._strategy.aggregate_train(number, state, replies, combined)
+
+
+def _restore_order(reply: RecordDict, request: RecordDict) -> None:
+    """Order the arrays as they were sent, since some Flower strategies pair them by position."""
+    for name, sent in arrays_in(request).items():
+        if list(returned := record_in(reply, name, ArrayRecord)) != list(sent):
+            reply[name] = ArrayRecord({key: returned[key] for key in sent})

@@ -1,6 +1,6 @@
-"""A run's first exchanges: who the clients are, and how their columns are read and encoded."""
+"""A run's first exchanges list the clients, and agree how their columns are read and encoded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,16 +20,15 @@ from fedgen_app.datasets.sites import SiteCheck
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.queries import schema as queries
 from fedgen_app.queries.base import Query, Reply, Request
-from fedgen_app.queries.clients import ClientInfo
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.exchange import Replies, ask
 from fedgen_app.transport.jobs import RunSpec
-from fedgen_app.transport.registry import ClientRegistry
+from fedgen_app.transport.registry import ClientRegistry, Clients
 from fedgen_app.transport.waiting import wait_for_nodes
 
 
 def connect(
-    nodes: Grid, settings: Settings, known: Sequence[ClientInfo] = (), schema: Schema | None = None
+    nodes: Grid, settings: Settings, known: Clients = (), schema: Schema | None = None
 ) -> ClientGrid:
     """Wait for the nodes and list their clients. A resumed run passes its `known` and `schema`."""
     run_spec = RunSpec(settings.model_dump_json())
@@ -44,8 +43,8 @@ def agree_schema(grid: ClientGrid, settings: Settings) -> inspection.Inspection:
     """Agree the schema, or raise the questions that keep the sites from agreeing."""
     found = inspection.inspect(_RemoteSites(grid, settings), settings, [])
     raise_questions(found.questions, settings.data.allow_shift)
-    of_rows = [notice for client in grid.members.values() for notice in client.notices]
-    return replace(found, notices=[*dict.fromkeys(of_rows), *found.notices])
+    from_clients = [notice for client in grid.clients.values() for notice in client.notices]
+    return replace(found, notices=[*dict.fromkeys(from_clients), *found.notices])
 
 
 def schema_under(plan: Plan, grid: ClientGrid, settings: Settings) -> Schema:
@@ -104,15 +103,12 @@ class _RemoteSites:
         names = sorted(self.unseen if only_unseen else grid.nodes_by_name)
         if not (names and (data.train or is_real)):
             return {}
-        request = queries.CheckRequest(
-            references=schema.references,
-            sealed_key=self.sealed_key,
-            encode=is_real and not only_unseen,
-        )
+        key, encode = self.sealed_key, is_real and not only_unseen
+        request = queries.CheckRequest(references=schema.references, sealed_key=key, encode=encode)
         replies = ask(grid, queries.CHECK, dict.fromkeys(names, request), data=data)
         if not only_unseen:
             _require_valid(replies, "encode")
-        for client in grid.members.values():
+        for client in grid.clients.values():
             if (found := replies.by_client.get(client.name)) and found.rows:
                 client.rows, client.is_final = {**found.rows}, True
         return replies.by_client

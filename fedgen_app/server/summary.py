@@ -1,4 +1,4 @@
-"""The contents of `summary.json`. docs/results.md describes each key."""
+"""Build the contents of `summary.json`. docs/results.md describes each key."""
 
 from statistics import median
 from typing import Any
@@ -12,7 +12,7 @@ from fedgen_app.transport.exchange import Replies
 
 
 def describe_run(run: RunFederation) -> dict[str, Any]:
-    """Return every key, with no figure of a global model filled in."""
+    """Return every key, with no metric of a global model filled in."""
     settings, progress, task, model = run.settings, run.progress, run.schema.task, run.delivered
     audited = run.folder.read_audit().get("features", {})
     return {
@@ -49,7 +49,7 @@ def scored_sites(run: RunFederation, tested: Replies[Arrays]) -> dict[str, Array
     return {name: each for name, each in tested.by_client.items() if name in unseen or not unseen}
 
 
-def test_figures(run: RunFederation, tested: Replies[Arrays]) -> dict[str, Any]:
+def test_metrics(run: RunFederation, tested: Replies[Arrays]) -> dict[str, Any]:
     if not (scored := scored_sites(run, tested)):
         raise (ResumableError if tested.missing else FedGenError)(
             f"The model is saved, but it could not be tested. {list_reasons(tested.left_out)}"

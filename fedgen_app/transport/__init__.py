@@ -1,1 +1,1 @@
-"""How messages reach clients: in process, on Ray and on real SuperNodes alike."""
+"""Messages reach clients in the same way in process, on Ray and on real SuperNodes."""

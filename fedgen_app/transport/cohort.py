@@ -1,7 +1,7 @@
-"""The Grid that a strategy is shown: this round's clients, and no others."""
+"""A strategy is shown a Grid with this round's clients, and no others."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
@@ -13,14 +13,10 @@ from fedgen_app.transport.polling_grid import PollingGrid
 class CohortGrid(PollingGrid):
     """`extras` are records that every message must carry, and that no strategy need know of."""
 
-    def __init__(
-        self, grid: Grid, node_ids: Sequence[int], extras: RecordDict, patience: float
-    ) -> None:
+    def __init__(self, grid: Grid, node_ids: list[int], extras: RecordDict, timeout: float) -> None:
         super().__init__(grid.run)
-        self._grid = grid
-        self._node_ids = list(node_ids)
-        self._extras = extras
-        self._deadline = time.monotonic() + patience
+        self._grid, self._node_ids, self._extras = grid, list(node_ids), extras
+        self._deadline = time.monotonic() + timeout
 
     def get_node_ids(self) -> list[int]:
         # Flower's strategies ask again and again until they see enough nodes, and none will come.
@@ -31,21 +27,22 @@ class CohortGrid(PollingGrid):
             )
         return list(self._node_ids)
 
-    def admit(self, messages: Iterable[Message]) -> list[Message]:
+    def prepare(self, messages: Iterable[Message]) -> list[Message]:
+        """Check that the messages are for this round's clients, and add the extras."""
         messages = list(messages)
-        if strangers := {each.metadata.dst_node_id for each in messages} - {*self._node_ids}:
+        if unknown := {each.metadata.dst_node_id for each in messages} - {*self._node_ids}:
             raise FedGenError(
-                f"The strategy addressed node {min(strangers)}, which is not in this round. "
+                f"The strategy addressed node {min(unknown)}, which is not in this round. "
                 "Take node ids from grid.get_node_ids()."
             )
         contents = {id(message.content): message.content for message in messages}  # often just one
-        admitted = {key: RecordDict({**each, **self._extras}) for key, each in contents.items()}
+        extended = {key: RecordDict({**each, **self._extras}) for key, each in contents.items()}
         for message in messages:
-            message.content = admitted[id(message.content)]
+            message.content = extended[id(message.content)]
         return messages
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        return self._grid.push_messages(self.admit(messages))
+        return self._grid.push_messages(self.prepare(messages))
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
         return self._grid.pull_messages(message_ids)

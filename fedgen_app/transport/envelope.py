@@ -1,31 +1,34 @@
-"""Many messages' contents in one: a JSON manifest and a single array of bytes.
+"""An envelope packs many messages' contents into a JSON manifest and a single array of bytes.
 
-Flower charges by the message and by the array, far more than by the byte.
+Flower's cost grows with the number of messages and arrays, far more than with their bytes.
 """
 
 import json
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
+KINDS: dict[str, Any] = {"array": ArrayRecord, "config": ConfigRecord, "metric": MetricRecord}
+
 
 def pack(header: Any, contents: Sequence[RecordDict]) -> RecordDict:
-    """`header` is any JSON value. Bytes that several contents share are stored once."""
+    """Pack the contents with `header`, any JSON value. Shared bytes are stored once."""
     chunks: list[bytes] = []
-    places: dict[int, int] = {}
+    indices: dict[int, int] = {}
 
-    def place(data: bytes) -> int:
-        if id(data) not in places:
-            places[id(data)] = len(chunks)
+    def store(data: bytes) -> int:
+        if id(data) not in indices:
+            indices[id(data)] = len(chunks)
             chunks.append(data)
-        return places[id(data)]
+        return indices[id(data)]
 
     def describe(value: Any) -> Any:
         if isinstance(value, Array):
-            return {"chunk": place(value.data), "array": [value.dtype, value.shape, value.stype]}
+            return {"chunk": store(value.data), "array": [value.dtype, value.shape, value.stype]}
         if isinstance(value, bytes):
-            return {"chunk": place(value)}
+            return {"chunk": store(value)}
         return [describe(item) for item in value] if isinstance(value, list) else value
 
     described = [
@@ -36,22 +39,15 @@ def pack(header: Any, contents: Sequence[RecordDict]) -> RecordDict:
         for content in contents
     ]
     manifest = json.dumps([header, described, [len(chunk) for chunk in chunks]])
-    payload = b"".join(chunks)
-    return RecordDict(
-        {
-            "manifest": ConfigRecord({"json": manifest}),
-            "payload": ArrayRecord({"bytes": Array("uint8", (len(payload),), "raw", payload)}),
-        }
-    )
+    data = b"".join(chunks)
+    payload = ArrayRecord({"bytes": Array("uint8", (len(data),), "raw", data)})
+    return RecordDict({"manifest": ConfigRecord({"json": manifest}), "payload": payload})
 
 
 def unpack(envelope: RecordDict) -> tuple[Any, list[RecordDict]]:
     header, described, lengths = json.loads(str(envelope.config_records["manifest"]["json"]))
     payload = envelope.array_records["payload"]["bytes"].data
-    chunks, offset = [], 0
-    for length in lengths:
-        chunks.append(payload[offset : offset + length])
-        offset += length
+    chunks = [payload[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
 
     def restore(value: Any) -> Any:
         if not isinstance(value, dict):
@@ -61,20 +57,12 @@ def unpack(envelope: RecordDict) -> tuple[Any, list[RecordDict]]:
         dtype, shape, stype = value["array"]
         return Array(dtype, tuple(shape), stype, chunks[value["chunk"]])
 
-    contents = [
-        RecordDict(
-            {
-                name: _RECORDS[kind]({key: restore(value) for key, value in values.items()})
-                for name, (kind, values) in content.items()
-            }
-        )
-        for content in described
-    ]
-    return header, contents
+    def record(kind: str, values: dict[str, Any]) -> Any:
+        return KINDS[kind]({key: restore(value) for key, value in values.items()})
 
-
-_RECORDS: dict[str, Any] = {"array": ArrayRecord, "config": ConfigRecord, "metric": MetricRecord}
+    contents = [{name: record(*each) for name, each in content.items()} for content in described]
+    return header, list(map(RecordDict, contents))
 
 
 def _kind(record: object) -> str:
-    return next(kind for kind, record_type in _RECORDS.items() if isinstance(record, record_type))
+    return next(kind for kind, record_type in KINDS.items() if isinstance(record, record_type))

@@ -1,4 +1,4 @@
-"""One exchange with the clients: send, wait until the deadline, and keep the valid replies."""
+"""An exchange sends to the clients, waits until the deadline, and keeps the valid replies."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from fedgen_app.queries.records import ROUND
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.jobs import ABSENT, FAILED, TIMED_OUT
 
-MOST_ATTEMPTS = 3  # or a node that the very request brings down would be asked for ever
+MAX_ATTEMPTS = 3  # or a node that this very request crashes would be asked for ever
 
 
 @dataclass
@@ -47,28 +47,22 @@ class Replies(Generic[Reply]):
 
 
 @dataclass(frozen=True)
-class Batch(Generic[Request, Reply]):
+class Batch:
     """A batch holds the messages of one query, and passes `expected` to its validation."""
 
-    query: Query[Request, Reply]
+    query: Query[Any, Any]
     messages: list[Message]
-    requests: list[Request]
+    requests: list[Any]
     expected: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls,
-        grid: ClientGrid,
-        query: Query[Request, Reply],
-        requests: Mapping[str, Request],
-        **expected: Any,
-    ) -> "Batch[Request, Reply]":
+        cls, grid: ClientGrid, query: Query[Any, Any], requests: Mapping[str, Any], **expected: Any
+    ) -> "Batch":
         """Address the named clients. A request that several share is encoded and sent once."""
         nodes, distinct = grid.nodes_by_name, {id(each): each for each in requests.values()}
         contents = {key: encode(each) for key, each in distinct.items()}
-        messages = [
-            Message(contents[id(each)], nodes[name], query.name) for name, each in requests.items()
-        ]
+        messages = [Message(contents[id(requests[n])], nodes[n], query.name) for n in requests]
         return cls(query, messages, list(requests.values()), expected)
 
 
@@ -88,9 +82,7 @@ def ask(
     return exchange(grid, Batch.of(grid, query, requests, **expected), needed=needed)[0]
 
 
-def exchange(
-    grid: ClientGrid, *batches: Batch[Any, Any], needed: int | None = None
-) -> list[Replies[Any]]:
+def exchange(grid: ClientGrid, *batches: Batch, needed: int | None = None) -> list[Replies[Any]]:
     """Send the batches together, and return the replies to each.
 
     While the last has fewer than `needed` valid replies, or by default lacks any, clients whose
@@ -101,17 +93,15 @@ def exchange(
         last = _collect(grid, batches[-1], results)
         nodes = grid.nodes_by_name if last.errors else {}
         absent = [nodes[name] for name, each in last.errors.items() if each.code == ABSENT]
-        absent = [node for node in absent if retries[node] < MOST_ATTEMPTS - 1]
+        absent = [node for node in absent if retries[node] < MAX_ATTEMPTS - 1]
         enough = needed is not None and len(last.messages) >= needed
-        if enough or not (back := set(grid.await_return(absent))):
+        if enough or not (back := set(grid.wait_for_any(absent))):
             return [*(_collect(grid, batch, results) for batch in batches[:-1]), last]
         results |= _send(grid, batches, back)
         retries.update(back)
 
 
-def _send(
-    grid: ClientGrid, batches: tuple[Batch[Any, Any], ...], only: set[int] | None
-) -> _Results:
+def _send(grid: ClientGrid, batches: tuple[Batch, ...], only: set[int] | None) -> _Results:
     sent = [
         (batch, message, request)
         for batch in batches
@@ -122,21 +112,19 @@ def _send(
     replies = grid.send_and_receive([message for _, message, _ in sent], timeout=timeout)
     by_id = {reply.metadata.reply_to_message_id: reply for reply in replies}
     for batch, message, request in sent:
-        reply, client = (
-            by_id.get(message.metadata.message_id),
-            grid.members[message.metadata.dst_node_id],
-        )
-        if not reply or reply.has_error():
-            late = Error(TIMED_OUT, f"no reply within {timeout:g} s")
-            results[id(message)] = reply.error if reply else late
+        if not (reply := by_id.get(message.metadata.message_id)):
+            results[id(message)] = Error(TIMED_OUT, f"no reply within {timeout:g} s")
+        elif reply.has_error():
+            results[id(message)] = reply.error
         else:
-            results[id(message)] = _validated(batch, message, request, reply, client)
-    grid.move_on()
+            client = grid.clients[message.metadata.dst_node_id]
+            results[id(message)] = _validate(batch, message, request, reply, client)
+    grid.refresh()
     return results
 
 
-def _validated(
-    batch: Batch[Any, Any], message: Message, request: Any, reply: Message, client: ClientInfo
+def _validate(
+    batch: Batch, message: Message, request: Any, reply: Message, client: ClientInfo
 ) -> tuple[Message, Any] | Error:
     try:
         if ROUND in message.content:
@@ -150,9 +138,9 @@ def _validated(
     return Error(FAILED, problem) if problem else (reply, value)
 
 
-def _collect(grid: ClientGrid, batch: Batch[Any, Reply], results: _Results) -> Replies[Reply]:
-    replies = Replies[Reply]()
-    named = [(grid.members[each.metadata.dst_node_id].name, each) for each in batch.messages]
+def _collect(grid: ClientGrid, batch: Batch, results: _Results) -> Replies[Any]:
+    replies = Replies[Any]()
+    named = [(grid.clients[each.metadata.dst_node_id].name, each) for each in batch.messages]
     for name, message in sorted(named, key=lambda each: each[0]):
         if isinstance(result := results[id(message)], Error):
             replies.errors[name] = result

@@ -1,4 +1,4 @@
-"""Every use of a name that Flower does not publish. This is why its version range is narrow."""
+"""Only this module uses names that Flower does not publish. They keep its version range narrow."""
 
 from uuid import uuid4
 
@@ -12,8 +12,8 @@ from flwr.supercore.task_identity import TaskIdentity
 __all__ = ["Run"]
 
 FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
-# The errors with which a SuperLink answers for a node that has not.
-OUT_OF_REACH = (
+# A SuperLink replies with these errors in place of a node that it cannot reach.
+UNREACHABLE = (
     ErrorCode.NODE_UNAVAILABLE,
     ErrorCode.MESSAGE_UNAVAILABLE,
     ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
@@ -36,7 +36,7 @@ def assign_message_id(message: Message) -> str:
 
 
 class KeyRegistry:
-    """The keys that a SuperLink accepts. The `flwr` command cannot list them."""
+    """This manages the keys that a SuperLink accepts, which the `flwr` command cannot list."""
 
     def __init__(self, address: str, authority: bytes) -> None:
         from flwr.supercore.control import ControlHttpClient
@@ -44,7 +44,7 @@ class KeyRegistry:
         self._control = ControlHttpClient.from_server_address(address, False, authority, [])
 
     def nodes(self) -> dict[tuple[bytes, str], int]:
-        """Node ids, by public key and name."""
+        """Return the node ids, by public key and name."""
         listed = self._control.ListNodes(control_pb2.ListNodesRequest()).nodes_info
         return {
             (node.public_key, node.name): node.node_id

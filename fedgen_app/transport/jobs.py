@@ -1,4 +1,4 @@
-"""What a node is asked in one exchange, and what it answers."""
+"""In one exchange a node is sent jobs, and returns an outcome for each of their clients."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ FAILED, CANNOT_WRITE, ABSENT, TIMED_OUT = 0, 100, 101, 102
 
 @dataclass(frozen=True)
 class RunSpec:
-    """What a node must know, mostly as JSON. Every message has it, since a node may restart."""
+    """Every message describes the run, mostly as JSON, since a node may restart at any time."""
 
     settings: str
     schema: str = ""
@@ -25,7 +25,7 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class Job:
-    """One request to several of a node's clients, which can therefore work as a stack."""
+    """A job is one request to several of a node's clients, which can therefore work as a stack."""
 
     message_type: str
     content: RecordDict
@@ -33,7 +33,7 @@ class Job:
 
 
 class Unpacked(RecordDict):
-    """A simulation's envelope. Flower hands it on as an object, so nothing need be copied."""
+    """In a simulation Flower hands this on as an object, so nothing need be packed or copied."""
 
     def __init__(self, outcomes: list[Outcome]) -> None:
         super().__init__()
@@ -47,14 +47,12 @@ def pack_jobs(run_spec: RunSpec, jobs: Sequence[Job]) -> RecordDict:
 
 def unpack_jobs(envelope: RecordDict) -> tuple[RunSpec, list[Job]]:
     (run_spec, addresses), contents = unpack(envelope)
-    return RunSpec(**run_spec), [
-        Job(message_type, content, clients)
-        for (message_type, clients), content in zip(addresses, contents, strict=True)
-    ]
+    pairs = zip(addresses, contents, strict=True)
+    return RunSpec(**run_spec), [Job(kind, content, clients) for (kind, clients), content in pairs]
 
 
 def pack_outcomes(outcomes: Sequence[Outcome]) -> RecordDict:
-    """One outcome per client of each job, in the order asked."""
+    """Pack one outcome per client of each job, in the order asked."""
     errors = [(each.code, each.reason) if isinstance(each, Error) else None for each in outcomes]
     return pack(errors, [RecordDict() if isinstance(each, Error) else each for each in outcomes])
 
@@ -62,10 +60,9 @@ def pack_outcomes(outcomes: Sequence[Outcome]) -> RecordDict:
 def unpack_outcomes(envelope: RecordDict) -> list[Outcome]:
     if isinstance(envelope, Unpacked):
         return envelope.outcomes
-    errors, contents = unpack(envelope)
-    return [
-        Error(CANNOT_WRITE if error[0] == CANNOT_WRITE else FAILED, str(error[1]))
-        if error
-        else content
-        for error, content in zip(errors, contents, strict=True)
-    ]
+    pairs = zip(*unpack(envelope), strict=True)
+    return [_node_error(*error) if error else content for error, content in pairs]
+
+
+def _node_error(code: object, reason: object) -> Error:
+    return Error(CANNOT_WRITE if code == CANNOT_WRITE else FAILED, str(reason))

@@ -1,7 +1,8 @@
-"""A Grid that runs a ClientApp in this process: no Ray, no sockets."""
+"""This Grid runs a ClientApp in this process, with no Ray and no sockets."""
 
 from collections.abc import Iterable
 from copy import deepcopy
+from typing import Any
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -20,16 +21,10 @@ class LocalGrid(PollingGrid):
         super().__init__(begin_local_run())
         self._app = app
         self._replies: dict[str, Message] = {}
-        self._contexts = {
-            node_id: Context(
-                self.run.run_id,
-                node_id,
-                node_config={"partition-id": partition, "num-partitions": nodes, IN_PROCESS: True},
-                state=RecordDict(),
-                run_config={},
-            )
-            for partition, node_id in enumerate(range(FIRST_NODE_ID, FIRST_NODE_ID + nodes))
-        }
+        self._contexts: dict[int, Context] = {}
+        for index, node in enumerate(range(FIRST_NODE_ID, FIRST_NODE_ID + nodes)):
+            config: Any = {"partition-id": index, "num-partitions": nodes, IN_PROCESS: True}
+            self._contexts[node] = Context(self.run.run_id, node, config, RecordDict(), {})
 
     def get_node_ids(self) -> list[int]:
         return list(self._contexts)
@@ -47,7 +42,6 @@ class LocalGrid(PollingGrid):
     def _deliver(self, message: Message) -> Message:
         # A copy keeps the server's message from the node, as a wire would. A node keeps no reply.
         try:
-            context = self._contexts[message.metadata.dst_node_id]
-            return self._app(deepcopy(message), context)
+            return self._app(deepcopy(message), self._contexts[message.metadata.dst_node_id])
         except Exception as error:
             return Message(Error(code=0, reason=describe_error(error)), reply_to=message)

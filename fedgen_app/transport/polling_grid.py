@@ -1,4 +1,4 @@
-"""The part of Flower's Grid interface that follows from pushing and pulling."""
+"""This base class derives the rest of Flower's Grid interface from pushing and pulling."""
 
 import math
 import time
@@ -9,12 +9,12 @@ from flwr.serverapp import Grid
 
 from fedgen_app.transport.flower_internals import Run
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.5
+MIN_PAUSE, MAX_PAUSE = 0.005, 0.5
 
 
 def pause(since: float) -> None:
     """Sleep for a tenth of the wait so far: prompt for quick replies, quiet for slow ones."""
-    time.sleep(min(max((time.monotonic() - since) / 10, SHORTEST_PAUSE), LONGEST_PAUSE))
+    time.sleep(min(max((time.monotonic() - since) / 10, MIN_PAUSE), MAX_PAUSE))
 
 
 class PollingGrid(Grid):
@@ -41,7 +41,7 @@ class PollingGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
-        """The replies that arrive in time, in the order of their messages."""
+        """Return the replies that arrive in time, in the order of their messages."""
         started = time.monotonic()
         deadline = math.inf if timeout is None else started + timeout
         message_ids = list(self.push_messages(messages))

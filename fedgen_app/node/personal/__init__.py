@@ -1,1 +1,1 @@
-"""The node side of personalisation: adapting, reviewing and selecting models."""
+"""On a node, personalisation adapts, reviews and selects models."""

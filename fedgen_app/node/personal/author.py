@@ -1,4 +1,4 @@
-"""A client as the author of a personal model: adapting it, hearing reviews, and choosing."""
+"""An author adapts its personal model, reads the reviews of it, and selects a candidate."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,147 +10,118 @@ from safetensors.numpy import save
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.models.state import Arrays
-from fedgen_app.node.personal.context import PersonalizationContext, Requests
+from fedgen_app.node.base import Node
+from fedgen_app.node.personal.context import SCORE, PersonalizationContext, Requests
 from fedgen_app.node.personal.history import AdaptationHistory
-from fedgen_app.node.personal.reviewer import SCORE, model_label, review_label, scores_of
-from fedgen_app.node.simulated import SimulatedNode
 from fedgen_app.privacy.sealing import seal, unseal
-from fedgen_app.queries.personal import (
-    MODEL,
-    Accuracy,
-    Adapted,
-    Candidate,
-    PersonalRecord,
-    PersonalRequest,
-    Review,
-    Selected,
-)
+from fedgen_app.queries import personal as queries
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.training.adaptation import blend, changes_to
 from fedgen_app.training.selection import NO_VALIDATION, Scores
 
 
-def adapt(node: SimulatedNode, context: Context, requests: Requests) -> Iterator[Adapted]:
+def adapt(node: Node, context: Context, requests: Requests) -> Iterator[queries.Adapted]:
     """Adapt for one more round at each client that has not met its stopping rule."""
-    personal = PersonalizationContext(node, context, requests)
-    start, rule = personal.start.state, personal.method.rule
-    histories = {client: _history(personal, client, request) for client, request in requests}
-    going_on = {
-        client: blend(start, history.changes.get(history.last_round, {}))
-        for client, history in histories.items()
-        if not (rule.is_satisfied(history.notes.scores) or _has_selected(personal, client, history))
+    run = PersonalizationContext(node, context, requests)
+    authors = {client: _Author(run, client, request) for client, request in requests}
+    states = {
+        client: blend(run.start.state, each.history.changes.get(each.history.last_round, {}))
+        for client, each in authors.items()
+        if not (run.method.rule.is_satisfied(each.notes.scores) or each.has_selected())
     }
-    adapted = node.runtime.adapt(start, going_on, personal.method, personal.round)
-    for client, request in requests:
-        reply = Adapted(stopped=client not in adapted)
+    adapted = node.runtime.adapt(run.start.state, states, run.method, run.round)
+    for client, author in authors.items():
+        reply = queries.Adapted(stopped=client not in adapted)
         if client in adapted:
-            changes = changes_to(start, adapted[client])
-            _add_round(personal, client, histories[client], changes)
-            reply.payloads = _sealed(personal, client, request, changes)
-        histories[client].write()
+            changes = changes_to(run.start.state, adapted[client])
+            author.add_round(changes)
+            reply.payloads = author.seal_for_readers(changes)
+        author.history.write()
         yield reply
 
 
-def select(node: SimulatedNode, context: Context, requests: Requests) -> Iterator[Selected]:
+def select(node: Node, context: Context, requests: Requests) -> Iterator[queries.Selected]:
     """Store each client's best candidate as its personal model."""
-    personal = PersonalizationContext(node, context, requests)
+    run = PersonalizationContext(node, context, requests)
     for client, request in requests:
-        file, history = personal.folder.personal_model(client), _history(personal, client, request)
-        if not _has_selected(personal, client, history):
-            _chosen_model(personal, client, history).write(file)
-        history.file.unlink(missing_ok=True)
-        model = SavedModel.read(file)
-        payloads = _sealed(personal, client, request, changes_to(personal.start.state, model.state))
-        yield Selected(record=model.record, payloads=payloads)
+        author = _Author(run, client, request)
+        if not author.has_selected():
+            author.best_model().write(author.model_file)
+        author.history.file.unlink(missing_ok=True)
+        model = SavedModel.read(author.model_file)
+        payloads = author.seal_for_readers(changes_to(run.start.state, model.state))
+        yield queries.Selected(record=model.record, payloads=payloads)
 
 
-def _has_selected(
-    personal: PersonalizationContext, client: str, history: AdaptationHistory
-) -> bool:
-    """Then a server that resumes from an earlier round must not undo it. Round 1 starts anew."""
-    has_model = personal.folder.personal_model(client).exists()
-    return has_model and not history.last_round and personal.round > 1
+class _Author:
+    """This holds one client's history, with the reviews that have just arrived."""
 
+    def __init__(self, run: PersonalizationContext, client: str, request: queries.PersonalRequest):
+        self.run, self.client, self.readers = run, client, request.readers
+        self.model_file, self.rule = run.folder.personal_model(client), run.method.rule
+        self.history = AdaptationHistory.read(run.folder.personal_journal(client), before=run.round)
+        self.notes = self.history.notes
+        for review in request.reviews:
+            try:
+                scores = self._unseal_scores(review)
+            except FedGenError as error:
+                if (exclusion := review.left_out(str(error))) not in self.notes.left_out:
+                    self.notes.left_out.append(exclusion)
+            else:
+                if review.round in self.notes.scores:
+                    self.notes.scores[review.round].reviews[review.reviewer] = scores
 
-def _history(
-    personal: PersonalizationContext, client: str, request: PersonalRequest
-) -> AdaptationHistory:
-    """With the reviews that have just come."""
-    history = AdaptationHistory.read(
-        personal.folder.personal_journal(client), before=personal.round
-    )
-    notes = history.notes
-    for review in request.reviews:
-        try:
-            scores = _opened(personal, review)
-        except FedGenError as error:
-            if (fault := review.left_out(str(error))) not in notes.left_out:
-                notes.left_out.append(fault)
-        else:
-            if review.round in notes.scores:
-                notes.scores[review.round].reviews[review.reviewer] = scores
-    return history
+    def has_selected(self) -> bool:
+        """Detect a selection, which a resumed server must not undo unless it is back at round 1."""
+        return self.model_file.exists() and not self.history.last_round and self.run.round > 1
 
+    def add_round(self, changes: Arrays) -> None:
+        if not all(np.isfinite(values).all() for values in changes.values()):
+            raise FedGenError("its weights are not finite; try a lower learning-rate")
+        run, history, own_scores = self.run, self.history, list[float]()
+        if not self.rule.reviewed:  # then no later review can make an earlier round the best
+            history.keep_weights(self.rule.choose(self.notes.scores).round, history.last_round)
+        if run.node.row_counts(self.client)["validation"]:
+            blends = [blend(run.start.state, changes, share) for share in self.rule.shares]
+            [own_scores] = run.score(blends, [self.client], "validation")
+        self.notes.scores[run.round] = Scores(own_scores)
+        history.changes[run.round] = changes
 
-def _opened(personal: PersonalizationContext, review: Review) -> list[float]:
-    if review.fault:
-        raise FedGenError(review.fault)
-    told = unseal(bytes.fromhex(review.sealed), personal.secret, review_label(personal, review))
-    if len(told) != len(personal.method.rule.shares) * SCORE.itemsize:
-        raise FedGenError("it is not one score for each candidate")
-    scores: list[float] = np.frombuffer(told, SCORE).tolist()
-    if not all(0 <= score <= 1 for score in scores):
-        raise FedGenError("a score is not between 0 and 1")
-    return scores
+    def best_model(self) -> SavedModel:
+        run, client, scores = self.run, self.client, self.notes.scores
+        choice, rows = self.rule.choose(scores), run.node.row_counts(client)
+        if not (scores or rows["validation"]):
+            choice = replace(choice, note=NO_VALIDATION)
+        if run.method.from_scratch and not choice.round:
+            raise FedGenError("it finished no round of training")
+        state = blend(run.start.state, self.history.changes.get(choice.round, {}), choice.share)
+        record = queries.PersonalRecord(
+            client=client, choice=choice, rounds_adapted=len(scores), left_out=self.notes.left_out
+        )
+        record.candidates = [queries.Candidate(**vars(c)) for c in self.rule.candidates(scores)]
+        if rows["test"]:
+            [[personal, start]] = run.score([state, run.start.state], [client], "test")
+            record.own_test = queries.Accuracy(personal=personal, start=start)
+        if not run.simulated:
+            print_lines(f"{client} keeps {choice}, in {run.folder.path}")
+            for e in record.left_out:
+                print_lines(f"  Left out the review from {e.reviewer} in {e.stage}: {e.reason}")
+        return replace(run.start, state=state, record=record)
 
+    def seal_for_readers(self, changes: Arrays) -> dict[str, bytes]:
+        if not self.readers:
+            return {}
+        contents = save({name: np.asarray(values, order="C") for name, values in changes.items()})
+        return {queries.MODEL: seal(contents, self.readers, self.run.model_label(self.client))}
 
-def _add_round(
-    personal: PersonalizationContext, client: str, history: AdaptationHistory, changes: Arrays
-) -> None:
-    if not all(np.isfinite(values).all() for values in changes.values()):
-        raise FedGenError("its weights are not finite; try a lower learning-rate")
-    rule, own = personal.method.rule, list[float]()
-    if not rule.reviewed:  # then no later news can make an earlier round the best
-        history.keep_weights(rule.choose(history.notes.scores).round, history.last_round)
-    if personal.node.row_counts(client)["validation"]:
-        blends = [blend(personal.start.state, changes, share) for share in rule.shares]
-        [own] = scores_of(personal, blends, [client], "validation")
-    history.notes.scores[personal.round] = Scores(own)
-    history.changes[personal.round] = changes
-
-
-def _chosen_model(
-    personal: PersonalizationContext, client: str, history: AdaptationHistory
-) -> SavedModel:
-    start, notes = personal.start.state, history.notes
-    choice = personal.method.rule.choose(notes.scores)
-    if not (notes.scores or personal.node.row_counts(client)["validation"]):
-        choice = replace(choice, note=NO_VALIDATION)
-    if personal.method.from_scratch and not choice.round:
-        raise FedGenError("it finished no round of training")
-    state = blend(start, history.changes.get(choice.round, {}), choice.share)
-    record = PersonalRecord(
-        client=client, choice=choice, rounds_adapted=len(notes.scores), left_out=notes.left_out
-    )
-    record.candidates = [
-        Candidate(**vars(c)) for c in personal.method.rule.candidates(notes.scores)
-    ]
-    if personal.node.row_counts(client)["test"]:
-        [[own, before]] = scores_of(personal, [state, start], [client], "test")
-        record.own_test = Accuracy(personal=own, start=before)
-    if not personal.simulated:
-        print_lines(f"{client} keeps {choice}, in {personal.folder.path}")
-        for fault in notes.left_out:
-            print_lines(
-                f"  Left out the review from {fault.reviewer} in {fault.stage}: {fault.reason}"
-            )
-    return replace(personal.start, state=state, record=record)
-
-
-def _sealed(
-    personal: PersonalizationContext, client: str, request: PersonalRequest, changes: Arrays
-) -> dict[str, bytes]:
-    if not request.readers:
-        return {}
-    contents = save({name: np.asarray(values, order="C") for name, values in changes.items()})
-    return {MODEL: seal(contents, request.readers, model_label(personal, client))}
+    def _unseal_scores(self, review: queries.Review) -> list[float]:
+        if review.fault:
+            raise FedGenError(review.fault)
+        label = self.run.review_label(review.round, review.author, review.reviewer)
+        contents = unseal(bytes.fromhex(review.sealed), self.run.secret, label)
+        if len(contents) != len(self.rule.shares) * SCORE.itemsize:
+            raise FedGenError("it is not one score for each candidate")
+        scores: list[float] = np.frombuffer(contents, SCORE).tolist()
+        if not all(0 <= score <= 1 for score in scores):
+            raise FedGenError("a score is not between 0 and 1")
+        return scores

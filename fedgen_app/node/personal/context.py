@@ -1,4 +1,4 @@
-"""A node's side of personalisation: its folder, its key and its owner's terms.
+"""A node personalises with its own folder, its own key and its owner's terms.
 
 All that must outlast a message is on disk, since a restarted SuperNode remembers nothing.
 """
@@ -8,28 +8,30 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 from flwr.app import Context
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.table import Split
+from fedgen_app.models.state import ModelState
+from fedgen_app.node.base import Node
 from fedgen_app.node.consent import Consent, is_simulated
 from fedgen_app.node.requests import ClientRequest
-from fedgen_app.node.simulated import SimulatedNode
-from fedgen_app.privacy.sealing import new_secret, public_key
+from fedgen_app.privacy.sealing import Label, new_secret, public_key
 from fedgen_app.queries.personal import MODEL, Enrollment, PersonalRequest
 from fedgen_app.results.folder import RunFolder, write_atomic, writing
 from fedgen_app.results.saved_model import SavedModel
 
 Requests = list[ClientRequest[PersonalRequest]]
+SCORE = np.dtype("<f8")  # of fixed width, so that a sealed review's length reveals nothing
 
 
 class PersonalizationContext:
-    def __init__(self, node: SimulatedNode, context: Context, requests: Requests) -> None:
+    def __init__(self, node: Node, context: Context, requests: Requests) -> None:
         self.node, request = node, requests[0].request
-        self.run, self.round, self.method = request.run, request.round, request.method
-        self.consent = Consent.of(context)
-        self.simulated = is_simulated(context)
+        self.run_name, self.round, self.method = request.run, request.round, request.method
+        self.consent, self.simulated = Consent.of(context), is_simulated(context)
         if not self.simulated:
             self.folder = RunFolder(self.consent.home / request.run)
         elif request.folder:
@@ -42,8 +44,8 @@ class PersonalizationContext:
         self._secret_file = self.folder.personal_work / "node.key"
         self._start_file = self.folder.personal_work / "start.safetensors"
 
-    def open(self, start: bytes) -> None:
-        """A resumed run keeps the key, so that reviews on their way can still be read."""
+    def store_start(self, start: bytes) -> None:
+        """Store the model and a key. A resumed run keeps its key, to read reviews in transit."""
         work = self.folder.personal_work
         with writing(work):
             work.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -54,16 +56,27 @@ class PersonalizationContext:
 
     @cached_property
     def secret(self) -> bytes:
-        return self._kept(self._secret_file).read_bytes()
+        return self._existing(self._secret_file).read_bytes()
 
     @cached_property
     def start(self) -> SavedModel:
-        """With this node's own paths to code and pretrained models, as its copies need."""
-        sent, own = SavedModel.read(self._kept(self._start_file)), self.node.settings
+        """Return the model to start from, with this node's paths to code and pretrained models."""
+        sent, own = SavedModel.read(self._existing(self._start_file)), self.node.settings
         return replace(sent, settings=own.model, data=own.data)
 
+    def model_label(self, author: str) -> Label:
+        return "model", self.run_name, self.round, author
+
+    def review_label(self, number: int, author: str, reviewer: str) -> Label:
+        return "review", self.run_name, number, author, reviewer
+
+    def score(self, states: list[ModelState], names: list[str], split: Split) -> list[list[float]]:
+        """Return the scores by client, then by state. Test scores are never balanced."""
+        balanced = split == "validation" and self.method.metric == "balanced-accuracy"
+        return self.node.runtime.mean_scores(states, names, split, self.start.threshold, balanced)
+
     def refusal(self, client: str, split: Split) -> str | None:
-        """Why the client will not score another's model on these rows."""
+        """Return why the client will not score another's model on these rows, or None."""
         rows, consent = self.node.row_counts(client)[split], self.consent
         if split == "test" and not consent.share_scores:
             return "its node does not share scores"
@@ -71,28 +84,28 @@ class PersonalizationContext:
             return None
         if not consent.review or consent.max_reviews == 0:
             return "its node declines to review"
-        least = max(self.method.min_rows, consent.review_min_rows)
-        return f"it has fewer than {least} {split} rows" if rows < least else None
+        minimum = max(self.method.min_rows, consent.review_min_rows)
+        return f"it has fewer than {minimum} {split} rows" if rows < minimum else None
 
-    def _kept(self, file: Path) -> Path:
+    def _existing(self, file: Path) -> Path:
         if not file.exists():
             raise FedGenError("its node has lost its folder for this run; keep its personal-dir")
         return file
 
 
-def enrol(node: SimulatedNode, context: Context, requests: Requests) -> Iterator[Enrollment]:
+def enrol(node: Node, context: Context, requests: Requests) -> Iterator[Enrollment]:
     """Store the model to start from, and reply with the node's key and each client's terms."""
-    personal = PersonalizationContext(node, context, requests)
-    personal.open(requests[0].request.payloads[MODEL])
-    key = public_key(personal.secret)
+    run = PersonalizationContext(node, context, requests)
+    run.store_start(requests[0].request.payloads[MODEL])
+    key = public_key(run.secret)
     for client, _ in requests:
         yield Enrollment(
             key=key,
             node=context.node_id,
-            simulated=personal.simulated,
-            declines=personal.refusal(client, "validation"),
-            capacity=personal.consent.max_reviews,
+            simulated=run.simulated,
+            declines=run.refusal(client, "validation"),
+            capacity=run.consent.max_reviews,
             can_validate=node.row_counts(client)["validation"] > 0,
-            tests=not personal.refusal(client, "test"),
-            has_model=personal.folder.personal_model(client).exists(),
+            tests=not run.refusal(client, "test"),
+            has_model=run.folder.personal_model(client).exists(),
         )

@@ -1,4 +1,4 @@
-"""A client's adaptation so far: each round's weights and scores, in one file."""
+"""A client's history keeps each round's weights and scores in one file."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,11 +24,11 @@ class AdaptationHistory:
 
     @classmethod
     def read(cls, file: Path, before: int) -> "AdaptationHistory":
-        """Later rounds are forgotten, so a round that a resumed run repeats comes out the same."""
+        """Read only the earlier rounds, so that one that a resumed run repeats ends the same."""
         if before == 1 or not file.exists():
             return cls(file)
-        _, about, groups = read_tensors(file)
-        notes = Notes.model_validate(about["journal"])
+        _, header, groups = read_tensors(file)
+        notes = Notes.model_validate(header["journal"])
         notes.scores = {number: each for number, each in notes.scores.items() if number < before}
         return cls(file, notes, {number: groups[str(number)] for number in notes.scores})
 

@@ -1,7 +1,7 @@
-"""A client as the judge of others' models: on validation rows to review, on test rows to report."""
+"""A reviewer scores others' models: on validation rows to review, and on test rows to report."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,114 +9,82 @@ from flwr.app import Context
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
-from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.errors import FedGenError, describe_error
 from fedgen_app.datasets.table import Split
-from fedgen_app.models.state import Arrays, ModelState
-from fedgen_app.node.personal.context import PersonalizationContext, Requests
-from fedgen_app.node.simulated import SimulatedNode
-from fedgen_app.privacy.sealing import Label, seal, unseal
-from fedgen_app.queries.personal import Accuracy, PeerScores, Review, Reviews
+from fedgen_app.models.state import Arrays
+from fedgen_app.node.base import Node
+from fedgen_app.node.personal.context import SCORE, PersonalizationContext, Requests
+from fedgen_app.privacy.sealing import seal, unseal
+from fedgen_app.queries.personal import Accuracy, PeerScores, Reviews
 from fedgen_app.training.adaptation import blend
-
-# Of fixed width, so that a sealed review's length tells nothing.
-SCORE = np.dtype("<f8")
-
-
-def model_label(personal: PersonalizationContext, author: str) -> Label:
-    return "model", personal.run, personal.round, author
-
-
-def review_label(personal: PersonalizationContext, review: Review) -> Label:
-    return "review", personal.run, review.round, review.author, review.reviewer
-
-
-def scores_of(
-    personal: PersonalizationContext,
-    states: Sequence[ModelState],
-    clients: Sequence[str],
-    split: Split,
-) -> list[list[float]]:
-    """By client, then by state. The report is always of plain accuracy."""
-    balanced = split == "validation" and personal.method.metric == "balanced-accuracy"
-    return personal.node.runtime.mean_scores(
-        states, clients, split, personal.start.threshold, balanced
-    )
 
 
 @dataclass
-class _Findings:
-    """One judge's, by author."""
+class _Result:
+    """One reviewer has either scores or an error for each author."""
 
     scores: dict[str, list[float]] = field(default_factory=dict)
-    faults: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
 
 
-def review(node: SimulatedNode, context: Context, requests: Requests) -> Iterator[Reviews]:
+def review(node: Node, context: Context, requests: Requests) -> Iterator[Reviews]:
     """Score each author's candidates on validation rows, and seal the scores for that author."""
-    personal = PersonalizationContext(node, context, requests)
-    findings = _score_all(personal, requests, "validation", personal.method.rule.shares[1:])
+    run = PersonalizationContext(node, context, requests)
+    results = _score_all(run, requests, "validation", run.method.rule.shares[1:])
     for client, request in requests:
-        reply = Reviews(faults=findings[client].faults)
-        for author, scores in findings[client].scores.items():
-            label = review_label(
-                personal, Review(author=author, reviewer=client, round=personal.round)
-            )
-            contents = np.array(scores, SCORE).tobytes()
-            reply.payloads[author] = seal(contents, [request.authors[author]], label)
+        reply = Reviews(faults=results[client].errors)
+        for author, scores in results[client].scores.items():
+            key, label = request.authors[author], run.review_label(run.round, author, client)
+            reply.payloads[author] = seal(np.array(scores, SCORE).tobytes(), [key], label)
         yield reply
 
 
-def score_peers(node: SimulatedNode, context: Context, requests: Requests) -> Iterator[PeerScores]:
+def score_peers(node: Node, context: Context, requests: Requests) -> Iterator[PeerScores]:
     """Score other clients' finished models on test rows, for the report."""
-    personal = PersonalizationContext(node, context, requests)
-    for found in _score_all(personal, requests, "test", [1.0]).values():
-        scores = {
-            author: Accuracy(start=start, personal=own)
-            for author, (start, own) in found.scores.items()
-        }
-        yield PeerScores(scores=scores, faults=found.faults)
+    run = PersonalizationContext(node, context, requests)
+    for result in _score_all(run, requests, "test", [1.0]).values():
+        pairs = result.scores.items()
+        scores = {author: Accuracy(start=start, personal=own) for author, (start, own) in pairs}
+        yield PeerScores(scores=scores, faults=result.errors)
 
 
 def _score_all(
-    personal: PersonalizationContext, requests: Requests, split: Split, shares: list[float]
-) -> dict[str, _Findings]:
-    """By judge. Scores are the global model's, then one per share. A model is loaded only once."""
-    findings = {client: _Findings() for client, request in requests}
+    run: PersonalizationContext, requests: Requests, split: Split, shares: list[float]
+) -> dict[str, _Result]:
+    """Score the global model, then each share, by reviewer. Each model is loaded only once."""
+    results = {client: _Result() for client, _ in requests}
     reviewers: dict[tuple[str, bytes], list[str]] = defaultdict(list)
-    taken, capacity = 0, personal.consent.max_reviews
+    accepted = 0
     for client, request in requests:
-        refusal = personal.refusal(client, split)  # whatever the server was told earlier
+        refusal = run.refusal(client, split)  # whatever the client's enrolment said
         for author, payload in request.payloads.items():
-            if refusal or taken == capacity:
-                findings[client].faults[author] = refusal or "its node is at max-reviews"
+            if refusal or accepted == run.consent.max_reviews:
+                results[client].errors[author] = refusal or "its node is at max-reviews"
             else:
                 reviewers[author, payload].append(client)
-                taken += 1
+                accepted += 1
 
-    start = personal.start.state
-    busy = sorted({name for names in reviewers.values() for name in names})
-    before = dict(zip(busy, scores_of(personal, [start], busy, split), strict=True))
+    start, active = run.start.state, sorted(set().union(*reviewers.values()))
+    global_scores = dict(zip(active, run.score([start], active, split), strict=True))
     for (author, payload), names in reviewers.items():
         try:
-            changes = _changes_in(personal, author, payload)
-            scores = scores_of(
-                personal, [blend(start, changes, each) for each in shares], names, split
-            )
+            changes = _unseal_changes(run, author, payload)
+            scores = run.score([blend(start, changes, each) for each in shares], names, split)
         except FedGenError as error:
             for name in names:
-                findings[name].faults[author] = f"the model is of no use: {error}"
+                results[name].errors[author] = f"the model is of no use: {describe_error(error)}"
             continue
         for name, own in zip(names, scores, strict=True):
-            findings[name].scores[author] = before[name] + own
-    return findings
+            results[name].scores[author] = global_scores[name] + own
+    return results
 
 
-def _changes_in(personal: PersonalizationContext, author: str, payload: bytes) -> Arrays:
+def _unseal_changes(run: PersonalizationContext, author: str, payload: bytes) -> Arrays:
     try:
-        changes = load(unseal(payload, personal.secret, model_label(personal, author)))
+        changes = load(unseal(payload, run.secret, run.model_label(author)))
     except SafetensorError:
         raise FedGenError("it is not a safetensors file") from None
-    shapes = personal.start.state.shapes
+    shapes = run.start.state.shapes
     if any(values.shape != shapes.get(name) for name, values in changes.items()):
         raise FedGenError("it has another shape")
     return changes

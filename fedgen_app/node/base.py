@@ -1,0 +1,108 @@
+"""A node holds its clients' data, and whatever is worth caching between messages."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
+
+from flwr.app import Context
+
+from fedgen_app.common.errors import FedGenError, ResumableError
+from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.differences.reference import References
+from fedgen_app.datasets.questions import Question, raise_questions
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.datasets.sites import UNPLANNED, Sites
+from fedgen_app.datasets.table import Split
+from fedgen_app.node.audit_rows import AuditRows
+from fedgen_app.node.disk_cache import Encoded
+from fedgen_app.queries.clients import ClientInfo, NodeReport
+from fedgen_app.transport.jobs import RunSpec
+
+if TYPE_CHECKING:
+    from fedgen_app.node.runtime import ClientRuntime
+    from fedgen_app.training.stacking import Stacking
+
+
+class Node:
+    """This is only a cache: a Ray worker shares it among nodes, and a SuperNode starts afresh."""
+
+    cache_size: int  # how many numbers of expanded rows to keep
+
+    def __init__(self, run_id: int, run_spec: RunSpec) -> None:
+        self.settings = Settings.model_validate_json(run_spec.settings)
+        self._run_id, self._run_spec = run_id, run_spec
+        self.audit_rows: dict[str, AuditRows] = {}  # by client, until the audit's last query
+
+    @cached_property
+    def sites(self) -> Sites:
+        raise NotImplementedError
+
+    def report(self, context: Context) -> NodeReport:
+        raise NotImplementedError
+
+    def check_request(self, clients: list[str], is_test: bool) -> None:
+        """Raise if this node must not serve the request."""
+
+    def log(self, questions: list[Question]) -> None:
+        """Show the site's owner what the server never sees: the values of cells."""
+
+    def pooled_clients(self) -> list[str]:
+        """Return all of the federation's training clients, whichever node has them."""
+        return self.sites.training
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema.model_validate_json(self._run_spec.schema)
+
+    @cached_property
+    def runtime(self) -> "ClientRuntime":
+        # It imports torch, which a message that only describes the data can do without.
+        from fedgen_app.node.runtime import ClientRuntime
+
+        stacking = cast("Stacking", self._run_spec.stacking)
+        return ClientRuntime(self.settings, self.schema, stacking, self.encode, self.cache_size)
+
+    def row_counts(self, client: str) -> dict[Split, int]:
+        plan = self.schema.plan if self._run_spec.schema else UNPLANNED
+        return self.sites.row_counts(client, plan)
+
+    def encode(self, client: str, split: Split) -> Encoded:
+        table = self.sites.table(client, split, self.schema.plan)
+        if not len(table):
+            raise FedGenError(f"it has no {split} rows")
+        return self.schema.prepare(table.columns), self.schema.task.encode_targets(table.labels)
+
+    def encode_all_splits(self, client: str) -> None:
+        for split, rows in self.row_counts(client).items():
+            if rows:
+                self.encode(client, split)
+
+    def _describe(self, names: list[str], fingerprint: Callable[[str], str]) -> list[ClientInfo]:
+        """Describe the clients, or raise every question that keeps any of them from taking part."""
+        clients, questions = [], []
+        for name in names:
+            try:
+                questions += self._late_questions(name)
+                client = ClientInfo(
+                    name=name,
+                    held_out=self.sites.is_held_out(name),
+                    rows=dict(self.row_counts(name).items()),
+                    notices=self.sites.notices(name),
+                    fingerprint=fingerprint(name),
+                    is_final=bool(self._run_spec.schema or self.settings.data.dataset),
+                )
+                clients.append(client)
+            except ResumableError:
+                raise
+            except FedGenError as error:
+                questions.append(Question.from_error(error))
+        raise_questions(questions, self.settings.data.allow_shift)
+        return clients
+
+    def _late_questions(self, name: str) -> list[Question]:
+        """Check a site that joins after the schema was agreed. Partitioned clients are one site."""
+        if not self._run_spec.references or self.settings.data.partition.clients:
+            return []
+        references = References.model_validate_json(self._run_spec.references)
+        schema = self.schema.model_copy(update={"references": references})
+        return self.sites.check(name, schema, None, is_late=True).findings.questions
