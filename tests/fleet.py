@@ -1,9 +1,9 @@
-"""Nodes with data of their own, in this process, which can be switched off and on."""
+"""A fleet runs nodes with data of their own in this process, and switches them off and on."""
 
 from flwr.app import Error, Message
 
 from fedgen_app.queries.records import ROUND
-from fedgen_app.transport.flower_internals import OUT_OF_REACH
+from fedgen_app.transport.flower_internals import UNREACHABLE
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
 from tests.strategies.personal.federation import asks
@@ -14,7 +14,7 @@ NOWHERE = {"data.train": "/nowhere/*.csv", "data.test": []}
 
 
 class Clinics(Runner):
-    """Three sites that train, and `u`, which only tests."""
+    """Three sites train, and `u` only tests."""
 
     def __init__(self, folder):
         frames = {name: patients(seed=seed) for seed, name in enumerate("abcu")}
@@ -24,30 +24,30 @@ class Clinics(Runner):
         super().__init__(folder, base | {"training.learning-rate": 0.03})
         self.files = {name: folder / "sites" / f"{name}.csv" for name in frames}
 
-    def fleet(self, tap=None, **changes):
+    def fleet(self, tap=None, offline=(), **changes):
         configs = {
             name: {"client": name, "data": str(file), "share-scores": True} | changes.pop(name, {})
             for name, file in self.files.items()
         }
-        return Fleet(self.parent / f"nodes-{self.count}", configs | changes, tap)
+        return Fleet(self.parent / f"nodes-{self.count}", configs | changes, tap, offline)
 
     def deployed(self, overrides=None):
-        """A request by a server that has none of the files."""
+        """Return a request by a server that has none of the files."""
         waiting = {"federation.clients": list(self.files), "federation.connect-timeout": 0.3}
         return self.request(NOWHERE | waiting | (overrides or {}))
 
 
 class Fleet(LocalGrid):
-    def __init__(self, folder, configs, tap=None):
+    def __init__(self, folder, configs, tap=None, offline=()):
         super().__init__(tapped_app(tap or (lambda *_: None)), len(configs))
-        self.folder, self.offline, self.asked = folder, set(), []
+        self.folder, self.offline, self.asked = folder, set(offline), []
         self._events, self._returns = [], {}
         self.nodes = dict(zip(configs, self._contexts, strict=True))
         for name, node in self.nodes.items():
             self._contexts[node].node_config = {"state-dir": str(folder / name)} | configs[name]
 
     def at(self, kind, number=None, down=(), up=(), back_after=None, then=None):
-        """Just before that request is delivered. `back_after` counts the server's looks."""
+        """Act just before that request is delivered. `back_after` counts the server's polls."""
 
         def happen():
             self.offline = (self.offline | {*down}) - {*up}
@@ -59,24 +59,24 @@ class Fleet(LocalGrid):
         return self
 
     def get_node_ids(self):
-        self._returns = {name: looks - 1 for name, looks in self._returns.items() if looks}
-        self.offline -= {name for name, looks in self._returns.items() if not looks}
+        self._returns = {name: polls - 1 for name, polls in self._returns.items() if polls}
+        self.offline -= {name for name, polls in self._returns.items() if not polls}
         return [node for name, node in self.nodes.items() if name not in self.offline]
 
     def _deliver(self, message):
         jobs = unpack_jobs(message.content)[1]
         for event in list(self._events):
-            if any(_is(job, *event[:2]) for job in jobs):
+            if any(_matches(job, *event[:2]) for job in jobs):
                 self._events.remove(event)
                 event[2]()
         [name] = [name for name, node in self.nodes.items() if node == message.metadata.dst_node_id]
         if name in self.offline:
-            return Message(Error(OUT_OF_REACH[0], "gone"), reply_to=message)
+            return Message(Error(UNREACHABLE[0], "gone"), reply_to=message)
         self.asked += [(name, job.message_type) for job in jobs]
         return super()._deliver(message)
 
 
-def _is(job, kind, number):
+def _matches(job, kind, number):
     if ROUND in job.content:
         return job.message_type == kind and number in (None, job.content[ROUND][ROUND])
     return asks(job, kind, number) if number else job.message_type == kind

@@ -1,4 +1,4 @@
-"""Running the product from a test."""
+"""These helpers run the product from a test."""
 
 import json
 import re
@@ -34,7 +34,7 @@ SMALL = {
 
 
 def blocks(page, language):
-    """The code blocks of a page of the docs."""
+    """Return the code blocks of a page of the docs."""
     return re.findall(rf"```{language}\n(.*?)```", (PROJECT / page).read_text(), re.DOTALL)
 
 
@@ -78,7 +78,7 @@ def carry_out(request, grid=None):
 
 
 def assert_same_model(one, other, atol=1e-6):
-    """To float rounding, which is all that two transports may differ by."""
+    """Compare to within float rounding, which is all that two transports may differ by."""
     assert one.models.keys() == other.models.keys()
     for client in one.models:
         states = one.models[client].state, other.models[client].state
@@ -93,12 +93,9 @@ def tapped_grid(tap, nodes=1):
 
 
 def tapped_app(tap):
-    """A ClientApp that calls `tap(job, client, outcome)`, and sends on what it returns, or fails with it."""
+    """Return a ClientApp in which `tap(job, client, outcome)` may give a new outcome or error."""
     tapped = ClientApp()
-
-    @tapped.query("clients")
-    def registry(message, context):
-        return app(message, context)
+    tapped.query("clients")(app)
 
     @tapped.query()
     @tapped.train()
@@ -109,10 +106,8 @@ def tapped_app(tap):
         # As from a real node, where no two replies share a record.
         sent = pack_outcomes(unpack_outcomes(reply.content))
         outcomes = zip(asked, unpack_outcomes(sent), strict=True)
-        tapped = [tap(*ask, outcome) or outcome for ask, outcome in outcomes]
-        reply.content = pack_outcomes(
-            [Error(FAILED, e) if isinstance(e, str) else e for e in tapped]
-        )
+        new = [tap(*ask, outcome) or outcome for ask, outcome in outcomes]
+        reply.content = pack_outcomes([Error(FAILED, e) if isinstance(e, str) else e for e in new])
         return reply
 
     return tapped

@@ -1,4 +1,4 @@
-"""What a new process can do without a network. Starting one is slow, so the tests share it."""
+"""A new process works without a network. Starting one is slow, so the tests share it."""
 
 import json
 import os
@@ -33,7 +33,7 @@ fedgen_app.run({"data": {"train": "new.csv", "label": "outcome"}, "rounds": 1}, 
 
 @pytest.fixture(scope="module")
 def fresh(tmp_path_factory):
-    """The folder in which the process worked, and the runs that it was given."""
+    """Return the folder in which the process worked, and the runs that it was given."""
     folder = tmp_path_factory.mktemp("fresh")
     clinics, brief = Clinics(folder), {"rounds": 1, "personal.rounds": 1, "fedgen.drop": ["cost"]}
     runs = {name: clinics(brief | case) for name, case in CASES.items()}

@@ -7,7 +7,7 @@ import pytest
 from flwr.app import ConfigRecord, Context, Error, MetricRecord, RecordDict
 
 from fedgen_app import queries
-from fedgen_app.common.errors import CellError, WriteError
+from fedgen_app.common.errors import CellError, FedGenError, WriteError
 from fedgen_app.node import dispatch
 from fedgen_app.node.release import release
 from fedgen_app.privacy.sealing import new_secret, public_key, seal
@@ -28,8 +28,8 @@ def node(**config):
 def declared():
     for module in pkgutil.iter_modules(queries.__path__, "fedgen_app.queries."):
         for value in vars(importlib.import_module(module.name)).values():
-            members = value.values() if isinstance(value, dict) else [value]
-            yield from (each for each in members if isinstance(each, Query))
+            values = value.values() if isinstance(value, dict) else [value]
+            yield from (each for each in values if isinstance(each, Query))
 
 
 def test_every_query_has_one_name_a_handler_and_its_rule_in_the_docs():
@@ -61,11 +61,11 @@ def test_scores_and_finished_models_leave_only_if_the_node_opts_in(shares):
     context = node(**{"share-scores": shares})
     record = personal.PersonalRecord(client="a", choice=Choice(), rounds_adapted=1, left_out=[])
     selected = personal.Selected(record=record, payloads=SEALED)
-    found = decode(personal.Selected, release(personal.SELECT, selected, context))
-    assert (found.record, found.payloads) == ((record, SEALED) if shares else (None, {}))
+    received = decode(personal.Selected, release(personal.SELECT, selected, context))
+    assert (received.record, received.payloads) == ((record, SEALED) if shares else (None, {}))
     scores = personal.PeerScores(scores={"b": {"personal": 1, "start": 0}}, faults={"c": "busy"})
-    found = decode(personal.PeerScores, release(personal.TEST_PERSONAL, scores, context))
-    assert (found.scores, found.faults) == (scores.scores if shares else {}, scores.faults)
+    received = decode(personal.PeerScores, release(personal.TEST_PERSONAL, scores, context))
+    assert (received.scores, received.faults) == (scores.scores if shares else {}, scores.faults)
 
 
 @pytest.mark.parametrize(
@@ -87,3 +87,11 @@ def test_an_error_leaves_with_a_code_and_without_its_cell(capsys):
     assert (error.code, error.reason) == (FAILED, "row 3: the value is no number")
     assert "Ada" in capsys.readouterr().err
     assert release(training.TRAIN, WriteError("any words"), node()).code == CANNOT_WRITE
+
+
+@pytest.mark.parametrize("step", ["release.encode", "dispatch.decode"])
+def test_an_error_outside_a_handler_is_released_too(clinics, monkeypatch, capsys, step):
+    monkeypatch.setattr(f"fedgen_app.node.{step}", lambda *_: 1 / 0)
+    with pytest.raises(FedGenError, match=r"\b[ac]: ZeroDivisionError"):
+        carry_out(clinics.deployed(), clinics.fleet())
+    assert "Traceback" in capsys.readouterr().err  # the node's own log

@@ -8,35 +8,35 @@ from fedgen_app.privacy.sealing import new_secret, public_key, seal, unseal
 ANN, BOB, EVE = SECRETS = [new_secret() for _ in range(3)]
 LABEL = ("model", "run", 3, "author")
 CONTENTS = b"weights " * 500
-PARCEL = seal(CONTENTS, [public_key(ANN), public_key(BOB)], LABEL)
+PAYLOAD = seal(CONTENTS, [public_key(ANN), public_key(BOB)], LABEL)
 
 
 def test_each_named_reader_opens_one_copy_of_the_contents():
-    assert unseal(PARCEL, ANN, LABEL) == unseal(PARCEL, BOB, LABEL) == CONTENTS
-    assert b"weights" not in PARCEL
-    assert len(PARCEL) == len(CONTENTS) + 32 + 2 * 112
+    assert unseal(PAYLOAD, ANN, LABEL) == unseal(PAYLOAD, BOB, LABEL) == CONTENTS
+    assert b"weights" not in PAYLOAD
+    assert len(PAYLOAD) == len(CONTENTS) + 32 + 2 * 112
 
 
 def test_nobody_else_does_even_in_a_readers_place():
     with pytest.raises(FedGenError, match="another key"):
-        unseal(PARCEL, EVE, LABEL)
+        unseal(PAYLOAD, EVE, LABEL)
     ann, eve = (bytes.fromhex(public_key(each)) for each in (ANN, EVE))
     with pytest.raises(FedGenError, match="broken"):
-        unseal(PARCEL.replace(ann, eve), EVE, LABEL)
+        unseal(PAYLOAD.replace(ann, eve), EVE, LABEL)
 
 
-def test_a_parcel_cannot_pass_for_another_rounds():
+def test_a_payload_cannot_pass_for_another_rounds():
     with pytest.raises(FedGenError, match="broken"):
-        unseal(PARCEL, ANN, ("model", "run", 4, "author"))
+        unseal(PAYLOAD, ANN, ("model", "run", 4, "author"))
 
 
 def test_equal_contents_do_not_look_alike():
-    assert seal(CONTENTS, [public_key(ANN)], LABEL)[-100:] != PARCEL[-100:]
+    assert seal(CONTENTS, [public_key(ANN)], LABEL)[-100:] != PAYLOAD[-100:]
 
 
 @given(st.integers(0, 200), st.booleans())
-def test_damage_is_refused(place, cut):
+def test_damage_is_refused(index, cut):
     payload = seal(b"\0" * 60, [public_key(ANN)], LABEL)
-    rest = b"" if cut else bytes([payload[place] ^ 1]) + payload[place + 1 :]
+    rest = b"" if cut else bytes([payload[index] ^ 1]) + payload[index + 1 :]
     with pytest.raises(FedGenError):
-        unseal(payload[:place] + rest, ANN, LABEL)
+        unseal(payload[:index] + rest, ANN, LABEL)

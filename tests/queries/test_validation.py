@@ -1,4 +1,4 @@
-"""An unsound reply is rejected by name, and counts for no more than a missing one."""
+"""An invalid reply is rejected by name, and counts for no more than a missing one."""
 
 import json
 
@@ -8,22 +8,22 @@ from flwr.app import Array, ArrayRecord, ConfigRecord
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import MASKS
-from fedgen_app.queries.records import ROUND
+from fedgen_app.queries.records import GRADIENT, ROUND
 from tests.support import tapped_grid
 
 
-def spoiling(kind, spoil):
+def corrupting(kind, corrupt):
     def tap(job, client, outcome):
-        return spoil(outcome) if (client, job.message_type) == ("b", kind) else None
+        return corrupt(outcome) if (client, job.message_type) == ("b", kind) else None
 
     return tapped_grid(tap)
 
 
 def array(name, change, record="arrays"):
-    def spoil(outcome):
+    def corrupt(outcome):
         outcome[record][name] = Array(np.asarray(change(outcome[record][name].numpy())))
 
-    return spoil
+    return corrupt
 
 
 def entry(record, key, value):
@@ -31,10 +31,10 @@ def entry(record, key, value):
 
 
 def without(record, key=None):
-    def spoil(outcome):
+    def corrupt(outcome):
         (outcome[record] if key else outcome).pop(key or record)
 
-    return spoil
+    return corrupt
 
 
 def garbled(outcome):
@@ -68,36 +68,41 @@ TRAINING = {
 
 @pytest.mark.parametrize("reason", TRAINING)
 def test_of_training(clinics, capsys, reason):
-    finished = clinics({"rounds": 2}, spoiling("train", TRAINING[reason]))
+    finished = clinics({"rounds": 2}, corrupting("train", TRAINING[reason]))
     assert [record["trained"] for record in finished.metrics] == [["a", "c"]] * 2
     assert reason in finished.metrics[0]["left_out"]["b"]
     assert "Left out b: " in capsys.readouterr().out
-    assert finished.sha256 == clinics({"rounds": 2}, spoiling("train", lambda _: "down")).sha256
+    assert finished.sha256 == clinics({"rounds": 2}, corrupting("train", lambda _: "down")).sha256
 
 
-def test_the_order_of_a_replys_arrays_does_not_matter(clinics):
+def test_the_order_of_a_replys_arrays_does_not_matter(clinics, monkeypatch):
     def backwards(job, client, outcome):
-        if job.message_type == "train":
-            outcome["arrays"] = ArrayRecord(dict(reversed(list(outcome["arrays"].items()))))
+        for name in ("arrays", GRADIENT) if job.message_type == "train" else ():
+            outcome[name] = ArrayRecord(dict(reversed(list(outcome[name].items()))))
 
-    momentum = {"strategy": "fedavgm"}
-    assert clinics(momentum, tapped_grid(backwards)).sha256 == clinics(momentum).sha256
+    def first_size(gradients, rows):  # the real sum depends on the order only by its rounding
+        return next(iter(gradients[0].values())).size
+
+    monkeypatch.setattr("fedgen_app.server.round_loop.dissimilarity", first_size)
+    settings = {"strategy": "fedavgm", "track.dissimilarity": True}
+    reordered, usual = clinics(settings, tapped_grid(backwards)), clinics(settings)
+    assert (reordered.sha256, reordered.metrics) == (usual.sha256, usual.metrics)
 
 
 def test_rejected_replies_count_against_the_quorum(clinics):
     with pytest.raises(FedGenError, match=r"Only 2 clients finished round 1.* b: it claims 0"):
-        clinics({"federation.quorum": 0.7}, spoiling("train", TRAINING["claims 0 train rows"]))
+        clinics({"federation.quorum": 0.7}, corrupting("train", TRAINING["claims 0 train rows"]))
 
 
 @pytest.mark.parametrize(
-    ("spoil", "reason"),
+    ("corrupt", "reason"),
     [
         (entry("metrics", "accuracy", 7.0), "its accuracy is 7.0"),
         (entry("metrics", "num-examples", 13), "it claims 13 validation rows, and declared 12"),
     ],
 )
-def test_of_validation(clinics, spoil, reason):
-    finished = clinics({"rounds": 2}, spoiling("evaluate", spoil))
+def test_of_validation(clinics, corrupt, reason):
+    finished = clinics({"rounds": 2}, corrupting("evaluate", corrupt))
     assert finished.metrics[1]["left_out"] == {"b": reason}
     assert 0 < finished.summary["validation_accuracy"] <= 1
 
@@ -108,7 +113,7 @@ def inflated(outcome):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "reason"),
+    ("corrupt", "reason"),
     [
         (array("pair_sizes", lambda values: values + 99), "its counts do not add up"),
         (array("pairs", lambda values: values + 10**9), "its counts do not add up"),
@@ -119,10 +124,9 @@ def inflated(outcome):
         (without("arrays"), "its reply is unreadable"),
     ],
 )
-def test_of_the_test(clinics, spoil, reason):
-    summary = clinics(
-        {"rounds": 1, "data.test-clients": []}, spoiling("evaluate.test", spoil)
-    ).summary
+def test_of_the_test(clinics, corrupt, reason):
+    grid = corrupting("evaluate.test", corrupt)
+    summary = clinics({"rounds": 1, "data.test-clients": []}, grid).summary
     assert (summary["untested"], summary["test_rows"]) == ({"b": reason}, 72)
 
 
@@ -143,42 +147,33 @@ AUDIT = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("stage", "spoil", "reason"), AUDIT, ids=[f"{a}: {c}" for a, _, c in AUDIT]
-)
-def test_of_the_audit(clinics, stage, spoil, reason):
-    spoilt, missing = (
-        json.loads(
-            clinics({"rounds": 1}, spoiling(f"query.audit_{stage}", each)).folder.audit.read_text()
-        )
-        for each in (spoil, lambda _: "down")
-    )
-    assert reason in spoilt["left_out"]["b"]
-    assert spoilt["features"] == missing["features"]
+@pytest.mark.parametrize(("stage", "corrupt", "reason"), AUDIT)
+def test_of_the_audit(clinics, stage, corrupt, reason):
+    grids = (corrupting(f"query.audit_{stage}", each) for each in (corrupt, lambda _: "down"))
+    corrupted, missing = (clinics({"rounds": 1}, grid).folder.read_audit() for grid in grids)
+    assert reason in corrupted["left_out"]["b"]
+    assert corrupted["features"] == missing["features"]
 
 
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda told: told.update(rows=10**9), "it claims 1000000000 train rows"),
-        (lambda told: told["classes"].update(ill=10**9), "its classes do not add up"),
-        (lambda told: told["features"].pop("dose"), "its statistics are of other columns"),
-        (lambda told: told["features"]["dose"].update(mean=[np.nan]), ".* 'dose' are impossible"),
-        (lambda told: told["features"]["dose"].update(variance=[-1]), ".* 'dose' are impossible"),
-        (lambda told: told["features"]["dose"].update(count=10**9), ".* 'dose' are impossible"),
-        (lambda told: told.clear(), "its reply is unreadable"),
-        (lambda told: told["kinds"].update(dose="words"), "a number at a, c; a words at b"),
-        (
-            lambda told: told["features"]["seen"].update(mean=[1, 2], variance=[1, 2]),
-            "2 numbers at b",
-        ),
-        (lambda told: told["features"]["dose"].update(quantiles=[1, 2]), ".* are impossible"),
+        (lambda s: s.update(rows=10**9), "it claims 1000000000 train rows"),
+        (lambda s: s["classes"].update(ill=10**9), "its classes do not add up"),
+        (lambda s: s["features"].pop("dose"), "its statistics are of other columns"),
+        (lambda s: s["features"]["dose"].update(mean=[np.nan]), ".* 'dose' are impossible"),
+        (lambda s: s["features"]["dose"].update(variance=[-1]), ".* 'dose' are impossible"),
+        (lambda s: s["features"]["dose"].update(count=10**9), ".* 'dose' are impossible"),
+        (lambda s: s.clear(), "its reply is unreadable"),
+        (lambda s: s["kinds"].update(dose="words"), "a number at a, c; a words at b"),
+        (lambda s: s["features"]["seen"].update(mean=[1, 2], variance=[1, 2]), "2 numbers at b"),
+        (lambda s: s["features"]["dose"].update(quantiles=[1, 2]), ".* are impossible"),
     ],
 )
 def test_of_column_statistics(clinics, change, reason):
-    def spoil(outcome):
-        change(told := json.loads(outcome["config"]["json"]))
-        outcome["config"]["json"] = json.dumps(told)
+    def corrupt(outcome):
+        change(statistics := json.loads(outcome["config"]["json"]))
+        outcome["config"]["json"] = json.dumps(statistics)
 
     with pytest.raises(FedGenError, match=f"(its data. b: |differ in form: .*){reason}"):
-        clinics(grid=spoiling("query.describe", spoil))
+        clinics(grid=corrupting("query.describe", corrupt))

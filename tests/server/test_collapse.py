@@ -1,4 +1,4 @@
-"""Numbers that stop being finite in the middle of a run, and runs in which every client fails."""
+"""A run survives or reports numbers that stop being finite, and the failure of every client."""
 
 import signal
 import sys
@@ -18,7 +18,7 @@ NORMALISED = {"strategy": "fedadam", "model": f"{EXAMPLES}:Normalised", "model.h
 
 
 def poisoning(clients, record, name, value):
-    """One number of each of their updates in round 2."""
+    """Return a grid that sets one number in each of these clients' updates in round 2."""
 
     def tap(job, client, outcome):
         if job.message_type == "train" and job.content[ROUND][ROUND] == 2 and client in clients:

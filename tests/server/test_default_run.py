@@ -1,4 +1,4 @@
-"""The headline claims, as a guard against regressions. `benchmarks/watch.py` has the figures."""
+"""These guard the headline claims against regressions. `benchmarks/watch.py` has the results."""
 
 from statistics import mean
 

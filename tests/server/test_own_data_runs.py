@@ -1,4 +1,4 @@
-"""Whole runs on a user's files."""
+"""These tests make whole runs on a user's files."""
 
 import shutil
 from pathlib import Path
@@ -32,19 +32,15 @@ def train(tmp_path_factory):
 def rare_events(rows, seed):
     generator = np.random.default_rng(seed)
     faults = generator.random(rows) < 0.04
-    return pd.DataFrame(
-        {
-            "x": generator.normal(size=rows) + 1.5 * faults,
-            "outcome": np.where(faults, "fault", "ok"),
-        }
-    )
+    x = generator.normal(size=rows) + 1.5 * faults
+    return pd.DataFrame({"x": x, "outcome": np.where(faults, "fault", "ok")})
 
 
 def test_hosting_and_memory_change_nothing(tmp_path, train, monkeypatch):
     data = three_sites(tmp_path)
     expected = train(data)["weights_sha256"]
     assert train(data, nodes=3)["weights_sha256"] == expected
-    monkeypatch.setattr(SimulatedNode, "numbers_kept", 0)
+    monkeypatch.setattr(SimulatedNode, "cache_size", 0)
     monkeypatch.setattr(batches, "NUMBERS_AT_ONCE", 1)
     assert train(data)["weights_sha256"] == expected
 
@@ -69,9 +65,8 @@ def test_test_rows_decide_nothing(tmp_path, train):
     altered.loc[tested.astype(int), ["dose", "ward", "outcome"]] = [999.5, "new", "other"]
     write_sites(tmp_path, a=altered, c=patients(seed=2).assign(outcome="ill", dose=1.5, ward="z"))
     changed = train(data | {"allow-shift": ["dose", "ward"]}, **settings)
-    assert [
-        changed[key] == honest[key] for key in ("weights_sha256", "threshold", "test_accuracy")
-    ] == [True, True, False]
+    keys = "weights_sha256", "threshold", "test_accuracy"
+    assert [changed[key] == honest[key] for key in keys] == [True, True, False]
 
 
 def test_no_message_holds_a_rare_value(tmp_path):
@@ -92,10 +87,8 @@ def test_no_message_holds_a_rare_value(tmp_path):
 
 
 def test_class_weights_and_a_threshold_find_rare_events(tmp_path, train):
-    data = write_sites(
-        tmp_path, **{name: rare_events(1500, seed) for seed, name in enumerate("abc")}
-    )
-    data["test-clients"] = "c"
+    frames = {name: rare_events(1500, seed) for seed, name in enumerate("abc")}
+    data = write_sites(tmp_path, **frames) | {"test-clients": "c"}
     plain = train(data, strategy="fedavg")
     assert plain["test_accuracy"] > 0.94
     assert plain["test_balanced_accuracy"] < 0.65
@@ -114,10 +107,8 @@ def test_the_worst_client_is_named(tmp_path, train):
     data = three_sites(tmp_path)
     write_sites(tmp_path, d=patients(seed=3).replace({"outcome": {"ill": "well", "well": "ill"}}))
     summary = train(data | {"test-clients": ["c", "d"]}, rounds=10)
-    assert summary["worst_client"] == {
-        "name": "d",
-        "test_accuracy": summary["clients"]["d"]["test_accuracy"],
-    }
+    accuracy = summary["clients"]["d"]["test_accuracy"]
+    assert summary["worst_client"] == {"name": "d", "test_accuracy": accuracy}
     assert summary["test_rows"] == 240
 
 
@@ -135,10 +126,8 @@ def test_settings_that_do_not_fit_the_data_are_refused(tmp_path, train, data, se
 
 
 def test_shortcuts_can_be_injected_into_any_data(tmp_path, train):
-    data = three_sites(tmp_path) | {
-        "test-clients": "c",
-        "inject": [{"name": "tag", "train": [1.0], "test": 0.0}],
-    }
+    shortcut = {"name": "tag", "train": [1.0], "test": 0.0}
+    data = three_sites(tmp_path) | {"test-clients": "c", "inject": [shortcut]}
     assert train(data, strategy="fedavg", rounds=10)["test_accuracy"] < 0.4
 
 

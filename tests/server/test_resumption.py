@@ -1,4 +1,4 @@
-"""Stopping at any write, the lock on a folder, what has changed, and the best model."""
+"""These tests cover stopping at any write, a folder's lock, changed inputs and the best model."""
 
 import errno
 import itertools
@@ -29,9 +29,9 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize(
-    "fault", [Killed(), OSError(errno.ENOSPC, "No space left on device")], ids=repr
+    "error", [Killed(), OSError(errno.ENOSPC, "No space left on device")], ids=repr
 )
-def test_a_run_that_stops_at_any_write_resumes_to_the_same_result(clinics, monkeypatch, fault):
+def test_a_run_that_stops_at_any_write_resumes_to_the_same_result(clinics, monkeypatch, error):
     settings = STATEFUL | {"data.skip-clients": ["c"]}
     whole, sync = clinics(settings), os.fsync
     for fatal in itertools.count(1):  # the first write is the config, without which there is no run
@@ -40,7 +40,7 @@ def test_a_run_that_stops_at_any_write_resumes_to_the_same_result(clinics, monke
         def failing(descriptor, fatal=fatal, writes=writes):
             # A node tries again at once, and a full disk stays full for that long.
             if next(writes) in (fatal, fatal + 1):
-                raise fault
+                raise error
             sync(descriptor)
 
         with monkeypatch.context() as patched:
@@ -146,24 +146,19 @@ def test_a_changed_setting_is_named(clinics):
 def test_the_best_validated_model_is_kept_beside_the_last(clinics, peak):
     def scored(job, client, outcome):
         if job.message_type == "evaluate":
-            outcome["metrics"]["accuracy"] = (
-                0.75 if job.content["config"]["server-round"] == peak else 0.5
-            )
+            number = job.content["config"]["server-round"]
+            outcome["metrics"]["accuracy"] = 0.75 if number == peak else 0.5
 
     finished = clinics({"threshold": "f1"}, tapped_grid(scored))
-    shorter, best = (
-        clinics({"threshold": "f1", "rounds": peak}),
-        SavedModel.read(finished.folder.best),
-    )
+    shorter = clinics({"threshold": "f1", "rounds": peak})
+    best = SavedModel.read(finished.folder.best)
     expected = {"round": peak, "validation_accuracy": 0.75, "weights_sha256": shorter.sha256}
     assert finished.summary["best"] == expected
     assert (best.sha256, best.threshold) == (shorter.sha256, shorter.model.threshold)
     assert finished.sha256 == clinics().sha256
     rows = patients(seed=5)
-    answers = (
-        fedgen_app.load(each).predict(rows) for each in (finished.folder.best, shorter.folder.path)
-    )
-    assert next(answers).equals(next(answers))
+    predictions = fedgen_app.load(finished.folder.best).predict(rows)
+    assert predictions.equals(fedgen_app.load(shorter.folder.path).predict(rows))
 
 
 def test_a_round_from_before_a_mask_closed_is_not_the_best():

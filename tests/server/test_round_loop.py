@@ -31,7 +31,7 @@ class Counting(LocalGrid):
 def test_a_round_is_one_message_to_each_node(run):
     grid = Counting(nodes=2)
     run(grid=grid)
-    _roster, _statistics, profile, scatter, trial, *rounds, final = grid.pushes
+    _clients, _statistics, profile, scatter, trial, *rounds, final = grid.pushes
     assert [len(each) for each in (profile, scatter, trial)] == [2, 2, 2]
     assert rounds == [[["train"]] * 2, [["evaluate", "train"]] * 2, [["evaluate", "train"]] * 2]
     assert final == [["evaluate", "evaluate.test"]] * 2
@@ -154,10 +154,8 @@ def test_a_round_ends_at_its_deadline(run):
         def push_messages(self, messages):
             ids = super().push_messages(messages)
             for message in messages:
-                if any(
-                    (job.message_type, job.clients) == ("train", ["subject-02"])
-                    for job in unpack_jobs(message.content)[1]
-                ):
+                jobs = [(job.message_type, job.clients) for job in unpack_jobs(message.content)[1]]
+                if ("train", ["subject-02"]) in jobs:
                     self.pull_messages([message.metadata.message_id])  # this reply never arrives
             return ids
 
@@ -169,10 +167,10 @@ def test_a_round_ends_at_its_deadline(run):
 def test_one_clients_exception_does_not_fail_its_stack(run, monkeypatch):
     train = TrainHandler.train
 
-    def failing(self, request, clients):
-        if "subject-03" in clients:
+    def failing(self):
+        if "subject-03" in self.clients:
             raise MemoryError("no room")
-        return train(self, request, clients)
+        return train(self)
 
     monkeypatch.setattr(TrainHandler, "train", failing)
     [record] = run({"rounds": 1}).metrics

@@ -19,15 +19,15 @@ from fedgen_app.transport.local_grid import LocalGrid
 from fedgen_app.transport.registry import ClientRegistry
 from tests.support import tapped_grid
 
+DTYPES = drawn.boolean_dtypes() | drawn.integer_dtypes() | drawn.floating_dtypes()
+
 
 def test_an_envelope_returns_every_kind_of_value():
     arrays = [np.array(3), np.eye(2, 3, dtype="f").T, np.zeros((0, 4)), np.array([True, False])]
     config = {"text": "é\n", "flag": True, "raw": b"\0\xff", "raws": [b"a", b""], "none": []}
     metrics = {"count": 2**60, "whole": 1.0, "list": [0.1, float("inf")]}
-    content = RecordDict(
-        {"a": ArrayRecord(arrays), "c": ConfigRecord(config), "m": MetricRecord(metrics)}
-    )
-    header, [opened, empty] = unpack(pack({"any": [1]}, [content, RecordDict()]))
+    records = {"a": ArrayRecord(arrays), "c": ConfigRecord(config), "m": MetricRecord(metrics)}
+    header, [opened, empty] = unpack(pack({"any": [1]}, [RecordDict(records), RecordDict()]))
     assert (header, len(empty)) == ({"any": [1]}, 0)
     assert repr(dict(opened["c"])) == repr(config)
     assert repr(dict(opened["m"])) == repr(metrics)
@@ -35,12 +35,7 @@ def test_an_envelope_returns_every_kind_of_value():
         np.testing.assert_array_equal(returned, sent, strict=True)
 
 
-@given(
-    drawn.arrays(
-        drawn.boolean_dtypes() | drawn.integer_dtypes() | drawn.floating_dtypes(),
-        drawn.array_shapes(min_dims=0, min_side=0),
-    )
-)
+@given(drawn.arrays(DTYPES, drawn.array_shapes(min_dims=0, min_side=0)))
 def test_arrays_are_encoded_just_as_flower_encodes_them(values):
     for each in (values, values.T):
         assert to_array(each) == Array(each)
@@ -65,9 +60,13 @@ def test_shared_arrays_travel_once():
     assert len(envelope["payload"]["bytes"].data) == len(record["0"].data)
 
 
-def adding_grid(hosts, seen):
+def adding_grid(nodes, seen):
     """Client "n" adds n to the arrays that it is sent, and has n rows."""
     adder = ClientApp()
+
+    def reply(request, n):
+        arrays = ArrayRecord([request["arrays"]["0"].numpy() + n])
+        return RecordDict({"arrays": arrays, "metrics": MetricRecord({"num-examples": n})})
 
     @adder.train()
     def train(message, context):
@@ -75,24 +74,15 @@ def adding_grid(hosts, seen):
         seen.append([job.clients for job in jobs])
         if context.node_config["partition-id"] == 2:
             raise RuntimeError("out of battery")
-        replies = [
-            RecordDict(
-                {
-                    "arrays": ArrayRecord([job.content["arrays"]["0"].numpy() + int(name)]),
-                    "metrics": MetricRecord({"num-examples": int(name)}),
-                }
-            )
-            for job in jobs
-            for name in job.clients
-        ]
+        replies = [reply(job.content, int(name)) for job in jobs for name in job.clients]
         return Message(pack_outcomes(replies), reply_to=message)
 
     inner = LocalGrid(adder, nodes=3)
     registry = ClientRegistry(inner, RunSpec("{}"), load_settings().federation)
     registry.online = set(inner.get_node_ids())
-    for number, host in enumerate(hosts, 1):
-        registry.members[str(number)] = ClientInfo(name=str(number), held_out=False, rows={})
-        registry.hosts[str(number)] = inner.get_node_ids()[host]
+    for number, index in enumerate(nodes, 1):
+        registry.clients[str(number)] = ClientInfo(name=str(number), held_out=False, rows={})
+        registry.node_of[str(number)] = inner.get_node_ids()[index]
     return ClientGrid(registry)
 
 
@@ -125,14 +115,14 @@ def test_a_failed_node_fails_its_own_clients_only():
 
 
 def test_the_two_sides_of_a_local_grid_share_nothing():
-    vandal = ClientApp()
+    mutator = ClientApp()
 
-    @vandal.train()
+    @mutator.train()
     def train(message, context):
         message.content["arrays"]["0"] = Array(np.array([-1]))
         return Message(message.content, reply_to=message)
 
-    grid = LocalGrid(vandal)
+    grid = LocalGrid(mutator)
     message = train_message(grid.get_node_ids()[0], 5)
     [reply] = grid.send_and_receive([message])
     assert reply.content["arrays"]["0"].numpy() == [-1]
@@ -140,26 +130,26 @@ def test_the_two_sides_of_a_local_grid_share_nothing():
 
 
 class SlowToConnect(LocalGrid):
-    """It shows no node at first, then one more at each look, up to `most`."""
+    """It shows no node at first, then one more at each poll, up to `limit`."""
 
-    def __init__(self, nodes, most):
+    def __init__(self, nodes, limit):
         super().__init__(app, nodes)
-        self.looks, self.most = -1, most
+        self.polls, self.limit = -1, limit
 
     def get_node_ids(self):
-        self.looks += 1
-        return super().get_node_ids()[::-1][: min(self.looks, self.most)]
+        self.polls += 1
+        return super().get_node_ids()[::-1][: min(self.polls, self.limit)]
 
 
-def test_the_roster_waits_for_every_node():
-    registry = connect(SlowToConnect(nodes=3, most=3), load_settings()).registry
-    assert list(registry.members) == [f"subject-{n:02d}" for n in range(1, 11)]
-    assert len({*registry.hosts.values()}) == 3
+def test_the_registry_waits_for_every_node():
+    registry = connect(SlowToConnect(nodes=3, limit=3), load_settings()).registry
+    assert list(registry.clients) == [f"subject-{n:02d}" for n in range(1, 11)]
+    assert len({*registry.node_of.values()}) == 3
 
 
 def test_waiting_for_nodes_has_a_deadline():
-    grid = SlowToConnect(nodes=3, most=2)
-    grid.looks = 2
+    grid = SlowToConnect(nodes=3, limit=2)
+    grid.polls = 2
     with pytest.raises(FedGenError, match="2 had answered, of 3 expected"):
         connect(grid, load_settings("watch", {"federation.connect-timeout": 0.01}))
 

@@ -1,4 +1,4 @@
-"""Nodes that are late, gone or back."""
+"""A run copes with nodes that are late, gone or back."""
 
 from types import SimpleNamespace
 
@@ -14,6 +14,12 @@ from tests.support import carry_out
 from tests.tables import patients
 
 EVERYONE = {"federation.quorum": 1, "federation.connect-timeout": 60}
+
+
+def resume(request, fleet):
+    """Resume with every node back online."""
+    fleet.offline.clear()
+    return carry_out(RunRequest.resumed(request.folder.path), fleet)
 
 
 def cohorts(finished):
@@ -45,13 +51,13 @@ def test_a_node_that_returns_takes_part_again(clinics, capsys):
 )
 def test_with_a_full_quorum_an_outage_changes_nothing(clinics, moment, capsys):
     settings = EVERYONE | {"strategy": "lgfl"}
-    calm = carry_out(clinics.deployed(settings), clinics.fleet())
+    usual = carry_out(clinics.deployed(settings), clinics.fleet())
     fleet = clinics.fleet().at(*moment, down="b", back_after=4)
-    shaken = carry_out(clinics.deployed(settings), fleet)
+    disrupted = carry_out(clinics.deployed(settings), fleet)
     assert "for b to come back" in capsys.readouterr().out
-    assert (shaken.sha256, shaken.metrics) == (calm.sha256, calm.metrics)
+    assert (disrupted.sha256, disrupted.metrics) == (usual.sha256, usual.metrics)
     for key in ("clients", "left_out"):
-        assert shaken.summary["personal"][key] == calm.summary["personal"][key]
+        assert disrupted.summary["personal"][key] == usual.summary["personal"][key]
 
 
 @pytest.mark.parametrize(
@@ -59,35 +65,26 @@ def test_with_a_full_quorum_an_outage_changes_nothing(clinics, moment, capsys):
 )
 def test_with_a_full_quorum_a_long_outage_stops_the_run_and_changes_nothing(clinics, moment):
     settings = {"strategy": "lgfl", "federation.quorum": 1, "threshold": "f1"}
-    calm = carry_out(clinics.deployed(settings), clinics.fleet()).summary
+    usual = carry_out(clinics.deployed(settings), clinics.fleet()).summary
     request, fleet = clinics.deployed(settings), clinics.fleet()
     with pytest.raises(ResumableError, match="quorum needs 3"):
         carry_out(request, fleet.at(*moment, down="b"))
-    fleet.offline.clear()
-    resumed = carry_out(RunRequest.resumed(request.folder.path), fleet).summary
-    assert resumed["threshold"] == calm["threshold"]
-    assert resumed["personal"]["clients"] == calm["personal"]["clients"]
+    resumed = resume(request, fleet).summary
+    assert resumed["threshold"] == usual["threshold"]
+    assert resumed["personal"]["clients"] == usual["personal"]["clients"]
 
 
 def test_a_newcomer_at_a_resume_joins_the_personal_rounds_that_are_left(clinics):
-    request, fleet = clinics.deployed({"strategy": "lgfl"}), clinics.fleet()
-    fleet.offline = {"c"}
+    request, fleet = clinics.deployed({"strategy": "lgfl"}), clinics.fleet(offline="c")
     with pytest.raises(ResumableError):
         carry_out(request, fleet.at(personal.ADAPT.name, 3, down="ab"))
-    fleet.offline.clear()
-    clients = carry_out(RunRequest.resumed(request.folder.path), fleet).summary["personal"][
-        "clients"
-    ]
-    assert {name: each["rounds_adapted"] for name, each in clients.items()} == {
-        "a": 3,
-        "b": 3,
-        "c": 1,
-    }
+    clients = resume(request, fleet).summary["personal"]["clients"]
+    rounds = {name: each["rounds_adapted"] for name, each in clients.items()}
+    assert rounds == {"a": 3, "b": 3, "c": 1}
 
 
 def test_a_client_is_expected_however_it_is_spelt(clinics):
-    fleet = clinics.fleet().at("train", 2, up="a")
-    fleet.offline = {"a"}
+    fleet = clinics.fleet(offline="a").at("train", 2, up="a")
     finished = carry_out(clinics.deployed({"federation.clients": [*"ABCU"]}), fleet)
     assert (finished.metrics[0]["left_out"].keys(), finished.metrics[-1]["left_out"]) == ({"A"}, {})
 
@@ -100,7 +97,7 @@ def test_without_a_quorum_the_run_fails_and_keeps_its_last_good_model(clinics):
     with pytest.warns(UserWarning, match="model of round 2 of 4"):
         answers = fedgen_app.load(request.folder.path).predict(rows)
     assert answers.equals(fedgen_app.load(clinics({"rounds": 2}).folder.path).predict(rows))
-    resumed = carry_out(RunRequest.resumed(request.folder.path), clinics.fleet())
+    resumed = resume(request, clinics.fleet())
     assert resumed.sha256 == clinics().sha256
 
 
@@ -111,21 +108,18 @@ def test_when_every_node_is_gone_the_run_stops_and_can_resume(clinics, moment):
     request, fleet = clinics.deployed({"strategy": "lgfl"}), clinics.fleet()
     with pytest.raises(ResumableError, match=r"No client .*its node is offline"):
         carry_out(request, fleet.at(*moment, down="abcu"))
-    fleet.offline.clear()
-    resumed = carry_out(RunRequest.resumed(request.folder.path), fleet).summary
-    calm = carry_out(clinics.deployed({"strategy": "lgfl"}), clinics.fleet()).summary
-    assert resumed["personal"]["clients"] == calm["personal"]["clients"]
+    resumed = resume(request, fleet).summary
+    usual = carry_out(clinics.deployed({"strategy": "lgfl"}), clinics.fleet()).summary
+    assert resumed["personal"]["clients"] == usual["personal"]["clients"]
 
 
 def test_waiting_says_who_is_there_and_who_is_expected(clinics, capsys, monkeypatch):
-    monkeypatch.setattr(waiting, "SECONDS_BEFORE_SAYING", 0)
-    fleet = clinics.fleet()
-    fleet.offline = {"a", "c"}
-    roll = r"There: b, u\. Expected too: a, c\."
-    with pytest.raises(ResumableError, match=f"1 of 3 training clients.*needs 2. {roll}"):
-        carry_out(
-            clinics.deployed({"federation.quorum": 0.5, "federation.connect-timeout": 2}), fleet
-        )
+    monkeypatch.setattr(waiting, "QUIET_SECONDS", 0)
+    fleet = clinics.fleet(offline="ac")
+    status = r"There: b, u\. Expected too: a, c\."
+    request = clinics.deployed({"federation.quorum": 0.5, "federation.connect-timeout": 2})
+    with pytest.raises(ResumableError, match=f"1 of 3 training clients.*needs 2. {status}"):
+        carry_out(request, fleet)
     assert capsys.readouterr().out.count("Expected too: a, c.") == 1
 
 
@@ -135,9 +129,7 @@ def test_a_node_that_joins_late_takes_part_and_is_known_on_resuming(clinics, cap
         raise KeyboardInterrupt
 
     def fleet():
-        grid = clinics.fleet().at("train", 2, up="a")
-        grid.offline = {"a"}
-        return grid
+        return clinics.fleet(offline="a").at("train", 2, up="a")
 
     settings = {"strategy": "lgfl", "lgfl.election": "least-similar", "lgfl.reviewers": 1}
     settings |= {"federation.participation": 0.9} | ({} if expected else {"federation.clients": []})
@@ -155,11 +147,10 @@ def test_a_node_that_joins_late_takes_part_and_is_known_on_resuming(clinics, cap
 
 
 def test_a_node_that_comes_during_personalisation_gets_reviewers_and_a_model(clinics):
-    fleet = clinics.fleet(a={"max-reviews": 1}).at(personal.ADAPT.name, 1, up="c")
-    fleet.offline = {"c"}
-    figures = carry_out(clinics.deployed({"strategy": "lgfl"}), fleet).summary["personal"]
-    assert figures["reviewers"] == {"a": ["b"], "b": ["a"], "c": ["b"]}
-    assert (figures["clients"]["c"]["rounds_adapted"], figures["unfinished"]) == (2, [])
+    fleet = clinics.fleet(offline="c", a={"max-reviews": 1}).at(personal.ADAPT.name, 1, up="c")
+    results = carry_out(clinics.deployed({"strategy": "lgfl"}), fleet).summary["personal"]
+    assert results["reviewers"] == {"a": ["b"], "b": ["a"], "c": ["b"]}
+    assert (results["clients"]["c"]["rounds_adapted"], results["unfinished"]) == (2, [])
 
 
 def test_a_run_resumes_without_a_node_that_is_gone(clinics):
@@ -168,8 +159,7 @@ def test_a_run_resumes_without_a_node_that_is_gone(clinics):
         carry_out(request, clinics.fleet().at("train", 3, down="b"))
     config = request.folder.config
     config.write_text(config.read_text().replace("quorum: 1.0", "quorum: 0.5"))
-    fleet = clinics.fleet()
-    fleet.offline = {"b"}
+    fleet = clinics.fleet(offline="b")
     finished = carry_out(RunRequest.resumed(config.parent), fleet)
     assert cohorts(finished) == ["abc", "abc", "ac", "ac"]
     assert finished.summary["untested"] == {"b": "its node has not connected"}
@@ -177,11 +167,10 @@ def test_a_run_resumes_without_a_node_that_is_gone(clinics):
 
 def test_an_unseen_site_that_is_away_is_tested_by_a_resume(clinics):
     request = clinics.deployed()
-    with pytest.raises(
-        ResumableError, match=r"saved, but it could not be tested\. u: its node is off"
-    ):
+    message = r"saved, but it could not be tested\. u: its node is off"
+    with pytest.raises(ResumableError, match=message):
         carry_out(request, clinics.fleet().at("train", 4, down="u"))
-    resumed = carry_out(RunRequest.resumed(request.folder.path), clinics.fleet())
+    resumed = resume(request, clinics.fleet())
     assert resumed.summary["test_accuracy"] == clinics().summary["test_accuracy"]
 
 
@@ -232,8 +221,7 @@ def test_a_slow_nodes_late_replies_are_dropped_and_it_gets_no_backlog(clinics):
 
 
 def twin(clinics, of):
-    fleet = clinics.fleet(twin={"client": "b", "data": str(clinics.files[of])})
-    fleet.offline = {"twin"}
+    fleet = clinics.fleet(offline=["twin"], twin={"client": "b", "data": str(clinics.files[of])})
     return fleet.at("train", 1, up=["twin"])
 
 
@@ -248,7 +236,7 @@ def test_a_second_node_of_one_name_is_refused(clinics, capsys):
 def test_a_new_node_replaces_one_that_is_gone_only_with_the_same_data(
     clinics, monkeypatch, data, expected
 ):
-    monkeypatch.setattr(registry, "SECONDS_UNTIL_ASKED_AGAIN", 0)
+    monkeypatch.setattr(registry, "RETRY_SECONDS", 0)
     fleet = twin(clinics, of=data).at("train", 2, down="b")
     assert cohorts(carry_out(clinics.deployed(), fleet)) == ["abc", "ac", expected, expected]
 
@@ -277,7 +265,6 @@ def test_a_clients_exception_reaches_the_operator_with_its_name(clinics, tmp_pat
 
 
 def test_the_checkpoint_names_the_clients_in_the_order_of_their_ids(clinics):
-    fleet = clinics.fleet().at("train", 1, up="a")
-    fleet.offline = {"a"}
+    fleet = clinics.fleet(offline="a").at("train", 1, up="a")
     folder = carry_out(clinics.deployed({"federation.clients": []}), fleet).folder
     assert [each.name for each in Checkpoint.read(folder.checkpoint).members] == [*"bcua"]
