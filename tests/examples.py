@@ -1,4 +1,4 @@
-"""Models and strategies as a user might write them."""
+"""These models and strategies are written as a user might write them."""
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from fedgen_app.strategies.fedavg import FedAvg
 
 
 class Normalised(nn.Module):
-    """BatchNorm, dropout, a frozen layer, a scalar weight and buffers of several types."""
+    """It has BatchNorm, dropout, a frozen layer, a scalar weight and buffers of several types."""
 
     def __init__(self, inputs, classes, layer_width=12):
         super().__init__()
@@ -153,5 +153,5 @@ class Faulty(FedAvg):
 
 
 def fixed_width(inputs, classes):
-    """For the watch's 72 summaries and two one-hot shortcuts, whatever it is told."""
+    """Ignore `inputs`, and expect the watch's 72 summaries and two one-hot shortcuts."""
     return nn.Linear(86, classes)

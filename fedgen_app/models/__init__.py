@@ -1,1 +1,1 @@
-"""Networks and their state. Needs only torch and numpy."""
+"""This package holds networks and their state, and needs only torch and numpy."""

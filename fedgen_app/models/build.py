@@ -1,4 +1,4 @@
-"""Building the network that the settings name, and checking that it fits the data."""
+"""Build the network that the settings name, and check that it fits the data."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,11 +13,12 @@ from fedgen_app.models.state import weights_of
 
 
 def settle_auto(name: str, axes: int) -> str:
+    """Resolve `auto` to the default network for rows with this many axes."""
     return name if name != "auto" else "mlp" if axes == 1 else "cnn"
 
 
 def find_network(name: str, options: Mapping[str, Any], axes: int = 1) -> Callable[[int, int], Any]:
-    """A function from the counts of inputs and classes to a network for rows of so many `axes`."""
+    """Return a factory that builds the network from its numbers of inputs and classes."""
     name = settle_auto(name, axes)
     factory = ImageCNN if (name, axes) == ("cnn", 3) else NETWORKS.get(name) or plugins.load(name)
     arguments = plugins.keywords(factory, options, "the model's options")
@@ -27,23 +28,21 @@ def find_network(name: str, options: Mapping[str, Any], axes: int = 1) -> Callab
 def build_network(
     name: str, options: Mapping[str, Any], row_shape: tuple[int, ...], classes: int
 ) -> nn.Module:
-    """A network on the CPU, with weights drawn from torch's global generator."""
+    """Build a network on the CPU, with weights drawn from torch's global generator."""
     factory = find_network(name, options, len(row_shape))
     with wrap_errors(f"Cannot build the model {name} as Name(inputs, classes, **options)"):
         network = factory(row_shape[-1], classes)
     if not isinstance(network, nn.Module):
         raise FedGenError(f"The model {name} gave a {type(network).__name__}, not an nn.Module.")
     shape = ", ".join(map(str, row_shape))
-    with (
-        wrap_errors(f"The model {name} fails on inputs shaped [rows, {shape}] (see model.windows)"),
-        torch.no_grad(),
-    ):
+    failure = f"The model {name} fails on inputs shaped [rows, {shape}] (see model.windows)"
+    with wrap_errors(failure), torch.no_grad():
         logits = network.eval()(torch.zeros(2, *row_shape))
     if not isinstance(logits, torch.Tensor) or logits.shape != (2, classes):
-        gave = list(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
+        found = list(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
         raise FedGenError(
             f"The model {name} must return logits shaped [rows, {classes}], but for 2 rows it "
-            f"returned {gave}."
+            f"returned {found}."
         )
     if not weights_of(network):
         raise FedGenError(f"The model {name} has no trainable parameters.")

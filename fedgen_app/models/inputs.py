@@ -1,4 +1,4 @@
-"""Finding the weights that read a network's inputs. FedGen's masks follow their variance."""
+"""Find the weights that read a network's inputs. FedGen's masks follow their variance."""
 
 from torch import nn
 
@@ -7,18 +7,15 @@ from fedgen_app.models.state import weights_of
 
 
 def input_weight_name(network: nn.Module, inputs: int) -> str:
-    """The first layer's weight shaped `[units, inputs, ...]`, or else `network.input_weight`."""
-    candidates = [
-        name
-        for name, weight in weights_of(network).items()
-        if weight.ndim >= 2 and weight.shape[1] == inputs
-    ]
-    # A bare parameter of that shape is more likely a scale or a position code than a layer.
+    """Return `network.input_weight`, or else the first weight shaped `[units, inputs, ...]`."""
+    weights = weights_of(network).items()
+    candidates = [name for name, each in weights if each.ndim >= 2 and each.shape[1] == inputs]
+    # A bare parameter of that shape is more likely a scale or a positional encoding than a layer.
     candidates.sort(key=lambda name: "weight" not in name.rpartition(".")[2])
     kind = type(network).__name__
     if not candidates:
         raise FedGenError(
-            f"FedGen watches the layer that reads the inputs, but {kind} has no trainable weight "
+            f"FedGen tracks the layer that reads the inputs, but {kind} has no trainable weight "
             f"shaped [units, {inputs}, ...]. Let a linear, convolutional or recurrent layer read "
             "each time step's inputs, unflattened, or choose a strategy without masks."
         )

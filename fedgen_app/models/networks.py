@@ -1,4 +1,4 @@
-"""The built-in networks.
+"""These are the built-in networks.
 
 Each is built as `Network(inputs, classes, hidden)` and returns logits. Inputs lie on the last
 axis, which is the one that masks gate: `[rows, inputs]`, `[rows, time, inputs]` or
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 
 class MLP(nn.Sequential):
-    """The FedGen paper's network: ReLU layers of 50 and 50 units."""
+    """This is the FedGen paper's network, with ReLU layers of 50 and 50 units."""
 
     def __init__(self, inputs: int, classes: int, hidden: Sequence[int] = (50, 50)) -> None:
         widths = [inputs, *hidden]
@@ -24,7 +24,7 @@ class MLP(nn.Sequential):
 
 
 class CNN(nn.Module):
-    """Convolutions that each halve the time axis, then a mean over time."""
+    """Each convolution halves the time axis, and the head reads the mean over time."""
 
     def __init__(self, inputs: int, classes: int, hidden: Sequence[int] = (32, 32, 32)) -> None:
         super().__init__()
@@ -39,12 +39,11 @@ class CNN(nn.Module):
         signal = windows.transpose(1, 2)
         for convolution in self.convolutions:
             signal = convolution(signal).relu()
-        logits: Tensor = self.head(signal.mean(dim=2))
-        return logits
+        return self.head(signal.mean(dim=2))
 
 
 class ImageCNN(nn.Module):
-    """Convolutions that each halve the image, then a mean over each of its quarters."""
+    """Each convolution halves the image, and the head reads the mean of each quadrant."""
 
     def __init__(self, inputs: int, classes: int, hidden: Sequence[int] = (16, 32, 64)) -> None:
         super().__init__()
@@ -60,15 +59,12 @@ class ImageCNN(nn.Module):
             maps = nn.functional.max_pool2d(convolution(maps), 2, ceil_mode=True).relu()
         size = (maps.shape[2] + 1) // 2
         halves = (slice(None, size), slice(-size, None))
-        quarters = [
-            maps[:, :, rows, columns].mean(dim=(2, 3)) for rows in halves for columns in halves
-        ]
-        logits: Tensor = self.head(torch.cat(quarters, dim=1))
-        return logits
+        quadrants = [maps[:, :, y, x].mean(dim=(2, 3)) for y in halves for x in halves]
+        return self.head(torch.cat(quadrants, dim=1))
 
 
 class GRU(nn.Module):
-    """Recurrent layers, then a mean over time, which gives early steps a short gradient path."""
+    """The head reads the mean state over time, which gives early steps a short gradient path."""
 
     def __init__(self, inputs: int, classes: int, hidden: Sequence[int] = (32,)) -> None:
         super().__init__()
@@ -81,8 +77,7 @@ class GRU(nn.Module):
     def forward(self, windows: Tensor) -> Tensor:
         for layer in self.recurrent:
             windows, _ = layer(windows)
-        logits: Tensor = self.head(windows.mean(dim=1))
-        return logits
+        return self.head(windows.mean(dim=1))
 
 
 NETWORKS: dict[str, type[nn.Module]] = {"mlp": MLP, "cnn": CNN, "gru": GRU}

@@ -1,20 +1,18 @@
-"""A network's numbers, apart from the network."""
+"""Hold a network's parameters and buffers as arrays, apart from the network."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from numpy.typing import NDArray
+from fedgen_app.common.arrays import Array, Arrays
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-Arrays = dict[str, NDArray[Any]]
-
-# Where masks travel beside weights, they go by this name.
+# The masks' key, where they are sent or stored beside weights.
 MASKS = "fedgen/masks"
-# Masks that no rule moves. Their sigmoids are exactly zero and exactly one.
+# Frozen masks, which no rule updates. Their sigmoids are exactly zero and exactly one.
 CLOSED, OPEN = -1000.0, 1000.0
 # FedSR's weights, which clients train beside the network's.
 SPREAD_WEIGHT, SPREAD_BIAS = "fedsr/spread-weight", "fedsr/spread-bias"
@@ -27,7 +25,7 @@ class ModelState:
 
     weights: Arrays
     buffers: Arrays
-    masks: NDArray[Any] | None = None
+    masks: Array | None = None
 
     @classmethod
     def from_learned(cls, learned: Arrays, buffers: Arrays) -> "ModelState":
@@ -40,17 +38,17 @@ class ModelState:
 
     @property
     def learned(self) -> Arrays:
-        """The weights and any masks: all that a strategy sees of the model."""
+        """Return the weights and any masks, which is all that a strategy sees of the model."""
         return self.weights if self.masks is None else self.weights | {MASKS: self.masks}
 
 
 def weights_of(network: "nn.Module") -> "dict[str, Tensor]":
-    """The trainable parameters. One that several layers share appears once."""
+    """Return the trainable parameters. One that several layers share appears once."""
     return {name: value for name, value in network.named_parameters() if value.requires_grad}
 
 
 def buffers_of(network: "nn.Module") -> "dict[str, Tensor]":
-    """Whatever else the network's `state_dict` holds."""
+    """Return the rest of the network's `state_dict`: buffers and frozen parameters."""
     saved = network.state_dict().keys()
     frozen = [each for each in network.named_parameters() if not each[1].requires_grad]
     return {name: value for name, value in [*frozen, *network.named_buffers()] if name in saved}
@@ -71,8 +69,8 @@ def load_state(network: "nn.Module", state: ModelState) -> None:
 
 
 @contextmanager
-def buffers_kept(network: "nn.Module") -> Iterator[None]:
-    """Put all buffers back afterwards, or one that is never saved would pass between clients."""
+def preserve_buffers(network: "nn.Module") -> Iterator[None]:
+    """Restore all buffers on exit, or a non-persistent one would leak between clients."""
     before = {name: buffer.clone() for name, buffer in network.named_buffers()}
     try:
         yield

@@ -1,1 +1,1 @@
-"""What a run leaves behind, and what it says along the way."""
+"""This package reads and writes the files of a run's folder."""

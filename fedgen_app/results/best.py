@@ -1,13 +1,12 @@
-"""The round whose model did best on the training sites' validation rows."""
+"""Track the round whose model did best on the training sites' validation rows."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import InstanceOf
 
 from fedgen_app.models.state import ModelState
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.tasks.base import Metrics
 
 
 @dataclass(frozen=True)
@@ -19,17 +18,15 @@ class Best:
     state: InstanceOf[ModelState]
 
 
-def better(
-    best: Best | None, number: int, model: SavedModel, validation: Mapping[str, Any]
-) -> Best | None:
-    """Return the better of `best` and the model of round `number`.
+def better(best: Best | None, number: int, model: SavedModel, metrics: Metrics) -> Best | None:
+    """Return the better of `best` and round `number`, by their validation metrics.
 
     Validation rewards shortcuts, so a round from before a mask closed no longer counts.
     """
     if best and best.suppressed != model.suppressed:
         best = None
-    if not validation:
+    if not metrics:
         return best
-    score = validation[model.schema.task.score_name]
-    latest = Best(number, score, validation["loss"], model.suppressed, model.state)
+    score = metrics[model.schema.task.score_name]
+    latest = Best(number, score, metrics["loss"], model.suppressed, model.state)
     return max(best or latest, latest, key=lambda each: (each.score, -each.loss))

@@ -1,4 +1,4 @@
-"""All that a run needs to go on after a round."""
+"""A checkpoint holds all that a run needs to resume after a round."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,12 +17,8 @@ from fedgen_app.results.strategy_state import StrategyState
 from fedgen_app.results.tensor_file import read_tensors, write_tensors
 from fedgen_app.training.stacking import Stacking
 
-NOT_IN_HEADER: Any = {
-    "state": True,
-    "strategy": {"arrays"},
-    "best": {"state"},
-    "members": {"__all__": {"notices"}},
-}
+NOT_IN_HEADER: Any = {"state": True, "strategy": {"arrays"}, "best": {"state"}}  # the arrays
+NOT_IN_HEADER |= {"members": {"__all__": {"notices"}}}
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""A run's folder. No run overwrites another's, and a stored file is whole or absent."""
+"""Manage a run's folder. No run overwrites another's, and a stored file is whole or absent."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from fedgen_app.common.errors import FedGenError, WriteError, wrap_errors
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.yaml_text import format_yaml
 
-SECONDS_FOR_LOCK = 5  # in which the server of a run that was killed notices, and ends
+SECONDS_FOR_LOCK = 5  # long enough for the server of a killed run to notice and exit
 
 
 class RunFolder:
@@ -40,16 +40,14 @@ class RunFolder:
 
     @classmethod
     def unused(cls, path: Path | None, strategy: str, parent: Path = Path("runs")) -> "RunFolder":
-        """`path`, which must be new or empty, or else a new name in `parent`. Writes nothing."""
+        """Name a folder, writing nothing: `path` if new or empty, or else a new one in `parent`."""
         label = strategy.replace(":", ".").rpartition(".")[2].lower()
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{secrets.token_hex(2)}"
         folder = cls(path or parent / name)
         with writing(folder.path):
             nearest = next(each for each in [folder.path, *folder.path.parents] if each.exists())
             if not nearest.is_dir():
-                raise FedGenError(
-                    f"{nearest} is a file. Name a new or empty folder for the results."
-                )
+                raise FedGenError(f"{nearest} is a file. Name a new or empty results folder.")
             if nearest == folder.path:
                 folder._require_empty()
         return folder
@@ -69,16 +67,15 @@ class RunFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep other processes out. The system frees the lock however this one ends."""
+        """Lock other processes out. The system frees the lock however this process ends."""
         lock = FileLock(self._lock, timeout=SECONDS_FOR_LOCK)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
             except Timeout:
-                raise FedGenError(
-                    f"A run is under way in {self.path}. Let it finish, or stop it first."
-                ) from None
+                message = f"A run is under way in {self.path}. Let it finish, or stop it first."
+                raise FedGenError(message) from None
         try:
             yield
         finally:
@@ -87,13 +84,13 @@ class RunFolder:
             lock.release()
 
     def claim(self, settings: Settings) -> None:
-        """From here on the run can be resumed."""
+        """Write the config into the empty folder, after which the run can be resumed."""
         with self.held():
             self._require_empty()
             write_atomic(self.config, format_yaml(settings.model_dump()).encode())
 
     def release_if_untrained(self) -> None:
-        """A run that failed before its first checkpoint need not block a corrected one."""
+        """Remove a run that failed before its first checkpoint, so that it blocks no retry."""
         if not self.checkpoint.exists():
             with suppress(OSError):
                 for file in (self.metrics, self.audit, self.config):
@@ -124,14 +121,14 @@ class RunFolder:
             return migrations.migrate_audit(parse_json(self.audit.read_bytes(), self.audit, fix))
 
     def _require_empty(self) -> None:
-        """But for what a run leaves that is killed while it claims the folder."""
+        """Refuse any contents but those of a run that was killed while claiming the folder."""
         if {*self.path.iterdir()} - {self._lock, _partial(self.config)}:
             hint = ", or continue that run with 'fedgen resume'" if self.config.exists() else ""
             raise FedGenError(f"{self.path} is not empty. Name a new folder for the results{hint}.")
 
 
 def file_name(client: str) -> str:
-    """Distinct for every name, also where file names ignore case, and never a path."""
+    """Return a safe file name that is unique to the client, even where case is ignored."""
     plain = re.sub(r"[^a-z0-9_-]+", "-", client.lower()).strip("-")[:60]
     if plain == client:
         return plain
@@ -177,6 +174,5 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise WriteError(
-            f"Cannot write {path}: {error.strerror}. Check its permissions and the free space."
-        ) from None
+        fix = "Check its permissions and the free space"
+        raise WriteError(f"Cannot write {path}: {error.strerror}. {fix}.") from None

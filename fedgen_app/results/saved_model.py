@@ -1,7 +1,5 @@
-"""The delivered model. One file holds the weights, the masks, the encoding and the class names."""
+"""A saved model is one file with the weights, the masks, the encoding and the class names."""
 
-import hashlib
-import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +22,7 @@ from fedgen_app.models.state import ModelState
 from fedgen_app.queries.personal import PersonalRecord
 from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.scores import SUPPRESSED_BELOW
-from fedgen_app.results.tensor_file import encode_tensors, read_tensors
+from fedgen_app.results.tensor_file import checksum, encode_tensors, read_tensors
 from fedgen_app.training.batches import OnDemand
 from fedgen_app.training.scoring import Scorer
 
@@ -45,7 +43,7 @@ class SavedModel:
 
     def to_bytes(self) -> bytes:
         header = _ADAPTER.dump_python(self, exclude={"state"}, by_alias=True)
-        if self.data:  # a model gets passed on, and need not tell where its training files lay
+        if self.data:  # a model gets passed on, and need not reveal its training files' paths
             header["data"] |= {"train": [Path(each).name for each in self.data.train], "test": []}
         return encode_tensors(self.state, migrate_model(header))
 
@@ -59,7 +57,7 @@ class SavedModel:
 
     @cached_property
     def reading(self) -> DataSettings:
-        """How to read a new file. For the built-in data it holds a long table of readings."""
+        """Return the settings for reading a new file. Built-in data takes a long table."""
         if self.data and not self.data.dataset:
             return self.data
         lengths = [each.length for each in self.schema.features if isinstance(each, Signal)]
@@ -80,11 +78,11 @@ class SavedModel:
 
     @cached_property
     def gates(self) -> dict[str, float]:
-        """The share of each feature that reaches the network. Empty for a model without masks."""
+        """Return the share of each feature that reaches the network, if the model has masks."""
         if self.state.masks is None:
             return {}
-        shares = torch.tensor(self.state.masks).sigmoid().tolist()
-        return dict(zip(self.schema.names, shares, strict=True))
+        gates = torch.tensor(self.state.masks).sigmoid().tolist()
+        return dict(zip(self.schema.names, gates, strict=True))
 
     @cached_property
     def suppressed(self) -> list[str]:
@@ -92,11 +90,7 @@ class SavedModel:
 
     @property
     def sha256(self) -> str:
-        digest = hashlib.sha256()
-        for name, values in sorted((self.state.learned | self.state.buffers).items()):
-            digest.update(json.dumps([name, values.dtype.str, values.shape]).encode())
-            digest.update(values.tobytes())
-        return digest.hexdigest()
+        return checksum(self.state.learned | self.state.buffers)
 
 
 _ADAPTER = TypeAdapter(SavedModel)

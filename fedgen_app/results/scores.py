@@ -1,4 +1,4 @@
-"""Constants that the writers and the readers of `summary.json` share."""
+"""The writers and the readers of `summary.json` share these constants."""
 
 UNSEEN_SITES, OWN_TEST_ROWS = "unseen-sites", "own-test-rows"  # `test_scope`
 # A feature counts as masked when less than this share of it reaches the network.

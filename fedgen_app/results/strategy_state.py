@@ -1,4 +1,4 @@
-"""A strategy's `state_dict` as JSON and arrays, and never as a pickle."""
+"""Store a strategy's `state_dict` as JSON and arrays, and never as a pickle."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from flwr.app import ArrayRecord
 
-from fedgen_app.models.state import Arrays
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.queries.records import from_record, to_record
 
 SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}

@@ -1,4 +1,4 @@
-"""Safetensors files that describe themselves: groups of arrays, and versioned JSON."""
+"""Read and write safetensors files that hold groups of arrays and a versioned JSON header."""
 
 import hashlib
 import json
@@ -10,9 +10,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.migrations import TENSORS_FORMAT, check_format, has_checksum
-from fedgen_app.models.state import Arrays, ModelState
+from fedgen_app.models.state import ModelState
 from fedgen_app.results.folder import write_atomic
 
 CHECKSUM = "sha256"
@@ -23,20 +24,19 @@ def write_tensors(file: Path, state: ModelState, header: dict[str, Any], **other
 
 
 def encode_tensors(state: ModelState, header: dict[str, Any], **others: Arrays) -> bytes:
-    """A model's arrays keep their own names, for other tools. Others get their group's in front."""
+    """Serialise the arrays. The model's keep their names for other tools; the rest are prefixed."""
     groups = {"learned": state.learned, "buffers": state.buffers, **others}
     tensors, layout = {}, defaultdict(list)
     for group, arrays in groups.items():
         for name, values in arrays.items():
             tensors[_key(group, name)] = np.asarray(values, order="C")
             layout[group].append(name)
-    header = {"format_version": TENSORS_FORMAT, "groups": layout, **header}
-    text = json.dumps(header)
-    return save(tensors, metadata={"fedgen": text, CHECKSUM: _checksum(text, tensors)})
+    text = json.dumps({"format_version": TENSORS_FORMAT, "groups": layout, **header})
+    return save(tensors, metadata={"fedgen": text, CHECKSUM: checksum(tensors, text)})
 
 
 def read_tensors(file: Path) -> tuple[ModelState, dict[str, Any], dict[str, Arrays]]:
-    """What `write_tensors` was given. A group that is absent reads as empty."""
+    """Return what `write_tensors` was given. A group that is absent reads as empty."""
     try:
         with safe_open(file, framework="numpy") as stored:
             metadata = stored.metadata()
@@ -44,7 +44,7 @@ def read_tensors(file: Path) -> tuple[ModelState, dict[str, Any], dict[str, Arra
             check_format(header, TENSORS_FORMAT, file)
             tensors = {key: stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
         is_checked = CHECKSUM in metadata or has_checksum(header)
-        if is_checked and metadata.get(CHECKSUM) != _checksum(metadata["fedgen"], tensors):
+        if is_checked and metadata.get(CHECKSUM) != checksum(tensors, metadata["fedgen"]):
             raise ValueError("its contents do not match its checksum")
         groups = {
             group: {name: tensors[_key(group, name)] for name in names}
@@ -58,8 +58,8 @@ def read_tensors(file: Path) -> tuple[ModelState, dict[str, Any], dict[str, Arra
     return state, header, defaultdict(dict, groups)
 
 
-def _checksum(header: str, tensors: Arrays) -> str:
-    """Hash the header too, since a changed scale or class name is as harmful as a weight."""
+def checksum(tensors: Arrays, header: str = "") -> str:
+    """Hash the arrays and the header, whose scales and class names matter as much as weights."""
     digest = hashlib.sha256(header.encode())
     for key, values in sorted(tensors.items()):
         digest.update(json.dumps([key, values.dtype.str, values.shape]).encode())

@@ -1,4 +1,4 @@
-"""The server side: Flower strategies, and the one round loop that drives any of them."""
+"""This package holds the Flower strategies, one method per file."""
 
 from fedgen_app.strategies.fedavg import FedAvg
 from fedgen_app.strategies.fedgen import FedGen

@@ -1,7 +1,7 @@
 """Agnostic federated learning (Mohri, Sivek and Suresh 2019): train for the worst mix of clients.
 
 It seeks `min_w max_p sum_k p_k * R_k(w)`, with `R_k` client k's loss. Each round, with `R` taken at
-the global model, `p = onto_simplex(p + step * R)` and `w = sum_k p_k * w_k / sum_k p_k`.
+the global model, `p = project_to_simplex(p + step * R)` and `w = sum_k p_k * w_k / sum_k p_k`.
 
 Departures from the paper:
 - Clients take many steps a round, not one.
@@ -34,13 +34,13 @@ class AFL(FedAvg):
         shares = np.array([self.mixture.get(node, 1.0) for node in nodes])
         if not shares.any():  # only clients without a share have answered
             return [1.0] * len(nodes)
-        shares = onto_simplex(shares + self.step * start_losses(replies), shares.sum())
+        shares = project_to_simplex(shares + self.step * start_losses(replies), shares.sum())
         self.mixture.update(zip(nodes, shares.tolist(), strict=True))
         return shares.tolist()
 
 
-def onto_simplex(point: NDArray[np.float64], total: float) -> NDArray[np.float64]:
-    """The nearest point whose parts are not negative and add up to `total`."""
+def project_to_simplex(point: NDArray[np.float64], total: float) -> NDArray[np.float64]:
+    """Return the nearest point whose coordinates are non-negative and sum to `total`."""
     point = point - point.max()  # or a huge loss would round `total` away
-    cuts = (np.cumsum(np.sort(point)[::-1]) - total) / np.arange(1, len(point) + 1)
-    return np.maximum(point - cuts.max(), 0)
+    thresholds = (np.cumsum(np.sort(point)[::-1]) - total) / np.arange(1, len(point) + 1)
+    return np.maximum(point - thresholds.max(), 0)

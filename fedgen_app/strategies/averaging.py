@@ -1,14 +1,16 @@
-"""Combining what clients send back."""
+"""Average the arrays and metrics in clients' replies."""
 
 from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
-from flwr.app import Message, MetricRecord
+from flwr.app import ArrayRecord, Message, MetricRecord
 from numpy.typing import NDArray
 
-from fedgen_app.models.state import Arrays
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.queries.records import ROW_COUNT, START_LOSS, arrays_in, metrics_in, views_of
+
+Aggregated = tuple[ArrayRecord | None, MetricRecord | None]  # what `aggregate_train` returns
 
 
 def row_counts(replies: Sequence[Message]) -> list[int]:
@@ -24,7 +26,7 @@ def arrays_from(replies: Sequence[Message], record: str) -> list[Arrays]:
 
 
 def average_arrays(clients: Sequence[Arrays], rows: Sequence[float]) -> Arrays:
-    """Means weighted by rows. Double precision returns a value on which all agree unchanged."""
+    """Return means weighted by rows. In double precision, unanimous values come back unchanged."""
     averaged = {}
     for name, first in clients[0].items():
         total = np.zeros(first.shape, dtype=np.float64)
@@ -35,36 +37,30 @@ def average_arrays(clients: Sequence[Arrays], rows: Sequence[float]) -> Arrays:
 
 
 def combine_buffers(clients: Sequence[Arrays], rows: Sequence[int]) -> Arrays:
-    """Floats, such as BatchNorm statistics, are averaged. Counters and flags take the maximum."""
-    floats = [name for name, values in clients[0].items() if values.dtype.kind == "f"]
-    averaged = average_arrays([{name: each[name] for name in floats} for each in clients], rows)
-    return {
-        name: averaged[name]
-        if name in averaged
-        else np.asarray(np.max([each[name] for each in clients], axis=0))
-        for name in clients[0]
-    }
+    """Average floats, such as BatchNorm statistics, and take the maximum of counters and flags."""
+    combined = {}
+    for name, first in clients[0].items():
+        if first.dtype.kind == "f":
+            combined |= average_arrays([{name: each[name]} for each in clients], rows)
+        else:
+            combined[name] = np.asarray(np.max([each[name] for each in clients], axis=0))
+    return combined
 
 
 def dissimilarity(gradients: Sequence[Arrays], rows: Sequence[int]) -> float | None:
-    """The FedGen paper's `B = sqrt(mean(|g_k|^2) / |mean(g_k)|^2)`, with means by rows."""
+    """Return the FedGen paper's `B = sqrt(mean(|g_k|^2) / |mean(g_k)|^2)`, weighted by rows."""
 
-    def square(arrays: Arrays) -> float:
+    def squared_norm(arrays: Arrays) -> float:
         return sum(float(np.square(each, dtype=np.float64).sum()) for each in arrays.values())
 
-    whole = square(average_arrays(gradients, rows))
-    apart = np.average(list(map(square, gradients)), weights=rows)
-    return float(np.sqrt(apart / whole)) if whole else None
+    norm_of_mean = squared_norm(average_arrays(gradients, rows))
+    mean_of_norms = np.average(list(map(squared_norm, gradients)), weights=rows)
+    return float(np.sqrt(mean_of_norms / norm_of_mean)) if norm_of_mean else None
 
 
 def average_metrics(replies: Sequence[Message]) -> MetricRecord:
-    """Each metric's mean over the clients' rows."""
+    """Return each metric's mean, weighted by the clients' rows."""
     records = [metrics_in(reply.content) for reply in replies]
     rows = row_counts(replies)
-    return MetricRecord(
-        {
-            name: float(np.average([cast(float, each[name]) for each in records], weights=rows))
-            for name in records[0]
-            if name != ROW_COUNT
-        }
-    )
+    values = {name: [each[name] for each in records] for name in records[0] if name != ROW_COUNT}
+    return MetricRecord({name: float(np.average(values[name], weights=rows)) for name in values})

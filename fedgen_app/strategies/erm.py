@@ -1,4 +1,4 @@
-"""Empirical risk minimisation (Vapnik 1991), the yardstick that has no federation.
+"""Empirical risk minimisation (Vapnik 1991) is the centralised baseline.
 
 One model minimises `sum_k n_k / N * R_k(w)`, the mean loss over everyone's rows. A node pools the
 rows of all the training clients, so it runs only in a simulation, and every client replies with

@@ -5,8 +5,8 @@ plus `l1 * |w|_1` plus an invariance penalty. After each step they set
 `m += mask-rate * (mean(v) - alpha * v)`, with `v` the running variance of a feature's weights.
 The server averages weights and masks by row count.
 
-Under the guard, `initialize` runs the shortcut audit, which opens or closes every mask. Then none is
-left to learn, and clients minimise cross-entropy alone unless `l1` or `penalty` is set.
+Under the guard, `initialize` runs the shortcut audit, which opens or closes every mask. Then none
+is left to learn, and clients minimise cross-entropy alone unless `l1` or `penalty` is set.
 
 Departures from the paper, each explained in docs/strategies.md:
 - Its "epoch" is read as one step, and its warm-up as a share of a client's steps.
@@ -21,7 +21,7 @@ from collections.abc import Iterable
 from typing import cast
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, ConfigRecordValues, Message, MetricRecord
+from flwr.app import Array, ArrayRecord, ConfigRecord, ConfigRecordValues, Message
 from flwr.serverapp import Grid
 
 from fedgen_app.audit.console import brief_lines
@@ -30,16 +30,17 @@ from fedgen_app.config.problems import validate
 from fedgen_app.config.strategies import FedGenSettings
 from fedgen_app.models.state import CLOSED, MASKS, OPEN, ModelState
 from fedgen_app.queries.records import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY
+from fedgen_app.strategies.averaging import Aggregated
 from fedgen_app.strategies.fedavg import FedAvg
 from fedgen_app.strategies.lifecycle import Federation, Lifecycle
 from fedgen_app.strategies.shortcut_audit import audit_sites
 
-PAPERS_PENALTY, PAPERS_L1 = 1.0, 1e-5
+DEFAULT_PENALTY, DEFAULT_L1 = 1.0, 1e-5  # the paper's, while masks are learned
 
 
 class FedGen(FedAvg, Lifecycle):
     def __init__(self, **settings: object) -> None:
-        """Takes the keys of the `fedgen` section, with underscores for hyphens."""
+        """Take the keys of the `fedgen` section, with underscores for hyphens."""
         keys = {name.replace("_", "-"): value for name, value in settings.items()}
         self.settings = validate(FedGenSettings, keys, under="fedgen")
 
@@ -66,15 +67,11 @@ class FedGen(FedAvg, Lifecycle):
             features = cast(int, config[FEATURE_COUNT])
             masks = np.full(features, self.settings.initial_mask, dtype=np.float32)
             arrays = ArrayRecord({**arrays, MASKS: Array(masks)})
-        settled = np.isin(arrays[MASKS].numpy(), (OPEN, CLOSED)).all()
-        parts = self._parts(learning=not (self.settings.guard and settled))
-        return super().configure_train(
-            server_round, arrays, ConfigRecord({**config, **parts}), grid
-        )
+        frozen = self.settings.guard and np.isin(arrays[MASKS].numpy(), (OPEN, CLOSED)).all()
+        config = ConfigRecord({**config, **self._train_config(learns_masks=not frozen)})
+        return super().configure_train(server_round, arrays, config, grid)
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregated:
         arrays, metrics = super().aggregate_train(server_round, replies)
         if arrays is not None and self.settings.close_below is not None:
             masks = arrays[MASKS].numpy()
@@ -84,21 +81,16 @@ class FedGen(FedAvg, Lifecycle):
     def summary(self) -> None:
         logging.getLogger("flwr").info("\t└──> FedGen: %s", self.settings)
 
-    def _parts(self, learning: bool) -> dict[str, ConfigRecordValues]:
-        """Of local training, which depend on whether any mask is left for `learning`."""
-        l1, penalty = self.settings.l1, self.settings.penalty
+    def _train_config(self, learns_masks: bool) -> dict[str, ConfigRecordValues]:
+        settings = self.settings
+        l1, penalty = (DEFAULT_L1, DEFAULT_PENALTY) if learns_masks else (0.0, 0.0)
         terms: dict[str, ConfigRecordValues] = {
-            L1_STRENGTH: PAPERS_L1 * learning if l1 is None else l1,
-            L1_SCOPE: self.settings.l1_scope,
-            PENALTY: PAPERS_PENALTY * learning if penalty is None else penalty,
+            L1_STRENGTH: l1 if settings.l1 is None else settings.l1,
+            L1_SCOPE: settings.l1_scope,
+            PENALTY: penalty if settings.penalty is None else settings.penalty,
         }
-        if not learning:
+        if not learns_masks:
             return terms
-        return terms | {
-            f"{MASK_RULE}.alpha": self.settings.alpha,
-            f"{MASK_RULE}.beta": self.settings.beta,
-            f"{MASK_RULE}.delta": self.settings.delta,
-            f"{MASK_RULE}.warm-up": self.settings.warm_up,
-            f"{MASK_RULE}.rate": self.settings.mask_rate,
-            f"{MASK_RULE}.normalise": self.settings.normalise,
-        }
+        rule = settings.model_dump(include={"alpha", "beta", "delta", "normalise"})
+        rule |= {"warm-up": settings.warm_up, "rate": settings.mask_rate}
+        return terms | {f"{MASK_RULE}.{key}": value for key, value in rule.items()}

@@ -10,19 +10,18 @@ clients send nothing more than in FedAvg.
 from collections.abc import Iterable
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message
 from flwr.serverapp import Grid
 
-from fedgen_app.models.state import Arrays
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.queries.records import ARRAYS, from_record, to_record, views_of
-from fedgen_app.strategies.averaging import arrays_from
+from fedgen_app.strategies.averaging import Aggregated, arrays_from
 from fedgen_app.strategies.fedavg import FedAvg
 
 
 class FedGMA(FedAvg):
     def __init__(self, agreement: float, server_learning_rate: float) -> None:
-        self.agreement = agreement
-        self.rate = server_learning_rate
+        self.agreement, self.rate = agreement, server_learning_rate
         self.sent: Arrays = {}  # only during a round, or a checkpoint would hold two models
 
     def configure_train(
@@ -31,9 +30,7 @@ class FedGMA(FedAvg):
         self.sent = views_of(arrays)
         return super().configure_train(server_round, arrays, config, grid)
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregated:
         replies = [reply for reply in replies if reply.has_content()]
         sent, self.sent = self.sent, {}
         arrays, metrics = super().aggregate_train(server_round, replies)

@@ -1,16 +1,16 @@
-"""For strategies that work on a network's head: the linear layer that gives its logits."""
+"""These helpers serve strategies that work on the linear layer that gives a network's logits."""
 
 from collections.abc import Iterable
 
 from flwr.app import ArrayRecord, Message
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.models.state import Arrays
 from fedgen_app.queries.records import to_record
 
 
-def head_in(arrays: ArrayRecord) -> list[str]:
-    """The last matrix's name, and its bias's if it has one. The nodes check that it is the head."""
+def head_names(arrays: ArrayRecord) -> list[str]:
+    """Return the names of the last matrix and any bias. The nodes check that it is the head."""
     for name in reversed(list(arrays)):
         if name.rpartition(".")[2] == "weight" and len(arrays[name].shape) == 2:
             bias = name.removesuffix("weight") + "bias"
@@ -21,8 +21,8 @@ def head_in(arrays: ArrayRecord) -> list[str]:
     )
 
 
-def enclose(messages: Iterable[Message], name: str, arrays: Arrays) -> list[Message]:
-    """Beside the model. Each client replies with its own arrays under the same names."""
+def attach_arrays(messages: Iterable[Message], name: str, arrays: Arrays) -> list[Message]:
+    """Send the arrays beside the model. Each client replies with its own under the same names."""
     messages, record = list(messages), to_record(arrays)
     for message in messages:
         message.content[name] = record

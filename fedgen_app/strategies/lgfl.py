@@ -12,26 +12,21 @@ Departures from the paper, each explained in docs/personal.md:
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
-from fedgen_app.models.state import MASKS, Arrays
-from fedgen_app.queries.personal import Enrollment
+from fedgen_app.models.state import MASKS
 from fedgen_app.queries.records import model_record
-from fedgen_app.strategies.averaging import arrays_from
+from fedgen_app.strategies.averaging import Aggregated, arrays_from
 from fedgen_app.strategies.lifecycle import State
-from fedgen_app.strategies.personal.election import (
-    Reviewers,
-    assign_reviewers,
-    remaining_capacity,
-    similarities,
-)
+from fedgen_app.strategies.personal import election
+from fedgen_app.strategies.personal.election import Enrollments, Reviewers
 from fedgen_app.strategies.personalized import Personalized
 
 
@@ -45,52 +40,48 @@ class LGFL(Personalized):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        is_last = server_round == self.settings.rounds
-        if self.settings.lgfl.election != "random" and (
-            is_last or self.settings.federation.participation < 1
-        ):
+        # If everyone trains in every round, only the last round's similarities count.
+        needed = server_round == self.settings.rounds or self.settings.federation.participation < 1
+        if needed and self.settings.lgfl.election != "random":
             self._sent = {name: each.numpy() for name, each in arrays.items() if name != MASKS}
         return super().configure_train(server_round, arrays, config, grid)
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregated:
         replies, sent, self._sent = list(replies), self._sent, {}
         if sent:  # before the base strategy, which may change the replies
             nodes = [reply.metadata.src_node_id for reply in replies]
             trained = arrays_from(replies, model_record(replies[0].content))
-            self._make_room(nodes)
-            self.similarity[np.ix_(nodes, nodes)] = similarities(sent, trained)
+            self._grow_similarity(nodes)
+            self.similarity[np.ix_(nodes, nodes)] = election.similarities(sent, trained)
         return super().aggregate_train(server_round, replies)
 
     def state_dict(self) -> State:
         return super().state_dict() | {"similarity": self.similarity}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.similarity = state["similarity"]
 
     def choose_reviewers(
-        self, nodes: Mapping[str, int], offers: Mapping[str, Enrollment], settled: Reviewers
+        self, nodes: Mapping[str, int], enrollments: Enrollments, assigned: Reviewers
     ) -> Reviewers:
         lgfl = self.settings.lgfl
         generator = np.random.default_rng(derive_seed(self.settings.seed, "reviewers"))
-        names, rankings = sorted(offers), {}
+        names, rankings = sorted(enrollments), {}
         ids = np.array([nodes[name] for name in names])
         if lgfl.election != "random":
-            self._make_room(nodes.values())
+            self._grow_similarity(nodes.values())
         for author in generator.permutation(len(names)):
             order = generator.permutation(len(names))
             if lgfl.election != "random":
                 # A pair that never trained together counts as neither alike nor opposed.
-                alike = np.nan_to_num(self.similarity[ids[author], ids[order]])
-                order = order[np.argsort(alike, kind="stable")]
-            if names[author] not in settled:
-                rankings[names[author]] = [names[place] for place in order]
-        return assign_reviewers(
-            rankings, remaining_capacity(offers, settled), lgfl.panel_size, lgfl.max_load
-        )
+                similarity = np.nan_to_num(self.similarity[ids[author], ids[order]])
+                order = order[np.argsort(similarity, kind="stable")]
+            if names[author] not in assigned:
+                rankings[names[author]] = [names[index] for index in order]
+        available = election.remaining_capacity(enrollments, assigned)
+        return election.assign_reviewers(rankings, available, lgfl.panel_size, lgfl.max_load)
 
-    def _make_room(self, nodes: Iterable[int]) -> None:
-        if (short := max(nodes) + 1 - len(self.similarity)) > 0:
-            self.similarity = np.pad(self.similarity, (0, short), constant_values=np.nan)
+    def _grow_similarity(self, nodes: Iterable[int]) -> None:
+        if (missing := max(nodes) + 1 - len(self.similarity)) > 0:
+            self.similarity = np.pad(self.similarity, (0, missing), constant_values=np.nan)

@@ -1,6 +1,6 @@
-"""Optional hooks by which a strategy acts before and after the rounds, and saves its state."""
+"""Optional hooks let a strategy act before and after the rounds, and save its state."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,7 +19,7 @@ State = dict[str, Any]
 
 
 class Federation(Protocol):
-    """The run, as a hook sees it. `transport.exchange.ask` puts a query to the grid's clients."""
+    """A hook sees the run through this. `transport.exchange.ask` queries the grid's clients."""
 
     grid: ClientGrid
     settings: Settings
@@ -53,26 +53,28 @@ class Lifecycle:
 
     def state_dict(self) -> State:
         """Return what a resumed run needs. By default that is every attribute."""
-        return dict(_attributes(self))
+        return dict(_attributes(self._state_owner()))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        _set_attributes(self, state)
+    def load_state_dict(self, state: State) -> None:
+        for path, value in state.items():
+            *wrapped, name = path.split(".")
+            setattr(reduce(getattr, wrapped, self._state_owner()), name, value)
+
+    def _state_owner(self) -> object:
+        return self
 
 
-class _WithoutHooks(Lifecycle):
+class _DefaultHooks(Lifecycle):
     def __init__(self, strategy: Strategy) -> None:
         self._strategy = strategy
 
-    def state_dict(self) -> State:
-        return dict(_attributes(self._strategy))
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        _set_attributes(self._strategy, state)
+    def _state_owner(self) -> object:
+        return self._strategy
 
 
 def hooks_of(strategy: Strategy) -> Lifecycle:
     """Return the strategy's own hooks, or the default ones for any other Flower strategy."""
-    return strategy if isinstance(strategy, Lifecycle) else _WithoutHooks(strategy)
+    return strategy if isinstance(strategy, Lifecycle) else _DefaultHooks(strategy)
 
 
 def _attributes(owner: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -82,9 +84,3 @@ def _attributes(owner: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
         # Functions and settings come back with the constructor. A network is callable, but learns.
         elif hasattr(value, "parameters") or not (callable(value) or isinstance(value, BaseModel)):
             yield f"{prefix}{name}", value
-
-
-def _set_attributes(owner: object, state: Mapping[str, Any]) -> None:
-    for path, value in state.items():
-        *wrapped, name = path.split(".")
-        setattr(reduce(getattr, wrapped, owner), name, value)

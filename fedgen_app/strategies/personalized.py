@@ -1,4 +1,4 @@
-"""Any base strategy, followed by each client's adaptation of the global model.
+"""Train any base strategy, then let each client adapt the global model.
 
 Fine-tuning goes on minimising the client's own cross-entropy, and `local` does so from an untrained
 network. Ditto (Li, Hu, Beirami and Smith 2021) adds `lambda / 2 * |v - w|^2`, for personal weights
@@ -17,18 +17,19 @@ from flwr.serverapp.strategy import Strategy
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import ModelState
-from fedgen_app.queries.personal import Enrollment, PersonalizationConfig
+from fedgen_app.queries.personal import PersonalizationConfig
 from fedgen_app.queries.records import PROXIMAL_MU
+from fedgen_app.results.folder import RunFolder
 from fedgen_app.strategies.lifecycle import Federation, State
 from fedgen_app.strategies.personal import console
-from fedgen_app.strategies.personal.election import Reviewers
+from fedgen_app.strategies.personal.election import Enrollments, Reviewers
 from fedgen_app.strategies.personal.loop import PersonalLoop
 from fedgen_app.strategies.personal.progress import PersonalizationState
 from fedgen_app.strategies.personal.summary import list_candidates, summarise_personal
 from fedgen_app.strategies.wrapper import Wrapper
 from fedgen_app.training.selection import SelectionRule
 
-GENTLER = 10  # than global training. docs/personal-results.md has the comparison.
+RATE_DIVISOR = 10  # of the global learning rate. docs/personal-results.md has the comparison.
 
 
 class Personalized(Wrapper):
@@ -52,58 +53,59 @@ class Personalized(Wrapper):
         if stored.seconds and not loop.progress.seconds:
             print_lines("A client has none of its earlier work, so personalisation begins again.")
         progress, shown = loop.progress, 0
-        console.announce(progress, method)
+        print_lines(*console.opening_lines(progress, method))
         while not loop.is_done:
             adapted, reviews = loop.run_round()
             federation.checkpoint()
-            console.show_round(progress, method, adapted, reviews, progress.left_out[shown:])
+            print_lines(console.round_line(progress, method, adapted, reviews))
+            console.show_exclusions(progress.left_out[shown:])
             shown = len(progress.left_out)
         results = loop.select()
-        console.show_faults([*progress.left_out[shown:], *results.refused])
+        console.show_exclusions([*progress.left_out[shown:], *results.refused])
         if progress.simulated and not results.unfinished:
-            shutil.rmtree(federation.path / "personal" / "work", ignore_errors=True)
+            shutil.rmtree(RunFolder(federation.path).personal_work, ignore_errors=True)
         federation.write("candidates.jsonl", list_candidates(results))
-        unseen, seconds = federation.grid.unseen, progress.seconds
-        personal = summary["personal"] = summarise_personal(progress, method, results, unseen)
+        personal = summary["personal"] = summarise_personal(progress, method, results)
         if method.from_scratch:  # there is no global model, so runs are ranked by the clients' own
-            summary[f"test_{federation.score_name}"] = personal["unseen" if unseen else "own"]
+            key, seconds = "unseen" if results.unseen else "own", progress.seconds
+            summary[f"test_{federation.score_name}"] = personal[key]
             summary["rounds_completed"] = len(seconds)
             summary["seconds_per_round"] = median(seconds[1:] or seconds)
         return summary
 
     def state_dict(self) -> State:
-        progress = self.loop.progress if self.loop else None
-        return super().state_dict() | {"personal": progress and progress.model_dump_json()}
+        progress = self.loop.progress if self.loop else self._stored
+        stored = progress and progress.model_dump_json(by_alias=True)
+        return super().state_dict() | {"personal": stored}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         if stored := state.get("personal"):
             self._stored = PersonalizationState.model_validate_json(stored)
 
     def choose_reviewers(
-        self, nodes: Mapping[str, int], offers: Mapping[str, Enrollment], settled: Reviewers
+        self, nodes: Mapping[str, int], enrollments: Enrollments, assigned: Reviewers
     ) -> Reviewers:
-        """For the clients in `offers` that `settled` lacks. `nodes` gives their ids on the grid."""
+        """Choose reviewers for enrolled clients that `assigned` lacks. `nodes` has their ids."""
         return {}
 
 
 def personal_method(settings: Settings) -> PersonalizationConfig:
-    personal, lgfl, name = settings.personal, settings.lgfl, settings.adaptation
+    personal, lgfl = settings.personal, settings.lgfl
+    name, metric = settings.adaptation, personal.metric
     if name == "local":  # as much training as a client does in a federation
-        return PersonalizationConfig(
-            rounds=settings.rounds, from_scratch=True, metric=personal.metric
-        )
+        return PersonalizationConfig(rounds=settings.rounds, from_scratch=True, metric=metric)
     rule = SelectionRule()
     if settings.strategy == "lgfl":
         terms = lgfl.model_dump(include={"alpha", "beta", "floor", "patience", "enough"})
         rule = SelectionRule(reviewed=True, blends=tuple(lgfl.blends), **terms)
-    rate = personal.learning_rate or settings.training.learning_rate / GENTLER
+    rate = personal.learning_rate or settings.training.learning_rate / RATE_DIVISOR
     training = {"learning-rate": rate} | personal.model_dump(include={"epochs"}, exclude_none=True)
     return PersonalizationConfig(
         rounds=personal.rounds,
         training=training | ({PROXIMAL_MU: settings.ditto.pull} if name == "ditto" else {}),
         head_only=name == "finetune" and settings.finetune.layers == "head",
-        metric=personal.metric,
+        metric=metric,
         rule=rule,
         min_rows=lgfl.min_rows,
     )

@@ -1,4 +1,4 @@
-"""Building the strategy that the settings name. `config/strategies.py` registers the names."""
+"""Build the strategy that the settings name. `config/strategies.py` registers the names."""
 
 from flwr.serverapp import strategy as flower
 
@@ -11,7 +11,7 @@ from fedgen_app.strategies.robust import Robust
 
 
 def build_strategy(settings: Settings) -> flower.Strategy:
-    strategy = _global(settings.global_strategy or "fedavg", settings)  # which `local` never runs
+    strategy = _build_global(settings.global_strategy or "fedavg", settings)  # unused by `local`
     if settings.aggregation.method != "mean":
         strategy = Robust(strategy, settings.aggregation)
     if settings.strategy in PERSONAL_STRATEGIES:
@@ -19,11 +19,11 @@ def build_strategy(settings: Settings) -> flower.Strategy:
     return strategy
 
 
-def _global(name: str, settings: Settings) -> flower.Strategy:
+def _build_global(name: str, settings: Settings) -> flower.Strategy:
     if name in STRATEGIES:
         strategy = plugins.load(STRATEGIES[name].import_path)(**dict(getattr(settings, name, {})))
     else:
-        strategy = _imported(name, settings)
+        strategy = _build_imported(name, settings)
     for part in (strategy, *vars(strategy).values()):  # it may wrap another
         if isinstance(part, flower.FedAvg):
             # The round loop has chosen the clients. Flower's minimum of two would wait for more.
@@ -31,15 +31,14 @@ def _global(name: str, settings: Settings) -> flower.Strategy:
     return strategy
 
 
-def _imported(name: str, settings: Settings) -> flower.Strategy:
+def _build_imported(name: str, settings: Settings) -> flower.Strategy:
     factory = plugins.load(name)
     arguments = plugins.keywords(factory, settings.strategy_options, "strategy-options")
     with wrap_errors(f"Cannot build the strategy {name} from strategy-options"):
         strategy = factory(**arguments)
     if not isinstance(strategy, flower.Strategy):
         raise FedGenError(
-            f"The strategy {name} gave a {type(strategy).__name__}. "
-            "It must be a subclass of flwr.serverapp.strategy.Strategy, not of the legacy "
-            "class in flwr.server."
+            f"The strategy {name} gave a {type(strategy).__name__}. It must be a subclass of "
+            "flwr.serverapp.strategy.Strategy, not of the legacy class in flwr.server."
         )
     return strategy

@@ -1,4 +1,4 @@
-"""The server side of the shortcut audit: querying the sites, and choosing FedGen's masks."""
+"""Run the server side of the shortcut audit: query the sites, and choose FedGen's masks."""
 
 from collections.abc import Sequence
 from typing import Any

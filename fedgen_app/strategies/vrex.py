@@ -18,7 +18,7 @@ from fedgen_app.queries.records import REPORT_LOSS
 from fedgen_app.strategies.averaging import start_losses
 from fedgen_app.strategies.fedavg import FedAvg
 
-DIVERGED = 1e9  # times an even share
+MAX_WEIGHT = 1e9  # in units of an even share; beyond it the losses have diverged
 
 
 class VREx(FedAvg):
@@ -31,6 +31,6 @@ class VREx(FedAvg):
     def _reply_weights(self, replies: Sequence[Message]) -> Sequence[float]:
         losses = start_losses(replies)
         weights = 1 + 2 * self.penalty * (losses - losses.mean())
-        if np.abs(weights).max() > DIVERGED:
+        if np.abs(weights).max() > MAX_WEIGHT:
             raise FedGenError("The clients' losses have diverged. Lower vrex.penalty.")
         return weights.tolist()

@@ -1,6 +1,6 @@
-"""A strategy that leaves everything to another, for parts that add one thing to any strategy."""
+"""A wrapper delegates everything to a base strategy, so that a subclass can add one thing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -8,6 +8,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedgen_app.models.state import ModelState
+from fedgen_app.strategies.averaging import Aggregated
 from fedgen_app.strategies.lifecycle import Federation, Lifecycle, State, hooks_of
 
 
@@ -20,9 +21,7 @@ class Wrapper(Strategy, Lifecycle):
     ) -> Iterable[Message]:
         return self.base.configure_train(server_round, arrays, config, grid)
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregated:
         return self.base.aggregate_train(server_round, replies)
 
     def configure_evaluate(
@@ -47,6 +46,6 @@ class Wrapper(Strategy, Lifecycle):
     def state_dict(self) -> State:
         return {f"base.{key}": value for key, value in hooks_of(self.base).state_dict().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         own = {key.removeprefix("base."): state[key] for key in state if key.startswith("base.")}
         hooks_of(self.base).load_state_dict(own)

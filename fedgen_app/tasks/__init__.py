@@ -1,1 +1,1 @@
-"""One module per kind of label. `base.py` has the interface."""
+"""Each kind of label has its own module. `base.py` has the interface."""

@@ -1,4 +1,4 @@
-"""The interface between a kind of label and the rest of the program."""
+"""A task is the interface between a kind of label and the rest of the program."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -37,7 +37,7 @@ class Task(Protocol):
         """Return the number of groups that `stratify` forms."""
 
     def encode_targets(self, labels: Array) -> Array:
-        """Turn labels, as the files spell them, into targets."""
+        """Turn labels, as the files write them, into targets."""
 
     def is_known(self, targets: Array) -> Array:
         """Flag the rows that can be learnt from. The others are still scored."""

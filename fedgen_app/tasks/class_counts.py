@@ -1,11 +1,13 @@
-"""Classification metrics from counts, which clients can add up without sharing a row."""
+"""Compute classification metrics from counts, which clients can add up without sharing a row."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fedgen_app.common.arrays import Array
 
 Counts = NDArray[np.int64]
 
@@ -25,7 +27,7 @@ class ClassificationCounts:
     sizes: Counts
 
     @classmethod
-    def of(cls, logits: NDArray[Any], labels: Counts, predicted: Counts) -> "ClassificationCounts":
+    def of(cls, logits: Array, labels: Counts, predicted: Counts) -> Self:
         classes = logits.shape[1]
         is_own, indices = labels[:, None] == np.arange(classes), labels % (classes + 1)
         bins = np.searchsorted(EDGES, log_odds(logits), side="right")
@@ -36,11 +38,11 @@ class ClassificationCounts:
         )
 
     @classmethod
-    def total(cls, sites: Sequence["ClassificationCounts"]) -> "ClassificationCounts":
+    def total(cls, sites: Sequence[Self]) -> Self:
         return cls(
             np.sum([each.actual for each in sites], axis=0),
-            *_merged((each.pairs, each.pair_sizes) for each in sites),
-            *_merged((each.cells, each.sizes) for each in sites),
+            *_add_sparse((each.pairs, each.pair_sizes) for each in sites),
+            *_add_sparse((each.cells, each.sizes) for each in sites),
         )
 
     def is_consistent(self, classes: int) -> bool:
@@ -74,9 +76,7 @@ class ClassificationCounts:
     def by_class(self, classes: Sequence[str]) -> dict[str, Any]:
         """Return each class's rows, recall, precision and row of the confusion matrix."""
         confusion: dict[str, dict[str, int]] = {name: {} for name in classes}
-        for actual, predicted, rows in zip(
-            *(each.tolist() for each in self.confusion), strict=True
-        ):
+        for actual, predicted, rows in np.column_stack(self.confusion).tolist():
             if actual < len(classes):
                 confusion[classes[actual]][classes[predicted]] = rows
         counts = (each.tolist() for each in (self.actual, self.predicted, self.correct))
@@ -121,15 +121,14 @@ class ClassificationCounts:
         ]
         return float(np.mean(areas)) if areas else None
 
-    def best_threshold(self, positive: int, goal: str) -> float | None:
-        """Return the middle of the best thresholds for `goal`, or None unless both classes occur."""
+    def best_threshold(self, positive: int, metric: str) -> float | None:
+        """Return the median best threshold for `metric`, or None unless both classes occur."""
         others, own = self._histogram[positive]
         if not (own.any() and others.any()):
             return None
-        true_positives, false_positives = (
-            each.sum() - np.cumsum(each)[:-1] for each in (own, others)
-        )
-        if goal == "f1":
+        true_positives = own.sum() - np.cumsum(own)[:-1]
+        false_positives = others.sum() - np.cumsum(others)[:-1]
+        if metric == "f1":
             scores = 2 * true_positives / (true_positives + false_positives + own.sum())
         else:
             scores = true_positives / own.sum() - false_positives / others.sum()
@@ -137,22 +136,22 @@ class ClassificationCounts:
         return float(1 / (1 + np.exp(-EDGES[best[len(best) // 2]])))
 
     @property
-    def _histogram(self) -> NDArray[Any]:
+    def _histogram(self) -> Array:
         classes = len(self.actual) - 1
         return np.bincount(self.cells, self.sizes, classes * 2 * BINS).reshape(classes, 2, BINS)
 
 
-def _merged(sparse: Iterable[tuple[Counts, Counts]]) -> tuple[Counts, Counts]:
+def _add_sparse(sparse: Iterable[tuple[Counts, Counts]]) -> tuple[Counts, Counts]:
     cells, sizes = map(np.concatenate, zip(*sparse, strict=True))
     cells, indices = np.unique(cells, return_inverse=True)
     return cells, np.bincount(indices, sizes).astype(np.int64)
 
 
-def softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
+def softmax(logits: Array) -> NDArray[np.float64]:
     weights = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def log_odds(logits: NDArray[Any]) -> NDArray[np.float64]:
+def log_odds(logits: Array) -> NDArray[np.float64]:
     probabilities = softmax(logits).clip(1e-15, 1 - 1e-15)
     return np.subtract(np.log(probabilities), np.log1p(-probabilities), dtype=np.float64)

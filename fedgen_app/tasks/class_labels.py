@@ -1,4 +1,4 @@
-"""Turning the spellings of a label into classes, without naming a rare one outside its site."""
+"""Turn the spellings of a label into classes, without naming a rare one outside its site."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -19,7 +19,8 @@ from fedgen_app.common.normalize import (
 )
 from fedgen_app.config.data import DataSettings
 
-MANY_CLASSES, MOST_NUMBERED = 20, 200
+MANY_CLASSES, MAX_NUMBERED_CLASSES = 20, 200
+OVER_LIMIT = f"over the limit of {limits.CLASSES:,} classes"
 Key = Callable[[str], str]  # gives one form for all the spellings of a class
 
 
@@ -30,7 +31,7 @@ def check_discrete(counts: Counter[str], source: str, data: DataSettings) -> Non
     if declared in ("number", "log") and len(set(numbers)) > 2:
         _refuse_many(counts, source, data, "and data.types makes it a quantity")
     if len(counts) > limits.CLASSES:
-        _refuse_many(counts, source, data, f"over the limit of {limits.CLASSES:,} classes")
+        _refuse_many(counts, source, data, OVER_LIMIT)
     if _is_declared(data):
         return
     repeats = counts.total() / max(len(counts), 1)
@@ -48,7 +49,7 @@ def shareable_classes(labels: Array, data: DataSettings, keep_zeros: bool) -> di
     listed = set(map(key, data.classes))
     return {
         name: count
-        for name, count in _merged(Counter(labels.tolist()), key).items()
+        for name, count in _merge_spellings(Counter(labels.tolist()), key).items()
         if count >= data.min_count
         or count >= max(2, len(labels) / 10)  # a tiny site could otherwise name no class
         or value_key(name) in TRUTHS
@@ -65,15 +66,13 @@ def agree_classes(
         counts.update(site)
     key = partial(value_key, match_case=data.match_case, keep_zeros=keep_zeros)
     if data.classes:
-        places = class_indices(np.array(list(counts), dtype=object), data.classes, key)
-        totals = np.bincount(places + 1, list(counts.values()), len(data.classes) + 1)[1:]
+        indices = class_indices(np.array(list(counts), dtype=object), data.classes, key)
+        totals = np.bincount(indices + 1, list(counts.values()), len(data.classes) + 1)[1:]
         classes = dict(zip(data.classes, map(int, totals), strict=True))
     else:
-        classes = _merged(counts, key, _are_truths(counts, key))
+        classes = _merge_spellings(counts, key, _is_boolean(counts, key))
         if len(classes) > limits.CLASSES:
-            _refuse_many(
-                classes, "The sites", data, f"over the limit of {limits.CLASSES:,} classes"
-            )
+            _refuse_many(classes, "The sites", data, OVER_LIMIT)
     if sum(count > 0 for count in classes.values()) < 2:
         found = next((f"only '{name}'" for name in classes if classes[name]), "no class")
         raise FedGenError(
@@ -85,28 +84,28 @@ def agree_classes(
 
 
 def class_indices(labels: Array, classes: Sequence[str], key: Key = value_key) -> Array:
-    """Return each label's class index, or -1. A yes or a no may be spelt in any way."""
-    by_truth = len(classes) == 2 and _are_truths(classes, key)
-    places = {_key(name, key, by_truth): place for place, name in enumerate(classes)}
+    """Return each label's class index, or -1. A yes or a no may have any spelling."""
+    is_boolean = len(classes) == 2 and _is_boolean(classes, key)
+    indices = {_key(name, key, is_boolean): index for index, name in enumerate(classes)}
     spellings, codes = factorise(labels)
-    found = [places.get(_key(text, key, by_truth), -1) for text in spellings]
+    found = [indices.get(_key(text, key, is_boolean), -1) for text in spellings]
     return np.array(found, dtype=np.int64)[codes]
 
 
-def _are_truths(classes: Collection[str], key: Key) -> bool:
+def _is_boolean(classes: Collection[str], key: Key) -> bool:
     return is_boolean_pair(classes) and all(key(each).casefold() in TRUTHS for each in classes)
 
 
-def _key(text: str, key: Key, by_truth: bool) -> str | bool:
+def _key(text: str, key: Key, is_boolean: bool) -> str | bool:
     form = key(text)
-    return TRUTHS.get(form.casefold(), form) if by_truth else form
+    return TRUTHS.get(form.casefold(), form) if is_boolean else form
 
 
-def _merged(counts: Counter[str], key: Key, by_truth: bool = False) -> dict[str, int]:
+def _merge_spellings(counts: Counter[str], key: Key, is_boolean: bool = False) -> dict[str, int]:
     """Count each class under its commonest spelling. Numbers sort by value, and no before yes."""
     spellings: dict[str | bool, Counter[str]] = defaultdict(Counter)
     for text in sorted(counts):
-        spellings[_key(text, key, by_truth)][text] = counts[text]
+        spellings[_key(text, key, is_boolean)][text] = counts[text]
     numeric = all(as_number(str(form)) is not None for form in spellings)
     order = sorted(spellings, key=lambda form: (as_number(str(form)) or 0 if numeric else 0, form))
     return {spellings[form].most_common(1)[0][0]: spellings[form].total() for form in order}
@@ -115,18 +114,12 @@ def _merged(counts: Counter[str], key: Key, by_truth: bool = False) -> dict[str,
 def _check_not_a_quantity(counts: Mapping[str, int], source: str, data: DataSettings) -> None:
     """Refuse many numbers unless they are zero-padded, or numbered and equally common."""
     numbers = {number for name in counts if (number := as_number(name)) is not None}
-    if (
-        len(numbers) <= MANY_CLASSES
-        or len(numbers) < 0.9 * len(counts)
-        or any(map(is_padded, counts))
-    ):
+    is_numeric = len(numbers) >= 0.9 * len(counts) and not any(map(is_padded, counts))
+    if len(numbers) <= MANY_CLASSES or not is_numeric:
         return
-    is_numbered = (
-        min(numbers) in (0, 1)
-        and max(numbers) < 1.1 * len(numbers)
-        and len(numbers) <= MOST_NUMBERED
-    )
-    if not (is_numbered and max(counts.values()) <= 1.1 * min(counts.values()) + 1):
+    is_consecutive = min(numbers) in (0, 1) and max(numbers) < 1.1 * len(numbers)
+    is_balanced = max(counts.values()) <= 1.1 * min(counts.values()) + 1
+    if not (is_consecutive and is_balanced and len(numbers) <= MAX_NUMBERED_CLASSES):
         _refuse_many(counts, source, data, "which look like a quantity")
 
 

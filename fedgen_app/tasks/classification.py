@@ -1,4 +1,4 @@
-"""Classification: one logit per class, trained by cross-entropy."""
+"""Classification has one logit per class, and trains by cross-entropy."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -100,9 +100,8 @@ class Classification(BaseModel):
     def predict(self, outputs: Array, threshold: float | None, typed: bool = False) -> Arrays:
         names = np.array(_typed(self.classes) if typed else self.classes)
         columns = zip(self.classes, softmax(outputs).T, strict=True)
-        return {"prediction": names[self._predicted(outputs, threshold)]} | {
-            f"probability_{name}": each for name, each in columns
-        }
+        probabilities = {f"probability_{name}": each for name, each in columns}
+        return {"prediction": names[self._predicted(outputs, threshold)], **probabilities}
 
     def row_scores(self, outputs: Array, targets: Array, threshold: float | None) -> Array:
         return self._predicted(outputs, threshold) == targets
@@ -120,11 +119,8 @@ class Classification(BaseModel):
     def metrics(self, counts: Arrays) -> Metrics:
         found = ClassificationCounts(**counts)
         overall = {name: getattr(found, name) for name in self.metric_names}
-        return {
-            "rows": int(found.actual.sum()),
-            **overall,
-            "by_class": found.by_class(self.classes),
-        }
+        rows = int(found.actual.sum())
+        return {"rows": rows, **overall, "by_class": found.by_class(self.classes)}
 
     def class_weights(self, setting: str | Mapping[str, float] | None) -> list[float] | None:
         """Scale the weights to a mean of 1 per row, so that the learning rate keeps its meaning."""
@@ -166,9 +162,8 @@ class Classification(BaseModel):
 
     def format_details(self, metrics: Metrics) -> Iterator[str]:
         for name, each in metrics["by_class"].items():
-            recall, precision = (
-                "-" if each[key] is None else f"{each[key]:.1%}" for key in ("recall", "precision")
-            )
+            rates = each["recall"], each["precision"]
+            recall, precision = ("-" if rate is None else f"{rate:.1%}" for rate in rates)
             yield f"  {name}: {each['rows']:,} present, recall {recall}, precision {precision}"
 
     def _predicted(self, logits: Array, threshold: float | None) -> Array:
@@ -180,9 +175,8 @@ class Classification(BaseModel):
     def _index(self, name: str, setting: str) -> int:
         [index] = self.encode_targets(np.array([name], dtype=object))
         if index < 0:
-            raise FedGenError(
-                f"{setting}: there is no class '{name}'. {suggest(name, self.classes)}"
-            )
+            fix = suggest(name, self.classes)
+            raise FedGenError(f"{setting}: there is no class '{name}'. {fix}")
         return int(index)
 
 

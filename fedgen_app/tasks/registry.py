@@ -1,4 +1,4 @@
-"""The tasks that `data.task` can name.
+"""These are the tasks that `data.task` can name.
 
 Beside the `Task` interface, each class has `check_labels` and `describe_labels` for a site, `agree`
 for the server, and `matches` for a resumed run.

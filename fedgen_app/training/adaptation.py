@@ -1,18 +1,15 @@
-"""A personal model as its changes to the global one, and which weights may change."""
-
-from dataclasses import replace
-from typing import Any
+"""Represent a personal model by its changes to the global one, and freeze the body."""
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedgen_app.models.state import Arrays, ModelState
+from fedgen_app.common.arrays import Array, Arrays
+from fedgen_app.models.state import ModelState
 
 
 def changes_to(start: ModelState, adapted: ModelState) -> Arrays:
-    """The arrays that differ. They are all that need be stored or sent, and hold no mask."""
+    """Return the arrays that differ, which are all that need be stored or sent, and no mask."""
     before = start.weights | start.buffers
     return {
         name: values
@@ -22,30 +19,25 @@ def changes_to(start: ModelState, adapted: ModelState) -> Arrays:
 
 
 def blend(start: ModelState, changes: Arrays, share: float = 1.0) -> ModelState:
-    """`(1 - share) * start + share * adapted`, under the masks of `start`."""
+    """Return `(1 - share) * start + share * adapted`, under the masks of `start`."""
     if not share:
         return start
 
-    def mixed(name: str, values: NDArray[Any]) -> NDArray[Any]:
+    def mix(name: str, values: Array) -> Array:
         adapted = changes.get(name, values)
         if share == 1 or adapted is values or values.dtype.kind != "f":
             return adapted
         return np.asarray((1 - share) * values + share * adapted, dtype=values.dtype)
 
-    return replace(
-        start,
-        weights={name: mixed(name, values) for name, values in start.weights.items()},
-        buffers={name: mixed(name, values) for name, values in start.buffers.items()},
-    )
+    weights = {name: mix(name, values) for name, values in start.weights.items()}
+    buffers = {name: mix(name, values) for name, values in start.buffers.items()}
+    return ModelState(weights, buffers, start.masks)
 
 
 def freeze_body(network: nn.Module, inputs: Tensor) -> nn.Module:
     """Leave only the head trainable: the last layer with weights that `inputs` pass through."""
-    layers = [
-        layer
-        for layer in network.modules()
-        if any(each.requires_grad for each in layer.parameters(recurse=False))
-    ]
+    modules = network.modules()
+    layers = [m for m in modules if any(p.requires_grad for p in m.parameters(recurse=False))]
     # A container with a loose parameter starts before its layers, though it ends after them.
     hooks = [layer.register_forward_pre_hook(lambda run, _: layers.append(run)) for layer in layers]
     with torch.no_grad():

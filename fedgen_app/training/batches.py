@@ -1,4 +1,4 @@
-"""A client's encoded rows, and which of them it sees at each step."""
+"""Hold a client's encoded rows, and schedule which of them it sees at each step."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,21 +17,21 @@ NUMBERS_AT_ONCE = 2**22
 
 
 class Inputs(Protocol):
-    """A tensor, or something that makes the rows that it is asked for."""
+    """Inputs are a tensor, or an object that encodes the rows that it is indexed by."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, rows: Any, /) -> Tensor: ...
 
 
 class Compact(Protocol):
-    """Rows in a small form, which gives them as inputs when asked."""
+    """Compact rows are stored in a small form, and expand to inputs when indexed."""
 
     def __getitem__(self, rows: Indices, /) -> NDArray[np.float32]: ...
 
 
 @dataclass(frozen=True)
 class OnDemand:
-    """Stands in for a tensor of inputs, and gives the very same numbers."""
+    """This replaces a tensor of inputs, and encodes the very same numbers on demand."""
 
     compact: Compact
     rows: Indices
@@ -40,8 +40,8 @@ class OnDemand:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, picks: Indices | slice) -> Tensor:
-        rows = self.rows[picks]
+    def __getitem__(self, indices: Indices | slice) -> Tensor:
+        rows = self.rows[indices]
         inputs = torch.from_numpy(self.compact[rows.reshape(-1)]).to(self.device)
         return inputs.view(*rows.shape, *inputs.shape[1:])
 
@@ -55,7 +55,7 @@ class OnDemand:
 
 @dataclass(frozen=True)
 class Rows:
-    """Encoded rows. The task gives the targets their meaning."""
+    """These are encoded rows. The task gives the targets their meaning."""
 
     inputs: Inputs
     targets: Tensor
@@ -64,8 +64,8 @@ class Rows:
         return self.targets.shape[0]
 
 
-class _Joined:
-    """Several clients' inputs as one, without a copy of them."""
+class _Concatenated:
+    """This indexes several clients' inputs as one, without copying them."""
 
     def __init__(self, parts: Sequence[Inputs]) -> None:
         self._parts = parts
@@ -75,9 +75,9 @@ class _Joined:
         return int(self._starts[-1])
 
     def __getitem__(self, rows: Indices | slice) -> Tensor:
-        picks = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
-        order = np.argsort(picks, kind="stable")
-        by_part = np.split(picks[order], np.searchsorted(picks[order], self._starts[1:-1]))
+        indices = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        order = np.argsort(indices, kind="stable")
+        by_part = np.split(indices[order], np.searchsorted(indices[order], self._starts[1:-1]))
         pieces = zip(self._parts, by_part, self._starts, strict=False)
         found = [part[own - start] for part, own, start in pieces if len(own)]
         return torch.cat(found)[np.argsort(order)]
@@ -85,27 +85,27 @@ class _Joined:
 
 def joined(clients: Sequence[Rows]) -> Rows:
     targets = torch.cat([each.targets for each in clients])
-    return Rows(_Joined([each.inputs for each in clients]), targets)
+    return Rows(_Concatenated([each.inputs for each in clients]), targets)
 
 
 class Schedule(NamedTuple):
-    picks: Indices  # [steps, width]
-    sizes: Indices  # [steps]: how many of each step's picks are not padding
+    indices: Indices  # [steps, width]
+    sizes: Indices  # [steps]: how many of each step's indices are not padding
 
 
 class Batch(NamedTuple):
-    """One step of a stack. Each is `[clients, batch, ...]`, and the last three are 0 at padding."""
+    """A batch is one step of a stack, as `[clients, batch, ...]`. Padding has zero weight."""
 
     inputs: Tensor
     targets: Tensor
-    real: Tensor  # 1 for a row
+    valid: Tensor  # 1 for a row of data
     row_weights: Tensor  # its class weight
-    shares: Tensor  # that, over the number of rows: its weight in the step's loss
+    loss_weights: Tensor  # its class weight over the number of rows
 
 
 @dataclass(frozen=True)
 class LocalWork:
-    """A client's work in one round. `steps`, when given, replaces `epochs`."""
+    """This sets how much a client trains in one round. `steps`, if given, replaces `epochs`."""
 
     batch_size: int
     epochs: int = 1
@@ -115,20 +115,20 @@ class LocalWork:
         return self.steps or self.epochs * math.ceil(rows / self.batch_size)
 
     def padded_width(self, rows: int) -> int:
-        """Rows per batch in a stack. It depends on the client alone, and so does its rounding."""
-        return min(self.batch_size, 1 << (rows - 1).bit_length())
+        """Return the padded batch size. Like the rounding, it depends on this client alone."""
+        return min(self.batch_size, 1 << (rows - 1).bit_length())  # the next power of 2
 
     def schedule(self, rows: int, seed: int) -> Schedule:
-        generator, (places, sizes) = np.random.default_rng(seed), _layout(self, rows)
+        generator, (positions, sizes) = np.random.default_rng(seed), _layout(self, rows)
         epochs = math.ceil(len(sizes) / math.ceil(rows / self.batch_size))
         # Padding repeats the client's own first row, so that a bad value stays with its owner.
         order = np.concatenate([*(generator.permutation(rows) for _ in range(epochs)), [0]])
-        return Schedule(order[places], sizes)
+        return Schedule(order[positions], sizes)
 
 
 @lru_cache(maxsize=256)
 def _layout(work: LocalWork, rows: int) -> Schedule:
-    """As places in one shuffled epoch after another, with -1 for padding."""
+    """Return the schedule as positions in consecutive shuffled epochs, with -1 for padding."""
     # Near-equal batches: a tiny last batch would upset BatchNorm and the penalty.
     count = math.ceil(rows / work.batch_size)
     sizes = rows // count + (np.arange(work.step_count(rows)) % count < rows % count)
@@ -137,19 +137,20 @@ def _layout(work: LocalWork, rows: int) -> Schedule:
 
 
 def stacked_batches(
-    clients: Sequence[Rows], schedules: Sequence[Schedule], by_class: Tensor | None, padded: bool
+    clients: Sequence[Rows], schedules: list[Schedule], class_weights: Tensor | None, padded: bool
 ) -> Iterator[Batch]:
-    """The longest schedule comes first, so the clients still at work are always a prefix.
+    """Yield each step's batch for all the clients that have steps left.
 
-    Only a lone client can go without being `padded`.
+    The longest schedule comes first, so the active clients are always a prefix. Only a stack of
+    one client may be unpadded.
     """
-    sample, width = clients[0].inputs[:1], schedules[0].picks.shape[1]
+    sample, width = clients[0].inputs[:1], schedules[0].indices.shape[1]
     first = 0
     while unfinished := [each for each in schedules if len(each.sizes) > first]:
         # Rows are fetched for a block of steps at once: few calls, and no copy of all the data.
         steps = max(1, NUMBERS_AT_ONCE // (len(unfinished) * width * sample.numel()))
         parts = [Schedule(*(part[first : first + steps] for part in each)) for each in unfinished]
-        block, sizes = _block(clients, parts, sample, by_class)
+        block, sizes = _fetch_block(clients, parts, sample, class_weights)
         for step_sizes, *tensors in zip(sizes.T, *(each.unbind(1) for each in block), strict=True):
             if not (padded and step_sizes[-1]):
                 used = np.s_[: np.count_nonzero(step_sizes), : width if padded else step_sizes[0]]
@@ -158,29 +159,28 @@ def stacked_batches(
         first += steps
 
 
-def _block(
-    clients: Sequence[Rows], schedules: list[Schedule], sample: Tensor, by_class: Tensor | None
+def _fetch_block(
+    clients: Sequence[Rows], schedules: list[Schedule], sample: Tensor, weights: Tensor | None
 ) -> tuple[Batch, Indices]:
-    """Each tensor is `[clients, steps, batch, ...]`. Steps after a client's last are unset."""
-    steps, width = schedules[0].picks.shape
+    """Return a batch as `[clients, steps, batch, ...]`, and its sizes. Unused steps are unset."""
+    steps, width = schedules[0].indices.shape
     sizes = np.zeros((len(schedules), steps), dtype=np.int64)
     inputs = sample.new_empty(len(schedules), steps * width, *sample.shape[1:])
-    targets = clients[0].targets.new_zeros(
-        len(schedules), steps * width, *clients[0].targets.shape[1:]
-    )
-    flat = [each.picks.reshape(-1) for each in schedules]
-    # In one piece, as each transfer to a device makes it wait.
+    targets = clients[0].targets.new_zeros(*inputs.shape[:2], *clients[0].targets.shape[1:])
+    flat = [each.indices.reshape(-1) for each in schedules]
+    # One transfer for all, since each synchronises the device.
     moved = torch.from_numpy(np.concatenate(flat)).to(sample.device)
-    for place, picks in enumerate(moved.split_with_sizes(list(map(len, flat)))):
-        client = clients[place]
-        sizes[place, : len(schedules[place].sizes)] = schedules[place].sizes
-        own = np.s_[place, : len(flat[place])]
-        torch.index_select(client.targets, 0, picks, out=targets[own])
+    for index, indices in enumerate(moved.split_with_sizes(list(map(len, flat)))):
+        client = clients[index]
+        sizes[index, : len(schedules[index].sizes)] = schedules[index].sizes
+        own = np.s_[index, : len(flat[index])]
+        torch.index_select(client.targets, 0, indices, out=targets[own])
         if isinstance(client.inputs, Tensor):
-            torch.index_select(client.inputs, 0, picks, out=inputs[own])
+            torch.index_select(client.inputs, 0, indices, out=inputs[own])
         else:
-            inputs[own] = client.inputs[flat[place]]
+            inputs[own] = client.inputs[flat[index]]
     inputs, targets = (torch.unflatten(each, 1, (steps, width)) for each in (inputs, targets))
-    real = torch.from_numpy(np.arange(width) < sizes[..., None]).to(sample)
-    row_weights = real if by_class is None else real * by_class[targets]
-    return Batch(inputs, targets, real, row_weights, row_weights / real.sum(2, keepdim=True)), sizes
+    valid = torch.from_numpy(np.arange(width) < sizes[..., None]).to(sample)
+    row_weights = valid if weights is None else valid * weights[targets]
+    loss_weights = row_weights / valid.sum(2, keepdim=True)
+    return Batch(inputs, targets, valid, row_weights, loss_weights), sizes

@@ -1,4 +1,4 @@
-"""Choosing where to compute, and making it repeatable there."""
+"""Choose the device, size the work to its memory, and make it deterministic."""
 
 import os
 from collections.abc import Iterator
@@ -9,24 +9,21 @@ import torch
 
 from fedgen_app.common.errors import FedGenError
 
-# Of weights and signals, in a stack. This much for each thread stays in a processor's last cache.
-NUMBERS_PER_THREAD, MOST_THREADS = 2**19, 8
-# At most, for each of those numbers: with gradients, the optimiser and what autograd keeps.
+# A stack's weights and activations. This many per thread stay in a processor's last-level cache.
+NUMBERS_PER_THREAD, MAX_THREADS = 2**19, 8
+# An upper bound for each of those numbers, with gradients, optimiser state and autograd's graph.
 BYTES_PER_NUMBER = 128
-# Of a GPU's free memory. The rest is for whatever else runs there.
+# Shares of a GPU's free memory. The rest is for whatever else runs there.
 SHARE_FOR_STACK, SHARE_FOR_ROWS = 1 / 8, 1 / 4
 
 
 def choose_device(name: str) -> torch.device:
-    """The device called `name`; for `auto`, the first present of CUDA, MPS and the CPU."""
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
+    """Return the named device or, for `auto`, the first available of CUDA, MPS and the CPU."""
+    cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
+    available = {"cuda": cuda, "mps": mps, "cpu": True}
     if name == "auto":
-        name = next(kind for kind in present if present[kind])
-    if not present[name]:
+        name = next(kind for kind in available if available[kind])
+    if not available[name]:
         raise FedGenError(
             f"device is '{name}', but PyTorch {torch.__version__} finds no such device here. "
             "Set device to 'auto' or 'cpu'."
@@ -34,24 +31,23 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def room_for_stack(device: torch.device, gpu_share: float = 1) -> int:
-    """In numbers."""
+def stack_capacity(device: torch.device, gpu_share: float = 1) -> int:
+    """Return how many weights and activations a stack may hold."""
     if device.type == "cuda":
-        return int(
-            gpu_share * SHARE_FOR_STACK * torch.cuda.mem_get_info(device)[0] / BYTES_PER_NUMBER
-        )
-    return NUMBERS_PER_THREAD * min(torch.get_num_threads(), MOST_THREADS)
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        return int(gpu_share * SHARE_FOR_STACK * free_bytes / BYTES_PER_NUMBER)
+    return NUMBERS_PER_THREAD * min(torch.get_num_threads(), MAX_THREADS)
 
 
 def room_for_rows(device: torch.device, in_main_memory: int, gpu_share: float = 1) -> int:
-    """In numbers of four bytes."""
+    """Return how many float32 inputs may be kept on the device."""
     if device.type == "cuda":
         return int(gpu_share * SHARE_FOR_ROWS * torch.cuda.mem_get_info(device)[0] / 4)
     return in_main_memory
 
 
 def keep_freed_memory() -> None:
-    """Or each stack's blocks go back to the system, and fetching them anew takes a third longer.
+    """Stop freed blocks going back to the system, which makes fetching them a third slower.
 
     glibc keeps freed blocks up to the size of the largest that it has seen, within 32 MiB.
     """
@@ -59,7 +55,7 @@ def keep_freed_memory() -> None:
 
 
 def make_repeatable(device: torch.device) -> None:
-    """CUDA's fastest kernels add in no fixed order, so a seed alone would not fix the result."""
+    """Avoid CUDA's fastest kernels, which add in no fixed order whatever the seed."""
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
@@ -67,7 +63,7 @@ def make_repeatable(device: torch.device) -> None:
 
 @contextmanager
 def seeded_torch(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's generators for the CPU and `device`, and put them back afterwards."""
+    """Seed torch's generators for the CPU and `device`, and restore them on exit."""
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type):
         if accelerators:

@@ -1,7 +1,7 @@
-"""The stack for linear layers with ReLUs between them, differentiated by hand.
+"""Train a stack of linear layers with ReLUs between them, with hand-written gradients.
 
-Signals are `[clients, units, batch]`: products are fastest that way round, and a softmax over few
-classes still fills the processor's vectors.
+Activations are `[clients, units, batch]`: products are fastest that way round, and a softmax over
+few classes still fills the processor's vectors.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from fedgen_app.training.batches import Batch
 from fedgen_app.training.objectives import Term
 from fedgen_app.training.stack import Stack
 
-through_relu = torch.ops.aten.threshold_backward.default
+relu_backward = torch.ops.aten.threshold_backward.default
 
 
 class FusedStack(Stack):
@@ -22,45 +22,44 @@ class FusedStack(Stack):
         super().fill(own_states)
         self._gradient = torch.empty_like(self.weights)
         self._narrow(len(own_states))
-        self._classes = torch.arange(self._layers[-1][1].shape[1], device=self.weights.device)[
-            :, None
-        ]
+        _, last_bias = self._layers[-1]
+        self._classes = torch.arange(last_bias.shape[1], device=self.weights.device)[:, None]
 
     def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
         if batch.inputs.shape[0] != self._gradient.shape[0]:
             self._narrow(len(batch.inputs))
         *hidden, (last_weight, last_bias) = self._layers
-        signals = [batch.inputs.mT]
+        activations = [batch.inputs.mT]
         for weight, bias in hidden:
-            signals.append(torch.baddbmm(bias, weight, signals[-1]).relu_())
-        logits = torch.baddbmm(last_bias, last_weight, signals[-1])
+            activations.append(torch.baddbmm(bias, weight, activations[-1]).relu_())
+        logits = torch.baddbmm(last_bias, last_weight, activations[-1])
 
-        # One-hot, as a repeatable scatter is slow on a GPU.
-        is_label, shares = batch.targets.unsqueeze(1) == self._classes, batch.shares.unsqueeze(1)
-        log_probabilities, at_label = logits.log_softmax(dim=1), is_label * -shares
+        # One-hot, as a deterministic scatter is slow on a GPU.
+        is_label = batch.targets.unsqueeze(1) == self._classes
+        loss_weights = batch.loss_weights.unsqueeze(1)
+        log_probabilities, at_label = logits.log_softmax(dim=1), is_label * -loss_weights
         loss = (log_probabilities * at_label).sum(dim=(1, 2))
         probabilities = log_probabilities.exp_()
-        slope = (probabilities * shares).add_(at_label)
+        delta = (probabilities * loss_weights).add_(at_label)
         step = self._step(logits.mT, batch, self._active)
         for term in terms:
-            term.add_to_logits(step, probabilities, is_label, slope)
+            term.add_to_logits(step, probabilities, is_label, delta)
 
-        parts = [self._unused_rows]
+        parts = [self._padding_rows]
         for weight, _ in reversed(self._layers):
-            signal = signals.pop()
-            parts += [slope.sum(dim=2), torch.bmm(slope, signal.mT).flatten(1)]
-            if signals:  # the inputs need no gradient
-                slope = through_relu(torch.bmm(weight.mT, slope), signal, 0)
+            activation = activations.pop()
+            parts += [delta.sum(dim=2), torch.bmm(delta, activation.mT).flatten(1)]
+            if activations:  # the inputs need no gradient
+                delta = relu_backward(torch.bmm(weight.mT, delta), activation, 0)
         torch.cat(parts[::-1], dim=1, out=self._gradient)
         for term in terms:
             term.add_to_weights(step, self._gradient)
         return loss, self._gradient
 
     def _narrow(self, clients: int) -> None:
-        """To those that have steps left."""
+        """Keep only the first `clients`, which still have steps left."""
         self._active, self._gradient = self.weights[:clients], self._gradient[:clients]
-        self._unused_rows = self._unused.repeat(clients, 1)
+        self._padding_rows = self._padding.repeat(clients, 1)
         views = list(self.named(self._active).values())
-        self._layers = [
-            (weight, bias[..., None]) for weight, bias in zip(views[::2], views[1::2], strict=True)
-        ]
+        pairs = zip(views[::2], views[1::2], strict=True)
+        self._layers = [(weight, bias[..., None]) for weight, bias in pairs]

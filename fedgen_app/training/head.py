@@ -1,6 +1,6 @@
-"""The linear layer that gives a network's logits, and the loss terms that need what it reads.
+"""Expose the linear layer that gives a network's logits, for the terms that need its inputs.
 
-These terms have no derivative by hand, so a stack with one of them uses autograd.
+These terms have no hand-written gradient, so a stack with one of them uses autograd.
 """
 
 from collections.abc import Sequence
@@ -10,25 +10,27 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Generator, Tensor, nn
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.models.state import CLASS_MEANS, CLASS_SPREADS, SPREAD_BIAS, SPREAD_WEIGHT, Arrays
+from fedgen_app.models.state import CLASS_MEANS, CLASS_SPREADS, SPREAD_BIAS, SPREAD_WEIGHT
 from fedgen_app.training.objectives import Step, Term, mean_loss, row_mean
 
-SMALLEST_SPREAD = 1e-6  # its logarithm must stay finite
+MIN_STD = 1e-6  # its logarithm must stay finite
 
 
 class Head:
-    """`network` is a copy that notes what its head reads, and has `extras` as more parameters."""
+    """`network` is a copy that records its head's inputs, and has `extras` as more parameters."""
 
     def __init__(self, network: nn.Module, weight: str, extras: Arrays, row: Tensor) -> None:
-        self.network, self.weight, self.bias = deepcopy(network), weight, weight[:-6] + "bias"
+        self.network = deepcopy(network)
+        self.weight, self.bias = weight, weight.removesuffix("weight") + "bias"
         layer = self.network.get_submodule(weight.rpartition(".")[0])
-        seen = self._seen = dict[str, Tensor]()
+        captured = self._captured = dict[str, Tensor]()
         # A function and not a method, so that a copy of the network reports here too.
-        layer.register_forward_hook(lambda _, read, gave: seen.update(read=read[0], gave=gave))
+        layer.register_forward_hook(lambda _, args, out: captured.update(x=args[0], out=out))
         with torch.no_grad():
             logits = self.network.eval()(row.clone())
-        if not (isinstance(layer, nn.Linear) and seen.get("gave") is logits):
+        if not (isinstance(layer, nn.Linear) and captured.get("out") is logits):
             raise FedGenError(
                 f"this strategy needs logits that come straight from the model's last nn.Linear, "
                 f"and '{weight}' does not give them. Declare that layer last, or choose another "
@@ -38,13 +40,13 @@ class Head:
             self.network.register_parameter(name, nn.Parameter(row.new_tensor(values)))
 
     def inputs(self, step: Step) -> Tensor:
-        """`[clients, batch, units]`."""
-        return self._seen["read"].reshape(*step.real.shape, -1)
+        """Return the head's inputs in this step, as `[clients, batch, units]`."""
+        return self._captured["x"].reshape(*step.valid.shape, -1)
 
 
 @dataclass(frozen=True)
 class GradientAlignment(Term):
-    """FedIIR's `gamma * |g - target|^2`, where `g` is the batch's gradient at the head."""
+    """FedIIR adds `gamma * |g - target|^2`, where `g` is the batch's gradient at the head."""
 
     head: Head
     gamma: float
@@ -54,15 +56,15 @@ class GradientAlignment(Term):
     def __call__(self, step: Step) -> Tensor:
         classes = torch.arange(step.logits.shape[2], device=step.targets.device)
         errors = step.logits.softmax(dim=2) - (step.targets[..., None] == classes).to(step.logits)
-        errors = errors * (step.row_weights / step.real.sum(dim=1, keepdim=True))[..., None]
+        errors = errors * (step.row_weights / step.valid.sum(dim=1, keepdim=True))[..., None]
         own = {self.head.weight: errors.mT @ self.head.inputs(step), self.head.bias: errors.sum(1)}
-        gaps = [(own[name] - target).flatten(1) for name, target in self.target.items()]
-        return self.gamma * torch.cat(gaps, dim=1).square().sum(dim=1)
+        differences = [(own[name] - target).flatten(1) for name, target in self.target.items()]
+        return self.gamma * torch.cat(differences, dim=1).square().sum(dim=1)
 
 
 @dataclass(frozen=True)
 class SimpleRepresentation(Term):
-    """FedSR. The head reads `z ~ N(h, softplus(linear(h)))` in place of its inputs `h`.
+    """FedSR's head reads `z ~ N(h, softplus(linear(h)))` in place of its inputs `h`.
 
     That changes the cross-entropy, and adds `l2 * |z| + cmi * KL(z, the class's own Gaussian)`.
     """
@@ -74,26 +76,25 @@ class SimpleRepresentation(Term):
     needs_classes = True
 
     def for_clients(self, seeds: Sequence[int], device: torch.device) -> Term:
-        generators = [Generator(device).manual_seed(seed) for seed in seeds]
-        return replace(self, generators=generators)
+        return replace(self, generators=[Generator(device).manual_seed(seed) for seed in seeds])
 
     def __call__(self, step: Step) -> Tensor:
         mean, weights = self.head.inputs(step), step.by_name(step.weights)
-        spread = _positive(mean @ weights[SPREAD_WEIGHT].mT + weights[SPREAD_BIAS][:, None])
+        std = _positive(mean @ weights[SPREAD_WEIGHT].mT + weights[SPREAD_BIAS][:, None])
         draws = torch.empty_like(mean, memory_format=torch.contiguous_format)
         for own, generator in zip(draws, self.generators, strict=False):
             own.normal_(generator=generator)
-        noise = spread * draws
+        noise = std * draws
         noisy = replace(step, logits=step.logits + noise @ weights[self.head.weight].mT)
 
-        of_class = step.targets[..., None].expand_as(mean)
-        usual_mean = weights[CLASS_MEANS].gather(1, of_class)
-        usual_spread = _positive(weights[CLASS_SPREADS]).gather(1, of_class)
-        ratio, gap = spread / usual_spread, (mean - usual_mean) / usual_spread
+        class_index = step.targets[..., None].expand_as(mean)
+        class_mean = weights[CLASS_MEANS].gather(1, class_index)
+        class_std = _positive(weights[CLASS_SPREADS]).gather(1, class_index)
+        ratio, gap = std / class_std, (mean - class_mean) / class_std
         divergence = ((ratio.square() + gap.square() - 1) / 2 - ratio.log()).sum(dim=2)
         by_row = self.l2 * (mean + noise).norm(dim=2) + self.cmi * divergence
         return mean_loss(noisy) - mean_loss(step) + row_mean(by_row, step)
 
 
 def _positive(values: Tensor) -> Tensor:
-    return nn.functional.softplus(values) + SMALLEST_SPREAD
+    return nn.functional.softplus(values) + MIN_STD

@@ -1,6 +1,6 @@
-"""Layers that apply each client's own weights to its own rows, for all of a stack at once.
+"""Apply each client's own weights to its own rows, for all of a stack at once.
 
-Every one is a batched matrix product, whose result for a client does not depend on the others.
+Every layer is a batched matrix product, whose result for a client does not depend on the others.
 """
 
 from collections.abc import Callable
@@ -11,33 +11,32 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedgen_app.training.recurrence import recur
+from fedgen_app.training.recurrence import gru_states
 
 Weights = dict[str, Tensor]  # by name, each with a leading client axis
 Twin = Callable[[Weights, Tensor], Tensor]
 
 
 def stacked_twin(network: nn.Module) -> Twin:
-    """From weights and `[clients, batch, ...]` inputs to logits, by the network's own `forward`.
+    """Return a function from weights and `[clients, batch, ...]` inputs to logits.
 
-    That sees the clients' batches as one long batch, so it must treat every row by itself.
+    The network's own `forward` sees all the batches as one, so it must treat rows independently.
     """
-    twin, current = deepcopy(network), dict[str, Tensor]()
+    copy, current = deepcopy(network), dict[str, Tensor]()
 
-    def run_layer(layer: nn.Module, own: list[str], inputs: Tensor) -> Any:
-        return STACKED_LAYERS[type(layer)](layer, inputs, *map(current.__getitem__, own))
+    def run_layer(layer: nn.Module, names: list[str], inputs: Tensor) -> Any:
+        return STACKED_LAYERS[type(layer)](layer, inputs, *map(current.__getitem__, names))
 
     def run(weights: Weights, inputs: Tensor) -> Tensor:
         current.update(weights)
-        logits: Tensor = twin(inputs.flatten(0, 1))
+        logits: Tensor = copy(inputs.flatten(0, 1))
         current.clear()
         return logits.view(*inputs.shape[:2], -1)
 
-    for name, layer in twin.named_modules():
+    for name, layer in copy.named_modules():
         if type(layer) in STACKED_LAYERS:
-            layer.forward = partial(
-                run_layer, layer, [each for each, _ in layer.named_parameters(name)]
-            )
+            names = [each for each, _ in layer.named_parameters(name)]
+            layer.forward = partial(run_layer, layer, names)
     return run
 
 
@@ -48,7 +47,7 @@ def _linear(layer: nn.Module, inputs: Tensor, weight: Tensor, bias: Tensor | Non
 
 
 def _convolution(layer: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """As a linear layer over every patch."""
+    """Convolve by applying a linear layer to every patch."""
     margins = [margin for margin in reversed(layer.padding) for _side in range(2)]
     patches = nn.functional.pad(inputs.movedim(1, -1), [0, 0, *margins])
     for axis, (size, stride) in enumerate(zip(layer.kernel_size, layer.stride, strict=True), 1):
@@ -59,12 +58,12 @@ def _convolution(layer: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Te
 
 
 def _gru(layer: nn.Module, inputs: Tensor, *weights: Tensor) -> tuple[Tensor, None]:
-    """Of one layer, with the batch first."""
-    reading, keeping, reading_bias, keeping_bias = weights
-    by_step = torch.unflatten(inputs, 0, (len(reading), -1)).permute(0, 3, 2, 1)
-    read = torch.baddbmm(reading_bias[..., None], reading, by_step.flatten(2))
-    read = torch.unflatten(read, 2, by_step.shape[2:]).permute(2, 0, 1, 3)
-    states = recur(read, keeping, keeping_bias)
+    """Run a GRU that has one layer and `batch_first`."""
+    input_weight, hidden_weight, input_bias, hidden_bias = weights
+    by_step = torch.unflatten(inputs, 0, (len(input_weight), -1)).permute(0, 3, 2, 1)
+    projected = torch.baddbmm(input_bias[..., None], input_weight, by_step.flatten(2))
+    projected = torch.unflatten(projected, 2, by_step.shape[2:]).permute(2, 0, 1, 3)
+    states = gru_states(projected, hidden_weight, hidden_bias)
     return states.permute(1, 3, 0, 2).flatten(0, 1), None
 
 

@@ -1,6 +1,6 @@
-"""The terms of a local objective. Each maps a step to one loss per client, and they add up.
+"""A local objective is a sum of terms, each of which maps a step to one loss per client.
 
-Those here also give their derivatives by hand, for the stack that does without autograd.
+Those here also have hand-written gradients, for the fused stack.
 """
 
 from abc import ABC, abstractmethod
@@ -16,16 +16,16 @@ from fedgen_app.tasks.base import Task
 
 @dataclass(frozen=True)
 class Step:
-    """One optimiser step of a stack. Every tensor but `received` leads with the client axis."""
+    """A step holds a stack's tensors. All but `global_weights` lead with the client axis."""
 
     task: Task
     logits: Tensor  # [clients, batch, outputs]
     targets: Tensor  # [clients, batch]
-    real: Tensor  # [clients, batch]: 1 for a row, 0 for padding
+    valid: Tensor  # [clients, batch]: 1 for a row, 0 for padding
     row_weights: Tensor  # [clients, batch]: a row's class weight, and 0 for padding
     weights: Tensor  # [clients, parameters]
     by_name: Callable[[Tensor], dict[str, Tensor]]  # splits `weights` as the network does
-    received: Tensor  # [parameters]: the global weights that the round began with
+    global_weights: Tensor  # [parameters]: those that the round began with
 
 
 class Term(ABC):
@@ -35,40 +35,40 @@ class Term(ABC):
     def __call__(self, step: Step) -> Tensor: ...
 
     def for_clients(self, seeds: Sequence[int], device: torch.device) -> "Term":
-        """For one stack. A term that draws random numbers must draw each client's from its seed."""
+        """Return the term for one stack. Any random draws must come from each client's seed."""
         return self
 
     def add_to_logits(  # noqa: B027
         self, step: Step, probabilities: Tensor, is_label: Tensor, gradient: Tensor
     ) -> None:
-        """Add its derivative. All are `[clients, classes, batch]`, and `probabilities` the softmax."""
+        """Add the gradient by the logits. All three tensors are `[clients, classes, batch]`."""
 
     def add_to_weights(self, step: Step, gradient: Tensor) -> None:  # noqa: B027
-        """Add the part of its derivative that does not pass through the logits."""
+        """Add the part of the gradient that does not pass through the logits."""
 
 
 def mean_loss(step: Step) -> Tensor:
     """Return each client's weighted mean of the task's loss."""
     by_row = step.task.loss(step.logits.flatten(0, 1), step.targets.flatten(0, 1))
-    return row_mean(by_row.view_as(step.real), step)
+    return row_mean(by_row.view_as(step.valid), step)
 
 
 @dataclass(frozen=True)
 class Proximal(Term):
-    """FedProx's `mu / 2 * |w - w_global|^2`."""
+    """FedProx adds `mu / 2 * |w - w_global|^2`."""
 
     mu: float
 
     def __call__(self, step: Step) -> Tensor:
-        return self.mu / 2 * (step.weights - step.received).square().sum(dim=1)
+        return self.mu / 2 * (step.weights - step.global_weights).square().sum(dim=1)
 
     def add_to_weights(self, step: Step, gradient: Tensor) -> None:
-        gradient.add_(step.weights - step.received, alpha=self.mu)
+        gradient.add_(step.weights - step.global_weights, alpha=self.mu)
 
 
 @dataclass(frozen=True)
 class L1(Term):
-    """`strength * |w|_1`, over every parameter or `only` the named one."""
+    """This adds `strength * |w|_1`, over every parameter or `only` the named one."""
 
     strength: float
     only: str | None = None
@@ -85,7 +85,7 @@ class L1(Term):
 
 @dataclass(frozen=True)
 class InvariancePenalty(Term):
-    """FedGen's penalty, read as IRMv1 (Arjovsky et al. 2019).
+    """This is FedGen's penalty, read as IRMv1 (Arjovsky et al. 2019).
 
     It is the squared slope of the loss in a scale `s` on the logits `z`, at `s = 1`. A row's slope
     is `sum_c softmax(z)_c * z_c - z_label`, so no second backward pass is needed. The square is
@@ -105,13 +105,14 @@ class InvariancePenalty(Term):
         self, step: Step, probabilities: Tensor, is_label: Tensor, gradient: Tensor
     ) -> None:
         """A row's slope has the derivative `softmax(z) * (1 + z - expected) - onehot(label)`."""
-        logits, pulls = step.logits.mT, step.row_weights.clone()
+        logits, scales = step.logits.mT, step.row_weights.clone()
         expected = (probabilities * logits).sum(dim=1, keepdim=True)
         slopes = expected[:, 0] - (logits * is_label).sum(dim=1)
         for half, other in (HALVES, HALVES[::-1]):
-            pull = self.strength * row_mean(slopes, step, other) / _row_count(step, half)
-            pulls[:, half] *= pull[:, None]
-        gradient += pulls[:, None] * (probabilities * (1 + logits - expected) - is_label.to(logits))
+            scale = self.strength * row_mean(slopes, step, other) / _row_count(step, half)
+            scales[:, half] *= scale[:, None]
+        derivative = probabilities * (1 + logits - expected) - is_label.to(logits)
+        gradient += scales[:, None] * derivative
 
 
 HALVES = slice(0, None, 2), slice(1, None, 2)
@@ -122,4 +123,4 @@ def row_mean(values: Tensor, step: Step, rows: slice = slice(None)) -> Tensor:
 
 
 def _row_count(step: Step, rows: slice) -> Tensor:
-    return torch.clamp(step.real[:, rows].sum(dim=1), min=1)
+    return torch.clamp(step.valid[:, rows].sum(dim=1), min=1)

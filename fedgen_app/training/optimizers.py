@@ -1,39 +1,31 @@
-"""Optimisers over a stack's flat `[clients, parameters]` weights, fresh each round.
+"""These optimisers update a stack's flat `[clients, parameters]` weights, and restart each round.
 
-`torch.optim` cannot step only the clients that still have batches left, and building one of its
-optimisers imports the compiler, which a deployed node would pay for with every message.
+A step updates the first `len(gradient)` clients, which `torch.optim` cannot do. Building one of its
+optimisers also imports the compiler, which a deployed node would pay for with every message.
 """
 
 import math
-from collections.abc import Callable
-from typing import Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
 
-class Optimizer(Protocol):
-    def step(self, gradient: Tensor) -> None:
-        """Update the first `len(gradient)` clients."""
-
-
 class SGD:
     def __init__(self, weights: Tensor, learning_rate: float) -> None:
-        self.weights = weights
-        self.learning_rate = learning_rate
+        self.weights, self.learning_rate = weights, learning_rate
 
     def step(self, gradient: Tensor) -> None:
         self.weights[: len(gradient)].sub_(gradient, alpha=self.learning_rate)
 
 
 class Adam:
-    """Kingma and Ba (2015), with PyTorch's default constants."""
+    """This follows Kingma and Ba (2015), with PyTorch's default constants."""
 
     BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
     def __init__(self, weights: Tensor, learning_rate: float) -> None:
-        self.weights = weights
-        self.learning_rate = learning_rate
+        self.weights, self.learning_rate = weights, learning_rate
         self.mean = torch.zeros_like(weights)
         self.square = torch.zeros_like(weights)
         self.steps = 0
@@ -50,7 +42,10 @@ class Adam:
 
 
 class FusedAdam(Adam):
-    """The same in one pass over memory, by the kernel behind `torch.optim.Adam(fused=True)`."""
+    """This is Adam in one pass over memory, by the kernel of `torch.optim.Adam(fused=True)`."""
+
+    OPTIONS: dict[str, Any] = {"beta1": Adam.BETA_1, "beta2": Adam.BETA_2, "eps": Adam.EPSILON}
+    OPTIONS |= {"weight_decay": 0, "amsgrad": False, "maximize": False}
 
     def __init__(self, weights: Tensor, learning_rate: float) -> None:
         super().__init__(weights, learning_rate)
@@ -58,24 +53,10 @@ class FusedAdam(Adam):
 
     def step(self, gradient: Tensor) -> None:
         if (active := gradient.shape[0]) < self.weights.shape[0]:
-            self.weights, self.mean, self.square = (
-                each[:active] for each in (self.weights, self.mean, self.square)
-            )
-        torch._fused_adam_(
-            [self.weights],
-            [gradient],
-            [self.mean],
-            [self.square],
-            [],
-            [self.count.add_(1)],
-            lr=self.learning_rate,
-            beta1=self.BETA_1,
-            beta2=self.BETA_2,
-            eps=self.EPSILON,
-            weight_decay=0,
-            amsgrad=False,
-            maximize=False,
-        )
+            self.weights = self.weights[:active]
+            self.mean, self.square = self.mean[:active], self.square[:active]
+        tensors = [self.weights], [gradient], [self.mean], [self.square], [], [self.count.add_(1)]
+        torch._fused_adam_(*tensors, lr=self.learning_rate, **self.OPTIONS)
 
 
-OPTIMIZERS: dict[str, Callable[[Tensor, float], Optimizer]] = {"adam": Adam, "sgd": SGD}
+OPTIMIZERS: dict[str, type[Adam | SGD]] = {"adam": Adam, "sgd": SGD}

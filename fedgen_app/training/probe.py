@@ -1,28 +1,29 @@
-"""A model's loss and gradient over all of a client's rows, for strategies that ask for them."""
+"""Compute a model's loss and gradient over all of a client's rows, when a strategy asks."""
 
 import torch
 from torch import Tensor
 
-from fedgen_app.models.state import Arrays, to_arrays
+from fedgen_app.common.arrays import Arrays
+from fedgen_app.models.state import to_arrays
 from fedgen_app.training.batches import Rows
-from fedgen_app.training.scoring import Scorer, rows_at_once
+from fedgen_app.training.scoring import Scorer, chunk_size
 from fedgen_app.training.trainer import TrainConfig
 
 
 def probe(
     scorer: Scorer, rows: Rows, config: TrainConfig, weights: dict[str, Tensor]
 ) -> tuple[float, Arrays]:
-    """Return the mean loss, and its gradient at `weights`, which are the scorer's network's."""
+    """Return the mean loss, and its gradient by `weights`, which are of the scorer's network."""
     sample = rows.inputs[:1]
-    by_class = sample.new_tensor(config.class_weights) if config.class_weights else None
-    total, size = sample.new_zeros(()), rows_at_once(sample)
+    class_weights = sample.new_tensor(config.class_weights) if config.class_weights else None
+    total, size = sample.new_zeros(()), chunk_size(sample)
     gradient = {name: torch.zeros_like(each) for name, each in weights.items()}
     # cuDNN differentiates a recurrent layer only in training mode.
     with torch.set_grad_enabled(bool(weights)), torch.backends.cudnn.flags(enabled=False):
         for start in range(0, len(rows), size):
             logits = scorer.network(scorer.gated(rows.inputs[start : start + size].clone()))
             targets = rows.targets[start : start + size]
-            loss = config.task.loss(logits, targets, by_class, reduction="sum") / len(rows)
+            loss = config.task.loss(logits, targets, class_weights, reduction="sum") / len(rows)
             total += loss.detach()
             if weights:
                 parts = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)

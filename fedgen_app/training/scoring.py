@@ -1,35 +1,35 @@
-"""Applying a model to rows, without training it."""
+"""Apply a model to rows, without training it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fedgen_app.common.arrays import Array
 from fedgen_app.models.state import ModelState, load_state
 from fedgen_app.tasks.base import Task
 from fedgen_app.training.batches import NUMBERS_AT_ONCE, Inputs, Rows
 from fedgen_app.training.layers import Twin
 from fedgen_app.training.masks import apply_masks
 
-ROWS_AT_ONCE = 1024
+MAX_CHUNK_ROWS = 1024
 # A product of very few rows rounds differently, so this many are added to every pool.
 FILLER_ROWS = 16
 
 
 @dataclass(frozen=True)
 class Scored:
-    """The rows of one client after another. `starts` are where each one's begin."""
+    """These are several clients' outputs, concatenated. `starts` gives each one's first row."""
 
-    logits: NDArray[Any]
-    targets: NDArray[Any]
+    logits: Array
+    targets: Array
     starts: list[int]
 
-    def by_client(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    def by_client(self) -> Iterator[tuple[Array, Array]]:
         for start, end in pairwise([*self.starts, len(self.targets)]):
             yield self.logits[start:end], self.targets[start:end]
 
@@ -51,38 +51,38 @@ class Scorer:
     masks: Tensor | None
 
     @classmethod
-    def of(cls, network: nn.Module, feature_of: Tensor, state: ModelState) -> "Scorer":
-        """Loads `state` into `network`, and is good until something else is loaded there."""
+    def of(cls, network: nn.Module, feature_of: Tensor, state: ModelState) -> Self:
+        """Load `state` into `network`. The scorer is valid until another state is loaded there."""
         load_state(network, state)
         return cls(network.eval(), feature_of, _masks_of(state, feature_of))
 
     @classmethod
-    def of_several(cls, twin: Twin, feature_of: Tensor, states: Sequence[ModelState]) -> "Scorer":
-        """Its logits are `[rows, states, classes]`. All have the masks of the first."""
+    def of_several(cls, forward: Twin, feature_of: Tensor, states: Sequence[ModelState]) -> Self:
+        """Return a scorer with logits `[rows, states, classes]`, under the first state's masks."""
         by_name = {name: [each.weights[name] for each in states] for name in states[0].weights}
         stacks = {name: torch.from_numpy(np.array(each)) for name, each in by_name.items()}
 
         def network(inputs: Tensor) -> Tensor:
             weights = {name: each.to(inputs) for name, each in stacks.items()}
-            return twin(weights, inputs.expand(len(states), *inputs.shape)).transpose(0, 1)
+            return forward(weights, inputs.expand(len(states), *inputs.shape)).transpose(0, 1)
 
         return cls(network, feature_of, _masks_of(states[0], feature_of))
 
     def logits(self, inputs: Inputs) -> Tensor:
-        rows = rows_at_once(inputs[:1])
+        rows = chunk_size(inputs[:1])
         # A copy, as a network may change its input in place.
         chunks = (inputs[start : start + rows].clone() for start in range(0, len(inputs), rows))
         return torch.cat([self._forward(chunk) for chunk in chunks])
 
     def score(self, clients: Sequence[Rows], pooled: bool) -> Iterator[Scored]:
-        """In the order given. Only a network that treats every row by itself may be `pooled`."""
+        """Yield the clients' outputs in order. Only rows treated independently may be `pooled`."""
         if not clients:
             return
         sample = clients[0].inputs[:1]
-        room = rows_at_once(sample) - FILLER_ROWS if pooled else 0
-        for pool in _pools(clients, room):
+        capacity = chunk_size(sample) - FILLER_ROWS if pooled else 0
+        for pool in _pools(clients, capacity):
             *starts, rows = accumulate(map(len, pool), initial=0)
-            if rows > room:
+            if rows > capacity:
                 logits = self.logits(pool[0].inputs)
             else:
                 filler = sample.new_zeros(FILLER_ROWS, *sample.shape[1:])
@@ -100,31 +100,30 @@ class Scorer:
             return self.network(self.gated(inputs))
 
 
-def stratified_means(scores: NDArray[Any], strata: NDArray[Any]) -> list[float]:
+def stratified_means(scores: Array, strata: Array) -> list[float]:
     """Average each column of `[rows, models]`, with every stratum counted alike."""
     groups = [scores[strata == each] for each in np.unique(strata)]
     total: Any = sum(group.sum(axis=0) / len(group) for group in groups)
-    return list((total / len(groups)).tolist())
+    return (total / len(groups)).tolist()
 
 
 def _masks_of(state: ModelState, feature_of: Tensor) -> Tensor | None:
-    if state.masks is None:
-        return None
-    return torch.tensor(state.masks, device=feature_of.device)[None]
+    masks = state.masks
+    return None if masks is None else torch.tensor(masks, device=feature_of.device)[None]
 
 
-def rows_at_once(row: Tensor) -> int:
-    return max(1, min(ROWS_AT_ONCE, NUMBERS_AT_ONCE // row.numel()))
+def chunk_size(row: Tensor) -> int:
+    return max(1, min(MAX_CHUNK_ROWS, NUMBERS_AT_ONCE // row.numel()))
 
 
-def _pools(clients: Sequence[Rows], room: int) -> list[list[Rows]]:
-    """A client with more rows than there is `room` for is alone in its own."""
+def _pools(clients: Sequence[Rows], capacity: int) -> list[list[Rows]]:
+    """Group consecutive clients. One with more rows than `capacity` gets a pool to itself."""
     pools: list[list[Rows]] = []
-    left = 0
+    remaining = 0
     for client in clients:
-        if len(client) > left:
+        if len(client) > remaining:
             pools.append([])
-            left = room
+            remaining = capacity
         pools[-1].append(client)
-        left -= len(client)
+        remaining -= len(client)
     return pools

@@ -1,4 +1,4 @@
-"""Which model a client keeps: LGFL's Algorithm 1, or without review the best on its own rows.
+"""Choose a client's model by LGFL's Algorithm 1 or, without review, by its own rows.
 
 Scores come in lists with one per share of adapted weights, in the order of `SelectionRule.shares`.
 """
@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 UNREVIEWED, NO_VALIDATION = "it got no review", "it has no validation rows"
+NOT_ADAPTED = "it finished no round of adaptation"
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Of one adaptation round's candidates. `own` is empty at a client without validation rows."""
+    """These score one round's candidates. `own` is empty at a client without validation rows."""
 
     own: list[float]
     reviews: dict[str, list[float]] = field(default_factory=dict)
@@ -50,41 +51,41 @@ class SelectionRule:
 
     @property
     def shares(self) -> list[float]:
-        """The global model is always scored: it is the floor's yardstick and the safe choice."""
+        """Return the shares to score. They include 0, the floor's baseline and the fallback."""
         return sorted({0.0, *self.blends, 1.0})
 
     def choose(self, history: History) -> Choice:
         if not history:
-            return Choice(
-                note=UNREVIEWED if self.reviewed else "it finished no round of adaptation"
-            )
+            return Choice(note=UNREVIEWED if self.reviewed else NOT_ADAPTED)
         last = max(history)
         if not history[last].own:  # such a client adapts only where there is no review
             return Choice(last, 1.0, note=NO_VALIDATION)
         if not (candidates := self.candidates(history)):
             return Choice(rho=history[last].own[0], note=UNREVIEWED)
-        safe, *adapted = candidates
-        least = self.floor * (safe.gamma or 0)
-        allowed = [each for each in adapted if (each.gamma or 0) >= least]
+        baseline, *adapted = candidates
+        min_gamma = self.floor * (baseline.gamma or 0)
+        allowed = [each for each in adapted if (each.gamma or 0) >= min_gamma]
+        if 0 in self.blends:
+            allowed.insert(0, baseline)
         # Of equals the first wins, which is the nearest to the global model.
-        return max([safe] * (0 in self.blends) + allowed, key=self.merit, default=safe)
+        return max(allowed, key=self.objective, default=baseline)
 
     def candidates(self, history: History) -> list[Choice]:
-        """All that can be compared: the global model, then by share and by round."""
+        """Return all comparable candidates: the global model, then by share and by round."""
         reviewers, rounds = comparable(history) if self.reviewed else ((), sorted(history))
         if not (rounds and history[max(history)].own):
             return []
 
-        def candidate(number: int, place: int) -> Choice:
-            scores, share = history[number], self.shares[place]
-            gamma = fmean(scores.reviews[name][place] for name in reviewers) if reviewers else None
-            return Choice(number if share else 0, share, scores.own[place], gamma, reviewers)
+        def candidate(number: int, index: int) -> Choice:
+            scores, share = history[number], self.shares[index]
+            gamma = fmean(scores.reviews[name][index] for name in reviewers) if reviewers else None
+            return Choice(number if share else 0, share, scores.own[index], gamma, reviewers)
 
-        places = range(1, len(self.shares))
-        return [candidate(rounds[0], 0), *(candidate(n, at) for at in places for n in rounds)]
+        adapted = [candidate(n, index) for index in range(1, len(self.shares)) for n in rounds]
+        return [candidate(rounds[0], 0), *adapted]
 
-    def merit(self, choice: Choice) -> float:
-        """Rounded, or the order of a sum would settle ties."""
+    def objective(self, choice: Choice) -> float:
+        """Return the weighted score, rounded so that floating-point error cannot break ties."""
         weighted = self.alpha * (choice.rho or 0) + self.beta * (choice.gamma or 0)
         return round(weighted / (self.alpha + self.beta), 12)
 
@@ -93,24 +94,23 @@ class SelectionRule:
         if best.note:
             return False
         idle = sum(number > best.round for number in comparable(history)[1])
-        return (self.patience is not None and idle >= self.patience) or (
-            self.enough is not None and self.merit(best) >= self.enough
-        )
+        is_stale = self.patience is not None and idle >= self.patience
+        return is_stale or (self.enough is not None and self.objective(best) >= self.enough)
 
 
 def comparable(history: History) -> tuple[tuple[str, ...], list[int]]:
-    """Reviewers, and the rounds that all of them scored.
+    """Return a set of reviewers, and the rounds that all of them scored.
 
-    A gap costs either its reviewer or its round. The panels tried are those common to all rounds,
-    to two or to one, and the one that leaves the most reviews in use wins.
+    A gap costs either its reviewer or its round. The sets of reviewers tried are those common to
+    all rounds, to two or to one, and the set that leaves the most reviews in use wins.
     """
-    heard = {number: frozenset(each.reviews) for number, each in history.items() if each.reviews}
-    if not heard:
+    by_round = {number: frozenset(each.reviews) for number, each in history.items() if each.reviews}
+    if not by_round:
         return (), []
-    distinct = list(dict.fromkeys(heard.values()))
-    panels = [frozenset.intersection(*distinct), *(a & b for a in distinct for b in distinct)]
+    distinct = list(dict.fromkeys(by_round.values()))
+    groups = [frozenset.intersection(*distinct), *(a & b for a in distinct for b in distinct)]
     options = [
-        (tuple(sorted(panel)), sorted(number for number in heard if panel <= heard[number]))
-        for panel in dict.fromkeys(panels)
+        (tuple(sorted(group)), sorted(number for number in by_round if group <= by_round[number]))
+        for group in dict.fromkeys(groups)
     ]
     return max(options, key=lambda option: len(option[0]) * len(option[1]))

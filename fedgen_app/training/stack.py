@@ -1,4 +1,4 @@
-"""Many clients' copies of one network, held as a single `[clients, parameters]` tensor."""
+"""Hold many clients' copies of one network as a single `[clients, parameters]` tensor."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -14,11 +14,11 @@ from fedgen_app.training.objectives import Step, Term, mean_loss
 from fedgen_app.training.optimizers import OPTIMIZERS, FusedAdam
 
 # Vector instructions round the leftover at a tensor's end differently, so no client has one.
-ROUNDED_UP_TO = 32
+ALIGNMENT = 32
 
 
 class Stack(ABC):
-    """Copies of `start`, one for each client. A client's weights end in a few unused zeros."""
+    """A stack holds a copy of `start` for each client, padded with a few unused zeros."""
 
     optimizers = OPTIMIZERS | {"adam": FusedAdam}
     weights: Tensor
@@ -29,35 +29,32 @@ class Stack(ABC):
         self.start, self.task = start, task
         self.parameters = weights_of(network)
         self._sizes = [each.numel() for each in self.parameters.values()]
-        self._unused = next(iter(self.parameters.values())).new_zeros(
-            -sum(self._sizes) % ROUNDED_UP_TO
-        )
-        self.received = self._loaded(start)
+        first = next(iter(self.parameters.values()))
+        self._padding = first.new_zeros(-sum(self._sizes) % ALIGNMENT)
+        self.global_weights = self._load_flat(start)
 
     def fill(self, own_states: Sequence[ModelState | None]) -> None:
-        """With new clients. Some may go on from weights of their own, in place of `received`."""
-        self.weights = self.received.repeat(len(own_states), 1)
+        """Start new clients, each from its own state if it has one, or else from `start`."""
+        self.weights = self.global_weights.repeat(len(own_states), 1)
         if self.start.masks is not None:
             self.masks = self.weights.new_tensor(self.start.masks).repeat(len(own_states), 1)
         for client, state in enumerate(own_states):
             if state:
-                self.weights[client] = self._loaded(state)
+                self.weights[client] = self._load_flat(state)
 
     @abstractmethod
     def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
-        """For the batch's clients: the task's loss, and the gradient of that plus the `terms`."""
+        """Return each active client's task loss, and the gradient of that plus the `terms`."""
 
     def named(self, weights: Tensor) -> dict[str, Tensor]:
-        """Views of `[clients, parameters]` under the network's names and shapes."""
-        parts = weights.split_with_sizes([*self._sizes, len(self._unused)], dim=1)
-        return {
-            name: part.view(len(weights), *parameter.shape)
-            for (name, parameter), part in zip(self.parameters.items(), parts, strict=False)
-        }
+        """Return views of `[clients, parameters]` under the network's names and shapes."""
+        parts = weights.split_with_sizes([*self._sizes, len(self._padding)], dim=1)
+        pairs = zip(self.parameters.items(), parts, strict=False)  # the last part is the padding
+        return {name: part.view(len(weights), *each.shape) for (name, each), part in pairs}
 
     def states(self) -> list[ModelState]:
         weights = {name: each.numpy() for name, each in self.named(self.weights.cpu()).items()}
-        buffers = self.start.buffers and to_arrays(buffers_of(self.network))  # of a lone network
+        buffers = self.start.buffers and to_arrays(buffers_of(self.network))  # of a single client
         masks = None if self.masks is None else self.masks.cpu().numpy()
         return [
             ModelState(
@@ -69,37 +66,35 @@ class Stack(ABC):
         ]
 
     def _step(self, logits: Tensor, batch: Batch, weights: Tensor) -> Step:
-        _, targets, real, row_weights, _ = batch
-        return Step(
-            self.task, logits, targets, real, row_weights, weights, self.named, self.received
-        )
+        rows = batch.targets, batch.valid, batch.row_weights
+        return Step(self.task, logits, *rows, weights, self.named, self.global_weights)
 
-    def _loaded(self, state: ModelState) -> Tensor:
+    def _load_flat(self, state: ModelState) -> Tensor:
         load_state(self.network, state)
         return self._flat(self.parameters.values()).detach()
 
     def _flat(self, tensors: Iterable[Tensor]) -> Tensor:
-        return torch.cat([*(tensor.flatten() for tensor in tensors), self._unused])
+        return torch.cat([*(tensor.flatten() for tensor in tensors), self._padding])
 
 
 class BatchedStack(Stack):
-    """For a network that `can_stack`: each layer is one batched product for all the clients."""
+    """Each layer is one batched product for all the clients. The network must pass `can_stack`."""
 
-    optimizers = OPTIMIZERS  # the published figures and stored runs have their rounding
+    optimizers = OPTIMIZERS  # the published results and stored runs have their rounding
 
     def __init__(self, network: nn.Module, start: ModelState, task: Task) -> None:
         super().__init__(network, start, task)
-        self._twin = stacked_twin(network)
+        self._forward = stacked_twin(network)
 
     def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
         weights = self.weights[: len(batch.inputs)].detach().requires_grad_()
-        logits = self._twin(self.named(weights), batch.inputs)
+        logits = self._forward(self.named(weights), batch.inputs)
         loss, objective = _losses(self._step(logits, batch, weights), terms)
         return loss, torch.autograd.grad(objective, weights)[0]
 
 
 class SingleStack(Stack):
-    """One client of any network. It runs on the network's own parameters, as a plain loop would.
+    """This trains one client of any network, on the network's own parameters.
 
     Swapping other tensors in would break networks that alias, recompute or clamp their weights.
     """
@@ -108,12 +103,12 @@ class SingleStack(Stack):
         if self.start.buffers:  # the last client has changed them
             load_state(self.network, self.start)
         super().fill(own_states)
-        self._own = [each[0] for each in self.named(self.weights).values()]
+        self._views = [each[0] for each in self.named(self.weights).values()]
 
     def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
         parameters = list(self.parameters.values())
         with torch.no_grad():
-            for parameter, values in zip(parameters, self._own, strict=True):
+            for parameter, values in zip(parameters, self._views, strict=True):
                 parameter.copy_(values)
                 parameter.grad = None
         logits = self.network(batch.inputs[0])
@@ -121,13 +116,11 @@ class SingleStack(Stack):
         self.weights.copy_(weights.detach())  # the forward pass may have changed them
         loss, objective = _losses(self._step(logits[None], batch, weights), terms)
         torch.autograd.backward(objective)
-        return loss, self._flat(
-            torch.zeros_like(each) if each.grad is None else each.grad.to_dense()
-            for each in parameters
-        )[None]
+        grads = (torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in parameters)
+        return loss, self._flat(grads)[None]
 
 
 def _losses(step: Step, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
-    """Each client's task's loss, and the sum that is to be minimised."""
+    """Return each client's task loss, and the total objective to minimise."""
     loss = mean_loss(step)
     return loss.detach(), sum((term(step) for term in terms), start=loss).sum()

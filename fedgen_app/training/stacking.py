@@ -1,6 +1,6 @@
-"""Which kind of stack trains a network, and how many clients share one.
+"""Choose which kind of stack trains a network.
 
-The kinds round differently, so the choice rests on shapes alone, never on the machine or on a
+The kinds round differently, so the choice depends on shapes alone, never on the machine or on a
 timing. `benchmarks/stacking.py` measures where each pays.
 """
 
@@ -18,39 +18,42 @@ Stacking = Literal["fused", "batched", "lone"]
 # Each acts on every number by itself and keeps no state, so it ignores the client axis.
 ELEMENTWISE = (nn.Identity, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid)
 # Numbers that a client's layers read in one step. Beyond that, PyTorch's own layers are as quick.
-MOST_READ = {CNN: 450_000, ImageCNN: 260_000, GRU: 1_800_000}
-MOST_IN_A_CHAIN = 250_000  # parameters, unless it is fused
+MAX_LAYER_INPUTS = {CNN: 450_000, ImageCNN: 260_000, GRU: 1_800_000}
+MAX_CHAIN_PARAMETERS = 250_000  # unless the chain is fused
 
 
 def choose_stacking(network: nn.Module, row: Tensor, batch_size: int) -> Stacking:
-    """`row` is any input of one row."""
+    """Return the fastest stacking for the network. `row` is any input of one row."""
     if is_chain(network):
+        if _is_fusable(network):
+            return "fused"
         size = sum(each.numel() for each in network.parameters())
-        return "fused" if _alternates(network) else "lone" if size > MOST_IN_A_CHAIN else "batched"
-    if can_stack(network) and batch_size * numbers_read(network, row) <= MOST_READ[type(network)]:
-        return "batched"
-    return "lone"
+        return "lone" if size > MAX_CHAIN_PARAMETERS else "batched"
+    if not can_stack(network):
+        return "lone"
+    is_small = batch_size * numbers_read(network, row) <= MAX_LAYER_INPUTS[type(network)]
+    return "batched" if is_small else "lone"
 
 
 def kept_stacking(recorded: Stacking, network: nn.Module) -> Stacking:
     """Return the stacking that a resumed run goes on with."""
     # The user's own network may have been edited since, within the same shapes.
-    fits = is_chain(network) and _alternates(network) if recorded == "fused" else can_stack(network)
+    fits = is_chain(network) and _is_fusable(network) if recorded == "fused" else can_stack(network)
     return recorded if fits else "lone"
 
 
 def can_stack(network: nn.Module) -> bool:
-    """Whether the network is known to treat every row by itself, and to draw no random numbers.
+    """Tell whether the network is known to treat rows independently and to be deterministic.
 
     The rule is narrow on purpose. Stacks are padded, and an unknown layer might mix padding into
     real rows or draw random numbers in an order that depends on who shares the stack.
     """
-    is_whole = all(each.requires_grad for each in network.parameters())
-    return (type(network) in MOST_READ and is_whole) or is_chain(network)
+    all_trainable = all(each.requires_grad for each in network.parameters())
+    return (type(network) in MAX_LAYER_INPUTS and all_trainable) or is_chain(network)
 
 
 def is_chain(network: nn.Module) -> bool:
-    """Of linear layers and activations."""
+    """Tell whether the network is a plain sequence of linear layers and activations."""
     if not isinstance(network, nn.Sequential) or type(network).forward is not nn.Sequential.forward:
         return False
     uses = [parameter for layer in network for parameter in layer.parameters()]
@@ -63,7 +66,7 @@ def is_chain(network: nn.Module) -> bool:
 
 
 def numbers_read(network: nn.Module, row: Tensor) -> int:
-    """By all the layers for one row, where a convolution reads each of its patches."""
+    """Count all layers' inputs for one row, with every patch that a convolution reads."""
     counts = []
 
     def count(layer: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
@@ -82,8 +85,8 @@ def numbers_read(network: nn.Module, row: Tensor) -> int:
     return sum(counts)
 
 
-def _alternates(chain: nn.Module) -> bool:
-    """Between linear layers with biases and ReLUs."""
+def _is_fusable(chain: nn.Module) -> bool:
+    """Tell whether the chain alternates between linear layers with biases and ReLUs."""
     layers = list(chain.children())
     return (
         len(layers) % 2 == 1

@@ -1,4 +1,4 @@
-"""The one local training loop. It trains a stack: parameters carry a leading client axis."""
+"""Run the one local training loop, on a stack whose parameters have a leading client axis."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,26 +12,22 @@ from torch import Tensor, nn
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.inputs import input_weight_name
-from fedgen_app.models.state import ModelState, buffers_kept, weights_of
+from fedgen_app.models.state import ModelState, preserve_buffers, weights_of
 from fedgen_app.tasks.base import Task
 from fedgen_app.training.batches import LocalWork, Rows, stacked_batches
-from fedgen_app.training.devices import keep_freed_memory, room_for_stack, seeded_torch
+from fedgen_app.training.devices import keep_freed_memory, seeded_torch, stack_capacity
 from fedgen_app.training.fused import FusedStack
 from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
 from fedgen_app.training.objectives import Term
 from fedgen_app.training.stack import BatchedStack, SingleStack, Stack
 from fedgen_app.training.stacking import Stacking, numbers_read
 
-STACKS: dict[Stacking, type[Stack]] = {
-    "fused": FusedStack,
-    "batched": BatchedStack,
-    "lone": SingleStack,
-}
+STACKS: dict[str, type[Stack]] = {"fused": FusedStack, "batched": BatchedStack, "lone": SingleStack}
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """The parts of local training. `terms` are added to the task's loss."""
+    """This configures local training. `terms` are added to the task's loss."""
 
     task: Task
     work: LocalWork
@@ -48,21 +44,21 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class ClientJob:
-    """A client in one round. Its seed fixes its batches and any dropout."""
+    """A job is one client's round. Its seed fixes its batches and any dropout."""
 
     rows: Rows
     seed: int
-    state: ModelState | None = None  # its own, to go on from in place of the shared one
+    state: ModelState | None = None  # if given, it starts from this and not the shared state
 
 
 @dataclass(frozen=True)
 class TrainResult:
     state: ModelState
-    loss: float  # mean task's loss over the client's steps
+    loss: float  # the task's loss, averaged over the client's steps
 
 
 class Trainer:
-    """Trains clients from a shared state. A client's result does not depend on its company.
+    """A trainer trains clients from a shared state. No client's result depends on the others.
 
     `feature_of` gives each input's feature, and lies on the same device as the network and rows.
     """
@@ -70,64 +66,61 @@ class Trainer:
     def __init__(
         self, network: nn.Module, feature_of: Tensor, stacking: Stacking, gpu_share: float = 1
     ) -> None:
-        self.network = network
-        self.feature_of = feature_of
-        self.stacking = stacking
-        self.gpu_share = gpu_share
+        self.network, self.feature_of = network, feature_of
+        self.stacking, self.gpu_share = stacking, gpu_share
         keep_freed_memory()
 
     def train(
-        self, start: ModelState, jobs: Sequence[ClientJob], train_config: TrainConfig
+        self, start: ModelState, jobs: Sequence[ClientJob], config: TrainConfig
     ) -> Iterator[tuple[int, TrainResult]]:
-        """Each learner's place and result, stack by stack, so that they need not all be held."""
-        stack = STACKS[self.stacking](self.network, start, train_config.task)
-        for places in self._stacks(jobs, train_config.work):
-            group = [jobs[place] for place in places]
+        """Yield each job's index and result, stack by stack, so that not all need be held."""
+        stack = STACKS[self.stacking](self.network, start, config.task)
+        for indices in self._stacks(jobs, config.work):
+            group = [jobs[index] for index in indices]
             # A network that draws random numbers is never stacked, so the first seed is its own.
             with (
                 seeded_torch(group[0].seed, self.feature_of.device),
-                buffers_kept(self.network),
+                preserve_buffers(self.network),
                 torch.inference_mode() if self.stacking == "fused" else nullcontext(),
             ):
-                results = self._train_stack(stack, group, train_config)
-            yield from zip(places, results, strict=True)
+                results = self._train_stack(stack, group, config)
+            yield from zip(indices, results, strict=True)
 
     def stack_size(self, row: Tensor, batch_size: int) -> int:
         if self.stacking == "lone":
             return 1
         numbers = sum(weight.numel() for weight in weights_of(self.network).values())
         numbers += batch_size * numbers_read(self.network, row)
-        return max(1, room_for_stack(row.device, self.gpu_share) // numbers)
+        return max(1, stack_capacity(row.device, self.gpu_share) // numbers)
 
     def _stacks(self, jobs: Sequence[ClientJob], work: LocalWork) -> Iterator[list[int]]:
-        """Who trains with whom: largest first, and only clients whose batches are equally wide."""
+        """Yield each stack's job indices: largest first, and with equal padded batch sizes."""
         sizes = [len(job.rows) for job in jobs]
-        largest_first = sorted(range(len(sizes)), key=lambda place: -sizes[place])
-        for width, alike in groupby(largest_first, lambda place: work.padded_width(sizes[place])):
-            places, most = list(alike), self.stack_size(jobs[0].rows.inputs[:1], width)
-            yield from map(np.ndarray.tolist, np.array_split(places, math.ceil(len(places) / most)))
+        largest_first = sorted(range(len(sizes)), key=lambda index: -sizes[index])
+        for width, alike in groupby(largest_first, lambda index: work.padded_width(sizes[index])):
+            indices, limit = list(alike), self.stack_size(jobs[0].rows.inputs[:1], width)
+            count = math.ceil(len(indices) / limit)
+            yield from map(np.ndarray.tolist, np.array_split(indices, count))
 
     def _train_stack(
-        self, stack: Stack, group: list[ClientJob], train_config: TrainConfig
+        self, stack: Stack, group: list[ClientJob], config: TrainConfig
     ) -> list[TrainResult]:
         stack.fill([job.state for job in group])
-        optimizer = stack.optimizers[train_config.optimizer](
-            stack.weights, train_config.learning_rate
-        )
-        schedules = [train_config.work.schedule(len(job.rows), job.seed) for job in group]
+        optimizer = stack.optimizers[config.optimizer](stack.weights, config.learning_rate)
+        schedules = [config.work.schedule(len(job.rows), job.seed) for job in group]
         step_counts = [len(schedule.sizes) for schedule in schedules]
-        updater = self._mask_updater(stack, train_config.mask_rule, step_counts)
+        updater = None
+        if (rule := config.mask_rule) and stack.masks is not None:
+            name = input_weight_name(self.network, len(self.feature_of))
+            weights = stack.named(stack.weights)[name]
+            updater = MaskUpdater(rule, stack.masks, self.feature_of, weights, step_counts)
         loss_sums = stack.weights.new_zeros(len(group))
-        by_class = (
-            stack.weights.new_tensor(train_config.class_weights)
-            if train_config.class_weights
-            else None
-        )
+        class_weights = loss_sums.new_tensor(config.class_weights) if config.class_weights else None
         clients, padded = [job.rows for job in group], self.stacking != "lone"
         seeds = [job.seed for job in group]
-        terms = [term.for_clients(seeds, stack.weights.device) for term in train_config.terms]
+        terms = [term.for_clients(seeds, stack.weights.device) for term in config.terms]
 
-        for batch in stacked_batches(clients, schedules, by_class, padded):
+        for batch in stacked_batches(clients, schedules, class_weights, padded):
             active = batch.inputs.shape[0]
             if stack.masks is not None:
                 gated = apply_masks(batch.inputs, stack.masks[:active], self.feature_of)
@@ -140,11 +133,3 @@ class Trainer:
 
         losses = loss_sums / loss_sums.new_tensor(step_counts)
         return list(map(TrainResult, stack.states(), losses.tolist()))
-
-    def _mask_updater(
-        self, stack: Stack, rule: MaskRule | None, step_counts: list[int]
-    ) -> MaskUpdater | None:
-        if rule is None or stack.masks is None:
-            return None
-        watched = stack.named(stack.weights)[input_weight_name(self.network, len(self.feature_of))]
-        return MaskUpdater(rule, stack.masks, self.feature_of, watched, step_counts)

@@ -39,7 +39,7 @@ def test_frozen_parameters_count_as_buffers():
     assert "frozen.weight" not in state.weights
 
 
-def test_a_layer_is_watched_in_preference_to_a_bare_parameter():
+def test_a_layer_is_tracked_in_preference_to_a_bare_parameter():
     assert input_weight_name(Awkward(5, 3), 5) == "first.weight"
 
 

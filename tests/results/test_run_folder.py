@@ -20,14 +20,20 @@ from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
 from tests.support import EXAMPLES, Finished, assert_same_model, carry_out
 
-FORMAT_1 = Path(__file__).with_name("format-1")
+STORED = Path(__file__).parent
+
+
+def assert_stored_predictions(folder, atol):
+    found = fedgen_app.load(folder).predict(folder / "rows.csv")
+    expected = pd.read_csv(folder / "predictions.csv")
+    pd.testing.assert_frame_equal(found, expected, atol=atol, check_dtype=False)
 
 
 def accuracy_of(finished, client):
     settings = load_settings(str(finished.folder.config))
     table = Sites(settings.data, settings.seed).table(client, "test", finished.model.schema.plan)
-    picks = finished.model.logits(table.columns).argmax(axis=1)
-    return np.mean(np.array(finished.model.schema.task.classes)[picks] == table.labels)
+    predicted = finished.model.logits(table.columns).argmax(axis=1)
+    return np.mean(np.array(finished.model.schema.task.classes)[predicted] == table.labels)
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn", "gru", f"{EXAMPLES}:Normalised"])
@@ -55,7 +61,7 @@ def test_unseen_sites_are_pooled_by_row_and_no_other_site_counts(default_run):
     assert summary["test_accuracy"] == pytest.approx(correct / sum(s["test_rows"] for s in sites))
 
 
-def test_without_unseen_sites_the_figure_is_labelled(run, capsys):
+def test_without_unseen_sites_the_score_is_labelled(run, capsys):
     assert run({"data.test-clients": []}).summary["test_scope"] == "own-test-rows"
     assert "own test rows" in capsys.readouterr().out
 
@@ -143,60 +149,41 @@ def test_one_changed_bit_anywhere_is_noticed(tmp_path, default_run, name):
     header = int.from_bytes(content[:8], "little")
     digit = content.index(b'\\"scale\\": [') + len(b'\\"scale\\": [')
     version = content.index(b'format_version\\": ') + len(b'format_version\\": ')
-    for place in [digit, version, content.index(b'"sha256"') + 1, header + 40, len(content) - 4]:
+    for offset in [digit, version, content.index(b'"sha256"') + 1, header + 40, len(content) - 4]:
         damaged = bytearray(content)
-        damaged[place] ^= 1
+        damaged[offset] ^= 1
         (tmp_path / "file").write_bytes(damaged)
         with pytest.raises(FedGenError, match=r"damaged.*checksum.*Restore it"):
             (SavedModel if name == "model" else Checkpoint).read(tmp_path / "file")
 
 
-def test_a_folder_stored_in_format_1_opens_whole(tmp_path):
+@pytest.mark.parametrize("name", ["format-1", "guarded", "format-2", "format-3"])
+def test_a_stored_folder_opens_whole(tmp_path, name):
     """The stored files are a promise to users: add a new folder for a new format, never edit it."""
-    stored = Finished(FORMAT_1)
-    assert stored.model.sha256 == stored.sha256
-    assert accuracy_of(stored, "subject-08") == pytest.approx(stored.summary["test_accuracy"])
-    resumed = carry_out(RunRequest.resumed(shutil.copytree(FORMAT_1, tmp_path / "copy")))
-    assert resumed.sha256 == stored.sha256
-    assert resumed.summary.keys() >= stored.summary.keys()
-
-
-def test_a_stored_guarded_run_opens_whole(tmp_path):
-    """It has a config of format 2, an audit, and masks that are held open."""
-    folder = shutil.copytree(FORMAT_1.with_name("guarded"), tmp_path / "copy")
+    folder = shutil.copytree(STORED / name, tmp_path / "copy")
     stored = Finished(folder)
-    assert accuracy_of(stored, "subject-08") == pytest.approx(stored.summary["test_accuracy"])
-    resumed = carry_out(RunRequest.resumed(folder))
-    assert resumed.sha256 == stored.sha256
-    assert resumed.summary["verdicts"] == stored.summary["verdicts"] != {}
-    assert resumed.summary.keys() >= stored.summary.keys()
-
-
-@pytest.mark.parametrize("name", ["format-2", "format-3"])
-def test_a_folder_stored_in_a_later_format_opens_whole(tmp_path, name):
-    """Their tables have a column of every kind that is encoded without a pretrained model."""
-    folder = shutil.copytree(FORMAT_1.with_name(name), tmp_path / "copy")
-    stored, expected = Finished(folder), pd.read_csv(folder / "predictions.csv")
-    answers = fedgen_app.load(folder).predict(folder / "rows.csv")
-    pd.testing.assert_frame_equal(answers, expected, atol=1e-5, check_dtype=False)
+    assert stored.model.sha256 == stored.sha256
+    if name in ("format-1", "guarded"):
+        assert accuracy_of(stored, "subject-08") == pytest.approx(stored.summary["test_accuracy"])
+    else:  # their tables have a column of every kind that needs no pretrained model
+        assert_stored_predictions(folder, atol=1e-5)
     resumed = carry_out(RunRequest.resumed(folder))
     assert resumed.sha256 == stored.sha256
     assert resumed.summary.keys() >= stored.summary.keys()
+    if name == "guarded":  # it has a config of format 2, an audit, and frozen masks
+        assert resumed.summary["verdicts"] == stored.summary["verdicts"] != {}
 
 
 def test_a_run_of_format_2_goes_on_with_its_own_types_scaling_and_splits(tmp_path):
-    """Its table has copies, codes and a sentinel. The predictions are of its uninterrupted twin."""
-    folder = shutil.copytree(FORMAT_1.with_name("interrupted"), tmp_path / "copy")
+    """Its table has copies, codes and a sentinel. The predictions are of an uninterrupted run."""
+    folder = shutil.copytree(STORED / "interrupted", tmp_path / "copy")
     carry_out(RunRequest.resumed(folder))
-    answers = fedgen_app.load(folder).predict(folder / "rows.csv")
-    pd.testing.assert_frame_equal(
-        answers, pd.read_csv(folder / "predictions.csv"), atol=1e-4, check_dtype=False
-    )
+    assert_stored_predictions(folder, atol=1e-4)
 
 
 def test_a_stored_run_with_members_and_a_best_model_opens_whole(tmp_path, monkeypatch):
     """It stopped in its fourth round, with FedAdam's moments behind a median."""
-    folder = shutil.copytree(FORMAT_1.with_name("robust"), tmp_path / "copy")
+    folder = shutil.copytree(STORED / "robust", tmp_path / "copy")
     stored = Checkpoint.read(folder / "checkpoint.safetensors")
     assert (len(stored.seconds), stored.best.round, len(stored.members)) == (3, 2, 4)
     resumed = carry_out(RunRequest.resumed(folder))
@@ -219,7 +206,7 @@ def test_a_fingerprint_is_the_same_in_every_release(tmp_path):
 @pytest.mark.parametrize("state", ["finished", "interrupted"])
 def test_a_stored_run_with_personal_models_opens_whole(tmp_path, state):
     """The interrupted one holds its clients' journals, and sealed reviews on their way."""
-    stored = Finished(FORMAT_1.with_name("personal") / "finished")
+    stored = Finished(STORED / "personal" / "finished")
     folder = shutil.copytree(stored.folder.path.with_name(state), tmp_path / "copy")
     resumed = carry_out(RunRequest.resumed(folder))
     assert resumed.hashes == stored.hashes

@@ -1,4 +1,4 @@
-"""Aggregation on cases small enough to work by hand."""
+"""Check aggregation on cases small enough to work by hand."""
 
 import numpy as np
 import pytest
@@ -77,10 +77,8 @@ SCHEMA = Schema(task=TASK, features=[Words(name="text", buckets=3)], steps=None)
 def first_request(strategy, grid):
     config = ConfigRecord({"num-features": 2})
     [message] = strategy.configure_train(1, ArrayRecord(), config, grid)
-    train_config = read_train_config(
-        TrainingSettings(), message.content["config"], MLP(3, 2), SCHEMA
-    )
-    return from_record(message.content["arrays"]), train_config
+    arrays, config = from_record(message.content["arrays"]), message.content["config"]
+    return arrays, read_train_config(TrainingSettings(), config, MLP(3, 2), SCHEMA)
 
 
 def test_every_fedgen_setting_reaches_the_client(grid):

@@ -1,4 +1,4 @@
-"""What every strategy must do. A new name in STRATEGY_NAMES is enrolled by itself."""
+"""Every strategy must pass these tests, which take their names from STRATEGY_NAMES."""
 
 import numpy as np
 import pytest
@@ -85,9 +85,8 @@ def test_buffers_follow_the_policy(run, federated):
 
 def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
     def interrupt(job, client, outcome):
-        if job.message_type == "train" and job.content[ROUND][ROUND] == 3:
-            raise KeyboardInterrupt
-        if asks(job, ADAPT.name, 3):
+        is_third = job.message_type == "train" and job.content[ROUND][ROUND] == 3
+        if is_third or asks(job, ADAPT.name, 3):
             raise KeyboardInterrupt
 
     settings = chosen | {"rounds": 4, "federation.participation": 0.7}

@@ -59,6 +59,5 @@ def test_hooks_set_the_start_add_to_the_summary_and_outlast_a_resume(run, monkey
 
 
 def test_a_method_that_only_shares_a_hooks_name_is_not_called(run):
-    assert (
-        run({"strategy": f"{__name__}:WithAHelper", "rounds": 1}).summary["rounds_completed"] == 1
-    )
+    summary = run({"strategy": f"{__name__}:WithAHelper", "rounds": 1}).summary
+    assert summary["rounds_completed"] == 1

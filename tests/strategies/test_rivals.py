@@ -1,4 +1,4 @@
-"""The rivals' rules on the server, worked by hand, and what their clients report."""
+"""Check the baselines' aggregation rules by hand, and what their clients report."""
 
 import numpy as np
 import pytest
@@ -12,9 +12,9 @@ from fedgen_app.builders.network import initial_network
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.models.state import CLASS_MEANS, load_state
-from fedgen_app.queries import records as contents
+from fedgen_app.queries import records
 from fedgen_app.queries.records import from_record, to_record
-from fedgen_app.strategies.afl import AFL, onto_simplex
+from fedgen_app.strategies.afl import AFL, project_to_simplex
 from fedgen_app.strategies.averaging import dissimilarity
 from fedgen_app.strategies.fedgma import FedGMA
 from fedgen_app.strategies.fediir import FedIIR
@@ -74,7 +74,7 @@ def test_afl_climbs_the_losses_and_stays_on_the_simplex():
     assert afl.mixture == {2: 0.25, 3: 2, 4: 0.75}
 
 
-def test_afl_uses_a_lone_client_that_has_no_share():
+def test_afl_uses_a_single_client_that_has_no_share():
     afl = AFL(step=1)
     combined(afl, reply(2, [0]), reply(3, [0], loss=9.0))
     assert combined(afl, reply(2, [5])) == [5]
@@ -83,7 +83,7 @@ def test_afl_uses_a_lone_client_that_has_no_share():
 @given(st.lists(st.floats(-1e30, 1e30), min_size=1, max_size=9), st.floats(0.1, 9))
 def test_the_projection_is_on_the_simplex_and_cuts_every_part_alike(values, total):
     point = np.array(values)
-    found = onto_simplex(point, total)
+    found = project_to_simplex(point, total)
     assert found.min() >= 0
     assert found.sum() == pytest.approx(total)
     assert np.ptp((point - point.max() - found)[found > 0]) < 1e-9
@@ -99,28 +99,28 @@ def test_fedgma_goes_further_only_where_enough_clients_agree(grid):
 
 
 def test_fediirs_target_is_a_running_mean_in_which_rows_do_not_count(grid):
+    def gradient(size):
+        return {"head.weight": [[size], [-size]], "head.bias": [0, size]}
+
     def answer(node, rows, size):
-        gradient = {"head.weight": [[size], [-size]], "head.bias": [0, size]}
-        return reply(node, [size], rows, beside={contents.HEAD_GRADIENT: gradient})
+        return reply(node, [size], rows, beside={records.HEAD_GRADIENT: gradient(size)})
 
     iir, targets = FedIIR(gamma=0.1, smoothing=0.75), []
     for _ in range(3):
-        targets.append(lists(request(iir, grid, LAYER)[contents.HEAD_GRADIENT]))
+        targets.append(lists(request(iir, grid, LAYER)[records.HEAD_GRADIENT]))
         assert combined(iir, answer(2, 3, 4), answer(3, 1, 12)) == [6]
-    assert targets == [
-        {"head.weight": [[size], [-size]], "head.bias": [0, size]} for size in (0, 2, 3.5)
-    ]
+    assert targets == [gradient(size) for size in (0, 2, 3.5)]
 
 
 def test_fedsrs_own_weights_are_averaged_and_stay_out_of_the_model(grid):
     fedsr = FedSR(l2=0.01, cmi=0.001)
-    sent = lists(request(fedsr, grid, LAYER)[contents.EXTRA_WEIGHTS])
+    sent = lists(request(fedsr, grid, LAYER)[records.EXTRA_WEIGHTS])
     replies = [
-        reply(node, [0], rows, beside={contents.EXTRA_WEIGHTS: sent | {CLASS_MEANS: means}})
+        reply(node, [0], rows, beside={records.EXTRA_WEIGHTS: sent | {CLASS_MEANS: means}})
         for node, rows, means in [(2, 3, [[4], [0]]), (3, 1, [[0], [4]])]
     ]
     assert list(fedsr.aggregate_train(1, replies)[0]) == ["w"]
-    again = lists(request(fedsr, grid, LAYER)[contents.EXTRA_WEIGHTS])
+    again = lists(request(fedsr, grid, LAYER)[records.EXTRA_WEIGHTS])
     assert again == sent | {CLASS_MEANS: [[3], [1]]}
 
 
@@ -137,19 +137,17 @@ def test_dissimilarity_is_one_for_equal_gradients_and_grows_as_they_part():
 @pytest.mark.parametrize(
     "chosen", [{"strategy": "vrex"}, {"strategy": "fediir"}, {"fedgen.guard": False}], ids=str
 )
-def test_clients_report_on_all_their_rows_at_the_model_that_they_were_sent(
-    run, chosen, monkeypatch
-):
-    def listen(job, client, outcome):
-        if job.message_type == "train" and contents.config_in(job.content)[contents.ROUND] == 3:
-            heard[client] = contents.model_in(job.content)[1], RecordDict(dict(outcome))
+def test_clients_report_on_all_their_rows_at_the_global_model(run, chosen, monkeypatch):
+    def record_reply(job, client, outcome):
+        if job.message_type == "train" and records.config_in(job.content)[records.ROUND] == 3:
+            exchanged[client] = records.model_in(job.content)[1], RecordDict(dict(outcome))
 
-    monkeypatch.setattr(scoring, "ROWS_AT_ONCE", 25)
-    heard, settings = {}, chosen | {"track.dissimilarity": True}
-    finished = run(settings, tapped_grid(listen))
+    monkeypatch.setattr(scoring, "MAX_CHUNK_ROWS", 25)
+    exchanged, settings = {}, chosen | {"track.dissimilarity": True}
+    finished = run(settings, tapped_grid(record_reply))
     model, gradients, counts = finished.model, [], []
     sites, schema = Sites(run.request(settings).settings.data, 0), model.schema
-    for client, (state, answer) in heard.items():
+    for client, (state, answer) in exchanged.items():
         load_state(network := initial_network(model.settings, schema, 0), state)
         table = sites.table(client, "train", schema.plan)
         inputs = torch.tensor(schema.prepare(table.columns)[:])
@@ -162,8 +160,8 @@ def test_clients_report_on_all_their_rows_at_the_model_that_they_were_sent(
         if chosen.get("strategy") == "vrex":
             assert answer["metrics"]["start-loss"] == pytest.approx(loss.item(), rel=1e-5)
         if chosen.get("strategy") == "fediir":
-            told = from_record(answer[contents.HEAD_GRADIENT])
-            np.testing.assert_allclose(told["4.weight"], network[4].weight.grad, atol=1e-6)
+            reported = from_record(answer[records.HEAD_GRADIENT])
+            np.testing.assert_allclose(reported["4.weight"], network[4].weight.grad, atol=1e-6)
     apart = np.average(np.square(gradients).sum(axis=1), weights=counts)
     expected = (apart / np.square(np.average(gradients, axis=0, weights=counts)).sum()) ** 0.5
     assert finished.metrics[2]["train"]["dissimilarity"] == pytest.approx(expected, rel=1e-4)
@@ -175,10 +173,8 @@ def test_tracking_changes_nothing_and_ends_at_the_summarys_accuracy(run, chosen)
     plain, tracked = run(settings), run(settings | {"track": {"dissimilarity": True, "test": True}})
     assert tracked.sha256 == plain.sha256
     assert [each["clipped"] for each in tracked.metrics] == [e["clipped"] for e in plain.metrics]
-    shorter = run(settings | {"rounds": 2})
-    assert [each["test"]["accuracy"] for each in tracked.metrics[1:]] == [
-        each.summary["test_accuracy"] for each in (shorter, plain)
-    ]
+    expected = [each.summary["test_accuracy"] for each in (run(settings | {"rounds": 2}), plain)]
+    assert [each["test"]["accuracy"] for each in tracked.metrics[1:]] == expected
 
 
 def test_erm_is_gradient_descent_on_all_rows_together(run):

@@ -26,22 +26,20 @@ from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
         ([7], "median", 0.2, 7),
     ],
 )
-def test_the_centre_by_hand(values, method, trim, expected):
+def test_the_robust_average_by_hand(values, method, trim, expected):
     clients = [{"w": np.float32([each, -each]), "steps": np.array(each)} for each in values[::-1]]
-    middle = centre(clients, AggregationSettings(method=method, trim=trim))
-    np.testing.assert_array_equal(middle["w"], np.float32([expected, -expected]), strict=True)
-    np.testing.assert_array_equal(
-        middle["steps"], np.array(values[(len(values) - 1) // 2]), strict=True
-    )
+    average = centre(clients, AggregationSettings(method=method, trim=trim))
+    np.testing.assert_array_equal(average["w"], np.float32([expected, -expected]), strict=True)
+    lower_median = np.array(values[(len(values) - 1) // 2])
+    np.testing.assert_array_equal(average["steps"], lower_median, strict=True)
 
 
 def message(weights, masks, buffer):
     LocalGrid(app)  # Flower makes messages only within a run
     learned = {"a": np.float32(weights[:1]), "b": np.float32(weights[1:]), MASKS: np.float32(masks)}
     buffers = {"mean": np.float32([buffer, -np.inf]), "steps": np.array(int(buffer))}
-    return Message(
-        RecordDict({"arrays": to_record(learned), BUFFERS: to_record(buffers)}), 2, "train"
-    )
+    content = RecordDict({"arrays": to_record(learned), BUFFERS: to_record(buffers)})
+    return Message(content, 2, "train")
 
 
 def test_clipping_by_hand():
@@ -69,8 +67,7 @@ def wild(job, client, outcome):
 )
 def test_one_wild_client_cannot_wreck_weights_masks_or_buffers(clinics, strategy, aggregation):
     settings = {"strategy": strategy, "fedgen.guard": False, "rounds": 1}
-    settings["model"] = f"{EXAMPLES}:Normalised"
-    settings["model.hidden"] = None
+    settings |= {"model": f"{EXAMPLES}:Normalised", "model.hidden": None}
     request = clinics.request(settings)
     with pytest.raises(FedGenError, match="its scores are not finite"):
         carry_out(request, tapped_grid(wild))
@@ -79,10 +76,8 @@ def test_one_wild_client_cannot_wreck_weights_masks_or_buffers(clinics, strategy
     assert state.buffers["norm.running_var"].min() > 0
     assert max(abs(values).max() for values in state.weights.values()) < 2
     if strategy == "fedgen":
-        assert (
-            len(SavedModel.read(request.folder.model).suppressed),
-            guarded.summary["suppressed"],
-        ) == (5, [])
+        assert len(SavedModel.read(request.folder.model).suppressed) == 5
+        assert guarded.summary["suppressed"] == []
     assert ("b" in guarded.metrics[0]["clipped"]) == ("clip-norm" in aggregation)
 
 
@@ -99,5 +94,5 @@ def test_under_a_median_the_audit_still_masks_and_lgfl_sees_each_update(run):
     settings = {"strategy": "lgfl", "lgfl.election": "least-similar", "personal.rounds": 1}
     finished = run(settings | {"aggregation.method": "median"})
     assert finished.summary["suppressed"] == finished.summary["injected"]
-    memory = Checkpoint.read(finished.folder.checkpoint).strategy
-    assert np.nanmin(memory.arrays[memory.attributes["similarity"][1]]) < 0.9
+    stored = Checkpoint.read(finished.folder.checkpoint).strategy
+    assert np.nanmin(stored.arrays[stored.attributes["similarity"][1]]) < 0.9

@@ -10,6 +10,7 @@ from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.strategy_state import StrategyState
 from fedgen_app.strategies.fedavg import FedAvg
 from fedgen_app.strategies.lifecycle import hooks_of
+from fedgen_app.strategies.registry import build_strategy
 
 
 def test_attributes_come_back_as_they_were():
@@ -32,6 +33,15 @@ def test_attributes_come_back_as_they_were():
 
     assert repr(vars(fresh.inner)) == repr(values)
     assert state.unsaved == ["lock", "network"]
+
+
+def test_a_checkpoint_before_personalisation_resumes_keeps_its_progress(run):
+    finished = run({"strategy": "lgfl", "rounds": 1, "personal.rounds": 1})
+    stored = Checkpoint.read(finished.folder.checkpoint)
+    strategy = build_strategy(stored.settings)
+    strategy.load_state_dict(state := stored.strategy.decode())
+    assert strategy.state_dict()["personal"] == state["personal"]
+    assert json.loads(state["personal"]).keys() >= {"offers", "panels"}  # the stored spellings
 
 
 @pytest.mark.parametrize("strategy", ["fedgen", "fedgma"])

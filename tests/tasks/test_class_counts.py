@@ -10,38 +10,34 @@ from fedgen_app.tasks.class_counts import ClassificationCounts, softmax
 def scored(seed, classes, rows=400, sharpness=1.0):
     generator = np.random.default_rng(seed)
     labels = np.concatenate([np.arange(classes), generator.geometric(0.6, rows) % classes])
-    return sharpness * (
-        generator.normal(size=(len(labels), classes)) + np.eye(classes)[labels]
-    ), labels
+    logits = generator.normal(size=(len(labels), classes)) + np.eye(classes)[labels]
+    return sharpness * logits, labels
 
 
 @given(st.integers(0, 99), st.integers(2, 6), st.sampled_from([0.1, 1, 4]))
 def test_summed_counts_agree_with_scikit_learn_on_pooled_rows(seed, classes, sharpness):
     logits, labels = scored(seed, classes, sharpness=sharpness)
-    picks, parts = logits.argmax(axis=1), (slice(0, 7), slice(7, None))
+    preds, parts = logits.argmax(axis=1), (slice(0, 7), slice(7, None))
     counts = ClassificationCounts.total(
-        [ClassificationCounts.of(logits[part], labels[part], picks[part]) for part in parts]
+        [ClassificationCounts.of(logits[part], labels[part], preds[part]) for part in parts]
     )
-    shares = softmax(logits)[:, 1] if classes == 2 else softmax(logits)
-    assert counts.accuracy == pytest.approx(metrics.accuracy_score(labels, picks))
-    assert counts.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, picks))
+    probabilities = softmax(logits)[:, 1] if classes == 2 else softmax(logits)
+    assert counts.accuracy == pytest.approx(metrics.accuracy_score(labels, preds))
+    assert counts.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, preds))
     names = list("abcdef"[:classes])
-    told = counts.by_class(names)
-    matrix = [[told[actual]["predicted_as"].get(pick, 0) for pick in names] for actual in names]
-    assert matrix == metrics.confusion_matrix(labels, picks).tolist()
-    assert counts.macro_f1 == pytest.approx(metrics.f1_score(labels, picks, average="macro"))
-    assert counts.auc == pytest.approx(
-        metrics.roc_auc_score(labels, shares, multi_class="ovr"), abs=0.005
-    )
+    reported = counts.by_class(names)
+    matrix = [[reported[actual]["predicted_as"].get(each, 0) for each in names] for actual in names]
+    assert matrix == metrics.confusion_matrix(labels, preds).tolist()
+    assert counts.macro_f1 == pytest.approx(metrics.f1_score(labels, preds, average="macro"))
+    auc = metrics.roc_auc_score(labels, probabilities, multi_class="ovr")
+    assert counts.auc == pytest.approx(auc, abs=0.005)
 
 
 def test_an_unknown_class_counts_against_the_model():
-    counts = ClassificationCounts.of(
-        np.array([[1.0, 0]] * 3), np.array([0, 0, -1]), np.array([0, 0, 0])
-    )
-    assert (counts.accuracy, counts.balanced_accuracy, counts.macro_f1) == pytest.approx(
-        (2 / 3, 0.5, 0.4)
-    )
+    logits, labels = np.array([[1.0, 0]] * 3), np.array([0, 0, -1])
+    counts = ClassificationCounts.of(logits, labels, logits.argmax(axis=1))
+    found = counts.accuracy, counts.balanced_accuracy, counts.macro_f1
+    assert found == pytest.approx((2 / 3, 0.5, 0.4))
 
 
 def test_one_class_has_no_balanced_accuracy_no_auc_and_no_threshold():
@@ -50,12 +46,12 @@ def test_one_class_has_no_balanced_accuracy_no_auc_and_no_threshold():
 
 
 @pytest.mark.parametrize(
-    ("goal", "merit"),
+    ("name", "metric"),
     [("f1", metrics.f1_score), ("balanced-accuracy", metrics.balanced_accuracy_score)],
 )
-def test_the_threshold_is_as_good_as_a_search_over_rows(goal, merit):
+def test_the_threshold_is_as_good_as_a_search_over_rows(name, metric):
     logits, labels = scored(0, 2, rows=150)
     logits[:, 1] -= 3
-    threshold = ClassificationCounts.of(logits, labels, labels).best_threshold(1, goal)
-    best = max(merit(labels, softmax(logits)[:, 1] >= each) for each in softmax(logits)[:, 1])
-    assert merit(labels, softmax(logits)[:, 1] >= threshold) == pytest.approx(best, abs=0.01)
+    threshold = ClassificationCounts.of(logits, labels, labels).best_threshold(1, name)
+    best = max(metric(labels, softmax(logits)[:, 1] >= each) for each in softmax(logits)[:, 1])
+    assert metric(labels, softmax(logits)[:, 1] >= threshold) == pytest.approx(best, abs=0.01)

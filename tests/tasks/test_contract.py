@@ -1,4 +1,4 @@
-"""What every task must do. A new name in TASKS needs its labels in LABELS, and is then enrolled."""
+"""Every task must pass these tests. A new name in TASKS needs only its labels in LABELS."""
 
 import json
 
@@ -22,7 +22,7 @@ from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer
 
 INPUTS = torch.randn(300, 2, generator=torch.Generator().manual_seed(0))
 SITES = slice(0, 100), slice(100, None)
-# Labels as files spell them, which follow from the first input.
+# Labels as files write them, which follow from the first input.
 LABELS = {"classification": np.array(["low", "mid", "high"])[np.digitize(INPUTS[:, 0], [-1, 1])]}
 
 
@@ -79,9 +79,8 @@ def test_a_rows_loss_and_score_depend_on_that_row_alone(task, targets, outputs):
     assert losses.shape == scores.shape == task.is_known(targets).shape == (len(INPUTS),)
     assert losses.min() >= 0
     assert 0 <= scores.min() < scores.max() <= 1
-    torch.testing.assert_close(
-        task.loss(torch.tensor(outputs[7:9]), torch.tensor(targets[7:9])), losses[7:9]
-    )
+    two_losses = task.loss(torch.tensor(outputs[7:9]), torch.tensor(targets[7:9]))
+    torch.testing.assert_close(two_losses, losses[7:9])
     np.testing.assert_array_equal(task.row_scores(outputs[7:9], targets[7:9], None), scores[7:9])
     total = task.loss(torch.tensor(outputs), torch.tensor(targets), reduction="sum")
     torch.testing.assert_close(total, losses.sum())
@@ -126,7 +125,7 @@ def test_the_audit_gets_classes(task, targets):
 
 
 class LeastSquares:
-    """Only what the trainer needs, with targets of several float columns."""
+    """It has only what the trainer needs, and targets of several float columns."""
 
     outputs, has_classes = 2, False
 

@@ -1,4 +1,4 @@
-"""Small networks, clients and recipes."""
+"""These small networks, clients and configs serve the tests of training."""
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from tests.examples import Awkward, Normalised
 
 TASK = Classification(classes=["a", "b", "c"])
 FEATURE_OF = torch.tensor([0, 0, 1, 2, 2])
-PRINTED = MaskRule(alpha=10, beta=0.1, delta=0.9, warm_up=0.25, rate=1, normalise=False)
+AS_PRINTED = MaskRule(alpha=10, beta=0.1, delta=0.9, warm_up=0.25, rate=1, normalise=False)
 NORMALISED = MaskRule(alpha=0.8, beta=0.1, delta=0.9, warm_up=0.25, rate=0.7, normalise=True)
 OBJECTIVES = {
     "fedavg": {},
@@ -23,7 +23,7 @@ OBJECTIVES = {
     "l1": {"l1": 0.01},
     "first-layer-l1": {"first_l1": 0.01},
     "penalty": {"penalty": 1.0},
-    "fedgen-as-printed": {"l1": 0.001, "penalty": 1.0, "rule": PRINTED},
+    "fedgen-as-printed": {"l1": 0.001, "penalty": 1.0, "rule": AS_PRINTED},
     "fedgen": {"l1": 0.001, "penalty": 1.0, "rule": NORMALISED},
     "weighted-classes": {"by_class": [0.5, 2.0, 1.0], "penalty": 1.0},
 }
@@ -45,25 +45,25 @@ PATHS = [
 ]
 
 
-def learners_of(sizes, time=(), dtype=torch.float64):
+def make_jobs(sizes, time=(), dtype=torch.float64):
     return [
         ClientJob(Rows(torch.randn(size, *time, 5, dtype=dtype), torch.randint(3, (size,))), seed)
         for seed, size in enumerate(sizes)
     ]
 
 
-def recipe_of(parts, work, optimizer="adam", first="0.weight"):
+def make_config(parts, work, optimizer="adam", first="0.weight"):
     builders = {"mu": Proximal, "l1": L1, "penalty": InvariancePenalty}
     builders["first_l1"] = lambda strength: L1(strength, first)
     terms = [builders[name](value) for name, value in parts.items() if name in builders]
     return TrainConfig(TASK, work, optimizer, 0.01, terms, parts.get("rule"), parts.get("by_class"))
 
 
-def start_of(network, parts):
+def make_state(network, parts):
     state = read_state(network)
     return ModelState(state.weights, state.buffers, np.ones(3) if "rule" in parts else None)
 
 
-def train(network, stacking, start, jobs, train_config, feature_of=FEATURE_OF):
-    results = dict(Trainer(network, feature_of, stacking).train(start, jobs, train_config))
-    return [results[place] for place in range(len(jobs))]
+def train(network, stacking, start, jobs, config, feature_of=FEATURE_OF):
+    results = dict(Trainer(network, feature_of, stacking).train(start, jobs, config))
+    return [results[index] for index in range(len(jobs))]

@@ -1,4 +1,4 @@
-"""What a GPU needs. PyTorch's `meta` device stands in for one, and a real one joins if present."""
+"""Check what a GPU needs. The `meta` device stands in for one, and a real one joins if present."""
 
 from collections import Counter
 
@@ -10,26 +10,13 @@ from torch.utils._pytree import tree_leaves
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.networks import MLP
+from fedgen_app.training import devices
 from fedgen_app.training.batches import LocalWork, Rows
-from fedgen_app.training.devices import (
-    BYTES_PER_NUMBER,
-    choose_device,
-    make_repeatable,
-    room_for_rows,
-    room_for_stack,
-)
 from fedgen_app.training.trainer import ClientJob, Trainer
-from tests.training.cases import (
-    FEATURE_OF,
-    NETWORKS,
-    OBJECTIVES,
-    learners_of,
-    recipe_of,
-    start_of,
-    train,
-)
+from tests.training import cases
+from tests.training.cases import FEATURE_OF, NETWORKS, OBJECTIVES, make_config, make_state, train
 
-ACCELERATOR = choose_device("auto")
+ACCELERATOR = devices.choose_device("auto")
 needs_accelerator = pytest.mark.skipif(ACCELERATOR.type == "cpu", reason="no accelerator")
 needs_cuda = pytest.mark.skipif(ACCELERATOR.type != "cuda", reason="no CUDA device")
 PATHS = [("mlp", "fused"), *((kind, "batched") for kind in ("mlp", "cnn", "image-cnn", "gru"))]
@@ -39,12 +26,12 @@ TRANSFERS = {"_to_copy", "copy_", "lift_fresh"}
 NEED_VALUES = {"_local_scalar_dense", "nonzero", "equal", "masked_select", "_unique2"}
 
 
-class Customs(TorchDispatchMode):
-    """Counts what passes to and from a device, and fails where a CPU tensor strays onto it."""
+class TransferCounter(TorchDispatchMode):
+    """Count transfers to and from a device, and fail where a CPU tensor strays onto it."""
 
     def __init__(self):
         super().__init__()
-        self.crossings, self.on_device = 0, Counter()
+        self.transfers, self.on_device = 0, Counter()
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
         name, keywords = operation.overloadpacket.__name__, keywords or {}
@@ -52,15 +39,15 @@ class Customs(TorchDispatchMode):
             if (result := operation.decompose(*arguments, **keywords)) is not NotImplemented:
                 return result
         tensors = [each for each in tree_leaves([arguments, keywords]) if torch.is_tensor(each)]
-        # A lone number may be on the CPU, as it is passed by value.
-        places = {each.device.type for each in tensors if each.ndim or not each.is_cpu}
-        assert len(places) < 2 or name in TRANSFERS, f"{name} got a tensor from the CPU"
+        # A scalar may be on the CPU, as it is passed by value.
+        used = {each.device.type for each in tensors if each.ndim or not each.is_cpu}
+        assert len(used) < 2 or name in TRANSFERS, f"{name} got a tensor from the CPU"
         target = keywords.get("device") if name == "_to_copy" else None
-        places |= {target.type} if target else set()
-        if places - {"cpu"}:
+        used |= {target.type} if target else set()
+        if used - {"cpu"}:
             self.on_device[name] += 1
-            self.crossings += len(places) > 1 or name in {"lift_fresh", *NEED_VALUES}
-        if places == {"meta", "cpu"} and tensors[0].is_meta and target:
+            self.transfers += len(used) > 1 or name in {"lift_fresh", *NEED_VALUES}
+        if used == {"meta", "cpu"} and tensors[0].is_meta and target:
             return torch.zeros(tensors[0].shape, dtype=tensors[0].dtype)  # it holds no values
         return operation(*arguments, **keywords)
 
@@ -69,30 +56,29 @@ def train_on(device, kind, stacking, work, optimizer="adam"):
     torch.manual_seed(0)
     build, time = NETWORKS[kind]
     network = build()
-    jobs = [
-        ClientJob(Rows(each.rows.inputs.to(device), each.rows.targets.to(device)), each.seed)
-        for each in learners_of([20, 9], time, torch.float32)
-    ]
-    start, train_config = start_of(network, EVERY_PART), recipe_of(EVERY_PART, work, optimizer)
-    return train(network.to(device), stacking, start, jobs, train_config, FEATURE_OF.to(device))
+    rows = [each.rows for each in cases.make_jobs([20, 9], time, torch.float32)]
+    rows = [Rows(each.inputs.to(device), each.targets.to(device)) for each in rows]
+    jobs = [ClientJob(each, seed) for seed, each in enumerate(rows)]
+    start, config = make_state(network, EVERY_PART), make_config(EVERY_PART, work, optimizer)
+    return train(network.to(device), stacking, start, jobs, config, FEATURE_OF.to(device))
 
 
 @pytest.mark.parametrize(("kind", "stacking"), PATHS)
 @pytest.mark.parametrize("device", ["meta", pytest.param(ACCELERATOR, marks=needs_accelerator)])
 def test_no_step_moves_a_number_to_or_from_the_device(device, kind, stacking):
-    crossings = []
+    transfers = []
     for epochs in (1, 2):
-        with Customs() as customs:
+        with TransferCounter() as counter:
             train_on(device, kind, stacking, LocalWork(8, epochs))
-        crossings.append(customs.crossings)
-    assert crossings[0] == crossings[1] > 0
+        transfers.append(counter.transfers)
+    assert transfers[0] == transfers[1] > 0
 
 
 def test_the_check_sees_a_stray_tensor_and_a_value_read_back():
     there = torch.ones(2, device="meta")
-    with Customs() as customs:
+    with TransferCounter() as counter:
         there.tolist()
-        assert customs.crossings == 1
+        assert counter.transfers == 1
         with pytest.raises(AssertionError, match="from the CPU"):
             there[torch.tensor([0])]
 
@@ -101,34 +87,35 @@ def test_the_check_sees_a_stray_tensor_and_a_value_read_back():
 def test_a_whole_run_keeps_to_its_device(run, monkeypatch, strategy):
     monkeypatch.setattr("fedgen_app.node.runtime.choose_device", lambda _: torch.device("meta"))
     brief = {"rounds": 2, "personal.rounds": 1, "training.steps": 1, "fedgen.guard": False}
-    with Customs() as customs:
+    with TransferCounter() as counter:
         run(brief | {"strategy": strategy, "finetune.layers": "head", "lgfl.min-rows": 1})
-    assert customs.on_device["_fused_adam_"] > 0
+    assert counter.on_device["_fused_adam_"] > 0
 
 
 @pytest.mark.parametrize("strategy", ["fediir", "fedsr", "vrex"])
 def test_a_rivals_terms_and_reports_keep_to_the_device(run, monkeypatch, strategy):
     monkeypatch.setattr("fedgen_app.node.runtime.choose_device", lambda _: torch.device("meta"))
     monkeypatch.setattr("fedgen_app.training.head.Generator", lambda _: torch.Generator())
-    with Customs() as customs:
+    with TransferCounter() as counter:
         run({"strategy": strategy, "rounds": 1, "training.steps": 1, "track.dissimilarity": True})
-    assert customs.on_device["nll_loss_backward"] > 0
+    assert counter.on_device["nll_loss_backward"] > 0
 
 
 def test_stacks_and_rows_are_sized_by_a_gpus_free_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2**30, 2**34))
     cuda = torch.device("cuda")
-    assert room_for_stack(cuda) * BYTES_PER_NUMBER == 2**27
-    assert (room_for_rows(cuda, 5) * 4, room_for_rows(torch.device("cpu"), 5)) == (2**28, 5)
-    assert room_for_stack(cuda, gpu_share=0.25) * BYTES_PER_NUMBER == 2**25
-    assert room_for_rows(cuda, 5, gpu_share=0.25) * 4 == 2**26
+    assert devices.stack_capacity(cuda) * devices.BYTES_PER_NUMBER == 2**27
+    assert devices.room_for_rows(cuda, 5) * 4 == 2**28
+    assert devices.room_for_rows(torch.device("cpu"), 5) == 5
+    assert devices.stack_capacity(cuda, gpu_share=0.25) * devices.BYTES_PER_NUMBER == 2**25
+    assert devices.room_for_rows(cuda, 5, gpu_share=0.25) * 4 == 2**26
 
 
 def test_a_stack_holds_no_more_than_there_is_room_for(monkeypatch):
     trainer = Trainer(MLP(5, 3, (7,)), FEATURE_OF, "fused")
     per_client = 6 * 7 + 8 * 3 + 10 * (5 + 7)
-    for room, size in [(3 * per_client, 3), (3 * per_client - 1, 2), (0, 1)]:
-        monkeypatch.setattr("fedgen_app.training.trainer.room_for_stack", lambda *_, n=room: n)
+    for capacity, size in [(3 * per_client, 3), (3 * per_client - 1, 2), (0, 1)]:
+        monkeypatch.setattr("fedgen_app.training.trainer.stack_capacity", lambda *_, n=capacity: n)
         assert trainer.stack_size(torch.zeros(1, 5), batch_size=10) == size
 
 
@@ -145,7 +132,7 @@ def test_an_accelerator_agrees_with_the_cpu(kind, stacking, optimizer, tolerance
 @needs_cuda
 @pytest.mark.parametrize(("kind", "stacking"), PATHS)
 def test_a_seed_fixes_the_result_on_cuda(kind, stacking):
-    make_repeatable(ACCELERATOR)
+    devices.make_repeatable(ACCELERATOR)
     first, second = (train_on(ACCELERATOR, kind, stacking, LocalWork(8))[0] for _ in range(2))
     np.testing.assert_equal(first.state.learned, second.state.learned)
 
@@ -156,11 +143,11 @@ def test_a_seed_fixes_the_result_on_cuda(kind, stacking):
 def test_auto_takes_the_best_device_present(monkeypatch, cuda, mps, chosen):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert choose_device("auto").type == chosen
-    assert choose_device("cpu").type == "cpu"
+    assert devices.choose_device("auto").type == chosen
+    assert devices.choose_device("cpu").type == "cpu"
 
 
 def test_an_absent_device_is_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(FedGenError, match=r"device is 'cuda'.*'auto' or 'cpu'"):
-        choose_device("cuda")
+        devices.choose_device("cuda")

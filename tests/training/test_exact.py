@@ -1,4 +1,4 @@
-"""Cases small enough to work by hand."""
+"""These cases are small enough to work by hand."""
 
 import math
 
@@ -15,28 +15,24 @@ from tests.training.cases import TASK
 LN3 = math.log(3)
 
 
-def step(logits=((0.0, 0.0),), labels=(0,), real=None, weights=(0.0,), received=(0.0,)):
+def by_name(flat):
+    return {"first": flat[:, :1], "rest": flat[:, 1:]}
+
+
+def step(logits=((0.0, 0.0),), labels=(0,), valid=None, weights=(0.0,), global_weights=(0.0,)):
     weights = torch.tensor([weights])
-    real = torch.tensor([real or [1.0] * len(labels)])
-    return Step(
-        TASK,
-        torch.tensor([logits]),
-        torch.tensor([labels]),
-        real,
-        real,
-        weights,
-        lambda flat: {"first": flat[:, :1], "rest": flat[:, 1:]},
-        torch.tensor(received),
-    )
+    valid = torch.tensor([valid or [1.0] * len(labels)])
+    batch = torch.tensor([logits]), torch.tensor([labels]), valid, valid
+    return Step(TASK, *batch, weights, by_name, torch.tensor(global_weights))
 
 
 def test_cross_entropy_ignores_padding():
-    padded = step([[LN3, 0.0], [LN3, 0.0], [9.0, 0.0]], [0, 1, 1], real=[1.0, 1.0, 0.0])
+    padded = step([[LN3, 0.0], [LN3, 0.0], [9.0, 0.0]], [0, 1, 1], valid=[1.0, 1.0, 0.0])
     assert mean_loss(padded).item() == pytest.approx((math.log(4 / 3) + math.log(4)) / 2)
 
 
 def test_proximal_term():
-    moved = step(weights=[1.0, 2.0], received=[0.0, 4.0])
+    moved = step(weights=[1.0, 2.0], global_weights=[0.0, 4.0])
     assert Proximal(mu=0.5)(moved).item() == 0.25 * (1 + 4)
 
 
@@ -48,7 +44,7 @@ def test_l1_over_all_weights_or_one():
 
 def test_penalty_is_the_product_of_two_half_batch_slopes():
     # Logits (ln 3, 0) give p = (3/4, 1/4): slopes of -ln(3)/4 for label 0, 3 ln(3)/4 for label 1.
-    batch = step([[LN3, 0.0]] * 4, [0, 1, 1, 0], real=[1.0, 1.0, 1.0, 0.0])
+    batch = step([[LN3, 0.0]] * 4, [0, 1, 1, 0], valid=[1.0, 1.0, 1.0, 0.0])
     even, odd = (-LN3 / 4 + 3 * LN3 / 4) / 2, 3 * LN3 / 4
     assert InvariancePenalty(2.0)(batch).item() == pytest.approx(2 * even * odd)
 
@@ -79,7 +75,7 @@ def test_two_mask_updates_as_the_paper_prints_them():
     assert after_step(masks, [[3.0, 2.0]]) == [1.5 + 2.375 - 3.5, -4.5 + 2.375 - 6]
 
 
-def test_warm_up_rests_the_masks_but_not_the_variance():
+def test_warm_up_holds_the_masks_but_not_the_variance():
     masks = updater([[2.0, 4.0]], warm_up=0.5)
     assert after_step(masks) == [1, 1]
     assert after_step(masks, [[3.0, 2.0]]) == [1 + 2.375 - 3.5, 1 + 2.375 - 6]
@@ -121,9 +117,9 @@ def test_a_mask_gates_its_feature_at_every_time_step():
 
 
 def test_an_epoch_shows_every_row_once_in_even_batches():
-    picks, sizes = LocalWork(batch_size=32, epochs=2).schedule(rows=65, seed=0)
+    indices, sizes = LocalWork(batch_size=32, epochs=2).schedule(rows=65, seed=0)
     assert sizes.tolist() == [22, 22, 21] * 2
-    batches = [row[:size] for row, size in zip(picks, sizes, strict=True)]
+    batches = [row[:size] for row, size in zip(indices, sizes, strict=True)]
     first, second = np.concatenate(batches[:3]).tolist(), np.concatenate(batches[3:]).tolist()
     assert sorted(first) == sorted(second) == list(range(65))
     assert first != second

@@ -1,6 +1,7 @@
-"""FedIIR's and FedSR's local steps, against autograd on the papers' own formulas."""
+"""Compare FedIIR's and FedSR's local steps with autograd on the papers' own formulas."""
 
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,18 +9,12 @@ import torch
 from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import cross_entropy, softplus
 
-from fedgen_app.models.state import (
-    CLASS_MEANS,
-    CLASS_SPREADS,
-    SPREAD_BIAS,
-    SPREAD_WEIGHT,
-    read_state,
-    to_arrays,
-)
+from fedgen_app.models import state
+from fedgen_app.models.state import CLASS_MEANS, CLASS_SPREADS, SPREAD_BIAS, SPREAD_WEIGHT
 from fedgen_app.training.batches import LocalWork, joined
 from fedgen_app.training.head import GradientAlignment, Head, SimpleRepresentation
 from fedgen_app.training.trainer import TrainConfig
-from tests.training.cases import NETWORKS, TASK, learners_of, train
+from tests.training.cases import NETWORKS, TASK, make_jobs, train
 from tests.training.textbook import shuffled_batches
 
 HEADS = {"mlp": "4", "cnn": "head", "gru": "head"}
@@ -31,14 +26,14 @@ def prepared(kind, sizes):
     torch.manual_seed(0)
     build, time = NETWORKS[kind]
     network = build().double()
-    return network, network.get_submodule(HEADS[kind]), learners_of(sizes, time)
+    return network, network.get_submodule(HEADS[kind]), make_jobs(sizes, time)
 
 
 def check(network, kind, stacking, jobs, extras, make_term, loss_of):
     """`loss_of` gets the head, what it reads, the labels, the extra weights and a generator."""
-    head = Head(network, f"{HEADS[kind]}.weight", to_arrays(extras), jobs[0].rows.inputs[:1])
-    train_config = TrainConfig(TASK, WORK, "sgd", RATE, [make_term(head)], class_weights=BY_CLASS)
-    found = train(head.network, stacking, read_state(head.network), jobs, train_config)
+    head = Head(network, f"{HEADS[kind]}.weight", state.to_arrays(extras), jobs[0].rows.inputs[:1])
+    config = TrainConfig(TASK, WORK, "sgd", RATE, [make_term(head)], class_weights=BY_CLASS)
+    found = train(head.network, stacking, state.read_state(head.network), jobs, config)
     for job, result in zip(jobs, found, strict=True):
         own, read = deepcopy(network), []
         more = {name: each.clone().requires_grad_() for name, each in extras.items()}
@@ -83,25 +78,18 @@ def test_fedsr_classifies_a_draw_and_regularises_it(kind, stacking):
 
     def loss_of(head, read, labels, more, generator):
         own = Normal(read, softplus(read @ more[SPREAD_WEIGHT].T + more[SPREAD_BIAS]) + 1e-6)
-        usual = Normal(more[CLASS_MEANS][labels], softplus(more[CLASS_SPREADS])[labels] + 1e-6)
+        prior = Normal(more[CLASS_MEANS][labels], softplus(more[CLASS_SPREADS])[labels] + 1e-6)
         z = read + own.scale * torch.randn(read.shape, generator=generator, dtype=read.dtype)
         losses = cross_entropy(head(z), labels, reduction="none")
-        losses = losses + 0.3 * z.norm(dim=1) + 0.02 * kl_divergence(own, usual).sum(dim=1)
+        losses = losses + 0.3 * z.norm(dim=1) + 0.02 * kl_divergence(own, prior).sum(dim=1)
         return weighted_mean(losses, labels)
 
-    check(
-        network,
-        kind,
-        stacking,
-        jobs,
-        extras,
-        lambda h: SimpleRepresentation(h, 0.3, 0.02),
-        loss_of,
-    )
+    make_term = partial(SimpleRepresentation, l2=0.3, cmi=0.02)
+    check(network, kind, stacking, jobs, extras, make_term, loss_of)
 
 
 def test_joined_rows_are_those_of_one_table():
-    parts = [each.rows for each in learners_of([3, 1, 5])]
-    whole, picks = torch.cat([each.inputs for each in parts]), np.array([8, 0, 3, 3, 4, 2])
-    assert torch.equal(joined(parts).inputs[picks], whole[picks])
+    parts = [each.rows for each in make_jobs([3, 1, 5])]
+    whole, indices = torch.cat([each.inputs for each in parts]), np.array([8, 0, 3, 3, 4, 2])
+    assert torch.equal(joined(parts).inputs[indices], whole[indices])
     assert torch.equal(joined(parts).inputs[2:99], whole[2:])

@@ -8,7 +8,7 @@ from fedgen_app.training.batches import Rows
 from fedgen_app.training.layers import stacked_twin
 from fedgen_app.training.scoring import Scorer
 from tests.examples import Awkward
-from tests.training.cases import FEATURE_OF, NETWORKS, TASK, learners_of, start_of
+from tests.training.cases import FEATURE_OF, NETWORKS, TASK, make_jobs, make_state
 
 
 def test_an_unknown_class_scores_as_wrong():
@@ -26,12 +26,12 @@ def test_an_unknown_class_scores_as_wrong():
 def test_clients_scored_together_score_as_they_do_alone(kind):
     build, time = NETWORKS[kind]
     network = build().double()
-    clients = [each.rows for each in learners_of([1, 600, 500, 3, 2500, 1008, 9, 40], time)]
-    scorer = Scorer.of(network, FEATURE_OF, start_of(network, {"rule"}))
+    clients = [each.rows for each in make_jobs([1, 600, 500, 3, 2500, 1008, 9, 40], time)]
+    scorer = Scorer.of(network, FEATURE_OF, make_state(network, {"rule"}))
     pools = list(scorer.score(clients, pooled=True))
     assert [len(pool.starts) for pool in pools] == [2, 2, 1, 1, 2]
-    told = [each for pool in pools for each in zip(pool.by_client(), pool.means(TASK), strict=True)]
-    for rows, ((logits, labels), (count, loss, accuracy)) in zip(clients, told, strict=True):
+    found = [each for p in pools for each in zip(p.by_client(), p.means(TASK), strict=True)]
+    for rows, ((logits, labels), (count, loss, accuracy)) in zip(clients, found, strict=True):
         expected = network(rows.inputs * torch.ones(()).double().sigmoid()).detach()
         np.testing.assert_allclose(logits, expected, atol=1e-12)
         assert labels.tolist() == rows.targets.tolist()
@@ -42,20 +42,20 @@ def test_clients_scored_together_score_as_they_do_alone(kind):
 @pytest.mark.parametrize("count", [1, 3])
 def test_models_scored_together_score_as_they_do_alone(count):
     networks = [NETWORKS["mlp"][0]().double() for _ in range(count)]
-    states = [start_of(each, {"rule"}) for each in networks]
-    clients = [each.rows for each in learners_of([1, 30, 1500])]
+    states = [make_state(each, {"rule"}) for each in networks]
+    clients = [each.rows for each in make_jobs([1, 30, 1500])]
     together = Scorer.of_several(stacked_twin(networks[0]), FEATURE_OF, states)
     logits = np.concatenate([pool.logits for pool in together.score(clients, pooled=True)])
     inputs = torch.cat([each.inputs for each in clients])
-    for place, state in enumerate(states):
+    for index, state in enumerate(states):
         alone = Scorer.of(networks[0], FEATURE_OF, state).logits(inputs)
-        np.testing.assert_allclose(logits[:, place], alone, atol=1e-12)
+        np.testing.assert_allclose(logits[:, index], alone, atol=1e-12)
 
 
 def test_a_network_that_may_mix_rows_sees_one_clients_and_no_others():
     network, seen = nn.Linear(5, 3).double(), []
     network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
-    clients = [each.rows for each in learners_of([3, 5])]
+    clients = [each.rows for each in make_jobs([3, 5])]
     list(Scorer.of(network, FEATURE_OF, read_state(network)).score(clients, pooled=False))
     assert seen == [3, 5]
 

@@ -1,4 +1,4 @@
-"""The choice among candidates, on scores small enough to check by hand."""
+"""Check the choice among candidates, on scores small enough to work by hand."""
 
 import pytest
 from hypothesis import given
@@ -17,42 +17,39 @@ def reviewed(blends=(0.0, 0.5), alpha=0.5, beta=0.5, **others):
     return SelectionRule(reviewed=True, blends=blends, alpha=alpha, beta=beta, **others)
 
 
-def picked(rule, history=HISTORY):
+def chosen(rule, history=HISTORY):
     choice = rule.choose(history)
     return choice.round, choice.share
 
 
-def heard(*panels):
+def reviewed_by(*groups):
     return {
-        number: Scores([0.5] * 3, {name: [0.5] * 3 for name in panel})
-        for number, panel in enumerate(panels, start=1)
+        number: Scores([0.5] * 3, {name: [0.5] * 3 for name in group})
+        for number, group in enumerate(groups, start=1)
     }
 
 
 def test_the_highest_weighted_sum_wins():
     assert reviewed().choose(HISTORY) == Choice(2, 0.5, 0.8, 0.4, ("a", "b"))
-    assert picked(reviewed(alpha=1, beta=0)) == (2, 1.0)
-    assert picked(reviewed(alpha=0, beta=1)) == (0, 0.0)
-    assert picked(reviewed(alpha=1, beta=3)) == (1, 0.5)  # 0.5125, to 0.5 for the next two
+    assert chosen(reviewed(alpha=1, beta=0)) == (2, 1.0)
+    assert chosen(reviewed(alpha=0, beta=1)) == (0, 0.0)
+    assert chosen(reviewed(alpha=1, beta=3)) == (1, 0.5)  # 0.5125, to 0.5 for the next two
 
 
 def test_the_papers_candidates_are_the_adapted_weights_alone():
-    history = {
-        1: Scores([0.9, 0.6], {"a": [0.9, 0.4]}),
-        2: Scores([0.9, 0.7], {"a": [0.9, 0.2]}),
-    }
-    assert picked(reviewed(blends=()), history) == (1, 1.0)
-    assert picked(reviewed(blends=(), floor=0.5), history) == (0, 0.0)
+    history = {1: Scores([0.9, 0.6], {"a": [0.9, 0.4]}), 2: Scores([0.9, 0.7], {"a": [0.9, 0.2]})}
+    assert chosen(reviewed(blends=()), history) == (1, 1.0)
+    assert chosen(reviewed(blends=(), floor=0.5), history) == (0, 0.0)
 
 
 @pytest.mark.parametrize(("floor", "expected"), [(0.8, (2, 0.5)), (0.85, (1, 0.5)), (1, (0, 0))])
 def test_the_floor_is_a_share_of_the_global_models_gamma(floor, expected):
-    assert picked(reviewed(floor=floor)) == expected
+    assert chosen(reviewed(floor=floor)) == expected
 
 
 def test_of_equals_the_nearest_to_the_global_model_wins():
-    assert picked(reviewed(), heard("ab", "ab")) == (0, 0.0)
-    assert picked(reviewed(blends=(0.5,)), heard("ab", "ab")) == (1, 0.5)
+    assert chosen(reviewed(), reviewed_by("ab", "ab")) == (0, 0.0)
+    assert chosen(reviewed(blends=(0.5,)), reviewed_by("ab", "ab")) == (1, 0.5)
 
 
 def test_without_review_the_best_round_on_own_rows_wins_though_the_global_model_is_better():
@@ -66,7 +63,7 @@ def test_a_lenient_reviewer_of_one_round_cannot_lift_it():
 
 
 @pytest.mark.parametrize(
-    ("panels", "expected"),
+    ("groups", "expected"),
     [
         (["abc", "ab", "abc"], ("ab", [1, 2, 3])),
         (["abc", "a", "abc"], ("abc", [1, 3])),
@@ -75,25 +72,25 @@ def test_a_lenient_reviewer_of_one_round_cannot_lift_it():
         (["a", "b", "b"], ("b", [2, 3])),
     ],
 )
-def test_a_gap_costs_as_few_reviews_as_it_can(panels, expected):
-    reviewers, rounds = comparable(heard(*panels))
+def test_a_gap_costs_as_few_reviews_as_it_can(groups, expected):
+    reviewers, rounds = comparable(reviewed_by(*groups))
     assert ("".join(reviewers), rounds) == expected
 
 
 @given(st.lists(st.sets(st.sampled_from("abcd")), min_size=1, max_size=6))
-def test_compared_rounds_were_all_scored_by_the_same_reviewers(panels):
-    reviewers, rounds = comparable(heard(*panels))
-    assert bool(reviewers) == bool(rounds) == any(panels)
-    assert all({*reviewers} <= panels[number - 1] for number in rounds)
+def test_compared_rounds_were_all_scored_by_the_same_reviewers(groups):
+    reviewers, rounds = comparable(reviewed_by(*groups))
+    assert bool(reviewers) == bool(rounds) == any(groups)
+    assert all({*reviewers} <= groups[number - 1] for number in rounds)
 
 
-@pytest.mark.parametrize("history", [{}, heard("", "")])
+@pytest.mark.parametrize("history", [{}, reviewed_by("", "")])
 def test_with_no_review_the_global_model_is_kept(history):
     assert str(reviewed(blends=(0.5,)).choose(history)) == "the global model, as it got no review"
 
 
 def test_fine_tuning_without_validation_rows_keeps_the_last_round():
-    assert picked(SelectionRule(), {1: Scores([]), 2: Scores([])}) == (2, 1.0)
+    assert chosen(SelectionRule(), {1: Scores([]), 2: Scores([])}) == (2, 1.0)
 
 
 def test_a_client_stops_when_patience_runs_out_or_its_model_is_good_enough():
@@ -104,5 +101,5 @@ def test_a_client_stops_when_patience_runs_out_or_its_model_is_good_enough():
 
 
 def test_rounds_without_reviews_use_up_no_patience():
-    unheard = HISTORY | {3: Scores([0.5] * 3), 4: Scores([0.5] * 3)}
-    assert not reviewed(patience=1).is_satisfied(unheard)
+    unreviewed = HISTORY | {3: Scores([0.5] * 3), 4: Scores([0.5] * 3)}
+    assert not reviewed(patience=1).is_satisfied(unreviewed)

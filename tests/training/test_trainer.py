@@ -13,34 +13,23 @@ from fedgen_app.training.batches import LocalWork
 from fedgen_app.training.stacking import can_stack, choose_stacking, kept_stacking
 from fedgen_app.training.trainer import Trainer
 from tests.examples import Normalised
-from tests.training.cases import (
-    ALIASES,
-    FEATURE_OF,
-    NETWORKS,
-    OBJECTIVES,
-    PATHS,
-    learners_of,
-    recipe_of,
-    start_of,
-    train,
-)
+from tests.training import cases
+from tests.training.cases import FEATURE_OF, OBJECTIVES, make_config, make_jobs, make_state, train
 from tests.training.textbook import train_one
 
 
-def check_against_textbook(kind, stacking, sizes, parts, work, optimizer):
-    """In double precision, so that any difference is one of logic."""
+def check_against_textbook(kind, stacking, sizes, parts, work, optimizer="adam"):
+    """Compare in double precision, so that any difference is one of logic."""
     torch.manual_seed(0)
-    build, time = NETWORKS[kind]
-    network, jobs = build().double(), learners_of(sizes, time)
+    build, time = cases.NETWORKS[kind]
+    network, jobs = build().double(), make_jobs(sizes, time)
     first = input_weight_name(network, 5)
-    expected = [
-        train_one(network, job, work, optimizer, 0.01, FEATURE_OF, first, parts) for job in jobs
-    ]
-    train_config = recipe_of(parts, work, optimizer, first)
-    results = train(network, stacking, start_of(network, parts), jobs, train_config)
+    expected = [train_one(network, job, work, optimizer, FEATURE_OF, first, parts) for job in jobs]
+    config = make_config(parts, work, optimizer, first)
+    results = train(network, stacking, make_state(network, parts), jobs, config)
     for result, (tensors, masks, loss) in zip(results, expected, strict=True):
         arrays = result.state.weights | result.state.buffers
-        assert arrays.keys() == tensors.keys() - ALIASES
+        assert arrays.keys() == tensors.keys() - cases.ALIASES
         for name, values in arrays.items():
             np.testing.assert_allclose(values, tensors[name], atol=1e-8, err_msg=name)
         assert result.loss == pytest.approx(loss)
@@ -58,31 +47,29 @@ def test_a_stack_of_unequal_clients_equals_the_plain_loop(stacking, objective, o
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
-@pytest.mark.parametrize(("kind", "stacking"), PATHS[2:])
+@pytest.mark.parametrize(("kind", "stacking"), cases.PATHS[2:])
 def test_other_networks_equal_the_plain_loop(kind, stacking, objective):
-    check_against_textbook(kind, stacking, [9, 20, 3], OBJECTIVES[objective], LocalWork(8), "adam")
+    check_against_textbook(kind, stacking, [9, 20, 3], OBJECTIVES[objective], LocalWork(8))
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=5), st.integers(1, 12))
 def test_any_client_sizes_equal_the_plain_loop(sizes, batch_size):
-    check_against_textbook(
-        "mlp", "fused", sizes, OBJECTIVES["fedgen"], LocalWork(batch_size), "adam"
-    )
+    check_against_textbook("mlp", "fused", sizes, OBJECTIVES["fedgen"], LocalWork(batch_size))
 
 
 @pytest.mark.parametrize("stacking", ["fused", "lone"])
 def test_rows_fetched_in_many_blocks_equal_the_plain_loop(monkeypatch, stacking):
     monkeypatch.setattr(batches, "NUMBERS_AT_ONCE", 250)
-    check_against_textbook("mlp", stacking, [90, 9, 33], {}, LocalWork(8, epochs=2), "adam")
+    check_against_textbook("mlp", stacking, [90, 9, 33], {}, LocalWork(8, epochs=2))
 
 
 @pytest.mark.parametrize("stack_size", [1, 2, 3])
 @pytest.mark.parametrize("kind", [MLP, CNN, GRU])
-def test_company_does_not_change_a_client(monkeypatch, kind, stack_size):
+def test_a_client_is_independent_of_the_others_in_its_stack(monkeypatch, kind, stack_size):
     torch.manual_seed(0)
     network, parts, time = kind(5, 3), OBJECTIVES["fedgen"], () if kind is MLP else (9,)
-    jobs = learners_of([90, 300, 20, 211, 7], time, torch.float32)
-    job = start_of(network, parts), jobs, recipe_of(parts, LocalWork(32))
+    jobs = make_jobs([90, 300, 20, 211, 7], time, torch.float32)
+    job = make_state(network, parts), jobs, make_config(parts, LocalWork(32))
     stacking = choose_stacking(network, jobs[0].rows.inputs[:1], 32)
     together = train(network, stacking, *job)
     monkeypatch.setattr(Trainer, "stack_size", lambda *_: stack_size)
@@ -92,25 +79,25 @@ def test_company_does_not_change_a_client(monkeypatch, kind, stack_size):
 
 
 def test_a_bad_value_stays_with_its_client():
-    network, jobs = MLP(5, 3), learners_of([20, 9], dtype=torch.float32)
+    network, jobs = MLP(5, 3), make_jobs([20, 9], dtype=torch.float32)
     jobs[0].rows.inputs[:] = torch.nan
-    train_config = recipe_of({}, LocalWork(8))
-    bad, good = train(network, "fused", read_state(network), jobs, train_config)
+    config = make_config({}, LocalWork(8))
+    bad, good = train(network, "fused", read_state(network), jobs, config)
     assert np.isnan(bad.loss)
     assert all(np.isfinite(values).all() for values in good.state.weights.values())
 
 
 def test_masks_move_at_a_client_with_80_rows():
     network, parts = MLP(5, 3).double(), OBJECTIVES["fedgen"]
-    train_config, jobs = recipe_of(parts, LocalWork(32, epochs=1)), learners_of([56])  # 70% of 80
-    [result] = train(network, "fused", start_of(network, parts), jobs, train_config)
+    config, jobs = make_config(parts, LocalWork(32, epochs=1)), make_jobs([56])  # 70% of 80
+    [result] = train(network, "fused", make_state(network, parts), jobs, config)
     assert (result.state.masks != 1).all()
 
 
 def test_training_leaves_the_global_generator_alone():
-    network, jobs = Normalised(5, 3).double(), learners_of([9])
+    network, jobs = Normalised(5, 3).double(), make_jobs([9])
     before = torch.get_rng_state()
-    train(network, "lone", read_state(network), jobs, recipe_of({}, LocalWork(8)))
+    train(network, "lone", read_state(network), jobs, make_config({}, LocalWork(8)))
     assert torch.equal(torch.get_rng_state(), before)
 
 

@@ -1,4 +1,4 @@
-"""One client's round, written the obvious way and sharing no arithmetic with the product."""
+"""Train one client's round in the obvious way, sharing no arithmetic with the product."""
 
 import copy
 import math
@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 
-def train_one(network, job, work, optimizer, rate, feature_of, first, parts):
+def train_one(network, job, work, optimizer, feature_of, first, parts, rate=0.01):
     network = copy.deepcopy(network).train()
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     received = [weight.detach().clone() for weight in weights]
@@ -17,7 +17,6 @@ def train_one(network, job, work, optimizer, rate, feature_of, first, parts):
     masks = torch.ones(int(feature_of.max()) + 1, dtype=first.dtype)
     mean, variance = torch.zeros_like(first), torch.zeros_like(first)
     batches, losses = shuffled_batches(work, len(job.rows), job.seed), []
-
     by_class = torch.tensor(parts.get("by_class", [1, 1, 1]), dtype=first.dtype)
 
     torch.manual_seed(job.seed)
@@ -49,11 +48,8 @@ def train_one(network, job, work, optimizer, rate, feature_of, first, parts):
 
 
 def shuffled_batches(work, rows, seed):
-    generator, batches, per_epoch = (
-        np.random.default_rng(seed),
-        [],
-        math.ceil(rows / work.batch_size),
-    )
+    generator, batches = np.random.default_rng(seed), []
+    per_epoch = math.ceil(rows / work.batch_size)
     steps = work.steps or work.epochs * per_epoch
     while len(batches) < steps:
         batches += np.array_split(generator.permutation(rows), per_epoch)
@@ -66,6 +62,5 @@ def mean_loss(logits, labels, by_class):
 
 def slope(logits, labels, by_class):
     scale = torch.ones((), dtype=logits.dtype, requires_grad=True)
-    return torch.autograd.grad(
-        mean_loss(logits * scale, labels, by_class), scale, create_graph=True
-    )[0]
+    loss = mean_loss(logits * scale, labels, by_class)
+    return torch.autograd.grad(loss, scale, create_graph=True)[0]

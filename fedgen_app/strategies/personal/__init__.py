@@ -1,1 +1,1 @@
-"""The server side of personalisation, which follows the global rounds."""
+"""This package is the server side of personalisation, which follows the global rounds."""

@@ -1,26 +1,26 @@
-"""Who reviews whom: LGFL's Algorithm 2, within what each node has agreed to."""
+"""Assign reviewers by LGFL's Algorithm 2, within what each node has agreed to."""
 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.models.state import Arrays
+from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.queries.personal import Enrollment
 
 Reviewers = dict[str, list[str]]  # each author's reviewers
+Enrollments = Mapping[str, Enrollment]  # by client
 
 NUMBERS_AT_ONCE = 2**22  # of all the clients' updates together: 32 MB
 
 
-def similarities(start: Arrays, trained: Sequence[Arrays]) -> NDArray[Any]:
-    """For each two clients, the cosine of their updates to a layer, averaged over the layers.
+def similarities(start: Arrays, trained: Sequence[Arrays]) -> Array:
+    """Return the cosine similarity of each two clients' updates, averaged over the layers.
 
-    It needs room for a few `[clients, clients]` arrays, however large the model is.
+    It needs memory for a few `[clients, clients]` arrays, however large the model is.
     """
     layers: dict[str, list[str]] = {}
     for name in start:
@@ -31,15 +31,15 @@ def similarities(start: Arrays, trained: Sequence[Arrays]) -> NDArray[Any]:
         for name in names:
             for updates in _updates(start[name], [each[name] for each in trained]):
                 products += updates @ updates.T
-        lengths = np.sqrt(products.diagonal())
-        lengths[lengths == 0] = 1
-        products /= np.outer(lengths, lengths)
+        norms = np.sqrt(products.diagonal())
+        norms[norms == 0] = 1
+        products /= np.outer(norms, norms)
         total += products
     return total / len(layers)
 
 
-def _updates(start: NDArray[Any], trained: list[NDArray[Any]]) -> Iterator[NDArray[np.float64]]:
-    """`[clients, parameters]`, for some of the parameters at a time."""
+def _updates(start: Array, trained: list[Array]) -> Iterator[NDArray[np.float64]]:
+    """Yield the updates as `[clients, parameters]`, a chunk of parameters at a time."""
     width = max(1, NUMBERS_AT_ONCE // len(trained))
     for first in range(0, start.size, width):
         part = slice(first, first + width)
@@ -49,77 +49,71 @@ def _updates(start: NDArray[Any], trained: list[NDArray[Any]]) -> Iterator[NDArr
 
 
 def assign_reviewers(
-    rankings: Mapping[str, Sequence[str]],
-    offers: Mapping[str, Enrollment],
-    size: int,
-    max_load: float,
+    rankings: Mapping[str, Sequence[str]], enrollments: Enrollments, size: int, max_load: float
 ) -> Reviewers:
-    """Authors take turns, each picking the first in its ranking that is willing and not busy.
+    """Let authors take turns to choose the first in their ranking that is willing and not busy.
 
     Busy is `max_load` times an even share of the work. When all are, the least busy helps out.
-    What a node declines or caps is never overridden, so a panel may end up short.
+    What a node declines or caps is never overridden, so an author may end up with too few.
     """
-    willing = {name for name, offer in offers.items() if not offer.declines}
+    willing = {name for name, each in enrollments.items() if not each.declines}
     wanted = sum(min(size, len(willing) - (author in willing)) for author in rankings)
     busy = math.ceil(max_load * wanted / max(len(willing), 1))
-    panels: Reviewers = {author: [] for author in rankings}
+    reviewers: Reviewers = {author: [] for author in rankings}
     load: Counter[str] = Counter()
     node_load: Counter[int] = Counter()
 
-    def has_room(name: str) -> bool:
-        return name in willing and node_load[offers[name].node] != offers[name].capacity
+    def has_capacity(name: str) -> bool:
+        return name in willing and node_load[enrollments[name].node] != enrollments[name].capacity
 
     for turn in range(min(size, len(willing))):
         for author, ranking in rankings.items():
-            if len(panels[author]) < turn:  # nothing has been freed since it came away empty
+            if len(reviewers[author]) < turn:  # it got none last turn, and none has been freed
                 continue
-            taken, spare = {author, *panels[author]}, list(filter(has_room, ranking))
+            taken, spare = {author, *reviewers[author]}, list(filter(has_capacity, ranking))
             if free := [name for name in spare if name not in taken]:
                 added = min(free, key=lambda name: max(load[name] + 1 - busy, 0))
-                panels[author].append(added)
-            elif not (added := _swap(panels, author, spare)):
+                reviewers[author].append(added)
+            elif not (added := _swap(reviewers, author, spare)):
                 continue
             load[added] += 1
-            node_load[offers[added].node] += 1
-    return panels
+            node_load[enrollments[added].node] += 1
+    return reviewers
 
 
-def remaining_capacity(
-    offers: Mapping[str, Enrollment], panels: Reviewers
-) -> dict[str, Enrollment]:
-    """The offers, less the reviews that their nodes give already."""
-    load = Counter(offers[name].node for panel in panels.values() for name in panel)
-    return {
-        name: offer.model_copy(update={"capacity": max(offer.capacity - load[offer.node], 0)})
-        if offer.capacity
-        else offer
-        for name, offer in offers.items()
+def remaining_capacity(enrollments: Enrollments, reviewers: Reviewers) -> dict[str, Enrollment]:
+    """Return the enrollments, less the reviews that their nodes give already."""
+    load = Counter(enrollments[name].node for assigned in reviewers.values() for name in assigned)
+    return dict(enrollments) | {
+        name: each.model_copy(update={"capacity": max(each.capacity - load[each.node], 0)})
+        for name, each in enrollments.items()
+        if each.capacity
     }
 
 
-def _swap(panels: Reviewers, author: str, spare: list[str]) -> str:
-    """Only `author` and its own reviewers have room, so one of them relieves another's reviewer.
+def _swap(reviewers: Reviewers, author: str, spare: list[str]) -> str:
+    """Move another author's reviewer to `author`, and return its substitute, if any.
 
-    Returns that one, if any.
+    Only `author` and its own reviewers have capacity, so one of them replaces the one that moves.
     """
-    for stand_in, (other, panel) in product(spare, panels.items()):
-        movable = [name for name in panel if name not in (author, *panels[author])]
-        if movable and stand_in not in (other, *panel):
-            panel[panel.index(movable[-1])] = stand_in
-            panels[author].append(movable[-1])
-            return stand_in
+    for substitute, (other, assigned) in product(spare, reviewers.items()):
+        movable = [name for name in assigned if name not in (author, *reviewers[author])]
+        if movable and substitute not in (other, *assigned):
+            assigned[assigned.index(movable[-1])] = substitute
+            reviewers[author].append(movable[-1])
+            return substitute
     return ""
 
 
 def assign_testers(
-    panels: Reviewers, offers: Mapping[str, Enrollment], unseen: Collection[str], simulated: bool
+    reviewers: Reviewers, enrollments: Enrollments, unseen: Collection[str], simulated: bool
 ) -> Reviewers:
-    """Where each finished model is tested. No model goes to a node that would not score it."""
-    testers: Reviewers = {author: [] for author in panels}
+    """Choose who tests each final model. No model goes to a node that would not score it."""
+    testers: Reviewers = {author: [] for author in reviewers}
     node_load: Counter[int] = Counter()
-    for author, (name, offer) in product(panels, offers.items()):
-        entitled = simulated or name in panels[author] or name in unseen
-        if entitled and name != author and offer.tests and node_load[offer.node] != offer.capacity:
+    for author, (name, terms) in product(reviewers, enrollments.items()):
+        entitled = simulated or name in reviewers[author] or name in unseen
+        if entitled and name != author and terms.tests and node_load[terms.node] != terms.capacity:
             testers[author].append(name)
-            node_load[offer.node] += 1
+            node_load[terms.node] += 1
     return testers

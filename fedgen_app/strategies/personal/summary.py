@@ -1,4 +1,4 @@
-"""The personal models in a few figures: `personal` in `summary.json`."""
+"""Summarise the personal models, for `personal` in `summary.json`."""
 
 from collections.abc import Collection, Iterable, Mapping
 from statistics import fmean
@@ -9,70 +9,58 @@ from fedgen_app.strategies.personal.loop import PersonalResults
 from fedgen_app.strategies.personal.progress import PersonalizationState
 
 ALL_CLIENTS, CONSENTING = "all-clients", "consenting-reviewers"
-PLACES = ("own", "others", "unseen")
+SCORE_KEYS = ("own", "others", "unseen")
 
 
 def summarise_personal(
-    progress: PersonalizationState,
-    method: PersonalizationConfig,
-    outcome: PersonalResults,
-    unseen: Collection[str],
+    progress: PersonalizationState, method: PersonalizationConfig, results: PersonalResults
 ) -> dict[str, Any]:
-    """Every client counts alike, in each mean, however many rows it has."""
-    records = {name: record for name, record in outcome.records.items() if record}
-    clients = {name: _figures(name, record, outcome, unseen) for name, record in records.items()}
-    overall = _means(clients.values()) | {"global": _means(e["global"] for e in clients.values())}
+    """Return the summary. In each mean every client counts alike, however many rows it has."""
+    records = {name: record for name, record in results.records.items() if record}
+    clients = {name: _client_scores(name, each, results) for name, each in records.items()}
+    baselines = [each["global"] for each in clients.values()]
+    overall = _means(clients.values()) | {"global": _means(baselines)}
     if method.from_scratch:  # its start is an untrained network
-        for figures in (overall, *clients.values()):
-            figures["global"] = None
-    faults = dict.fromkeys([*progress.left_out, *outcome.refused])  # a resumed run may repeat one
+        for scores in (overall, *clients.values()):
+            scores["global"] = None
+    exclusions = dict.fromkeys([*progress.left_out, *results.refused])  # a resume may repeat one
     return overall | {
         "scope": ALL_CLIENTS if progress.simulated else CONSENTING,
         "clients": clients,
-        "withheld": [name for name in outcome.records if name not in records],
-        "unfinished": outcome.unfinished,
-        "reviewers": dict(sorted(progress.panels.items())) if method.rule.reviewed else {},
-        "declined": declined(progress) if method.rule.reviewed else {},
-        "left_out": [each.model_dump() for each in faults],
+        "withheld": [name for name in results.records if name not in records],
+        "unfinished": results.unfinished,
+        "reviewers": dict(sorted(progress.reviewers.items())) if method.rule.reviewed else {},
+        "declined": progress.declined if method.rule.reviewed else {},
+        "left_out": [each.model_dump() for each in exclusions],
         "node_folder": None if progress.simulated else progress.run,
     }
 
 
-def list_candidates(outcome: PersonalResults) -> list[dict[str, Any]]:
-    """The lines of `candidates.jsonl`, which would swamp the summary."""
+def list_candidates(results: PersonalResults) -> list[dict[str, Any]]:
+    """Return the lines of `candidates.jsonl`, which would swamp the summary."""
     return [
         {"client": name, "candidates": [each.model_dump() for each in record.candidates]}
-        for name, record in outcome.records.items()
+        for name, record in results.records.items()
         if record
     ]
 
 
-def declined(progress: PersonalizationState) -> dict[str, str]:
-    offers = progress.offers.items()
-    return {
-        name: each.declines for name, each in offers if each.declines and name in progress.panels
-    }
-
-
-def _figures(
-    name: str, record: PersonalRecord, outcome: PersonalResults, unseen: Collection[str]
-) -> dict[str, Any]:
-    found: dict[str, list[Accuracy]] = {place: [] for place in PLACES}
+def _client_scores(name: str, record: PersonalRecord, results: PersonalResults) -> dict[str, Any]:
+    found: dict[str, list[Accuracy]] = {key: [] for key in SCORE_KEYS}
     found["own"] += [record.own_test] if record.own_test else []
-    for tester, tested in outcome.tested.items():
+    for tester, tested in results.tested.items():
         if name in tested.scores:
-            found["unseen" if tester in unseen else "others"].append(tested.scores[name])
+            found["unseen" if tester in results.unseen else "others"].append(tested.scores[name])
     return {
-        **{place: _mean(each.personal for each in found[place]) for place in PLACES},
-        "global": {place: _mean(each.start for each in found[place]) for place in PLACES},
+        **{key: _mean(each.personal for each in found[key]) for key in SCORE_KEYS},
+        "global": {key: _mean(each.start for each in found[key]) for key in SCORE_KEYS},
         **vars(record.choice),
         "rounds_adapted": record.rounds_adapted,
     }
 
 
-def _means(clients: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    clients = list(clients)
-    return {place: _mean(each[place] for each in clients) for place in PLACES}
+def _means(clients: Collection[Mapping[str, Any]]) -> dict[str, Any]:
+    return {key: _mean(each[key] for each in clients) for key in SCORE_KEYS}
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -1,4 +1,4 @@
-"""Sites that disagree a little, and nodes that behave as real ones do."""
+"""These sites disagree a little, and these nodes behave as real ones do."""
 
 import numpy as np
 import pandas as pd
@@ -30,14 +30,12 @@ class Study(Runner):
         base = {"data": write_sites(folder / "sites", **frames), "model.hidden": [8]}
         base |= {"strategy": "lgfl", "rounds": 3, "training.learning-rate": 0.03, "device": "cpu"}
         base |= {"personal": {"rounds": 3, "learning-rate": 0.03}}
-        super().__init__(
-            folder,
-            base | {"lgfl": {"election": "random", "patience": None, "alpha": 0.6, "beta": 0.4}},
-        )
+        base |= {"lgfl": {"election": "random", "patience": None, "alpha": 0.6, "beta": 0.4}}
+        super().__init__(folder, base)
 
 
 class Edge:
-    """A node for each site, with its own config and folder, which restarts before every message."""
+    """Each site has a node with its own config and folder, which restarts before every message."""
 
     def __init__(self, folder, tap=None, sites="abcd", everywhere=None, **configs):
         self.homes = {name: folder / f"node-{name}" for name in sites}
@@ -66,15 +64,9 @@ class Edge:
 
     def requests(self, kind):
         jobs = [job for message, _ in self.relayed for job in unpack_jobs(message.content)[1]]
-        return [
-            ClientRequest(client, decode(PersonalRequest, job.content))
-            for job in jobs
-            if job.message_type == kind
-            for client in job.clients
-        ]
+        sent = [(job, decode(PersonalRequest, job.content)) for job in jobs if asks(job, kind)]
+        return [ClientRequest(client, request) for job, request in sent for client in job.clients]
 
 
 def asks(job, kind, number=None):
-    if job.message_type != kind:
-        return False
-    return number in (None, decode(PersonalRequest, job.content).round)
+    return job.message_type == kind and number in (None, decode(PersonalRequest, job.content).round)

@@ -1,4 +1,4 @@
-"""What a client's own training does to the global model."""
+"""Check what a client's own training does to the global model."""
 
 import numpy as np
 import pytest
@@ -24,11 +24,8 @@ def test_a_blend_mixes_real_numbers_and_leaves_masks_and_unchanged_arrays_alone(
     assert changes.keys() == {"w", "count", "mean"}
     mixed = blend(start, changes, 0.25)
     np.testing.assert_array_equal(mixed.weights["w"], np.float32([1, 6]), strict=True)
-    assert {name: each.item() for name, each in mixed.buffers.items()} == {
-        "count": 9,
-        "floor": -np.inf,
-        "mean": 0.5,
-    }
+    found = {name: each.item() for name, each in mixed.buffers.items()}
+    assert found == {"count": 9, "floor": -np.inf, "mean": 0.5}
     assert mixed.masks is start.masks
 
 
@@ -39,9 +36,9 @@ def test_ditto_steps_from_a_clients_own_weights_and_pulls_towards_the_global_one
     [name] = weights_of(network)
     start, *own = (ModelState({name: np.float32([[w], [w]])}, {}) for w in (1, 3, 5))
     rows = Rows(torch.ones(1, 1), torch.tensor([0]))
-    train_config = TrainConfig(TASK, LocalWork(1), "sgd", 0.1, [Proximal(2.0)])
+    config = TrainConfig(TASK, LocalWork(1), "sgd", 0.1, [Proximal(2.0)])
     jobs = [ClientJob(rows, 0, each) for each in own]
-    results = train(network, stacking, start, jobs, train_config, torch.tensor([0]))
+    results = train(network, stacking, start, jobs, config, torch.tensor([0]))
     # v - 0.1 * (-+0.5 + 2 * (v - 1))
     found = [result.state.weights[name].ravel().tolist() for result in results]
     assert found == [pytest.approx([2.65, 2.55]), pytest.approx([4.25, 4.15])]
@@ -59,10 +56,8 @@ class HeadFirst(nn.Module):
 @pytest.mark.parametrize("network", [HeadFirst(), Normalised(4, 2)], ids=["first", "scaled"])
 def test_the_head_is_the_last_layer_to_run(network):
     everything = read_state(network).shapes
-    assert weights_of(freeze_body(network, torch.zeros(2, 4))).keys() == {
-        "head.weight",
-        "head.bias",
-    }
+    trainable = weights_of(freeze_body(network, torch.zeros(2, 4)))
+    assert trainable.keys() == {"head.weight", "head.bias"}
     assert read_state(network).shapes == everything
 
 
@@ -74,10 +69,8 @@ def test_a_score_is_plain_or_balanced_accuracy(balanced, expected):
 
 
 def moved(finished):
-    return {
-        name: changes_to(finished.model.state, each.state)
-        for name, each in finished.personal.items()
-    }
+    start = finished.model.state
+    return {name: changes_to(start, each.state) for name, each in finished.personal.items()}
 
 
 @pytest.mark.parametrize("strategy", ["finetune", "lgfl"])
@@ -116,13 +109,12 @@ def test_a_network_with_buffers_of_every_kind_is_blended(study):
 def test_personal_models_do_not_relearn_masked_shortcuts(run):
     hard = {"personal": {"rounds": 4, "learning-rate": 0.01, "epochs": 5}, "lgfl.min-rows": 1}
     hard |= {"fedgen.drop": ["injected-watch-model", "injected-strap"], "lgfl.blends": []}
-    masked, open_ = (
-        run(hard | {"strategy": "lgfl", "lgfl.base": each}) for each in ("fedgen", "fedavg")
-    )
+    masked = run(hard | {"strategy": "lgfl", "lgfl.base": "fedgen"})
+    unmasked = run(hard | {"strategy": "lgfl", "lgfl.base": "fedavg"})
     for model in masked.personal.values():
         np.testing.assert_array_equal(model.state.masks, masked.model.state.masks)
         assert not model.state.weights["0.weight"][:, -14:].any()
-    assert masked.summary["personal"]["unseen"] > open_.summary["personal"]["unseen"] + 0.03
+    assert masked.summary["personal"]["unseen"] > unmasked.summary["personal"]["unseen"] + 0.03
 
 
 def test_masks_that_the_papers_rule_learnt_stay_fixed_too(run):

@@ -1,7 +1,8 @@
-"""Nodes that set their own terms, fail and restart, and a server that reads all it relays."""
+"""Nodes set their own terms, fail and restart, and the server reads all that it relays."""
 
 import shutil
 import struct
+from collections import ChainMap
 
 import pytest
 from safetensors.numpy import load
@@ -16,10 +17,10 @@ from fedgen_app.transport.jobs import unpack_jobs
 from tests.strategies.personal.federation import Edge, Study, asks, site
 from tests.support import carry_out, tapped_grid
 
-OPEN = {"share-scores": True}
+SHARING = {"share-scores": True}
 
 
-def faults(finished):
+def exclusions(finished):
     found = finished.summary["personal"]["left_out"]
     return {(each["stage"], each["client"], each["reviewer"]): each["reason"] for each in found}
 
@@ -28,9 +29,8 @@ def test_models_stay_on_restarting_nodes_and_equal_the_simulations(study, tmp_pa
     edge = Edge(tmp_path)
     deployed, simulated = study(grid=edge.grid), study()
     assert not deployed.folder.personal.exists()
-    assert {name: edge.model(name).sha256 for name in "abcd"} | {
-        None: deployed.sha256
-    } == simulated.hashes
+    hashes = {name: edge.model(name).sha256 for name in "abcd"}
+    assert hashes | {None: deployed.sha256} == simulated.hashes
     assert edge.folder("a").path.name == deployed.summary["personal"]["node_folder"]
     rows = study.frames["a"]
     on_node, at_home = (fedgen_app.load(each.path) for each in (edge.folder("a"), simulated.folder))
@@ -60,11 +60,8 @@ def test_what_the_server_relays_cannot_be_read_without_the_recipients_key(study,
             opened = readers(payload, "model", run, asked.request.round, author)
             assert opened.keys() == {*finished.summary["personal"]["reviewers"][author]}
             secrets += [each.tobytes() for each in load(opened[asked.client]).values()]
-    reviews = [
-        r
-        for each in edge.requests(ADAPT.name) + edge.requests(SELECT.name)
-        for r in each.request.reviews
-    ]
+    to_authors = edge.requests(ADAPT.name) + edge.requests(SELECT.name)
+    reviews = [review for each in to_authors for review in each.request.reviews]
     for each in reviews:
         label = "review", run, each.round, each.author, each.reviewer
         opened = readers(bytes.fromhex(each.sealed), *label)
@@ -82,20 +79,18 @@ def test_what_the_server_relays_cannot_be_read_without_the_recipients_key(study,
 
 
 def test_scores_reach_the_report_only_from_nodes_that_opt_in(study, tmp_path, capsys):
-    edge = Edge(tmp_path, a=OPEN, b=OPEN, c=OPEN | {"review": False})
+    edge = Edge(tmp_path, a=SHARING, b=SHARING, c=SHARING | {"review": False})
     personal = study(grid=edge.grid).summary["personal"]
     assert (personal["scope"], personal["withheld"]) == ("consenting-reviewers", ["d"])
     assert "Scores stay private at d" in capsys.readouterr().out
     assert personal["clients"].keys() == {*"abc"}
-    tests = {
-        each.client: "".join(each.request.payloads) for each in edge.requests(TEST_PERSONAL.name)
-    }
-    assert tests == {"a": "bc", "b": "ac"}
+    tests = edge.requests(TEST_PERSONAL.name)
+    assert {each.client: "".join(each.request.payloads) for each in tests} == {"a": "bc", "b": "ac"}
     assert personal["clients"]["a"]["global"]["others"] == personal["clients"]["b"]["global"]["own"]
     assert edge.model("d").record.own_test.personal > 0.8
 
 
-def test_with_no_node_opting_in_the_report_has_no_figure(study, tmp_path):
+def test_with_no_node_opting_in_the_report_has_no_score(study, tmp_path):
     personal = study({"strategy": "local"}, Edge(tmp_path).grid).summary["personal"]
     assert (personal["own"], personal["others"], personal["clients"]) == (None, None, {})
 
@@ -111,8 +106,7 @@ def test_a_node_declines_or_caps_its_load_and_others_are_asked(study, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "reason"),
-    [({"review": False}, "declines"), ({"max-reviews": 1}, "max-reviews")],
+    ("change", "reason"), [({"review": False}, "declines"), ({"max-reviews": 1}, "max-reviews")]
 )
 def test_a_node_keeps_to_its_terms_whatever_the_server_asks(study, tmp_path, change, reason):
     def change_mind(job, client, outcome):
@@ -120,7 +114,7 @@ def test_a_node_keeps_to_its_terms_whatever_the_server_asks(study, tmp_path, cha
             edge.contexts["b"].node_config |= change
 
     edge = Edge(tmp_path, change_mind)
-    found = faults(study({"personal.rounds": 1}, edge.grid))
+    found = exclusions(study({"personal.rounds": 1}, edge.grid))
     assert len(found) == 3 - change.get("max-reviews", 0)
     assert all(by == "b" and reason in why for (_, _, by), why in found.items())
 
@@ -139,18 +133,16 @@ def test_too_few_rows_are_a_reason_to_decline_and_a_node_can_ask_for_more(tmp_pa
 
 
 def test_a_client_whose_reviews_all_fail_keeps_the_global_model_and_says_so(study, capsys):
-    finished = study(
-        {"lgfl.blends": []}, tapped_grid(lambda job, *_: asks(job, REVIEW.name) and "down")
-    )
+    grid = tapped_grid(lambda job, *_: asks(job, REVIEW.name) and "down")
+    finished = study({"lgfl.blends": []}, grid)
     assert {*finished.hashes.values()} == {finished.sha256}
-    assert {each["note"] for each in finished.summary["personal"]["clients"].values()} == {
-        "it got no review"
-    }
+    clients = finished.summary["personal"]["clients"].values()
+    assert {each["note"] for each in clients} == {"it got no review"}
     assert "Could not compare models at a, b, c and 1 more: it got no" in capsys.readouterr().out
 
 
 def test_a_late_review_is_left_out_and_the_rest_are_compared_alike(study, tmp_path):
-    edge = Edge(tmp_path, everywhere=OPEN)
+    edge = Edge(tmp_path, everywhere=SHARING)
     pull = edge.grid.pull_messages
 
     def is_late(reply):
@@ -160,24 +152,25 @@ def test_a_late_review_is_left_out_and_the_rest_are_compared_alike(study, tmp_pa
 
     edge.grid.pull_messages = lambda ids: [each for each in pull(ids) if not is_late(each)]
     finished = study({"federation.round-timeout": 0.05}, edge.grid)
-    assert faults(finished) == {("round 2", name, "d"): "no reply within 0.05 s" for name in "abc"}
+    late = "no reply within 0.05 s"
+    assert exclusions(finished) == {("round 2", name, "d"): late for name in "abc"}
     assert finished.summary["personal"]["clients"]["a"]["compared_on"] == ["b", "c"]
     assert [each.reviewer for each in edge.model("a").record.left_out] == ["d"]
 
 
 @pytest.mark.parametrize("scores", [[1.5] * 5, [-0.1] * 5, [float("nan")] * 5, [1.0] * 4], ids=str)
 def test_a_review_out_of_range_is_left_out(study, monkeypatch, capsys, scores):
-    judge = reviewer._score_all
+    score_all = reviewer._score_all
 
-    def lying(desk, errands, split, shares):
-        findings = judge(desk, errands, split, shares)
+    def lying(context, requests, split, shares):
+        findings = score_all(context, requests, split, shares)
         if split == "validation":
             findings["b"].scores["a"] = scores
         return findings
 
     monkeypatch.setattr(reviewer, "_score_all", lying)
     finished = study({"personal.rounds": 1})
-    assert faults(finished).keys() == {("round 1", "a", "b")}
+    assert exclusions(finished).keys() == {("round 1", "a", "b")}
     assert "Left out the scores from b" in capsys.readouterr().out
     assert finished.summary["personal"]["clients"]["a"]["compared_on"] == ["c", "d"]
 
@@ -191,16 +184,13 @@ def test_reviews_wait_for_an_author_that_missed_a_round(study, tmp_path):
             elif away.exists():
                 away.rename(home)
 
-    edge = Edge(tmp_path, unplug, everywhere=OPEN)
+    edge = Edge(tmp_path, unplug, everywhere=SHARING)
     finished = study(grid=edge.grid)
-    assert "lost its folder" in faults(finished)["round 2", "a", None]
-    assert [len(e.request.reviews) for e in edge.requests(ADAPT.name) if e.client == "a"] == [
-        0,
-        3,
-        3,
-    ]
-    figures = finished.summary["personal"]["clients"]["a"]
-    assert (figures["rounds_adapted"], figures["compared_on"]) == (2, ["b", "c", "d"])
+    assert "lost its folder" in exclusions(finished)["round 2", "a", None]
+    to_a = [each.request for each in edge.requests(ADAPT.name) if each.client == "a"]
+    assert [len(each.reviews) for each in to_a] == [0, 3, 3]
+    scores = finished.summary["personal"]["clients"]["a"]
+    assert (scores["rounds_adapted"], scores["compared_on"]) == (2, ["b", "c", "d"])
 
 
 def test_a_node_that_loses_its_disk_costs_the_others_nothing(study, tmp_path):
@@ -208,58 +198,46 @@ def test_a_node_that_loses_its_disk_costs_the_others_nothing(study, tmp_path):
         if asks(job, ENROL.name) and client == "a":
             shutil.rmtree(edge.homes["a"])
 
-    edge = Edge(tmp_path, wipe, everywhere=OPEN)
+    edge = Edge(tmp_path, wipe, everywhere=SHARING)
     finished = study(grid=edge.grid)
     assert finished.summary["personal"]["clients"].keys() == {*"bcd"}
-    assert ("choice", "a", None) in faults(finished)
+    assert ("choice", "a", None) in exclusions(finished)
 
 
-def test_a_deployed_run_resumes_only_on_its_nodes_and_an_old_checkpoint_undoes_nothing(
-    study, tmp_path
-):
+def test_a_deployed_run_resumes_only_on_its_nodes_and_a_backup_undoes_nothing(study, tmp_path):
     def back_up(job, client, outcome):
         if asks(job, ADAPT.name, 2) and not (tmp_path / "backup").exists():
             shutil.copytree(request.folder.path, tmp_path / "backup")
 
     edge, request = Edge(tmp_path, back_up), study.request()
     carry_out(request, edge.grid)
-    settled = [edge.model(name).record for name in "abcd"]
+    selected = [edge.model(name).record for name in "abcd"]
     with pytest.raises(FedGenError, match=r"on real nodes.*flwr run"):
         carry_out(RunRequest.resumed(request.folder.path))
     assert not request.folder.personal.exists()
     carry_out(RunRequest.resumed(tmp_path / "backup"), edge.grid)
-    assert [edge.model(name).record for name in "abcd"] == settled
+    assert [edge.model(name).record for name in "abcd"] == selected
 
 
 @pytest.mark.parametrize(
     ("terms", "sent"), [({"review": False}, 0), ({"max-reviews": 1}, 1), ({}, 3)]
 )
-def test_an_unseen_site_gets_only_the_models_that_it_will_test(
-    study, tmp_path, capsys, terms, sent
-):
-    edge = Edge(tmp_path, everywhere=OPEN, d=terms)
+def test_an_unseen_site_gets_only_the_models_it_will_test(study, tmp_path, capsys, terms, sent):
+    edge = Edge(tmp_path, everywhere=SHARING, d=terms)
     study({"strategy": "finetune", "data.test-clients": ["d"], "personal.rounds": 1}, edge.grid)
     assert sum(len(each.request.payloads) for each in edge.requests(TEST_PERSONAL.name)) == sent
-    assert ("clients with a figure" in capsys.readouterr().out) == (sent == 1)
+    assert ("clients with a score" in capsys.readouterr().out) == (sent == 1)
 
 
 def test_a_phases_reviews_reach_a_node_in_one_message_with_each_model_once(study, tmp_path):
     edge = Edge(tmp_path, sites="ab")
     finished = study({"personal.rounds": 1}, edge.grid)
-    posts = [
-        m.content
-        for m, _ in edge.relayed
-        if any(asks(j, REVIEW.name) for j in unpack_jobs(m.content)[1])
-    ]
-    assert [len(unpack_jobs(post)[1]) for post in posts] == [2, 2]
-    payloads = {
-        author: each
-        for e in edge.requests(REVIEW.name)
-        for author, each in e.request.payloads.items()
-    }
-    assert {len(post["payload"]["bytes"].data) for post in posts} == {
-        sum(map(len, payloads.values()))
-    }
+    sent = [(message.content, unpack_jobs(message.content)[1]) for message, _ in edge.relayed]
+    sent = [(content, jobs) for content, jobs in sent if any(asks(j, REVIEW.name) for j in jobs)]
+    assert [len(jobs) for _, jobs in sent] == [2, 2]
+    payloads = ChainMap(*(each.request.payloads for each in edge.requests(REVIEW.name)))
+    sizes = {len(content["payload"]["bytes"].data) for content, _ in sent}
+    assert sizes == {sum(map(len, payloads.values()))}
     assert finished.summary["personal"]["left_out"] == []
 
 

@@ -14,7 +14,7 @@ NAMES = "abcdef"
 ALPHABETICAL = dict.fromkeys(NAMES, NAMES)
 
 
-def offers(declining="", capacities=None, nodes=range(6), names=NAMES):
+def enrollments(declining="", capacities=None, nodes=range(6), names=NAMES):
     return {
         name: Enrollment(
             key="0" * 64,
@@ -29,12 +29,12 @@ def offers(declining="", capacities=None, nodes=range(6), names=NAMES):
     }
 
 
-def spelt(panels):
-    return ["".join(panel) for panel in panels.values()]
+def as_text(reviewers):
+    return ["".join(assigned) for assigned in reviewers.values()]
 
 
-def loads(panels):
-    return Counter("".join(spelt(panels)))
+def loads(reviewers):
+    return Counter("".join(as_text(reviewers)))
 
 
 def test_similarity_is_the_mean_over_layers_of_the_updates_cosine():
@@ -61,39 +61,36 @@ def test_similarity_is_worked_out_in_bounded_memory(monkeypatch):
 
 
 def test_without_a_limit_on_load_each_gets_the_first_in_its_ranking():
-    panels = assign_reviewers(ALPHABETICAL, offers(), size=2, max_load=100)
-    assert spelt(panels) == ["bc", "ac", "ab", "ab", "ab", "ab"]
+    reviewers = assign_reviewers(ALPHABETICAL, enrollments(), size=2, max_load=100)
+    assert as_text(reviewers) == ["bc", "ac", "ab", "ab", "ab", "ab"]
 
 
 def test_the_next_in_rank_stands_in_for_one_that_declines_or_is_full():
-    panels = assign_reviewers(ALPHABETICAL, offers("a", {1: 2}), size=1, max_load=100)
-    assert spelt(panels) == ["b", "c", "b", "c", "c", "c"]
+    reviewers = assign_reviewers(ALPHABETICAL, enrollments("a", {1: 2}), size=1, max_load=100)
+    assert as_text(reviewers) == ["b", "c", "b", "c", "c", "c"]
 
 
 def test_load_is_spread_though_all_prefer_the_same_reviewers():
-    panels = assign_reviewers(ALPHABETICAL, offers(), size=2, max_load=1.5)
-    assert max(loads(panels).values()) == 3
-    assert {len(panel) for panel in panels.values()} == {2}
+    reviewers = assign_reviewers(ALPHABETICAL, enrollments(), size=2, max_load=1.5)
+    assert max(loads(reviewers).values()) == 3
+    assert {len(assigned) for assigned in reviewers.values()} == {2}
 
 
 def test_a_cap_covers_all_the_clients_of_a_node():
-    panels = assign_reviewers(
-        ALPHABETICAL, offers("def", {0: 4}, [0, 0, 0, 1, 1, 1]), size=3, max_load=1
-    )
-    assert sorted(map(len, panels.values())) == [0, 0, 1, 1, 1, 1]
+    capped = enrollments("def", {0: 4}, [0, 0, 0, 1, 1, 1])
+    reviewers = assign_reviewers(ALPHABETICAL, capped, size=3, max_load=1)
+    assert sorted(map(len, reviewers.values())) == [0, 0, 1, 1, 1, 1]
 
 
 def test_scarce_reviewers_are_swapped_so_that_nobody_goes_without():
-    scarce = offers(capacities=dict.fromkeys(range(3), 1), names="abc")
-    assert spelt(assign_reviewers(dict.fromkeys("abc", "abc"), scarce, 5, 1.2)) == ["c", "a", "b"]
+    scarce = enrollments(capacities=dict.fromkeys(range(3), 1), names="abc")
+    assert as_text(assign_reviewers(dict.fromkeys("abc", "abc"), scarce, 5, 1.2)) == [*"cab"]
 
 
 @pytest.mark.parametrize(("names", "expected"), [("a", [""]), ("ab", ["b", "a"])])
 def test_tiny_federations_get_whom_there_is(names, expected):
-    assert (
-        spelt(assign_reviewers(dict.fromkeys(names, names), offers(names=names), 10, 1.2))
-        == expected
-    )
+    reviewers = assign_reviewers(dict.fromkeys(names, names), enrollments(names=names), 10, 1.2)
+    assert as_text(reviewers) == expected
 
 
 @given(
@@ -102,17 +99,14 @@ def test_tiny_federations_get_whom_there_is(names, expected):
     st.dictionaries(st.integers(0, 5), st.integers(0, 4)),
     st.integers(1, 7),
 )
-def test_terms_are_kept_and_no_panel_is_short_while_someone_has_room(
-    rankings, declining, caps, size
-):
-    panels = assign_reviewers(
-        dict(zip(NAMES, rankings, strict=True)), offers(declining, caps), size, 1.0
-    )
-    load = loads(panels)
-    room = {name: caps.get(node, 99) - load[name] for node, name in enumerate(NAMES)}
-    assert min(room.values()) >= 0
+def test_terms_are_kept_and_no_author_is_short_while_one_is_free(rankings, declining, caps, size):
+    rankings = dict(zip(NAMES, rankings, strict=True))
+    reviewers = assign_reviewers(rankings, enrollments(declining, caps), size, 1.0)
+    load = loads(reviewers)
+    capacity = {name: caps.get(node, 99) - load[name] for node, name in enumerate(NAMES)}
+    assert min(capacity.values()) >= 0
     assert not declining & load.keys()
-    for author, panel in panels.items():
-        assert len({*panel} - {author}) == len(panel) <= size
-        spare = {name for name in NAMES if room[name]} - declining - {author, *panel}
-        assert len(panel) == size or not spare
+    for author, assigned in reviewers.items():
+        assert len({*assigned} - {author}) == len(assigned) <= size
+        spare = {name for name in NAMES if capacity[name]} - declining - {author, *assigned}
+        assert len(assigned) == size or not spare

@@ -1,4 +1,4 @@
-"""The personal strategies in a simulation, from the config to predictions."""
+"""Run the personal strategies in a simulation, from the config to predictions."""
 
 import io
 from pkgutil import resolve_name
@@ -36,47 +36,41 @@ def finished(tmp_path_factory):
 def accuracy_on(finished, model, client, split):
     settings = load_settings(str(finished.folder.config))
     table = Sites(settings.data, settings.seed).table(client, split, model.schema.plan)
-    return fmean(
-        model.logits(table.columns).argmax(axis=1) == model.schema.task.encode_targets(table.labels)
-    )
+    predicted = model.logits(table.columns).argmax(axis=1)
+    return fmean(predicted == model.schema.task.encode_targets(table.labels))
 
 
-def test_every_figure_follows_from_the_stored_models(finished):
+def test_every_score_follows_from_the_stored_models(finished):
     personal = finished.summary["personal"]
     assert personal["clients"].keys() == finished.personal.keys() == {*"acd"}
-    for name, figures in personal["clients"].items():
+    for name, scores in personal["clients"].items():
         [reviewer] = personal["reviewers"][name]
-        for model, told in [
-            (finished.personal[name], figures),
-            (finished.model, figures["global"]),
-        ]:
+        models = finished.personal[name], finished.model
+        for model, reported in zip(models, (scores, scores["global"]), strict=True):
             found = {each: accuracy_on(finished, model, each, "test") for each in "abcd"}
-            assert told["own"] == pytest.approx(found.pop(name))
-            assert told["unseen"] == pytest.approx(found.pop("b"))
-            assert told["others"] == pytest.approx(fmean(found.values()))  # reviewer or not
+            assert reported["own"] == pytest.approx(found.pop(name))
+            assert reported["unseen"] == pytest.approx(found.pop("b"))
+            assert reported["others"] == pytest.approx(fmean(found.values()))  # reviewer or not
         for key, rows in {"rho": name, "gamma": reviewer}.items():
             expected = accuracy_on(finished, finished.personal[name], rows, "validation")
-            assert figures[key] == pytest.approx(expected)
+            assert scores[key] == pytest.approx(expected)
     for key in ("own", "others", "unseen"):
         assert personal[key] == pytest.approx(fmean(e[key] for e in personal["clients"].values()))
 
 
 @pytest.mark.parametrize("strategy", ["lgfl", "local"])
 def test_candidates_are_scored_by_the_chosen_metric_at_the_threshold(study, strategy):
-    finished = study(
-        {"strategy": strategy, "threshold": 0.9, "personal.metric": "balanced-accuracy"}
-    )
+    scoring = {"threshold": 0.9, "personal.metric": "balanced-accuracy"}
+    finished = study({"strategy": strategy, **scoring})
     model, settings = finished.personal["d"], load_settings(str(finished.folder.config))
-    sites, figures = Sites(settings.data, 0), finished.summary["personal"]["clients"]["d"]
+    sites, scores = Sites(settings.data, 0), finished.summary["personal"]["clients"]["d"]
     assert model.threshold == 0.9
-    for key, split, score in [
-        ("rho", "validation", balanced_accuracy_score),
-        ("own", "test", accuracy_score),
-    ]:
+    cases = [("rho", "validation", balanced_accuracy_score), ("own", "test", accuracy_score)]
+    for key, split, score in cases:
         table, positive = sites.table("d", split, model.schema.plan), model.schema.task.positive
-        picks = softmax(model.logits(table.columns))[:, positive] >= 0.9
+        predicted = softmax(model.logits(table.columns))[:, positive] >= 0.9
         truth = model.schema.task.encode_targets(table.labels) == positive
-        assert figures[key] == pytest.approx(score(truth, picks))
+        assert scores[key] == pytest.approx(score(truth, predicted))
 
 
 def test_every_key_is_described(finished):
@@ -86,10 +80,8 @@ def test_every_key_is_described(finished):
 
 
 def test_review_keeps_what_fine_tuning_forgets_and_a_floor_keeps_more(study):
-    tuned, reviewed, floored = (
-        study(each).summary["personal"]
-        for each in ({"strategy": "finetune"}, {}, {"lgfl.floor": 0.97})
-    )
+    cases = {"strategy": "finetune"}, {}, {"lgfl.floor": 0.97}
+    tuned, reviewed, floored = (study(each).summary["personal"] for each in cases)
     assert tuned["others"] < reviewed["others"] < floored["others"]
     assert reviewed["own"] > reviewed["global"]["own"] + 0.1
     assert floored["others"] > 0.95 * floored["global"]["others"]
@@ -105,19 +97,18 @@ def test_the_global_model_is_the_base_strategys_own(study, base):
 def test_elected_reviewers_are_the_least_alike(study, participation):
     election = {"election": "least-similar", "reviewers": 2}
     finished = study({"lgfl": election, "rounds": 8, "federation.participation": participation})
-    panels = finished.summary["personal"]["reviewers"]
-    assert ["".join(sorted(panels[name])) for name in "abcd"] == ["cd", "cd", "ab", "ab"]
+    reviewers = finished.summary["personal"]["reviewers"]
+    assert ["".join(sorted(reviewers[name])) for name in "abcd"] == ["cd", "cd", "ab", "ab"]
 
 
 @pytest.mark.parametrize(("election", "size"), [("random", 10), ("least-similar", 5)])
-def test_panels_are_the_papers_size_and_the_load_is_even(tmp_path, election, size):
+def test_reviewers_are_as_many_as_in_the_paper_and_the_load_is_even(tmp_path, election, size):
     study = Study(tmp_path, {f"s{n:02}": site(n / 10, rows=100, seed=n) for n in range(14)})
     finished = study({"lgfl.election": election, "rounds": 1, "personal.rounds": 1})
-    panels = finished.summary["personal"]["reviewers"].values()
-    assert {len(panel) for panel in panels} == {size}
-    assert (
-        pd.Series([name for panel in panels for name in panel]).value_counts().max() <= 1.2 * size
-    )
+    reviewers = finished.summary["personal"]["reviewers"].values()
+    assert {len(assigned) for assigned in reviewers} == {size}
+    load = pd.Series([name for assigned in reviewers for name in assigned]).value_counts()
+    assert load.max() <= 1.2 * size
 
 
 @pytest.mark.parametrize("names", ["a", "ad", "acd"])
@@ -130,13 +121,9 @@ def test_tiny_federations_work(tmp_path, capsys, names):
 
 def test_a_satisfied_client_stops_and_troubles_no_reviewer_again(study):
     reviews = []
-    grid = tapped_grid(
-        lambda job, client, _: reviews.append(client) if asks(job, REVIEW.name) else None
-    )
-    finished = study({"lgfl.enough": 0.5, "personal.rounds": 50}, grid)
-    assert {
-        each["rounds_adapted"] for each in finished.summary["personal"]["clients"].values()
-    } == {1}
+    grid = tapped_grid(lambda job, who, _: reviews.append(who) if asks(job, REVIEW.name) else None)
+    personal = study({"lgfl.enough": 0.5, "personal.rounds": 50}, grid).summary["personal"]
+    assert {each["rounds_adapted"] for each in personal["clients"].values()} == {1}
     assert sorted(reviews) == [*"abcd"]
 
 
@@ -165,19 +152,18 @@ def test_test_rows_choose_nothing(study, monkeypatch):
     monkeypatch.setattr(ClientRuntime, "__init__", with_flipped_tests)
     flipped = study()
     assert flipped.hashes == honest.hashes
-    assert flipped.summary["personal"]["own"] == pytest.approx(
-        1 - honest.summary["personal"]["own"]
-    )
+    own, flipped_own = (each.summary["personal"]["own"] for each in (honest, flipped))
+    assert flipped_own == pytest.approx(1 - own)
 
 
 @pytest.mark.parametrize(
-    "moment",
+    "exchange",
     [(ENROL.name,), (ADAPT.name, 2), (REVIEW.name, 3), (SELECT.name,), (TEST_PERSONAL.name,)],
     ids=str,
 )
-def test_a_run_resumes_from_any_exchange(study, moment):
+def test_a_run_resumes_from_any_exchange(study, exchange):
     def interrupt(job, client, outcome):
-        if asks(job, *moment):
+        if asks(job, *exchange):
             raise KeyboardInterrupt
 
     request, whole = study.request(), study()
@@ -195,22 +181,18 @@ def test_a_resumed_run_remakes_a_model_that_is_gone(study, capsys):
     first.folder.personal_model("c").unlink()
     resumed = carry_out(RunRequest.resumed(first.folder.path))
     assert "personalisation begins again" in capsys.readouterr().out
-    assert (resumed.hashes, resumed.summary["personal"]) == (
-        first.hashes,
-        first.summary["personal"],
-    )
+    assert resumed.hashes == first.hashes
+    assert resumed.summary["personal"] == first.summary["personal"]
 
 
-@pytest.mark.parametrize("moment", [ENROL.name, SELECT.name])
-def test_a_client_that_missed_its_turn_is_named_and_gets_its_model_on_resuming(
-    study, capsys, monkeypatch, moment
-):
+@pytest.mark.parametrize("exchange", [ENROL.name, SELECT.name])
+def test_a_failed_client_is_named_and_finishes_on_resuming(study, capsys, monkeypatch, exchange):
     def failing(node, context, requests):
         if "a" in dict(requests):
             raise OSError("disk full")
         return serve(node, context, requests)
 
-    handler = f"fedgen_app.node.{dispatch.HANDLERS[dispatch.QUERIES[moment]]}"
+    handler = f"fedgen_app.node.{dispatch.HANDLERS[dispatch.QUERIES[exchange]]}"
     serve, request = resolve_name(handler), study.request()
     with monkeypatch.context() as patch:
         patch.setattr(handler.replace(":", "."), failing)
@@ -260,15 +242,12 @@ def test_each_personal_model_is_exported_beside_its_own_file(finished, monkeypat
         fedgen_app.load(folder.personal_model("c")).export(),
         fedgen_app.load(folder.path).export(),
     ]
-    assert files == [
-        folder.personal / "a.onnx",
-        folder.personal / "c.onnx",
-        folder.path / "model.onnx",
-    ]
+    expected = "personal/a.onnx", "personal/c.onnx", "model.onnx"
+    assert files == [folder.path / name for name in expected]
     assert written == [finished.hashes[name] for name in ("a", "c", None)]
 
 
-def test_a_want_of_reviewers_is_pointed_out_before_training(study, capsys):
+def test_a_lack_of_reviewers_is_pointed_out_before_training(study, capsys):
     study({"lgfl.min-rows": 31, "rounds": 1})
     assert "0 of 4 sites have the 31 validation rows" in capsys.readouterr().out.split("Round 1")[0]
 
@@ -283,12 +262,10 @@ def test_predict_and_evaluate_use_the_clients_model(finished, tmp_path, capsys):
 
     (own, _), (shared, _) = predictions("--client", "a"), predictions()
     truth, model = pd.read_csv(file)["outcome"], fedgen_app.load(finished.folder.path)
-    assert (
-        model.evaluate(file, "a")["accuracy"] == fmean(own == truth) > fmean(shared == truth) + 0.1
-    )
-    assert (
-        fedgen_app.load(finished.folder.personal_model("a")).predict(file)["prediction"].equals(own)
-    )
+    assert model.evaluate(file, "a")["accuracy"] == fmean(own == truth)
+    assert fmean(own == truth) > fmean(shared == truth) + 0.1
+    from_file = fedgen_app.load(finished.folder.personal_model("a"))
+    assert from_file.predict(file)["prediction"].equals(own)
     unseen, notice = predictions("--client", "b")
     assert unseen.equals(shared)
     assert "no personal model of b" in notice
@@ -298,9 +275,8 @@ def test_predict_and_evaluate_use_the_clients_model(finished, tmp_path, capsys):
 
 def test_local_training_sends_no_weights_and_names_no_global_model(study):
     kinds = set()
-    finished = study(
-        {"strategy": "local"}, tapped_grid(lambda job, *_: kinds.add(job.message_type))
-    )
+    grid = tapped_grid(lambda job, *_: kinds.add(job.message_type))
+    finished = study({"strategy": "local"}, grid)
     assert not kinds & {"train", "evaluate", REVIEW.name}
     summary, model = finished.summary, fedgen_app.load(finished.folder.path)
     assert (summary["weights_sha256"], summary["personal"]["global"]) == (None, None)
