@@ -38,7 +38,7 @@ def average_arrays(clients: Sequence[Arrays], rows: Sequence[float]) -> Arrays:
 
 def combine_buffers(clients: Sequence[Arrays], rows: Sequence[int]) -> Arrays:
     """Average floats, such as BatchNorm statistics, and take the maximum of counters and flags."""
-    combined = {}
+    combined: Arrays = {}
     for name, first in clients[0].items():
         if first.dtype.kind == "f":
             combined |= average_arrays([{name: each[name]} for each in clients], rows)

@@ -44,8 +44,8 @@ class Adam:
 class FusedAdam(Adam):
     """This is Adam in one pass over memory, by the kernel of `torch.optim.Adam(fused=True)`."""
 
-    OPTIONS: dict[str, Any] = {"beta1": Adam.BETA_1, "beta2": Adam.BETA_2, "eps": Adam.EPSILON}
-    OPTIONS |= {"weight_decay": 0, "amsgrad": False, "maximize": False}
+    FIXED: dict[str, Any] = {"beta1": Adam.BETA_1, "beta2": Adam.BETA_2, "eps": Adam.EPSILON}
+    FIXED |= {"weight_decay": 0, "amsgrad": False, "maximize": False}
 
     def __init__(self, weights: Tensor, learning_rate: float) -> None:
         super().__init__(weights, learning_rate)
@@ -55,8 +55,8 @@ class FusedAdam(Adam):
         if (active := gradient.shape[0]) < self.weights.shape[0]:
             self.weights = self.weights[:active]
             self.mean, self.square = self.mean[:active], self.square[:active]
-        tensors = [self.weights], [gradient], [self.mean], [self.square], [], [self.count.add_(1)]
-        torch._fused_adam_(*tensors, lr=self.learning_rate, **self.OPTIONS)
+        tensors = [self.weights], [gradient], [self.mean], [self.square]
+        torch._fused_adam_(*tensors, [], [self.count.add_(1)], lr=self.learning_rate, **self.FIXED)
 
 
 OPTIMIZERS: dict[str, type[Adam | SGD]] = {"adam": Adam, "sgd": SGD}
