@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fedgen_app.config.data import WindowSettings
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.watch import Watch
+from fedgen_app.datasets.public.watch import Watch
 
 
 def _file(name: str) -> Path:

@@ -21,8 +21,8 @@ from fedgen_app.config.data import WindowSettings
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.inspection import inspect_sites
+from fedgen_app.datasets.public.watch import Watch
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.datasets.watch import Watch
 from fedgen_app.deploy.scaffold import create
 
 ROUNDS, STEPS, NODES, TABLE_ROWS = 8, 20, 3, 200_000

@@ -14,7 +14,7 @@ import psutil
 
 from fedgen_app.deploy.scaffold import node_folder
 from fedgen_app.deploy.server_folder import ServerFolder
-from fedgen_app.engines.processes import dismiss, supervised
+from fedgen_app.engines.processes import request_stop, supervised
 from fedgen_app.engines.superlink import quiet_environment
 
 SERVER_ADDRESS = "10.77.0.1"
@@ -53,7 +53,7 @@ class Host:
                 with supervised(command, self.environment, self.log) as self.supervisor:
                     while self.supervisor.poll() is None and not over.wait(0.2):
                         pass
-                    dismiss(self.supervisor)
+                    request_stop(self.supervisor)
                 over.wait(SECONDS_TO_RESTART)
 
         thread = threading.Thread(target=keep_up)

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from paper_runs import NAMES, PRESETS, TITLES, Store, trials_of
 from runs import print_table
 
-from fedgen_app.comparison.figure import draw_lines, look_of, styled
+from fedgen_app.comparison.figure import draw_lines, plot_style, series_style
 from fedgen_app.config.sources import load_settings
 
 METHODS = ["fedavg", "fedprox", "oracle", "fedgen-paper", "fedgen"]
@@ -23,7 +23,7 @@ SPREAD = "mean and standard deviation of three seeds"
 
 @contextmanager
 def drawing(store: Store, number: int, title: str, *shape: int) -> Iterator[Any]:
-    with styled():
+    with plot_style():
         figure = Figure((max(6, 2.4 * shape[1]), 1 + 2.5 * shape[0]), layout="constrained")
         panels = figure.subplots(*shape, squeeze=False)
         yield panels
@@ -42,7 +42,7 @@ def with_and_without(store: Store) -> None:
     with drawing(store, 1, f"FedAvg on SST-2, last round: {SPREAD}", 1, 1) as [[axes]]:
         for shift, (name, label) in zip((-0.2, 0.2), cases.items(), strict=True):
             row = table["sst2", "", name]
-            figures = [row.mean_and_spread(each) for each in ("validation_accuracy", "accuracy")]
+            figures = [row.mean_and_sd(each) for each in ("validation_accuracy", "accuracy")]
             means, spreads = 100 * np.array(figures).T
             bars = axes.bar(np.arange(2) + shift, means, 0.38, yerr=spreads, label=label, zorder=2)
             axes.bar_label(bars, fmt="%.1f")
@@ -108,7 +108,7 @@ def convergence(store: Store) -> None:
             for preset, axes in zip(PRESETS, panels, strict=True):
                 for number, name in enumerate(METHODS):
                     curves = np.array([list(map(read, run)) for run in records[preset, name]])
-                    draw_curves(axes, curves, look_of(number, NAMES[name]))
+                    draw_curves(axes, curves, series_style(number, NAMES[name]))
                 axes.set(title=TITLES[preset], xlabel="Round")
             panels[0].set_ylabel(label)
 

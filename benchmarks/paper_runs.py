@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedgen_app.comparison.command import complete
+from fedgen_app.comparison.command import run_trials
 from fedgen_app.comparison.folder import ComparisonFolder
 from fedgen_app.comparison.plan import Trial, plan_trials
-from fedgen_app.comparison.table import Outcome, Row, rows_of
-from fedgen_app.datasets.recent import RecentFiles
+from fedgen_app.comparison.table import Outcome, Row, make_rows
+from fedgen_app.datasets.rows.recent import RecentFiles
 
 PRESETS = ["sst2", "ag-news", "har", "water", "bpic"]
 TITLES = {"sst2": "SST-2", "ag-news": "AG News", "har": "HAR", "water": "Water", "bpic": "BPIC"}
@@ -36,14 +36,14 @@ class Store:
 
     def outcomes(self, trials: Sequence[Trial]) -> list[Outcome]:
         """Progress goes to standard error, so that the output is the tables alone."""
-        with self.folder.held(), redirect_stdout(sys.stderr):
-            outcomes, failures = complete(trials, self.folder, os.cpu_count() or 1, RecentFiles())
+        with self.folder.locked(), redirect_stdout(sys.stderr):
+            outcomes, failures = run_trials(trials, self.folder, os.cpu_count() or 1, RecentFiles())
             for title, reason in failures.items():
                 print(f"Failed: {title}: {reason}")
         return outcomes
 
     def table(self, trials: Sequence[Trial]) -> Table:
-        return {(*row.case.values(), row.strategy): row for row in rows_of(self.outcomes(trials))}
+        return {(*row.case.values(), row.strategy): row for row in make_rows(self.outcomes(trials))}
 
 
 def trials_of(

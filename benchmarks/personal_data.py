@@ -30,7 +30,7 @@ def _preset(name: str) -> Config:
 
 
 def _read(name: str, *columns: str) -> pa.Table:
-    return images.read(Path(local_pattern(f"public://{name}.parquet")), *columns)
+    return images.read_columns(Path(local_pattern(f"public://{name}.parquet")), *columns)
 
 
 def _written(make: Callable[[], pa.Table], file: Path) -> str:
@@ -49,7 +49,7 @@ def cifar10_tuning(work: Path, seed: int) -> Config:
 
 def cifar100_tuning(work: Path, seed: int) -> Config:
     rest = _read("cifar100/train", "img", "fine_label")[images.ROWS :]
-    file = _written(partial(images.embedded, rest), work / "cifar100-tuning.parquet")
+    file = _written(partial(images.with_embeddings, rest), work / "cifar100-tuning.parquet")
     return _preset("cifar100") | {"data.train": file}
 
 
@@ -66,7 +66,9 @@ def fairface(work: Path, seed: int) -> Config:
 
 def unseen_faces(work: Path) -> pd.DataFrame:
     faces = _read("fairface/validation", "image", "gender", "race")[:UNSEEN_FACES]
-    return pd.read_parquet(_written(partial(images.embedded, faces), work / "unseen-faces.parquet"))
+    return pd.read_parquet(
+        _written(partial(images.with_embeddings, faces), work / "unseen-faces.parquet")
+    )
 
 
 def har(work: Path, seed: int, clean: bool = False) -> Config:

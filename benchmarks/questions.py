@@ -62,7 +62,7 @@ def tables() -> Iterator[Config]:
 
 def inspected(config: Any, overrides: dict[str, Any]) -> Inspection:
     settings = load_settings(config, overrides)
-    return inspect_sites(Sites(settings.data, settings.seed), settings, asks=False)
+    return inspect_sites(Sites(settings.data, settings.seed), settings, strict=False)
 
 
 if __name__ == "__main__":

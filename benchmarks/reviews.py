@@ -54,7 +54,7 @@ def compare(config: Path | str, overrides: dict[str, Any]) -> list[str]:
     def timed(loop: PersonalLoop, *arguments: Any) -> Any:
         started, reviews = time.perf_counter(), gather(loop, *arguments)
         between = time.perf_counter()
-        review_plainly(network, rows, loop.progress.panels, shares)
+        review_plainly(network, rows, loop.progress.reviewers, shares)
         turns.append((between - started, time.perf_counter() - between, len(reviews)))
         return reviews
 

@@ -19,8 +19,8 @@ from fedgen_app.models.networks import CNN, GRU, MLP, ImageCNN
 from fedgen_app.models.state import read_state
 from fedgen_app.tasks.classification import Classification
 from fedgen_app.training.batches import LocalWork, Rows
-from fedgen_app.training.devices import choose_device, make_repeatable
-from fedgen_app.training.stacking import Stacking, choose_stacking, numbers_read
+from fedgen_app.training.devices import choose_device, make_deterministic
+from fedgen_app.training.stacking import Stacking, choose_stacking, count_inputs
 from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer
 
 ROWS, REPEATS = 128, 5
@@ -77,7 +77,7 @@ def compare(device: torch.device, count: int) -> None:
         print(
             f"| {type(network).__name__} | {' by '.join(map(str, shape))}",
             f"{sum(each.numel() for each in network.parameters()):,}",
-            f"{BATCH_SIZE * numbers_read(network, row):,}",
+            f"{BATCH_SIZE * count_inputs(network, row):,}",
             *(cells.get(kind, "") for kind in ("fused", "batched", "lone")),
             sep=" | ",
             end=" |\n",
@@ -87,5 +87,5 @@ def compare(device: torch.device, count: int) -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    make_repeatable(chosen_device := choose_device((sys.argv[1:] or ["auto"])[0]))
+    make_deterministic(chosen_device := choose_device((sys.argv[1:] or ["auto"])[0]))
     compare(chosen_device, int((sys.argv[2:] or [10])[0]))

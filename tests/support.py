@@ -68,10 +68,10 @@ class Runner:
         return RunRequest.fresh(settings, self.parent / f"run-{self.count}")
 
     def __call__(self, overrides=None, grid=None):
-        return carry_out(self.request(overrides), grid)
+        return execute(self.request(overrides), grid)
 
 
-def carry_out(request, grid=None):
+def execute(request, grid=None):
     run_experiment(grid or LocalGrid(app), request)
     assert request.folder.report.exists()  # whose failure is only a note
     return Finished(request.folder.path)

@@ -9,12 +9,12 @@ import pytest
 import yaml
 
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.config.data import Reading
+from fedgen_app.config.data import ReadSettings
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import parse_yaml
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.files.read import read_source
-from fedgen_app.datasets.files.sheet import Request
+from fedgen_app.datasets.files.sheet import ReadRequest
 from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.sites import Sites
 
@@ -66,8 +66,8 @@ def answered(data, questions):
 
 
 def column_of(file, name="x", **reading):
-    reading = Reading.model_validate(reading)
-    return Column(read_source(str(file), Request(reading, expected=[name])), name, reading)
+    reading = ReadSettings.model_validate(reading)
+    return Column(read_source(str(file), ReadRequest(reading, expected=[name])), name, reading)
 
 
 class Read:

@@ -17,8 +17,9 @@ def loaded_by(code):
 
 
 def importing(*folders):
-    files = [file for folder in folders for file in (PACKAGE / folder).glob("[a-z]*.py")]
-    return "\n".join(f"import fedgen_app.{file.parent.name}.{file.stem}" for file in files)
+    files = [file for folder in folders for file in (PACKAGE / folder).rglob("[a-z]*.py")]
+    modules = (file.relative_to(PROJECT).with_suffix("").parts for file in files)
+    return "\n".join(f"import {'.'.join(parts)}" for parts in modules)
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ import numpy as np
 from fedgen_app.audit.sample import Array, ratio
 
 
-def count_holders(subjects: Array) -> int:
+def count_subjects(subjects: Array) -> int:
     """Count the distinct people, or independent rows, among these. A negative number is nobody."""
     return len(np.unique(subjects[subjects >= 0]))
 
 
 def in_large_cells(cells: Array, subjects: Array, min_count: int) -> Array:
     """Flag the rows whose cell has at least `min_count` subjects."""
-    counts = {cell: count_holders(subjects[cells == cell]) for cell in np.unique(cells)}
+    counts = {cell: count_subjects(subjects[cells == cell]) for cell in np.unique(cells)}
     return np.isin(cells, [cell for cell, count in counts.items() if count >= min_count])
 
 
@@ -28,7 +28,7 @@ def shareable_rows(labels: Array, subjects: Array, described: Array, min_count: 
     while True:
         kept[kept] = in_large_cells(labels[kept], subjects[kept], min_count)
         differing = kept != described
-        lacking = min_count - count_holders(subjects[differing])
+        lacking = min_count - count_subjects(subjects[differing])
         if lacking <= 0 or not differing.any() or not kept.any():
             return kept
         largest = kept & (labels == np.bincount(labels[kept]).argmax())

@@ -22,7 +22,7 @@ class DiscriminantAnalysis:
         self.indices = range(len(sketch.features))
         self.means = sketch.apply(pooled.class_means, pooled.widths)
         self.offsets = self.means - self.means.mean(axis=0)
-        dof = max(1, sum(int(each.freedom.sum()) for each in scatters))
+        dof = max(1, sum(int(each.dof.sum()) for each in scatters))
         triangles = [triangle for each in scatters for triangle in each.triangles]
         folds = (np.array(triangles[first::FOLDS], dtype=np.float64) for first in range(FOLDS))
         self.folds = [_symmetric(fold.sum(axis=0)) / dof for fold in folds if len(fold)]

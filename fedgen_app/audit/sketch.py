@@ -80,7 +80,7 @@ class Scatter:
     """A scatter sums the products of the sketch's columns within each class and block of time."""
 
     triangles: Array  # one, or one for each half of the site
-    freedom: Array
+    dof: Array
 
     @classmethod
     def of(cls, sample: Sample, sketch: Sketch, halve_above: int) -> "Scatter":

@@ -9,7 +9,7 @@ from fedgen_app.common.arrays import Arrays
 
 Shapes = dict[str, tuple[int, ...]]
 
-ROW_COUNTS = ("class_rows", "sampled_rows", "freedom", "rows")
+ROW_COUNTS = ("class_rows", "sampled_rows", "dof", "rows")
 WHOLE_NUMBERS = (*ROW_COUNTS, "widths", "roles", "pairs")
 NEVER_NEGATIVE = (*WHOLE_NUMBERS, "variance", "scatter", "class_scatter", "squares")
 
@@ -32,7 +32,7 @@ def validate_statistics(
             return f"its statistics have a negative '{name}'"
         if name in ROW_COUNTS:
             claimed = values.sum(dtype=np.float64)
-            if claimed > rows or not (claimed or name == "freedom"):
+            if claimed > rows or not (claimed or name == "dof"):
                 return f"its statistics claim {claimed:.0f} rows, and it declared {rows}"
     if stage == PROFILE and (reply["widths"].tolist() != widths or reply["roles"].max() > MISSING):
         return "its statistics are of other features"
@@ -51,8 +51,8 @@ def _shapes(stage: str, request: Arrays, reply: Arrays, widths: list[int], class
         }
     if stage == SCATTER:
         columns = int(request["columns"].sum())
-        halves = 2 if len(reply.get("freedom", ())) > 1 else 1
-        return {"triangles": (halves, columns * (columns + 1) // 2), "freedom": (halves,)}
+        halves = 2 if len(reply.get("dof", ())) > 1 else 1
+        return {"triangles": (halves, columns * (columns + 1) // 2), "dof": (halves,)}
     blocks = max(len(reply.get("rows", ())), 1)
     features, asked = len(request["features"]), len(request["classes"])
     return {

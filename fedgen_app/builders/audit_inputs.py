@@ -11,8 +11,8 @@ from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.numeric import Numeric, Signal, Vector
+from fedgen_app.datasets.features.summaries import LAST_INDEX, SUMMARIES
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.windows import LAST_READING, SUMMARIES
 
 CHUNK_SIZE = 2**22
 CLIP_AT = 5  # standard deviations, so that an outlier counts for little
@@ -88,7 +88,7 @@ def _latest_inputs(feature: Feature, raw: bool) -> slice:
     if isinstance(feature, Events):
         return slice(len(feature.values), None)
     if isinstance(feature, Signal) and feature.width >= SUMMARIES:
-        return slice(LAST_READING, LAST_READING + 1)
+        return slice(LAST_INDEX, LAST_INDEX + 1)
     return slice(0)
 
 

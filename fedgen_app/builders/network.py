@@ -37,7 +37,7 @@ def stacking_for(settings: Settings, schema: Schema) -> Stacking:
     return "batched" if chosen == "fused" and not schema.task.has_classes else chosen
 
 
-def masked_start(
+def masked_initial_state(
     model: ModelSettings, schema: Schema, seed: int, masks: NDArray[np.float32]
 ) -> ModelState:
     """Return the weights that a run without the masked features would start from, where they fit.

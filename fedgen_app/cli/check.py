@@ -23,7 +23,7 @@ def report(settings: Settings, show_all: bool) -> Iterator[str]:
     """Yield the lines to print. Long lists are truncated unless `show_all` is set."""
     check_code(settings)
     sites = Sites(settings.data, settings.seed, device=settings.device)
-    inspection = inspect_sites(sites, settings, asks=False)
+    inspection = inspect_sites(sites, settings, strict=False)
     schema, questions, data = inspection.schema, inspection.questions, settings.data
     if any(each.is_located for each in questions):  # some site cannot be shown
         raise_questions(questions, data.allow_shift)

@@ -153,7 +153,7 @@ def report(
     from fedgen_app.results.folder import RunFolder
 
     if (comparison := ComparisonFolder(folder)).plan.is_file():
-        write_reports(comparison, anew=True)
+        write_reports(comparison, overwrite=True)
     else:
         write_report(RunFolder.existing(folder))
     print_lines(f"Report: {comparison.report}")

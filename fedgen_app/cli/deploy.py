@@ -122,6 +122,6 @@ def run(
 
     server = ServerFolder.existing(folder)
     settings = server.read().apply_to(read_settings(config or str(server.config), assignments))
-    request = RunRequest(settings, RunFolder.unused(out, settings.strategy, server.runs))
+    request = RunRequest(settings, RunFolder.new(out, settings.strategy, server.runs))
     with resumable(request.folder.config, *server.resume_options(request.folder.path)):
         submit(request, server)

@@ -9,17 +9,17 @@ from typing import Any
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.normalize import column_key
-from fedgen_app.config.data import HUB, PUBLIC, XES_CASE, XES_TIME, Reading
+from fedgen_app.config.data import HUB, PUBLIC, XES_CASE, XES_TIME, ReadSettings
 from fedgen_app.config.yaml_text import format_inline
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.profile import profile_column
-from fedgen_app.datasets.column_types import ColumnEvidence, Role
+from fedgen_app.datasets.columns.evidence import ColumnEvidence, Role
 from fedgen_app.datasets.files.grid import NoHeaderError
 from fedgen_app.datasets.files.locate import find_sources, name_sites
 from fedgen_app.datasets.files.read import read_source
-from fedgen_app.datasets.files.sheet import Request, Sheet
-from fedgen_app.datasets.labels import LabelRule
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
 from fedgen_app.datasets.plan import LEFT_OUT, is_pandas_index
+from fedgen_app.datasets.rows.labels import LabelRule
 
 COLUMNS_SHOWN = 100
 GUESS = "A GUESS: check it"
@@ -89,12 +89,14 @@ def _guess(name: str, cells: Column) -> str:
     return column.type or "category"
 
 
-def _read_sheet(source: str, label: str | None) -> tuple[Reading, Sheet]:
+def _read_sheet(source: str, label: str | None) -> tuple[ReadSettings, Sheet]:
     name = LabelRule.parse(label).column if label else ""
     try:
-        return Reading(), read_source(source, Request(Reading(), name))
+        return ReadSettings(), read_source(source, ReadRequest(ReadSettings(), name))
     except NoHeaderError:
-        return Reading(header=False), read_source(source, Request(Reading(header=False), name))
+        return ReadSettings(header=False), read_source(
+            source, ReadRequest(ReadSettings(header=False), name)
+        )
 
 
 def _check_label(rule: LabelRule, sheet: Sheet) -> None:

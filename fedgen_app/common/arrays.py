@@ -9,7 +9,7 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 
 
-def factorise(values: Array) -> tuple[list[Any], NDArray[np.int64]]:
+def factorize(values: Array) -> tuple[list[Any], NDArray[np.int64]]:
     """Return the distinct values in order of appearance, and each value's index among them."""
     items = values.tolist()
     indices = {value: index for index, value in enumerate(dict.fromkeys(items))}

@@ -56,7 +56,7 @@ class CellError(PrivateError):
         super().__init__(f"{location}: {shown} {problem}", f"{location}: the value {problem}")
 
 
-def nearest(name: str, choices: Iterable[str]) -> str | None:
+def closest(name: str, choices: Iterable[str]) -> str | None:
     """Return the choice that `name` most plausibly misspells."""
     by_folded = {choice.lower(): choice for choice in choices}
     matches = get_close_matches(name.lower().replace("_", "-"), by_folded, n=1)
@@ -66,7 +66,7 @@ def nearest(name: str, choices: Iterable[str]) -> str | None:
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Return sentences that suggest the closest choice, then list all of them."""
     choices = list(choices)
-    match = nearest(name, choices)
+    match = closest(name, choices)
     listing = f"Choose from: {join_limited(choices, MOST_CHOICES_SHOWN)}."
     return f"Did you mean '{match}'? {listing}" if match else listing
 

@@ -73,10 +73,17 @@ def migrate_checkpoint(header: Json, folder: Path) -> Json:
 def migrate_summary(summary: Json) -> Json:
     if "task" in summary:
         return summary
+    for client in summary.get("clients", {}).values():
+        if client.get("test_auc") is None:  # one class only, or neither metric was stored
+            client["test_balanced_accuracy"] = None
     added = {"task": "classification", "notices": [], "warnings": _warnings(summary)}
     return (
         added | {"verdicts": {}, "threshold": None, "best": None, "test_by_class": None} | summary
     )
+
+
+def migrate_round(record: Json) -> Json:
+    return {"clipped": []} | record
 
 
 def migrate_audit(audit: Json) -> Json:

@@ -15,7 +15,7 @@ MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "nul
 # Among numbers and dates these also mean missing. Among words they may be real values.
 MISSING_AMONG_NUMBERS = MISSING | {"none", "missing", "-", "--", "\u2013", "\u2014", "."}
 
-TRUTHS = {
+BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero", "ja"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "falsch", "faux", "falso", "nein"], False),
 }
@@ -100,4 +100,4 @@ def is_boolean_pair(spellings: Iterable[str]) -> bool:
     # T, F and N are three answers, where Y, N, yes and no are two.
     letters = "".join(sorted(key for key in keys if key.isalpha() and len(key) == 1))
     in_pairs = len(keys) == 2 or letters in ("", "ft", "ny", "fnty")
-    return in_pairs and {TRUTHS.get(key) for key in keys} == {True, False}
+    return in_pairs and {BOOLEANS.get(key) for key in keys} == {True, False}

@@ -39,7 +39,7 @@ def load(import_path: str) -> Callable[..., Any]:
     return factory
 
 
-def keywords(
+def keyword_arguments(
     factory: Callable[..., Any], options: Mapping[str, Any], origin: str
 ) -> dict[str, Any]:
     """Return `options` from the settings as keyword arguments, refusing any `factory` lacks."""

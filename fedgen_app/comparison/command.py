@@ -12,10 +12,10 @@ from fedgen_app.comparison.folder import ComparisonFolder
 from fedgen_app.comparison.page import write_reports
 from fedgen_app.comparison.plan import ORACLE, Trial, hold_out
 from fedgen_app.comparison.runner import run_all
-from fedgen_app.datasets.recent import RecentFiles
+from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.preflight import check_before_start, check_code
-from fedgen_app.report.run_page import announcing
+from fedgen_app.report.run_page import write_and_announce
 from fedgen_app.results.folder import RunFolder, write_atomic
 from fedgen_app.tasks.registry import TASKS
 
@@ -25,17 +25,17 @@ def compare(trials: Sequence[Trial], out: Path | None, jobs: int, by_site: bool 
     _check(trials, files)
     if by_site:
         trials = _leave_one_site_out(trials, files)
-    with resumable(folder.plan), folder.held():
+    with resumable(folder.plan), folder.locked():
         folder.write_plan(trials)
-        outcomes, failures = complete(trials, folder, jobs, files)
+        outcomes, failures = run_trials(trials, folder, jobs, files)
         _write_tables(outcomes, folder)
-        announcing(folder.report, lambda: write_reports(folder, anew=False))
+        write_and_announce(folder.report, lambda: write_reports(folder, overwrite=False))
     if failures:
         count = pluralize(len(failures), "run")
         raise FedGenError(f"The table lacks {count} that failed. {list_reasons(failures)}")
 
 
-def complete(
+def run_trials(
     trials: Sequence[Trial], folder: ComparisonFolder, jobs: int, files: RecentFiles
 ) -> tuple[list[table.Outcome], dict[str, str]]:
     """Run the unfinished trials. Return every outcome, and each failure's error by its title."""
@@ -98,7 +98,7 @@ def _read_summary(run: RunFolder) -> table.Summary | None:
 def _write_tables(outcomes: Sequence[table.Outcome], folder: ComparisonFolder) -> None:
     from fedgen_app.comparison.figure import render_figure  # imports matplotlib
 
-    rows = table.rows_of(outcomes)
+    rows = table.make_rows(outcomes)
     cells, caption = table.as_cells(rows), table.caption(rows)
     texts = {
         "table.md": f"{table.as_markdown(cells)}\n{caption}\n",

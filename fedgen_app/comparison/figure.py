@@ -29,7 +29,7 @@ STYLE: Any = {
 
 
 @contextmanager
-def styled() -> Iterator[None]:
+def plot_style() -> Iterator[None]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG has the text itself
         yield
@@ -37,7 +37,7 @@ def styled() -> Iterator[None]:
 
 def render_figure(rows: Sequence[Row]) -> dict[str, bytes]:
     """Return the encoded figure for each file suffix."""
-    with styled():
+    with plot_style():
         as_lines = _is_numeric_sweep(rows)
         height = 4.5 if as_lines else min(1.8 + 0.25 * len(rows), MAX_HEIGHT)
         figure = Figure((WIDTH, height), layout="constrained")
@@ -86,7 +86,7 @@ def draw_dots(axes: Axes, rows: Sequence[Row]) -> None:
     axes.grid(visible=False, axis="y")
 
 
-def look_of(index: int, label: str) -> dict[str, Any]:
+def series_style(index: int, label: str) -> dict[str, Any]:
     marker = MARKERS[index % len(MARKERS)]
     # A legend leaves out a label that starts with an underscore.
     return {"label": f" {_shorten(label)}", "color": f"C{index}", "marker": marker, "markersize": 5}
@@ -94,13 +94,13 @@ def look_of(index: int, label: str) -> dict[str, Any]:
 
 def _by_strategy(rows: Sequence[Row]) -> list[tuple[dict[str, Any], list[Row]]]:
     return [
-        (look_of(index, name) | {"capsize": 2}, [row for row in rows if row.strategy == name])
+        (series_style(index, name) | {"capsize": 2}, [row for row in rows if row.strategy == name])
         for index, name in enumerate(dict.fromkeys(row.strategy for row in rows))
     ]
 
 
 def _in_percent(row: Row) -> tuple[float, float]:
-    mean, sd = row.mean_and_spread(row.score_name)
+    mean, sd = row.mean_and_sd(row.score_name)
     return math.nan if mean is None else 100 * mean, 100 * (sd or 0)
 
 

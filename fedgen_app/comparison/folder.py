@@ -5,15 +5,15 @@ from pathlib import Path
 
 from fedgen_app.common.errors import wrap_errors
 from fedgen_app.comparison.plan import Trial
-from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings
+from fedgen_app.config.validation import validate
 from fedgen_app.results.folder import RunFolder, as_json, parse_json, write_atomic
 
 
 class ComparisonFolder:
     def __init__(self, path: Path) -> None:
         root = RunFolder(path)
-        self.path, self.held, self.report = root.path, root.held, root.report
+        self.path, self.locked, self.report = root.path, root.locked, root.report
         self.plan = self.path / "comparison.json"
 
     @classmethod
@@ -21,7 +21,7 @@ class ComparisonFolder:
         """Return a new or empty folder, or an earlier comparison's, whose runs are reused."""
         if path and cls(path).plan.is_file():
             return cls(path)
-        return cls(RunFolder.unused(path, "comparison").path)
+        return cls(RunFolder.new(path, "comparison").path)
 
     def run_of(self, trial: Trial) -> RunFolder:
         return RunFolder(self.path / "runs" / trial.folder_name)

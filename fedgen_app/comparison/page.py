@@ -26,11 +26,11 @@ GLOSSARY = {
 }
 
 
-def write_reports(folder: ComparisonFolder, anew: bool) -> None:
+def write_reports(folder: ComparisonFolder, overwrite: bool) -> None:
     """Write the comparison's report, and those of the runs that it links to."""
     results = Results([(trial, StoredRun(run)) for trial, run in folder.planned_runs()])
     for _, run in results.finished:
-        if anew or not run.folder.report.exists():
+        if overwrite or not run.folder.report.exists():
             run_page.write_report(run.folder)
     with wrap_errors(run_page.UNREADABLE.format(folder.path)):
         page = _page(results, folder.path.name)

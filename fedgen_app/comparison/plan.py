@@ -15,11 +15,11 @@ import yaml
 from fedgen_app.common import plugins
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.names import GLOBAL_STRATEGIES, STRATEGY_NAMES
-from fedgen_app.config.section import known
+from fedgen_app.config.section import check_name
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.sources import load_settings, parse_value
 from fedgen_app.datasets.files.locate import find_sources
-from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
+from fedgen_app.datasets.fingerprint import fingerprint, stat_files
 from fedgen_app.results.folder import file_name
 
 Overrides = Mapping[str, Any]
@@ -73,7 +73,7 @@ def folder_name(settings: Settings) -> str:
             root = plugins.import_root(file)
             top = root / file.relative_to(root).parts[0]
             files += sorted(map(str, [*root.glob("*.py"), *top.rglob("*.py")]))
-    contents = [VERSION, settings.model_dump(exclude=ignored), fingerprint(stamps_of(files))]
+    contents = [VERSION, settings.model_dump(exclude=ignored), fingerprint(stat_files(files))]
     digest = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:12]
     strategy = file_name(settings.strategy.replace(":", ".").rpartition(".")[2].lower())
     return f"{strategy}-{settings.seed}-{digest}"
@@ -134,7 +134,7 @@ def parse_sweep(assignments: Sequence[str]) -> Sweep:
 
 def _resolve_strategy(name: str) -> tuple[str, Overrides]:
     try:
-        resolved = known(name, (*STRATEGY_NAMES, *VARIANTS), "strategy")
+        resolved = check_name(name, (*STRATEGY_NAMES, *VARIANTS), "strategy")
     except ValueError as error:
         raise FedGenError(f"--strategies: {error}") from None
     return resolved, VARIANTS.get(resolved, {"strategy": resolved})

@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import fmean
 
 from fedgen_app.comparison.plan import HELD_OUT, ORACLE, Trial, swept_values
-from fedgen_app.comparison.table import Row, rows_of
+from fedgen_app.comparison.table import Row, make_rows
 from fedgen_app.report.sites import Site, ranked_sites
 from fedgen_app.report.stored import StoredRun
 
@@ -22,7 +22,7 @@ class Results:
     @cached_property
     def rows(self) -> list[Row]:
         done = {run.folder.path: run.summary for _, run in self.finished}
-        return rows_of([(trial, done.get(run.folder.path)) for trial, run in self.planned])
+        return make_rows([(trial, done.get(run.folder.path)) for trial, run in self.planned])
 
     @cached_property
     def scored(self) -> list[Row]:

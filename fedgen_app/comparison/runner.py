@@ -15,7 +15,7 @@ from pathlib import Path
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.comparison.plan import folder_name
 from fedgen_app.config.settings import Settings
-from fedgen_app.datasets.recent import RecentFiles
+from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.engines.launch import launch
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.server.request import RunRequest

@@ -48,16 +48,16 @@ class Row:
     def score(self) -> float:
         return fmean(self.scores)
 
-    def mean_and_spread(self, metric: str) -> tuple[float | None, float | None]:
+    def mean_and_sd(self, metric: str) -> tuple[float | None, float | None]:
         values = self.metrics[metric]
         return fmean(values) if values else None, stdev(values) if len(values) > 1 else None
 
     def cell(self, metric: str) -> str:
-        parts = [part for part in self.mean_and_spread(metric) if part is not None]
+        parts = [part for part in self.mean_and_sd(metric) if part is not None]
         return " ± ".join(f"{100 * part:.1f}" for part in parts) or "-"
 
 
-def rows_of(outcomes: Sequence[Outcome]) -> list[Row]:
+def make_rows(outcomes: Sequence[Outcome]) -> list[Row]:
     """Return a row for each case and strategy, and then any means over the held-out sites."""
     cases = [(outcome[0].case, outcome, False) for outcome in outcomes]
     cases += [(c | {HELD_OUT: ALL_SITES}, each, True) for c, each, _ in cases if HELD_OUT in c]
@@ -107,7 +107,7 @@ def table_as_csv(rows: Sequence[Row]) -> str:
         | {
             f"{name}_{statistic}": value
             for name in columns
-            for statistic, value in zip(("mean", "sd"), row.mean_and_spread(name), strict=True)
+            for statistic, value in zip(("mean", "sd"), row.mean_and_sd(name), strict=True)
         }
         | {"test_scope": "; ".join(sorted(row.scopes)), "masked": "; ".join(_masked(row))}
         for row in rows

@@ -33,11 +33,11 @@ TEST_SUFFIX = "-test"  # for the test file of a site that also trains
 XES_CASE, XES_TIME = "case:concept:name", "time:timestamp"
 # These change values, and so may differ between the clients of one file.
 CONVERSIONS = ("recode", "factors", "offsets")
-UNPAIRED = "FILL-IN"  # in a suggested recoding, where the data does not show the new value
+PLACEHOLDER = "FILL-IN"  # in a suggested recoding, where the data does not show the new value
 WATCH_WINDOW = {"length": 100, "step": 50}
 
 
-class Reading(Section):
+class ReadSettings(Section):
     """These settings say how to parse a file. Any that is unset is inferred from the file."""
 
     header: bool | None = None
@@ -76,8 +76,8 @@ class Reading(Section):
     @field_validator("recode")
     @classmethod
     def _refuse_placeholder(cls, columns: dict[str, dict[str, str | None]]) -> Any:
-        if any(UNPAIRED in each.values() for each in columns.values()):
-            raise ValueError(f"replace {UNPAIRED} by the value that the other sites use.")
+        if any(PLACEHOLDER in each.values() for each in columns.values()):
+            raise ValueError(f"replace {PLACEHOLDER} by the value that the other sites use.")
         return columns
 
     @field_validator("time_zone")
@@ -145,7 +145,7 @@ class ShortcutSettings(Section):
     test: Share = 0.1
 
 
-class DataSettings(Reading):
+class DataSettings(ReadSettings):
     dataset: Literal["watch"] | None = None
     train: Names = []
     test: Names = []
@@ -159,7 +159,7 @@ class DataSettings(Reading):
     partition: PartitionSettings = PartitionSettings()
     test_clients: Names = []
     skip_clients: Names = []
-    sites: dict[Name, Reading] = {}
+    sites: dict[Name, ReadSettings] = {}
     allow_shift: Names = []
 
     group: Names = []
@@ -246,13 +246,13 @@ class DataSettings(Reading):
         """Return the word for one example."""
         return "window" if self.window.length else "trace" if self.case else "row"
 
-    def reading_at(self, site: str | None) -> Reading:
+    def reading_at(self, site: str | None) -> ReadSettings:
         """Return how to parse one site's files: its own settings override those for all sites."""
-        values = self.model_dump(include=set(Reading.model_fields))
-        overrides = self.sites.get(site or "", Reading())
+        values = self.model_dump(include=set(ReadSettings.model_fields))
+        overrides = self.sites.get(site or "", ReadSettings())
         for key, value in overrides.model_dump(exclude_defaults=True).items():
             values[key] = values[key] | value if isinstance(value, dict) else value
-        return Reading.model_validate(values)
+        return ReadSettings.model_validate(values)
 
 
 def _with_xes_defaults(given: dict[str, Any]) -> dict[str, Any]:

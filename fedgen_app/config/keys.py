@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from fedgen_app.config.data import Reading
+from fedgen_app.config.data import ReadSettings
 from fedgen_app.config.section import Section, keys_of
 from fedgen_app.config.settings import Settings
 
@@ -17,7 +17,7 @@ TABLE = re.compile(
     r"|training\.class-weights)(?=\.)"
 )
 # A site's name may hold dots too, and ends before the first setting that a site takes.
-SITE = re.compile(rf"data\.sites\.(.+?)\.(?:{'|'.join(keys_of(Reading))})(?=\.|$)")
+SITE = re.compile(rf"data\.sites\.(.+?)\.(?:{'|'.join(keys_of(ReadSettings))})(?=\.|$)")
 # Keys whose values are names, however much they look like numbers or booleans. `*` is for keys.
 NAMES = re.compile(
     r"data\.(train|test|label|classes|positive|client|(test|skip)-clients|group|time|features"

@@ -15,7 +15,7 @@ METHOD_KEYS = {
 }
 
 
-def unused_settings(settings: Settings) -> Iterator[str]:
+def unused_notes(settings: Settings) -> Iterator[str]:
     strategy, method = settings.strategy, settings.adaptation
     used = [f"{strategy}.", *METHOD_KEYS.get(method, [])]
     used += ["personal."] if strategy in names.ADAPTING_STRATEGIES else []
@@ -30,9 +30,9 @@ def unused_settings(settings: Settings) -> Iterator[str]:
         yield f"Note: the strategy {variant} does not use {join_limited(unused, NAMES_SHOWN)}."
 
 
-def few_reviewers(settings: Settings, training: Sequence[dict[str, int]]) -> Iterator[str]:
+def reviewer_notes(settings: Settings, training: Sequence[dict[str, int]]) -> Iterator[str]:
     """Warn before training if too few sites have enough validation rows to review."""
-    minimum, wanted = settings.lgfl.min_rows, settings.lgfl.panel_size
+    minimum, wanted = settings.lgfl.min_rows, settings.lgfl.reviewer_count
     eligible = sum(rows.get("validation", minimum) >= minimum for rows in training)
     if settings.strategy == "lgfl" and eligible < len(training) and eligible <= wanted:
         yield (
@@ -42,7 +42,7 @@ def few_reviewers(settings: Settings, training: Sequence[dict[str, int]]) -> Ite
 
 
 def settings_notes(settings: Settings, raw_windows: bool) -> Iterator[str]:
-    yield from unused_settings(settings)
+    yield from unused_notes(settings)
     strategy = settings.global_strategy or settings.strategy
     if settings.strategy_options and strategy in names.STRATEGY_NAMES:
         yield "Note: strategy-options is unused. It is for a strategy given by import path."

@@ -34,7 +34,7 @@ class AdaptationSettings(section.Section):
                 f"{name} is for personal models, and the base trains the global one: try fedgen or "
                 "fedavg. lgfl.method chooses how clients adapt it."
             )
-        return section.known(name, bases, "strategy")
+        return section.check_name(name, bases, "strategy")
 
 
 register("local", PERSONALIZED, personal=True)
@@ -47,7 +47,7 @@ class FineTuneSettings(AdaptationSettings):
 
 @register("ditto", PERSONALIZED, personal=True)
 class DittoSettings(AdaptationSettings):
-    pull: Annotated[float, Field(ge=0, alias="lambda")] = 0.1
+    proximal_weight: Annotated[float, Field(ge=0, alias="lambda")] = 0.1
 
 
 @register("lgfl", "fedgen_app.strategies.lgfl:LGFL", personal=True)
@@ -71,6 +71,6 @@ class LGFLSettings(AdaptationSettings):
         return self
 
     @property
-    def panel_size(self) -> int:
+    def reviewer_count(self) -> int:
         default = RANDOM_REVIEWERS if self.election == "random" else ELECTED_REVIEWERS
         return self.reviewers or default

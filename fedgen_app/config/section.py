@@ -31,7 +31,7 @@ def keys_of(section: type[Section]) -> list[str]:
     return [str(field.alias) for field in section.model_fields.values()]
 
 
-def known(name: str, built_in: Sequence[str], kind: str) -> str:
+def check_name(name: str, built_in: Sequence[str], kind: str) -> str:
     """Return an import path as it is, and a built-in name in lower case."""
     if is_import_path(name):
         return name

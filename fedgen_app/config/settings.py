@@ -13,7 +13,7 @@ from fedgen_app.common.migrations import CONFIG_FORMAT, migrate_config
 from fedgen_app.config import personal as personal_config
 from fedgen_app.config.data import DataSettings, Name, Names
 from fedgen_app.config.names import ADAPTING_STRATEGIES, MODEL_NAMES, STRATEGY_NAMES
-from fedgen_app.config.section import Count, Positive, PositiveShare, Section, Share, known
+from fedgen_app.config.section import Count, Positive, PositiveShare, Section, Share, check_name
 from fedgen_app.config.strategies import STRATEGIES, FedGenSettings
 
 Root = TypeVar("Root", bound=type[Section])
@@ -39,8 +39,10 @@ def _one_of(choices: str) -> WrapValidator:
 
 
 Options = Annotated[dict[str, Any], AfterValidator(_survives_json)]
-ModelName = Annotated[str, AfterValidator(lambda name: known(name, MODEL_NAMES, "model"))]
-StrategyName = Annotated[str, AfterValidator(lambda name: known(name, STRATEGY_NAMES, "strategy"))]
+ModelName = Annotated[str, AfterValidator(lambda name: check_name(name, MODEL_NAMES, "model"))]
+StrategyName = Annotated[
+    str, AfterValidator(lambda name: check_name(name, STRATEGY_NAMES, "strategy"))
+]
 ClassWeights = Annotated[
     Literal["balanced"] | dict[Name, Positive] | None,
     _one_of("balanced, or weights above 0, as in {fault: 10}"),
@@ -88,7 +90,7 @@ class TrainingSettings(Section):
         return self
 
 
-def replacing_work(training: dict[str, Any]) -> dict[str, Any]:
+def override_epochs_and_steps(training: dict[str, Any]) -> dict[str, Any]:
     """Return a layer of training settings whose epochs or steps override both in lower layers."""
     if training.get("epochs") or training.get("steps"):
         return {"epochs": None, "steps": None} | training
@@ -103,7 +105,7 @@ class FederationSettings(Section):
     quorum: Share = 0.0
     max_rows: Count = 1_000_000_000
 
-    def needed(self, clients: int) -> int:
+    def quorum_size(self, clients: int) -> int:
         """Return how many of the clients make a quorum."""
         return max(1, math.ceil(round(self.quorum * clients, 9)))
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fedgen_app.common import limits, plugins
-from fedgen_app.common.errors import FedGenError, nearest
+from fedgen_app.common.errors import FedGenError, closest
 from fedgen_app.config.data import HUB, PUBLIC, DataSettings
 from fedgen_app.config.keys import is_name, section_keys, split_key, value_keys
 from fedgen_app.config.names import ADAPTING_STRATEGIES
-from fedgen_app.config.problems import validate
-from fedgen_app.config.settings import Settings, replacing_work
+from fedgen_app.config.settings import Settings, override_epochs_and_steps
+from fedgen_app.config.validation import validate
 from fedgen_app.config.yaml_text import parse_yaml
 
 PRESETS = {path.stem: path for path in (Path(__file__).parents[1] / "presets").glob("*.yaml")}
@@ -83,7 +83,7 @@ def _find(config: str) -> Path:
         return file
     if file.is_dir():
         raise FedGenError(f"{file} is a folder. Name a YAML file in it.")
-    match = nearest(file.name, [*PRESETS, *(each.name for each in file.parent.glob("*.y*ml"))])
+    match = closest(file.name, [*PRESETS, *(each.name for each in file.parent.glob("*.y*ml"))])
     raise FedGenError(
         f"'{config}' is not a preset ({', '.join(sorted(PRESETS))}) and there is no file {file}."
         + (f" Did you mean '{match}'?" if match else "")
@@ -130,7 +130,7 @@ def _to_layer(values: Mapping[str, Any], folder: Path) -> Layer:
     if isinstance(model, dict) and isinstance(model.get("name"), str):
         layer["model"] = model | {"name": plugins.resolve(model["name"], folder)}
     if isinstance(training, dict):
-        layer["training"] = replacing_work(training)
+        layer["training"] = override_epochs_and_steps(training)
     if isinstance(data := layer.get("data"), dict):
         for key in data.keys() & {"train", "test"}:
             paths = data[key] if isinstance(data[key], list) else [data[key]]

@@ -18,7 +18,7 @@ _override: ContextVar[Path | None] = ContextVar("cache folder", default=None)
 
 
 @contextmanager
-def caching_in(folder: Path) -> Iterator[None]:
+def use_cache_folder(folder: Path) -> Iterator[None]:
     token = _override.set(folder)
     try:
         yield

@@ -20,7 +20,7 @@ class FileStat(NamedTuple):
     changed: int
 
 
-def stamps_of(sources: Iterable[str]) -> list[FileStat]:
+def stat_files(sources: Iterable[str]) -> list[FileStat]:
     return [stat for source in sources for stat in _walk(source)]
 
 

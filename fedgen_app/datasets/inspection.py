@@ -11,11 +11,11 @@ from typing import Protocol, TypeVar
 
 from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
 from fedgen_app.config.settings import Settings
-from fedgen_app.datasets.differences.compare import compare, references_of
-from fedgen_app.datasets.notices import schema_notices
+from fedgen_app.datasets.columns.notices import schema_notices
+from fedgen_app.datasets.columns.profiles import ColumnReport
+from fedgen_app.datasets.differences.compare import build_references, compare
 from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_notices, shared_fractions
 from fedgen_app.datasets.plan import Plan, agree_plan
-from fedgen_app.datasets.profiles import ColumnReport
 from fedgen_app.datasets.questions import Findings, Question, merge_notices, raise_questions
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import SiteCheck, Sites
@@ -29,7 +29,7 @@ class SiteQueries(Protocol):
 
     @property
     def unseen(self) -> Collection[str]: ...
-    def survey(self) -> Mapping[str, ColumnReport]: ...
+    def profile_columns(self) -> Mapping[str, ColumnReport]: ...
     def sketch(self, columns: list[str]) -> Sketches: ...
     def describe(self, plan: Plan) -> Mapping[str, SiteStatistics]: ...
     def check(self, schema: Schema, only_unseen: bool) -> Mapping[str, SiteCheck]: ...
@@ -47,7 +47,7 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
     """Agree the schema and check the sites, collecting `questions` to ask them all at once."""
     data = settings.data
     try:
-        reports = sites.survey() if data.train else {}
+        reports = sites.profile_columns() if data.train else {}
         questions += [each for report in reports.values() for each in report.questions]
         plan, new = agree_plan(reports, data, lambda names: shared_fractions(sites.sketch(names)))
         questions += new
@@ -58,7 +58,7 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
         if not isinstance(error, ResumableError):  # it may only follow from what was asked
             raise_questions(questions, data.allow_shift)
         raise
-    schema.references = references_of(schema, statistics.values())
+    schema.references = build_references(schema, statistics.values())
     found = {name: Findings(notices=each.findings.notices) for name, each in statistics.items()}
     # Partitioned clients are one site, and the built-in data is known to be sound.
     if len(statistics) > 1 and data.train and not data.partition.clients:
@@ -85,11 +85,11 @@ def agree_schema(
         return Schema.agree([*statistics.values()], plan, settings.data, settings.model.raw_windows)
 
 
-def inspect_sites(sites: Sites, settings: Settings, asks: bool = True) -> Inspection:
+def inspect_sites(sites: Sites, settings: Settings, strict: bool = True) -> Inspection:
     """Inspect files that are on this machine, where a question may quote their cells."""
     local = _InProcessQueries(sites, settings)
     found = inspect(local, settings, local.questions)
-    if asks:
+    if strict:
         raise_questions(found.questions, settings.data.allow_shift)
     return found
 
@@ -108,9 +108,9 @@ class _InProcessQueries:
     def unseen(self) -> list[str]:
         return list(filter(self.sites.is_held_out, self.sites.names))
 
-    def survey(self) -> dict[str, ColumnReport]:
+    def profile_columns(self) -> dict[str, ColumnReport]:
         self._query(self.unseen, self.sites.row_counts, required=0)
-        return self._query(self.sites.training, self.sites.survey)
+        return self._query(self.sites.training, self.sites.profile_columns)
 
     def sketch(self, columns: list[str]) -> Sketches:
         sketch = partial(self.sites.sketch, columns=columns, key=self.key)

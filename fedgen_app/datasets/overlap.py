@@ -51,13 +51,13 @@ def hash_texts(texts: list[str | bytes]) -> Hashes:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def hash_cells(values: NDArray[np.float64]) -> Hashes:
+def hash_floats(values: NDArray[np.float64]) -> Hashes:
     """Return numbers as their bits, with one pattern for zero and one for a missing value."""
     copy = values + 0.0
     return np.fmin(copy, np.inf, out=copy).view(np.uint64)
 
 
-def mix(bits: Hashes) -> Hashes:
+def mix_bits(bits: Hashes) -> Hashes:
     """Spread every bit over the whole word, so that sums of hashes seldom collide."""
     mixed = (bits ^ (bits >> np.uint64(31))) * GOLDEN_RATIO
     return mixed ^ (mixed >> np.uint64(29))

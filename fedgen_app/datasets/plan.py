@@ -9,16 +9,16 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from fedgen_app.common.errors import FedGenError, nearest, suggest
+from fedgen_app.common.errors import FedGenError, closest, suggest
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import CONVERSIONS, EVERY_COLUMN, ColumnType, DataSettings
-from fedgen_app.datasets.column_types import ColumnEvidence, Role
-from fedgen_app.datasets.encoder_revision import FOLDER_PREFIX
-from fedgen_app.datasets.labels import LabelRule
-from fedgen_app.datasets.parsing import Parsing
-from fedgen_app.datasets.profiles import ColumnProfile, ColumnReport
+from fedgen_app.datasets.columns.evidence import ColumnEvidence, Role
+from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.columns.profiles import ColumnProfile, ColumnReport
+from fedgen_app.datasets.encoders.revisions import FOLDER_PREFIX
 from fedgen_app.datasets.questions import Answer, Question
+from fedgen_app.datasets.rows.labels import LabelRule
 
 NAMES_SHOWN = 4
 MIN_SHARED_CODES = 0.8  # of a site's commonest values; measurements coincide far less
@@ -185,7 +185,7 @@ def rename_questions(names: dict[str, str], plan: Plan, data: DataSettings) -> I
     keys = feature_keys(data.model_copy(update={"features": []}), names)
     unknown = [names[key] for key in keys if key not in known and not is_pandas_index(names[key])]
     for wanted in absent[: len(unknown)]:
-        unknown.remove(found := nearest(wanted, unknown) or unknown[0])
+        unknown.remove(found := closest(wanted, unknown) or unknown[0])
         yield _rename_question("", wanted, found)
 
 
@@ -306,7 +306,7 @@ def _paired_columns(partial: dict[str, set[str]], names: Mapping[str, str]) -> I
     while unpaired:
         present = unpaired.pop(key := next(iter(unpaired)))
         if others := [names[other] for other in unpaired if not unpaired[other] & present]:
-            other = nearest(names[key], others) or others[0]
+            other = closest(names[key], others) or others[0]
             for site in sorted(unpaired.pop(column_key(other))):
                 yield _rename_question(site, names[key], other)
 

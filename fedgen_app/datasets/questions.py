@@ -78,7 +78,7 @@ class Findings(BaseModel):
         self.notices += other.notices
         self.warnings += other.warnings
 
-    def about(self, site: str) -> "Findings":
+    def at_site(self, site: str) -> "Findings":
         """Name the site in each question that does not name its file."""
         questions = [
             each if each.is_located else each.model_copy(update={"site": site})

@@ -9,24 +9,24 @@ from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.normalize import name_key
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings, ShortcutSettings
+from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.differences.compare import compare
+from fedgen_app.datasets.experiments.label_noise import with_label_noise
+from fedgen_app.datasets.experiments.shortcuts import inject
 from fedgen_app.datasets.features.base import Statistics
-from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
-from fedgen_app.datasets.noise import with_label_noise
+from fedgen_app.datasets.fingerprint import fingerprint, stat_files
 from fedgen_app.datasets.overlap import Sketch, sketch
 from fedgen_app.datasets.plan import Plan, is_same_plan
-from fedgen_app.datasets.profiles import ColumnReport
+from fedgen_app.datasets.public.watch import Watch
 from fedgen_app.datasets.questions import Findings
-from fedgen_app.datasets.recent import RecentFiles
+from fedgen_app.datasets.rows.recent import RecentFiles
+from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.shortcuts import inject
-from fedgen_app.datasets.single_client import SingleClient
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
 from fedgen_app.datasets.table import Kind, Split, Table
-from fedgen_app.datasets.watch import Watch
 
 if TYPE_CHECKING:
-    from fedgen_app.datasets.own_files import OwnFiles
+    from fedgen_app.datasets.rows.dataset import FileDataset
 
 UNPLANNED = Plan()  # until the sites have agreed one, rows are split without regard to links
 
@@ -56,7 +56,7 @@ class Sites:
     """Rows are prepared when first asked for, and are the same whichever node asks.
 
     With `shared`, parsed files go through the disk, for the other processes of this machine.
-    With `lone`, all the files are that one client's. `device` is for pretrained encoders.
+    With `single_client`, all the files are its own. `device` is for pretrained encoders.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Sites:
         settings: DataSettings,
         seed: int,
         shared: bool = False,
-        lone: SingleClient | None = None,
+        single_client: SingleClient | None = None,
         files: RecentFiles | None = None,
         device: str = "auto",
     ) -> None:
@@ -73,15 +73,18 @@ class Sites:
         if settings.dataset:
             self._dataset: Dataset = Watch(settings.window)
         else:
-            from fedgen_app.datasets.own_files import OwnFiles  # it brings pyarrow
+            from fedgen_app.datasets.rows.dataset import FileDataset  # it brings pyarrow
 
-            self._dataset = OwnFiles(settings, seed, shared, lone, files, device)
+            self._dataset = FileDataset(settings, seed, shared, single_client, files, device)
         self._fingerprints: dict[tuple[str, ...], str] = {}  # many clients may share files
         self._reports: dict[str, ColumnReport] = {}
         self._statistics: dict[str, tuple[tuple[Plan, bool], SiteStatistics]] = {}
-        if lone:
-            self.names, self.training = [lone.name], [] if lone.held_out else [lone.name]
-            self._positions = dict.fromkeys(self.training, lone.position)
+        if single_client:
+            self.names, self.training = (
+                [single_client.name],
+                [] if single_client.held_out else [single_client.name],
+            )
+            self._positions = dict.fromkeys(self.training, single_client.position)
             return
         skipped = self._resolve("skip-clients", settings.skip_clients)
         unseen = self._resolve("test-clients", settings.test_clients) | set(self._dataset.unseen)
@@ -101,9 +104,9 @@ class Sites:
     def notices(self, name: str) -> list[str]:
         return self._dataset.notices(name)
 
-    def survey(self, name: str) -> ColumnReport:
+    def profile_columns(self, name: str) -> ColumnReport:
         if name not in self._reports:  # a local run asks before it starts, and again by message
-            self._reports[name] = self._files.survey(name)
+            self._reports[name] = self._files.profile_columns(name)
         return self._reports[name]
 
     def sources(self, name: str) -> list[str]:
@@ -111,7 +114,7 @@ class Sites:
 
     def fingerprint(self, name: str) -> str:
         if (sources := tuple(self.sources(name))) not in self._fingerprints:
-            self._fingerprints[sources] = fingerprint(stamps_of(sources))
+            self._fingerprints[sources] = fingerprint(stat_files(sources))
         return self._fingerprints[sources]
 
     def table(self, name: str, split: Split, plan: Plan) -> Table:
@@ -169,17 +172,17 @@ class Sites:
         plan = plan.model_copy(update={"columns": readable}) if failed else plan
         table = self.table(name, "test" if held_out else "train", plan)
         statistics = describe_table(table, self._settings, raw_windows, plan)
-        statistics.findings = findings.about(name)
+        statistics.findings = findings.at_site(name)
         if failed:
             statistics.kinds = {**statistics.kinds, **failed}
             statistics.features = {**statistics.features, **dict.fromkeys(failed, Statistics())}
         return statistics, table
 
     @property
-    def _files(self) -> "OwnFiles":
-        return cast("OwnFiles", self._dataset)
+    def _files(self) -> "FileDataset":
+        return cast("FileDataset", self._dataset)
 
-    def forget_descriptions(self, names: list[str]) -> None:
+    def clear_reports(self, names: list[str]) -> None:
         for name in names:
             self._reports.pop(name, None)
             self._statistics.pop(name, None)

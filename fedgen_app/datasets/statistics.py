@@ -6,17 +6,17 @@ from typing import Annotated, get_args
 
 from pydantic import AfterValidator, BaseModel, Field, PlainSerializer
 
-from fedgen_app.audit.disclosure import count_holders
+from fedgen_app.audit.disclosure import count_subjects
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.compact import PackedStatistics, interned_mapping
 from fedgen_app.datasets.features.base import Context, Feature, Statistics
 from fedgen_app.datasets.features.blocks import describe_numbers
 from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
+from fedgen_app.datasets.features.packed import PackedStatistics, interned_mapping
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.table import Kind, Table
@@ -41,7 +41,7 @@ class SiteStatistics(BaseModel):
     interval: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None  # as in a Table
     findings: Findings = Findings()  # on how its cells were read
 
-    def fault(self, plan: Plan) -> str | None:
+    def validation_error(self, plan: Plan) -> str | None:
         """Return why these cannot be the statistics of any rows, or None if they can."""
         planned = {column.name for column in plan.columns}
         if self.features.keys() != self.kinds.keys() or planned - self.kinds.keys():
@@ -50,7 +50,7 @@ class SiteStatistics(BaseModel):
             return f"its classes do not add up to its {self.rows} rows"
         for name, stats in self.features.items():
             wrong_width = self.kinds[name] == "number" and len(stats.mean) != bool(stats.count)
-            if wrong_width or not stats.is_possible(self.rows):
+            if wrong_width or not stats.is_valid(self.rows):
                 return f"its statistics of '{name}' are impossible"
         return None
 
@@ -83,7 +83,7 @@ def describe_table(
         rows=len(table),
         classes=TASKS[data.task].describe_labels(table.labels, data, plan.label_keeps_zeros),
         kinds=dict(table.kinds),
-        people=None if people is None else count_holders(people),
+        people=None if people is None else count_subjects(people),
         interval=table.interval,
         features={
             name: numbers.get(name) or FEATURES[kind].describe(table.columns[name], context)

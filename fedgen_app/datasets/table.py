@@ -64,7 +64,7 @@ class Sequences:
         shifts = self.starts - (np.cumsum(self.lengths) - self.lengths)
         return rows, self.values[np.arange(len(rows)) + shifts[rows]]
 
-    def pieces(self, max_values: int = 2**21) -> Iterator["Sequences"]:
+    def chunks(self, max_values: int = 2**21) -> Iterator["Sequences"]:
         """Yield chunks of rows, as overlapping windows take far more room than their readings."""
         rows = max(1, max_values // int(self.lengths.max(initial=1)))
         return (self[start : start + rows] for start in range(0, max(len(self), 1), rows))
@@ -108,7 +108,7 @@ class Table:
         return len(self.labels)
 
 
-def rows_of(columns: Columns, rows: Indices) -> Columns:
+def select_rows(columns: Columns, rows: Indices) -> Columns:
     return LazyColumns({name: partial(lambda name: columns[name][rows], name) for name in columns})
 
 

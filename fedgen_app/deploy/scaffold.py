@@ -22,7 +22,7 @@ from fedgen_app.deploy.keys import make_certificates, make_node_key
 from fedgen_app.deploy.packages import requirements
 from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, Node, ServerFolder
 from fedgen_app.node.config import BUILT_IN
-from fedgen_app.results.folder import file_name, writing
+from fedgen_app.results.folder import file_name, wrap_write_errors
 
 DEFAULT_PORT = 9092
 CODE = "code"
@@ -181,7 +181,7 @@ def _staged(folder: Path) -> Iterator[Path]:
     folder = folder.expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FedGenError(f"{folder} is not empty. Name a new folder, so that no key is lost.")
-    with writing(folder):
+    with wrap_write_errors(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as staging:
             yield Path(staging)

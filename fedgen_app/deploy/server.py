@@ -19,7 +19,7 @@ from fedgen_app.deploy.server_folder import LOOPBACK, READY, Manifest, ServerFol
 from fedgen_app.engines.processes import Process, is_listening, supervised
 from fedgen_app.engines.superlink import quiet_environment
 from fedgen_app.transport.flower_internals import KeyRegistry
-from fedgen_app.transport.registry import KEY_FOR
+from fedgen_app.transport.registry import KEY_NAME_PREFIX
 
 POLL_SECONDS = 1
 
@@ -82,16 +82,18 @@ def _sleep_while_alive(superlink: Process) -> None:
 
 def _sync_keys(registry: KeyRegistry, manifest: Manifest) -> None:
     """Register the manifest's keys with the SuperLink, and unregister all others."""
-    wanted = {(public_key_pem(node.key), KEY_FOR + node.client) for node in manifest.nodes}
+    wanted = {(public_key_pem(node.key), KEY_NAME_PREFIX + node.client) for node in manifest.nodes}
     try:
         known = registry.nodes()
         for key, name in known.keys() - wanted:
             registry.unregister(known[key, name])
-            print_lines(f"Revoked the key of {name.removeprefix(KEY_FOR) or 'an unlisted node'}.")
+            print_lines(
+                f"Revoked the key of {name.removeprefix(KEY_NAME_PREFIX) or 'an unlisted node'}."
+            )
     except httpx.HTTPError as error:
         raise FedGenError(f"Cannot update the SuperLink's keys: {error}") from None
     for key, name in sorted(wanted - known.keys(), key=lambda each: each[1]):
-        client = name.removeprefix(KEY_FOR)
+        client = name.removeprefix(KEY_NAME_PREFIX)
         try:
             registry.register(key, name)
             print_lines(f"Registered the key of {client}.")

@@ -15,7 +15,7 @@ from fedgen_app.config.data import Name
 from fedgen_app.config.section import Section
 from fedgen_app.config.settings import Settings
 from fedgen_app.deploy.keys import public_key_pem
-from fedgen_app.results.folder import write_atomic, writing
+from fedgen_app.results.folder import wrap_write_errors, write_atomic
 
 MANIFEST = "deployment.toml"
 CONNECTION = "fedgen"
@@ -164,7 +164,7 @@ class ServerFolder:
         """Write Flower's connection config. It holds an absolute path, and the folder may move."""
         address = f"{LOOPBACK}:{manifest.control_port}"
         connection = {"address": address, "root-certificates": str(self.authority)}
-        with writing(self.flower):
+        with wrap_write_errors(self.flower):
             self.flower.mkdir(mode=0o700, parents=True, exist_ok=True)
         config = {"superlink": {"default": CONNECTION, CONNECTION: connection}}
         write_atomic(self.flower / "config.toml", tomli_w.dumps(config).encode())

@@ -11,7 +11,7 @@ from fedgen_app.deploy.server_folder import CONNECTION, ServerFolder
 from fedgen_app.engines.flwr_cli import FINISHED, app_folder, flwr, write_run_config
 from fedgen_app.engines.processes import is_listening
 from fedgen_app.engines.superlink import quiet_environment
-from fedgen_app.results.folder import writing
+from fedgen_app.results.folder import wrap_write_errors
 from fedgen_app.server.request import RunRequest
 
 
@@ -26,7 +26,7 @@ def submit(request: RunRequest, server: ServerFolder) -> None:
             raise FedGenError(f"'flwr {arguments[0]}' failed: {reply.get('error-message')}")
         return reply
 
-    with writing(server.state):  # and not in /tmp, which a service does not share
+    with wrap_write_errors(server.state):  # and not in /tmp, which a service does not share
         scratch = tempfile.TemporaryDirectory(dir=server.state, prefix="request-")
     with scratch as folder:
         run_config = str(write_run_config(request, Path(folder)))

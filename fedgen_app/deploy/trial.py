@@ -19,7 +19,7 @@ from fedgen_app.datasets.sites import Sites
 from fedgen_app.deploy.scaffold import node_folder
 from fedgen_app.deploy.server_folder import LOOPBACK, READY, Manifest, ServerFolder
 from fedgen_app.deploy.submit import submit
-from fedgen_app.engines.processes import Process, dismiss, free_port, supervised, wait_until
+from fedgen_app.engines.processes import Process, free_port, request_stop, supervised, wait_until
 from fedgen_app.engines.superlink import quiet_environment
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
@@ -86,7 +86,7 @@ def _started(
             yield server, nodes
         finally:
             for node in nodes:  # all at once, and while the server is still up to deactivate them
-                dismiss(node.process)
+                request_stop(node.process)
 
 
 def _wait_for_output(party: Party, marker: str) -> None:

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.recent import RecentFiles
+from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.cluster import check_reachable, cluster_address
 from fedgen_app.engines.preflight import check_before_start, check_code

@@ -36,11 +36,11 @@ def supervised(
     try:
         yield supervisor
     finally:
-        dismiss(supervisor)
+        request_stop(supervisor)
         supervisor.wait()
 
 
-def dismiss(supervisor: Process) -> None:
+def request_stop(supervisor: Process) -> None:
     """Tell a supervisor to end its command, and return without waiting."""
     if supervisor.stdin:
         supervisor.stdin.close()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from fedgen_app.common.normalize import MISSING, column_key, is_padded
 from fedgen_app.datasets.features.categorical import Category
 from fedgen_app.datasets.questions import Answer, Question
+from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.site_file import SiteFile
 
 MISSING_TO_PANDAS = MISSING - {"", "?"} | {"none"}
 READ_AS_TEXT = "Pass the file's path, or read it with pandas.read_csv(..., {})."

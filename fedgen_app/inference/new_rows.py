@@ -10,32 +10,32 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.errors import CellError, FedGenError, nearest, suggest
+from fedgen_app.common.errors import CellError, FedGenError, closest, suggest
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.common.normalize import column_key, normalize_text
-from fedgen_app.config.data import CONVERSIONS, DataSettings, Reading
+from fedgen_app.config.data import CONVERSIONS, DataSettings, ReadSettings
 from fedgen_app.config.sources import change_data
-from fedgen_app.datasets.cell_findings import read_columns
+from fedgen_app.datasets.columns.findings import read_columns
+from fedgen_app.datasets.columns.reports import label_questions
 from fedgen_app.datasets.differences.compare import compare
-from fedgen_app.datasets.examples import Examples, Timeline
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.numeric import Signal
 from fedgen_app.datasets.files.columnar import read_frame
-from fedgen_app.datasets.files.locate import find_sources, site_names
+from fedgen_app.datasets.files.locate import find_sources, site_aliases
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Sheet
-from fedgen_app.datasets.labels import LabelRule
 from fedgen_app.datasets.plan import Plan, PlannedColumn, role_columns
 from fedgen_app.datasets.questions import Question, raise_questions
-from fedgen_app.datasets.records import Records
-from fedgen_app.datasets.site_file import ONLY_BLANKS, SiteFile, request_for
+from fedgen_app.datasets.rows.examples import Examples, Timeline
+from fedgen_app.datasets.rows.labels import LabelRule
+from fedgen_app.datasets.rows.records import Records
+from fedgen_app.datasets.rows.site_file import ONLY_BLANKS, SiteFile, build_request
 from fedgen_app.datasets.statistics import describe_table
-from fedgen_app.datasets.surveys import label_questions
 from fedgen_app.datasets.table import Indices, Table
 from fedgen_app.inference.frames import lost_by_pandas
 from fedgen_app.results.saved_model import SavedModel
 
-Section = TypeVar("Section", bound=Reading)
+Section = TypeVar("Section", bound=ReadSettings)
 
 
 @dataclass
@@ -78,7 +78,7 @@ class NewRows:
         if Path(file.sheet.source).is_dir() and file.has("image"):
             names = ["image"]
         columns = map(file.column, filter(file.has, names))
-        found = {each.name: each.words(normalize_text, ONLY_BLANKS)[last] for each in columns}
+        found = {each.name: each.texts(normalize_text, ONLY_BLANKS)[last] for each in columns}
         if self._data.window.length:
             found["first_row"] = file.sheet.rows[self.examples.first_rows]
             found["last_row"] = self.row_numbers
@@ -150,10 +150,10 @@ class NewRows:
             source, *others = find_sources([os.path.expanduser(self.source)], "test")  # noqa: PTH111
             if others:
                 raise FedGenError(f"{self.source} stands for several files. Give one at a time.")
-            site = site or next((name for name in site_names(source) if name in data.sites), None)
-            sheet = read_source(source, request_for(data, site, names, verbatim))
+            site = site or next((name for name in site_aliases(source) if name in data.sites), None)
+            sheet = read_source(source, build_request(data, site, names, verbatim))
         else:
-            sheet = read_frame(self.source, request_for(data, site, names, verbatim))
+            sheet = read_frame(self.source, build_request(data, site, names, verbatim))
         file = SiteFile(sheet, data, site)
         for setting in CONVERSIONS:
             for name in getattr(data, setting).keys() - getattr(self.model.reading, setting).keys():
@@ -183,7 +183,7 @@ class NewRows:
         if absent := [name for name in needed if not file.has(name) and name not in masked]:
             used = set(map(column_key, self.model.schema.names))
             others = [name for key, name in file.sheet.names.items() if key not in used]
-            match = nearest(absent[0], others)
+            match = closest(absent[0], others)
             fix = f" If '{match}' is it, rename that, or name its site with --client."
             raise FedGenError(
                 f"{file.sheet.source} lacks {join_limited(list(map(repr, absent)), 8)}, which the "

@@ -12,7 +12,7 @@ from fedgen_app.builders.audit_inputs import audited_inputs
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
-from fedgen_app.datasets.table import Split, Table, rows_of
+from fedgen_app.datasets.table import Split, Table, select_rows
 
 AUDITED: tuple[Split, ...] = ("train", "validation")
 MAX_ROWS, MAX_VALUES = 20_000, 2**24  # per site, shared evenly among its classes
@@ -48,7 +48,7 @@ class AuditRows:
         parts = []
         for split, table in enumerate(tables):
             if len(own := rows[split_of[rows] == split] - np.count_nonzero(split_of < split)):
-                parts.append(schema.prepare(rows_of(table.columns, own)).parts)
+                parts.append(schema.prepare(select_rows(table.columns, own)).parts)
         no_inputs = np.empty(0), np.empty(0), np.empty(0)
         outline = Sample(*no_inputs, labels, class_rows, units, clusters, blocks, data.min_count)
         return cls(schema, parts, outline)

@@ -15,9 +15,9 @@ from fedgen_app.common import plugins
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import HUB, DataSettings, Name, PartitionSettings
-from fedgen_app.config.problems import validate
 from fedgen_app.config.section import Section, keys_of
 from fedgen_app.config.settings import Settings
+from fedgen_app.config.validation import validate
 
 BUILT_IN = "builtin:"
 DEFAULT_STATE_DIR = "~/.local/share/fedgen"

@@ -9,10 +9,10 @@ from flwr.app import Context
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import HUB
-from fedgen_app.datasets.files.locate import find_sources, site_names
-from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
+from fedgen_app.datasets.files.locate import find_sources, site_aliases
+from fedgen_app.datasets.fingerprint import fingerprint, stat_files
 from fedgen_app.datasets.questions import Question
-from fedgen_app.datasets.single_client import SingleClient
+from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split
 from fedgen_app.node.base import Node
@@ -37,7 +37,9 @@ class DeployedNode(Node):
     def sites(self) -> Sites:
         data, seed = self.settings.data, self.settings.seed
         if not data.dataset:
-            return Sites(data, seed, shared=True, lone=self._site, device=self.settings.device)
+            return Sites(
+                data, seed, shared=True, single_client=self._site, device=self.settings.device
+            )
         unseen = [*data.test_clients, self._client] if self._held_out else data.test_clients
         sites = Sites(data.model_copy(update={"test_clients": unseen}), seed)
         if self._client not in sites.names:
@@ -51,7 +53,7 @@ class DeployedNode(Node):
         clients = self._describe([self._client], lambda _: self._fingerprint)
         if self._run_spec.schema:  # it joins late, or the run is resumed
             self.encode_all_splits(self._client)
-        files = [name for each in self.sites.sources(self._client) for name in site_names(each)]
+        files = [name for each in self.sites.sources(self._client) for name in site_aliases(each)]
         sections = [name for name in files if name in self.settings.data.sites]
         return NodeReport(nodes_expected=None, clients=clients, known_as=sections)
 
@@ -104,7 +106,7 @@ class DeployedNode(Node):
     @cached_property
     def _fingerprint(self) -> str:
         sources = find_sources(self.settings.data.train, "test" if self._held_out else "train")
-        stamps = stamps_of(sources)
+        stamps = stat_files(sources)
         if not stamps and (empty := [each for each in sources if Path(each).is_dir()]):
             raise FedGenError(
                 f"there is no file in {empty[0]}. Put the site's files there, or correct data in "

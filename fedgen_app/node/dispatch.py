@@ -10,7 +10,7 @@ from flwr.app import Context, Error, RecordDict
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.names import PERSONAL_STRATEGIES
-from fedgen_app.datasets.cache import caching_in
+from fedgen_app.datasets.cache import use_cache_folder
 from fedgen_app.node.base import Node
 from fedgen_app.node.config import NodeConfig
 from fedgen_app.node.consent import check_consent, is_simulated
@@ -84,7 +84,7 @@ def serve(envelope: RecordDict, context: Context) -> RecordDict:
 @contextmanager
 def _open_node(run_spec: RunSpec, context: Context) -> Iterator[Node]:
     if node_config := NodeConfig.of(context):
-        with caching_in(node_config.state / "cache"):
+        with use_cache_folder(node_config.state / "cache"):
             yield DeployedNode(context.run_id, run_spec, node_config)
     else:
         yield simulated_node(context.run_id, run_spec)

@@ -10,7 +10,7 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Split
 from fedgen_app.node.disk_cache import Encoded
-from fedgen_app.training.batches import OnDemand, Rows
+from fedgen_app.training.batches import LazyInputs, Rows
 
 Encoder = Callable[[str, Split], Encoded]  # it takes a client's name
 
@@ -33,7 +33,7 @@ class EncodedRows:
         rows = np.flatnonzero(self._task.is_known(targets) | (split != "train"))
         if not len(rows):
             raise FedGenError(f"it has no {split} rows of a known class")
-        inputs = OnDemand(prepared, rows, self._device)
+        inputs = LazyInputs(prepared, rows, self._device)
         needed = len(rows) * math.prod(self._shape)
         if self._device.type == "cpu" and needed <= self._room:
             needed = max(needed - prepared.nbytes // 4, 0)  # the compact form is freed
@@ -41,4 +41,4 @@ class EncodedRows:
         if needed > self._room:
             return Rows(inputs, labels)
         self._room -= needed
-        return Rows(inputs.whole(self._shape), labels)
+        return Rows(inputs.to_tensor(self._shape), labels)

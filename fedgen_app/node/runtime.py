@@ -20,9 +20,9 @@ from fedgen_app.node.ray_worker import gpu_share
 from fedgen_app.node.train_config import read_train_config
 from fedgen_app.queries.personal import PersonalizationConfig
 from fedgen_app.training.adaptation import freeze_body
-from fedgen_app.training.devices import choose_device, make_repeatable, room_for_rows
-from fedgen_app.training.layers import Twin, stacked_twin
-from fedgen_app.training.scoring import Scored, Scorer, stratified_means
+from fedgen_app.training.devices import choose_device, make_deterministic, row_capacity
+from fedgen_app.training.layers import StackedFn, stacked_forward
+from fedgen_app.training.scoring import PoolOutputs, Scorer, stratified_means
 from fedgen_app.training.stacking import Stacking, can_stack, is_chain
 from fedgen_app.training.trainer import ClientJob, Trainer
 
@@ -36,13 +36,13 @@ class ClientRuntime:
     ) -> None:
         self._settings, self._schema = settings, schema
         self._device = choose_device(settings.device)
-        make_repeatable(self._device)
+        make_deterministic(self._device)
         self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
         self._feature_of = torch.tensor(schema.feature_of, device=self._device)
         share = gpu_share()
         self.trainer = Trainer(self._network, self._feature_of, stacking, share)
         self._pooled = stacking != "lone"
-        room = room_for_rows(self._device, room, share)
+        room = row_capacity(self._device, room, share)
         self.rows = EncodedRows(schema, encode, self._device, room)
 
     def adapt(
@@ -65,7 +65,7 @@ class ClientRuntime:
         results = dict(trainer.train(start, jobs, train_config))
         return {client: results[index].state for index, client in enumerate(states)}
 
-    def score(self, state: ModelState, clients: list[str], split: Split) -> Iterator[Scored]:
+    def score(self, state: ModelState, clients: list[str], split: Split) -> Iterator[PoolOutputs]:
         return self._score(Scorer.of(self._network, self._feature_of, state), clients, split)
 
     def outputs(self, state: ModelState, clients: list[str], split: Split) -> Outputs:
@@ -88,12 +88,12 @@ class ClientRuntime:
             means.append(stratified_means(scores.reshape(len(targets), -1), strata))
         return means
 
-    def _score(self, scorer: Scorer, clients: list[str], split: Split) -> Iterator[Scored]:
+    def _score(self, scorer: Scorer, clients: list[str], split: Split) -> Iterator[PoolOutputs]:
         return scorer.score([self.rows.of(client, split) for client in clients], self._pooled)
 
     def _outputs_of(self, states: list[ModelState], clients: list[str], split: Split) -> Outputs:
         if self._twin:
-            scorer = Scorer.of_several(self._twin, self._feature_of, states)
+            scorer = Scorer.of_stack(self._twin, self._feature_of, states)
             return _by_client(self._score(scorer, clients, split))
         by_state = [list(self.outputs(each, clients, split)) for each in states]
         return (
@@ -102,13 +102,13 @@ class ClientRuntime:
         )
 
     @cached_property
-    def _twin(self) -> Twin | None:
+    def _twin(self) -> StackedFn | None:
         """Return the stacked network, but only for a chain, which alone scores faster so."""
         is_stacked = self._pooled and is_chain(self._network)
-        return stacked_twin(self._network) if is_stacked else None
+        return stacked_forward(self._network) if is_stacked else None
 
 
-def _by_client(pools: Iterator[Scored]) -> Outputs:
+def _by_client(pools: Iterator[PoolOutputs]) -> Outputs:
     for pool in pools:
         if not np.isfinite(pool.logits).all():
             raise FedGenError("its scores are not finite; try a lower learning-rate")

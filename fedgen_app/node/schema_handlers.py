@@ -7,9 +7,9 @@ from contextlib import suppress
 from flwr.app import ConfigRecord, Context
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.overlap import KEY_BYTES, SiteSketches
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.profiles import ColumnReport
 from fedgen_app.datasets.sites import SiteCheck
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.node.base import Node
@@ -34,7 +34,7 @@ def profile_columns(
     for client, request in requests:
         key, label = os.urandom(KEY_BYTES), (HASHING_KEY, context.run_id)
         sealed = seal(key, request.readers, label).hex() if request.readers else ""
-        yield node.sites.survey(client).model_copy(update={"sealed_key": sealed})
+        yield node.sites.profile_columns(client).model_copy(update={"sealed_key": sealed})
 
 
 def sketch(
@@ -51,7 +51,7 @@ def describe(node: Node, context: Context, requests: Requests[Plan]) -> Iterator
         statistics = node.sites.statistics(client, plan, node.settings.model.raw_windows)
         node.log(statistics.findings.questions)
         yield statistics
-    node.sites.forget_descriptions([each.client for each in requests])
+    node.sites.clear_reports([each.client for each in requests])
 
 
 def check(node: Node, context: Context, requests: Requests[CheckRequest]) -> Iterator[SiteCheck]:

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.config.problems import validate
-from fedgen_app.config.settings import TrainingSettings, replacing_work
+from fedgen_app.config.settings import TrainingSettings, override_epochs_and_steps
+from fedgen_app.config.validation import validate
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.queries import records
@@ -55,7 +55,7 @@ def _with_overrides(training: TrainingSettings, config: Mapping[str, Any]) -> Tr
     values = training.model_dump()
     if "lr" in config:  # the name in Flower's examples
         values["learning-rate"] = config["lr"]
-    values |= replacing_work({key: config[key] for key in values if key in config})
+    values |= override_epochs_and_steps({key: config[key] for key in values if key in config})
     return validate(TrainingSettings, values, under="training")
 
 

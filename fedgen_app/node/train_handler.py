@@ -13,9 +13,9 @@ from fedgen_app.node.requests import Requests, by_request
 from fedgen_app.node.train_config import head_terms, read_train_config
 from fedgen_app.queries import records
 from fedgen_app.queries.records import from_record, to_record
-from fedgen_app.training.batches import joined
+from fedgen_app.training.batches import concat_rows
+from fedgen_app.training.full_batch import loss_and_gradient
 from fedgen_app.training.head import Head
-from fedgen_app.training.probe import probe
 from fedgen_app.training.scoring import Scorer
 from fedgen_app.training.stacking import Stacking
 from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer, TrainResult
@@ -63,7 +63,7 @@ class TrainHandler:
         weights = weights_of(network)
         wanted = {name: weights[name] for names in asked.values() for name in names}
         for rows, reply in zip(self.rows, replies, strict=True):
-            loss, gradient = probe(scorer, rows, self.train_config, wanted)
+            loss, gradient = loss_and_gradient(scorer, rows, self.train_config, wanted)
             for record, names in asked.items():
                 reply[record] = to_record({name: gradient[name] for name in names})
             if reports_loss:
@@ -91,6 +91,6 @@ class TrainHandler:
         parts = [node.runtime.rows.of(client, "train") for client in node.pooled_clients()]
         if steps := config.work.steps:  # as many as all the clients would have taken
             config = replace(config, work=replace(config.work, steps=steps * len(parts)))
-        job = ClientJob(joined(parts), derive_seed(seed, "pool", number))
+        job = ClientJob(concat_rows(parts), derive_seed(seed, "pool", number))
         [(_, result)] = trainer.train(start, [job], config)
         return enumerate([result] * len(self.clients))

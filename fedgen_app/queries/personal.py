@@ -79,7 +79,7 @@ class Adapted(WithPayloads):
 
 
 class Reviews(WithPayloads):
-    faults: dict[str, str]  # why an author has no payload
+    errors: dict[str, str]  # why an author has no payload
 
 
 class Accuracy(BaseModel):
@@ -115,7 +115,7 @@ class Selected(WithPayloads):
 
 class PeerScores(BaseModel):
     scores: dict[str, Accuracy] = {}  # by author
-    faults: dict[str, str]
+    errors: dict[str, str]
 
 
 ENROL = Query("query.enrol", Release.PER_SITE, PersonalRequest, Enrollment, for_unseen_sites=True)

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.models.state import Arrays, ModelState
+from fedgen_app.models.state import ModelState
 from fedgen_app.queries.arrays import to_array, view_of
 
 Record = TypeVar("Record", ArrayRecord, ConfigRecord, MetricRecord)

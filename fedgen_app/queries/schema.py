@@ -3,10 +3,10 @@
 from pydantic import BaseModel
 
 from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.differences.reference import References
 from fedgen_app.datasets.overlap import SiteSketches
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.profiles import ColumnReport
 from fedgen_app.datasets.sites import SiteCheck
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.queries.base import Query, Release
@@ -38,7 +38,7 @@ def _validate_statistics(
 ) -> str | None:
     if not 0 < reply.rows <= _max_rows(client, data):
         return f"it claims {reply.rows} train rows, and declared {client.rows['train']}"
-    return reply.fault(plan)
+    return reply.validation_error(plan)
 
 
 def _validate_check(

@@ -84,7 +84,7 @@ def _check_metrics(
         return f"its reply {'adds' if min(diff) in reply else 'lacks'} the record '{min(diff)}'"
     metrics = records.metrics_in(reply)
     if diff := metrics.keys() ^ {*names, records.ROW_COUNT}:
-        return f"its figures {'include' if min(diff) in metrics else 'lack'} '{min(diff)}'"
+        return f"its metrics {'include' if min(diff) in metrics else 'lack'} '{min(diff)}'"
     for name in sorted(names):
         value = float(metrics[name])  # type: ignore[arg-type]
         if not abs(value) <= FLOAT32_MAX:

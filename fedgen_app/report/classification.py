@@ -72,7 +72,7 @@ class ClassificationReport:
         clients, scores = self.summary["clients"], {}
         for name in ranked if self.run.has_global_model else []:
             client = clients[name]
-            balanced = client.get("test_balanced_accuracy")
+            balanced = client["test_balanced_accuracy"]
             if client["test_rows"] >= MIN_SITE_ROWS and balanced is not None:
                 scores[name] = balanced
         if not scores:

@@ -39,7 +39,7 @@ def write_report(folder: RunFolder) -> None:
     write_atomic(folder.report, page)
 
 
-def announcing(report: Path, write: Callable[[], None]) -> None:
+def write_and_announce(report: Path, write: Callable[[], None]) -> None:
     """Write a report and print its path. The results are stored by now, so a failure is a note."""
     try:
         write()

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.common.migrations import migrate_round
 from fedgen_app.config.keys import is_name
-from fedgen_app.config.problems import validate
 from fedgen_app.config.settings import Settings
+from fedgen_app.config.validation import validate
 from fedgen_app.config.yaml_text import parse_yaml
 from fedgen_app.report.plots import Point
 from fedgen_app.results.folder import RunFolder, parse_json
@@ -45,7 +46,7 @@ class StoredRun:
         """Return each round's record. Its `gates` are an array, since a run can have millions."""
         return [
             record | {"gates": np.array(list(record["gates"].values()), dtype=np.float32)}
-            for record in _read_jsonl(self.folder.metrics)
+            for record in map(migrate_round, _read_jsonl(self.folder.metrics))
         ]
 
     @cached_property

@@ -71,7 +71,7 @@ def _participation_figures(rounds: Sequence[Record]) -> Iterator[Content]:
     for index, record in enumerate(rounds):
         # The last state wins, since a site that trained may have failed only to validate.
         for state, key in ((MISSED, "left_out"), (PRESENT, "trained"), (CLIPPED, "clipped")):
-            for name in record.get(key, []):
+            for name in record[key]:
                 states[name][index] = state
     if not states:
         return

@@ -18,7 +18,7 @@ class Best:
     state: InstanceOf[ModelState]
 
 
-def better(best: Best | None, number: int, model: SavedModel, metrics: Metrics) -> Best | None:
+def update_best(best: Best | None, number: int, model: SavedModel, metrics: Metrics) -> Best | None:
     """Return the better of `best` and round `number`, by their validation metrics.
 
     Validation rewards shortcuts, so a round from before a mask closed no longer counts.

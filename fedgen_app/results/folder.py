@@ -39,12 +39,12 @@ class RunFolder:
         self._new = [each for each in [self.path, *self.path.parents] if not os.path.lexists(each)]
 
     @classmethod
-    def unused(cls, path: Path | None, strategy: str, parent: Path = Path("runs")) -> "RunFolder":
+    def new(cls, path: Path | None, strategy: str, parent: Path = Path("runs")) -> "RunFolder":
         """Name a folder, writing nothing: `path` if new or empty, or else a new one in `parent`."""
         label = strategy.replace(":", ".").rpartition(".")[2].lower()
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{secrets.token_hex(2)}"
         folder = cls(path or parent / name)
-        with writing(folder.path):
+        with wrap_write_errors(folder.path):
             nearest = next(each for each in [folder.path, *folder.path.parents] if each.exists())
             if not nearest.is_dir():
                 raise FedGenError(f"{nearest} is a file. Name a new or empty results folder.")
@@ -66,10 +66,10 @@ class RunFolder:
         return self.personal_work / f"{file_name(client)}.journal"
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Lock other processes out. The system frees the lock however this process ends."""
         lock = FileLock(self._lock, timeout=SECONDS_FOR_LOCK)
-        with writing(self.path):
+        with wrap_write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
@@ -85,7 +85,7 @@ class RunFolder:
 
     def claim(self, settings: Settings) -> None:
         """Write the config into the empty folder, after which the run can be resumed."""
-        with self.held():
+        with self.locked():
             self._require_empty()
             write_atomic(self.config, format_yaml(settings.model_dump()).encode())
 
@@ -99,12 +99,12 @@ class RunFolder:
                     folder.rmdir()
 
     def add_metrics(self, record: dict[str, Any]) -> None:
-        with writing(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
+        with wrap_write_errors(self.metrics), self.metrics.open("a", encoding="utf-8") as file:
             file.write(as_json_line(record))
             file.flush()
             os.fsync(file.fileno())  # the next checkpoint counts on this line
 
-    def keep_metrics(self, rounds: int) -> None:
+    def truncate_metrics(self, rounds: int) -> None:
         """Drop what an interrupted run wrote after the first `rounds` lines."""
         lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
         write_atomic(self.metrics, b"".join(lines[:rounds]))
@@ -158,7 +158,7 @@ def _partial(file: Path) -> Path:
 
 def write_atomic(file: Path, content: bytes) -> None:
     partial = _partial(file)
-    with writing(file):
+    with wrap_write_errors(file):
         try:
             with partial.open("wb") as stream:
                 stream.write(content)
@@ -170,7 +170,7 @@ def write_atomic(file: Path, content: bytes) -> None:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def wrap_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

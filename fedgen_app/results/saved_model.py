@@ -23,7 +23,7 @@ from fedgen_app.queries.personal import PersonalRecord
 from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.scores import SUPPRESSED_BELOW
 from fedgen_app.results.tensor_file import checksum, encode_tensors, read_tensors
-from fedgen_app.training.batches import OnDemand
+from fedgen_app.training.batches import LazyInputs
 from fedgen_app.training.scoring import Scorer
 
 
@@ -73,7 +73,7 @@ class SavedModel:
     def logits(self, columns: Columns) -> NDArray[np.float32]:
         """Return the network's outputs as `[rows, outputs]`."""
         prepared = self.schema.prepare(columns)
-        inputs = OnDemand(prepared, np.arange(len(prepared)), torch.device("cpu"))
+        inputs = LazyInputs(prepared, np.arange(len(prepared)), torch.device("cpu"))
         return self.scorer.logits(inputs).numpy()
 
     @cached_property

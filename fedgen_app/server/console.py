@@ -13,15 +13,15 @@ from fedgen_app.common.formatting import (
     print_lines,
     show_notices,
 )
-from fedgen_app.config.notes import few_reviewers, settings_notes
-from fedgen_app.models.build import settle_auto
+from fedgen_app.config.notes import reviewer_notes, settings_notes
+from fedgen_app.models.build import resolve_auto
 from fedgen_app.queries.clients import ClientInfo
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.scores import UNSEEN_SITES
 from fedgen_app.server.round_loop import RoundResult
-from fedgen_app.strategies.personal.console import in_words
+from fedgen_app.strategies.personal.console import personal_lines
 from fedgen_app.tasks.base import Task
 
 _names = partial(join_limited, limit=8)
@@ -31,7 +31,7 @@ def announce(progress: Checkpoint, clients: Collection[ClientInfo], folder: Path
     settings, schema = progress.settings, progress.schema
     training = [client for client in clients if not client.held_out]
     rows = sum(client.rows.get("train", 0) for client in training)
-    network = settle_auto(settings.model.name, len(schema.row_shape))
+    network = resolve_auto(settings.model.name, len(schema.row_shape))
     data = settings.data
     noun = "row" if data.dataset else data.noun
     source = f"on the {data.dataset} data" if data.dataset else f"to predict '{data.label}'"
@@ -47,7 +47,7 @@ def announce(progress: Checkpoint, clients: Collection[ClientInfo], folder: Path
         print_lines(f"Shortcuts injected for this experiment, not in the real data: {names}.")
     show_notices(progress.notices)
     print_lines(
-        *few_reviewers(settings, [client.rows for client in training]),
+        *reviewer_notes(settings, [client.rows for client in training]),
         *settings_notes(settings, bool(schema.steps)),
         f"Writing to {folder}",
         "",
@@ -77,7 +77,7 @@ def show_result(summary: Mapping[str, Any], task: Task, folder: RunFolder) -> No
         _show_scores(summary, task)
         _show_masks(summary, folder.read_audit().get("features", {}))
     if "personal" in summary:
-        print_lines("", *in_words(summary["personal"]))
+        print_lines("", *personal_lines(summary["personal"]))
     print_lines(f"Results: {folder.path}")
 
 

@@ -12,8 +12,8 @@ from fedgen_app.common.formatting import print_lines
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.build import find_network
 from fedgen_app.models.state import ModelState
-from fedgen_app.report.run_page import announcing, write_report
-from fedgen_app.results.best import better
+from fedgen_app.report.run_page import write_and_announce, write_report
+from fedgen_app.results.best import update_best
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.server import console, summary
@@ -28,7 +28,7 @@ from fedgen_app.transport.client_grid import ClientGrid
 
 
 def run_experiment(nodes: Grid, request: RunRequest) -> None:
-    with request.claimed(), request.folder.held():
+    with request.claimed(), request.folder.locked():
         _run(nodes, request.settings, request.folder)
 
 
@@ -42,7 +42,7 @@ def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
     else:
         grid, progress = _begin(nodes, settings)
     grid.registry.run_spec = replace(grid.registry.run_spec, stacking=progress.stacking)
-    folder.keep_metrics(max(len(progress.seconds) - 1, 0))
+    folder.truncate_metrics(max(len(progress.seconds) - 1, 0))
     console.announce(progress, grid.clients.values(), folder.path)
 
     run = RunFederation(grid, hooks, progress, folder)
@@ -55,7 +55,7 @@ def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
     results = summary.describe_run(run) | metrics
     run.write(folder.summary.name, results)
     console.show_result(results, progress.schema.task, folder)
-    announcing(folder.report, lambda: write_report(folder))
+    write_and_announce(folder.report, lambda: write_report(folder))
 
 
 def _begin(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Checkpoint]:
@@ -89,7 +89,7 @@ def _train_and_test(run: RunFederation, loop: RoundLoop) -> dict[str, Any]:
     folder.add_metrics(progress.record | {"validation": validation})
     key = f"validation_{task.score_name}"
     metrics: dict[str, Any] = {key: validation.get(task.score_name)}
-    if best := better(progress.best, rounds, model, validation):
+    if best := update_best(progress.best, rounds, model, validation):
         if best.round < rounds:
             model = run.saved_model(best.state, _threshold(run, loop, best.state))
         model.write(folder.best)
@@ -117,7 +117,7 @@ def _run_round(run: RunFederation, loop: RoundLoop) -> None:
         metrics = task.metrics(task.total(counts)) if counts else {}
         progress.record["test"] = {key: metrics[key] for key in metrics.keys() & {task.score_name}}
     progress.state = result.state
-    progress.best = better(progress.best, number - 1, before, result.validation_before)
+    progress.best = update_best(progress.best, number - 1, before, result.validation_before)
     progress.seconds.append(time.perf_counter() - started)
     run.checkpoint()
     console.show_round(number, run.settings.rounds, result, model)

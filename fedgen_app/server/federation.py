@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedgen_app.builders.audit_inputs import audit_features
-from fedgen_app.builders.network import masked_start
+from fedgen_app.builders.network import masked_initial_state
 from fedgen_app.common.arrays import Array
 from fedgen_app.config.names import ADAPTING_STRATEGIES
 from fedgen_app.models.state import ModelState
@@ -29,7 +29,7 @@ class RunFederation:
         self.threshold: float | None = None
 
     def initial_model(self, masks: Array) -> ModelState:
-        return masked_start(self.settings.model, self.schema, self.settings.seed, masks)
+        return masked_initial_state(self.settings.model, self.schema, self.settings.seed, masks)
 
     def saved_model(self, state: ModelState, threshold: float | None = None) -> SavedModel:
         settings, clients = self.settings, list(self.grid.nodes_by_name)

@@ -26,7 +26,7 @@ class RunRequest:
 
     @classmethod
     def fresh(cls, settings: Settings, out: Path | None) -> "RunRequest":
-        return cls(settings, RunFolder.unused(out, settings.strategy))
+        return cls(settings, RunFolder.new(out, settings.strategy))
 
     @classmethod
     def resumed(cls, path: Path) -> "RunRequest":

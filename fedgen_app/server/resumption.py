@@ -13,7 +13,7 @@ from fedgen_app.models.state import read_state
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.server.schema_agreement import connect, schema_under
-from fedgen_app.training.stacking import kept_stacking
+from fedgen_app.training.stacking import resumed_stacking
 from fedgen_app.transport.client_grid import ClientGrid
 
 # Files may move, as their contents are checked separately. How long to wait, and for whom, may be
@@ -44,7 +44,9 @@ def read_checkpoint(folder: RunFolder, settings: Settings) -> Checkpoint | None:
             f"The model {settings.model.name} has changed shape since the run began. "
             "Undo that, or start a new run."
         )
-    return replace(progress, settings=settings, stacking=kept_stacking(progress.stacking, network))
+    return replace(
+        progress, settings=settings, stacking=resumed_stacking(progress.stacking, network)
+    )
 
 
 def reconnect(nodes: Grid, progress: Checkpoint) -> ClientGrid:

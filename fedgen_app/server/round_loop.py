@@ -16,7 +16,7 @@ from fedgen_app.queries.records import BUFFERS, GRADIENT, THRESHOLD, arrays_in, 
 from fedgen_app.queries.training import COUNT_VALIDATION, TEST, TRAIN, VALIDATE
 from fedgen_app.server.strategy_runner import Metrics, ModelPayload, StrategyRunner
 from fedgen_app.strategies.averaging import combine_buffers, dissimilarity, row_counts
-from fedgen_app.strategies.robust import centre, clip_reply
+from fedgen_app.strategies.robust import clip_reply, robust_mean
 from fedgen_app.tasks.base import Task
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.exchange import Batch, Replies, ask, exchange
@@ -47,7 +47,7 @@ class RoundLoop:
         if self._settings.track.dissimilarity:
             payload = payload.with_gradient_request(state)
         train = self._strategy.configure_train(number, payload, chosen)
-        needed = self._federation.needed(len(train)) if train else 0
+        needed = self._federation.quorum_size(len(train)) if train else 0
         batch = Batch(TRAIN, train, [message.content for message in train])
         validated, trained = exchange(self._grid, validate, batch, needed=needed)
         trained.require(needed, f"finished round {number}")
@@ -69,7 +69,9 @@ class RoundLoop:
         requests = dict.fromkeys(names.values(), ModelPayload.of(number, state).content())
         replies = ask(self._grid, COUNT_VALIDATION, requests, task=self._task)
         if replies.missing or (names and self._federation.quorum):
-            replies.require(self._federation.needed(len(names)), "gave scores for the threshold")
+            replies.require(
+                self._federation.quorum_size(len(names)), "gave scores for the threshold"
+            )
         return list(replies.by_client.values())
 
     def evaluate_final(
@@ -107,7 +109,7 @@ class RoundLoop:
         generator = np.random.default_rng(derive_seed(self._settings.seed, "sample", number))
         # An absent client is chosen only when too few others are there.
         shuffled = generator.permutation(len(nodes))
-        order = sorted(shuffled, key=lambda index: bool(self._grid.absence(nodes[index])))
+        order = sorted(shuffled, key=lambda index: bool(self._grid.absence_reason(nodes[index])))
         return [nodes[index] for index in sorted(order[: max(1, round(share * len(nodes)))])]
 
     def _names(self, replies: list[Message]) -> list[str]:
@@ -135,7 +137,7 @@ class RoundLoop:
         if (aggregation := self._settings.aggregation).method == "mean":
             combined = combine_buffers(buffers, row_counts(replies))
         else:
-            combined = centre(buffers, aggregation)
+            combined = robust_mean(buffers, aggregation)
         return self._strategy.aggregate_train(number, state, replies, combined)
 
 

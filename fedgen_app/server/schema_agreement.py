@@ -11,9 +11,9 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import list_reasons
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets import inspection
+from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.overlap import Sketches
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.profiles import ColumnReport
 from fedgen_app.datasets.questions import raise_questions
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import SiteCheck
@@ -71,10 +71,12 @@ class _RemoteSites:
     def unseen(self) -> set[str]:
         return self.grid.unseen
 
-    def survey(self) -> dict[str, ColumnReport]:
+    def profile_columns(self) -> dict[str, ColumnReport]:
         grid, requests = self.grid, dict.fromkeys(self.grid.training, queries.ProfileRequest())
         keys = sorted({report.public_key for report in grid.registry.reports.values()} - {""})
-        if present := [name for name, node in grid.training.items() if not grid.absence(node)]:
+        if present := [
+            name for name, node in grid.training.items() if not grid.absence_reason(node)
+        ]:
             requests[present[0]] = queries.ProfileRequest(readers=keys)
         reports = self._ask(queries.PROFILE_COLUMNS, requests)
         self.sealed_key = next(filter(None, (each.sealed_key for each in reports.values())), "")
@@ -118,7 +120,7 @@ class _RemoteSites:
     ) -> dict[str, Reply]:
         replies = ask(self.grid, query, requests, **expected)
         _require_valid(replies, "describe")
-        replies.require(self.grid.federation.needed(len(requests)), "described the data")
+        replies.require(self.grid.federation.quorum_size(len(requests)), "described the data")
         return replies.by_client
 
 

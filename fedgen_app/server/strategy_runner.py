@@ -12,10 +12,11 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
-from fedgen_app.models.state import MASKS, Arrays, ModelState
+from fedgen_app.models.state import MASKS, ModelState
 from fedgen_app.queries import records
 from fedgen_app.queries.records import BUFFERS, GRADIENT, ROUND, from_record, to_record
 from fedgen_app.queries.training import check_arrays

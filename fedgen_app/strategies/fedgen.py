@@ -26,8 +26,8 @@ from flwr.serverapp import Grid
 
 from fedgen_app.audit.console import brief_lines
 from fedgen_app.common.formatting import print_lines
-from fedgen_app.config.problems import validate
 from fedgen_app.config.strategies import FedGenSettings
+from fedgen_app.config.validation import validate
 from fedgen_app.models.state import CLOSED, MASKS, OPEN, ModelState
 from fedgen_app.queries.records import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, MASK_RULE, PENALTY
 from fedgen_app.strategies.averaging import Aggregated

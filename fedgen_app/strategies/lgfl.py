@@ -80,7 +80,7 @@ class LGFL(Personalized):
             if names[author] not in assigned:
                 rankings[names[author]] = [names[index] for index in order]
         available = election.remaining_capacity(enrollments, assigned)
-        return election.assign_reviewers(rankings, available, lgfl.panel_size, lgfl.max_load)
+        return election.assign_reviewers(rankings, available, lgfl.reviewer_count, lgfl.max_load)
 
     def _grow_similarity(self, nodes: Iterable[int]) -> None:
         if (missing := max(nodes) + 1 - len(self.similarity)) > 0:

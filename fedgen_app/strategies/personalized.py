@@ -103,7 +103,8 @@ def personal_method(settings: Settings) -> PersonalizationConfig:
     training = {"learning-rate": rate} | personal.model_dump(include={"epochs"}, exclude_none=True)
     return PersonalizationConfig(
         rounds=personal.rounds,
-        training=training | ({PROXIMAL_MU: settings.ditto.pull} if name == "ditto" else {}),
+        training=training
+        | ({PROXIMAL_MU: settings.ditto.proximal_weight} if name == "ditto" else {}),
         head_only=name == "finetune" and settings.finetune.layers == "head",
         metric=metric,
         rule=rule,

@@ -33,7 +33,7 @@ def _build_global(name: str, settings: Settings) -> flower.Strategy:
 
 def _build_imported(name: str, settings: Settings) -> flower.Strategy:
     factory = plugins.load(name)
-    arguments = plugins.keywords(factory, settings.strategy_options, "strategy-options")
+    arguments = plugins.keyword_arguments(factory, settings.strategy_options, "strategy-options")
     with wrap_errors(f"Cannot build the strategy {name} from strategy-options"):
         strategy = factory(**arguments)
     if not isinstance(strategy, flower.Strategy):

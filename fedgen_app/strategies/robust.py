@@ -32,13 +32,13 @@ class Robust(Wrapper):
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregated:
         replies = list(replies)
         for name in list(replies[0].content.array_records):
-            average = to_record(centre(arrays_from(replies, name), self.settings))
+            average = to_record(robust_mean(arrays_from(replies, name), self.settings))
             for reply in replies:
                 reply.content[name] = ArrayRecord(dict(average))
         return super().aggregate_train(server_round, replies)
 
 
-def centre(clients: Sequence[Arrays], settings: AggregationSettings) -> Arrays:
+def robust_mean(clients: Sequence[Arrays], settings: AggregationSettings) -> Arrays:
     """Return the median or trimmed mean. Integers take the lower median, and so stay whole."""
     count = len(clients)
     trim = median_index = (count - 1) // 2

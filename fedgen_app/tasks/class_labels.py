@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from fedgen_app.common import limits
-from fedgen_app.common.arrays import Array, factorise
+from fedgen_app.common.arrays import Array, factorize
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import (
-    TRUTHS,
+    BOOLEANS,
     as_number,
     is_boolean_pair,
     is_padded,
@@ -52,7 +52,7 @@ def shareable_classes(labels: Array, data: DataSettings, keep_zeros: bool) -> di
         for name, count in _merge_spellings(Counter(labels.tolist()), key).items()
         if count >= data.min_count
         or count >= max(2, len(labels) / 10)  # a tiny site could otherwise name no class
-        or value_key(name) in TRUTHS
+        or value_key(name) in BOOLEANS
         or key(name) in listed
     }
 
@@ -87,18 +87,18 @@ def class_indices(labels: Array, classes: Sequence[str], key: Key = value_key) -
     """Return each label's class index, or -1. A yes or a no may have any spelling."""
     is_boolean = len(classes) == 2 and _is_boolean(classes, key)
     indices = {_key(name, key, is_boolean): index for index, name in enumerate(classes)}
-    spellings, codes = factorise(labels)
+    spellings, codes = factorize(labels)
     found = [indices.get(_key(text, key, is_boolean), -1) for text in spellings]
     return np.array(found, dtype=np.int64)[codes]
 
 
 def _is_boolean(classes: Collection[str], key: Key) -> bool:
-    return is_boolean_pair(classes) and all(key(each).casefold() in TRUTHS for each in classes)
+    return is_boolean_pair(classes) and all(key(each).casefold() in BOOLEANS for each in classes)
 
 
 def _key(text: str, key: Key, is_boolean: bool) -> str | bool:
     form = key(text)
-    return TRUTHS.get(form.casefold(), form) if is_boolean else form
+    return BOOLEANS.get(form.casefold(), form) if is_boolean else form
 
 
 def _merge_spellings(counts: Counter[str], key: Key, is_boolean: bool = False) -> dict[str, int]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError, suggest
-from fedgen_app.common.normalize import TRUTHS, is_boolean_pair, value_key
+from fedgen_app.common.normalize import BOOLEANS, is_boolean_pair, value_key
 from fedgen_app.config.data import DataSettings
 from fedgen_app.tasks import class_labels
 from fedgen_app.tasks.base import Metrics
@@ -53,7 +53,7 @@ class Classification(BaseModel):
         elif data.positive:
             task.positive = task._index(data.positive, "data.positive")
         elif is_boolean_pair(names):
-            task.positive = int(TRUTHS[value_key(names[1])])
+            task.positive = int(BOOLEANS[value_key(names[1])])
         else:
             task.positive = int(counts[1] <= counts[0])
         return task

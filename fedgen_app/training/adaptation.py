@@ -8,7 +8,7 @@ from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.models.state import ModelState
 
 
-def changes_to(start: ModelState, adapted: ModelState) -> Arrays:
+def diff_state(start: ModelState, adapted: ModelState) -> Arrays:
     """Return the arrays that differ, which are all that need be stored or sent, and no mask."""
     before = start.weights | start.buffers
     return {

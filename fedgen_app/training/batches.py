@@ -30,7 +30,7 @@ class Compact(Protocol):
 
 
 @dataclass(frozen=True)
-class OnDemand:
+class LazyInputs:
     """This replaces a tensor of inputs, and encodes the very same numbers on demand."""
 
     compact: Compact
@@ -45,7 +45,7 @@ class OnDemand:
         inputs = torch.from_numpy(self.compact[rows.reshape(-1)]).to(self.device)
         return inputs.view(*rows.shape, *inputs.shape[1:])
 
-    def whole(self, shape: tuple[int, ...]) -> Tensor:
+    def to_tensor(self, shape: tuple[int, ...]) -> Tensor:
         inputs = torch.empty(len(self), *shape, device=self.device)
         rows = max(1, NUMBERS_AT_ONCE // math.prod(shape))
         for start in range(0, len(self), rows):
@@ -83,7 +83,7 @@ class _Concatenated:
         return torch.cat(found)[np.argsort(order)]
 
 
-def joined(clients: Sequence[Rows]) -> Rows:
+def concat_rows(clients: Sequence[Rows]) -> Rows:
     targets = torch.cat([each.targets for each in clients])
     return Rows(_Concatenated([each.inputs for each in clients]), targets)
 

@@ -39,7 +39,7 @@ def stack_capacity(device: torch.device, gpu_share: float = 1) -> int:
     return NUMBERS_PER_THREAD * min(torch.get_num_threads(), MAX_THREADS)
 
 
-def room_for_rows(device: torch.device, in_main_memory: int, gpu_share: float = 1) -> int:
+def row_capacity(device: torch.device, in_main_memory: int, gpu_share: float = 1) -> int:
     """Return how many float32 inputs may be kept on the device."""
     if device.type == "cuda":
         return int(gpu_share * SHARE_FOR_ROWS * torch.cuda.mem_get_info(device)[0] / 4)
@@ -54,7 +54,7 @@ def keep_freed_memory() -> None:
     np.empty(31 * 2**20, dtype=np.uint8)
 
 
-def make_repeatable(device: torch.device) -> None:
+def make_deterministic(device: torch.device) -> None:
     """Avoid CUDA's fastest kernels, which add in no fixed order whatever the seed."""
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from fedgen_app.training.recurrence import gru_states
 
 Weights = dict[str, Tensor]  # by name, each with a leading client axis
-Twin = Callable[[Weights, Tensor], Tensor]
+StackedFn = Callable[[Weights, Tensor], Tensor]
 
 
-def stacked_twin(network: nn.Module) -> Twin:
+def stacked_forward(network: nn.Module) -> StackedFn:
     """Return a function from weights and `[clients, batch, ...]` inputs to logits.
 
     The network's own `forward` sees all the batches as one, so it must treat rows independently.

@@ -13,7 +13,7 @@ from fedgen_app.common.arrays import Array
 from fedgen_app.models.state import ModelState, load_state
 from fedgen_app.tasks.base import Task
 from fedgen_app.training.batches import NUMBERS_AT_ONCE, Inputs, Rows
-from fedgen_app.training.layers import Twin
+from fedgen_app.training.layers import StackedFn
 from fedgen_app.training.masks import apply_masks
 
 MAX_CHUNK_ROWS = 1024
@@ -22,7 +22,7 @@ FILLER_ROWS = 16
 
 
 @dataclass(frozen=True)
-class Scored:
+class PoolOutputs:
     """These are several clients' outputs, concatenated. `starts` gives each one's first row."""
 
     logits: Array
@@ -57,7 +57,7 @@ class Scorer:
         return cls(network.eval(), feature_of, _masks_of(state, feature_of))
 
     @classmethod
-    def of_several(cls, forward: Twin, feature_of: Tensor, states: Sequence[ModelState]) -> Self:
+    def of_stack(cls, forward: StackedFn, feature_of: Tensor, states: Sequence[ModelState]) -> Self:
         """Return a scorer with logits `[rows, states, classes]`, under the first state's masks."""
         by_name = {name: [each.weights[name] for each in states] for name in states[0].weights}
         stacks = {name: torch.from_numpy(np.array(each)) for name, each in by_name.items()}
@@ -74,7 +74,7 @@ class Scorer:
         chunks = (inputs[start : start + rows].clone() for start in range(0, len(inputs), rows))
         return torch.cat([self._forward(chunk) for chunk in chunks])
 
-    def score(self, clients: Sequence[Rows], pooled: bool) -> Iterator[Scored]:
+    def score(self, clients: Sequence[Rows], pooled: bool) -> Iterator[PoolOutputs]:
         """Yield the clients' outputs in order. Only rows treated independently may be `pooled`."""
         if not clients:
             return
@@ -88,7 +88,7 @@ class Scorer:
                 filler = sample.new_zeros(FILLER_ROWS, *sample.shape[1:])
                 logits = self._forward(torch.cat([*(each.inputs[:] for each in pool), filler]))
             targets = torch.cat([each.targets for each in pool])
-            yield Scored(logits[:rows].cpu().numpy(), targets.cpu().numpy(), starts)
+            yield PoolOutputs(logits[:rows].cpu().numpy(), targets.cpu().numpy(), starts)
 
     def gated(self, inputs: Tensor) -> Tensor:
         if self.masks is None:

@@ -89,7 +89,7 @@ class SelectionRule:
         weighted = self.alpha * (choice.rho or 0) + self.beta * (choice.gamma or 0)
         return round(weighted / (self.alpha + self.beta), 12)
 
-    def is_satisfied(self, history: History) -> bool:
+    def should_stop(self, history: History) -> bool:
         best = self.choose(history)
         if best.note:
             return False

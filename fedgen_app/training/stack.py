@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fedgen_app.models.state import ModelState, buffers_of, load_state, to_arrays, weights_of
 from fedgen_app.tasks.base import Task
 from fedgen_app.training.batches import Batch
-from fedgen_app.training.layers import stacked_twin
+from fedgen_app.training.layers import stacked_forward
 from fedgen_app.training.objectives import Step, Term, mean_loss
 from fedgen_app.training.optimizers import OPTIMIZERS, FusedAdam
 
@@ -84,7 +84,7 @@ class BatchedStack(Stack):
 
     def __init__(self, network: nn.Module, start: ModelState, task: Task) -> None:
         super().__init__(network, start, task)
-        self._forward = stacked_twin(network)
+        self._forward = stacked_forward(network)
 
     def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
         weights = self.weights[: len(batch.inputs)].detach().requires_grad_()

@@ -31,11 +31,11 @@ def choose_stacking(network: nn.Module, row: Tensor, batch_size: int) -> Stackin
         return "lone" if size > MAX_CHAIN_PARAMETERS else "batched"
     if not can_stack(network):
         return "lone"
-    is_small = batch_size * numbers_read(network, row) <= MAX_LAYER_INPUTS[type(network)]
+    is_small = batch_size * count_inputs(network, row) <= MAX_LAYER_INPUTS[type(network)]
     return "batched" if is_small else "lone"
 
 
-def kept_stacking(recorded: Stacking, network: nn.Module) -> Stacking:
+def resumed_stacking(recorded: Stacking, network: nn.Module) -> Stacking:
     """Return the stacking that a resumed run goes on with."""
     # The user's own network may have been edited since, within the same shapes.
     fits = is_chain(network) and _is_fusable(network) if recorded == "fused" else can_stack(network)
@@ -65,7 +65,7 @@ def is_chain(network: nn.Module) -> bool:
     )
 
 
-def numbers_read(network: nn.Module, row: Tensor) -> int:
+def count_inputs(network: nn.Module, row: Tensor) -> int:
     """Count all layers' inputs for one row, with every patch that a convolution reads."""
     counts = []
 

@@ -20,7 +20,7 @@ from fedgen_app.training.fused import FusedStack
 from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
 from fedgen_app.training.objectives import Term
 from fedgen_app.training.stack import BatchedStack, SingleStack, Stack
-from fedgen_app.training.stacking import Stacking, numbers_read
+from fedgen_app.training.stacking import Stacking, count_inputs
 
 STACKS: dict[str, type[Stack]] = {"fused": FusedStack, "batched": BatchedStack, "lone": SingleStack}
 
@@ -90,7 +90,7 @@ class Trainer:
         if self.stacking == "lone":
             return 1
         numbers = sum(weight.numel() for weight in weights_of(self.network).values())
-        numbers += batch_size * numbers_read(self.network, row)
+        numbers += batch_size * count_inputs(self.network, row)
         return max(1, stack_capacity(row.device, self.gpu_share) // numbers)
 
     def _stacks(self, jobs: Sequence[ClientJob], work: LocalWork) -> Iterator[list[int]]:

@@ -32,7 +32,7 @@ class ClientGrid(PollingGrid):
         self._overdue: dict[str, tuple[int, float]] = {}  # a node, and when its reply is lost
         self._refusals: set[str] = set()
         # Clients that missed the start have been waited for already.
-        self._deadlines = {client: 0.0 for client in self.clients if self.absence(client)}
+        self._deadlines = {client: 0.0 for client in self.clients if self.absence_reason(client)}
 
     def get_node_ids(self) -> list[int]:
         return list(self.clients)
@@ -52,7 +52,7 @@ class ClientGrid(PollingGrid):
     def unseen(self) -> set[str]:
         return {info.name for info in self.clients.values() if info.held_out}
 
-    def absence(self, client: int) -> str | None:
+    def absence_reason(self, client: int) -> str | None:
         """Return why the client cannot be asked anything just now, or None."""
         node = self.registry.node_of.get(self.clients[client].name)
         if node is None:
@@ -71,7 +71,7 @@ class ClientGrid(PollingGrid):
             if client not in self.clients:
                 raise FedGenError(f"A message is addressed to node {client}, which is no client.")
             message_ids.append(assign_message_id(message))
-            if reason := self.absence(client):
+            if reason := self.absence_reason(client):
                 self._deliver([message], [Error(ABSENT, reason)])
             else:
                 by_node[self.registry.node_of[self.clients[client].name]].append(message)
@@ -113,13 +113,16 @@ class ClientGrid(PollingGrid):
         for name in sorted(registry.node_of.keys() - known):
             print_lines(f"{name} has joined.")
         self.clients = dict(enumerate(registry.clients.values(), FIRST_NODE_ID))
-        absent, deadline = filter(self.absence, self.clients), now + self.federation.connect_timeout
+        absent, deadline = (
+            filter(self.absence_reason, self.clients),
+            now + self.federation.connect_timeout,
+        )
         self._deadlines = {client: self._deadlines.get(client, deadline) for client in absent}
 
     def wait_for_any(self, clients: Sequence[int]) -> list[int]:
         """Return the first clients to be back. Each has `connect-timeout` from when it left."""
         started, announced = time.monotonic(), False
-        while not (back := [client for client in clients if not self.absence(client)]):
+        while not (back := [client for client in clients if not self.absence_reason(client)]):
             awaited = [client for client in clients if time.monotonic() < self._deadlines[client]]
             if not awaited:
                 break

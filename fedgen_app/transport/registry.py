@@ -19,7 +19,7 @@ from fedgen_app.transport.flower_internals import UNREACHABLE
 from fedgen_app.transport.jobs import RunSpec, pack_jobs, unpack_outcomes
 
 # A key that is registered with this before a client's name serves that client alone.
-KEY_FOR = "fedgen client "
+KEY_NAME_PREFIX = "fedgen client "
 RETRY_SECONDS = 60
 
 Clients = Sequence[ClientInfo]
@@ -117,8 +117,8 @@ class ClientRegistry:
 
     def _owner_of_key(self, node: int) -> str | None:
         for each in self.grid.get_nodes():
-            if each.node_id == node and each.name.startswith(KEY_FOR):
-                return each.name.removeprefix(KEY_FOR)
+            if each.node_id == node and each.name.startswith(KEY_NAME_PREFIX):
+                return each.name.removeprefix(KEY_NAME_PREFIX)
         return None
 
     def _check_rows(self, client: ClientInfo) -> None:

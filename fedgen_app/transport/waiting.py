@@ -65,7 +65,7 @@ def _status(registry: ClientRegistry, missing: list[str]) -> str:
 def _require_quorum(registry: ClientRegistry, missing: list[str]) -> None:
     federation = registry.federation
     training = [name for name, client in registry.clients.items() if not client.held_out]
-    present, needed = len(registry.node_of.keys() & training), federation.needed(len(training))
+    present, needed = len(registry.node_of.keys() & training), federation.quorum_size(len(training))
     if not (training or missing):
         raise FedGenError("No node has a client that trains. Check data.test-clients and unseen.")
     if present < needed:

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen_app.audit import disclosure
-from fedgen_app.audit.disclosure import Typical, count_holders, shareable_rows
+from fedgen_app.audit.disclosure import Typical, count_subjects, shareable_rows
 from fedgen_app.audit.sketch import COLUMNS
 from fedgen_app.config.sources import load_settings
 from fedgen_app.queries.audit import AUDIT
 from fedgen_app.queries.records import ARRAYS, from_record
 from fedgen_app.server.request import RunRequest
-from tests.audit.made_up import Study
-from tests.support import carry_out, tapped_grid
+from tests.audit.synthetic import Study
+from tests.support import execute, tapped_grid
 
 K = 5  # data.min-count
 ROWS = st.tuples(st.integers(-1, 3), st.integers(-1, 30), st.booleans())
@@ -26,9 +26,9 @@ def test_neither_a_class_nor_the_rows_left_over_are_few(rows):
     kept = shareable_rows(labels, subjects, described, K)
     for label in set(labels[kept]):
         assert label >= 0
-        assert count_holders(subjects[kept & (labels == label)]) >= K
+        assert count_subjects(subjects[kept & (labels == label)]) >= K
     if kept.any() and (kept != described).any():
-        assert count_holders(subjects[kept != described]) >= K
+        assert count_subjects(subjects[kept != described]) >= K
 
 
 def test_a_single_row_of_a_rare_class_takes_four_others_with_it():
@@ -74,7 +74,7 @@ def audit_replies(config, folder):
             replies[job.message_type, client] = from_record(outcome[ARRAYS])
 
     request = RunRequest.fresh(load_settings(config, {"rounds": 1}), folder / "out")
-    return carry_out(request, tapped_grid(record)), replies
+    return execute(request, tapped_grid(record)), replies
 
 
 def test_a_site_says_nothing_of_its_rare_class_or_rare_cell(tmp_path):

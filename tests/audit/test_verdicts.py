@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.audit.made_up import Study, audit, masked, named, with_verdict
+from tests.audit.synthetic import Study, audit, masked, named, with_verdict
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

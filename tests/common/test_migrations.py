@@ -11,7 +11,7 @@ from fedgen_app.cli import app
 from fedgen_app.common import migrations
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
-from tests.support import PROJECT, carry_out
+from tests.support import PROJECT, execute
 
 STORED = PROJECT / "tests/results/a97ce03"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -42,7 +42,7 @@ def test_a_finished_run_predicts_alike_and_rebuilds_its_report(stored):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_run_resumes_with_its_strategys_state(stored, name):
-    carry_out(RunRequest.resumed(stored / name))
+    execute(RunRequest.resumed(stored / name))
     assert_predicts_as_it_did(stored / name)
 
 

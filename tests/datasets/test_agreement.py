@@ -81,7 +81,9 @@ def test_rare_values_stay_at_their_site(read):
     private.loc[:3, "ward"], private.loc[:3, "weight"] = "Quill", 77.125
     private.loc[5, "outcome"] = "Zorn"
     found = read(private, **{"test-share": 0.01, "validation-share": 0.0})
-    sent = found.statistics["b"].model_dump_json() + found.sites.survey("b").model_dump_json()
+    sent = (
+        found.statistics["b"].model_dump_json() + found.sites.profile_columns("b").model_dump_json()
+    )
     text = (sent + found.notices).lower()
     assert not [secret for secret in ("quill", "zorn", "77.125") if secret in text]
     assert "Left out 'weight'" in found.notices

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import PartitionSettings
-from fedgen_app.datasets.partitions import deal
+from fedgen_app.datasets.experiments.partitions import assign_units
 from fedgen_app.datasets.table import SPLITS
 from tests.tables import Read, patients, three_sites, write_sites
 
@@ -78,16 +78,16 @@ def test_a_test_file_that_the_pattern_also_matches_does_not_train(tmp_path):
 def test_no_partition_leaves_a_client_empty(clients, more, classes, alpha, method):
     labels = np.arange(clients + more) % classes
     settings = PartitionSettings(clients=clients, method=method, alpha=alpha)
-    owners = deal(labels, settings, seed=more)
+    owners = assign_units(labels, settings, seed=more)
     assert np.bincount(owners, minlength=clients).min() >= min(10, len(labels) // clients)
-    assert (owners == deal(labels, settings, seed=more)).all()
+    assert (owners == assign_units(labels, settings, seed=more)).all()
 
 
 def test_a_lower_alpha_skews_more():
     labels = np.arange(10_000) % 10
 
     def commonest_share(**settings):
-        owners = deal(labels, PartitionSettings(clients=10, **settings), seed=0)
+        owners = assign_units(labels, PartitionSettings(clients=10, **settings), seed=0)
         by_client = [labels[owners == each] for each in range(10)]
         return np.mean([np.bincount(each).max() / len(each) for each in by_client])
 

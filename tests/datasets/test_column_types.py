@@ -90,7 +90,7 @@ def test_types_are_inferred(tmp_path, name, values, expected):
 def test_an_identifier_is_left_out_and_its_values_stay(tmp_path, name, make, reason):
     found = Read(sites_with(tmp_path, name, make))
     assert found.schema.plan.left_out[name] == reason
-    sent = [found.sites.survey("a"), found.statistics["a"], found.schema]
+    sent = [found.sites.profile_columns("a"), found.statistics["a"], found.schema]
     assert "quill" not in "".join(each.model_dump_json() for each in sent).lower()
 
 

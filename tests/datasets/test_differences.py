@@ -11,7 +11,7 @@ import fedgen_app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import parse_assignments
 from fedgen_app.datasets.differences.synonyms import resembles
-from tests.support import carry_out
+from tests.support import execute
 from tests.tables import Read, answered, patients, questions_about, three_sites, write_sites
 
 
@@ -242,7 +242,7 @@ def test_real_nodes_raise_the_questions_that_check_does(clinics, site):
     odd.replace({"outcome": {"ill": "sick"}}).to_csv(clinics.files[site], index=False)
     expected, fleet = questions_about(clinics.base["data"]), clinics.fleet()
     with pytest.raises(FedGenError) as caught:
-        carry_out(clinics.deployed(), fleet)
+        execute(clinics.deployed(), fleet)
     assert str(caught.value) == expected
     assert "raises 2 questions" in expected
     assert not [kind for _, kind in fleet.asked if kind == "train"]

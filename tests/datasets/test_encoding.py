@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen_app.config.data import DataSettings, WindowSettings
+from fedgen_app.datasets.features.summaries import summarise
 from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.public.watch import Recording, split_windows
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import describe_table
 from fedgen_app.datasets.table import SPLITS, Sequences, Table
-from fedgen_app.datasets.watch import Recording, split_windows
-from fedgen_app.datasets.windows import summarise
 
 
 def clock_windows(readings, length, step, held_out=False):

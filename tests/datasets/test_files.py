@@ -14,12 +14,12 @@ from numpy.testing import assert_array_equal
 
 from fedgen_app.common import limits
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.config.data import Reading
+from fedgen_app.config.data import ReadSettings
 from fedgen_app.datasets.cells.column import Column
-from fedgen_app.datasets.files import delimited, grid, records, shared
+from fedgen_app.datasets.files import delimited, grid, records, sheet_cache
 from fedgen_app.datasets.files.locate import find_sources, name_sites
 from fedgen_app.datasets.files.read import read_source
-from fedgen_app.datasets.files.sheet import Request
+from fedgen_app.datasets.files.sheet import ReadRequest
 from tests.tables import Read, column_of, patients
 
 FRAME = patients()
@@ -118,10 +118,10 @@ def test_pyarrow_reads_what_the_csv_module_does(tmp_path_factory, choices, separ
 
     def outcome():
         try:
-            sheet = read_source(str(file), Request(Reading(), "x"))
+            sheet = read_source(str(file), ReadRequest(ReadSettings(), "x"))
         except FedGenError as error:
             return str(error)
-        columns = [Column(sheet, name, Reading()) for name in sheet.names]
+        columns = [Column(sheet, name, ReadSettings()) for name in sheet.names]
         return repr(([*map(values_of, columns)], sheet.rows.tolist(), sheet.notices))
 
     def values_of(column):
@@ -146,7 +146,7 @@ def test_a_regular_file_is_not_read_row_by_row(tmp_path, clean, monkeypatch):
 def test_any_other_encoding_can_be_named(tmp_path, encoding):
     word = "żółw" if encoding == "cp1250" else "東京"
     (tmp_path / "f.csv").write_bytes(f"x,y\n{word},1\n".encode(encoding))
-    assert column_of(tmp_path / "f.csv", encoding=encoding).words(str).tolist() == [word]
+    assert column_of(tmp_path / "f.csv", encoding=encoding).texts(str).tolist() == [word]
 
 
 @pytest.mark.parametrize("name", ["f.csv", "f.parquet"])
@@ -154,7 +154,7 @@ def test_rows_to_skip_are_listed_by_number_or_first_words(tmp_path, name):
     frame = pd.DataFrame({"x": ["a", "test", "b", "Source: us", "Sourced"], "y": [5, 2, 7, 1, 3]})
     getattr(frame, f"to_{name[2:]}")(tmp_path / name, index=False)
     column = column_of(tmp_path / name, **{"skip-rows": [3 if "csv" in name else 2, "source:"]})
-    assert column.words(str).tolist() == ["a", "b", "Sourced"]
+    assert column.texts(str).tolist() == ["a", "b", "Sourced"]
     assert column.sheet.notices == ["skipped 2 rows that data.skip-rows lists."]
 
 
@@ -186,7 +186,7 @@ def test_repeated_names_are_numbered_as_pandas_does(tmp_path):
     names = column_of(tmp_path / "f.csv").sheet.table.column_names
     assert names == list(pd.read_csv(tmp_path / "f.csv")) == ["done?", "x", "done?.1", "done?.2"]
     with pytest.raises(FedGenError, match=r"two columns called 'done\?', the label"):
-        read_source(str(tmp_path / "f.csv"), Request(Reading(), "done?"))
+        read_source(str(tmp_path / "f.csv"), ReadRequest(ReadSettings(), "done?"))
 
 
 def test_typed_formats_read_as_the_clean_file(tmp_path, clean):
@@ -229,10 +229,10 @@ def test_a_file_without_a_header(tmp_path, clean):
 def test_quotes(tmp_path):
     (tmp_path / "f.csv").write_text('x,y\n"a, ""b""\nc",1\n5" nail,2\n"d" ,3\n')
     column = column_of(tmp_path / "f.csv")
-    assert column.words(str).tolist() == ['a, "b"\nc', '5" nail', "d"]
+    assert column.texts(str).tolist() == ['a, "b"\nc', '5" nail', "d"]
     assert column.sheet.rows.tolist() == [2, 4, 5]
     (tmp_path / "f.tsv").write_text('x\ty\n"Hi" he said\t1\n"open\t2\nlast\t3\n')
-    assert column_of(tmp_path / "f.tsv").words(str).tolist() == ['"Hi" he said', '"open', "last"]
+    assert column_of(tmp_path / "f.tsv").texts(str).tolist() == ['"Hi" he said', '"open', "last"]
 
 
 @pytest.mark.parametrize(
@@ -286,9 +286,9 @@ def test_sources_are_found_and_named(tmp_path):
 def test_processes_share_one_parse_until_the_file_changes(tmp_path, monkeypatch):
     file = write_variant(tmp_path, "title.csv")
     monkeypatch.setenv("FEDGEN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(shared, "read_source", spy := Mock(wraps=read_source))
-    request = Request(Reading(), "outcome")
-    reader, other = shared.SharedSheets(), shared.SharedSheets()
+    monkeypatch.setattr(sheet_cache, "read_source", spy := Mock(wraps=read_source))
+    request = ReadRequest(ReadSettings(), "outcome")
+    reader, other = sheet_cache.SheetCache(), sheet_cache.SheetCache()
     direct = read_source(str(file), request)
     for sheet in (reader.read(str(file), request), other.read(str(file), request)):
         assert sheet.table.to_pandas().equals(direct.table.to_pandas())
@@ -301,18 +301,18 @@ def test_processes_share_one_parse_until_the_file_changes(tmp_path, monkeypatch)
     os.utime(folder / "stale", (0, 0))
     file.write_text("outcome\nill\n")
     assert len(reader.read(str(file), request)) == 1
-    reader.forget()
+    reader.clear()
     assert {each.suffix for each in folder.iterdir()} <= {".lock"}
 
 
 def test_a_row_that_holds_the_labels_name_is_not_a_header(tmp_path):
     pd.DataFrame({"y": ["a", "b", "c"], "x": ["ham", "x", "ham"]}).to_csv(tmp_path / "f.csv")
-    assert column_of(tmp_path / "f.csv").words(str).tolist() == ["ham", "x", "ham"]
+    assert column_of(tmp_path / "f.csv").texts(str).tolist() == ["ham", "x", "ham"]
 
 
 def test_two_stray_quotes_swallow_no_rows_between_tabs(tmp_path):
     (tmp_path / "f.tsv").write_text('y\tx\n1\t"a\n2\tb\n3\tc"\n4\t"two\nlines"\n')
-    assert column_of(tmp_path / "f.tsv").words(str).tolist() == ['"a', "b", 'c"', "two\nlines"]
+    assert column_of(tmp_path / "f.tsv").texts(str).tolist() == ['"a', "b", 'c"', "two\nlines"]
 
 
 def test_sparse_rows_are_kept_and_empty_ones_counted(tmp_path):

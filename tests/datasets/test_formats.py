@@ -16,12 +16,12 @@ import pytest
 from PIL import Image
 
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.config.data import Reading
+from fedgen_app.config.data import ReadSettings
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists
 from fedgen_app.datasets.files import merged_cells
 from fedgen_app.datasets.files.locate import find_sources, name_sites
 from fedgen_app.datasets.files.read import read_source
-from fedgen_app.datasets.files.sheet import Request
+from fedgen_app.datasets.files.sheet import ReadRequest
 from tests.tables import Read, column_of, patients
 
 CASE = "case:concept:name"
@@ -29,7 +29,7 @@ NOON = '<date key="time:timestamp" value="2024-01-01T12:00:00Z"/>'
 
 
 def sheet_of(source, label="", **reading):
-    return read_source(str(source), Request(Reading.model_validate(reading), label))
+    return read_source(str(source), ReadRequest(ReadSettings.model_validate(reading), label))
 
 
 def columns_of(source, label="", **reading):
@@ -143,14 +143,14 @@ class Absent:
             raise ModuleNotFoundError(name)
 
 sys.meta_path.insert(0, Absent())
-from fedgen_app.config.data import Reading
+from fedgen_app.config.data import ReadSettings
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.files.read import read_source
-from fedgen_app.datasets.files.sheet import Request
+from fedgen_app.datasets.files.sheet import ReadRequest
 
-sheet = read_source(sys.argv[1], Request(Reading()))
+sheet = read_source(sys.argv[1], ReadRequest(ReadSettings()))
 names = [name for name in sheet.names.values() if name != "site"]
-print(json.dumps({name: Column(sheet, name, Reading()).dates().tolist() for name in names}))
+print(json.dumps({name: Column(sheet, name, ReadSettings()).dates().tolist() for name in names}))
 """
 
 

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.compact import PackedStatistics
 from fedgen_app.datasets.features import blocks
 from fedgen_app.datasets.features.base import Statistics
+from fedgen_app.datasets.features.packed import PackedStatistics
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
@@ -50,7 +50,7 @@ def test_a_block_of_numbers_gives_exactly_what_each_column_would(rows, seed, pla
     assert "plain" in blocks.prepare_numbers(schema.features, table.columns)
     fast = read()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "MOST_NUMBERS", 0)
+        patch.setattr(blocks, "MAX_CELLS", 0)
         assert not blocks.prepare_numbers(schema.features, table.columns)
         assert read() == fast
 

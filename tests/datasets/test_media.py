@@ -12,8 +12,8 @@ from PIL import Image
 
 import fedgen_app
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets import pretrained
 from fedgen_app.datasets.cells.images import _deep_levels
+from fedgen_app.datasets.encoders import pretrained
 from fedgen_app.datasets.features.media import Words
 from tests.tables import Read, answered, questions_about, write_sites
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fedgen_app.datasets.overlap import hash_texts, overlap_notices, sketch
-from tests.support import carry_out
+from tests.support import execute
 from tests.tables import Read, patients, three_sites, write_sites
 
 
@@ -26,7 +26,7 @@ def test_nodes_find_shared_people_and_send_neither_identifiers_nor_plain_hashes(
         def note(job, client, outcome):
             sent.extend(str(dict(each)) for each in outcome.config_records.values())
 
-        finished = carry_out(clinics.deployed({"rounds": 1}), clinics.fleet(note))
+        finished = execute(clinics.deployed({"rounds": 1}), clinics.fleet(note))
         return finished, "".join(sent)
 
     (finished, sent), (_, again) = run(), run()

@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.config.data import Reading
-from fedgen_app.datasets import pretrained
+from fedgen_app.config.data import ReadSettings
 from fedgen_app.datasets.cells.column import Column
-from fedgen_app.datasets.encoder_revision import current_revision
+from fedgen_app.datasets.encoders import pretrained
+from fedgen_app.datasets.encoders.pretrained import Encoder, embed_images, embed_texts
+from fedgen_app.datasets.encoders.revisions import current_revision
 from fedgen_app.datasets.files.columnar import read_table
-from fedgen_app.datasets.files.sheet import Request
-from fedgen_app.datasets.pretrained import Encoder, embed_images, embed_texts
+from fedgen_app.datasets.files.sheet import ReadRequest
 
 transformers = pytest.importorskip("transformers")
 
@@ -72,7 +72,9 @@ def of_images(encoder):
     for pixels, stream in zip(PIXELS, streams, strict=True):
         Image.fromarray(pixels).save(stream, "png")
     table = pa.table({"x": [stream.getvalue() for stream in streams]})
-    return embed_images(Column(read_table("t", table, Request(Reading())), "x", Reading()), encoder)
+    return embed_images(
+        Column(read_table("t", table, ReadRequest(ReadSettings())), "x", ReadSettings()), encoder
+    )
 
 
 def test_a_long_text_is_read_to_its_end_and_a_short_one_as_before(tmp_path):

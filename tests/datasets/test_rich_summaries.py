@@ -6,17 +6,17 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fedgen_app
+from fedgen_app.datasets.features.summaries import spectrum_and_shape, summarise_sequences
 from fedgen_app.datasets.table import Sequences
-from fedgen_app.datasets.windows import rhythm_and_shape, summarise_sequences
 
 
 def test_a_wave_shows_in_its_lags_and_its_band():
     wave = np.sin(2 * np.pi * np.arange(128) / 6.4)[None]  # 20 of 64 cycles: the third band
-    [found] = rhythm_and_shape(wave)
+    [found] = spectrum_and_shape(wave)
     lags = np.array([1, 2, 4, 8, 16, 32])
     assert found[:6] == pytest.approx(np.cos(2 * np.pi * lags / 6.4) * (1 - lags / 128), abs=0.01)
     assert (found[6:14] > -9).tolist() == [False, False, True, *[False] * 5]
-    np.testing.assert_allclose(rhythm_and_shape(1000 * wave - 7)[0], found, atol=1e-9)
+    np.testing.assert_allclose(spectrum_and_shape(1000 * wave - 7)[0], found, atol=1e-9)
 
 
 def test_shape_is_the_skewness_and_kurtosis():
@@ -24,7 +24,7 @@ def test_shape_is_the_skewness_and_kurtosis():
     expected = []
     for each in (signal, np.diff(signal)):
         expected += [stats.skew(each), np.log1p(stats.kurtosis(each, fisher=False))]
-    assert rhythm_and_shape(signal[None])[0, 14:] == pytest.approx(expected)
+    assert spectrum_and_shape(signal[None])[0, 14:] == pytest.approx(expected)
 
 
 @given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=40))

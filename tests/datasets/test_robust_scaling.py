@@ -40,8 +40,8 @@ def test_a_far_value_that_repeats_is_a_category_and_moves_no_number(tmp_path):
 
 
 def test_an_infinite_value_does_not_spoil_a_reply(tmp_path):
-    survey = Read(with_dose(tmp_path, np.inf, 80)).sites.survey("a")
-    assert type(survey).model_validate_json(survey.model_dump_json()) == survey
+    column_report = Read(with_dose(tmp_path, np.inf, 80)).sites.profile_columns("a")
+    assert type(column_report).model_validate_json(column_report.model_dump_json()) == column_report
 
 
 def test_a_usual_value_is_no_sentinel_among_a_few_new_rows(tmp_path):

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.datasets.features.summaries import summarise, summarise_sequences
 from fedgen_app.datasets.table import SPLITS, Sequences
-from fedgen_app.datasets.windows import summarise, summarise_sequences
 from tests.tables import Read, write_sites
 
 

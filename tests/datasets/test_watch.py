@@ -7,8 +7,8 @@ import pytest
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import WindowSettings
 from fedgen_app.config.sources import load_settings
-from fedgen_app.datasets import watch
 from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.public import watch
 from fedgen_app.datasets.sites import Sites
 
 SHORTCUTS = ["injected-watch-model", "injected-strap"]

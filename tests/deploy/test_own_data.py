@@ -9,13 +9,13 @@ import pytest
 
 import fedgen_app
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.own_files import OwnFiles
+from fedgen_app.datasets.rows.dataset import FileDataset
 from fedgen_app.node.config import NodeConfig
 from fedgen_app.server.request import RunRequest
 from tests.datasets.test_media import folders, reports  # noqa: F401  (a fixture)
 from tests.datasets.test_sequences import event_log
 from tests.fleet import NOWHERE, Fleet
-from tests.support import SMALL, Runner, carry_out
+from tests.support import SMALL, Runner, execute
 from tests.tables import patients, write_sites
 
 NET = "from torch import nn\ndef net(inputs, classes):\n    return nn.Linear(inputs, classes)\n"
@@ -25,7 +25,7 @@ NET = "from torch import nn\ndef net(inputs, classes):\n    return nn.Linear(inp
 def test_a_server_without_files_gets_the_simulations_result(clinics, strategy):
     settings = {"strategy": strategy} | ({} if strategy == "local" else {"threshold": "f1"})
     fleet = clinics.fleet()
-    deployed, simulated = carry_out(clinics.deployed(settings), fleet), clinics(settings)
+    deployed, simulated = execute(clinics.deployed(settings), fleet), clinics(settings)
     assert deployed.metrics == simulated.metrics
     for key in ("weights_sha256", "threshold", "test_accuracy", "best", "verdicts", "notices"):
         assert deployed.summary[key] == simulated.summary[key]
@@ -117,10 +117,10 @@ def test_a_section_for_a_pooled_file_applies_or_is_refused(tmp_path):
 def test_a_resume_notices_a_nodes_files_in_another_order(clinics, tmp_path):
     write_sites(tmp_path / "two", x=patients(seed=7), y=patients(seed=8))
     own, request = {"data": str(tmp_path / "two")}, clinics.deployed()
-    carry_out(request, clinics.fleet(b=own))
+    execute(request, clinics.fleet(b=own))
     (tmp_path / "two/x.csv").rename(tmp_path / "two/z.csv")
     with pytest.raises(FedGenError, match="has changed since the run began, at b"):
-        carry_out(RunRequest.resumed(request.folder.path), clinics.fleet(b=own))
+        execute(RunRequest.resumed(request.folder.path), clinics.fleet(b=own))
 
 
 def test_the_preset(run, tmp_path):
@@ -165,7 +165,7 @@ def test_a_node_reads_and_writes_only_where_its_own_config_says(clinics, tmp_pat
     sys.addaudithook(note)
     fleet._deliver = watched
     request = clinics.deployed({"data.train": secret, "data.test": secret, "strategy": "lgfl"})
-    assert carry_out(request, fleet).summary["clients"]["a"]["test_rows"] == 24
+    assert execute(request, fleet).summary["clients"]["a"]["test_rows"] == 24
     paths = {path for each in touched if each for path in each if path.startswith(str(tmp_path))}
     own = (str(fleet.folder), *map(str, clinics.files.values()))
     assert {path for path in paths if not path.startswith(own)} == set() != paths
@@ -173,10 +173,10 @@ def test_a_node_reads_and_writes_only_where_its_own_config_says(clinics, tmp_pat
 
 def test_rounds_parse_and_encode_nothing(clinics, monkeypatch):
     def closed():
-        monkeypatch.setattr(OwnFiles, "__init__", None)
+        monkeypatch.setattr(FileDataset, "__init__", None)
 
     fleet = clinics.fleet().at("train", 1, then=closed)
-    finished = carry_out(clinics.deployed({"strategy": "lgfl"}), fleet)
+    finished = execute(clinics.deployed({"strategy": "lgfl"}), fleet)
     assert [record["left_out"] for record in finished.metrics] == [{}] * 4
     assert finished.summary["personal"]["left_out"] == []
 
@@ -186,9 +186,9 @@ def test_an_import_needs_the_nodes_consent_and_uses_its_own_copy(clinics, tmp_pa
     (tmp_path / "own_net.py").write_text(NET)
     model = {"model": f"{tmp_path / 'own_net.py'}:net", "model.hidden": None}
     with pytest.raises(FedGenError, match=r"^a: its node does not allow '.*own_net\.py'"):
-        carry_out(clinics.deployed(model), clinics.fleet())
+        execute(clinics.deployed(model), clinics.fleet())
     allowed = {name: {"allow": f"other\n{tmp_path / 'own_net.py'}"} for name in clinics.files}
-    deployed = carry_out(clinics.deployed(model), clinics.fleet(**allowed))
+    deployed = execute(clinics.deployed(model), clinics.fleet(**allowed))
     assert deployed.sha256 == clinics(model).sha256
 
 
@@ -231,7 +231,7 @@ def test_a_pretrained_model_needs_consent_too(clinics, tmp_path, monkeypatch, ki
 
 def test_a_node_that_says_unseen_never_trains(clinics):
     fleet = clinics.fleet(c={"unseen": True})
-    finished = carry_out(clinics.deployed(), fleet)
+    finished = execute(clinics.deployed(), fleet)
     assert finished.sha256 == clinics({"data.test-clients": ["c", "u"]}).sha256
     assert {kind for name, kind in fleet.asked if name == "c"} == {"query.check", "evaluate.test"}
 
@@ -252,19 +252,19 @@ def test_a_node_that_says_unseen_never_trains(clinics):
 def test_a_misconfigured_node_is_named_before_anything_is_stored(clinics, config, message):
     request = clinics.deployed()
     with pytest.raises(FedGenError, match=message):
-        carry_out(request, clinics.fleet(b=config))
+        execute(request, clinics.fleet(b=config))
     assert not request.folder.path.exists()
 
 
 def test_an_empty_data_folder_says_what_to_put_there(clinics, tmp_path):
     (tmp_path / "data").mkdir()
     with pytest.raises(FedGenError, match=r"^b: there is no file in .*Put the site's files"):
-        carry_out(clinics.deployed(), clinics.fleet(b={"data": str(tmp_path / "data")}))
+        execute(clinics.deployed(), clinics.fleet(b={"data": str(tmp_path / "data")}))
 
 
 def test_a_misspelt_unseen_site_does_not_train(clinics):
     with pytest.raises(FedGenError, match=r"no node is called 'uu'\. Did you mean 'u'"):
-        carry_out(clinics.deployed({"data.test-clients": ["uu"]}), clinics.fleet())
+        execute(clinics.deployed({"data.test-clients": ["uu"]}), clinics.fleet())
 
 
 @pytest.mark.parametrize(
@@ -279,7 +279,7 @@ def test_an_unseen_sites_errors_show_before_training_and_its_values_only_there(
 ):
     corrupt(patients()).to_csv(clinics.files["u"], index=False)
     with pytest.raises(FedGenError, match=rf"u\.csv.*{public}") as caught:
-        carry_out(clinics.deployed(), clinics.fleet())
+        execute(clinics.deployed(), clinics.fleet())
     assert private not in str(caught.value)
     assert private in capsys.readouterr().err
 
@@ -289,6 +289,6 @@ def test_files_that_change_during_a_run_are_noticed_and_a_copy_is_not(clinics):
     shutil.copy(file, original)
     fleet = clinics.fleet().at("train", 2, then=lambda: patients(seed=9).to_csv(file, index=False))
     fleet.at("train", 3, then=lambda: shutil.copy(original, file))
-    metrics = carry_out(clinics.deployed(), fleet).metrics
+    metrics = execute(clinics.deployed(), fleet).metrics
     assert ["".join(record["trained"]) for record in metrics] == ["abc", "ac", "abc", "abc"]
     assert "its files have changed" in metrics[1]["left_out"]["b"]

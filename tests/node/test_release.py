@@ -16,7 +16,7 @@ from fedgen_app.queries.base import Query, decode
 from fedgen_app.queries.clients import LIST_CLIENTS
 from fedgen_app.training.selection import Choice
 from fedgen_app.transport.jobs import CANNOT_WRITE, FAILED
-from tests.support import PROJECT, carry_out
+from tests.support import PROJECT, execute
 
 SEALED = {personal.MODEL: seal(b"weights", [public_key(new_secret())], ["model"])}
 
@@ -51,7 +51,7 @@ def test_a_whole_run_sends_nothing_that_was_not_released(clinics, monkeypatch):
     monkeypatch.setattr(dispatch, "release", recording)
     monkeypatch.setattr(dispatch, "pack_outcomes", lambda each: sent.extend(each) or pack(each))
     request = clinics.deployed({"strategy": "lgfl", "threshold": "f1", "rounds": 2})
-    carry_out(request, clinics.fleet())
+    execute(request, clinics.fleet())
     assert list(map(id, sent)) == [id(outcome) for _, outcome in released]
     assert {query.name for query in set(declared()) - dict(released).keys()} <= {"query.sketch"}
 
@@ -63,9 +63,9 @@ def test_scores_and_finished_models_leave_only_if_the_node_opts_in(shares):
     selected = personal.Selected(record=record, payloads=SEALED)
     received = decode(personal.Selected, release(personal.SELECT, selected, context))
     assert (received.record, received.payloads) == ((record, SEALED) if shares else (None, {}))
-    scores = personal.PeerScores(scores={"b": {"personal": 1, "start": 0}}, faults={"c": "busy"})
+    scores = personal.PeerScores(scores={"b": {"personal": 1, "start": 0}}, errors={"c": "busy"})
     received = decode(personal.PeerScores, release(personal.TEST_PERSONAL, scores, context))
-    assert (received.scores, received.faults) == (scores.scores if shares else {}, scores.faults)
+    assert (received.scores, received.errors) == (scores.scores if shares else {}, scores.errors)
 
 
 @pytest.mark.parametrize(
@@ -93,5 +93,5 @@ def test_an_error_leaves_with_a_code_and_without_its_cell(capsys):
 def test_an_error_outside_a_handler_is_released_too(clinics, monkeypatch, capsys, step):
     monkeypatch.setattr(f"fedgen_app.node.{step}", lambda *_: 1 / 0)
     with pytest.raises(FedGenError, match=r"\b[ac]: ZeroDivisionError"):
-        carry_out(clinics.deployed(), clinics.fleet())
+        execute(clinics.deployed(), clinics.fleet())
     assert "Traceback" in capsys.readouterr().err  # the node's own log

@@ -139,7 +139,7 @@ AUDIT = [
     ("profile", array("widths", lambda values: np.roll(values, 1)), "of other features"),
     ("profile", without("arrays", "roles"), "lack 'roles'"),
     ("scatter", array("triangles", lambda values: values[:, 1:]), "'triangles' shaped"),
-    ("scatter", array("freedom", lambda values: values + 10**9), "and it declared 96"),
+    ("scatter", array("dof", lambda values: values + 10**9), "and it declared 96"),
     ("trial", array("hits", lambda values: values + np.inf), "not finite"),
     ("trial", array("hits", lambda values: values + 1e6), "more hits than rows"),
     ("trial", array("rows", lambda values: values * 1.0), "'rows' as float64"),

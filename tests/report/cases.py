@@ -7,7 +7,7 @@ import fedgen_app
 from fedgen_app.cli import app
 from fedgen_app.config.yaml_text import format_yaml
 from tests.fleet import Clinics
-from tests.support import carry_out
+from tests.support import execute
 
 SCRIPT = "<script>document.title='hacked'</script>"
 SITES = [
@@ -74,7 +74,7 @@ def outages(out):
     (folder := out.with_suffix(".files")).mkdir()
     clinics = Clinics(folder)
     fleet = clinics.fleet().at("train", 2, down="b").at("train", 3, up="b")
-    run = carry_out(clinics.deployed({"federation.quorum": 0.5, "strategy": "fedavg"}), fleet)
+    run = execute(clinics.deployed({"federation.quorum": 0.5, "strategy": "fedavg"}), fleet)
     run.folder.path.rename(out)
 
 

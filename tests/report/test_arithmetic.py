@@ -10,7 +10,7 @@ from fedgen_app.comparison.ranking import differ_significantly
 from fedgen_app.report import html
 from fedgen_app.report.axes import MAX_TICKS, Axis
 from fedgen_app.report.sites import Site, significantly_lower
-from tests.audit.made_up import Study
+from tests.audit.synthetic import Study
 from tests.report.reading import words
 
 

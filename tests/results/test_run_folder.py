@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 import fedgen_app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
-from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
+from fedgen_app.datasets.fingerprint import fingerprint, stat_files
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.models.networks import MLP
 from fedgen_app.models.state import MASKS
@@ -18,7 +18,7 @@ from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder, write_atomic
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
-from tests.support import EXAMPLES, Finished, assert_same_model, carry_out
+from tests.support import EXAMPLES, Finished, assert_same_model, execute
 
 STORED = Path(__file__).parent
 
@@ -80,14 +80,14 @@ def test_sites_too_short_to_validate_still_train(run):
 
 def test_no_run_overwrites_another(run):
     request = run.request()
-    carry_out(request)
+    execute(request)
     with pytest.raises(FedGenError, match=r"not empty.*fedgen resume"):
         RunRequest.fresh(request.settings, request.folder.path)
     with pytest.raises(FedGenError, match="not empty"):
-        carry_out(request)  # as if both had found the folder free
+        execute(request)  # as if both had found the folder free
     with pytest.raises(FedGenError, match="is a file"):
-        RunFolder.unused(request.folder.config / "below", "fedavg")
-    assert RunFolder.unused(None, "fedavg").path != RunFolder.unused(None, "fedavg").path
+        RunFolder.new(request.folder.config / "below", "fedavg")
+    assert RunFolder.new(None, "fedavg").path != RunFolder.new(None, "fedavg").path
 
 
 @pytest.mark.parametrize("model", ["one_output", "half_precision_buffer", "FailsInTraining"])
@@ -112,7 +112,7 @@ def test_a_full_disk_keeps_the_old_file(tmp_path, monkeypatch):
 def test_resuming_a_finished_run_changes_nothing(run, lost):
     first = run()
     (first.folder.path / lost).unlink(missing_ok=True)
-    again = carry_out(RunRequest.resumed(first.folder.path))
+    again = execute(RunRequest.resumed(first.folder.path))
     assert (again.sha256, again.metrics) == (first.sha256, first.metrics)
 
 
@@ -120,14 +120,14 @@ def test_resume_notices_an_edited_config(run):
     folder = run().folder
     folder.config.write_text(folder.config.read_text().replace("seed: 0", "seed: 1"))
     with pytest.raises(FedGenError, match="has changed since the run began"):
-        carry_out(RunRequest.resumed(folder.path))
+        execute(RunRequest.resumed(folder.path))
 
 
 def test_resume_notices_an_edited_model(run, monkeypatch):
     folder = run().folder
     monkeypatch.setattr(MLP.__init__, "__defaults__", ((8, 8),))
     with pytest.raises(FedGenError, match="has changed shape"):
-        carry_out(RunRequest.resumed(folder.path))
+        execute(RunRequest.resumed(folder.path))
 
 
 def test_foreign_damaged_and_newer_files_are_refused(tmp_path, default_run):
@@ -167,7 +167,7 @@ def test_a_stored_folder_opens_whole(tmp_path, name):
         assert accuracy_of(stored, "subject-08") == pytest.approx(stored.summary["test_accuracy"])
     else:  # their tables have a column of every kind that needs no pretrained model
         assert_stored_predictions(folder, atol=1e-5)
-    resumed = carry_out(RunRequest.resumed(folder))
+    resumed = execute(RunRequest.resumed(folder))
     assert resumed.sha256 == stored.sha256
     assert resumed.summary.keys() >= stored.summary.keys()
     if name == "guarded":  # it has a config of format 2, an audit, and frozen masks
@@ -177,7 +177,7 @@ def test_a_stored_folder_opens_whole(tmp_path, name):
 def test_a_run_of_format_2_goes_on_with_its_own_types_scaling_and_splits(tmp_path):
     """Its table has copies, codes and a sentinel. The predictions are of an uninterrupted run."""
     folder = shutil.copytree(STORED / "interrupted", tmp_path / "copy")
-    carry_out(RunRequest.resumed(folder))
+    execute(RunRequest.resumed(folder))
     assert_stored_predictions(folder, atol=1e-4)
 
 
@@ -186,10 +186,10 @@ def test_a_stored_run_with_members_and_a_best_model_opens_whole(tmp_path, monkey
     folder = shutil.copytree(STORED / "robust", tmp_path / "copy")
     stored = Checkpoint.read(folder / "checkpoint.safetensors")
     assert (len(stored.seconds), stored.best.round, len(stored.members)) == (3, 2, 4)
-    resumed = carry_out(RunRequest.resumed(folder))
+    resumed = execute(RunRequest.resumed(folder))
     assert resumed.summary["stacking"] == "batched"  # as its first rounds were trained
     monkeypatch.setattr("fedgen_app.server.experiment.stacking_for", lambda *_: "batched")
-    whole = carry_out(RunRequest.fresh(stored.settings, tmp_path / "whole"))
+    whole = execute(RunRequest.fresh(stored.settings, tmp_path / "whole"))
     assert_same_model(resumed, whole, atol=1e-4)  # its first rounds were on another processor
     assert resumed.summary["best"]["round"] == whole.summary["best"]["round"]
 
@@ -199,7 +199,7 @@ def test_a_fingerprint_is_the_same_in_every_release(tmp_path):
     (tmp_path / "images/cat").mkdir(parents=True)
     for name in ("rows.csv", "images/cat/é.png", "images/.hidden"):
         (tmp_path / name).write_bytes(b"1\n")
-    stamps = stamps_of([str(tmp_path / "rows.csv"), str(tmp_path / "images")])
+    stamps = stat_files([str(tmp_path / "rows.csv"), str(tmp_path / "images")])
     assert fingerprint(stamps) == "3dea7cc34ce018fb520490db1831a0a7"
 
 
@@ -208,7 +208,7 @@ def test_a_stored_run_with_personal_models_opens_whole(tmp_path, state):
     """The interrupted one holds its clients' journals, and sealed reviews on their way."""
     stored = Finished(STORED / "personal" / "finished")
     folder = shutil.copytree(stored.folder.path.with_name(state), tmp_path / "copy")
-    resumed = carry_out(RunRequest.resumed(folder))
+    resumed = execute(RunRequest.resumed(folder))
     assert resumed.hashes == stored.hashes
     assert len({*stored.hashes.values()}) == 4
     for client, model in stored.personal.items():

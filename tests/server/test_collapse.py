@@ -11,7 +11,7 @@ import fedgen_app
 from fedgen_app.cli import main
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.queries.records import ARRAYS, BUFFERS, ROUND
-from tests.support import EXAMPLES, carry_out, tapped_grid
+from tests.support import EXAMPLES, execute, tapped_grid
 from tests.tables import patients
 
 NORMALISED = {"strategy": "fedadam", "model": f"{EXAMPLES}:Normalised", "model.hidden": None}
@@ -40,7 +40,7 @@ def test_a_buffer_that_is_not_finite_is_rejected_by_its_clients_name(clinics, va
 def test_when_no_update_is_finite_the_last_good_model_still_predicts(clinics):
     request, rows = clinics.request(NORMALISED), patients(seed=7)
     with pytest.raises(FedGenError, match=r"round 2\. a, b, c: its reply has NaN"):
-        carry_out(request, poisoning("abc", ARRAYS, "head.bias", np.nan))
+        execute(request, poisoning("abc", ARRAYS, "head.bias", np.nan))
     with pytest.warns(UserWarning, match="model of round 1 of 4"):
         answers = fedgen_app.load(request.folder.path).predict(rows)
     good = fedgen_app.load(clinics(NORMALISED | {"rounds": 1}).folder.path)

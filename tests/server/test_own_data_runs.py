@@ -10,13 +10,13 @@ import pytest
 import fedgen_app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
-from fedgen_app.datasets import own_files
-from fedgen_app.datasets.files import shared
+from fedgen_app.datasets.files import sheet_cache
+from fedgen_app.datasets.rows import dataset as own_files
 from fedgen_app.engines.launch import launch
 from fedgen_app.node.simulated import SimulatedNode
 from fedgen_app.server.request import RunRequest
 from fedgen_app.training import batches
-from tests.support import carry_out, tapped_grid
+from tests.support import execute, tapped_grid
 from tests.tables import Read, patients, three_sites, write_sites
 
 
@@ -47,7 +47,7 @@ def test_hosting_and_memory_change_nothing(tmp_path, train, monkeypatch):
 
 def test_each_file_is_parsed_once(tmp_path, train, monkeypatch):
     parsed, read = [], own_files.read_source
-    for module in (own_files, shared):
+    for module in (own_files, sheet_cache):
         monkeypatch.setattr(
             module, "read_source", lambda *asked: parsed.append(Path(asked[0]).stem) or read(*asked)
         )
@@ -78,7 +78,7 @@ def test_no_message_holds_a_rare_value(tmp_path):
     def note(job, client, outcome):
         sent.extend(str(dict(record)) for record in outcome.config_records.values())
 
-    finished = carry_out(RunRequest.fresh(settings, tmp_path / "out"), tapped_grid(note))
+    finished = execute(RunRequest.fresh(settings, tmp_path / "out"), tapped_grid(note))
     stored = b"".join(file.read_bytes() for file in finished.folder.path.iterdir())
     assert "smoker" in "".join(sent)
     assert "quill" not in "".join(sent).lower()

@@ -14,10 +14,10 @@ from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.engines.launch import launch
 from fedgen_app.queries.records import ROUND
 from fedgen_app.results import folder as folders
-from fedgen_app.results.best import better
+from fedgen_app.results.best import update_best
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
-from tests.support import FEDGEN, Finished, carry_out, tapped_grid
+from tests.support import FEDGEN, Finished, execute, tapped_grid
 from tests.tables import patients
 from tests.training.cases import TASK
 
@@ -50,7 +50,7 @@ def test_a_run_that_stops_at_any_write_resumes_to_the_same_result(clinics, monke
                 break
             except (Killed, ResumableError):
                 pass
-        resumed = carry_out(RunRequest.resumed(request.folder.path))
+        resumed = execute(RunRequest.resumed(request.folder.path))
         assert (resumed.hashes, resumed.metrics) == (whole.hashes, whole.metrics), fatal
         for key in ("personal", "best", "test_accuracy"):
             assert resumed.summary[key] == whole.summary[key], fatal
@@ -64,7 +64,7 @@ def test_a_full_disk_says_how_to_go_on(clinics, tmp_path):
     assert result.returncode == 1
     assert result.stderr.startswith("Error: Cannot write")
     assert result.stderr.endswith(f"Once that is fixed: fedgen resume {tmp_path / 'out'}\n")
-    assert carry_out(RunRequest.resumed(tmp_path / "out")).sha256 == Finished(folder.path).sha256
+    assert execute(RunRequest.resumed(tmp_path / "out")).sha256 == Finished(folder.path).sha256
 
 
 def test_a_run_under_way_keeps_others_out_of_its_folder(clinics, monkeypatch):
@@ -75,10 +75,10 @@ def test_a_run_under_way_keeps_others_out_of_its_folder(clinics, monkeypatch):
         if (job.message_type, client) == ("train", "a"):
             for other in (request, RunRequest.resumed(request.folder.path)):
                 with pytest.raises(FedGenError, match="A run is under way") as caught:
-                    carry_out(other)
+                    execute(other)
                 refusals.append(caught)
 
-    assert carry_out(request, tapped_grid(intrude)).sha256 == clinics({"rounds": 1}).sha256
+    assert execute(request, tapped_grid(intrude)).sha256 == clinics({"rounds": 1}).sha256
     assert len(refusals) == 2
 
 
@@ -86,7 +86,7 @@ def test_a_run_killed_while_it_claimed_a_folder_does_not_block_it(clinics, tmp_p
     (out := tmp_path / "out").mkdir()
     for name in ("run.lock", "config.yaml.partial"):
         (out / name).write_text("")
-    finished = carry_out(RunRequest.fresh(clinics.request().settings, out))
+    finished = execute(RunRequest.fresh(clinics.request().settings, out))
     assert finished.sha256 == clinics().sha256
 
 
@@ -97,9 +97,9 @@ def test_a_resumed_run_keeps_its_stack_whatever_the_rule_says_by_then(clinics, m
 
     request, whole = clinics.request(), clinics()
     with pytest.raises(Killed):
-        carry_out(request, tapped_grid(kill))
+        execute(request, tapped_grid(kill))
     monkeypatch.setattr("fedgen_app.builders.network.choose_stacking", lambda *_: "lone")
-    resumed, fresh = carry_out(RunRequest.resumed(request.folder.path)), clinics()
+    resumed, fresh = execute(RunRequest.resumed(request.folder.path)), clinics()
     assert (resumed.sha256, resumed.summary["stacking"]) == (whole.sha256, "fused")
     assert (fresh.sha256 != whole.sha256, fresh.summary["stacking"]) == (True, "lone")
 
@@ -107,13 +107,13 @@ def test_a_resumed_run_keeps_its_stack_whatever_the_rule_says_by_then(clinics, m
 @pytest.mark.parametrize("deployed", [False, True])
 def test_two_swapped_labels_are_noticed_though_no_statistic_moves(clinics, deployed):
     request = clinics.deployed() if deployed else clinics.request()
-    carry_out(request, clinics.fleet() if deployed else None)
+    execute(request, clinics.fleet() if deployed else None)
     rows = patients(seed=1)
     ill, well = (rows.index[rows.outcome == each][0] for each in ("ill", "well"))
     rows.loc[[ill, well], "outcome"] = ["well", "ill"]
     rows.to_csv(clinics.files["b"], index=False)
     with pytest.raises(FedGenError, match="training data has changed since the run began, at b"):
-        carry_out(RunRequest.resumed(request.folder.path), clinics.fleet() if deployed else None)
+        execute(RunRequest.resumed(request.folder.path), clinics.fleet() if deployed else None)
 
 
 @pytest.mark.parametrize("change", ["added", "removed"])
@@ -121,7 +121,7 @@ def test_another_set_of_training_files_is_noticed(clinics, change):
     folder, file = clinics().folder, clinics.files["c"]
     file.unlink() if change == "removed" else shutil.copy(file, file.with_stem("d"))
     with pytest.raises(FedGenError, match="training data has changed"):
-        carry_out(RunRequest.resumed(folder.path))
+        execute(RunRequest.resumed(folder.path))
 
 
 def test_files_may_move_and_an_unseen_sites_may_change(clinics, tmp_path, capsys):
@@ -130,7 +130,7 @@ def test_files_may_move_and_an_unseen_sites_may_change(clinics, tmp_path, capsys
     (tmp_path / "sites").rename(tmp_path / "moved")
     config = first.folder.config
     config.write_text(config.read_text().replace("/sites/", "/moved/"))
-    resumed = carry_out(RunRequest.resumed(config.parent))
+    resumed = execute(RunRequest.resumed(config.parent))
     assert (resumed.sha256, resumed.summary["test_rows"]) == (first.sha256, 50)
     assert "the test data of u has changed" in capsys.readouterr().out
 
@@ -139,7 +139,7 @@ def test_a_changed_setting_is_named(clinics):
     config = clinics().folder.config
     config.write_text(config.read_text().replace("method: mean", "method: median"))
     with pytest.raises(FedGenError, match=r"aggregation\.method was mean"):
-        carry_out(RunRequest.resumed(config.parent))
+        execute(RunRequest.resumed(config.parent))
 
 
 @pytest.mark.parametrize("peak", [2, 4])
@@ -166,7 +166,7 @@ def test_a_round_from_before_a_mask_closed_is_not_the_best():
     best, winners = None, []
     for number, (masked, accuracy, loss) in enumerate(rounds, 1):
         model = SimpleNamespace(suppressed=masked, schema=SimpleNamespace(task=TASK), state=None)
-        best = better(best, number, model, {"accuracy": accuracy, "loss": loss})
+        best = update_best(best, number, model, {"accuracy": accuracy, "loss": loss})
         winners.append(best.round)
     assert winners == [1, 2, 3, 3]
 

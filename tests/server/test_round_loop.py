@@ -6,13 +6,13 @@ from flwr.app import Array
 
 from fedgen_app.client_app import app
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.watch import Watch
+from fedgen_app.datasets.public.watch import Watch
 from fedgen_app.node.train_handler import TrainHandler
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.tasks.class_counts import BINS
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
-from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
+from tests.support import EXAMPLES, assert_same_model, execute, tapped_grid
 
 FLOWER = "flwr.serverapp.strategy"
 
@@ -199,7 +199,7 @@ def test_divergence_suggests_a_lower_rate(run):
 def test_a_faulty_strategy_is_named_and_the_last_good_model_survives(run, fault, message):
     request = run.request({"strategy": f"{EXAMPLES}:Faulty", "strategy-options.fault": fault})
     with pytest.raises(FedGenError, match=message):
-        carry_out(request)
+        execute(request)
     kept = Checkpoint.read(request.folder.checkpoint).state.weights
     good = run({"strategy": "fedavg", "rounds": 1}).model.state.weights
     np.testing.assert_array_equal(kept["0.bias"], good["0.bias"])

@@ -12,7 +12,7 @@ from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.local_grid import LocalGrid
 from tests.strategies.personal.federation import asks
-from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
+from tests.support import EXAMPLES, assert_same_model, execute, tapped_grid
 
 IMPORTED = [f"{EXAMPLES}:FromScratch", "flwr.serverapp.strategy:FedAvg"]
 
@@ -93,9 +93,9 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
     settings["model"] = awkward_model(chosen)
     request = run.request(settings)
     with pytest.raises(KeyboardInterrupt):
-        carry_out(request, tapped_grid(interrupt))
+        execute(request, tapped_grid(interrupt))
     assert Checkpoint.read(request.folder.checkpoint).strategy.unsaved == []
-    resumed, whole = carry_out(RunRequest.resumed(request.folder.path)), run(settings)
+    resumed, whole = execute(RunRequest.resumed(request.folder.path)), run(settings)
     assert resumed.hashes == whole.hashes
     assert resumed.summary.get("personal") == whole.summary.get("personal")
     assert resumed.metrics == whole.metrics

@@ -9,7 +9,7 @@ from fedgen_app.models.state import CLOSED, OPEN
 from fedgen_app.server.request import RunRequest
 from fedgen_app.strategies import FedAvg
 from fedgen_app.strategies.lifecycle import Lifecycle
-from tests.support import carry_out
+from tests.support import execute
 
 
 class Hooked(FedAvg, Lifecycle):
@@ -52,8 +52,8 @@ def test_hooks_set_the_start_add_to_the_summary_and_outlast_a_resume(run, monkey
     with monkeypatch.context() as patch:
         patch.setattr(Hooked, "stop_in", 3)
         with pytest.raises(KeyboardInterrupt):
-            carry_out(request)
-    summary = carry_out(RunRequest.resumed(request.folder.path)).summary
+            execute(request)
+    summary = execute(RunRequest.resumed(request.folder.path)).summary
     features = json.loads((request.folder.path / "hooked.json").read_text())["features"]
     assert (summary["aggregated"], summary["suppressed"]) == (3, features[:1])
 

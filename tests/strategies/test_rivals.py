@@ -204,4 +204,4 @@ def test_a_reply_without_the_loss_that_was_asked_for_is_left_out(run):
             del outcome["metrics"]["start-loss"]
 
     record = run({"strategy": "afl"}, tapped_grid(forget)).metrics[0]
-    assert record["left_out"] == {"subject-02": "its figures lack 'start-loss'"}
+    assert record["left_out"] == {"subject-02": "its metrics lack 'start-loss'"}

@@ -9,9 +9,9 @@ from fedgen_app.models.state import MASKS
 from fedgen_app.queries.records import BUFFERS, from_record, to_record
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.strategies.robust import centre, clip_reply
+from fedgen_app.strategies.robust import clip_reply, robust_mean
 from fedgen_app.transport.local_grid import LocalGrid
-from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
+from tests.support import EXAMPLES, assert_same_model, execute, tapped_grid
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ from tests.support import EXAMPLES, assert_same_model, carry_out, tapped_grid
 )
 def test_the_robust_average_by_hand(values, method, trim, expected):
     clients = [{"w": np.float32([each, -each]), "steps": np.array(each)} for each in values[::-1]]
-    average = centre(clients, AggregationSettings(method=method, trim=trim))
+    average = robust_mean(clients, AggregationSettings(method=method, trim=trim))
     np.testing.assert_array_equal(average["w"], np.float32([expected, -expected]), strict=True)
     lower_median = np.array(values[(len(values) - 1) // 2])
     np.testing.assert_array_equal(average["steps"], lower_median, strict=True)
@@ -70,7 +70,7 @@ def test_one_wild_client_cannot_wreck_weights_masks_or_buffers(clinics, strategy
     settings |= {"model": f"{EXAMPLES}:Normalised", "model.hidden": None}
     request = clinics.request(settings)
     with pytest.raises(FedGenError, match="its scores are not finite"):
-        carry_out(request, tapped_grid(wild))
+        execute(request, tapped_grid(wild))
     guarded = clinics(settings | {"aggregation": aggregation}, tapped_grid(wild))
     state = guarded.model.state
     assert state.buffers["norm.running_var"].min() > 0

@@ -16,12 +16,12 @@ from fedgen_app.cli import app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.datasets.watch import _locate, _read
+from fedgen_app.datasets.public.watch import _locate, _read
 from fedgen_app.queries.audit import AUDIT
 from fedgen_app.queries.records import ROUND
 from fedgen_app.server.request import RunRequest
-from tests.audit.made_up import Study, audit, masked, with_verdict
-from tests.support import EXAMPLES, Finished, assert_same_model, carry_out, tapped_grid
+from tests.audit.synthetic import Study, audit, masked, with_verdict
+from tests.support import EXAMPLES, Finished, assert_same_model, execute, tapped_grid
 
 SHORTCUTS = ["injected-watch-model", "injected-strap"]
 PAPER = {"fedgen.guard": False}
@@ -111,9 +111,9 @@ def test_a_resumed_run_keeps_its_masks_and_is_not_audited_again(run, settings):
 
     request = run.request(settings)
     with pytest.raises(KeyboardInterrupt):
-        carry_out(request, tapped_grid(interrupt))
+        execute(request, tapped_grid(interrupt))
     grid = tapped_grid(lambda job, client, outcome: asked.append(job.message_type))
-    resumed, whole = carry_out(RunRequest.resumed(request.folder.path), grid), run(settings)
+    resumed, whole = execute(RunRequest.resumed(request.folder.path), grid), run(settings)
     assert_same_model(resumed, whole)
     assert resumed.summary["verdicts"] == whole.summary["verdicts"]
     assert not [kind for kind in asked if kind.startswith("query.audit")]
@@ -183,4 +183,4 @@ def test_a_damaged_audit_is_named(tmp_path, default_run):
     folder = shutil.copytree(default_run.folder.path, tmp_path / "copy")
     (folder / "audit.json").write_text("{")
     with pytest.raises(FedGenError, match=r"audit\.json is damaged"):
-        carry_out(RunRequest.resumed(folder))
+        execute(RunRequest.resumed(folder))

@@ -105,10 +105,10 @@ def test_stacks_and_rows_are_sized_by_a_gpus_free_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2**30, 2**34))
     cuda = torch.device("cuda")
     assert devices.stack_capacity(cuda) * devices.BYTES_PER_NUMBER == 2**27
-    assert devices.room_for_rows(cuda, 5) * 4 == 2**28
-    assert devices.room_for_rows(torch.device("cpu"), 5) == 5
+    assert devices.row_capacity(cuda, 5) * 4 == 2**28
+    assert devices.row_capacity(torch.device("cpu"), 5) == 5
     assert devices.stack_capacity(cuda, gpu_share=0.25) * devices.BYTES_PER_NUMBER == 2**25
-    assert devices.room_for_rows(cuda, 5, gpu_share=0.25) * 4 == 2**26
+    assert devices.row_capacity(cuda, 5, gpu_share=0.25) * 4 == 2**26
 
 
 def test_a_stack_holds_no_more_than_there_is_room_for(monkeypatch):
@@ -132,7 +132,7 @@ def test_an_accelerator_agrees_with_the_cpu(kind, stacking, optimizer, tolerance
 @needs_cuda
 @pytest.mark.parametrize(("kind", "stacking"), PATHS)
 def test_a_seed_fixes_the_result_on_cuda(kind, stacking):
-    devices.make_repeatable(ACCELERATOR)
+    devices.make_deterministic(ACCELERATOR)
     first, second = (train_on(ACCELERATOR, kind, stacking, LocalWork(8))[0] for _ in range(2))
     np.testing.assert_equal(first.state.learned, second.state.learned)
 

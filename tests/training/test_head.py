@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, softplus
 
 from fedgen_app.models import state
 from fedgen_app.models.state import CLASS_MEANS, CLASS_SPREADS, SPREAD_BIAS, SPREAD_WEIGHT
-from fedgen_app.training.batches import LocalWork, joined
+from fedgen_app.training.batches import LocalWork, concat_rows
 from fedgen_app.training.head import GradientAlignment, Head, SimpleRepresentation
 from fedgen_app.training.trainer import TrainConfig
 from tests.training.cases import NETWORKS, TASK, make_jobs, train
@@ -91,5 +91,5 @@ def test_fedsr_classifies_a_draw_and_regularises_it(kind, stacking):
 def test_joined_rows_are_those_of_one_table():
     parts = [each.rows for each in make_jobs([3, 1, 5])]
     whole, indices = torch.cat([each.inputs for each in parts]), np.array([8, 0, 3, 3, 4, 2])
-    assert torch.equal(joined(parts).inputs[indices], whole[indices])
-    assert torch.equal(joined(parts).inputs[2:99], whole[2:])
+    assert torch.equal(concat_rows(parts).inputs[indices], whole[indices])
+    assert torch.equal(concat_rows(parts).inputs[2:99], whole[2:])

@@ -5,7 +5,7 @@ from torch import nn
 
 from fedgen_app.models.state import ModelState, read_state
 from fedgen_app.training.batches import Rows
-from fedgen_app.training.layers import stacked_twin
+from fedgen_app.training.layers import stacked_forward
 from fedgen_app.training.scoring import Scorer
 from tests.examples import Awkward
 from tests.training.cases import FEATURE_OF, NETWORKS, TASK, make_jobs, make_state
@@ -44,7 +44,7 @@ def test_models_scored_together_score_as_they_do_alone(count):
     networks = [NETWORKS["mlp"][0]().double() for _ in range(count)]
     states = [make_state(each, {"rule"}) for each in networks]
     clients = [each.rows for each in make_jobs([1, 30, 1500])]
-    together = Scorer.of_several(stacked_twin(networks[0]), FEATURE_OF, states)
+    together = Scorer.of_stack(stacked_forward(networks[0]), FEATURE_OF, states)
     logits = np.concatenate([pool.logits for pool in together.score(clients, pooled=True)])
     inputs = torch.cat([each.inputs for each in clients])
     for index, state in enumerate(states):

@@ -95,11 +95,11 @@ def test_fine_tuning_without_validation_rows_keeps_the_last_round():
 
 def test_a_client_stops_when_patience_runs_out_or_its_model_is_good_enough():
     stale = HISTORY | {3: HISTORY[1], 4: HISTORY[1]}
-    assert [reviewed(patience=each).is_satisfied(stale) for each in (2, 3)] == [True, False]
-    assert [reviewed(enough=each).is_satisfied(HISTORY) for each in (0.6, 0.61)] == [True, False]
-    assert not reviewed().is_satisfied(stale)
+    assert [reviewed(patience=each).should_stop(stale) for each in (2, 3)] == [True, False]
+    assert [reviewed(enough=each).should_stop(HISTORY) for each in (0.6, 0.61)] == [True, False]
+    assert not reviewed().should_stop(stale)
 
 
 def test_rounds_without_reviews_use_up_no_patience():
     unreviewed = HISTORY | {3: Scores([0.5] * 3), 4: Scores([0.5] * 3)}
-    assert not reviewed(patience=1).is_satisfied(unreviewed)
+    assert not reviewed(patience=1).should_stop(unreviewed)

@@ -10,7 +10,7 @@ from fedgen_app.models.networks import CNN, GRU, MLP, ImageCNN
 from fedgen_app.models.state import read_state
 from fedgen_app.training import batches
 from fedgen_app.training.batches import LocalWork
-from fedgen_app.training.stacking import can_stack, choose_stacking, kept_stacking
+from fedgen_app.training.stacking import can_stack, choose_stacking, resumed_stacking
 from fedgen_app.training.trainer import Trainer
 from tests.examples import Normalised
 from tests.training import cases
@@ -143,9 +143,9 @@ def test_only_plain_chains_are_stacked():
 )
 def test_shapes_choose_the_stack(network, row_shape, batch_size, chosen):
     assert choose_stacking(network, torch.zeros(1, *row_shape), batch_size) == chosen
-    assert kept_stacking(chosen, network) == chosen
+    assert resumed_stacking(chosen, network) == chosen
 
 
 def test_a_network_that_was_edited_before_a_resume_is_not_taken_for_its_old_self():
     edited = nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 3))
-    assert kept_stacking("fused", edited) == "lone"
+    assert resumed_stacking("fused", edited) == "lone"

@@ -10,7 +10,7 @@ from fedgen_app.queries import personal
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
 from fedgen_app.transport import registry, waiting
-from tests.support import carry_out
+from tests.support import execute
 from tests.tables import patients
 
 EVERYONE = {"federation.quorum": 1, "federation.connect-timeout": 60}
@@ -19,7 +19,7 @@ EVERYONE = {"federation.quorum": 1, "federation.connect-timeout": 60}
 def resume(request, fleet):
     """Resume with every node back online."""
     fleet.offline.clear()
-    return carry_out(RunRequest.resumed(request.folder.path), fleet)
+    return execute(RunRequest.resumed(request.folder.path), fleet)
 
 
 def cohorts(finished):
@@ -28,7 +28,7 @@ def cohorts(finished):
 
 def test_a_node_that_returns_takes_part_again(clinics, capsys):
     fleet = clinics.fleet().at("train", 2, down="b").at("train", 3, up="b")
-    finished = carry_out(clinics.deployed({"federation.quorum": 0.5}), fleet)
+    finished = execute(clinics.deployed({"federation.quorum": 0.5}), fleet)
     assert cohorts(finished) == ["abc", "ac", "ac", "abc"]
     assert finished.metrics[1]["left_out"] == {"b": "its node is offline"}
     assert "Left out b: its node is offline" in capsys.readouterr().out
@@ -51,9 +51,9 @@ def test_a_node_that_returns_takes_part_again(clinics, capsys):
 )
 def test_with_a_full_quorum_an_outage_changes_nothing(clinics, moment, capsys):
     settings = EVERYONE | {"strategy": "lgfl"}
-    usual = carry_out(clinics.deployed(settings), clinics.fleet())
+    usual = execute(clinics.deployed(settings), clinics.fleet())
     fleet = clinics.fleet().at(*moment, down="b", back_after=4)
-    disrupted = carry_out(clinics.deployed(settings), fleet)
+    disrupted = execute(clinics.deployed(settings), fleet)
     assert "for b to come back" in capsys.readouterr().out
     assert (disrupted.sha256, disrupted.metrics) == (usual.sha256, usual.metrics)
     for key in ("clients", "left_out"):
@@ -65,10 +65,10 @@ def test_with_a_full_quorum_an_outage_changes_nothing(clinics, moment, capsys):
 )
 def test_with_a_full_quorum_a_long_outage_stops_the_run_and_changes_nothing(clinics, moment):
     settings = {"strategy": "lgfl", "federation.quorum": 1, "threshold": "f1"}
-    usual = carry_out(clinics.deployed(settings), clinics.fleet()).summary
+    usual = execute(clinics.deployed(settings), clinics.fleet()).summary
     request, fleet = clinics.deployed(settings), clinics.fleet()
     with pytest.raises(ResumableError, match="quorum needs 3"):
-        carry_out(request, fleet.at(*moment, down="b"))
+        execute(request, fleet.at(*moment, down="b"))
     resumed = resume(request, fleet).summary
     assert resumed["threshold"] == usual["threshold"]
     assert resumed["personal"]["clients"] == usual["personal"]["clients"]
@@ -77,7 +77,7 @@ def test_with_a_full_quorum_a_long_outage_stops_the_run_and_changes_nothing(clin
 def test_a_newcomer_at_a_resume_joins_the_personal_rounds_that_are_left(clinics):
     request, fleet = clinics.deployed({"strategy": "lgfl"}), clinics.fleet(offline="c")
     with pytest.raises(ResumableError):
-        carry_out(request, fleet.at(personal.ADAPT.name, 3, down="ab"))
+        execute(request, fleet.at(personal.ADAPT.name, 3, down="ab"))
     clients = resume(request, fleet).summary["personal"]["clients"]
     rounds = {name: each["rounds_adapted"] for name, each in clients.items()}
     assert rounds == {"a": 3, "b": 3, "c": 1}
@@ -85,14 +85,14 @@ def test_a_newcomer_at_a_resume_joins_the_personal_rounds_that_are_left(clinics)
 
 def test_a_client_is_expected_however_it_is_spelt(clinics):
     fleet = clinics.fleet(offline="a").at("train", 2, up="a")
-    finished = carry_out(clinics.deployed({"federation.clients": [*"ABCU"]}), fleet)
+    finished = execute(clinics.deployed({"federation.clients": [*"ABCU"]}), fleet)
     assert (finished.metrics[0]["left_out"].keys(), finished.metrics[-1]["left_out"]) == ({"A"}, {})
 
 
 def test_without_a_quorum_the_run_fails_and_keeps_its_last_good_model(clinics):
     request = clinics.deployed({"federation.quorum": 0.5})
     with pytest.raises(ResumableError, match=r"Only 1 client finished round 3.*needs 2. a, b: its"):
-        carry_out(request, clinics.fleet().at("train", 3, down="ab"))
+        execute(request, clinics.fleet().at("train", 3, down="ab"))
     rows = patients(seed=7)
     with pytest.warns(UserWarning, match="model of round 2 of 4"):
         answers = fedgen_app.load(request.folder.path).predict(rows)
@@ -107,9 +107,9 @@ def test_without_a_quorum_the_run_fails_and_keeps_its_last_good_model(clinics):
 def test_when_every_node_is_gone_the_run_stops_and_can_resume(clinics, moment):
     request, fleet = clinics.deployed({"strategy": "lgfl"}), clinics.fleet()
     with pytest.raises(ResumableError, match=r"No client .*its node is offline"):
-        carry_out(request, fleet.at(*moment, down="abcu"))
+        execute(request, fleet.at(*moment, down="abcu"))
     resumed = resume(request, fleet).summary
-    usual = carry_out(clinics.deployed({"strategy": "lgfl"}), clinics.fleet()).summary
+    usual = execute(clinics.deployed({"strategy": "lgfl"}), clinics.fleet()).summary
     assert resumed["personal"]["clients"] == usual["personal"]["clients"]
 
 
@@ -119,7 +119,7 @@ def test_waiting_says_who_is_there_and_who_is_expected(clinics, capsys, monkeypa
     status = r"There: b, u\. Expected too: a, c\."
     request = clinics.deployed({"federation.quorum": 0.5, "federation.connect-timeout": 2})
     with pytest.raises(ResumableError, match=f"1 of 3 training clients.*needs 2. {status}"):
-        carry_out(request, fleet)
+        execute(request, fleet)
     assert capsys.readouterr().out.count("Expected too: a, c.") == 1
 
 
@@ -133,22 +133,22 @@ def test_a_node_that_joins_late_takes_part_and_is_known_on_resuming(clinics, cap
 
     settings = {"strategy": "lgfl", "lgfl.election": "least-similar", "lgfl.reviewers": 1}
     settings |= {"federation.participation": 0.9} | ({} if expected else {"federation.clients": []})
-    whole = carry_out(clinics.deployed(settings), fleet())
+    whole = execute(clinics.deployed(settings), fleet())
     assert cohorts(whole) == ["bc", "bc", "abc", "abc"]
     assert whole.metrics[0]["left_out"] == ({"a": "its node has not connected"} if expected else {})
     assert "a has joined." in capsys.readouterr().out
 
     request, grid = clinics.deployed(settings), fleet().at(personal.ENROL.name, then=interrupt)
     with pytest.raises(KeyboardInterrupt):
-        carry_out(request, grid)
-    resumed = carry_out(RunRequest.resumed(request.folder.path), grid)
+        execute(request, grid)
+    resumed = execute(RunRequest.resumed(request.folder.path), grid)
     assert resumed.sha256 == whole.sha256
     assert resumed.summary["personal"]["reviewers"] == whole.summary["personal"]["reviewers"]
 
 
 def test_a_node_that_comes_during_personalisation_gets_reviewers_and_a_model(clinics):
     fleet = clinics.fleet(offline="c", a={"max-reviews": 1}).at(personal.ADAPT.name, 1, up="c")
-    results = carry_out(clinics.deployed({"strategy": "lgfl"}), fleet).summary["personal"]
+    results = execute(clinics.deployed({"strategy": "lgfl"}), fleet).summary["personal"]
     assert results["reviewers"] == {"a": ["b"], "b": ["a"], "c": ["b"]}
     assert (results["clients"]["c"]["rounds_adapted"], results["unfinished"]) == (2, [])
 
@@ -156,11 +156,11 @@ def test_a_node_that_comes_during_personalisation_gets_reviewers_and_a_model(cli
 def test_a_run_resumes_without_a_node_that_is_gone(clinics):
     request = clinics.deployed({"federation.quorum": 1})
     with pytest.raises(ResumableError):
-        carry_out(request, clinics.fleet().at("train", 3, down="b"))
+        execute(request, clinics.fleet().at("train", 3, down="b"))
     config = request.folder.config
     config.write_text(config.read_text().replace("quorum: 1.0", "quorum: 0.5"))
     fleet = clinics.fleet(offline="b")
-    finished = carry_out(RunRequest.resumed(config.parent), fleet)
+    finished = execute(RunRequest.resumed(config.parent), fleet)
     assert cohorts(finished) == ["abc", "abc", "ac", "ac"]
     assert finished.summary["untested"] == {"b": "its node has not connected"}
 
@@ -169,7 +169,7 @@ def test_an_unseen_site_that_is_away_is_tested_by_a_resume(clinics):
     request = clinics.deployed()
     message = r"saved, but it could not be tested\. u: its node is off"
     with pytest.raises(ResumableError, match=message):
-        carry_out(request, clinics.fleet().at("train", 4, down="u"))
+        execute(request, clinics.fleet().at("train", 4, down="u"))
     resumed = resume(request, clinics.fleet())
     assert resumed.summary["test_accuracy"] == clinics().summary["test_accuracy"]
 
@@ -177,7 +177,7 @@ def test_an_unseen_site_that_is_away_is_tested_by_a_resume(clinics):
 def test_sampling_passes_over_a_node_that_is_known_to_be_gone(clinics):
     fleet = clinics.fleet().at("query.audit_trial", down="ab")
     settings = {"federation.participation": 0.3, "rounds": 6}
-    assert cohorts(carry_out(clinics.deployed(settings), fleet)) == ["c"] * 6
+    assert cohorts(execute(clinics.deployed(settings), fleet)) == ["c"] * 6
 
 
 def test_a_node_that_the_request_brings_down_is_not_asked_for_ever(clinics):
@@ -191,7 +191,7 @@ def test_a_node_that_the_request_brings_down_is_not_asked_for_ever(clinics):
 
     fleet._deliver = crashing
     with pytest.raises(ResumableError, match="Only 2 clients finished round 1"):
-        carry_out(clinics.deployed(EVERYONE), fleet)
+        execute(clinics.deployed(EVERYONE), fleet)
 
 
 def test_a_slow_nodes_late_replies_are_dropped_and_it_gets_no_backlog(clinics):
@@ -208,7 +208,7 @@ def test_a_slow_nodes_late_replies_are_dropped_and_it_gets_no_backlog(clinics):
 
     fleet.push_messages = stalling
     fleet.at("train", 3, then=lambda: fleet._replies.update(held))
-    finished = carry_out(clinics.deployed({"federation.round-timeout": 0.5}), fleet)
+    finished = execute(clinics.deployed({"federation.round-timeout": 0.5}), fleet)
     assert [record["left_out"].get("b") for record in finished.metrics] == [
         "no reply within 0.5 s",
         "no reply within 0.5 s",
@@ -217,7 +217,7 @@ def test_a_slow_nodes_late_replies_are_dropped_and_it_gets_no_backlog(clinics):
     ]
     assert fleet._replies == {}
     without = clinics.fleet().at("train", 1, down="b").at("train", 3, up="b")
-    assert finished.sha256 == carry_out(clinics.deployed(), without).sha256
+    assert finished.sha256 == execute(clinics.deployed(), without).sha256
 
 
 def twin(clinics, of):
@@ -227,7 +227,7 @@ def twin(clinics, of):
 
 def test_a_second_node_of_one_name_is_refused(clinics, capsys):
     fleet = twin(clinics, of="c")
-    assert carry_out(clinics.deployed(), fleet).sha256 == clinics().sha256
+    assert execute(clinics.deployed(), fleet).sha256 == clinics().sha256
     assert capsys.readouterr().out.count("Refused a node: Two nodes host b") == 1
     assert "twin" not in dict(fleet.asked)
 
@@ -238,33 +238,33 @@ def test_a_new_node_replaces_one_that_is_gone_only_with_the_same_data(
 ):
     monkeypatch.setattr(registry, "RETRY_SECONDS", 0)
     fleet = twin(clinics, of=data).at("train", 2, down="b")
-    assert cohorts(carry_out(clinics.deployed(), fleet)) == ["abc", "ac", expected, expected]
+    assert cohorts(execute(clinics.deployed(), fleet)) == ["abc", "ac", expected, expected]
 
 
 def test_a_key_serves_only_the_client_that_it_was_registered_for(clinics):
     fleet = clinics.fleet(a={"client": "b"}, b={"client": "a"})
     fleet.get_nodes = lambda: [
-        SimpleNamespace(node_id=node, name=registry.KEY_FOR + name)
+        SimpleNamespace(node_id=node, name=registry.KEY_NAME_PREFIX + name)
         for name, node in fleet.nodes.items()
     ]
     with pytest.raises(FedGenError, match="calls itself b, but has the key of a"):
-        carry_out(clinics.deployed(), fleet)
+        execute(clinics.deployed(), fleet)
 
 
 def test_a_client_that_declares_absurdly_many_rows_is_refused(clinics):
     with pytest.raises(FedGenError, match=r"^a claims these rows.*federation\.max-rows from 100"):
-        carry_out(clinics.deployed({"federation.max-rows": 100}), clinics.fleet())
+        execute(clinics.deployed({"federation.max-rows": 100}), clinics.fleet())
 
 
 def test_a_clients_exception_reaches_the_operator_with_its_name(clinics, tmp_path, capsys):
     allowed = {name: {"allow": "tests.examples"} for name in clinics.files}
     request = clinics.deployed({"model": "tests.examples:FailsInTraining", "model.hidden": None})
     with pytest.raises(FedGenError, match=r"round 1\. a, b, c: RuntimeError: the model gave up"):
-        carry_out(request, clinics.fleet(**allowed))
+        execute(request, clinics.fleet(**allowed))
     assert "Traceback" in capsys.readouterr().err  # the node's own log
 
 
 def test_the_checkpoint_names_the_clients_in_the_order_of_their_ids(clinics):
     fleet = clinics.fleet(offline="a").at("train", 1, up="a")
-    folder = carry_out(clinics.deployed({"federation.clients": []}), fleet).folder
+    folder = execute(clinics.deployed({"federation.clients": []}), fleet).folder
     assert [each.name for each in Checkpoint.read(folder.checkpoint).members] == [*"bcua"]

@@ -13,16 +13,15 @@ import pyarrow.compute as pc
 from fedgen_app.common import normalize
 from fedgen_app.common.errors import CellError, Choices, FedGenError
 from fedgen_app.common.normalize import MISSING, MISSING_AMONG_NUMBERS, column_key, value_key
-from fedgen_app.config.data import EVERY_COLUMN, Reading
+from fedgen_app.config.data import EVERY_COLUMN, ReadSettings
 from fedgen_app.datasets.cells import numbers, sentinels
 from fedgen_app.datasets.cells.dates import from_epoch, has_offset, read_date_column, read_dates
 from fedgen_app.datasets.cells.measurements import PERCENT, read_measurements, to_agreed_scale
-from fedgen_app.datasets.cells.numbers import DecimalMark, Flags
-from fedgen_app.datasets.cells.numbers import Numbers as Numbers
+from fedgen_app.datasets.cells.numbers import DecimalMark, Flags, Numbers
 from fedgen_app.datasets.cells.zones import to_utc
+from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.files.sheet import Sheet
-from fedgen_app.datasets.overlap import Hashes, mix
-from fedgen_app.datasets.parsing import Parsing
+from fedgen_app.datasets.overlap import Hashes, mix_bits
 from fedgen_app.datasets.table import Indices
 
 IF_MISSING = "If it means 'missing', add it to data.missing"
@@ -41,7 +40,7 @@ class Column:
     """A column parses its cells on request. One that the file lacks is missing throughout."""
 
     def __init__(
-        self, sheet: Sheet, name: str, reading: Reading, parsing: Parsing | None = None
+        self, sheet: Sheet, name: str, reading: ReadSettings, parsing: Parsing | None = None
     ) -> None:
         key = column_key(name)
         self.sheet, self.reading, self.parsing = sheet, reading, parsing
@@ -95,7 +94,7 @@ class Column:
             self.sheet.texts[self.name] = encoded.dictionary, encoded.indices.to_numpy()
         return self.sheet.texts[self.name]
 
-    def words(self, convert: Callable[[str], str], nulls: frozenset[str] = MISSING) -> np.ndarray:
+    def texts(self, convert: Callable[[str], str], nulls: frozenset[str] = MISSING) -> np.ndarray:
         """Return each cell's text after `convert`, or "" if it is missing."""
         texts, codes = self.distinct
         strings = np.array([convert(text) for text in texts.to_pylist()], dtype=object)
@@ -109,7 +108,7 @@ class Column:
         offsets = np.frombuffer(plain.buffers()[1], np.int64)[: len(plain) + 1]
         content = np.frombuffer(plain.buffers()[2] or b"", np.uint8)[: offsets[-1]]
         positions = np.arange(len(content)) - np.repeat(offsets[:-1], np.diff(offsets))
-        terms = mix(mix((positions * 256 + content + 1).astype(np.uint64)))
+        terms = mix_bits(mix_bits((positions * 256 + content + 1).astype(np.uint64)))
         sums = np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])
         hashes = np.diff(sums[offsets]) + np.uint64(1)
         return np.where(self.are_missing(texts, MISSING), np.uint64(0), hashes)[codes]
@@ -151,7 +150,7 @@ class Column:
         if not (self.parsing and self.parsing.finds_sentinels and self.has_sentinels):
             return values
         key = self.name, are_dates, *self._markers
-        is_common = sentinels.is_customary_date if are_dates else sentinels.is_customary_number
+        is_common = sentinels.is_common_date if are_dates else sentinels.is_common_number
         if key not in self.sheet.sentinels:
             distinct, counts = sentinels.distinct_values(values)
             self.sheet.sentinels[key] = sentinels.find_sentinels(distinct, counts, is_common)
@@ -198,7 +197,7 @@ class Column:
 
     def booleans(self) -> Numbers:
         texts, codes = self.distinct
-        truths = [normalize.TRUTHS.get(value_key(text), np.nan) for text in texts.to_pylist()]
+        truths = [normalize.BOOLEANS.get(value_key(text), np.nan) for text in texts.to_pylist()]
         missing = self.are_missing(texts, MISSING_AMONG_NUMBERS)
         if (invalid := np.isnan(truths) & ~missing).any():
             problem = f"is neither yes nor no. {IF_MISSING}, or make it a category in data.types."

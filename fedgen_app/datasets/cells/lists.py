@@ -86,10 +86,10 @@ def read_vectors(column: Column) -> Numbers:
     return lists.last(length, np.nan)
 
 
-def read_token_lists(column: Column, form: Callable[[str], str]) -> Sequences:
+def read_token_lists(column: Column, convert: Callable[[str], str]) -> Sequences:
     items, lengths = _items_and_lengths(column)
     encoded = items.cast(pa.large_string()).fill_null("").dictionary_encode()
-    tokens = np.array([form(text) for text in encoded.dictionary.to_pylist()], dtype=object)
+    tokens = np.array([convert(text) for text in encoded.dictionary.to_pylist()], dtype=object)
     return Sequences.packed(tokens[encoded.indices.to_numpy()], lengths)
 
 
@@ -97,7 +97,7 @@ def _items_and_lengths(column: Column) -> tuple[pa.Array, Any]:
     if is_list_type(column.cells.type):
         lists = column.cells.combine_chunks()
     else:
-        texts = column.words(str.strip, MISSING)
+        texts = column.texts(str.strip, MISSING)
         lists = pa.array([split_list(text) for text in texts], pa.large_list(pa.large_string()))
         nested = np.array([text.startswith(("[[", "[{")) for text in texts])
         truncated = [text[:1] == "[" and (text[-1] != "]" or " ... " in text) for text in texts]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from fedgen_app.datasets.cells.numbers import Flags, Numbers, ParsedNumbers, read_numbers
 from fedgen_app.datasets.cells.units import factor_between
-from fedgen_app.datasets.parsing import Parsing
+from fedgen_app.datasets.columns.parsing import Parsing
 
 PERCENT = "%"
 _MEASUREMENT = (

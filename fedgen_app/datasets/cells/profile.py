@@ -19,10 +19,10 @@ from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.dates import from_calendar, from_epoch, read_date_column
 from fedgen_app.datasets.cells.measurements import PERCENT, read_measurements
 from fedgen_app.datasets.cells.numbers import Numbers, read_numbers
+from fedgen_app.datasets.columns.profiles import ColumnProfile, Content, Trait
+from fedgen_app.datasets.features.summaries import are_series
 from fedgen_app.datasets.files.locate import IMAGES
-from fedgen_app.datasets.profiles import ColumnProfile, Content, Trait
 from fedgen_app.datasets.table import DAY, Indices
-from fedgen_app.datasets.windows import are_series
 
 TEXTS_SAMPLED, LISTS_SAMPLED = 100, 500
 FEW, MANY, MIN_COUNTER_VALUES = 20, 8, 10
@@ -182,7 +182,7 @@ def _profile_numbers(
     if found:
         kept = ~np.isin(distinct, found)
         distinct, counts = distinct[kept], counts[kept]
-    common = tuple(each for each in found if sentinels.is_customary_number(each) or not each)
+    common = tuple(each for each in found if sentinels.is_common_number(each) or not each)
     traits = traits | {"odd-sentinel": len(common) < len(found)}
     common = tuple(filter(math.isfinite, common))  # which JSON can hold
     if not len(distinct):
@@ -229,7 +229,7 @@ def _profile_dates(
     column: Column, values: Numbers, two_digit: bool, min_count: int
 ) -> ColumnProfile:
     distinct, counts = sentinels.distinct_values(values)
-    is_common = sentinels.is_customary_date
+    is_common = sentinels.is_common_date
     found = sentinels.find_sentinels(distinct, counts, is_common) if column.has_sentinels else []
     years = np.sort(1970 + values[np.isfinite(values) & ~np.isin(values, found)] // YEAR)
     span = None
@@ -291,7 +291,7 @@ def _is_sparse(distinct: Numbers) -> bool:
 def _are_booleans(texts: list[str], counts: Indices) -> bool:
     """Tell whether the texts mean yes or no, but for a rare value such as U for unknown."""
     keys = np.array([*map(normalize.value_key, texts)], dtype=object)
-    known = np.array([key in normalize.TRUTHS for key in keys])
+    known = np.array([key in normalize.BOOLEANS for key in keys])
     if counts[~known].sum() > counts.sum() / 100:
         return False
     # F and N both say no, so together they are letters and not answers.

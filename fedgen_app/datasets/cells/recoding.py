@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgen_app.common.normalize import normalize_text, value_key
-from fedgen_app.config.data import Reading
+from fedgen_app.config.data import ReadSettings
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.numbers import Flags, cast_if_numeric
 from fedgen_app.datasets.files.sheet import Sheet
@@ -15,10 +15,10 @@ from fedgen_app.datasets.files.sheet import Sheet
 Replacements = Mapping[str, str | None]
 
 
-def recoded(sheet: Sheet, columns: Mapping[str, Replacements], rows: Flags) -> Sheet:
+def apply_recode(sheet: Sheet, columns: Mapping[str, Replacements], rows: Flags) -> Sheet:
     """Replace values in those `rows`, all at once, so that two may swap. None is missing."""
     for name, replacements in columns.items():
-        if (column := Column(sheet, name, Reading())).is_absent:
+        if (column := Column(sheet, name, ReadSettings())).is_absent:
             continue
         texts, codes = column.distinct
         old = texts.to_pylist()
@@ -31,9 +31,9 @@ def recoded(sheet: Sheet, columns: Mapping[str, Replacements], rows: Flags) -> S
     return sheet
 
 
-def filled_down(sheet: Sheet, names: Sequence[str]) -> Sheet:
+def apply_fill_down(sheet: Sheet, names: Sequence[str]) -> Sheet:
     """Fill each empty cell of those columns with the nearest value above it."""
-    for column in (Column(sheet, name, Reading()) for name in names):
+    for column in (Column(sheet, name, ReadSettings()) for name in names):
         if not column.is_absent:
             is_empty = pc.is_null(column.cells, nan_is_null=True).to_numpy()
             above = np.maximum.accumulate(np.where(is_empty, 0, np.arange(len(sheet))))

@@ -22,13 +22,13 @@ _INTEGER_LIMITS = {255, -127, -128} | {
 _PLAUSIBLE_DATES = np.array(["1901-01-02", "2099-01-01"], "datetime64[s]").astype(float)
 
 
-def is_customary_number(value: float) -> bool:
+def is_common_number(value: float) -> bool:
     """Tell whether people or programs commonly write this number for "no value"."""
     is_limit = abs(value) >= 1e19 or value in _INTEGER_LIMITS
     return is_limit or bool(_COMMON_SENTINEL.fullmatch(f"{value:.12g}"))
 
 
-def is_customary_date(seconds: float) -> bool:
+def is_common_date(seconds: float) -> bool:
     return abs(seconds) < DAY or not _PLAUSIBLE_DATES[0] < seconds < _PLAUSIBLE_DATES[1]
 
 
@@ -43,7 +43,7 @@ def distinct_values(values: Numbers) -> tuple[Numbers, Indices]:
 
 
 def find_sentinels(
-    distinct: Numbers, counts: Indices, is_common: Callable[[float], bool] = is_customary_number
+    distinct: Numbers, counts: Indices, is_common: Callable[[float], bool] = is_common_number
 ) -> list[float]:
     """Return the values at either end that lie far from the rest, and repeat or look like codes.
 

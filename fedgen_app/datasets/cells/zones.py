@@ -40,7 +40,7 @@ def to_utc(local: Numbers, zone: str) -> Numbers:
     return first
 
 
-def zone_that_repeats(local: Numbers) -> str | None:
+def zone_where_ambiguous(local: Numbers) -> str | None:
     """Return a time zone in which every one of these local times comes twice, if there is one."""
     if not (len(local) and 0 < local.min() <= local.max() < 2**32):
         return None

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 from fedgen_app.common.formatting import join_limited
-from fedgen_app.common.normalize import TRUTHS, is_boolean_pair, value_key
-from fedgen_app.config.data import UNPAIRED
+from fedgen_app.common.normalize import BOOLEANS, is_boolean_pair, value_key
+from fedgen_app.config.data import PLACEHOLDER
 from fedgen_app.datasets.differences.reference import Reference, Vocabulary, shares_of
 from fedgen_app.datasets.differences.synonyms import resembles
 from fedgen_app.datasets.questions import Answer, Findings, Question
@@ -100,7 +100,7 @@ def compare_classes(
 def class_keys(classes: Collection[str]) -> dict[str, str]:
     """Map one form of each class to its spelling. A yes and a no become 1 and 0."""
     keys = {value_key(each): each for each in classes}
-    return {str(int(TRUTHS[key])): keys[key] for key in keys} if is_boolean_pair(keys) else keys
+    return {str(int(BOOLEANS[key])): keys[key] for key in keys} if is_boolean_pair(keys) else keys
 
 
 def _pair_values(own: dict[str, float], usual: dict[str, float]) -> dict[str, str]:
@@ -111,14 +111,14 @@ def _pair_values(own: dict[str, float], usual: dict[str, float]) -> dict[str, st
     ones = sorted(own.keys() - {*pairs}, key=own.__getitem__)
     others = sorted(usual.keys() - {*pairs.values()}, key=usual.__getitem__)
     if not all(usual[more] > 1.5 * usual[less] for less, more in pairwise(others)):
-        others = [UNPAIRED] * len(ones)
+        others = [PLACEHOLDER] * len(ones)
     return pairs | dict(zip(ones, others, strict=False))
 
 
 def _question(name: str, problem: str, pairs: dict[str, str]) -> Question:
-    value = pairs or {"OLD": UNPAIRED}
-    is_unpaired = UNPAIRED in value.values()
-    todo = f", put the usual value for {UNPAIRED}" if is_unpaired else " (check each pair)"
+    value = pairs or {"OLD": PLACEHOLDER}
+    is_unpaired = PLACEHOLDER in value.values()
+    todo = f", put the usual value for {PLACEHOLDER}" if is_unpaired else " (check each pair)"
     condition = f"If they mean the same{todo}"
     answer = Answer(condition=condition, setting="recode", column=name, value=value, by_site=True)
     return Question(problem=problem, answers=[answer], column=name, may_be_real=True)

@@ -27,7 +27,7 @@ ALL_MISSING, SELDOM_MISSING, MIN_EMPTY_ROWS, ALPHA = 0.9, 0.5, 3, 1e-3
 NEVER_MISSING, RATE_RATIO = 0.01, 1.2
 
 
-def references_of(schema: Schema, sites: Collection[SiteStatistics]) -> References:
+def build_references(schema: Schema, sites: Collection[SiteStatistics]) -> References:
     rows, kinds = [site.rows for site in sites], next(iter(sites)).kinds
     counts = [site.classes for site in sites]
     classes = [{key: each[name] for key, name in class_keys(each).items()} for each in counts]
@@ -83,7 +83,7 @@ def compare(
     found.questions += _check_rate(own.interval, references.interval, data, trains)
     allowed = set(map(column_key, data.allow_shift))
     found.questions = [each for each in found.questions if column_key(each.column) not in allowed]
-    return found.about(site)
+    return found.at_site(site)
 
 
 def _conversion(name: str, data: DataSettings, site: str) -> tuple[float, float]:

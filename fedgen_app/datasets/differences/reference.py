@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.features.robust import pool_quantiles
+from fedgen_app.datasets.features.summaries import MEAN_INDEX, STD_INDEX
 from fedgen_app.datasets.table import Kind
-from fedgen_app.datasets.windows import LEVEL, SPREAD
 
 MAD_TO_DEVIATION, OUTER_OCTILE = 1.4826, 1.15  # of a normal variable
 SITES_COMPARED, VALUES_KEPT = 30, 200
@@ -28,9 +28,9 @@ class Location(NamedTuple):
 
     @classmethod
     def of(cls, own: Statistics, kind: Kind) -> "Location":
-        centre, variance = own.mean[LEVEL], own.variance[LEVEL]
+        centre, variance = own.mean[MEAN_INDEX], own.variance[MEAN_INDEX]
         if kind == "signal" and len(own.mean) > 1:  # from the summaries to the readings
-            variance += own.mean[SPREAD] ** 2 + own.variance[SPREAD]
+            variance += own.mean[STD_INDEX] ** 2 + own.variance[STD_INDEX]
         spread = variance**0.5 if variance > (1e-9 * centre) ** 2 else 0
         if kind != "signal" and len(own.quantiles) > 1:
             return cls(centre, spread, own.quantiles[0], own.quantiles[-1])

@@ -4,12 +4,12 @@ import re
 import unicodedata
 from difflib import SequenceMatcher
 
-from fedgen_app.common.normalize import TRUTHS
+from fedgen_app.common.normalize import BOOLEANS
 
 _ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5", "vi": "6"}
 _SYNONYMS = [
-    {*filter(TRUTHS.get, TRUTHS), "+", "pos", "positive", "present"},
-    {*TRUTHS.keys() - filter(TRUTHS.get, TRUTHS), "-", "neg", "negative", "absent"},
+    {*filter(BOOLEANS.get, BOOLEANS), "+", "pos", "positive", "present"},
+    {*BOOLEANS.keys() - filter(BOOLEANS.get, BOOLEANS), "-", "neg", "negative", "absent"},
     {"ok", "pass", "passed", "good"},
     {"nok", "ng", "not ok", "fail", "failed", "bad"},
     {"f", "female", "woman", "w"},

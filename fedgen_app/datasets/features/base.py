@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from fedgen_app.audit.disclosure import count_holders
+from fedgen_app.audit.disclosure import count_subjects
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.table import Indices, Sequences, Values
 
@@ -38,7 +38,7 @@ class Statistics:
     quantiles: list[float] = field(default_factory=list)  # for a signal, of each window's spread
     codes: int = 0  # bit i says that i - 1 occurs, where a number has only a few common values
 
-    def is_possible(self, rows: int) -> bool:
+    def is_valid(self, rows: int) -> bool:
         sizes = [self.missing, self.count, self.average_length, self.outliers, *self.variance]
         counts = [self.count, self.outliers, *self.counts.values()]
         return (
@@ -66,7 +66,7 @@ class Context:
             return bool(np.count_nonzero(present) >= needed)
         return bool(
             np.count_nonzero(present[self.first_rows]) >= needed
-            or count_holders(self.groups[present]) >= needed
+            or count_subjects(self.groups[present]) >= needed
         )
 
     @cached_property

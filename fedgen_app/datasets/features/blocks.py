@@ -12,7 +12,7 @@ from fedgen_app.datasets.features.numeric import Number, bounded, describe_block
 from fedgen_app.datasets.features.robust import Matrix
 from fedgen_app.datasets.table import Columns, Table
 
-MOST_NUMBERS = 2**20  # a larger table goes column by column, so that it is not held twice
+MAX_CELLS = 2**20  # a larger table goes column by column, so that it is not held twice
 
 
 def describe_numbers(table: Table, context: Context) -> dict[str, Statistics]:
@@ -35,6 +35,6 @@ def prepare_numbers(features: Sequence[Feature], columns: Columns) -> dict[str, 
 
 def _block(columns: Columns, names: list[str]) -> Matrix | None:
     """Stack the columns as `[columns, rows]`, unless there are none or too many cells."""
-    if not (names and 0 < len(names) * len(columns[names[0]]) <= MOST_NUMBERS):
+    if not (names and 0 < len(names) * len(columns[names[0]]) <= MAX_CELLS):
         return None
     return np.array([columns[name] for name in names], dtype=np.float64)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.common import limits
-from fedgen_app.common.arrays import factorise
+from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.features import base
 from fedgen_app.datasets.features.base import Context, Inputs, Reports, Standardised, Statistics
@@ -47,7 +47,7 @@ class Categorical(Standardised):
 
     def _codes(self, texts: NDArray[Any]) -> NDArray[np.int16]:
         indices = {value: index for index, value in enumerate(self.values)}
-        distinct, codes = factorise(texts)
+        distinct, codes = factorize(texts)
         return np.array([indices.get(each, UNKNOWN) for each in distinct], dtype=np.int16)[codes]
 
     def _one_hot(self, codes: NDArray[Any]) -> Inputs:
@@ -60,7 +60,7 @@ class Category(Categorical):
 
     @classmethod
     def describe(cls, values: Values, context: Context) -> Statistics:
-        distinct, codes = factorise(values)
+        distinct, codes = factorize(values)
         counts = _common(distinct, codes, np.arange(len(codes)), context)
         missing = (codes == distinct.index("")).mean() if "" in distinct else 0
         return Statistics(counts=counts, missing=float(missing))
@@ -79,9 +79,9 @@ class Events(Categorical):
 
     @classmethod
     def describe(cls, values: Sequences, context: Context) -> Statistics:
-        distinct, codes = factorise(values.values)
+        distinct, codes = factorize(values.values)
         pairs, first_row = [], 0
-        for piece in replace(values, values=codes).pieces():
+        for piece in replace(values, values=codes).chunks():
             owners, held = piece.flat()
             pairs.append(np.unique((owners + first_row) * len(distinct) + held))
             first_row += len(piece)

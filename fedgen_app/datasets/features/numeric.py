@@ -10,8 +10,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fedgen_app.datasets import windows
 from fedgen_app.datasets.features import base
+from fedgen_app.datasets.features import summaries as windows
 from fedgen_app.datasets.features.base import Context, Inputs, Reports, Standardised, Statistics
 from fedgen_app.datasets.features.robust import Matrix, moments, quantiles
 from fedgen_app.datasets.table import DAY, Sequences, Values
@@ -119,7 +119,7 @@ class Signal(Numeric):
             del statistics.mean[kept:], statistics.variance[kept:]
         if context.raw and statistics.count:
             statistics = _describe_readings(values, context)
-        spreads = np.sort(summaries[context.first_rows, windows.SPREAD])
+        spreads = np.sort(summaries[context.first_rows, windows.STD_INDEX])
         [statistics.quantiles] = quantiles(spreads[None], context.data.min_count)
         return replace(statistics, **base.describe_lengths(values))
 
@@ -219,7 +219,7 @@ def _moments(matrix: Matrix, context: Context) -> Statistics:
 
 
 def _describe_readings(values: Sequences, context: Context) -> Statistics:
-    readings = (piece.flat()[1] for piece in values.pieces())
+    readings = (piece.flat()[1] for piece in values.chunks())
     present = (each[~np.isnan(each), None] for each in readings)
     parts = [_moments(each, context) for each in present if len(each)]
     count, mean, variance = pool(parts)

@@ -11,7 +11,7 @@ Matrix = NDArray[np.float64]
 
 # In third quartiles of the distance from the median. For a normal variable, 9 standard deviations.
 FENCE = 8
-MOST_BINS, POINTS_INTERPOLATED = 8, 100
+MAX_BINS, POINTS_INTERPOLATED = 8, 100
 SOLVABLE = 2  # so many values follow from a mean and a variance, if the others are known
 
 
@@ -38,7 +38,7 @@ def moments(block: Matrix, ordered: Matrix, robust: bool, hide_rare: bool) -> Mo
         min_fence = FENCE * np.minimum(median - low, high - median)
         farthest = np.maximum(median - ordered[:, 0], ordered[columns, last] - median)
         is_plain = (min_fence > 0) & (farthest <= min_fence)
-        if len(rest := np.flatnonzero(~is_plain | (count < MOST_BINS))):
+        if len(rest := np.flatnonzero(~is_plain | (count < MAX_BINS))):
             kept = _inliers(block[rest], ordered[rest], count[rest], hide_rare)
             values[rest], inliers[rest] = np.where(kept, block[rest], np.nan), kept.sum(axis=1)
     gaps = np.isnan(values) if inliers.min() < block.shape[1] else slice(0)
@@ -66,8 +66,8 @@ def quantiles(ordered: Matrix, min_count: int) -> list[list[float]]:
     """
     count = _present_count(ordered)
     found: list[list[float]] = [[] for _ in count]
-    for bins in (MOST_BINS, 4, 2):
-        is_finest = (count < 2 * bins * min_count) | (bins == MOST_BINS)
+    for bins in (MAX_BINS, 4, 2):
+        is_finest = (count < 2 * bins * min_count) | (bins == MAX_BINS)
         if not len(columns := np.flatnonzero((count >= bins * min_count) & is_finest)):
             continue
         firsts = count[columns, None] * np.arange(1, bins) // bins - min_count // 2
@@ -93,7 +93,7 @@ def pool_quantiles(sites: Sequence[Sequence[float]], weights: Sequence[float]) -
         alike = [(own, weight) for own, weight in present if len(own) + 1 == bins]
         shares = _share_below(points, np.array([own for own, _ in alike]))
         below += np.array([weight for _, weight in alike]) @ shares
-    levels = np.arange(1, MOST_BINS) / MOST_BINS * sum(weight for _, weight in present)
+    levels = np.arange(1, MAX_BINS) / MAX_BINS * sum(weight for _, weight in present)
     pooled = np.interp(levels, below, points)
     # A value that fills several bins is a jump, with nothing between it and the value below.
     reached = points[np.minimum(below.searchsorted(levels * (1 - 1e-9)), len(points) - 1)]

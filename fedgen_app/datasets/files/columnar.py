@@ -20,12 +20,12 @@ from fedgen_app.datasets.files.arrow_types import flatten
 from fedgen_app.datasets.files.extra_rows import without_extra_rows
 from fedgen_app.datasets.files.hive import partition_folders, partition_values
 from fedgen_app.datasets.files.records import to_cells
-from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet, SheetBuilder
 
 ColumnGetter = Callable[[str], pa.ChunkedArray]
 
 
-def read_parquet(file: Path, request: Request) -> Sheet:
+def read_parquet(file: Path, request: ReadRequest) -> Sheet:
     """Read one Parquet file, with the keys of the partition that it lies in."""
     if partition_values(file):
         return read_parts(file, [file], request)
@@ -35,7 +35,7 @@ def read_parquet(file: Path, request: Request) -> Sheet:
         return _read_columns(str(file), schema, lambda name: stored.read([name])[0], rows, request)
 
 
-def read_parts(source: Path, parts: Sequence[Path], request: Request) -> Sheet:
+def read_parts(source: Path, parts: Sequence[Path], request: ReadRequest) -> Sheet:
     """Read Parquet files as one table, in which their partition keys are columns of text."""
     root = [parts[0], *partition_folders(parts[0])][-1].parent
     if (root / "_delta_log").is_dir():
@@ -77,11 +77,11 @@ def _open_parquet(file: Path) -> pq.ParquetFile:
     return pq.ParquetFile(file, coerce_int96_timestamp_unit="us")
 
 
-def read_table(source: str, table: pa.Table, request: Request) -> Sheet:
+def read_table(source: str, table: pa.Table, request: ReadRequest) -> Sheet:
     return _read_columns(source, table.schema, table.column, table.num_rows, request)
 
 
-def read_frame(frame: Any, request: Request) -> Sheet:
+def read_frame(frame: Any, request: ReadRequest) -> Sheet:
     if not hasattr(frame, "iloc") or frame.ndim != 2:
         given = type(frame).__name__
         raise FedGenError(f"Give a pandas DataFrame or a file's path, not a {given}.")
@@ -110,7 +110,7 @@ def _as_tiff(image: Any) -> bytes:
     return content.getvalue()
 
 
-def read_dataset(address: str, request: Request) -> Sheet:
+def read_dataset(address: str, request: ReadRequest) -> Sheet:
     """Read `hf://ID?config=NAME&split=NAME`, or a folder that `save_to_disk` wrote."""
     with requires_extra("datasets", f"Reading {address}"):
         import datasets
@@ -134,7 +134,7 @@ def read_dataset(address: str, request: Request) -> Sheet:
 
 
 def _read_columns(
-    source: str, schema: pa.Schema, column: ColumnGetter, rows: int, request: Request
+    source: str, schema: pa.Schema, column: ColumnGetter, rows: int, request: ReadRequest
 ) -> Sheet:
     builder = SheetBuilder(source, request)
     metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))

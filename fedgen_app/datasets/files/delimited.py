@@ -17,7 +17,7 @@ from fedgen_app.common import limits
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.cells.numbers import NULL_VALUES
 from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row, first_full_row, is_blank, read_grid
-from fedgen_app.datasets.files.sheet import Request, Sheet
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
 from fedgen_app.datasets.files.text import as_lines, read_text
 
 # In a tie the earlier wins: `1,5;2,5` holds two numbers.
@@ -27,7 +27,7 @@ BYTES_PER_BATCH, BYTES_PER_THREAD, ROWS_PER_THREAD = 2**23, 2**18, 200
 BYTES_IN_CACHE = 2**16
 
 
-def read_delimited(file: Path, request: Request) -> Sheet:
+def read_delimited(file: Path, request: ReadRequest) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
     notices: list[str] = []
     content = read_text(file, request.reading.encoding, notices)
@@ -103,7 +103,7 @@ def _has_leading_zeros(content: NDArray[np.uint8], separator: str) -> bool:
     return not np.isin(follows, list(b":/-")).all()
 
 
-def _score_separator(lines: list[str], request: Request, separator: str) -> tuple[float, ...]:
+def _score_separator(lines: list[str], request: ReadRequest, separator: str) -> tuple[float, ...]:
     """Score how well a separator explains the first lines. Larger is better."""
     split = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import MISSING, MISSING_AMONG_NUMBERS
 from fedgen_app.datasets.cells.numbers import Numbers, read_numbers
-from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet, SheetBuilder
 
 MAX_UNIT_ROWS, ROWS_COMPARED = 4, 40
 TEXT_COLUMNS_SEARCHED, MAX_TOTALS = 3, 5_000
@@ -27,7 +27,7 @@ _TOTAL = re.compile(rf"(\S+ ){{0,3}}{_TOTAL_WORD}( \S+){{0,3}}:?", re.IGNORECASE
 
 
 def count_unit_rows(
-    head: Sequence[Sequence[str]], names: Sequence[str], request: Request, notices: list[str]
+    head: Sequence[Sequence[str]], names: Sequence[str], request: ReadRequest, notices: list[str]
 ) -> int:
     """Count the first rows under a header that describe the columns, as a row of units does."""
     count = 0
@@ -42,7 +42,7 @@ def listed_rows_notices(count: int) -> list[str]:
     return [f"skipped {pluralize(count, 'row')} that data.skip-rows lists."] if count else []
 
 
-def without_extra_rows(sheet: Sheet, request: Request) -> Sheet:
+def without_extra_rows(sheet: Sheet, request: ReadRequest) -> Sheet:
     """Drop totals, and from formats without a grid of text also units and `skip-rows`."""
     notices, dropped = list(sheet.notices), np.zeros(len(sheet), dtype=bool)
     if not sheet.is_grid:
@@ -67,7 +67,7 @@ def without_extra_rows(sheet: Sheet, request: Request) -> Sheet:
 
 
 def _describes_columns(
-    rows: Sequence[Sequence[str]], names: Sequence[str], request: Request
+    rows: Sequence[Sequence[str]], names: Sequence[str], request: ReadRequest
 ) -> bool:
     """Tell whether the first row has words where the others have numbers, and none of theirs."""
     first = [cell.strip() for cell in rows[0]] if len(rows) > 1 else []

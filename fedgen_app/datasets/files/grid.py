@@ -15,7 +15,7 @@ from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.normalize import MISSING, column_key
 from fedgen_app.datasets.cells.numbers import CELLS_SNIFFED, MAX_EXACT_INTEGER, sniff_numbers
 from fedgen_app.datasets.files import extra_rows
-from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet, SheetBuilder
 
 Row = tuple[int, list[str]]  # its number, and its cells
 # It parses all the rows from a given one on in bulk, with the flagged columns as numbers.
@@ -34,7 +34,7 @@ class NoHeaderError(FedGenError):
 def read_grid(
     source: str,
     rows: Iterator[Row],
-    request: Request,
+    request: ReadRequest,
     defaults_to_point: bool,
     parse_body: BodyParser | None = None,
 ) -> Sheet:
@@ -159,7 +159,7 @@ def _skip_blank_rows(builder: SheetBuilder, rows: Iterator[Row]) -> Iterator[Row
         builder.notices.append(f"skipped {pluralize(within, 'empty row')}.")
 
 
-def first_full_row(head: Sequence[list[str]], request: Request) -> int:
+def first_full_row(head: Sequence[list[str]], request: ReadRequest) -> int:
     """Return the index of the table's first row. A title or note above it fills few cells."""
     if _begins_with_header(head, request):
         return 0
@@ -174,7 +174,7 @@ def first_full_row(head: Sequence[list[str]], request: Request) -> int:
     return next((index for index in candidates if request.recognises(head[index])), full[0])
 
 
-def _begins_with_header(head: Sequence[list[str]], request: Request) -> bool:
+def _begins_with_header(head: Sequence[list[str]], request: ReadRequest) -> bool:
     is_full = len(head[0]) == max(map(len, head)) and all(map(str.strip, head[0]))
     return is_full and len(head[0]) > 1 and request.recognises(head[0][::-1])
 

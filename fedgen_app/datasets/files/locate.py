@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePath
 
-from fedgen_app.common.errors import FedGenError, nearest
+from fedgen_app.common.errors import FedGenError, closest
 from fedgen_app.config.data import HUB, PUBLIC
 from fedgen_app.datasets.files.hive import METADATA_NAME, is_in_parts, is_named_as_part, parts_in
 
@@ -48,14 +48,14 @@ def find_sources(patterns: Sequence[str], split: str) -> list[str]:
     return list(dict.fromkeys(_with_split(source, split) for source in found))
 
 
-def passed_over(patterns: Sequence[str], sources: Collection[str]) -> list[str]:
+def skipped_files(patterns: Sequence[str], sources: Collection[str]) -> list[str]:
     """List the files in the named folders that could be tables, but are not sources."""
     folders = [Path(each) for each in patterns if Path(each).is_dir() and each not in sources]
     names = filter(_is_visible, (file.name for each in folders for file in sorted(each.iterdir())))
     return [name for name in names if suffix_of(name) in (*PLAIN_TEXT, ".xls", ".ods")]
 
 
-def site_names(source: str) -> list[str]:
+def site_aliases(source: str) -> list[str]:
     """List the names that `name_sites` may have given this source, the most specific first."""
     [stem], parent = name_sites([source]), Path(source).absolute().parent.name
     return [f"{parent}-{stem}", stem, parent]
@@ -92,7 +92,7 @@ def _expand(pattern: str) -> list[str]:
         matches = [root / each for each in sorted(found) if _is_data(PurePath(each))]
     if not matches:
         nearby = os.listdir(root) if root.is_dir() else []  # noqa: PTH208
-        match = nearest(PurePath(rest).parts[0], nearby)
+        match = closest(PurePath(rest).parts[0], nearby)
         hint = f"Did you mean '{match}'?" if match else "In a config, paths start from its folder."
         raise FedGenError(f"No file matches {pattern}. {hint}")
     return [os.path.normpath(source) for match in matches for source in _sources_in(match)]

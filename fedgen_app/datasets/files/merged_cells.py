@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 from openpyxl.utils import range_boundaries
 
 from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row
-from fedgen_app.datasets.files.sheet import Request
+from fedgen_app.datasets.files.sheet import ReadRequest
 
 BLOCK_BYTES = 2**20
 _MERGE = re.compile(rb"""mergeCell\s[^<>]*?ref\s*=\s*["']([$A-Z\d]+:[$A-Z\d]+)["']\s*(?:/>|></)""")
@@ -39,7 +39,7 @@ def find_merges(xml: IO[bytes]) -> dict[int, list[Merge]]:
 
 
 def fill_merges(
-    rows: Iterator[Row], merges: dict[int, list[Merge]], request: Request
+    rows: Iterator[Row], merges: dict[int, list[Merge]], request: ReadRequest
 ) -> Iterator[Row]:
     """Repeat each range's value in its later rows, unless it is a title or a column's name."""
     carried: list[tuple[Merge, str]] = []

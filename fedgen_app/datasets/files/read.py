@@ -14,14 +14,14 @@ from fedgen_app.datasets.files.extra_rows import without_extra_rows
 from fedgen_app.datasets.files.hive import PARQUET, parts_in
 from fedgen_app.datasets.files.locate import IMAGES, images_in, is_dataset, is_one_table, suffix_of
 from fedgen_app.datasets.files.records import read_json
-from fedgen_app.datasets.files.sheet import Request, Sheet
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
 from fedgen_app.datasets.files.xes import read_xes
 
 FORMATS = "CSV, TSV, Parquet, JSON Lines, xlsx or XES"
 REFUSED = (".xls", ".ods", ".numbers", ".zip", ".pkl", ".pickle", ".npy", ".sav", ".dta", ".pdf")
 
 
-def read_source(source: str, request: Request) -> Sheet:
+def read_source(source: str, request: ReadRequest) -> Sheet:
     was_enabled = gc.isenabled()
     gc.disable()  # rows are millions of lists in no cycle, and searching them doubles the time
     try:
@@ -39,7 +39,7 @@ def read_source(source: str, request: Request) -> Sheet:
             gc.enable()
 
 
-def _read(source: str, request: Request) -> Sheet:
+def _read(source: str, request: ReadRequest) -> Sheet:
     file, suffix = Path(source), suffix_of(source)
     if is_dataset(source):
         return columnar.read_dataset(source, request)
@@ -64,7 +64,7 @@ def _read(source: str, request: Request) -> Sheet:
     return read_xes(file, request) if suffix == ".xes" else read_delimited(file, request)
 
 
-def _read_images(path: Path, request: Request) -> Sheet:
+def _read_images(path: Path, request: ReadRequest) -> Sheet:
     """Read images as a table, in which the folder that holds an image names its class."""
     files = list(images_in(path)) if path.is_dir() else [path]
     if not files:

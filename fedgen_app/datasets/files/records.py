@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.files.sheet import Request, Sheet, SheetBuilder
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet, SheetBuilder
 from fedgen_app.datasets.files.text import as_lines, read_text
 
 Record = tuple[int, Mapping[str, Any]]  # its row's number, and its values
@@ -37,7 +37,7 @@ def to_cells(values: list[Any]) -> pa.Array:
     return pa.array(values if types == {str} else map(format_value, values), pa.large_string())
 
 
-def read_records(source: str, records: Iterable[Record], request: Request) -> Sheet:
+def read_records(source: str, records: Iterable[Record], request: ReadRequest) -> Sheet:
     builder, remaining = SheetBuilder(source, request), iter(records)
     names: dict[str, str] = {}  # maps the file's keys to the sheet's column names
     numbers: list[int] = []
@@ -53,7 +53,7 @@ def read_records(source: str, records: Iterable[Record], request: Request) -> Sh
     return builder.finish(numbers)
 
 
-def read_json(file: Path, request: Request) -> Sheet:
+def read_json(file: Path, request: ReadRequest) -> Sheet:
     notices: list[str] = []
     lines = as_lines(read_text(file, request.reading.encoding, notices))
     records = ((number, _flatten(value)) for number, value in _parse_objects(file, lines))

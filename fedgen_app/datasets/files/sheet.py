@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from fedgen_app.common import limits
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import column_key, normalize_text
-from fedgen_app.config.data import Reading
+from fedgen_app.config.data import ReadSettings
 from fedgen_app.datasets.cells import numbers
 from fedgen_app.datasets.cells.numbers import DecimalMark, Numbers
 from fedgen_app.datasets.table import Indices
@@ -25,10 +25,10 @@ CELLS_WORTH_RELEASING = 1_000_000  # for less, fetching the memory anew would sl
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """A request tells a reader how to read a file. Names are those after `reading.rename`."""
 
-    reading: Reading
+    reading: ReadSettings
     label: str = ""
     expected: Sequence[str] = ()  # names by which the header is recognised
     verbatim: Sequence[str] = ()  # columns in which 1.10 is not 1.1
@@ -110,7 +110,7 @@ class Sheet:
 class SheetBuilder:
     """A builder takes columns a chunk at a time, and keeps numbers as doubles from the start."""
 
-    def __init__(self, source: str, request: Request) -> None:
+    def __init__(self, source: str, request: ReadRequest) -> None:
         self.source, self.request = source, request
         self.notices: list[str] = []
         self._chunks: dict[str, list[pa.Array]] = {}

@@ -14,10 +14,10 @@ from fedgen_app.common.formatting import join_limited
 from fedgen_app.datasets.files.grid import ROWS_SEARCHED, Row, is_blank, read_grid
 from fedgen_app.datasets.files.merged_cells import fill_merges, find_merges
 from fedgen_app.datasets.files.records import format_value
-from fedgen_app.datasets.files.sheet import Request, Sheet
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
 
 
-def read_workbook(file: Path, request: Request) -> Sheet:
+def read_workbook(file: Path, request: ReadRequest) -> Sheet:
     with file.open("rb") as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which hold no data
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
@@ -32,7 +32,7 @@ def read_workbook(file: Path, request: Request) -> Sheet:
     return sheet
 
 
-def _choose_worksheet(file: Path, worksheets: dict[str, Any], request: Request) -> str:
+def _choose_worksheet(file: Path, worksheets: dict[str, Any], request: ReadRequest) -> str:
     if wanted := request.reading.sheet:
         if wanted not in worksheets:
             raise FedGenError(f"{file} has no sheet '{wanted}'. {suggest(wanted, worksheets)}")

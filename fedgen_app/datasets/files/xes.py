@@ -13,7 +13,7 @@ from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import name_key, normalize_text
 from fedgen_app.config.data import XES_CASE, XES_TIME
 from fedgen_app.datasets.files.records import read_records
-from fedgen_app.datasets.files.sheet import Request, Sheet
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
 from fedgen_app.datasets.files.text import open_bytes
 
 Attributes = dict[str, str]
@@ -28,7 +28,7 @@ _PLACEHOLDER = re.compile(
 )
 
 
-def read_xes(file: Path, request: Request) -> Sheet:
+def read_xes(file: Path, request: ReadRequest) -> Sheet:
     """Read a log, which may be compressed, as a table of its events."""
     log = _Log()
     try:

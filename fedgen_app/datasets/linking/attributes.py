@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, edges_between_equal
-from fedgen_app.datasets.overlap import Hashes, hash_cells, mix
+from fedgen_app.datasets.overlap import Hashes, hash_floats, mix_bits
 
 ROWS_SAMPLED, KEYS_TRIED, COLUMNS_COMPARED = 400, 4, 64
 MIN_PAIRS, MIN_ATTRIBUTES = 30, 3
@@ -29,7 +29,7 @@ def shared_attributes(words: Sequence[Hashes], numbers: Sequence[NDArray[np.floa
         return NO_EDGES
     rows = len(numbers[0])
     sampled = np.random.default_rng(0).permutation(rows)[: max(ROWS_SAMPLED, int(8 * rows**0.5))]
-    hashed = hash_cells(np.array([each[sampled] for each in numbers]))
+    hashed = hash_floats(np.array([each[sampled] for each in numbers]))
     sample = np.vstack([*(each[sampled] for each in words), hashed])
     ordered = np.sort(sample, axis=1)
     pairs = (ordered[:, 1:] == ordered[:, :-1]).sum(axis=1)
@@ -47,8 +47,8 @@ def shared_attributes(words: Sequence[Hashes], numbers: Sequence[NDArray[np.floa
         if any(not (is_number[key] and _are_related(sample[key], sample[each])) for each in rich):
             joined = np.zeros(rows, dtype=np.uint64)
             for each in found.tolist():
-                column = hash_cells(numbers[each - len(words)]) if is_number[each] else words[each]
-                joined = mix(joined + column)
+                column = hash_floats(numbers[each - len(words)]) if is_number[each] else words[each]
+                joined = mix_bits(joined + column)
             if len(np.unique(joined)) >= MIN_PEOPLE:
                 return edges_between_equal(joined)
     return NO_EDGES

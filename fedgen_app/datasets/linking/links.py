@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import factorise
+from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import column_key
-from fedgen_app.datasets.examples import Examples, Timeline
 from fedgen_app.datasets.linking import graph
 from fedgen_app.datasets.linking.attributes import shared_attributes
 from fedgen_app.datasets.linking.duplicates import Points, exact_duplicates, near_duplicates
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, components, edges_between_equal
 from fedgen_app.datasets.linking.series import bursts, is_series, overlapping_windows
-from fedgen_app.datasets.overlap import Hashes, hash_cells, hash_texts, mix
+from fedgen_app.datasets.overlap import Hashes, hash_floats, hash_texts, mix_bits
 from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.rows.examples import Examples, Timeline
 from fedgen_app.datasets.table import DAY, Indices, Sequences, Table, Values
 
 COLUMNS_COMPARED, ROWS_SAMPLED, MIN_VALUES = 32, 64, 8
@@ -84,15 +84,15 @@ class LinkFinder:
         """Hash each row's features, less any dates and counters among them."""
         hashes = np.zeros(len(self.examples), dtype=np.uint64)
         numbers = [self._numbers[name] for name in self._table.kinds if name in self._numbers]
-        weights = mix(np.arange(1, len(numbers) + 1, dtype=np.uint64)) | np.uint64(1)
+        weights = mix_bits(np.arange(1, len(numbers) + 1, dtype=np.uint64)) | np.uint64(1)
         size = max(1, CELLS_IN_CACHE // len(hashes))
         for start in range(0, len(numbers), size):
-            bits = hash_cells(np.array(numbers[start : start + size]))
+            bits = hash_floats(np.array(numbers[start : start + size]))
             bits ^= bits >> np.uint64(32)
             hashes += np.einsum("i,ij->j", weights[start : start + size], bits)
         for column, _ in self._other_hashes():
-            hashes = mix(hashes + column)
-        return mix(hashes)
+            hashes = mix_bits(hashes + column)
+        return mix_bits(hashes)
 
     def _link_people(self) -> None:
         found, columns = self._found, {name: self._hashes(name) for name in self.plan.groups}
@@ -122,7 +122,7 @@ class LinkFinder:
                 return
 
     def _link_times(self) -> None:
-        found, labels = self._found, factorise(self.examples.labels)[1]
+        found, labels = self._found, factorize(self.examples.labels)[1]
         for name, times in self._timestamps():
             if not np.all(times % DAY == 0):
                 self._link(bursts(times, must_be_usual=True), f"rows with nearly one '{name}'")
@@ -157,7 +157,7 @@ class LinkFinder:
             return False
         if sizes.max() > max(1.5 / min_units * len(units), np.bincount(before).max()):
             return False
-        classes = factorise(self.examples.labels)[1]
+        classes = factorize(self.examples.labels)[1]
         pairs = np.unique(classes * len(units) + units) // len(units)
         if np.median(np.bincount(pairs)) < min(MIN_PEOPLE, min_units - 1):
             return False
@@ -187,7 +187,7 @@ class LinkFinder:
         return self.timeline.records.read(name, "hash", self.examples.last_rows)
 
     def _column_hashes(self) -> Iterator[tuple[Hashes, bool]]:
-        yield from ((hash_cells(each), False) for each in self._numbers.values())
+        yield from ((hash_floats(each), False) for each in self._numbers.values())
         yield from self._other_hashes()
 
     def _shared_attributes(self) -> Edges:
@@ -200,7 +200,7 @@ class LinkFinder:
             if kind in ("category", "words"):
                 yield self._hashes(name), kind == "words"
             elif kind == "mixed":
-                yield hash_cells(self._table.columns[name]["number"]), False
+                yield hash_floats(self._table.columns[name]["number"]), False
             elif kind not in ("number", "date"):
                 yield hash_texts(list(_contents(self._table.columns[name]))), kind != "events"
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fedgen_app.datasets.linking.duplicates import Points
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges
-from fedgen_app.datasets.overlap import hash_cells, mix
+from fedgen_app.datasets.overlap import hash_floats, mix_bits
 from fedgen_app.datasets.table import Indices
 
 Numbers = NDArray[np.float64]
@@ -24,10 +24,10 @@ def overlapping_windows(windows: Numbers) -> Edges:
     size = min(max(length // 4, 3), LONGEST_MATCH)
     if length < SHORTEST_WINDOW or not _seem_to_overlap(windows, size):
         return NO_EDGES
-    cells = hash_cells(np.ascontiguousarray(windows))
+    cells = hash_floats(np.ascontiguousarray(windows))
     hashes = np.zeros((rows, length - size + 1), np.uint64)
     for step in range(size):
-        hashes = mix(hashes + cells[:, step : step + hashes.shape[1]])
+        hashes = mix_bits(hashes + cells[:, step : step + hashes.shape[1]])
     varies = (windows[:, 1:size] != windows[:, :1]).any(axis=1)
     starts = np.flatnonzero(varies)[np.argsort(hashes[varies, 0])]
     indices = hashes[starts, 0].searchsorted(hashes[:, 1:]).clip(max=len(starts) - 1)

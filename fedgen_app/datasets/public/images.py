@@ -18,7 +18,7 @@ from rich.progress import track
 
 from fedgen_app.common.errors import FedGenError, requires_extra, wrap_errors
 from fedgen_app.config.data import PartitionSettings
-from fedgen_app.datasets.partitions import deal
+from fedgen_app.datasets.experiments.partitions import assign_units
 
 TRAIN, ROWS = "train.parquet", 30_000
 BACKBONE, IMAGE_SIZE, BATCH_SIZE = "microsoft/resnet-18", 64, 128
@@ -27,20 +27,20 @@ BY_RACE = PartitionSettings(clients=20, method="dirichlet", alpha=0.3)
 
 
 def cut_cifar10(source: Path, folder: Path) -> None:
-    pq.write_table(read(source, "img", "label")[:ROWS], folder / TRAIN)
+    pq.write_table(read_columns(source, "img", "label")[:ROWS], folder / TRAIN)
 
 
 def embed_cifar100(source: Path, folder: Path) -> None:
-    images = read(source, "img", "fine_label")[:ROWS]
-    pq.write_table(embedded(images), folder / TRAIN)
+    images = read_columns(source, "img", "fine_label")[:ROWS]
+    pq.write_table(with_embeddings(images), folder / TRAIN)
 
 
 def embed_fairface(source: Path, folder: Path) -> None:
-    faces = embedded(read(source, "image", "gender", "race")[:ROWS])
+    faces = with_embeddings(read_columns(source, "image", "gender", "race")[:ROWS])
     pq.write_table(with_sites(faces, seed=0), folder / TRAIN)
 
 
-def read(source: Path, *columns: str) -> pa.Table:
+def read_columns(source: Path, *columns: str) -> pa.Table:
     """Read columns, keeping classes as numbers: names would sort and partition differently."""
     with wrap_errors(f"{source} must hold the columns {', '.join(columns)}. Restore it"):
         return pq.read_table(source).select(columns).replace_schema_metadata()
@@ -48,11 +48,11 @@ def read(source: Path, *columns: str) -> pa.Table:
 
 def with_sites(faces: pa.Table, seed: int) -> pa.Table:
     """Add a site column that is skewed by race, as `data.partition` can skew only the label."""
-    sites = deal(faces["race"].to_numpy(), BY_RACE, seed)
+    sites = assign_units(faces["race"].to_numpy(), BY_RACE, seed)
     return faces.append_column("site", pa.array(f"site-{each:02}" for each in sites))
 
 
-def embedded(table: pa.Table) -> pa.Table:
+def with_embeddings(table: pa.Table) -> pa.Table:
     """Replace the first column, which holds images, with the frozen backbone's embeddings.
 
     `data.image.model` would enlarge them to 224 by 224, which is twelve times the pixels.

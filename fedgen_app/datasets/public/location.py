@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.config.data import PUBLIC
 from fedgen_app.datasets.cache import cached_folder
-from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
+from fedgen_app.datasets.fingerprint import fingerprint, stat_files
 from fedgen_app.datasets.public import images, water
 from fedgen_app.datasets.public.catalogue import CATALOGUE
 
@@ -45,7 +45,7 @@ def credit_for(address: str) -> str:
 def _folder(name: str) -> Path:
     if derived := DERIVED.get(name):
         source = _folder(derived.source) / derived.file
-        version = fingerprint(stamps_of([str(source), inspect.getfile(derived.make)]))
+        version = fingerprint(stat_files([str(source), inspect.getfile(derived.make)]))
         return cached_folder(f"{name}-{version[:12]}", partial(derived.make, source))
     if name not in CATALOGUE:
         raise FedGenError(f"There is no {PUBLIC}{name}. {suggest(name, [*CATALOGUE, *DERIVED])}")

@@ -7,16 +7,16 @@ import numpy as np
 from flwr.app import Context
 from safetensors.numpy import save
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import print_lines
-from fedgen_app.models.state import Arrays
 from fedgen_app.node.base import Node
 from fedgen_app.node.personal.context import SCORE, PersonalizationContext, Requests
 from fedgen_app.node.personal.history import AdaptationHistory
 from fedgen_app.privacy.sealing import seal, unseal
 from fedgen_app.queries import personal as queries
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.training.adaptation import blend, changes_to
+from fedgen_app.training.adaptation import blend, diff_state
 from fedgen_app.training.selection import NO_VALIDATION, Scores
 
 
@@ -27,13 +27,13 @@ def adapt(node: Node, context: Context, requests: Requests) -> Iterator[queries.
     states = {
         client: blend(run.start.state, each.history.changes.get(each.history.last_round, {}))
         for client, each in authors.items()
-        if not (run.method.rule.is_satisfied(each.notes.scores) or each.has_selected())
+        if not (run.method.rule.should_stop(each.notes.scores) or each.has_selected())
     }
     adapted = node.runtime.adapt(run.start.state, states, run.method, run.round)
     for client, author in authors.items():
         reply = queries.Adapted(stopped=client not in adapted)
         if client in adapted:
-            changes = changes_to(run.start.state, adapted[client])
+            changes = diff_state(run.start.state, adapted[client])
             author.add_round(changes)
             reply.payloads = author.seal_for_readers(changes)
         author.history.write()
@@ -49,7 +49,7 @@ def select(node: Node, context: Context, requests: Requests) -> Iterator[queries
             author.best_model().write(author.model_file)
         author.history.file.unlink(missing_ok=True)
         model = SavedModel.read(author.model_file)
-        payloads = author.seal_for_readers(changes_to(run.start.state, model.state))
+        payloads = author.seal_for_readers(diff_state(run.start.state, model.state))
         yield queries.Selected(record=model.record, payloads=payloads)
 
 

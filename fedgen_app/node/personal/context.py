@@ -20,7 +20,7 @@ from fedgen_app.node.consent import Consent, is_simulated
 from fedgen_app.node.requests import ClientRequest
 from fedgen_app.privacy.sealing import Label, new_secret, public_key
 from fedgen_app.queries.personal import MODEL, Enrollment, PersonalRequest
-from fedgen_app.results.folder import RunFolder, write_atomic, writing
+from fedgen_app.results.folder import RunFolder, wrap_write_errors, write_atomic
 from fedgen_app.results.saved_model import SavedModel
 
 Requests = list[ClientRequest[PersonalRequest]]
@@ -47,7 +47,7 @@ class PersonalizationContext:
     def store_start(self, start: bytes) -> None:
         """Store the model and a key. A resumed run keeps its key, to read reviews in transit."""
         work = self.folder.personal_work
-        with writing(work):
+        with wrap_write_errors(work):
             work.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(work / "lock"):  # simulated nodes share the folder
             write_atomic(self._start_file, start)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fedgen_app.models.state import Arrays, ModelState
+from fedgen_app.common.arrays import Arrays
+from fedgen_app.models.state import ModelState
 from fedgen_app.queries.personal import Exclusion
 from fedgen_app.results.tensor_file import read_tensors, write_tensors
 from fedgen_app.training.selection import Scores

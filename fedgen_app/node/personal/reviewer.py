@@ -9,9 +9,9 @@ from flwr.app import Context
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError, describe_error
 from fedgen_app.datasets.table import Split
-from fedgen_app.models.state import Arrays
 from fedgen_app.node.base import Node
 from fedgen_app.node.personal.context import SCORE, PersonalizationContext, Requests
 from fedgen_app.privacy.sealing import seal, unseal
@@ -32,7 +32,7 @@ def review(node: Node, context: Context, requests: Requests) -> Iterator[Reviews
     run = PersonalizationContext(node, context, requests)
     results = _score_all(run, requests, "validation", run.method.rule.shares[1:])
     for client, request in requests:
-        reply = Reviews(faults=results[client].errors)
+        reply = Reviews(errors=results[client].errors)
         for author, scores in results[client].scores.items():
             key, label = request.authors[author], run.review_label(run.round, author, client)
             reply.payloads[author] = seal(np.array(scores, SCORE).tobytes(), [key], label)
@@ -45,7 +45,7 @@ def score_peers(node: Node, context: Context, requests: Requests) -> Iterator[Pe
     for result in _score_all(run, requests, "test", [1.0]).values():
         pairs = result.scores.items()
         scores = {author: Accuracy(start=start, personal=own) for author, (start, own) in pairs}
-        yield PeerScores(scores=scores, faults=result.errors)
+        yield PeerScores(scores=scores, errors=result.errors)
 
 
 def _score_all(

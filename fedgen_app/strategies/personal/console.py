@@ -53,7 +53,7 @@ def show_exclusions(exclusions: Sequence[Exclusion]) -> None:
         print_lines(f"  Left out {list_reasons(reasons)}")
 
 
-def in_words(personal: Mapping[str, Any]) -> Iterator[str]:
+def personal_lines(personal: Mapping[str, Any]) -> Iterator[str]:
     """Yield the lines that describe `personal` of `summary.json`."""
     clients = personal["clients"]
     others = "other clients" if personal["scope"] == ALL_CLIENTS else "consenting reviewers"

@@ -67,7 +67,7 @@ class PersonalLoop:
     def _enrol_latecomers(self) -> None:
         asked = self._invited | self.progress.enrollments.keys()
         nodes = self._grid.nodes_by_name
-        online = [name for name, node in nodes.items() if not self._grid.absence(node)]
+        online = [name for name, node in nodes.items() if not self._grid.absence_reason(node)]
         if names := [name for name in online if name not in asked]:
             self._admit(self._invite(names))
 
@@ -94,7 +94,7 @@ class PersonalLoop:
 
     @property
     def _quorum(self) -> int:
-        return self._grid.federation.needed(len(self._grid.training))
+        return self._grid.federation.quorum_size(len(self._grid.training))
 
     def _count_enrolled_except(self, names: Collection[str]) -> int:
         """Count the enrolled clients outside `names`, for the quorum."""
@@ -156,7 +156,7 @@ class PersonalLoop:
         progress.left_out += [
             Exclusion(stage="test", client=author, reviewer=tester, reason=reason)
             for tester, reply in tested.items()
-            for author, reason in reply.faults.items()
+            for author, reason in reply.errors.items()
         ]
         records = {name: each.record for name, each in selected.items()}
         unfinished = sorted(self._grid.training.keys() - records.keys())
@@ -177,10 +177,10 @@ class PersonalLoop:
         self._require_quorum(replies, f"gave reviews in personal round {number}")
         reviews, left_out = [], replies.left_out
         for reviewer, authors in workloads.items():
-            given = replies.by_client.get(reviewer, queries.Reviews(faults={}))
+            given = replies.by_client.get(reviewer, queries.Reviews(errors={}))
             for author in authors:
                 sealed = given.payloads.get(author, b"").hex()
-                why = given.faults.get(author) or left_out.get(reviewer, NO_REVIEW)
+                why = given.errors.get(author) or left_out.get(reviewer, NO_REVIEW)
                 review = Review(author=author, reviewer=reviewer, round=number, sealed=sealed)
                 reviews.append(review if sealed else review.model_copy(update={"fault": why}))
         return reviews

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from fedgen_app.models.state import ModelState, read_state, weights_of
-from fedgen_app.training.adaptation import blend, changes_to, freeze_body
+from fedgen_app.training.adaptation import blend, diff_state, freeze_body
 from fedgen_app.training.batches import LocalWork, Rows
 from fedgen_app.training.objectives import Proximal
 from fedgen_app.training.scoring import stratified_means
@@ -20,7 +20,7 @@ def test_a_blend_mixes_real_numbers_and_leaves_masks_and_unchanged_arrays_alone(
     buffers = {"count": np.array(4), "floor": np.array([-np.inf]), "mean": np.array([0.0])}
     start = ModelState({"w": np.float32([0, 8])}, buffers, masks=np.array([-1000.0]))
     moved = buffers | {"count": np.array(9), "mean": np.array([2.0])}
-    changes = changes_to(start, ModelState({"w": np.float32([4, 0])}, moved))
+    changes = diff_state(start, ModelState({"w": np.float32([4, 0])}, moved))
     assert changes.keys() == {"w", "count", "mean"}
     mixed = blend(start, changes, 0.25)
     np.testing.assert_array_equal(mixed.weights["w"], np.float32([1, 6]), strict=True)
@@ -70,7 +70,7 @@ def test_a_score_is_plain_or_balanced_accuracy(balanced, expected):
 
 def moved(finished):
     start = finished.model.state
-    return {name: changes_to(start, each.state) for name, each in finished.personal.items()}
+    return {name: diff_state(start, each.state) for name, each in finished.personal.items()}
 
 
 @pytest.mark.parametrize("strategy", ["finetune", "lgfl"])

@@ -15,7 +15,7 @@ from fedgen_app.queries.personal import ADAPT, ENROL, REVIEW, SELECT, TEST_PERSO
 from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.jobs import unpack_jobs
 from tests.strategies.personal.federation import Edge, Study, asks, site
-from tests.support import carry_out, tapped_grid
+from tests.support import execute, tapped_grid
 
 SHARING = {"share-scores": True}
 
@@ -210,12 +210,12 @@ def test_a_deployed_run_resumes_only_on_its_nodes_and_a_backup_undoes_nothing(st
             shutil.copytree(request.folder.path, tmp_path / "backup")
 
     edge, request = Edge(tmp_path, back_up), study.request()
-    carry_out(request, edge.grid)
+    execute(request, edge.grid)
     selected = [edge.model(name).record for name in "abcd"]
     with pytest.raises(FedGenError, match=r"on real nodes.*flwr run"):
-        carry_out(RunRequest.resumed(request.folder.path))
+        execute(RunRequest.resumed(request.folder.path))
     assert not request.folder.personal.exists()
-    carry_out(RunRequest.resumed(tmp_path / "backup"), edge.grid)
+    execute(RunRequest.resumed(tmp_path / "backup"), edge.grid)
     assert [edge.model(name).record for name in "abcd"] == selected
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 import fedgen_app
 from fedgen_app.cli import app
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.config.notes import unused_settings
+from fedgen_app.config.notes import unused_notes
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.inference import export
@@ -24,7 +24,7 @@ from fedgen_app.tasks.class_counts import softmax
 from fedgen_app.training.batches import Rows
 from fedgen_app.training.trainer import Trainer
 from tests.strategies.personal.federation import CUTS, Study, asks, site
-from tests.support import EXAMPLES, PROJECT, Runner, carry_out, tapped_grid
+from tests.support import EXAMPLES, PROJECT, Runner, execute, tapped_grid
 
 
 @pytest.fixture(scope="module")
@@ -168,9 +168,9 @@ def test_a_run_resumes_from_any_exchange(study, exchange):
 
     request, whole = study.request(), study()
     with pytest.raises(KeyboardInterrupt):
-        carry_out(request, tapped_grid(interrupt, nodes=3))
+        execute(request, tapped_grid(interrupt, nodes=3))
     for _ in range(2):  # the second time it has finished already
-        resumed = carry_out(RunRequest.resumed(request.folder.path))
+        resumed = execute(RunRequest.resumed(request.folder.path))
         assert resumed.hashes == whole.hashes
         assert resumed.summary["personal"] == whole.summary["personal"]
         assert resumed.metrics == whole.metrics
@@ -179,7 +179,7 @@ def test_a_run_resumes_from_any_exchange(study, exchange):
 def test_a_resumed_run_remakes_a_model_that_is_gone(study, capsys):
     first = study()
     first.folder.personal_model("c").unlink()
-    resumed = carry_out(RunRequest.resumed(first.folder.path))
+    resumed = execute(RunRequest.resumed(first.folder.path))
     assert "personalisation begins again" in capsys.readouterr().out
     assert resumed.hashes == first.hashes
     assert resumed.summary["personal"] == first.summary["personal"]
@@ -196,9 +196,9 @@ def test_a_failed_client_is_named_and_finishes_on_resuming(study, capsys, monkey
     serve, request = resolve_name(handler), study.request()
     with monkeypatch.context() as patch:
         patch.setattr(handler.replace(":", "."), failing)
-        assert carry_out(request).summary["personal"]["unfinished"] == ["a"]
+        assert execute(request).summary["personal"]["unfinished"] == ["a"]
     assert "No personal model yet at a." in capsys.readouterr().out
-    assert carry_out(RunRequest.resumed(request.folder.path)).hashes == study().hashes
+    assert execute(RunRequest.resumed(request.folder.path)).hashes == study().hashes
 
 
 def test_a_run_resumes_with_a_renamed_site_and_without_an_unseen_one(study, tmp_path):
@@ -206,9 +206,9 @@ def test_a_run_resumes_with_a_renamed_site_and_without_an_unseen_one(study, tmp_
         site(0, seed=5).to_csv(tmp_path / f"{name}.csv", index=False)
     folder = study({"data.test": str(tmp_path / "u*.csv"), "personal.rounds": 1}).folder.path
     (tmp_path / "u2.csv").unlink()
-    assert carry_out(RunRequest.resumed(folder)).summary["personal"]["left_out"] == []
+    assert execute(RunRequest.resumed(folder)).summary["personal"]["left_out"] == []
     (tmp_path / "sites/d.csv").rename(tmp_path / "sites/e.csv")
-    assert carry_out(RunRequest.resumed(folder)).summary["personal"]["clients"].keys() == {*"abce"}
+    assert execute(RunRequest.resumed(folder)).summary["personal"]["clients"].keys() == {*"abce"}
 
 
 def test_a_client_without_validation_rows_shows_its_weights_to_nobody(tmp_path):
@@ -229,7 +229,7 @@ def test_a_client_without_validation_rows_shows_its_weights_to_nobody(tmp_path):
     ],
 )
 def test_a_setting_without_effect_is_pointed_out(settings, unused):
-    [note] = unused_settings(load_settings("watch", settings))
+    [note] = unused_notes(load_settings("watch", settings))
     assert note.endswith(f"does not use {unused}.")
 
 
@@ -298,7 +298,7 @@ def test_any_name_gets_its_own_file_inside_the_folder(tmp_path):
 def test_diverging_clients_are_reported_and_the_global_model_is_kept(study):
     request = study.request({"personal.learning-rate": 1e30})
     with pytest.raises(FedGenError, match=r"No client could adapt.*lower learning-rate"):
-        carry_out(request)
+        execute(request)
     assert fedgen_app.load(request.folder.path).classes == ["high", "low"]
 
 

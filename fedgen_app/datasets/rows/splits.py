@@ -6,12 +6,12 @@ Labels play no part, except that a series whose classes follow one another is cu
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import factorise
+from fedgen_app.common.arrays import factorize
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.examples import Examples, Timeline
 from fedgen_app.datasets.linking.links import Links
-from fedgen_app.datasets.overlap import mix
+from fedgen_app.datasets.overlap import mix_bits
+from fedgen_app.datasets.rows.examples import Examples, Timeline
 from fedgen_app.datasets.table import Indices
 
 Numbers = NDArray[np.float64]
@@ -81,7 +81,7 @@ def _by_person(links: Links, data: DataSettings, seed: int) -> Indices:
     assert links.people is not None
     firsts, codes = np.unique(links.units, return_inverse=True)
     names = np.where(links.people[firsts] != 0, links.people[firsts], firsts.astype(np.uint64))
-    draws = mix(mix(names + np.uint64(derive_seed(seed, "group")))) / 2.0**64
+    draws = mix_bits(mix_bits(names + np.uint64(derive_seed(seed, "group")))) / 2.0**64
     return _by_draw(draws, data)[codes]
 
 
@@ -91,7 +91,7 @@ def _by_draw(draws: Numbers, data: DataSettings) -> Indices:
 
 def _in_order(ranks: Numbers, examples: Examples, data: DataSettings) -> Indices:
     """Test on the end of a series, or of each class if one would hardly train or test."""
-    splits, classes = _by_rank(ranks, data), factorise(examples.labels)[1]
+    splits, classes = _by_rank(ranks, data), factorize(examples.labels)[1]
     if all(_is_balanced(splits[classes == each], data) for each in range(classes.max() + 1)):
         return splits
     for each in range(classes.max() + 1):

@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import factorise
+from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import Choices
 from fedgen_app.common.normalize import name_key
-from fedgen_app.datasets.parsing import Parsing
-from fedgen_app.datasets.site_file import SiteFile
+from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.table import Indices, Sequences, Values
 
 
@@ -59,12 +59,12 @@ class Records:
         for name in columns:
             for file in self.files:
                 file.require(name, setting)
-            spellings, codes = factorise(self.read(name, "name"))
+            spellings, codes = factorize(self.read(name, "name"))
             if "" in spellings:
                 is_empty = codes == spellings.index("")
                 self.refuse(name, is_empty, f"is empty, and {setting} needs it.")
             joined += np.array([f"{name_key(each)}\n" for each in spellings], dtype=object)[codes]
-        keys, codes = factorise(joined)
+        keys, codes = factorize(joined)
         return [key.removesuffix("\n") for key in keys], codes
 
     def refuse(

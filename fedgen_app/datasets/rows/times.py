@@ -3,11 +3,11 @@
 import numpy as np
 
 from fedgen_app.common.normalize import column_key
-from fedgen_app.datasets.cells.column import Numbers
 from fedgen_app.datasets.cells.dates import from_calendar
+from fedgen_app.datasets.cells.numbers import Numbers
 from fedgen_app.datasets.cells.profile import holds_dates
 from fedgen_app.datasets.cells.zones import to_utc
-from fedgen_app.datasets.site_file import SiteFile
+from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.table import DAY
 
 # The seconds in an hour, a minute and a second, and the most of each that a clock shows.

@@ -10,7 +10,7 @@ from fedgen_app.training.scoring import Scorer, chunk_size
 from fedgen_app.training.trainer import TrainConfig
 
 
-def probe(
+def loss_and_gradient(
     scorer: Scorer, rows: Rows, config: TrainConfig, weights: dict[str, Tensor]
 ) -> tuple[float, Arrays]:
     """Return the mean loss, and its gradient by `weights`, which are of the scorer's network."""

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fedgen_app.common.errors import FedGenError, requires_extra
-from fedgen_app.datasets.fingerprint import fingerprint, stamps_of
+from fedgen_app.datasets.fingerprint import fingerprint, stat_files
 
 FOLDER_PREFIX = "files-"  # before a folder's hash
 CONFIGS = ["config.json", "modules.json"]
@@ -34,7 +34,7 @@ def folder_changed(revision: str | None, found: str) -> bool:
 def folder_hash(folder: str) -> str:
     """Hash the names and contents of a folder's files, wherever it lies."""
     # Git and the hub's client keep their own records in hidden folders.
-    stats = [each for each in stamps_of([folder]) if "/." not in f"/{each.relative_path}"]
+    stats = [each for each in stat_files([folder]) if "/." not in f"/{each.relative_path}"]
     return FOLDER_PREFIX + fingerprint(sorted(stats, key=lambda each: each.relative_path))
 
 

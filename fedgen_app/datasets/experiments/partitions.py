@@ -9,7 +9,7 @@ from fedgen_app.datasets.table import Indices, rows_by_code
 MIN_UNITS = 10
 
 
-def deal(classes: Indices, settings: PartitionSettings, seed: int) -> Indices:
+def assign_units(classes: Indices, settings: PartitionSettings, seed: int) -> Indices:
     """Return each unit's client. There must be at least as many units as clients."""
     clients, generator = settings.clients or 1, np.random.default_rng(seed)
     if settings.method == "iid":

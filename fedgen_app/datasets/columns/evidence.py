@@ -11,8 +11,8 @@ from typing import Literal
 
 from fedgen_app.common.normalize import column_key
 from fedgen_app.config.data import ColumnType
-from fedgen_app.datasets.parsing import Parsing
-from fedgen_app.datasets.profiles import ColumnProfile, Content, Trait
+from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.columns.profiles import ColumnProfile, Content, Trait
 
 # `mixed` is a number beside a one-hot of its common codes and words.
 InferredType = ColumnType | Literal["mixed", "empty", "unreadable"]

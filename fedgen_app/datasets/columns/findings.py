@@ -8,12 +8,12 @@ from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.normalize import column_key
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.measurements import PERCENT
-from fedgen_app.datasets.cells.sentinels import is_customary_date, is_customary_number
-from fedgen_app.datasets.column_types import BIT_DEPTH_RATIO
+from fedgen_app.datasets.cells.sentinels import is_common_date, is_common_number
+from fedgen_app.datasets.columns.evidence import BIT_DEPTH_RATIO
 from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.questions import Answer, Findings, Question
-from fedgen_app.datasets.records import Records
-from fedgen_app.datasets.site_file import SiteFile
+from fedgen_app.datasets.rows.records import Records
+from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.table import Indices
 
 MAX_UNREADABLE_SHARE = 0.2  # from this share of the rows on, they raise a question
@@ -125,7 +125,7 @@ def _value_notices(planned: PlannedColumn, column: Column) -> Iterator[str]:
         is_date = planned.type == "date"
         shown = [
             ("a placeholder date" if is_date else f"{each:.12g}")
-            if (is_customary_date if is_date else is_customary_number)(each) or not each
+            if (is_common_date if is_date else is_common_number)(each) or not each
             else "one far value that repeats"
             for each in column.sentinels
         ]

@@ -6,8 +6,8 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fedgen_app.common.errors import FedGenError, nearest, suggest
-from fedgen_app.config.data import Reading
+from fedgen_app.common.errors import FedGenError, closest, suggest
+from fedgen_app.config.data import ReadSettings
 from fedgen_app.config.keys import walk
 from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.config.personal import PersonalSettings
@@ -44,7 +44,7 @@ def _describe(details: ErrorDetails, under: str | None) -> str:
     shown = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
     key = ".".join(part for part in location if isinstance(part, str))
     if kind == "extra_forbidden" and key.startswith("data.sites."):
-        return f"Unknown setting '{shown}'. {suggest(str(location[-1]), keys_of(Reading))}"
+        return f"Unknown setting '{shown}'. {suggest(str(location[-1]), keys_of(ReadSettings))}"
     if kind == "extra_forbidden":
         return f"Unknown setting '{shown}'. {_suggest_key(key)}"
     if kind == "missing":
@@ -76,6 +76,6 @@ def _suggest_key(key: str) -> str:
     # The right name in the wrong section is a better guess than a loose match in this one.
     if name in everywhere:
         return f"Did you mean '{everywhere[name]}'?"
-    if match := nearest(name, siblings) or nearest(name, everywhere):
+    if match := closest(name, siblings) or closest(name, everywhere):
         return f"Did you mean '{everywhere[match]}'?"
     return f"{section or 'The top level'} takes: {', '.join(siblings)}."

@@ -8,17 +8,17 @@ import pyarrow as pa
 
 from fedgen_app.datasets.cache import cached_file
 from fedgen_app.datasets.files.read import read_source
-from fedgen_app.datasets.files.sheet import Request, Sheet
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
 
 # Raise this whenever a reader gives another Sheet for the same file.
 CACHE_VERSION = 4
 
 
-class SharedSheets:
+class SheetCache:
     def __init__(self) -> None:
         self._entries: list[Path] = []
 
-    def read(self, source: str, request: Request) -> Sheet:
+    def read(self, source: str, request: ReadRequest) -> Sheet:
         # A data set keeps its own cache, and a folder is only listed.
         if not Path(source).is_file():
             return read_source(source, request)
@@ -33,7 +33,7 @@ class SharedSheets:
         metadata = json.loads(table.schema.metadata[b"sheet"])
         return Sheet(source, table.remove_column(0), table.column(0).to_numpy(), **metadata)
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         """Delete the entries: they are copies of the user's rows, and must not outlast the run."""
         for entry in self._entries:
             with suppress(OSError):

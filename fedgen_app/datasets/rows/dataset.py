@@ -8,22 +8,22 @@ import numpy as np
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import value_key
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.cell_findings import read_columns
-from fedgen_app.datasets.clients import FileClients, SingleClientFiles
-from fedgen_app.datasets.examples import Examples, Timeline, feature_kind
+from fedgen_app.datasets.columns.findings import read_columns
+from fedgen_app.datasets.columns.profiles import ColumnReport
+from fedgen_app.datasets.columns.reports import client_report, file_report, label_questions
 from fedgen_app.datasets.files.read import read_source
-from fedgen_app.datasets.files.shared import SharedSheets
-from fedgen_app.datasets.labels import LabelRule
+from fedgen_app.datasets.files.sheet_cache import SheetCache
 from fedgen_app.datasets.linking.links import LinkFinder, Links
 from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes
 from fedgen_app.datasets.plan import Plan, is_same_plan, rename_questions
-from fedgen_app.datasets.profiles import ColumnReport
 from fedgen_app.datasets.questions import Findings
-from fedgen_app.datasets.recent import RecentFiles
-from fedgen_app.datasets.single_client import SingleClient
-from fedgen_app.datasets.site_file import SiteFile
-from fedgen_app.datasets.splits import split_examples, split_readings
-from fedgen_app.datasets.surveys import client_report, file_report, label_questions
+from fedgen_app.datasets.rows.clients import FileClients, SingleClientFiles
+from fedgen_app.datasets.rows.examples import Examples, Timeline, feature_kind
+from fedgen_app.datasets.rows.labels import LabelRule
+from fedgen_app.datasets.rows.recent import RecentFiles
+from fedgen_app.datasets.rows.single_client import SingleClient
+from fedgen_app.datasets.rows.site_file import SiteFile
+from fedgen_app.datasets.rows.splits import split_examples, split_readings
 from fedgen_app.datasets.table import SPLITS, Indices, Kind, Split, Table
 
 # From this many people per `min-count` on, a statistic must rest on enough people, and not rows.
@@ -49,7 +49,7 @@ class _Splits:
     by_people: bool = False
 
 
-class OwnFiles:
+class FileDataset:
     def __init__(
         self,
         data: DataSettings,
@@ -61,7 +61,7 @@ class OwnFiles:
     ) -> None:
         self._data = data
         self._seed = seed
-        self._shared = SharedSheets() if shared else None
+        self._shared = SheetCache() if shared else None
         read = self._shared.read if self._shared else read_source
         self._open = files.open if files else partial(SiteFile.opened, read)
         self._device = device
@@ -103,7 +103,7 @@ class OwnFiles:
     def sources(self, client: str) -> list[str]:
         return [file.sheet.source for file in self._files(client)]
 
-    def survey(self, client: str) -> ColumnReport:
+    def profile_columns(self, client: str) -> ColumnReport:
         for file in self._files(client):
             if file.sheet.source not in self._reports:
                 self._reports[file.sheet.source] = file_report(file)
@@ -155,7 +155,7 @@ class OwnFiles:
 
     def close(self) -> None:
         if self._shared:
-            self._shared.forget()
+            self._shared.clear()
 
     def _opener(self, source: str, data: DataSettings, site: str) -> SiteFile:
         file = self._open(source, data, site)

@@ -4,10 +4,10 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.fingerprint import stamps_of
+from fedgen_app.datasets.fingerprint import stat_files
 
 if TYPE_CHECKING:
-    from fedgen_app.datasets.site_file import SiteFile
+    from fedgen_app.datasets.rows.site_file import SiteFile
 
 # These decide what becomes of a file's rows, and not how it is read.
 APPLIED_AFTER_READING = {
@@ -25,11 +25,11 @@ class RecentFiles:
 
     def open(self, source: str, data: DataSettings, site: str) -> "SiteFile":
         from fedgen_app.datasets.files.read import read_source  # these bring pyarrow
-        from fedgen_app.datasets.site_file import SiteFile
+        from fedgen_app.datasets.rows.site_file import SiteFile
 
         if (reading := data.model_dump_json(exclude=APPLIED_AFTER_READING)) != self._reading:
             self._reading, self._files = reading, {}
-        if (key := (source, site, *stamps_of([source]))) not in self._files:
+        if (key := (source, site, *stat_files([source]))) not in self._files:
             self._files[key] = SiteFile.opened(read_source, source, data, site)
         return self._files[key]
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from fedgen_app.common.errors import PrivateError, suggest
 from fedgen_app.common.normalize import (
+    BOOLEANS,
     MISSING,
-    TRUTHS,
     column_key,
     is_boolean_pair,
     name_key,
@@ -18,31 +18,31 @@ from fedgen_app.common.normalize import (
     setting_for,
     value_key,
 )
-from fedgen_app.config.data import EVERY_COLUMN, DataSettings, Reading
+from fedgen_app.config.data import EVERY_COLUMN, DataSettings, ReadSettings
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists, read_vectors
-from fedgen_app.datasets.cells.recoding import filled_down, recoded
-from fedgen_app.datasets.files.sheet import Request, Sheet
-from fedgen_app.datasets.labels import COMPARISONS, OUTCOMES, LabelRule
-from fedgen_app.datasets.parsing import Parsing
+from fedgen_app.datasets.cells.recoding import apply_fill_down, apply_recode
+from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
 from fedgen_app.datasets.plan import role_columns
+from fedgen_app.datasets.rows.labels import COMPARISONS, OUTCOMES, LabelRule
 from fedgen_app.datasets.table import MIXED, Sequences, Values
 
 if TYPE_CHECKING:
-    from fedgen_app.datasets.pretrained import Encoder
+    from fedgen_app.datasets.encoders.pretrained import Encoder
 
 ONLY_BLANKS = frozenset({""})  # NA may be North America
 AS_WRITTEN = Parsing(finds_sentinels=False)
 
 
-def request_for(
+def build_request(
     data: DataSettings, site: str | None, features: list[str], verbatim: list[str]
-) -> Request:
+) -> ReadRequest:
     label = LabelRule.parse(data.label)
     roles = role_columns(data)
     names = [name for role in roles if role != "time" for name in roles[role]]
     verbatim = verbatim + [name for name, kind in data.types.items() if kind == "category"]
-    return Request(
+    return ReadRequest(
         data.reading_at(site),
         label.column,
         expected=[data.label, *names, *data.time, *features],
@@ -60,15 +60,15 @@ class SiteFile:
         self.device = "auto"  # for a pretrained encoder
         self._values: dict[Hashable, Values] = {}
         self._columns_read: dict[Hashable, Column] = {}
-        self.sheet = filled_down(sheet, self.reading.fill_down)
+        self.sheet = apply_fill_down(sheet, self.reading.fill_down)
         for rows, section in self._sections:
-            self.sheet = recoded(self.sheet, section.recode, rows)
+            self.sheet = apply_recode(self.sheet, section.recode, rows)
 
     @classmethod
     def opened(
-        cls, read: Callable[[str, Request], Sheet], source: str, data: DataSettings, site: str
+        cls, read: Callable[[str, ReadRequest], Sheet], source: str, data: DataSettings, site: str
     ) -> "SiteFile":
-        return cls(read(source, request_for(data, site, [], [])), data, site)
+        return cls(read(source, build_request(data, site, [], [])), data, site)
 
     def has(self, name: str) -> bool:
         return column_key(name) in self.sheet.names
@@ -86,7 +86,7 @@ class SiteFile:
 
     def check_settings(self) -> None:
         """Reject unknown column names in its site's section, which would silently do nothing."""
-        own = self.data.sites.get(self.site or "", Reading())
+        own = self.data.sites.get(self.site or "", ReadSettings())
         for old, new in own.rename.items():
             if not self.has(new):
                 self.require(old, f"data.sites.{self.site}.rename")
@@ -128,14 +128,14 @@ class SiteFile:
         self.require(rule.column, "data.label")
         if not rule.operator:
             listed = set(map(value_key, self.data.classes))
-            return self.column(rule.column).words(normalize_text, MISSING - listed)
+            return self.column(rule.column).texts(normalize_text, MISSING - listed)
         operand: str | float
         if rule.bound is None:
             values, operand = self.read(rule.column, "category"), self._category(rule.operand)
             missing, spellings = values == "", set(values) - {""}
             answers = {*spellings, operand}
-            if answers <= TRUTHS.keys() and is_boolean_pair(answers):
-                values, operand = self.read(rule.column, "boolean"), TRUTHS[operand]
+            if answers <= BOOLEANS.keys() and is_boolean_pair(answers):
+                values, operand = self.read(rule.column, "boolean"), BOOLEANS[operand]
         else:
             values, operand = self.read(rule.column, "number", AS_WRITTEN), rule.bound
             missing = np.isnan(values)
@@ -151,12 +151,12 @@ class SiteFile:
             "boolean": Column.booleans,
             "date": Column.dates,
             "category": self._categories,
-            "name": lambda column: column.words(normalize_text, ONLY_BLANKS),
+            "name": lambda column: column.texts(normalize_text, ONLY_BLANKS),
             "hash": Column.hashes,
             "text": self._texts,
             "list": lambda column: self._convert_units(read_number_lists(column), column.name),
             "vector": lambda column: self._convert_units(read_vectors(column), column.name),
-            "tokens": partial(read_token_lists, form=self._category),
+            "tokens": partial(read_token_lists, convert=self._category),
             "image": self._images,
         }
 
@@ -168,7 +168,7 @@ class SiteFile:
 
     def _categories(self, column: Column) -> Values:
         keep_zeros = bool(column.parsing and column.parsing.keep_zeros)
-        return column.words(partial(self._category, keep_zeros=keep_zeros))
+        return column.texts(partial(self._category, keep_zeros=keep_zeros))
 
     def _mixed(self, column: Column) -> Values:
         values = np.empty(len(self.sheet), MIXED)
@@ -182,23 +182,23 @@ class SiteFile:
 
     def _texts(self, column: Column) -> Values:
         # pandas reads None as missing, and a frame must predict as its file does.
-        texts = column.words(normalize_text, MISSING | {"none"} if column.parsing else MISSING)
+        texts = column.texts(normalize_text, MISSING | {"none"} if column.parsing else MISSING)
         if not self.data.text.model:
             return texts
-        from fedgen_app.datasets.pretrained import embed_texts
+        from fedgen_app.datasets.encoders.pretrained import embed_texts
 
         return embed_texts(texts, self._encoder(self.data.text.model, column))
 
     def _images(self, column: Column) -> Values:
         from fedgen_app.datasets.cells.images import read_pixels
-        from fedgen_app.datasets.pretrained import embed_images
+        from fedgen_app.datasets.encoders.pretrained import embed_images
 
         if model := self.data.image.model:
             return embed_images(column, self._encoder(model, column))
         return read_pixels(column, self.data.image.size)
 
     def _encoder(self, model: str, column: Column) -> "Encoder":
-        from fedgen_app.datasets.pretrained import Encoder
+        from fedgen_app.datasets.encoders.pretrained import Encoder
 
         return Encoder(model, column.parsing.revision if column.parsing else None, self.device)
 
@@ -217,13 +217,13 @@ class SiteFile:
         return values
 
     @cached_property
-    def _sections(self) -> list[tuple[NDArray[np.bool_], Reading]]:
+    def _sections(self) -> list[tuple[NDArray[np.bool_], ReadSettings]]:
         """List the file's own settings, then those of each client within it, each with its rows."""
         sections = [(np.ones(len(self.sheet), dtype=bool), self.reading)]
         for name, site in self.data.sites.items():
             converts = site.factors or site.offsets or site.recode
             if name != self.site and self.data.client and converts:
-                rows = self.column(self.data.client).words(name_key, ONLY_BLANKS) == name_key(name)
+                rows = self.column(self.data.client).texts(name_key, ONLY_BLANKS) == name_key(name)
                 sections += [(rows, site)] if rows.any() else []
         return sections
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedgen_app.common import limits
 from fedgen_app.datasets.features.base import Statistics
-from fedgen_app.datasets.features.robust import MOST_BINS
+from fedgen_app.datasets.features.robust import MAX_BINS
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -67,6 +67,6 @@ class PackedStatistics(Mapping[str, Statistics]):
 
 
 def _is_scalar(stats: Statistics) -> bool:
-    is_single = len(stats.mean) == len(stats.variance) == 1 and len(stats.quantiles) < MOST_BINS
+    is_single = len(stats.mean) == len(stats.variance) == 1 and len(stats.quantiles) < MAX_BINS
     is_exact = all(0 <= each < 2**53 for each in (stats.count, stats.outliers, stats.codes))
     return is_single and is_exact and not (stats.counts or stats.longest or stats.average_length)

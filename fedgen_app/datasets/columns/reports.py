@@ -7,15 +7,15 @@ import numpy as np
 
 from fedgen_app.common.normalize import name_key, zeros_matter
 from fedgen_app.datasets.cells.profile import profile_column
-from fedgen_app.datasets.cells.sentinels import distinct_values, find_sentinels, is_customary_number
-from fedgen_app.datasets.encoder_revision import current_revision
-from fedgen_app.datasets.examples import Timeline
-from fedgen_app.datasets.labels import COMPARISONS, LabelRule
+from fedgen_app.datasets.cells.sentinels import distinct_values, find_sentinels, is_common_number
+from fedgen_app.datasets.columns.profiles import ColumnProfile, ColumnReport
+from fedgen_app.datasets.encoders.revisions import current_revision
 from fedgen_app.datasets.plan import feature_keys, profiled_keys
-from fedgen_app.datasets.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.questions import Answer, Question
-from fedgen_app.datasets.records import Records
-from fedgen_app.datasets.site_file import AS_WRITTEN, SiteFile
+from fedgen_app.datasets.rows.examples import Timeline
+from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
+from fedgen_app.datasets.rows.records import Records
+from fedgen_app.datasets.rows.site_file import AS_WRITTEN, SiteFile
 from fedgen_app.datasets.table import Indices
 from fedgen_app.tasks.registry import TASKS
 
@@ -93,7 +93,7 @@ def label_questions(file: SiteFile) -> list[Question]:
             return []
         values = np.array([float(each) for each in labels if each in numbers])
     distinct, counts = distinct_values(values)
-    codes = list(filter(is_customary_number, find_sentinels(distinct, counts)))
+    codes = list(filter(is_common_number, find_sentinels(distinct, counts)))
     if rule.bound is None:
         codes = [each for each in codes if abs(each) >= MIN_MISSING_LABEL_CODE or each < -1]
     elif len({*COMPARISONS[rule.operator](np.setdiff1d(distinct, codes), rule.bound).tolist()}) < 2:

@@ -8,26 +8,26 @@ from pathlib import Path
 import numpy as np
 
 from fedgen_app.common import limits
-from fedgen_app.common.arrays import factorise
+from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import FedGenError, PrivateError, suggest
 from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import name_key, value_key
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import CONVERSIONS, PUBLIC, TEST_SUFFIX, DataSettings
-from fedgen_app.datasets.examples import Timeline
+from fedgen_app.datasets.experiments.partitions import assign_units
 from fedgen_app.datasets.files.locate import (
     find_sources,
     is_one_table,
     name_sites,
-    passed_over,
-    site_names,
+    site_aliases,
+    skipped_files,
     suffix_of,
 )
-from fedgen_app.datasets.partitions import deal
 from fedgen_app.datasets.public.location import credit_for
-from fedgen_app.datasets.records import Records
-from fedgen_app.datasets.single_client import SingleClient
-from fedgen_app.datasets.site_file import SiteFile
+from fedgen_app.datasets.rows.examples import Timeline
+from fedgen_app.datasets.rows.records import Records
+from fedgen_app.datasets.rows.single_client import SingleClient
+from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.table import rows_by_code
 
 Clients = dict[str, Callable[[], Records]]
@@ -53,7 +53,7 @@ class _ClientFiles:
         return self._files[source]
 
     def _unread_notices(self) -> list[str]:
-        others = passed_over([*self._data.train, *self._data.test], self.site_of)
+        others = skipped_files([*self._data.train, *self._data.test], self.site_of)
         notice = f"Not read: {join_limited(others, 6)}. A pattern such as sites/* takes all."
         return [notice] if others else []
 
@@ -71,7 +71,7 @@ class SingleClientFiles(_ClientFiles):
         sources = find_sources(data.train, "test" if client.held_out else "train")
         # Where a column names the clients, a section may be for a file, by any of its names.
         self.site_of = {
-            source: next((each for each in site_names(source) if each in data.sites), section)
+            source: next((each for each in site_aliases(source) if each in data.sites), section)
             if data.client
             else section
             for source in sources
@@ -170,7 +170,7 @@ class FileClients(_ClientFiles):
             units, noun = Timeline(pool, data).sequence_ids, "case" if data.case else "recording"
         else:
             units, noun = np.arange(len(pool)), "row"
-        spellings, codes = factorise(labels)
+        spellings, codes = factorize(labels)
         keys = [value_key(each, data.match_case) for each in spellings]
         classes = np.full(units.max() + 1, -1)  # of a unit's last labelled row
         classes[units[labels != ""]] = np.unique(keys, return_inverse=True)[1][codes][labels != ""]
@@ -181,7 +181,9 @@ class FileClients(_ClientFiles):
                 "clients. Lower data.partition.clients."
             )
         owners = np.arange(len(classes)) % clients
-        owners[usable] = deal(classes[usable], data.partition, derive_seed(self._seed, "partition"))
+        owners[usable] = assign_units(
+            classes[usable], data.partition, derive_seed(self._seed, "partition")
+        )
         return {
             f"client-{number:0{len(str(clients))}}": lambda rows=rows: pool.subset(rows)  # type: ignore[misc]
             for number, rows in enumerate(rows_by_code(owners[units], clients), start=1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgen_app.datasets.shortcuts import keep_or_flip
+from fedgen_app.datasets.experiments.shortcuts import keep_or_flip
 from fedgen_app.datasets.table import Table
 from fedgen_app.tasks.class_labels import class_indices
 

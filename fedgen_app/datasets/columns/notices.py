@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from fedgen_app.common.formatting import join_limited
-from fedgen_app.common.normalize import TRUTHS, column_key
+from fedgen_app.common.normalize import BOOLEANS, column_key
 from fedgen_app.datasets.features.categorical import Categorical, Category
 from fedgen_app.datasets.features.numeric import Number
 from fedgen_app.datasets.schema import Schema
@@ -51,8 +51,8 @@ def _type_notices(schema: Schema) -> Iterator[str]:
                 "they are numbers or dates, write them plainly."
             )
         if isinstance(feature, Categorical):
-            answers = [value for value in feature.values if value.casefold() in TRUTHS]
-            yeses = sum(TRUTHS[value.casefold()] for value in answers)
+            answers = [value for value in feature.values if value.casefold() in BOOLEANS]
+            yeses = sum(BOOLEANS[value.casefold()] for value in answers)
             if min(yeses, len(answers) - yeses) > 1:
                 yield (
                     f"'{name}' is a category in which {', '.join(answers)} all differ. If it is a "

@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedgen_app.common.arrays import factorise
+from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import FedGenError, requires_extra
-from fedgen_app.datasets import encoder_revision as revisions
 from fedgen_app.datasets.cache import cached_file
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.images import image_contents, open_images
-from fedgen_app.datasets.image_pooling import pool_images
-from fedgen_app.datasets.long_texts import encode_long_texts
+from fedgen_app.datasets.encoders import revisions
+from fedgen_app.datasets.encoders.image_pooling import pool_images
+from fedgen_app.datasets.encoders.long_texts import encode_long_texts
 
 Vectors = NDArray[np.float32]
 TEXT, IMAGE = "data.text.model", "data.image.model"
@@ -42,7 +42,7 @@ class Encoder:
 
 def embed_texts(texts: NDArray[Any], encoder: Encoder) -> Vectors:
     """Return a vector for each text. A missing text gets NaNs."""
-    distinct, codes = factorise(texts)
+    distinct, codes = factorize(texts)
     pinned = _pinned(encoder, TEXT)
 
     def compute() -> Vectors:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from fedgen_app.datasets.table import Sequences
 
 ORDERLESS_SUMMARIES, SUMMARIES = 12, 15
-LEVEL, SPREAD, LAST_READING = 0, 1, 12  # their indices among them
+MEAN_INDEX, STD_INDEX, LAST_INDEX = 0, 1, 12  # their indices among them
 LAGS, BANDS, POWER_FLOOR = (1, 2, 4, 8, 16, 32), 8, 1e-6
 RICH_SUMMARIES = SUMMARIES + len(LAGS) + BANDS + 4
 MIN_SERIES_LENGTH = 8
@@ -16,7 +16,7 @@ RELATIVE_ROUNDING = 1e-12  # a spread below this share of the mean is no spread
 def summarise_sequences(sequences: Sequences, rich: bool = False) -> NDArray[np.float64]:
     """Summarise sequences of any length, skipping missing readings. An empty one gets NaNs."""
     parts = []
-    for chunk in sequences.pieces():
+    for chunk in sequences.chunks():
         rows, readings = chunk.flat()
         present = ~np.isnan(readings)
         lengths = np.bincount(rows[present], minlength=len(chunk))
@@ -27,7 +27,7 @@ def summarise_sequences(sequences: Sequences, rich: bool = False) -> NDArray[np.
             signal = signal if length > 1 else signal.repeat(2, 1)
             summaries[lengths == length, :SUMMARIES] = summarise(signal)
             if rich:
-                summaries[lengths == length, SUMMARIES:] = rhythm_and_shape(signal)
+                summaries[lengths == length, SUMMARIES:] = spectrum_and_shape(signal)
         parts.append(summaries)
     return np.concatenate(parts)
 
@@ -79,7 +79,7 @@ def summarise(signal: NDArray[np.float64]) -> NDArray[np.float64]:
     )
 
 
-def rhythm_and_shape(signal: NDArray[np.float64]) -> NDArray[np.float64]:
+def spectrum_and_shape(signal: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return autocorrelations, each frequency band's share of the power, skewness and kurtosis.
 
     None depends on the signal's level or unit. Saved models depend on these and their order.

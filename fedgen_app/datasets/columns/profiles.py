@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel
 
-from fedgen_app.datasets.compact import interned
+from fedgen_app.datasets.features.packed import interned
 from fedgen_app.datasets.questions import Question
 
 # What most of a column's cells are.

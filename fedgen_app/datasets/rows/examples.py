@@ -7,14 +7,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import factorise
+from fedgen_app.common.arrays import factorize
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.config.data import XES_CASE, DataSettings
-from fedgen_app.datasets.cells.zones import zone_that_repeats
+from fedgen_app.datasets.cells.zones import zone_where_ambiguous
 from fedgen_app.datasets.plan import Plan, PlannedColumn
-from fedgen_app.datasets.records import Records
+from fedgen_app.datasets.rows.records import Records
+from fedgen_app.datasets.rows.times import read_times
 from fedgen_app.datasets.table import MIXED, Indices, Kind, LazyColumns, Sequences, Table, Values
-from fedgen_app.datasets.times import read_times
 
 GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
 STEP_TOLERANCE = 1.05  # an interval within this factor of the step needs no resampling
@@ -93,7 +93,7 @@ class Timeline:
         # Files continue each other only if they are one client's, and a time or a name joins them.
         if data.client and data.case != [XES_CASE] and (data.case or data.time):
             return codes
-        return factorise(codes * len(self.records.pieces) + self.records.file_indices())[1]
+        return factorize(codes * len(self.records.pieces) + self.records.file_indices())[1]
 
     @cached_property
     def groups(self) -> tuple[list[str], Indices]:
@@ -217,7 +217,7 @@ class Timeline:
 
     def _reject_repeated_times(self, rows: Indices) -> NoReturn:
         name, flags = self.data.time[-1], np.isin(np.arange(len(self.order)), rows)
-        if zone := zone_that_repeats(self.times[rows]):
+        if zone := zone_where_ambiguous(self.times[rows]):
             problem = (
                 "comes twice, in the hour when clocks go back. Set data.time-zone to the site's."
             )

@@ -1,0 +1,1 @@
+"""Frozen pretrained models turn texts and images into vectors."""

@@ -1,0 +1,1 @@
+"""Experiments alter the data with simulated clients, label noise and injected shortcuts."""

@@ -1,0 +1,1 @@
+"""These modules find the clients in the files, and turn their rows into split examples."""
