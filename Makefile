@@ -11,9 +11,10 @@ NODE_READY := $(NODE)/.ready
 run: $(READY)
 	$(BIN)/fedgen run --engine ray $(ARGS)
 
-# Two processes, each with whole files, so that only one Flower run is under way at a time.
+# Three workers keep two cores busy, since Flower's processes often wait. Many tests start Python
+# anew, which is quicker with bytecode.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
@@ -17,7 +16,6 @@ def only_loopback(tmp_path, monkeypatch):
     log = tmp_path / "addresses.log"
     log.touch()
     monkeypatch.setenv("GUARD_LOG", str(log))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "engines" / "guard"))
     yield
     lines = set(log.read_text().splitlines())
     assert "local 127.0.0.1" in lines
@@ -42,7 +40,7 @@ class Watched:
                     self.programs.update(process.cmdline()[:2])
             if time.monotonic() > deadline:
                 self.process.kill()
-            time.sleep(0.2)
+            time.sleep(0.5)
         return self.process.returncode
 
     def survivors(self):

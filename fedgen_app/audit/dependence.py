@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgen_app.audit.sample import Array, centred, sum_by
+from fedgen_app.audit.sample import centred, sum_by
+from fedgen_app.common.arrays import Array
 
 # A shared effect within this many standard errors of zero counts as none.
 NEGLIGIBLE = 1.5

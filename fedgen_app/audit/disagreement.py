@@ -15,8 +15,9 @@ from fedgen_app.audit.dependence import Dependence
 from fedgen_app.audit.disclosure import rounding_variance
 from fedgen_app.audit.heterogeneity import Effects, TestResult
 from fedgen_app.audit.hit_effects import hit_effects
-from fedgen_app.audit.sample import Array, mixed_rows, ratio, sum_by
+from fedgen_app.audit.sample import mixed_rows, ratio, sum_by
 from fedgen_app.audit.trials import Trial
+from fedgen_app.common.arrays import Array
 
 MIN_HIT_SPREAD = 0.015  # a standard deviation of hit rates
 MIN_SLOPE_SPREAD = 0.15  # and of d' or slopes, as a share of their mean

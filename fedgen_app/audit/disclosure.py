@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgen_app.audit.sample import Array, ratio
+from fedgen_app.audit.sample import ratio
+from fedgen_app.common.arrays import Array
 
 
 def count_subjects(subjects: Array) -> int:

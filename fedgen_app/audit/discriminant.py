@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedgen_app.audit.profiles import Pooled
-from fedgen_app.audit.sample import Array, ratio
+from fedgen_app.audit.sample import ratio
 from fedgen_app.audit.sketch import Scatter, Sketch
+from fedgen_app.common.arrays import Array
 
 RIDGE = 0.02  # a column's variance within classes is about 1
 FOLDS = 5

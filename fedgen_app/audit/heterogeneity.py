@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, chdtri, chndtrinc, fdtrc
 
-from fedgen_app.audit.sample import Array, ratio, starts_of, sum_by
+from fedgen_app.audit.sample import ratio, starts_of, sum_by
+from fedgen_app.common.arrays import Array
 
 
 @dataclass(frozen=True)

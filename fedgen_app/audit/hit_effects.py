@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgen_app.audit.heterogeneity import Effects
-from fedgen_app.audit.sample import Array, ratio
+from fedgen_app.audit.sample import ratio
+from fedgen_app.common.arrays import Array
 
 INTERACTION_ALPHA = 0.01
 

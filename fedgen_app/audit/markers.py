@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgen_app.audit.profiles import ROUNDING, Pooled
-from fedgen_app.audit.sample import Array, mixed_rows, ratio, spans_of, sum_by
+from fedgen_app.audit.sample import mixed_rows, ratio, spans_of, sum_by
+from fedgen_app.common.arrays import Array
 
 # Shares of a feature's variance that lie between sites.
 MOSTLY_SITE, ONLY_SITE = 0.5, 0.98

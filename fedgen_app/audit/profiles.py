@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgen_app.audit.disclosure import Typical, hide_small_cells
-from fedgen_app.audit.sample import MISSING, ONE_HOT, Array, Sample, ratio, starts_of
+from fedgen_app.audit.sample import MISSING, ONE_HOT, Sample, ratio, starts_of
+from fedgen_app.common.arrays import Array
 
 # An input's variance within classes counts as at least this share of its whole variance.
 MIN_NOISE = 0.02

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedgen_app.audit.discriminant import DiscriminantAnalysis
-from fedgen_app.audit.sample import LATEST, MISSING, Array
+from fedgen_app.audit.sample import LATEST, MISSING
+from fedgen_app.common.arrays import Array
 
 UNRELATED_BELOW = 0.05  # the share of its variance that the others explain
 # Of many features, the best predictors are tested, and those that correlate with fewest others.

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from fedgen_app.common.arrays import Array
 
 # An input may be a sequence's last reading, a category's value, or say that the feature is missing.
 PLAIN, LATEST, ONE_HOT, MISSING = range(4)

@@ -7,7 +7,8 @@ import numpy as np
 
 from fedgen_app.audit.disclosure import Typical
 from fedgen_app.audit.profiles import Pooled
-from fedgen_app.audit.sample import PLAIN, Array, Sample, centred, ratio, spans_of
+from fedgen_app.audit.sample import PLAIN, Sample, centred, ratio, spans_of
+from fedgen_app.common.arrays import Array
 
 COLUMNS = 256
 COLUMNS_PER_FEATURE = 32

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, ndtri
 
-from fedgen_app.audit.sample import Array, sum_by
+from fedgen_app.audit.sample import sum_by
+from fedgen_app.common.arrays import Array
 
 MIN_ROWS = 20  # outside the largest class: fewer give a biased slope
 NEWTON_STEPS = 25

@@ -8,9 +8,10 @@ from scipy.special import logit
 
 from fedgen_app.audit.dependence import dependence_sums, pairs_in
 from fedgen_app.audit.disclosure import in_large_cells, random_round
-from fedgen_app.audit.sample import Array, Sample, sum_by
+from fedgen_app.audit.sample import Sample, sum_by
 from fedgen_app.audit.sketch import Sketch
 from fedgen_app.audit.slopes import Association, binary_association, numeric_association
+from fedgen_app.common.arrays import Array
 
 EPSILON = 0.01  # keeps a probability's log odds finite
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedgen_app.audit.features import SCALAR, SIGNAL, UNBOUNDED, Features
-from fedgen_app.audit.sample import LATEST, MISSING, ONE_HOT, PLAIN, Array, spans_of
+from fedgen_app.audit.sample import LATEST, MISSING, ONE_HOT, PLAIN, spans_of
+from fedgen_app.common.arrays import Array
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import tomllib
 from importlib import metadata
 from pathlib import Path
 
@@ -41,20 +40,11 @@ def write_run_config(request: RunRequest, scratch: Path) -> Path:
 
 
 def app_folder(scratch: Path) -> Path:
-    """Return the Flower app's folder: the source checkout, or else a copy under `scratch`."""
-    return _checkout() or _stage_app(scratch / "app")
+    """Copy the package into a Flower app under `scratch`.
 
-
-def _checkout() -> Path | None:
-    project = PACKAGE.parent / "pyproject.toml"
-    if not project.is_file():
-        return None
-    app = tomllib.loads(project.read_text(encoding="utf-8")).get("tool", {}).get("flwr", {})
-    return PACKAGE.parent if app.get("app", {}).get("components") == COMPONENTS else None
-
-
-def _stage_app(folder: Path) -> Path:
-    """Copy the installed package beside a new `pyproject.toml`, which Flower needs."""
+    An installed package has no `pyproject.toml`, and in a checkout Flower would walk `.venv`.
+    """
+    folder = scratch / "app"
     shutil.copytree(PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
     about = metadata.metadata("fedgen")
     project = {"name": "fedgen", "version": about["Version"], "description": about["Summary"]}

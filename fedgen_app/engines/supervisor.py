@@ -30,20 +30,25 @@ def supervise(folder: str, command: list[str]) -> None:
     parent.start()
     while parent.is_alive() and child.poll() is None:
         parent.join(timeout=0.2)
-    _end_descendants(psutil.Process.terminate)
+    if folder:
+        # Nothing there needs saving. A server that outlived its workers would record a round
+        # without their clients, so all are frozen before any is killed.
+        _end_descendants(psutil.Process.suspend, timeout=0)
+    else:
+        _end_descendants(psutil.Process.terminate)
     while _end_descendants(psutil.Process.kill):
         pass
     if folder:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _end_descendants(end: Callable[[psutil.Process], None]) -> bool:
+def _end_descendants(end: Callable[[psutil.Process], None], timeout: float = GRACE_SECONDS) -> bool:
     """Apply `end` to every descendant process, and tell whether there were any."""
     descendants = psutil.Process().children(recursive=True)
     for process in descendants:
         with contextlib.suppress(psutil.NoSuchProcess):
             end(process)
-    psutil.wait_procs(descendants, timeout=GRACE_SECONDS)
+    psutil.wait_procs(descendants, timeout=timeout)
     return bool(descendants)
 
 

@@ -8,8 +8,7 @@ from flwr.app import Context
 from fedgen_app.audit import STAGES
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.node.audit_rows import AuditRows
-from fedgen_app.node.base import Node
-from fedgen_app.node.requests import Requests
+from fedgen_app.node.base import Node, Requests
 
 
 def _audit(stage: str, node: Node, _: Context, requests: Requests[Arrays]) -> Iterator[Arrays]:

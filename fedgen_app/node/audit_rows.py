@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fedgen_app.audit.disclosure import in_large_cells, shareable_rows
-from fedgen_app.audit.sample import Array, Sample
+from fedgen_app.audit.sample import Sample
 from fedgen_app.builders.audit_inputs import audited_inputs
+from fedgen_app.common.arrays import Array
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites

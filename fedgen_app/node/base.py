@@ -1,8 +1,9 @@
 """A node holds its clients' data, and whatever is worth caching between messages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from itertools import groupby
+from typing import TYPE_CHECKING, Generic, NamedTuple, cast
 
 from flwr.app import Context
 
@@ -15,6 +16,7 @@ from fedgen_app.datasets.sites import UNPLANNED, Sites
 from fedgen_app.datasets.table import Split
 from fedgen_app.node.audit_rows import AuditRows
 from fedgen_app.node.disk_cache import Encoded
+from fedgen_app.queries.base import Request
 from fedgen_app.queries.clients import ClientInfo, NodeReport
 from fedgen_app.transport.jobs import RunSpec
 
@@ -106,3 +108,18 @@ class Node:
         references = References.model_validate_json(self._run_spec.references)
         schema = self.schema.model_copy(update={"references": references})
         return self.sites.check(name, schema, None, is_late=True).findings.questions
+
+
+class ClientRequest(NamedTuple, Generic[Request]):
+    client: str
+    request: Request
+
+
+Requests = list[ClientRequest[Request]]
+
+
+def by_request(requests: Requests[Request]) -> Iterator[tuple[Request, list[str]]]:
+    """Yield each request with the clients that share it, and can therefore work as a stack."""
+    for _, group in groupby(requests, key=lambda each: id(each.request)):
+        sharing = list(group)
+        yield sharing[0].request, [each.client for each in sharing]

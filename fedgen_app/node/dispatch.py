@@ -11,12 +11,11 @@ from flwr.app import Context, Error, RecordDict
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.names import PERSONAL_STRATEGIES
 from fedgen_app.datasets.cache import use_cache_folder
-from fedgen_app.node.base import Node
+from fedgen_app.node.base import ClientRequest, Node
 from fedgen_app.node.config import NodeConfig
 from fedgen_app.node.consent import check_consent, is_simulated
 from fedgen_app.node.deployed import DeployedNode
 from fedgen_app.node.release import release
-from fedgen_app.node.requests import ClientRequest
 from fedgen_app.node.schema_handlers import own_public_key
 from fedgen_app.node.simulated import simulated_node
 from fedgen_app.queries import personal, schema, training

@@ -7,8 +7,7 @@ from flwr.app import Context, MetricRecord, RecordDict
 
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.datasets.table import Split
-from fedgen_app.node.base import Node
-from fedgen_app.node.requests import Requests, by_request
+from fedgen_app.node.base import Node, Requests, by_request
 from fedgen_app.queries.records import METRICS, ROW_COUNT, THRESHOLD, config_in, model_in
 
 

@@ -12,8 +12,7 @@ from fedgen_app.datasets.overlap import KEY_BYTES, SiteSketches
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.sites import SiteCheck
 from fedgen_app.datasets.statistics import SiteStatistics
-from fedgen_app.node.base import Node
-from fedgen_app.node.requests import Requests, by_request
+from fedgen_app.node.base import Node, Requests, by_request
 from fedgen_app.privacy.sealing import new_secret, public_key, seal, unseal
 from fedgen_app.queries.records import config_in
 from fedgen_app.queries.schema import CheckRequest, ProfileRequest, SketchRequest

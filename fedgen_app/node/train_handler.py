@@ -8,8 +8,7 @@ from flwr.app import Context, MetricRecord, RecordDict
 
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.models.state import weights_of
-from fedgen_app.node.base import Node
-from fedgen_app.node.requests import Requests, by_request
+from fedgen_app.node.base import Node, Requests, by_request
 from fedgen_app.node.train_config import head_terms, read_train_config
 from fedgen_app.queries import records
 from fedgen_app.queries.records import from_record, to_record

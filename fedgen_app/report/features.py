@@ -34,7 +34,7 @@ def evidence_section(run: StoredRun) -> Iterator[Content]:
         f"The audit compared {rows} at {sites}. {metric} shows how well a feature predicts the ",
         "label on its own. A true cause scores about the same at every site, so its bars overlap. ",
         "A shortcut's often do not.",
-        f" Guessing gets {audit['guessing']:.0%}." if audit["guessing"] else None,
+        f" The baseline is {audit['guessing']:.0%}." if audit["guessing"] else None,
     )
     flagged = [
         (name, entry)

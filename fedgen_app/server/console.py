@@ -77,7 +77,7 @@ def show_result(summary: Mapping[str, Any], task: Task, folder: RunFolder) -> No
         _show_scores(summary, task)
         _show_masks(summary, folder.read_audit().get("features", {}))
     if "personal" in summary:
-        print_lines("", *personal_lines(summary["personal"]))
+        print_lines("", *personal_lines(summary["personal"], task.score_name))
     print_lines(f"Results: {folder.path}")
 
 

@@ -1,13 +1,14 @@
 """An experiment is one run from start to finish, on any Grid and with any strategy."""
 
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
 from flwr.serverapp import Grid
 
 from fedgen_app.builders.network import initial_state, stacking_for
-from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.build import find_network
@@ -37,7 +38,8 @@ def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
     hooks = hooks_of(strategy)
     find_network(settings.model.name, settings.model.arguments)  # fail before waiting for nodes
     if progress := read_checkpoint(folder, settings):
-        hooks.load_state_dict(progress.strategy.decode())
+        with _calling(settings, "load_state_dict"):
+            hooks.load_state_dict(progress.strategy.decode())
         grid = reconnect(nodes, progress)
     else:
         grid, progress = _begin(nodes, settings)
@@ -51,11 +53,16 @@ def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
         metrics = _train_and_test(run, loop)
     else:  # there is no global model, so the strategy gives all the metrics
         run.threshold = _threshold(run, loop, progress.state)
-        metrics = hooks.finalize(run, progress.state)
+        with _calling(settings, "finalize"):
+            metrics = hooks.finalize(run, progress.state)
     results = summary.describe_run(run) | metrics
     run.write(folder.summary.name, results)
     console.show_result(results, progress.schema.task, folder)
     write_and_announce(folder.report, lambda: write_report(folder))
+
+
+def _calling(settings: Settings, hook: str) -> AbstractContextManager[None]:
+    return wrap_errors(f"The strategy {settings.strategy} failed in {hook}")
 
 
 def _begin(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Checkpoint]:
@@ -77,13 +84,15 @@ def _train_and_test(run: RunFederation, loop: RoundLoop) -> dict[str, Any]:
     """Train and save the global model, let the strategy finish, and only then test the model."""
     progress, folder, rounds, task = run.progress, run.folder, run.settings.rounds, run.schema.task
     if not progress.seconds:
-        progress.state = run.hooks.initialize(run, progress.state)
+        with _calling(run.settings, "initialize"):
+            progress.state = run.hooks.initialize(run, progress.state)
     while len(progress.seconds) < rounds:
         _run_round(run, loop)
     run.threshold = _threshold(run, loop, progress.state)
     model = run.delivered
     model.write(folder.model)
-    from_strategy = run.hooks.finalize(run, model.state)
+    with _calling(run.settings, "finalize"):
+        from_strategy = run.hooks.finalize(run, model.state)
 
     validation, tested = loop.evaluate_final(rounds, model.state, model.threshold)
     folder.add_metrics(progress.record | {"validation": validation})

@@ -8,9 +8,13 @@ import pytest
 
 import fedgen_app
 from fedgen_app.cli import app
+from fedgen_app.client_app import app as client_app
 from fedgen_app.common import migrations
+from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
+from fedgen_app.server.schema_agreement import connect
+from fedgen_app.transport.local_grid import LocalGrid
 from tests.support import PROJECT, execute
 
 STORED = PROJECT / "tests/results/a97ce03"
@@ -44,6 +48,13 @@ def test_a_finished_run_predicts_alike_and_rebuilds_its_report(stored):
 def test_a_run_resumes_with_its_strategys_state(stored, name):
     execute(RunRequest.resumed(stored / name))
     assert_predicts_as_it_did(stored / name)
+
+
+def test_a_resumed_run_does_not_compare_its_sites_with_references_that_it_never_had(stored):
+    progress = Checkpoint.read(stored / "afl/checkpoint.safetensors")
+    settings = RunRequest.resumed(stored / "afl").settings
+    assert progress.schema.references.columns["dose"].location
+    assert not connect(LocalGrid(client_app), settings, (), progress.schema).registry.references
 
 
 def test_auto_is_pinned_to_the_network_that_it_meant():

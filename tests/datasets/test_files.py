@@ -142,6 +142,14 @@ def test_a_regular_file_is_not_read_row_by_row(tmp_path, clean, monkeypatch):
         assert_array_equal(encoded(write_variant(tmp_path, name)), clean)
 
 
+def test_bytes_that_fit_no_encoding_are_refused(tmp_path):
+    (tmp_path / "f.csv").write_bytes(
+        b"x,y\n" + b"\x8dAA\xe9B\x9d\xe9\xff\x9d\x81\x90\x90\xff\x81\xff,1\n" * 9
+    )
+    with pytest.raises(FedGenError, match="not utf-8 or cp1252 text"):
+        column_of(tmp_path / "f.csv")
+
+
 @pytest.mark.parametrize("encoding", ["utf-16-be", "shift-jis", "cp1250"])
 def test_any_other_encoding_can_be_named(tmp_path, encoding):
     word = "żółw" if encoding == "cp1250" else "東京"

@@ -111,7 +111,7 @@ def test_a_failed_run_exits_non_zero_and_leaves_no_process(tmp_path):
     assert "Traceback" not in command.log.read_text()
 
 
-def test_a_killed_run_leaves_no_process_and_resumes_on_a_cluster_from_an_installed_package(
+def test_a_killed_run_leaves_no_process_and_resumes_on_a_cluster(
     tmp_path, home, run, monkeypatch, capfd
 ):
     (tmp_path / "my.yaml").write_text(format_yaml(run.base | {"rounds": 40}))
@@ -124,7 +124,6 @@ def test_a_killed_run_leaves_no_process_and_resumes_on_a_cluster_from_an_install
     assert command.survivors() == []
     assert not (tmp_path / "out" / "summary.json").exists()
 
-    monkeypatch.setattr(flwr_cli, "_checkout", lambda: None)
     port, log = free_port(), home / "output.log"
     head = ["ray", "start", "--head", "--block", f"--port={port}", "--include-dashboard=false"]
     head += ["--node-ip-address=127.0.0.1", "--num-cpus=2", "--num-gpus=1"]
@@ -163,7 +162,13 @@ def test_supernodes_that_share_the_servers_files_agree_with_the_local_grid(tmp_p
             running.enter_context(supervised(node, isolated_environment(node_home), log, node_home))
         keys = f"config='{tmp_path / 'my.yaml'}' out='{tmp_path / 'out'}'"
         command = ["flwr", "run", ".", "edge", "--stream", "--run-config", keys]
-        subprocess.run(command, cwd=PROJECT, env=environment, timeout=PATIENCE, check=True)
+        subprocess.run(
+            command,
+            cwd=flwr_cli.app_folder(tmp_path),
+            env=environment,
+            timeout=PATIENCE,
+            check=True,
+        )
     assert readers_by_file(tmp_path) == {"a.csv": 1, "b.csv": 1}
     local = fedgen_app.run(tmp_path / "my.yaml", out=tmp_path / "local")
     assert_same_model(Finished(tmp_path / "out"), Finished(local.folder))

@@ -1,5 +1,6 @@
 """An invalid reply is rejected by name, and counts for no more than a missing one."""
 
+import functools
 import json
 
 import numpy as np
@@ -9,6 +10,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import MASKS
 from fedgen_app.queries.records import GRADIENT, ROUND
+from tests.fleet import Clinics
 from tests.support import tapped_grid
 
 
@@ -17,6 +19,13 @@ def corrupting(kind, corrupt):
         return corrupt(outcome) if (client, job.message_type) == ("b", kind) else None
 
     return tapped_grid(tap)
+
+
+@pytest.fixture(scope="module")
+def without_b(tmp_path_factory):
+    """Return a function that gives the run in which `b` fails every query of a kind."""
+    clinics = Clinics(tmp_path_factory.mktemp("without-b"))
+    return functools.cache(lambda kind: clinics({"rounds": 2}, corrupting(kind, lambda _: "down")))
 
 
 def array(name, change, record="arrays"):
@@ -67,12 +76,12 @@ TRAINING = {
 
 
 @pytest.mark.parametrize("reason", TRAINING)
-def test_of_training(clinics, capsys, reason):
+def test_of_training(clinics, without_b, capsys, reason):
     finished = clinics({"rounds": 2}, corrupting("train", TRAINING[reason]))
     assert [record["trained"] for record in finished.metrics] == [["a", "c"]] * 2
     assert reason in finished.metrics[0]["left_out"]["b"]
     assert "Left out b: " in capsys.readouterr().out
-    assert finished.sha256 == clinics({"rounds": 2}, corrupting("train", lambda _: "down")).sha256
+    assert finished.sha256 == without_b("train").sha256
 
 
 def test_the_order_of_a_replys_arrays_does_not_matter(clinics, monkeypatch):
@@ -148,9 +157,10 @@ AUDIT = [
 
 
 @pytest.mark.parametrize(("stage", "corrupt", "reason"), AUDIT)
-def test_of_the_audit(clinics, stage, corrupt, reason):
-    grids = (corrupting(f"query.audit_{stage}", each) for each in (corrupt, lambda _: "down"))
-    corrupted, missing = (clinics({"rounds": 1}, grid).folder.read_audit() for grid in grids)
+def test_of_the_audit(clinics, without_b, stage, corrupt, reason):
+    kind = f"query.audit_{stage}"
+    corrupted = clinics({"rounds": 1}, corrupting(kind, corrupt)).folder.read_audit()
+    missing = without_b(kind).folder.read_audit()
     assert reason in corrupted["left_out"]["b"]
     assert corrupted["features"] == missing["features"]
 

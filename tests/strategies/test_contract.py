@@ -12,9 +12,10 @@ from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.local_grid import LocalGrid
 from tests.strategies.personal.federation import asks
-from tests.support import EXAMPLES, assert_same_model, execute, tapped_grid
+from tests.support import EXAMPLES, SMALL, Runner, assert_same_model, execute, tapped_grid
 
 IMPORTED = [f"{EXAMPLES}:FromScratch", "flwr.serverapp.strategy:FedAvg"]
+BRIEF = {"data.window.length": 20}  # which is quicker to summarise
 
 
 @pytest.fixture(params=[*STRATEGY_NAMES, "unguarded", *IMPORTED])
@@ -33,6 +34,11 @@ def federated(chosen):
     return chosen
 
 
+@pytest.fixture
+def run(tmp_path):
+    return Runner(tmp_path, SMALL | BRIEF)
+
+
 def awkward_model(chosen):
     needs_head = chosen.get("strategy") in ("fediir", "fedsr")
     return f"{EXAMPLES}:{'EndsInItsHead' if needs_head else 'Normalised'}"
@@ -46,7 +52,8 @@ class Backwards(LocalGrid):
         return super().pull_messages(list(message_ids)[-1:])
 
 
-def test_it_learns(run, chosen):
+def test_it_learns(tmp_path, chosen):
+    run = Runner(tmp_path)
     finished = run(chosen | {"data.inject": [], "rounds": 6, "training.steps": 15})
     # Chance is 1 in 7.
     assert finished.summary["test_accuracy"] > (0.5 if finished.model else 0.35)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import CLOSED, OPEN
 from fedgen_app.server.request import RunRequest
 from fedgen_app.strategies import FedAvg
@@ -61,3 +62,10 @@ def test_hooks_set_the_start_add_to_the_summary_and_outlast_a_resume(run, monkey
 def test_a_method_that_only_shares_a_hooks_name_is_not_called(run):
     summary = run({"strategy": f"{__name__}:WithAHelper", "rounds": 1}).summary
     assert summary["rounds_completed"] == 1
+
+
+@pytest.mark.parametrize("hook", ["initialize", "finalize"])
+def test_a_failing_hook_is_named_without_a_traceback(run, monkeypatch, hook):
+    monkeypatch.setattr(Hooked, hook, lambda *_: 1 / 0)
+    with pytest.raises(FedGenError, match=f"Hooked failed in {hook}: ZeroDivisionError"):
+        run({"strategy": f"{__name__}:Hooked", "rounds": 1})

@@ -49,9 +49,9 @@ def test_a_node_that_returns_takes_part_again(clinics, capsys):
     ],
     ids=str,
 )
-def test_with_a_full_quorum_an_outage_changes_nothing(clinics, moment, capsys):
+def test_with_a_full_quorum_an_outage_changes_nothing(clinics, calm_run, moment, capsys):
     settings = EVERYONE | {"strategy": "lgfl"}
-    usual = execute(clinics.deployed(settings), clinics.fleet())
+    usual = calm_run(settings)
     fleet = clinics.fleet().at(*moment, down="b", back_after=4)
     disrupted = execute(clinics.deployed(settings), fleet)
     assert "for b to come back" in capsys.readouterr().out
@@ -63,9 +63,11 @@ def test_with_a_full_quorum_an_outage_changes_nothing(clinics, moment, capsys):
 @pytest.mark.parametrize(
     "moment", [("evaluate.counts",), (personal.REVIEW.name, 2), (personal.SELECT.name,)], ids=str
 )
-def test_with_a_full_quorum_a_long_outage_stops_the_run_and_changes_nothing(clinics, moment):
+def test_with_a_full_quorum_a_long_outage_stops_the_run_and_changes_nothing(
+    clinics, calm_run, moment
+):
     settings = {"strategy": "lgfl", "federation.quorum": 1, "threshold": "f1"}
-    usual = execute(clinics.deployed(settings), clinics.fleet()).summary
+    usual = calm_run(settings).summary
     request, fleet = clinics.deployed(settings), clinics.fleet()
     with pytest.raises(ResumableError, match="quorum needs 3"):
         execute(request, fleet.at(*moment, down="b"))
@@ -104,12 +106,12 @@ def test_without_a_quorum_the_run_fails_and_keeps_its_last_good_model(clinics):
 @pytest.mark.parametrize(
     "moment", [("train", 1), (personal.ADAPT.name, 2), (personal.REVIEW.name, 2)], ids=str
 )
-def test_when_every_node_is_gone_the_run_stops_and_can_resume(clinics, moment):
+def test_when_every_node_is_gone_the_run_stops_and_can_resume(clinics, calm_run, moment):
     request, fleet = clinics.deployed({"strategy": "lgfl"}), clinics.fleet()
     with pytest.raises(ResumableError, match=r"No client .*its node is offline"):
         execute(request, fleet.at(*moment, down="abcu"))
     resumed = resume(request, fleet).summary
-    usual = execute(clinics.deployed({"strategy": "lgfl"}), clinics.fleet()).summary
+    usual = calm_run({"strategy": "lgfl"}).summary
     assert resumed["personal"]["clients"] == usual["personal"]["clients"]
 
 

@@ -31,7 +31,8 @@ def read_text(file: Path, encoding: str | None, notices: list[str]) -> bytes:
     text, found = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     expected = filter(None, [*tried, decoded.detector.sniffed_encoding])
     is_expected = codecs.lookup(found) in map(codecs.lookup, expected)
-    if content and (not is_expected or "\0" in text.rstrip("\0")):
+    is_lossy = decoded.contains_replacement_characters or "\0" in text.rstrip("\0")
+    if content and (is_lossy or not is_expected):
         raise FedGenError(
             f"{file} is not {' or '.join(tried)} text. Save it as UTF-8, or name its encoding, as "
             "in data.encoding: utf-16-le."

@@ -15,9 +15,8 @@ from flwr.app import Context
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.table import Split
 from fedgen_app.models.state import ModelState
-from fedgen_app.node.base import Node
+from fedgen_app.node.base import ClientRequest, Node
 from fedgen_app.node.consent import Consent, is_simulated
-from fedgen_app.node.requests import ClientRequest
 from fedgen_app.privacy.sealing import Label, new_secret, public_key
 from fedgen_app.queries.personal import MODEL, Enrollment, PersonalRequest
 from fedgen_app.results.folder import RunFolder, wrap_write_errors, write_atomic

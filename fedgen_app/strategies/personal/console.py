@@ -53,7 +53,7 @@ def show_exclusions(exclusions: Sequence[Exclusion]) -> None:
         print_lines(f"  Left out {list_reasons(reasons)}")
 
 
-def personal_lines(personal: Mapping[str, Any]) -> Iterator[str]:
+def personal_lines(personal: Mapping[str, Any], score_name: str) -> Iterator[str]:
     """Yield the lines that describe `personal` of `summary.json`."""
     clients = personal["clients"]
     others = "other clients" if personal["scope"] == ALL_CLIENTS else "consenting reviewers"
@@ -68,7 +68,7 @@ def personal_lines(personal: Mapping[str, Any]) -> Iterator[str]:
         counts = [sum(each[key] is not None for each in clients.values()) for key in keys]
         if min(counts) < len(clients):
             rows.append(["clients with a score", *map(str, counts)])
-        yield f"Test accuracy, as the mean of {pluralize(len(clients), 'client')}:"
+        yield f"Test {score_name}, as the mean of {pluralize(len(clients), 'client')}:"
         yield from formatting.format_table([["", *(headings[key] for key in keys)], *rows])
     if clients and personal["global"]:
         kinds = {0: "the global model", 1: "adapted weights"}

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fedgen_app.node.requests import ClientRequest
+from fedgen_app.node.base import ClientRequest
 from fedgen_app.node.simulated import simulated_node
 from fedgen_app.queries.base import decode
 from fedgen_app.queries.personal import PersonalRequest
