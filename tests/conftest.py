@@ -44,3 +44,12 @@ def calm_run(tmp_path_factory):
     clinics = Clinics(tmp_path_factory.mktemp("calm"))
     once = functools.cache(lambda items: execute(clinics.deployed(dict(items)), clinics.fleet()))
     return lambda overrides: once(tuple(overrides.items()))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep tests that share costly fixtures on one worker, and start the longest ones first."""
+    for item in items:
+        group = item.path.parent if item.path.parent.name == "report" else item.path
+        item.add_marker(pytest.mark.xdist_group(str(group.relative_to(PROJECT))))
+    items.sort(key=lambda item: not item.get_closest_marker("flower"))

@@ -104,7 +104,7 @@ def test_the_ray_engine_runs_a_users_files_on_more_nodes_than_clients(tmp_path, 
 
 def test_a_failed_run_exits_non_zero_and_leaves_no_process(tmp_path):
     shutil.copy(PROJECT / "tests" / "examples.py", tmp_path)
-    command = on_ray(tmp_path, "run", "--set", "model=examples:FailsInTraining")
+    command = on_ray(tmp_path, "run", "--set", "model=examples:FailsInTraining", "--nodes", "1")
     assert command.wait() == 1
     assert command.survivors() == []
     assert "Error: No client finished round 1. subject-01" in command.log.read_text()
