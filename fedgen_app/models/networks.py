@@ -1,6 +1,6 @@
 """These are the built-in networks.
 
-Each is built as `Network(inputs, classes, hidden)` and returns logits. Inputs lie on the last
+Each is built as `Network(inputs, outputs, hidden)` and returns logits. Inputs lie on the last
 axis, which is the one that masks gate: `[rows, inputs]`, `[rows, time, inputs]` or
 `[rows, height, width, inputs]`.
 """
@@ -15,25 +15,25 @@ from torch import Tensor, nn
 class MLP(nn.Sequential):
     """This is the FedGen paper's network, with ReLU layers of 50 and 50 units."""
 
-    def __init__(self, inputs: int, classes: int, hidden: Sequence[int] = (50, 50)) -> None:
+    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int] = (50, 50)) -> None:
         widths = [inputs, *hidden]
         layers: list[nn.Module] = []
         for before, after in pairwise(widths):
             layers += [nn.Linear(before, after), nn.ReLU()]
-        super().__init__(*layers, nn.Linear(widths[-1], classes))
+        super().__init__(*layers, nn.Linear(widths[-1], outputs))
 
 
 class CNN(nn.Module):
     """Each convolution halves the time axis, and the head reads the mean over time."""
 
-    def __init__(self, inputs: int, classes: int, hidden: Sequence[int] = (32, 32, 32)) -> None:
+    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int] = (32, 32, 32)) -> None:
         super().__init__()
         widths = [inputs, *hidden]
         self.convolutions = nn.ModuleList(
             nn.Conv1d(before, after, kernel_size=5, stride=2, padding=2)
             for before, after in pairwise(widths)
         )
-        self.head = nn.Linear(widths[-1], classes)
+        self.head = nn.Linear(widths[-1], outputs)
 
     def forward(self, windows: Tensor) -> Tensor:
         signal = windows.transpose(1, 2)
@@ -45,13 +45,13 @@ class CNN(nn.Module):
 class ImageCNN(nn.Module):
     """Each convolution halves the image, and the head reads the mean of each quadrant."""
 
-    def __init__(self, inputs: int, classes: int, hidden: Sequence[int] = (16, 32, 64)) -> None:
+    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int] = (16, 32, 64)) -> None:
         super().__init__()
         widths = [inputs, *hidden]
         self.convolutions = nn.ModuleList(
             nn.Conv2d(before, after, kernel_size=3, padding=1) for before, after in pairwise(widths)
         )
-        self.head = nn.Linear(4 * widths[-1], classes)
+        self.head = nn.Linear(4 * widths[-1], outputs)
 
     def forward(self, images: Tensor) -> Tensor:
         maps = images.permute(0, 3, 1, 2)
@@ -66,13 +66,13 @@ class ImageCNN(nn.Module):
 class GRU(nn.Module):
     """The head reads the mean state over time, which gives early steps a short gradient path."""
 
-    def __init__(self, inputs: int, classes: int, hidden: Sequence[int] = (32,)) -> None:
+    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int] = (32,)) -> None:
         super().__init__()
         widths = [inputs, *hidden]
         self.recurrent = nn.ModuleList(
             nn.GRU(before, after, batch_first=True) for before, after in pairwise(widths)
         )
-        self.head = nn.Linear(widths[-1], classes)
+        self.head = nn.Linear(widths[-1], outputs)
 
     def forward(self, windows: Tensor) -> Tensor:
         for layer in self.recurrent:

@@ -29,6 +29,10 @@ class Task(Protocol):
     has_classes: ClassVar[bool]
 
     @property
+    def classes(self) -> list[str]:
+        """Return the names that a label can take, or none if it is a quantity."""
+
+    @property
     def outputs(self) -> int:
         """Return the width of the network's last layer."""
 

@@ -21,7 +21,7 @@ from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
 from fedgen_app.datasets.table import Table
-from fedgen_app.tasks.classification import Classification
+from fedgen_app.tasks.base import Task
 
 ALL_MISSING, SELDOM_MISSING, MIN_EMPTY_ROWS, ALPHA = 0.9, 0.5, 3, 1e-3
 NEVER_MISSING, RATE_RATIO = 0.01, 1.2
@@ -124,19 +124,20 @@ def _check_values(
 
 
 def _check_classes(
-    task: Classification,
+    task: Task,
     counts: dict[str, int],
     usual: Vocabulary,
     data: DataSettings,
     new_rows: Table | None,
 ) -> Findings:
     classes, found = np.array(list(counts), dtype=object), Findings()
-    unknown = classes[task.encode_targets(classes) < 0].tolist()
+    unknown = classes[~task.is_known(task.encode_targets(classes))].tolist()
     if not ((data.classes and not unknown) or data.label_noise):
         found = compare_classes(data.label, counts, usual, new_rows is None)
     rows = sum(counts[name] for name in unknown)
     if new_rows is not None:  # a class may be too rare to name
-        rows = int(((task.encode_targets(new_rows.labels) < 0) & (new_rows.labels != "")).sum())
+        is_known = task.is_known(task.encode_targets(new_rows.labels))
+        rows = int((~is_known & (new_rows.labels != "")).sum())
     if rows:
         names = join_limited(list(map(repr, unknown)), 4) or "too rare to name"
         warning = (
