@@ -14,7 +14,7 @@ from fedgen_app.client_app import app
 from fedgen_app.config.sources import load_settings
 from fedgen_app.server.experiment import run_experiment
 from fedgen_app.server.request import RunRequest
-from fedgen_app.transport.jobs import unpack_jobs
+from fedgen_app.transport.jobs import pack_outcomes, unpack_jobs, unpack_outcomes
 from fedgen_app.transport.local_grid import LocalGrid
 
 ROWS, SITES, ROUNDS = 5000, 5, 10
@@ -38,7 +38,8 @@ class Metered(LocalGrid):
 
     def pull_messages(self, message_ids):
         replies = super().pull_messages(message_ids)
-        self.sent[self._stage] += sum(each.content["payload"].count_bytes() for each in replies)
+        packed = (pack_outcomes(unpack_outcomes(each.content)) for each in replies)
+        self.sent[self._stage] += sum(each["payload"].count_bytes() for each in packed)
         return replies
 
 
@@ -64,7 +65,7 @@ if __name__ == "__main__":
             settings = load_settings({"data": {"train": file, "client": "site"}, "rounds": ROUNDS})
             request, grid = RunRequest.fresh(settings, Path(folder) / "run"), Metered()
             run_experiment(grid, request)
-            masked = [name for name, each in request.folder.read_audit().items() if each["masked"]]
+            masked = request.folder.read_summary()["suppressed"]
         times = f"{grid.seconds[AUDIT]:.1f} | {grid.seconds[TRAIN]:.1f}"
         audit, one_round = grid.sent[AUDIT] / SITES, grid.sent[TRAIN] / SITES / ROUNDS
         sizes = f"{audit / 1000:,.0f} | {one_round / 1000:,.0f}"

@@ -24,7 +24,7 @@ def measure(config: Path, clients: int, overrides: dict[str, Any]) -> list[str]:
     started, marks = time.perf_counter(), []
 
     def note(*_: object) -> None:
-        marks.append((time.perf_counter() - started, psutil.Process().strategy_info().rss))
+        marks.append((time.perf_counter() - started, psutil.Process().memory_info().rss))
 
     with mock.patch.object(console, "show_round", note):
         seconds = summary_of(config, overrides)["seconds_per_round"]

@@ -28,7 +28,7 @@ from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.server.experiment import run_experiment
 from fedgen_app.server.request import RunRequest
-from fedgen_app.transport.jobs import unpack_jobs
+from fedgen_app.transport.jobs import pack_outcomes, unpack_jobs, unpack_outcomes
 from fedgen_app.transport.local_grid import LocalGrid
 
 NODES = 30
@@ -54,8 +54,9 @@ class Metered(LocalGrid):
 
     def _deliver(self, message: Message) -> Message:
         reply, jobs = super()._deliver(message), unpack_jobs(message.content)[1]
-        records = [*message.content.values(), *reply.content.values()]
-        self.sent[jobs[-1].message_type if jobs else "roster"] += sum(
+        packed = pack_outcomes(unpack_outcomes(reply.content))  # as a real node would send it
+        records = [*message.content.values(), *packed.values()]
+        self.sent[jobs[-1].message_type if jobs else "clients"] += sum(
             record.count_bytes() for record in records
         )
         return reply
@@ -94,7 +95,8 @@ def outcome_of(work: Path, run: Run) -> Outcome:
         if base := settings.global_strategy:
             trained, before = _global_model(work, f"{run.data}-{run.seed}-{base}", config, base)
             request.folder.claim(settings)
-            replace(trained, settings=settings, personal=None).write(request.folder.checkpoint)
+            del trained.strategy.attributes["personal"]
+            replace(trained, settings=settings).write(request.folder.checkpoint)
             request, grid = replace(request, resume=True), Metered()
         run_experiment(grid, request)
         summary = fedgen_app.load(out).summary

@@ -53,7 +53,7 @@ def measure(folder: Path) -> list[tuple[float, float]]:
     settings = load_settings({"data": {"train": str(folder / "*.csv")}})
     return [
         (
-            seconds(lambda: list(report(settings, everything=False))),
+            seconds(lambda: list(report(settings, show_all=False))),
             seconds(lambda: [pd.read_csv(file) for file in folder.iterdir()]),
         )
         for _ in range(TURNS + 1)
