@@ -48,7 +48,7 @@ def migrate_config(config: Json) -> Json:
 def migrate_model(header: Json) -> Json:
     schema = _schema(header["schema"])
     model = header["model"]
-    if model["name"] == "auto":  # pinned, so that a new default cannot change a stored model
+    if model["name"] == "auto":  # which meant one of these when it was stored
         model = model | {"name": "cnn" if _has_axes(schema) else "mlp", "windows": None}
     return header | {"schema": schema, "model": model}
 

@@ -1,6 +1,5 @@
 """Read and write YAML within limits, keeping names as text and reading 1e-3 as a number."""
 
-import logging
 import re
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,8 +9,6 @@ import yaml
 from fedgen_app.common import limits
 from fedgen_app.common.errors import FedGenError
 
-ENCODINGS = ["utf-8", "cp1252"]  # tried in turn, unless there is a byte-order mark
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 # PyYAML follows YAML 1.1, where 1e-3 is text.
 EXPONENT = ("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
 TEXT, NULL, MERGE = (f"tag:yaml.org,2002:{name}" for name in ("str", "null", "merge"))
@@ -93,11 +90,9 @@ def format_inline(value: Any) -> str:
 def _decode(content: bytes) -> str:
     if content.isascii():
         return content.decode()
-    from bs4 import UnicodeDammit  # slow to import, and most configs are ASCII
+    from fedgen_app.common import decoding  # slow to import, and most configs are ASCII
 
-    decoded = UnicodeDammit(content, user_encodings=ENCODINGS)
-    is_guess = decoded.original_encoding not in [*ENCODINGS, decoded.detector.sniffed_encoding]
-    if is_guess or decoded.contains_replacement_characters:
+    if not (decoded := decoding.decode(content, decoding.USUAL_ENCODINGS)):
         raise UnicodeError
     return decoded.unicode_markup or ""
 

@@ -18,6 +18,7 @@ from fedgen_app.config.settings import ModelSettings
 from fedgen_app.datasets.features.numeric import Signal
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Columns
+from fedgen_app.models.build import resolve_auto
 from fedgen_app.models.state import ModelState
 from fedgen_app.queries.personal import PersonalRecord
 from fedgen_app.results.folder import write_atomic
@@ -45,7 +46,10 @@ class SavedModel:
         header = _ADAPTER.dump_python(self, exclude={"state"}, by_alias=True)
         if self.data:  # a model gets passed on, and need not reveal its training files' paths
             header["data"] |= {"train": [Path(each).name for each in self.data.train], "test": []}
-        return encode_tensors(self.state, migrate_model(header))
+        if self.settings.name == "auto":  # so that a later default cannot change this model
+            network = resolve_auto("auto", len(self.schema.row_shape))
+            header["model"] |= {"name": network, "windows": None}
+        return encode_tensors(self.state, header)
 
     @classmethod
     def read(cls, file: Path) -> "SavedModel":

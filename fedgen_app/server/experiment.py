@@ -17,6 +17,7 @@ from fedgen_app.report.run_page import write_and_announce, write_report
 from fedgen_app.results.best import update_best
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
+from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server import console, summary
 from fedgen_app.server.federation import RunFederation
 from fedgen_app.server.request import RunRequest
@@ -110,7 +111,8 @@ def _run_round(run: RunFederation, loop: RoundLoop) -> None:
     progress, task = run.progress, run.schema.task
     started, number = time.perf_counter(), len(progress.seconds) + 1
     result = loop.run_round(number, progress.state)
-    before, model = run.saved_model(progress.state), run.saved_model(result.state)
+    before = SavedModel(run.settings.model, run.schema, progress.state)
+    model = replace(before, state=result.state)
     if progress.record:
         run.folder.add_metrics(progress.record | {"validation": result.validation_before})
     progress.record = {

@@ -14,10 +14,10 @@ from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import ModelState
 from fedgen_app.queries.records import BUFFERS, GRADIENT, THRESHOLD, arrays_in, record_in, views_of
 from fedgen_app.queries.training import COUNT_VALIDATION, TEST, TRAIN, VALIDATE
-from fedgen_app.server.strategy_runner import Metrics, ModelPayload, StrategyRunner
+from fedgen_app.server.strategy_runner import ModelPayload, StrategyRunner
 from fedgen_app.strategies.averaging import combine_buffers, dissimilarity, row_counts
 from fedgen_app.strategies.robust import clip_reply, robust_mean
-from fedgen_app.tasks.base import Task
+from fedgen_app.tasks.base import Metrics, Task
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.exchange import Batch, Replies, ask, exchange
 

@@ -5,7 +5,6 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -21,9 +20,9 @@ from fedgen_app.queries import records
 from fedgen_app.queries.records import BUFFERS, GRADIENT, ROUND, from_record, to_record
 from fedgen_app.queries.training import check_arrays
 from fedgen_app.strategies.averaging import average_metrics
+from fedgen_app.tasks.base import Metrics
 from fedgen_app.transport.cohort import CohortGrid
 
-Metrics = dict[str, Any]
 Configure = Callable[[int, ArrayRecord, ConfigRecord, Grid], Iterable[Message]]
 
 

@@ -1,19 +1,14 @@
 """Read a text file, whatever its compression and encoding."""
 
-import codecs
 import io
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from bs4 import UnicodeDammit
 from xopen import xopen
 
+from fedgen_app.common.decoding import FALLBACK_ENCODING, USUAL_ENCODINGS, decode
 from fedgen_app.common.errors import FedGenError
-
-FALLBACK_ENCODING = "cp1252"
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def open_bytes(file: Path) -> IO[bytes]:
@@ -26,17 +21,14 @@ def read_text(file: Path, encoding: str | None, notices: list[str]) -> bytes:
     with open_bytes(file) as stream:
         content = stream.read()
     del stream  # it holds another copy of the file
-    tried = [encoding] if encoding else ["utf-8", FALLBACK_ENCODING]
-    decoded = UnicodeDammit(content, user_encodings=tried)
-    text, found = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-    expected = filter(None, [*tried, decoded.detector.sniffed_encoding])
-    is_expected = codecs.lookup(found) in map(codecs.lookup, expected)
-    is_lossy = decoded.contains_replacement_characters or "\0" in text.rstrip("\0")
-    if content and (is_lossy or not is_expected):
+    tried = [encoding] if encoding else USUAL_ENCODINGS
+    decoded = decode(content, tried)
+    if not decoded or "\0" in (text := decoded.unicode_markup or "").rstrip("\0"):
         raise FedGenError(
             f"{file} is not {' or '.join(tried)} text. Save it as UTF-8, or name its encoding, as "
             "in data.encoding: utf-16-le."
         )
+    found = decoded.original_encoding or "utf-8"
     if found == FALLBACK_ENCODING and not encoding:
         notices.append("is not UTF-8, so it was read as Windows-1252. If not, set data.encoding.")
     return decoded.markup if found == "utf-8" else text.encode()
