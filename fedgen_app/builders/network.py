@@ -8,31 +8,41 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from fedgen_app.builders.basis import input_specs
 from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.common.seeds import derive_seed
+from fedgen_app.config.recipe import BATCH_SIZE, Recipe
 from fedgen_app.config.settings import ModelSettings, Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.build import build_network
 from fedgen_app.models.state import CLOSED, ModelState, read_state
+from fedgen_app.models.wide_deep import WideDeep
 from fedgen_app.training.devices import seeded_torch
 from fedgen_app.training.stacking import Stacking, choose_stacking
 
 
 def initial_network(model: ModelSettings, schema: Schema, seed: int) -> nn.Module:
+    name = model.network_for(len(schema.row_shape))
     with seeded_torch(derive_seed(seed, "network"), torch.device("cpu")):
-        return build_network(model.name, model.arguments, schema.row_shape, schema.task.outputs)
+        if name == "wide-deep":
+            return WideDeep(input_specs(schema), schema.task.outputs, **model.arguments)
+        return build_network(name, model.arguments, schema.row_shape, schema.task.outputs)
 
 
 def initial_state(model: ModelSettings, schema: Schema, seed: int) -> ModelState:
     network = initial_network(model, schema, seed)
     with wrap_errors(f"The model {model.name} holds a tensor that numpy cannot; make it float32"):
-        return read_state(network)
+        return read_state(network).calibrated(schema.task.initial_calibration())
+
+
+def recipe_for(settings: Settings, schema: Schema) -> Recipe:
+    return Recipe.of(settings, len(schema.row_shape))
 
 
 def stacking_for(settings: Settings, schema: Schema) -> Stacking:
     network = initial_network(settings.model, schema, settings.seed)
-    row, batch_size = torch.zeros(1, *schema.row_shape), settings.training.batch_size
-    chosen = choose_stacking(network, row, batch_size)
+    batch_size = recipe_for(settings, schema).training.batch_size or BATCH_SIZE
+    chosen = choose_stacking(network, torch.zeros(1, *schema.row_shape), batch_size)
     # The fused stack differentiates cross-entropy by hand.
     return "batched" if chosen == "fused" and not schema.task.has_classes else chosen
 

@@ -2,6 +2,7 @@
 
 from fedgen_app.builders.audit_inputs import audit_features
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.config.names import MODEL_AXES
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 
@@ -13,8 +14,7 @@ def check_against_schema(settings: Settings, schema: Schema) -> None:
         schema.task.check_threshold()
     if settings.global_strategy == "fedgen":
         audit_features(schema).resolve(settings.fedgen.trust, settings.fedgen.drop)
-    axes = {"mlp": [1], "gru": [2], "cnn": [2, 3]}.get(settings.model.name, [1, 2, 3])
-    if len(schema.row_shape) not in axes:
+    if len(schema.row_shape) not in MODEL_AXES.get(settings.model.name, (1, 2, 3)):
         holds = "images" if len(schema.row_shape) == 3 else "no sequences"
         raise FedGenError(
             f"The {settings.model.name} cannot read this data, which has {holds}. Remove the "

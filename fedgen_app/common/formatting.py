@@ -14,6 +14,18 @@ def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def metric_name(key: str) -> str:
+    return "AUC" if key == "auc" else key.replace("_", " ")
+
+
+def metric_title(key: str) -> str:
+    return metric_name(key)[0].upper() + metric_name(key)[1:]
+
+
+def format_score(key: str, score: float | None) -> str:
+    return "-" if score is None else f"{score:.3f}" if key == "auc" else f"{score:.1%}"
+
+
 def join_limited(items: Sequence[str], limit: int, separator: str = ", ") -> str:
     """Join the first `limit` items, and say how many more there are."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""

@@ -12,7 +12,7 @@ from fedgen_app.common.errors import FedGenError
 
 Json = dict[str, Any]
 
-CONFIG_FORMAT, TENSORS_FORMAT, JSON_FORMAT = 2, 3, 1
+CONFIG_FORMAT, TENSORS_FORMAT, JSON_FORMAT = 3, 4, 1
 
 # Up to format 2, files held sentences where they now hold codes.
 _LEFT_OUT = {
@@ -37,12 +37,20 @@ def has_checksum(header: Json) -> bool:
 
 
 def migrate_config(config: Json) -> Json:
-    """Turn the audit off for format 1, which had none, so that its runs repeat."""
-    if config.get("format-version") != 1:
+    """Spell out what an older format did by default, so that its runs resume and repeat."""
+    if (version := config.get("format-version")) not in (1, 2):
         return config
-    fedgen = config.get("fedgen", {})
-    fedgen = {"guard": False} | fedgen if isinstance(fedgen, dict) else fedgen
-    return config | {"format-version": 2, "fedgen": fedgen}
+    defaults: Json = {"rounds": 10, "deliver": "last", "calibrate": False}
+    defaults |= {"model": {"name": "auto"}, "evaluation": {"folds": 0, "local-models": False}}
+    if version == 1:
+        defaults["fedgen"] = {"guard": False}
+    config = defaults | config | {"format-version": 3}
+    for key, section in defaults.items():
+        if isinstance(section, dict) and isinstance(config[key], dict):
+            config[key] = section | config[key]
+    if isinstance(model := config["model"], dict) and str(model["name"]).lower() == "auto":
+        model["name"] = "mlp-or-cnn"
+    return config
 
 
 def migrate_model(header: Json) -> Json:
@@ -71,8 +79,14 @@ def migrate_checkpoint(header: Json, folder: Path) -> Json:
 
 
 def migrate_summary(summary: Json) -> Json:
-    if "task" in summary:
-        return summary
+    added = ("start", "calibration", "expected_at_new_site", "gain_by_site", "coefficients")
+    tested = ("auc_interval", "auc_interval_over", "brier", "calibration_slope", "reliability")
+    summary = dict.fromkeys([*added, *(f"test_{key}" for key in tested)]) | summary
+    summary.setdefault("delivered_round", summary["rounds_completed"])
+    return summary if "task" in summary else _summary_with_task(summary)
+
+
+def _summary_with_task(summary: Json) -> Json:
     for client in summary.get("clients", {}).values():
         if client.get("test_auc") is None:  # one class only, or neither metric was stored
             client["test_balanced_accuracy"] = None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.config import names
+from fedgen_app.config.recipe import FITTED_NETWORKS, Recipe, start_risk
 from fedgen_app.config.settings import Settings
 
 NAMES_SHOWN = 3
@@ -39,6 +40,17 @@ def reviewer_notes(settings: Settings, training: Sequence[dict[str, int]]) -> It
             f"Note: {eligible} of {len(training)} sites have the {minimum} validation rows that a "
             "reviewer needs. Raise data.validation-share, or lower lgfl.min-rows."
         )
+
+
+def recipe_notes(settings: Settings, recipe: Recipe) -> Iterator[str]:
+    is_unasked = settings.training.exact_start is None
+    if recipe.network in FITTED_NETWORKS and is_unasked and (risk := start_risk(settings)):
+        yield (
+            f"Note: {recipe.network} trains by rounds alone, since its exact fit would bypass "
+            f"{risk}. training.exact-start=true allows it."
+        )
+    if settings.model.penalty and not recipe.exact_start:
+        yield "Note: model.penalty is unused. It is for the exact fit of wide-deep or linear."
 
 
 def settings_notes(settings: Settings, raw_windows: bool) -> Iterator[str]:

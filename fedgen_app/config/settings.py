@@ -12,8 +12,17 @@ from pydantic import AfterValidator, Field, ValidationError, WrapValidator, mode
 from fedgen_app.common.migrations import CONFIG_FORMAT, migrate_config
 from fedgen_app.config import personal as personal_config
 from fedgen_app.config.data import DataSettings, Name, Names
-from fedgen_app.config.names import ADAPTING_STRATEGIES, MODEL_NAMES, STRATEGY_NAMES
-from fedgen_app.config.section import Count, Positive, PositiveShare, Section, Share, check_name
+from fedgen_app.config.names import ADAPTING_STRATEGIES, MODEL_AXES, MODEL_NAMES, STRATEGY_NAMES
+from fedgen_app.config.section import (
+    BelowOne,
+    Count,
+    NonNegative,
+    Positive,
+    PositiveShare,
+    Section,
+    Share,
+    check_name,
+)
 from fedgen_app.config.strategies import STRATEGIES, FedGenSettings
 
 Root = TypeVar("Root", bound=type[Section])
@@ -47,23 +56,40 @@ ClassWeights = Annotated[
     Literal["balanced"] | dict[Name, Positive] | None,
     _one_of("balanced, or weights above 0, as in {fault: 10}"),
 ]
-Threshold = Annotated[
-    Annotated[float, Field(gt=0, lt=1)] | Literal["balanced-accuracy", "f1"] | None,
-    _one_of("balanced-accuracy, f1, or a number between 0 and 1"),
+ThresholdTarget = Annotated[
+    dict[Literal["sensitivity", "precision"], PositiveShare], Field(min_length=1, max_length=1)
 ]
+Threshold = Annotated[
+    Annotated[float, Field(gt=0, lt=1)]
+    | Literal["balanced-accuracy", "f1"]
+    | ThresholdTarget
+    | None,
+    _one_of(
+        "balanced-accuracy, f1, {sensitivity: 0.9}, {precision: 0.9} or a number between 0 and 1"
+    ),
+]
+FIXED_ROUNDS = 10  # where validation cannot say when to stop
 
 
 class ModelSettings(Section):
     name: ModelName = "auto"
     hidden: list[Count] | None = None
     windows: Literal["summaries", "raw"] | None = None
+    penalty: Positive | None = None
     options: Options = {}
 
     @model_validator(mode="after")
     def _fits_built_in(self) -> Self:
-        if self.name in MODEL_NAMES[1:] and self.raw_windows == (self.name == "mlp"):
+        if (2 if self.raw_windows else 1) not in MODEL_AXES.get(self.name, (1, 2)):
             raise ValueError(f"{self.name} cannot read {self.windows}. Remove model.windows.")
+        if self.name == "linear" and self.hidden:
+            raise ValueError("linear has no hidden layers. Remove model.hidden.")
         return self
+
+    def network_for(self, axes: int) -> str:
+        """Return the name of the network for rows with this many axes."""
+        flat = {"auto": "wide-deep", "mlp-or-cnn": "mlp"}.get(self.name)
+        return self.name if not flat else flat if axes == 1 else "cnn"
 
     @property
     def raw_windows(self) -> bool:
@@ -78,9 +104,11 @@ class ModelSettings(Section):
 class TrainingSettings(Section):
     epochs: Count | None = None
     steps: Count | None = None
-    batch_size: Count = 32
-    optimizer: Literal["adam", "sgd"] = "adam"
+    batch_size: Count | None = None
+    optimizer: Literal["adam", "sgd", "rmsprop"] | None = None
     learning_rate: Positive = 0.003
+    weight_decay: NonNegative | None = None
+    exact_start: bool | None = None
     class_weights: ClassWeights = None
 
     @model_validator(mode="after")
@@ -114,6 +142,20 @@ class AggregationSettings(Section):
     method: Literal["mean", "median", "trimmed-mean"] = "mean"
     trim: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
     clip_norm: Positive | None = None
+    momentum: BelowOne | None = None
+    smoothing: BelowOne | None = None
+
+
+class EvaluationSettings(Section):
+    folds: Annotated[int, Field(ge=0, le=20)] = 3
+    local_models: bool = True
+
+    @pydantic.field_validator("folds")
+    @classmethod
+    def _leaves_sites_to_train(cls, folds: int) -> int:
+        if folds == 1:
+            raise ValueError("one fold would hold out every site. Give 2 or more, or 0 for none.")
+        return folds
 
 
 class TrackSettings(Section):
@@ -135,13 +177,17 @@ class Settings(Section):
     data: DataSettings
     model: ModelSettings = ModelSettings()
     strategy: StrategyName = "fedgen"
-    rounds: Count = 10
+    rounds: Count = 100
+    patience: Count | None = 10
+    deliver: Literal["best", "last"] = "best"
+    calibrate: bool = True
     seed: int = 0
     threshold: Threshold = None
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     training: TrainingSettings = TrainingSettings()
     federation: FederationSettings = FederationSettings()
     aggregation: AggregationSettings = AggregationSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
     track: TrackSettings = TrackSettings()
     personal: personal_config.PersonalSettings = personal_config.PersonalSettings()
     # These registered sections are declared too, so that the code that reads them has types.
@@ -163,17 +209,32 @@ class Settings(Section):
         """Return the method that makes personal models, with or without peer review."""
         return self.lgfl.method if self.strategy == "lgfl" else self.strategy
 
+    @property
+    def tunes_threshold(self) -> bool:
+        return isinstance(self.threshold, str | dict)
+
     @model_validator(mode="before")
     @classmethod
-    def _migrate(cls, given: Any) -> Any:
-        return migrate_config(given) if isinstance(given, dict) else given
+    def _complete(cls, given: Any) -> Any:
+        """Migrate an older config, and default the settings that decide when training ends."""
+        if not isinstance(given, dict):
+            return given
+        given, defaults = migrate_config(given), dict[str, Any]()
+        # While the paper's rule closes a shortcut's mask, the validation loss rises.
+        if isinstance(fedgen := given.get("fedgen"), dict) and fedgen.get("guard") is False:
+            defaults = {"rounds": FIXED_ROUNDS, "deliver": "last"}
+        if str(given.get("strategy")).lower() == "local":
+            defaults["rounds"] = FIXED_ROUNDS
+        if "rounds" in defaults | given:
+            defaults["patience"] = None
+        return defaults | given
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:
         data = self.data
         if not (data.test_share or data.test or data.test_clients):
             raise ValueError("with data.test-share 0, give data.test or data.test-clients.")
-        if isinstance(self.threshold, str) and not data.validation_share:
+        if self.tunes_threshold and not data.validation_share:
             raise ValueError("threshold is chosen on validation rows. Raise data.validation-share.")
         return self
 
@@ -187,7 +248,7 @@ class Settings(Section):
                 f"{self.global_strategy} has its own way to weigh updates, which "
                 "aggregation.method would cancel. Use aggregation.clip-norm instead."
             )
-        if self.strategy == "local" and isinstance(self.threshold, str):
+        if self.strategy == "local" and self.tunes_threshold:
             raise ValueError("local has no global model to choose a threshold for. Give a number.")
         return self
 

@@ -22,6 +22,8 @@ class Registration:
     import_path: str  # as text, because reading settings must not load Flower
     personal: bool = False  # whether it wraps a global strategy, as `Class(base, settings)`
     weighs_updates: bool = False  # in a way that `aggregation.method` would cancel
+    robust: bool = False  # whether it limits what one client can do to the model
+    server_optimizer: bool = False  # whether it has momentum of its own
     section: type[Section] | None = None
 
 
@@ -72,7 +74,7 @@ class FedGenSettings(Section):
 
 
 register("fedavg", "fedgen_app.strategies.fedavg:FedAvg")
-register("fedmedian", "flwr.serverapp.strategy:FedMedian")
+register("fedmedian", "flwr.serverapp.strategy:FedMedian", robust=True)
 register("erm", "fedgen_app.strategies.erm:ERM")
 
 
@@ -81,13 +83,13 @@ class FedProxSettings(Section):
     mu: NonNegative = setting(0.01, "Weight of the proximal term")
 
 
-@register("fedavgm", "flwr.serverapp.strategy:FedAvgM")
+@register("fedavgm", "flwr.serverapp.strategy:FedAvgM", server_optimizer=True)
 class FedAvgMSettings(Section):
     server_learning_rate: Positive = setting(1.0, "Multiplies the mean update")
     server_momentum: BelowOne = setting(0.5, "Decay of the momentum")
 
 
-@register("fedadam", "flwr.serverapp.strategy:FedAdam")
+@register("fedadam", "flwr.serverapp.strategy:FedAdam", server_optimizer=True)
 class FedAdamSettings(Section):
     eta: Positive = setting(0.1, "Server learning rate")
     beta_1: BelowOne = setting(0.9, "Decay of the first moment")
@@ -95,12 +97,12 @@ class FedAdamSettings(Section):
     tau: Positive = setting(0.001, "Added to the denominator")
 
 
-@register("fedyogi", "flwr.serverapp.strategy:FedYogi")
+@register("fedyogi", "flwr.serverapp.strategy:FedYogi", server_optimizer=True)
 class FedYogiSettings(FedAdamSettings):
     eta: Positive = setting(0.03, "Server learning rate")
 
 
-@register("fedtrimmedavg", "flwr.serverapp.strategy:FedTrimmedAvg")
+@register("fedtrimmedavg", "flwr.serverapp.strategy:FedTrimmedAvg", robust=True)
 class FedTrimmedAvgSettings(Section):
     beta: Annotated[float, Field(ge=0, lt=0.5)] = setting(0.2, "Share of clients cut from each end")
 

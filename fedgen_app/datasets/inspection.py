@@ -51,6 +51,7 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
         questions += [each for report in reports.values() for each in report.questions]
         plan, new = agree_plan(reports, data, lambda names: shared_fractions(sites.sketch(names)))
         questions += new
+        plan = plan.without_codes() if settings.model.name == "linear" else plan
         statistics = sites.describe(plan)
         questions += [each for site in statistics.values() for each in site.findings.questions]
         schema = agree_schema(statistics, plan, settings)
@@ -82,7 +83,10 @@ def agree_schema(
 ) -> Schema:
     check_consistent(statistics)
     with wrap_errors("The sites' statistics do not fit together"):
-        return Schema.agree([*statistics.values()], plan, settings.data, settings.model.raw_windows)
+        schema = Schema.agree([*statistics.values()], plan, settings.data, settings.model)
+    if settings.calibrate:
+        schema.task.decide_by(settings.training.class_weights)
+    return schema
 
 
 def inspect_sites(sites: Sites, settings: Settings, strict: bool = True) -> Inspection:

@@ -63,6 +63,13 @@ class Plan(BaseModel):
     def left_out_reasons(self) -> dict[str, str]:
         return {name: LEFT_OUT[code] for name, code in self.left_out.items()}
 
+    def without_codes(self) -> "Plan":
+        """Read a number that may be a code as a number alone, which has a single coefficient."""
+        plan = self.model_copy(deep=True)
+        for column in plan.columns:
+            column.parsing = column.parsing and column.parsing.model_copy(update={"codes": False})
+        return plan
+
 
 _last_equal: list[Plan] = []
 

@@ -15,6 +15,7 @@ from fedgen_app.common import limits
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.config.data import DataSettings
+from fedgen_app.config.settings import ModelSettings
 from fedgen_app.datasets.differences.reference import References
 from fedgen_app.datasets.features.base import Inputs, Reports, Standardised
 from fedgen_app.datasets.features.blocks import prepare_numbers
@@ -47,17 +48,19 @@ class Schema(BaseModel):
 
     @classmethod
     def agree(
-        cls, sites: Sequence[SiteStatistics], plan: Plan, data: DataSettings, raw_windows: bool
+        cls, sites: Sequence[SiteStatistics], plan: Plan, data: DataSettings, model: ModelSettings
     ) -> "Schema":
         classes = [site.classes for site in sites]
         task = TASKS[data.task].agree(classes, data, plan.label_keeps_zeros)
         lengths = (each.longest for site in sites for each in site.features.values())
-        steps = (max(lengths, default=0) or None) if raw_windows else None
+        steps = (max(lengths, default=0) or None) if model.raw_windows else None
         rows = [site.rows for site in sites]
         features, left_out = [], dict(plan.left_out)
         for name, kind in sites[0].kinds.items():
             statistics = [site.features[name] for site in sites]
-            reports = Reports(name, statistics, rows, data, steps, plan.robust)
+            reports = Reports(
+                name, statistics, rows, data, steps, plan.robust, model.network_for(1)
+            )
             if feature := FEATURES[kind].agree(reports):
                 features.append(feature)
             else:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from pydantic import BaseModel, NonNegativeInt
 
+from fedgen_app.common.arrays import Array
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.normalize import name_key
 from fedgen_app.common.seeds import derive_seed
@@ -19,6 +20,7 @@ from fedgen_app.datasets.overlap import Sketch, sketch
 from fedgen_app.datasets.plan import Plan, is_same_plan
 from fedgen_app.datasets.public.watch import Watch
 from fedgen_app.datasets.questions import Findings
+from fedgen_app.datasets.rows.clusters import known_clusters
 from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.schema import Schema
@@ -128,6 +130,13 @@ class Sites:
             seed = derive_seed(self._seed, "shortcut", number, name, split)
             table = inject(table, shortcut.name, agreement, self._dataset.classes, seed)
         return table
+
+    def clusters(self, name: str, table: Table, plan: Plan) -> Array | None:
+        """Return the cluster of each row of the client's table, if some depend on each other."""
+        is_unlinked = self.is_held_out(name) and not self._settings.dataset
+        if is_unlinked and (people := self._files.unseen_people(name, plan)) is not None:
+            return people
+        return known_clusters(table, self._settings)
 
     def sketch(self, name: str, columns: list[str], key: bytes) -> dict[str, Sketch]:
         hashes = self._files.hashes(name, columns)

@@ -1,4 +1,4 @@
-"""Export the network as ONNX: encoded inputs in, probabilities out, with the masks built in."""
+"""Export the network as ONNX: encoded inputs in, probabilities out, with masks and calibration."""
 
 import contextlib
 import io
@@ -29,9 +29,12 @@ class _MaskedNetwork(nn.Module):
         self.activation = model.schema.task.activation
         gates = [model.gates.get(name, 1.0) for name in model.schema.names]
         self.gates = nn.Buffer(torch.tensor(gates)[model.schema.feature_of])
+        calibration = model.state.calibration
+        self.calibration = nn.Buffer(torch.tensor([1.0, 0] if calibration is None else calibration))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.activation(self.network(inputs * self.gates))
+        scale, shift = self.calibration
+        return self.activation(self.network(inputs * self.gates) * scale + shift)
 
 
 def export_onnx(model: SavedModel, file: Path) -> None:

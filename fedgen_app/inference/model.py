@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.common.errors import FedGenError, suggest
-from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.formatting import join_limited, metric_title, pluralize
 from fedgen_app.inference.model_store import ModelStore
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.results.folder import RunFolder
@@ -134,6 +134,7 @@ def predicted_columns(
 def format_scores(model: Model, metrics: dict[str, Any]) -> Iterator[str]:
     """Yield the lines that `fedgen evaluate` prints."""
     task = model._saved.schema.task
-    yield f"{task.score_name.capitalize()}: {metrics[task.score_name]:.1%} of {metrics['rows']:,}"
+    rows = pluralize(metrics["rows"], model._saved.reading.noun)
+    yield f"{metric_title(task.headline_name)} on {rows}: {task.format_headline(metrics)}"
     yield from task.format_metrics(metrics)
     yield from task.format_details(metrics)

@@ -45,11 +45,13 @@ class ModelStore:
             return None
         settings, names = last.settings, [client.name for client in last.members]
         self._notices.append(
-            f"The run is unfinished, so this is the model of round {len(last.seconds)} of "
-            f"{settings.rounds}. 'fedgen resume' finishes it."
+            f"The run is unfinished, so this is the model of round {last.chosen(last)[0]}. "
+            "'fedgen resume' finishes it."
         )
         threshold = settings.threshold if isinstance(settings.threshold, float) else None
-        return SavedModel(settings.model, last.schema, last.state, settings.data, names, threshold)
+        return SavedModel(
+            settings.model, last.schema, last.delivered, settings.data, names, threshold
+        )
 
     def model_for(self, client: str | None) -> tuple[SavedModel, list[str]]:
         """Return the model to use for a client, and any notices about that choice."""

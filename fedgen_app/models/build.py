@@ -12,14 +12,8 @@ from fedgen_app.models.networks import NETWORKS, ImageCNN
 from fedgen_app.models.state import weights_of
 
 
-def resolve_auto(name: str, axes: int) -> str:
-    """Resolve `auto` to the default network for rows with this many axes."""
-    return name if name != "auto" else "mlp" if axes == 1 else "cnn"
-
-
 def find_network(name: str, options: Mapping[str, Any], axes: int = 1) -> Callable[[int, int], Any]:
     """Return a factory that builds the network from its numbers of inputs and outputs."""
-    name = resolve_auto(name, axes)
     factory = ImageCNN if (name, axes) == ("cnn", 3) else NETWORKS.get(name) or plugins.load(name)
     arguments = plugins.keyword_arguments(factory, options, "the model's options")
     return lambda inputs, outputs: factory(inputs, outputs, **arguments)

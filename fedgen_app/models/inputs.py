@@ -4,10 +4,13 @@ from torch import nn
 
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.models.state import weights_of
+from fedgen_app.models.wide_deep import WideDeep
 
 
 def input_weight_name(network: nn.Module, inputs: int) -> str:
     """Return `network.input_weight`, or else the first weight shaped `[units, inputs, ...]`."""
+    if isinstance(network, WideDeep):
+        return network.input_weight
     weights = weights_of(network).items()
     candidates = [name for name, each in weights if each.ndim >= 2 and each.shape[1] == inputs]
     # A bare parameter of that shape is more likely a scale or a positional encoding than a layer.

@@ -1,4 +1,4 @@
-"""These are the built-in networks.
+"""These are the built-in networks, except for `wide-deep`.
 
 Each is built as `Network(inputs, outputs, hidden)` and returns logits. Inputs lie on the last
 axis, which is the one that masks gate: `[rows, inputs]`, `[rows, time, inputs]` or
@@ -21,6 +21,13 @@ class MLP(nn.Sequential):
         for before, after in pairwise(widths):
             layers += [nn.Linear(before, after), nn.ReLU()]
         super().__init__(*layers, nn.Linear(widths[-1], outputs))
+
+
+class Linear(MLP):
+    """This is a plain regression on the inputs."""
+
+    def __init__(self, inputs: int, outputs: int, hidden: Sequence[int] = ()) -> None:
+        super().__init__(inputs, outputs, hidden)
 
 
 class CNN(nn.Module):
@@ -80,4 +87,4 @@ class GRU(nn.Module):
         return self.head(windows.mean(dim=1))
 
 
-NETWORKS: dict[str, type[nn.Module]] = {"mlp": MLP, "cnn": CNN, "gru": GRU}
+NETWORKS: dict[str, type[nn.Module]] = {"linear": Linear, "mlp": MLP, "cnn": CNN, "gru": GRU}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from fedgen_app.common.arrays import Array, Arrays
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 MASKS = "fedgen/masks"
 # Frozen masks, which no rule updates. Their sigmoids are exactly zero and exactly one.
 CLOSED, OPEN = -1000.0, 1000.0
+# Among the buffers, a scale and a shift for each output. Scoring applies them, and training not.
+CALIBRATION = "fedgen/calibration"
 # FedSR's weights, which clients train beside the network's.
 SPREAD_WEIGHT, SPREAD_BIAS = "fedsr/spread-weight", "fedsr/spread-bias"
 CLASS_MEANS, CLASS_SPREADS = "fedsr/class-means", "fedsr/class-spreads"
@@ -34,7 +36,23 @@ class ModelState:
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: values.shape for name, values in (self.weights | self.buffers).items()}
+        return {name: values.shape for name, values in self.network_arrays.items()}
+
+    @property
+    def network_arrays(self) -> Arrays:
+        """Return what the network itself holds, which is neither masks nor calibration."""
+        return self.weights | {
+            key: each for key, each in self.buffers.items() if key != CALIBRATION
+        }
+
+    @property
+    def calibration(self) -> Array | None:
+        return self.buffers.get(CALIBRATION)
+
+    def calibrated(self, calibration: Array | None) -> "ModelState":
+        if calibration is None:
+            return self
+        return replace(self, buffers=self.buffers | {CALIBRATION: calibration.astype("float32")})
 
     @property
     def learned(self) -> Arrays:

@@ -1,6 +1,5 @@
 """A training site audits its training and validation rows, and never its test rows."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from fedgen_app.audit.sample import Sample
 from fedgen_app.builders.audit_inputs import audited_inputs
 from fedgen_app.common.arrays import Array
 from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.rows.clusters import cluster_rows, concatenate_known
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split, Table, select_rows
@@ -21,7 +21,6 @@ MIN_CLASS_ROWS = 50  # below which no class is subsampled
 
 MAX_BLOCKS, BLOCK_ROWS, BLOCK_ROWS_PER_CLASS = 4, 60, 15
 MIN_COVERAGE = 0.9  # of the rows: a class that is small within a block takes no part there
-MIN_RECORDINGS, OVERLAPS_PER_CLUSTER = 4, 4
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,8 @@ class AuditRows:
         class_rows = np.bincount(labels[rows], minlength=task.strata)
         limit = min(MAX_ROWS, MAX_VALUES // schema.row_shape[-1])
         rows = rows[_subsample(labels[rows], units[rows], limit)]
-        times = _concatenate([table.times for table in tables])
-        labels, units, clusters = labels[rows], units[rows], _clusters(tables, times, data)[rows]
+        times = concatenate_known([table.times for table in tables])
+        labels, units, clusters = labels[rows], units[rows], cluster_rows(tables, data)[rows]
         blocks = _time_blocks(None if times is None else times[rows], labels, units, data.min_count)
         parts = []
         for split, table in enumerate(tables):
@@ -61,29 +60,14 @@ class AuditRows:
         return replace(self.outline, inputs=inputs, widths=widths, roles=roles)
 
 
-def _concatenate(parts: list[Any]) -> Array | None:
-    return None if parts[0] is None else np.concatenate(parts)
-
-
 def _privacy_units(tables: list[Table], split_of: Array) -> Array:
     """Return whom each row counts as for `data.min-count`, or -1 for nobody."""
-    groups, rows = _concatenate([table.groups for table in tables]), np.arange(len(split_of))
+    groups, rows = concatenate_known([table.groups for table in tables]), np.arange(len(split_of))
     if groups is None:
         return rows
     if tables[0].by_people or tables[0].recordings is None:
         return groups
     return np.where(groups < 0, -1, rows)  # windows are numbered only within their split
-
-
-def _clusters(tables: list[Table], times: Array | None, data: DataSettings) -> Array:
-    """Cluster the rows by person or recording or, failing those, into consecutive runs."""
-    by_people, count = tables[0].by_people, sum(map(len, tables))
-    sources = _concatenate([each.groups if each.by_people else each.recordings for each in tables])
-    if sources is not None and (by_people or len(np.unique(sources)) >= MIN_RECORDINGS):
-        return sources
-    keys = [key for key in (times, sources) if key is not None]
-    ranks = np.lexsort(keys).argsort() if keys else np.arange(count)
-    return ranks // max(math.isqrt(count), OVERLAPS_PER_CLUSTER * data.window.overlap)
 
 
 def _subsample(labels: Array, units: Array, limit: int) -> Array:

@@ -72,7 +72,9 @@ class Node:
         table = self.sites.table(client, split, self.schema.plan)
         if not len(table):
             raise FedGenError(f"it has no {split} rows")
-        return self.schema.prepare(table.columns), self.schema.task.encode_targets(table.labels)
+        targets = self.schema.task.encode_targets(table.labels)
+        clusters = self.sites.clusters(client, table, self.schema.plan)
+        return self.schema.prepare(table.columns), targets, clusters
 
     def encode_all_splits(self, client: str) -> None:
         for split, rows in self.row_counts(client).items():

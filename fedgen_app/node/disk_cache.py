@@ -17,7 +17,7 @@ from fedgen_app.datasets.table import Indices, Sequences
 
 DAYS_KEPT = 2
 
-Encoded = tuple[CompactRows, Indices]  # the inputs and the targets
+Encoded = tuple[CompactRows, Indices, Indices | None]  # the inputs, targets and any clusters
 
 
 def cached_json(key: list[Any], compute: Callable[[], Any]) -> Any:
@@ -32,7 +32,7 @@ def cached_rows(key: list[Any], schema: Schema, compute: Callable[[], Encoded]) 
         else Sequences(*(arrays[f"{index}.{name}"] for name in ("values", "starts", "lengths")))
         for index in range(len(schema.features))
     ]
-    return CompactRows(schema, parts), arrays["labels"]
+    return CompactRows(schema, parts), arrays["labels"], arrays.get("clusters")
 
 
 def _entry(key: list[Any], content: Callable[[], bytes]) -> Path:
@@ -43,8 +43,8 @@ def _entry(key: list[Any], content: Callable[[], bytes]) -> Path:
     return cached_file("node", repr([__file__, *key]), write, DAYS_KEPT)
 
 
-def _to_bytes(prepared: CompactRows, labels: Indices) -> bytes:
-    arrays = {"labels": labels}
+def _to_bytes(prepared: CompactRows, labels: Indices, clusters: Indices | None) -> bytes:
+    arrays = {"labels": labels} | ({} if clusters is None else {"clusters": clusters})
     for index, part in enumerate(prepared.parts):
         if isinstance(part, Sequences):
             arrays |= {f"{index}.{name}": values for name, values in vars(part).items()}

@@ -28,7 +28,7 @@ class EncodedRows:
         return self._rows[client, split]
 
     def _load(self, client: str, split: Split) -> Rows:
-        prepared, targets = self._encode(client, split)
+        prepared, targets, clusters = self._encode(client, split)
         # A class that the model lacks cannot be learnt, but must still count against it.
         rows = np.flatnonzero(self._task.is_known(targets) | (split != "train"))
         if not len(rows):
@@ -38,7 +38,8 @@ class EncodedRows:
         if self._device.type == "cpu" and needed <= self._room:
             needed = max(needed - prepared.nbytes // 4, 0)  # the compact form is freed
         labels = torch.from_numpy(targets[rows]).to(self._device)
+        clusters = None if clusters is None else clusters[rows]
         if needed > self._room:
-            return Rows(inputs, labels)
+            return Rows(inputs, labels, clusters)
         self._room -= needed
-        return Rows(inputs.to_tensor(self._shape), labels)
+        return Rows(inputs.to_tensor(self._shape), labels, clusters)

@@ -1,5 +1,6 @@
 """These handlers score the global model on a client's validation or test rows."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,6 +10,7 @@ from fedgen_app.common.arrays import Arrays
 from fedgen_app.datasets.table import Split
 from fedgen_app.node.base import Node, Requests, by_request
 from fedgen_app.queries.records import METRICS, ROW_COUNT, THRESHOLD, config_in, model_in
+from fedgen_app.queries.training import HELD_OUT_SPLITS
 
 
 def validate(node: Node, _: Context, requests: Requests[RecordDict]) -> Iterator[RecordDict]:
@@ -25,8 +27,18 @@ def count(split: Split, node: Node, _: Context, requests: Requests[RecordDict]) 
     """Reply with the task's counts over each client's rows."""
     for request, clients in by_request(requests):
         threshold = config_in(request).get(THRESHOLD)
-        for outputs, targets in node.runtime.outputs(model_in(request)[1], clients, split):
-            yield node.schema.task.counts(outputs, targets, threshold)
+        yield from node.runtime.counts(model_in(request)[1], clients, split, threshold)
+
+
+def count_held_out(node: Node, _: Context, requests: Requests[RecordDict]) -> Iterator[Arrays]:
+    """Reply with the counts of a model that did not train here. Test rows take no part."""
+    for request, clients in by_request(requests):
+        state, parts = model_in(request)[1], defaultdict(list)
+        for split in HELD_OUT_SPLITS:
+            names = [each for each in clients if node.row_counts(each)[split]]
+            for name, counts in zip(names, node.runtime.counts(state, names, split), strict=True):
+                parts[name].append(counts)
+        yield from (node.schema.task.total(parts[each]) for each in clients)
 
 
 count_validation, count_test = partial(count, "validation"), partial(count, "test")

@@ -1,20 +1,22 @@
 """The runtime trains and scores a node's clients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
-from fedgen_app.builders.network import initial_network
-from fedgen_app.common.arrays import Array
+from fedgen_app.builders.network import initial_network, recipe_for
+from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Split
 from fedgen_app.models.state import ModelState
+from fedgen_app.models.wide_deep import WideDeep
 from fedgen_app.node.encoded import EncodedRows, Encoder
 from fedgen_app.node.ray_worker import gpu_share
 from fedgen_app.node.train_config import read_train_config
@@ -22,9 +24,10 @@ from fedgen_app.queries.personal import PersonalizationConfig
 from fedgen_app.training.adaptation import freeze_body
 from fedgen_app.training.devices import choose_device, make_deterministic, row_capacity
 from fedgen_app.training.layers import StackedFn, stacked_forward
+from fedgen_app.training.regression_sums import RegressionSums
 from fedgen_app.training.scoring import PoolOutputs, Scorer, stratified_means
 from fedgen_app.training.stacking import Stacking, can_stack, is_chain
-from fedgen_app.training.trainer import ClientJob, Trainer
+from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer
 
 Outputs = Iterator[tuple[Array, Array]]  # for each client, with its targets
 States = dict[str, ModelState]  # by client
@@ -35,6 +38,7 @@ class ClientRuntime:
         self, settings: Settings, schema: Schema, stacking: Stacking, encode: Encoder, room: int
     ) -> None:
         self._settings, self._schema = settings, schema
+        self.recipe = recipe_for(settings, schema)
         self._device = choose_device(settings.device)
         make_deterministic(self._device)
         self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
@@ -44,6 +48,20 @@ class ClientRuntime:
         self._pooled = stacking != "lone"
         room = row_capacity(self._device, room, share)
         self.rows = EncodedRows(schema, encode, self._device, room)
+
+    def train_config(self, config: Mapping[str, Any]) -> TrainConfig:
+        return read_train_config(self.recipe.training, config, self._network, self._schema)
+
+    def regression(self, masks: Array | None) -> RegressionSums:
+        """Return the sums of the part of the network that is fitted exactly, under these masks."""
+        network, task = self._network, self._schema.task
+        gates = None if masks is None else torch.tensor(masks, device=self._device)[None]
+
+        def design(inputs: torch.Tensor) -> torch.Tensor:
+            gated = Scorer(network, self._feature_of, gates).gated(inputs)
+            return network.basis(gated) if isinstance(network, WideDeep) else gated
+
+        return RegressionSums(task, design, task.class_weights(self.recipe.training.class_weights))
 
     def adapt(
         self, start: ModelState, states: States, method: PersonalizationConfig, number: int
@@ -56,8 +74,7 @@ class ClientRuntime:
             # A network of one layer is all head.
             stacking = trainer.stacking if can_stack(head) else "lone"
             trainer = Trainer(head, self._feature_of, stacking, trainer.gpu_share)
-        training, seed = self._settings.training, self._settings.seed
-        train_config = read_train_config(training, method.training, self._network, self._schema)
+        train_config, seed = self.train_config(method.training), self._settings.seed
         jobs = [
             ClientJob(self.rows.of(name, "train"), derive_seed(seed, "adapt", number, name), state)
             for name, state in states.items()
@@ -70,6 +87,12 @@ class ClientRuntime:
 
     def outputs(self, state: ModelState, clients: list[str], split: Split) -> Outputs:
         return _by_client(self.score(state, clients, split))
+
+    def counts(
+        self, state: ModelState, clients: list[str], split: Split, threshold: float | None = None
+    ) -> Iterator[Arrays]:
+        for client, scored in zip(clients, self.outputs(state, clients, split), strict=True):
+            yield self._schema.task.counts(*scored, threshold, self.rows.of(client, split).clusters)
 
     def mean_scores(
         self,

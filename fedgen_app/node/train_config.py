@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.config.recipe import BATCH_SIZE
 from fedgen_app.config.settings import TrainingSettings, override_epochs_and_steps
 from fedgen_app.config.validation import validate
 from fedgen_app.datasets.schema import Schema
@@ -36,10 +37,11 @@ def read_train_config(
     if coefficient := config.get(records.PENALTY):
         terms.append(InvariancePenalty(coefficient))
     training = _with_overrides(training, config)
-    work = LocalWork(training.batch_size, training.epochs or 1, training.steps)
+    work = LocalWork(training.batch_size or BATCH_SIZE, training.epochs or 1, training.steps)
     task, rule = schema.task, _mask_rule(config)
     weights = task.class_weights(training.class_weights)
-    return TrainConfig(task, work, training.optimizer, training.learning_rate, terms, rule, weights)
+    optimizer, decay = training.optimizer or "adam", training.weight_decay or 0
+    return TrainConfig(task, work, optimizer, training.learning_rate, terms, rule, weights, decay)
 
 
 def head_terms(config: Mapping[str, Any], head: Head, target: dict[str, Tensor]) -> list[Term]:

@@ -23,6 +23,9 @@ BUFFERS = "fedgen/buffers"
 ROUND = "fedgen/round"  # a reply repeats it
 GRADIENT = "fedgen/gradient"  # blank, for each client to fill in at the model that it was sent
 
+SQUARES = "fedgen/squares"  # the shared mean squared gradient; a reply has the client's own
+HELD_OUT = "fedgen/held-out"  # the sites of a fold, whose rows its model must not pool
+
 # Records that a strategy may send beside the model. A reply has the client's own in their place.
 HEAD_GRADIENT = "fedgen/head-gradient"
 EXTRA_WEIGHTS = "fedgen/extra-weights"
@@ -76,7 +79,7 @@ def arrays_in(content: RecordDict) -> dict[str, ArrayRecord]:
 
 def model_record(content: RecordDict) -> str:
     """Return the name that the strategy gave the model's record."""
-    names = arrays_in(content).keys() - {BUFFERS, *AUXILIARY}
+    names = arrays_in(content).keys() - {BUFFERS, SQUARES, *AUXILIARY}
     if len(names) != 1:
         raise FedGenError(f"the strategy sent {len(names)} ArrayRecords; send just the model's")
     return names.pop()

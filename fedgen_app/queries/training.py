@@ -1,6 +1,7 @@
 """These queries train and score the global model, and validate the replies."""
 
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from flwr.app import ArrayRecord, MessageType, RecordDict
@@ -27,6 +28,8 @@ def _validate_update(request: RecordDict, reply: RecordDict, client: ClientInfo)
         problem = check_arrays(returned, sent, is_buffer=name == records.BUFFERS)
         if problem := problem or _check_masks(returned, sent):
             return f"its reply {problem}"
+        if name == records.SQUARES and any((view_of(e) < 0).any() for e in returned.values()):
+            return "its reply has a negative mean square"
     return None
 
 
@@ -37,21 +40,62 @@ def _validate_scores(
 
 
 def _validate_counts(
-    split: str, request: RecordDict, reply: Arrays, client: ClientInfo, task: Task
+    splits: tuple[str, ...], request: RecordDict, reply: Arrays, client: ClientInfo, task: Task
 ) -> str | None:
     if (rows := task.count_rows(reply)) is None:
         return "its counts do not add up"
-    return _check_rows(rows, client, split)
+    return _check_rows(rows, client, *splits)
 
+
+def _validate_sums(request: Arrays, reply: Arrays, client: ClientInfo) -> str | None:
+    weights = request["weights"]
+    count, width, _ = weights.shape
+    expected = {"loss": np.zeros(count), "validation": np.zeros(count), "gradient": weights}
+    if "curvature_at" in request:
+        expected["diagonal"] = np.empty(width, weights.dtype)
+    if "gram" in request:
+        expected["gram"] = np.empty((width, width), weights.dtype)
+    if problem := check_arrays(records.to_record(reply), records.to_record(expected)):
+        return f"its reply {problem}"
+    is_negative = any((reply[key] < 0).any() for key in reply.keys() - {"gradient", "gram"})
+    return "its losses or squares are negative" if is_negative else None
+
+
+def _validate_information(request: Arrays, reply: Arrays, client: ClientInfo) -> str | None:
+    square = np.zeros((request["weights"].size,) * 2)
+    expected = {"hessian": square, "scatter": square, "sizes": np.zeros(2)}
+    problem = check_arrays(records.to_record(reply), records.to_record(expected))
+    return problem and f"its reply {problem}"
+
+
+_validate_test = partial(_validate_counts, ("test",))
 
 # A strategy sends the first two, and only those.
 TRAIN = Query(MessageType.TRAIN, Release.SUM, RecordDict, RecordDict, _validate_update)
 VALIDATE = Query(MessageType.EVALUATE, Release.SUM, RecordDict, RecordDict, _validate_scores)
 COUNT_VALIDATION: Query[RecordDict, Arrays] = Query(
-    "evaluate.counts", Release.SUM, RecordDict, dict, partial(_validate_counts, "validation")
+    "evaluate.counts", Release.SUM, RecordDict, dict, partial(_validate_counts, ("validation",))
 )
 TEST: Query[RecordDict, Arrays] = Query(
-    "evaluate.test", Release.PER_SITE, RecordDict, dict, partial(_validate_counts, "test"), True
+    "evaluate.test", Release.PER_SITE, RecordDict, dict, _validate_test, True
+)
+# A fold's model is scored on these splits of a site that it did not train on.
+HELD_OUT_SPLITS: tuple[Literal["train", "validation"], ...] = ("train", "validation")
+COUNT_HELD_OUT: Query[RecordDict, Arrays] = Query(
+    "evaluate.held_out",
+    Release.PER_SITE,
+    RecordDict,
+    dict,
+    partial(_validate_counts, HELD_OUT_SPLITS),
+)
+TEST_LOCAL: Query[RecordDict, Arrays] = Query(
+    "train.local", Release.PER_SITE, RecordDict, dict, _validate_test
+)
+REGRESSION_SUMS: Query[Arrays, Arrays] = Query(
+    "train.sums", Release.SUM, dict, dict, _validate_sums
+)
+INFORMATION: Query[Arrays, Arrays] = Query(
+    "evaluate.information", Release.SUM, dict, dict, _validate_information
 )
 
 
@@ -94,11 +138,12 @@ def _check_metrics(
     return _check_rows(metrics[records.ROW_COUNT], client, split)
 
 
-def _check_rows(claimed: object, client: ClientInfo, split: str) -> str | None:
+def _check_rows(claimed: object, client: ClientInfo, *splits: str) -> str | None:
     """Hold the count to what the client first declared, because it weighs the client's reply."""
-    if isinstance(claimed, int) and 0 < claimed <= client.rows[split]:
+    declared = sum(client.rows[split] for split in splits)
+    if isinstance(claimed, int) and 0 < claimed <= declared:
         return None
-    return f"it claims {claimed} {split} rows, and declared {client.rows[split]}"
+    return f"it claims {claimed} {' and '.join(splits)} rows, and declared {declared}"
 
 
 def _check_masks(record: ArrayRecord, template: ArrayRecord) -> str | None:

@@ -1,12 +1,12 @@
-"""Track the round whose model did best on the training sites' validation rows."""
+"""Track the round whose model has the lowest loss on the training sites' validation rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import InstanceOf
 
 from fedgen_app.models.state import ModelState
-from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.tasks.base import Metrics
+
+SiteLosses = dict[str, tuple[int, float]]  # each site's rows and mean loss
 
 
 @dataclass(frozen=True)
@@ -16,17 +16,24 @@ class Best:
     loss: float
     suppressed: list[str]
     state: InstanceOf[ModelState]
+    by_site: SiteLosses = field(default_factory=dict)
 
 
-def update_best(best: Best | None, number: int, model: SavedModel, metrics: Metrics) -> Best | None:
-    """Return the better of `best` and round `number`, by their validation metrics.
+def update_best(best: Best | None, latest: Best) -> Best:
+    """Return the better of two rounds, at the sites that validated both.
 
     Validation rewards shortcuts, so a round from before a mask closed no longer counts.
     """
-    if best and best.suppressed != model.suppressed:
-        best = None
-    if not metrics:
-        return best
-    score = metrics[model.schema.task.score_name]
-    latest = Best(number, score, metrics["loss"], model.suppressed, model.state)
-    return max(best or latest, latest, key=lambda each: (each.score, -each.loss))
+    if not best or best.suppressed != latest.suppressed:
+        return latest
+    both = [
+        (*own, best.by_site[name][1])
+        for name, own in latest.by_site.items()
+        if name in best.by_site
+    ]
+    change = (
+        sum(rows * (now - before) for rows, now, before in both)
+        if both
+        else latest.loss - best.loss
+    )
+    return latest if change < 0 else best

@@ -18,7 +18,6 @@ from fedgen_app.config.settings import ModelSettings
 from fedgen_app.datasets.features.numeric import Signal
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Columns
-from fedgen_app.models.build import resolve_auto
 from fedgen_app.models.state import ModelState
 from fedgen_app.queries.personal import PersonalRecord
 from fedgen_app.results.folder import write_atomic
@@ -46,8 +45,8 @@ class SavedModel:
         header = _ADAPTER.dump_python(self, exclude={"state"}, by_alias=True)
         if self.data:  # a model gets passed on, and need not reveal its training files' paths
             header["data"] |= {"train": [Path(each).name for each in self.data.train], "test": []}
-        if self.settings.name == "auto":  # so that a later default cannot change this model
-            network = resolve_auto("auto", len(self.schema.row_shape))
+        network = self.settings.network_for(len(self.schema.row_shape))
+        if network != self.settings.name:  # so that a later default cannot change this model
             header["model"] |= {"name": network, "windows": None}
         return encode_tensors(self.state, header)
 
@@ -94,7 +93,7 @@ class SavedModel:
 
     @property
     def sha256(self) -> str:
-        return checksum(self.state.learned | self.state.buffers)
+        return checksum(self.state.learned | self.state.network_arrays)
 
 
 _ADAPTER = TypeAdapter(SavedModel)

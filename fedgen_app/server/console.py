@@ -7,14 +7,18 @@ from typing import Any
 
 from fedgen_app.audit.console import unverified_advice
 from fedgen_app.common.formatting import (
+    format_score,
     join_limited,
     list_reasons,
+    metric_name,
+    metric_title,
     pluralize,
     print_lines,
     show_notices,
 )
-from fedgen_app.config.notes import reviewer_notes, settings_notes
-from fedgen_app.models.build import resolve_auto
+from fedgen_app.config.notes import recipe_notes, reviewer_notes, settings_notes
+from fedgen_app.config.recipe import Recipe
+from fedgen_app.config.settings import Settings
 from fedgen_app.queries.clients import ClientInfo
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
@@ -27,40 +31,62 @@ from fedgen_app.tasks.base import Task
 _names = partial(join_limited, limit=8)
 
 
-def announce(progress: Checkpoint, clients: Collection[ClientInfo], folder: Path) -> None:
+def announce(
+    progress: Checkpoint, recipe: Recipe, clients: Collection[ClientInfo], folder: Path
+) -> None:
     settings, schema = progress.settings, progress.schema
     training = [client for client in clients if not client.held_out]
     rows = sum(client.rows.get("train", 0) for client in training)
-    network = resolve_auto(settings.model.name, len(schema.row_shape))
     data = settings.data
     noun = "row" if data.dataset else data.noun
     source = f"on the {data.dataset} data" if data.dataset else f"to predict '{data.label}'"
-    strategies = dict.fromkeys(filter(None, [settings.global_strategy, settings.strategy]))
+    names = dict.fromkeys(filter(None, [settings.global_strategy, settings.strategy]))
+    strategies = " and ".join(names)
     print_lines(
-        f"Training {network} with {' and '.join(strategies)} {source}, seed {settings.seed}.",
+        f"Training {recipe.network} with {strategies} {source}, seed {settings.seed}.",
         f"{pluralize(len(training), 'training site')} with {pluralize(rows, noun)}, "
         f"{pluralize(len(clients) - len(training), 'unseen site')}, "
         f"{pluralize(len(schema.features), 'feature')}, {schema.task}.",
     )
     if injected := [shortcut.name for shortcut in settings.data.inject]:
-        names = _names(injected)
-        print_lines(f"Shortcuts injected for this experiment, not in the real data: {names}.")
+        made_up = _names(injected)
+        print_lines(f"Shortcuts injected for this experiment, not in the real data: {made_up}.")
     show_notices(progress.notices)
     print_lines(
         *reviewer_notes(settings, [client.rows for client in training]),
         *settings_notes(settings, bool(schema.steps)),
+        *recipe_notes(settings, recipe),
         f"Writing to {folder}",
         "",
     )
 
 
-def show_round(number: int, total: int, result: RoundResult, model: SavedModel) -> None:
+def show_start(start: Mapping[str, Any] | None, recipe: Recipe) -> None:
+    if not start:
+        return
+    exchanges = pluralize(start["exchanges"], "exchange")
+    if recipe.rounds:
+        print_lines(
+            f"Round 0: fitted the additive model in {exchanges}, penalty {start['penalty']:g}."
+        )
+    else:
+        print_lines(f"Fitted the regression in {exchanges}.")
+        if not start["converged"]:
+            print_lines("Note: it has not converged. With this many inputs, set model.penalty.")
+    if start["left_out"]:
+        print_lines(f"  Left out {list_reasons(start['left_out'])}")
+
+
+def show_round(number: int, settings: Settings, result: RoundResult, model: SavedModel) -> None:
     score, suppressed = model.schema.task.score_name, model.suppressed
-    parts = [f"Round {number:>{len(str(total))}}/{total}"]
+    total, validation = str(settings.rounds), result.validation_before.metrics
+    parts = [f"Round {number:>{len(total)}}" + ("" if settings.patience else f"/{total}")]
     if "loss" in result.train:
         parts.append(f"loss {result.train['loss']:.3f}")
-    if score in result.validation_before:
-        parts.append(f"previous round's validation {result.validation_before[score]:6.1%}")
+    if score in validation:
+        parts.append(
+            f"previous round's validation {validation[score]:6.1%}, loss {validation['loss']:.3f}"
+        )
     if suppressed:
         parts.append(f"{len(suppressed)} masked")
     if not result.trained:
@@ -82,18 +108,28 @@ def show_result(summary: Mapping[str, Any], task: Task, folder: RunFolder) -> No
 
 
 def _show_scores(summary: Mapping[str, Any], task: Task) -> None:
-    key, worst = f"test_{task.score_name}", summary["worst_client"]
-    title, score = task.score_name.capitalize(), f"{summary[key]:.1%}"
-    if summary["test_scope"] == UNSEEN_SITES:
-        clients = summary["clients"].items()
-        sites = [f"{name} {each[key]:.1%}" for name, each in clients if each["unseen"]]
-        headline = f"at unseen sites: {score} ({_names(sites)})"
-    else:
-        headline = f"on the training sites' own test rows: {score} (no site was held out)"
-    metrics = {name: summary[f"test_{name}"] for name in task.metric_names}
-    others, *rest = task.format_metrics(metrics, summary["threshold"])
-    worst_site = f"Worst site: {worst['name']}, {worst[key]:.1%}"
-    print_lines("", f"{title} {headline}", f"{others}. {worst_site}", *rest)
+    metrics = {
+        key.removeprefix("test_"): summary[key] for key in summary if key.startswith("test_")
+    }
+    scope = "at unseen sites"
+    if summary["test_scope"] != UNSEEN_SITES:
+        scope = "on the training sites' own test rows (no site was held out)"
+    print_lines("")
+    if (delivered := summary["delivered_round"]) < summary["rounds_completed"]:
+        print_lines(f"Delivering round {delivered} of {summary['rounds_completed']}.")
+    worst, score = summary["worst_client"], task.score_name
+    print_lines(
+        f"{metric_title(task.headline_name)} {scope}: {task.format_headline(metrics)}",
+        *task.format_metrics(metrics, summary["threshold"]),
+        f"Lowest {score}: {worst['name']}, {worst[f'test_{score}']:.1%}",
+    )
+    if expected := summary["expected_at_new_site"]:
+        metric = expected["metric"]
+        mean, low, high = (format_score(metric, expected[key]) for key in ("score", "low", "high"))
+        print_lines(f"Expected at a new site: {metric_name(metric)} {mean}, from {low} to {high}.")
+    if gains := summary["gain_by_site"]:
+        ahead, sites = sum(each["gain"] > 0 for each in gains.values()), len(gains)
+        print_lines(f"Better than training alone at {ahead:,} of {pluralize(sites, 'site')}.")
     if summary["untested"]:
         print_lines(f"Could not test {list_reasons(summary['untested'])}")
 

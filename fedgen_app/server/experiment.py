@@ -1,30 +1,29 @@
 """An experiment is one run from start to finish, on any Grid and with any strategy."""
 
 import time
-from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from flwr.serverapp import Grid
 
 from fedgen_app.builders.network import initial_state, stacking_for
-from fedgen_app.common.errors import FedGenError, wrap_errors
-from fedgen_app.common.formatting import print_lines
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.plugins import is_import_path
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.build import find_network
-from fedgen_app.models.state import ModelState
 from fedgen_app.report.run_page import write_and_announce, write_report
-from fedgen_app.results.best import update_best
-from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.results.checkpoint import Checkpoint, Outcome
 from fedgen_app.results.folder import RunFolder
-from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server import console, summary
+from fedgen_app.server.coefficients import coefficient_table
 from fedgen_app.server.federation import RunFederation
+from fedgen_app.server.model_training import ModelTraining
+from fedgen_app.server.outcome import choose_threshold, decide_outcome
 from fedgen_app.server.request import RunRequest
 from fedgen_app.server.resumption import read_checkpoint, reconnect
-from fedgen_app.server.round_loop import RoundLoop
 from fedgen_app.server.schema_agreement import agree_schema, connect
-from fedgen_app.strategies.lifecycle import hooks_of
+from fedgen_app.server.site_folds import SiteFolds
 from fedgen_app.strategies.registry import build_strategy
 from fedgen_app.transport.client_grid import ClientGrid
 
@@ -35,35 +34,30 @@ def run_experiment(nodes: Grid, request: RunRequest) -> None:
 
 
 def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
-    strategy = build_strategy(settings)
-    hooks = hooks_of(strategy)
-    find_network(settings.model.name, settings.model.arguments)  # fail before waiting for nodes
+    build_strategy(settings)  # the user's code may fail, and should before nodes are waited for
+    if is_import_path(settings.model.name):
+        find_network(settings.model.name, settings.model.arguments)
     if progress := read_checkpoint(folder, settings):
-        with _calling(settings, "load_state_dict"):
-            hooks.load_state_dict(progress.strategy.decode())
         grid = reconnect(nodes, progress)
     else:
         grid, progress = _begin(nodes, settings)
     grid.registry.run_spec = replace(grid.registry.run_spec, stacking=progress.stacking)
     folder.truncate_metrics(max(len(progress.seconds) - 1, 0))
-    console.announce(progress, grid.clients.values(), folder.path)
+    run = RunFederation(grid, progress, folder)
+    console.announce(progress, run.recipe, grid.clients.values(), folder.path)
 
-    run = RunFederation(grid, hooks, progress, folder)
-    loop = RoundLoop(grid, strategy, settings, progress.schema.task, len(run.features.names))
+    main = ModelTraining(run, progress)
     if settings.global_strategy:
-        metrics = _train_and_test(run, loop)
+        if not progress.outcome:
+            _train(run, main)
+        metrics = _deliver_and_test(run, main)
     else:  # there is no global model, so the strategy gives all the metrics
-        run.threshold = _threshold(run, loop, progress.state)
-        with _calling(settings, "finalize"):
-            metrics = hooks.finalize(run, progress.state)
+        progress.outcome = Outcome(0, {}, threshold=choose_threshold(run, main, progress.state))
+        metrics = main.finalize(progress.state)
     results = summary.describe_run(run) | metrics
     run.write(folder.summary.name, results)
     console.show_result(results, progress.schema.task, folder)
     write_and_announce(folder.report, lambda: write_report(folder))
-
-
-def _calling(settings: Settings, hook: str) -> AbstractContextManager[None]:
-    return wrap_errors(f"The strategy {settings.strategy} failed in {hook}")
 
 
 def _begin(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Checkpoint]:
@@ -74,47 +68,45 @@ def _begin(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Checkpoint]:
         raise FedGenError(
             f"No client has a {data.noun} to test on. Give data.test-clients, or {fix}."
         )
-    state = initial_state(settings.model, agreed.schema, settings.seed)
-    stacking = stacking_for(settings, agreed.schema)
     return grid, Checkpoint(
-        settings, agreed.schema, state, stacking, agreed.notices, agreed.warnings
+        settings=settings,
+        schema=agreed.schema,
+        state=initial_state(settings.model, agreed.schema, settings.seed),
+        stacking=stacking_for(settings, agreed.schema),
+        notices=agreed.notices,
+        warnings=agreed.warnings,
     )
 
 
-def _train_and_test(run: RunFederation, loop: RoundLoop) -> dict[str, Any]:
-    """Train and save the global model, let the strategy finish, and only then test the model."""
-    progress, folder, rounds, task = run.progress, run.folder, run.settings.rounds, run.schema.task
+def _train(run: RunFederation, main: ModelTraining) -> None:
+    progress, folds = run.progress, SiteFolds(run)
     if not progress.seconds:
-        with _calling(run.settings, "initialize"):
-            progress.state = run.hooks.initialize(run, progress.state)
-    while len(progress.seconds) < rounds:
-        _run_round(run, loop)
-    run.threshold = _threshold(run, loop, progress.state)
-    model = run.delivered
-    model.write(folder.model)
-    with _calling(run.settings, "finalize"):
-        from_strategy = run.hooks.finalize(run, model.state)
-
-    validation, tested = loop.evaluate_final(rounds, model.state, model.threshold)
-    folder.add_metrics(progress.record | {"validation": validation})
-    key = f"validation_{task.score_name}"
-    metrics: dict[str, Any] = {key: validation.get(task.score_name)}
-    if best := update_best(progress.best, rounds, model, validation):
-        if best.round < rounds:
-            model = run.saved_model(best.state, _threshold(run, loop, best.state))
-        model.write(folder.best)
-        metrics["best"] = {"round": best.round, key: best.score, "weights_sha256": model.sha256}
-    return metrics | summary.test_metrics(run, tested) | from_strategy
+        progress.start = folds.beside(main.initialize, ModelTraining.initialize)
+        console.show_start(progress.start, run.recipe)
+    while not _has_finished(run):
+        _run_round(run, main, folds)
+    decide_outcome(run, main, folds)
+    progress.folds = []  # they only measure
+    run.checkpoint()
 
 
-def _run_round(run: RunFederation, loop: RoundLoop) -> None:
+def _has_finished(run: RunFederation) -> bool:
+    """Tell whether the limit is reached, or `patience` validated rounds have brought no gain."""
+    done, best, patience = len(run.progress.seconds), run.progress.best, run.settings.patience
+    stalled = done - 1 - best.round if best else done
+    return done >= run.recipe.rounds or bool(patience and stalled >= patience)
+
+
+def _run_round(run: RunFederation, main: ModelTraining, folds: SiteFolds) -> None:
     progress, task = run.progress, run.schema.task
     started, number = time.perf_counter(), len(progress.seconds) + 1
-    result = loop.run_round(number, progress.state)
-    before = SavedModel(run.settings.model, run.schema, progress.state)
-    model = replace(before, state=result.state)
+    step = partial(ModelTraining.run_round, number=number)
+    result = folds.beside(partial(step, main), step, may_skip=True)
+    model, validation = run.saved_model(progress.latest), result.validation_before.metrics
     if progress.record:
-        run.folder.add_metrics(progress.record | {"validation": result.validation_before})
+        run.folder.add_metrics(progress.record | {"validation": validation})
+    elif progress.start:
+        progress.start["validation"] = validation
     progress.record = {
         "round": number,
         "train": result.train,
@@ -124,23 +116,37 @@ def _run_round(run: RunFederation, loop: RoundLoop) -> None:
         "clipped": result.clipped,
     }
     if run.settings.track.test:  # for a plot; nothing in the run reads it
-        counts = summary.scored_sites(run, loop.test(number, result.state)).values()
+        counts = summary.scored_sites(run, main.loop.test(number, model.state, None)).values()
         metrics = task.metrics(task.total(counts)) if counts else {}
         progress.record["test"] = {key: metrics[key] for key in metrics.keys() & {task.score_name}}
-    progress.state = result.state
-    progress.best = update_best(progress.best, number - 1, before, result.validation_before)
     progress.seconds.append(time.perf_counter() - started)
     run.checkpoint()
-    console.show_round(number, run.settings.rounds, result, model)
+    console.show_round(number, run.settings, result, model)
     progress.seconds[-1] = time.perf_counter() - started  # the user waits for the checkpoint too
 
 
-def _threshold(run: RunFederation, loop: RoundLoop, state: ModelState) -> float | None:
-    """Return the decision threshold, tuned on validation rows if the settings name a metric."""
-    if not isinstance(metric := run.settings.threshold, str):
-        return metric
-    task, counts = run.schema.task, loop.count_validation(run.settings.rounds, state)
-    threshold = task.tune_threshold(task.total(counts), metric) if counts else None
-    if threshold is None:
-        print_lines("Note: the validation rows lack a class, so no threshold was chosen.")
-    return threshold
+def _deliver_and_test(run: RunFederation, main: ModelTraining) -> dict[str, Any]:
+    """Save the global model, let the strategy finish, and only then test the model."""
+    progress, model, rounds = run.progress, run.delivered, len(run.progress.seconds)
+    assert progress.outcome
+    model.write(run.folder.model)
+    if progress.record:
+        run.folder.add_metrics(progress.record | {"validation": progress.outcome.validation})
+    metrics = summary.validation_metrics(run)
+    if best := progress.best:
+        kept = model
+        if best.round != progress.outcome.round:
+            kept = run.saved_model(best.state, choose_threshold(run, main, best.state))
+        kept.write(run.folder.best)
+        metrics["best"] = summary.describe_best(run, best, kept)
+    if run.recipe.network == "linear" and progress.start:
+        metrics["coefficients"] = coefficient_table(run)
+    from_strategy = main.finalize(model.state)
+
+    tested = main.loop.test(rounds, model.state, model.threshold)
+    metrics |= summary.test_metrics(run, tested)
+    sites = [name for name in tested.by_client if name not in run.grid.unseen]
+    if run.settings.evaluation.local_models and sites and len(run.grid.training) > 1:
+        alone = main.loop.test_local(rounds, model.state, model.threshold, sites)
+        metrics["gain_by_site"] = summary.gains(run, metrics["clients"], alone)
+    return metrics | from_strategy

@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from fedgen_app.builders.audit_inputs import audit_features
-from fedgen_app.builders.network import masked_initial_state
+from fedgen_app.builders.network import masked_initial_state, recipe_for
 from fedgen_app.common.arrays import Array
+from fedgen_app.common.formatting import print_lines
 from fedgen_app.config.names import ADAPTING_STRATEGIES
 from fedgen_app.models.state import ModelState
-from fedgen_app.results.checkpoint import Checkpoint
+from fedgen_app.results.checkpoint import Checkpoint, ModelProgress
 from fedgen_app.results.folder import RunFolder, as_json, as_json_line, write_atomic
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.strategy_state import StrategyState
@@ -19,14 +20,13 @@ from fedgen_app.transport.client_grid import ClientGrid
 class RunFederation:
     """This implements `strategies.lifecycle.Federation`."""
 
-    def __init__(
-        self, grid: ClientGrid, hooks: Lifecycle, progress: Checkpoint, folder: RunFolder
-    ) -> None:
-        self.grid, self.hooks, self.progress, self.folder = grid, hooks, progress, folder
+    def __init__(self, grid: ClientGrid, progress: Checkpoint, folder: RunFolder) -> None:
+        self.grid, self.progress, self.folder = grid, progress, folder
         self.settings, self.schema, self.path = progress.settings, progress.schema, folder.path
         self.features = audit_features(self.schema)
+        self.recipe = recipe_for(self.settings, self.schema)
         self.score_name = self.schema.task.score_name
-        self.threshold: float | None = None
+        self.hooks: list[tuple[ModelProgress, Lifecycle]] = []  # whose states a checkpoint saves
 
     def initial_model(self, masks: Array) -> ModelState:
         return masked_initial_state(self.settings.model, self.schema, self.settings.seed, masks)
@@ -37,7 +37,8 @@ class RunFederation:
 
     @property
     def delivered(self) -> SavedModel:
-        model = self.saved_model(self.progress.state, self.threshold)
+        outcome = self.progress.outcome
+        model = self.saved_model(self.progress.delivered, outcome.threshold if outcome else None)
         return replace(model, personalised=self.settings.strategy in ADAPTING_STRATEGIES)
 
     def model_file(self) -> bytes:
@@ -47,7 +48,30 @@ class RunFederation:
         parts = [as_json(contents)] if isinstance(contents, dict) else map(as_json_line, contents)
         write_atomic(self.path / name, "".join(parts).encode())
 
+    def show(self, *lines: str) -> None:
+        print_lines(*lines)
+
+    def note(self, text: str) -> None:
+        """Print a note, and keep it for the summary and the report."""
+        if text not in self.progress.notices:
+            self.progress.notices.append(text)
+        print_lines(f"Note: {text}")
+
     def checkpoint(self) -> None:
-        self.progress.strategy = StrategyState.of(self.hooks.state_dict())
+        for model, hooks in self.hooks:
+            model.strategy = StrategyState.of(hooks.state_dict())
         self.progress.members = list(self.grid.clients.values())
         self.progress.write(self.folder.checkpoint)
+
+
+class FoldFederation(RunFederation):
+    """A fold only measures, so it leaves no trace."""
+
+    def write(self, name: str, contents: dict[str, Any] | list[dict[str, Any]]) -> None:
+        pass
+
+    def show(self, *lines: str) -> None:
+        pass
+
+    def checkpoint(self) -> None:
+        pass

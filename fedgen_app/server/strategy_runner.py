@@ -17,7 +17,7 @@ from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import MASKS, ModelState
 from fedgen_app.queries import records
-from fedgen_app.queries.records import BUFFERS, GRADIENT, ROUND, from_record, to_record
+from fedgen_app.queries.records import BUFFERS, ROUND, from_record, to_record
 from fedgen_app.queries.training import check_arrays
 from fedgen_app.strategies.averaging import average_metrics
 from fedgen_app.tasks.base import Metrics
@@ -38,9 +38,8 @@ class ModelPayload:
         buffers, config = to_record(state.buffers), ConfigRecord({ROUND: number})
         return cls(to_record(state.learned), RecordDict({BUFFERS: buffers, ROUND: config}))
 
-    def with_gradient_request(self, state: ModelState) -> "ModelPayload":
-        blanks = {name: np.zeros_like(values) for name, values in state.weights.items()}
-        return replace(self, extras=RecordDict({**self.extras, GRADIENT: to_record(blanks)}))
+    def with_record(self, name: str, record: ArrayRecord | ConfigRecord) -> "ModelPayload":
+        return replace(self, extras=RecordDict({**self.extras, name: record}))
 
     def content(self) -> RecordDict:
         """Return the content of a request that no strategy makes."""

@@ -6,6 +6,8 @@ from typing import Any
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.common.formatting import list_reasons
+from fedgen_app.results.best import Best
+from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.scores import OWN_TEST_ROWS, UNSEEN_SITES
 from fedgen_app.server.federation import RunFederation
 from fedgen_app.transport.exchange import Replies
@@ -15,10 +17,12 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
     """Return every key, with no metric of a global model filled in."""
     settings, progress, task, model = run.settings, run.progress, run.schema.task, run.delivered
     audited = run.folder.read_audit().get("features", {})
+    calibration = model.state.calibration
     return {
         "strategy": settings.strategy,
         "seed": settings.seed,
         "task": task.name,
+        "model": run.recipe.network,
         **{f"test_{name}": None for name in ("rows", *task.metric_names)},
         **task.summary(),
         "worst_client": None,
@@ -34,6 +38,14 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "gates": model.gates,
         "verdicts": {name: each["verdict"] for name, each in audited.items()},
         "rounds_completed": len(progress.seconds),
+        "delivered_round": None,
+        "start": progress.start,
+        "calibration": None
+        if calibration is None
+        else dict(zip(("scale", "shift"), calibration.tolist(), strict=True)),
+        "expected_at_new_site": progress.outcome and progress.outcome.expected,
+        "gain_by_site": None,
+        "coefficients": None,
         "seconds_per_round": median(progress.seconds[1:] or progress.seconds or [0]),
         "stacking": progress.stacking,
         "weights_sha256": None,
@@ -41,6 +53,36 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "clients": {},
         "untested": {},
     }
+
+
+def validation_metrics(run: RunFederation) -> dict[str, Any]:
+    """Return the delivered round, and its validation score before any recalibration."""
+    progress, score = run.progress, run.score_name
+    outcome = progress.outcome
+    assert outcome
+    by_round = {0: (progress.start or {}).get("validation", {}).get(score)}
+    by_round |= {progress.best.round: progress.best.score} if progress.best else {}
+    by_round[len(progress.seconds)] = outcome.validation.get(score)
+    return {"delivered_round": outcome.round, f"validation_{score}": by_round[outcome.round]}
+
+
+def describe_best(run: RunFederation, best: Best, model: SavedModel) -> dict[str, Any]:
+    scores = {f"validation_{run.score_name}": best.score, "validation_loss": best.loss}
+    return {"round": best.round, **scores, "weights_sha256": model.sha256}
+
+
+def gains(run: RunFederation, clients: dict[str, Any], alone: Replies[Arrays]) -> dict[str, Any]:
+    """Set each training site's test scores beside those of the model that it trained alone."""
+    task, found = run.schema.task, {}
+    if alone.errors:
+        run.note(f"Not every site could train alone. {list_reasons(alone.left_out)}")
+    for name, counts in alone.by_client.items():
+        local, headline = task.metrics(counts), task.headline_name
+        metric = task.score_name if local[headline] is None else headline
+        scores = {"federated": clients[name][f"test_{metric}"], "local": local[metric]}
+        gain = scores["federated"] - scores["local"]
+        found[name] = {"metric": metric, "rows": local["rows"], **scores, "gain": gain}
+    return found
 
 
 def scored_sites(run: RunFederation, tested: Replies[Arrays]) -> dict[str, Arrays]:
@@ -61,8 +103,9 @@ def test_metrics(run: RunFederation, tested: Replies[Arrays]) -> dict[str, Any]:
         clients[name] = {"unseen": name in unseen, **own}
     score = f"test_{task.score_name}"
     worst = min(scored, key=lambda name: clients[name][score])
+    together = task.metrics(task.total(scored.values()), scored.values())
     return {
-        **{f"test_{key}": each for key, each in task.metrics(task.total(scored.values())).items()},
+        **{f"test_{key}": each for key, each in together.items()},
         "worst_client": {"name": worst, score: clients[worst][score]},
         "weights_sha256": run.delivered.sha256,
         "clients": clients,

@@ -25,7 +25,6 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, ConfigRecordValues, Messa
 from flwr.serverapp import Grid
 
 from fedgen_app.audit.console import brief_lines
-from fedgen_app.common.formatting import print_lines
 from fedgen_app.config.strategies import FedGenSettings
 from fedgen_app.config.validation import validate
 from fedgen_app.models.state import CLOSED, MASKS, OPEN, ModelState
@@ -52,7 +51,7 @@ class FedGen(FedAvg, Lifecycle):
             min_count = federation.settings.data.min_count
             report = audit_sites(federation.grid, features, settings, min_count)
             federation.write("audit.json", report)
-            print_lines(*brief_lines(report))
+            federation.show(*brief_lines(report))
             entries = report["features"]
             masks[:] = [CLOSED if entries[name]["masked"] else OPEN for name in features.names]
         else:

@@ -41,7 +41,8 @@ class LGFL(Personalized):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         # If everyone trains in every round, only the last round's similarities count.
-        needed = server_round == self.settings.rounds or self.settings.federation.participation < 1
+        may_be_last = server_round == self.settings.rounds or self.settings.patience
+        needed = may_be_last or self.settings.federation.participation < 1
         if needed and self.settings.lgfl.election != "random":
             self._sent = {name: each.numpy() for name, each in arrays.items() if name != MASKS}
         return super().configure_train(server_round, arrays, config, grid)

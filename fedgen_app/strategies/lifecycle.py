@@ -19,7 +19,11 @@ State = dict[str, Any]
 
 
 class Federation(Protocol):
-    """A hook sees the run through this. `transport.exchange.ask` queries the grid's clients."""
+    """A hook sees the run through this. `transport.exchange.ask` queries the grid's clients.
+
+    `initialize` is also called for each fold, whose grid has fewer training sites, and which
+    writes, shows and saves nothing.
+    """
 
     grid: ClientGrid
     settings: Settings
@@ -35,6 +39,9 @@ class Federation(Protocol):
 
     def write(self, name: str, contents: dict[str, Any] | list[dict[str, Any]]) -> None:
         """Write a file into the run's folder: a dict as JSON, and a list as JSON Lines."""
+
+    def show(self, *lines: str) -> None:
+        """Print lines for the user."""
 
     def checkpoint(self) -> None:
         """Save the run with the strategy's present state."""

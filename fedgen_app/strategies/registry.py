@@ -10,11 +10,11 @@ from fedgen_app.config.strategies import STRATEGIES
 from fedgen_app.strategies.robust import Robust
 
 
-def build_strategy(settings: Settings) -> flower.Strategy:
+def build_strategy(settings: Settings, personal: bool = True) -> flower.Strategy:
     strategy = _build_global(settings.global_strategy or "fedavg", settings)  # unused by `local`
     if settings.aggregation.method != "mean":
         strategy = Robust(strategy, settings.aggregation)
-    if settings.strategy in PERSONAL_STRATEGIES:
+    if personal and settings.strategy in PERSONAL_STRATEGIES:
         strategy = plugins.load(STRATEGIES[settings.strategy].import_path)(strategy, settings)
     return strategy
 

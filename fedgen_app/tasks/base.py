@@ -1,6 +1,6 @@
 """A task is the interface between a kind of label and the rest of the program."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from fedgen_app.common.arrays import Array, Arrays
@@ -23,6 +23,8 @@ class Task(Protocol):
 
     # The mean of `row_scores`, by which rounds, sites and personal models are ranked.
     score_name: ClassVar[str]
+    # The metric that a result leads with, from 0 to 1. `NAME_interval` is its 95% interval.
+    headline_name: ClassVar[str]
     # The metrics that are reported for each site.
     metric_names: ClassVar[tuple[str, ...]]
     # Whether targets are class indices under cross-entropy, as some training code requires.
@@ -58,6 +60,21 @@ class Task(Protocol):
     ) -> "Tensor":
         """Return each row's loss, or their `sum`. An unknown target has none."""
 
+    def loss_and_slope(self, outputs: "Tensor", targets: "Tensor") -> tuple["Tensor", "Tensor"]:
+        """Return the losses of `[rows, models, outputs]`, and their derivatives by the outputs."""
+
+    def hessian(self, outputs: "Tensor") -> "Tensor":
+        """Return the second derivatives of each row's loss, as `[rows, outputs, outputs]`."""
+
+    def curvature(self, outputs: "Tensor") -> "Tensor":
+        """Return the mean of the nonzero eigenvalues of each row's `hessian`."""
+
+    def constant_outputs(self, class_weights: Sequence[float] | None) -> Array:
+        """Return the best outputs for a model that has no inputs."""
+
+    def contrasts(self) -> dict[str, Array]:
+        """Return, by name, the combinations of outputs for which coefficients are reported."""
+
     def activation(self, outputs: "Tensor") -> "Tensor":
         """Return what the exported ONNX graph gives for these outputs."""
 
@@ -67,7 +84,9 @@ class Task(Protocol):
     def row_scores(self, outputs: Array, targets: Array, threshold: float | None) -> Array:
         """Score each row from 0 to 1, where higher is better."""
 
-    def counts(self, outputs: Array, targets: Array, threshold: float | None) -> Arrays:
+    def counts(
+        self, outputs: Array, targets: Array, threshold: float | None, clusters: Array | None = None
+    ) -> Arrays:
         """Return the additive statistics that a site sends in place of its predictions."""
 
     def total(self, counts: Iterable[Arrays]) -> Arrays:
@@ -76,8 +95,17 @@ class Task(Protocol):
     def count_rows(self, counts: Arrays) -> int | None:
         """Return the number of rows behind the counts, or None if they are inconsistent."""
 
-    def metrics(self, counts: Arrays) -> Metrics:
-        """Return `rows`, every metric in `metric_names`, and any details."""
+    def metrics(self, counts: Arrays, sites: Iterable[Arrays] = ()) -> Metrics:
+        """Return `rows`, each of `metric_names` and any details. The counts total any `sites`."""
+
+    def headline(self, counts: Arrays, min_rows: int = 1) -> float | None:
+        """Return the headline metric alone, or None if it rests on fewer than `min_rows`."""
+
+    def initial_calibration(self) -> Array | None:
+        """Return the scales and shifts that correct the outputs for how they are trained."""
+
+    def recalibrate(self, counts: Arrays, current: Array | None) -> Array | None:
+        """Return better scales and shifts, given validation counts under the current ones."""
 
     def class_weights(self, setting: str | Mapping[str, float] | None) -> list[float] | None:
         """Resolve `training.class-weights`, or raise if it does not apply."""
@@ -85,14 +113,17 @@ class Task(Protocol):
     def check_threshold(self) -> None:
         """Raise if the `threshold` setting does not apply."""
 
-    def tune_threshold(self, counts: Arrays, metric: str) -> float | None:
-        """Return the threshold that maximises the metric, or None if the rows cannot show it."""
+    def tune_threshold(self, counts: Arrays, rule: str | Mapping[Any, float]) -> float | None:
+        """Return the threshold that the setting asks for, or None if the rows cannot show it."""
 
     def summary(self) -> Metrics:
         """Return the task's own keys of `summary.json`."""
 
+    def format_headline(self, metrics: Metrics) -> str:
+        """Return the headline metric's value with its interval."""
+
     def format_metrics(self, metrics: Metrics, threshold: float | None = None) -> Iterator[str]:
-        """Yield a line on the metrics beside the score, then any on the threshold."""
+        """Yield lines on the other metrics, and on any threshold."""
 
     def format_details(self, metrics: Metrics) -> Iterator[str]:
         """Yield the further lines that `fedgen evaluate` prints."""

@@ -1,19 +1,22 @@
 """Compute classification metrics from counts, which clients can add up without sharing a row."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import Array
+from fedgen_app.common.arrays import Array, Arrays
+from fedgen_app.tasks.calibration import SCALES
+from fedgen_app.tasks.intervals import CONFIDENCE, Interval, confidence_interval, jackknife_interval
+from fedgen_app.tasks.score_histograms import BINS, EDGES, influences, is_ranked, macro_auc
 
 Counts = NDArray[np.int64]
 
-# Scores are counted in bins of log-odds, which are narrowest near even odds.
-BINS = 1024
-EDGES = np.sinh(np.linspace(-4.2, 4.2, BINS - 1))
+MIN_SITES_RESAMPLED = 3
+SUMS = ("squared_error", "scaled_losses", "variances")  # the fields that are not whole numbers
 
 
 @dataclass(frozen=True)
@@ -25,17 +28,38 @@ class ClassificationCounts:
     # A sparse histogram over [class, whether a row is of it, the bin of the row's score for it].
     cells: Counts
     sizes: Counts
+    clusters: Counts  # one number: that of the independent units, such as people or rows
+    squared_error: Array  # one number, summed over rows and classes
+    scaled_losses: Array  # with over two classes, the summed loss at each of `SCALES`
+    # The AUC's variance over clusters, and as the histogram gives it, times the squared rows.
+    variances: Array
 
     @classmethod
-    def of(cls, logits: Array, labels: Counts, predicted: Counts) -> Self:
+    def of(
+        cls, logits: Array, labels: Counts, predicted: Counts, clusters: Array | None = None
+    ) -> Self:
         classes = logits.shape[1]
         is_own, indices = labels[:, None] == np.arange(classes), labels % (classes + 1)
         bins = np.searchsorted(EDGES, log_odds(logits), side="right")
-        return cls(
+        cells = (np.arange(classes) * 2 + is_own) * BINS + bins
+        units = np.arange(len(labels)) if clusters is None else np.unique_inverse(clusters)[1]
+        counts = cls(
             np.bincount(indices, minlength=classes + 1),
             *np.unique(indices * classes + predicted, return_counts=True),
-            *np.unique((np.arange(classes) * 2 + is_own) * BINS + bins, return_counts=True),
+            *np.unique(cells, return_counts=True),
+            clusters=np.array([units.max() + 1]),
+            squared_error=np.square(softmax(logits) - is_own).sum().reshape(1),
+            scaled_losses=_scaled_losses(logits[labels >= 0], labels[labels >= 0]),
+            variances=np.zeros(2),
         )
+        by_cell = influences(counts.histogram)
+        by_cluster = np.bincount(units, by_cell.reshape(-1)[cells].sum(axis=1))
+        variances = [by_cluster @ by_cluster, (by_cell**2 * counts.histogram).sum()]
+        return replace(counts, variances=np.array(variances) * len(labels) ** 2)
+
+    @property
+    def arrays(self) -> Arrays:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def total(cls, sites: Sequence[Self]) -> Self:
@@ -43,14 +67,24 @@ class ClassificationCounts:
             np.sum([each.actual for each in sites], axis=0),
             *_add_sparse((each.pairs, each.pair_sizes) for each in sites),
             *_add_sparse((each.cells, each.sizes) for each in sites),
+            *(
+                np.sum([getattr(each, name) for each in sites], axis=0)
+                for name in ("clusters", *SUMS)
+            ),
         )
 
     def is_consistent(self, classes: int) -> bool:
         """Tell whether these could be the counts of any rows at all."""
-        if any(each.dtype.kind != "i" or (each < 0).any() for each in vars(self).values()):
-            return False
+        for name, each in self.arrays.items():
+            if each.dtype.kind != "if"[name in SUMS] or not ((each >= 0) & (each < np.inf)).all():
+                return False
         return bool(
             self.actual.shape == (classes + 1,)
+            and self.clusters.shape == self.squared_error.shape == (1,)
+            and 0 < self.clusters[0] <= self.actual.sum()
+            and self.squared_error[0] <= 2 * self.actual.sum()
+            and self.scaled_losses.shape == (len(SCALES) * (classes > 2),)
+            and self.variances.shape == (2,)
             and self.pairs.shape == self.pair_sizes.shape == (len(self.pairs),)
             and self.cells.shape == self.sizes.shape == (len(self.cells),)
             and (self.pairs < (classes + 1) * classes).all()
@@ -111,34 +145,55 @@ class ClassificationCounts:
         both = self.actual + self.predicted
         return float(np.mean(2 * self.correct[both > 0] / both[both > 0]))
 
-    @property
+    @cached_property
     def auc(self) -> float | None:
-        """Return the mean one-vs-rest AUC, or None if all rows are of one class."""
-        areas = [
-            own @ (np.cumsum(others) - others / 2) / (own.sum() * others.sum())
-            for others, own in self._histogram
-            if own.any() and others.any()
-        ]
-        return float(np.mean(areas)) if areas else None
-
-    def best_threshold(self, positive: int, metric: str) -> float | None:
-        """Return the median best threshold for `metric`, or None unless both classes occur."""
-        others, own = self._histogram[positive]
-        if not (own.any() and others.any()):
-            return None
-        true_positives = own.sum() - np.cumsum(own)[:-1]
-        false_positives = others.sum() - np.cumsum(others)[:-1]
-        if metric == "f1":
-            scores = 2 * true_positives / (true_positives + false_positives + own.sum())
-        else:
-            scores = true_positives / own.sum() - false_positives / others.sum()
-        best = np.flatnonzero(scores >= scores.max() - 1e-12)
-        return float(1 / (1 + np.exp(-EDGES[best[len(best) // 2]])))
+        return macro_auc(self.histogram)
 
     @property
-    def _histogram(self) -> Array:
+    def brier(self) -> float:
+        """Return the mean squared error, which for two classes is that of one probability."""
+        return float(
+            self.squared_error[0] / self.actual.sum() / (2 if len(self.actual) == 3 else 1)
+        )
+
+    def auc_interval(self, sites: Sequence[Self] = ()) -> tuple[Interval | None, str | None]:
+        """Return the 95% interval, and what it treats as independent: sites, groups or rows.
+
+        `sites` are the parts of these counts. A few can agree by chance, so the interval over
+        them is never narrower than that over groups or rows.
+        """
+        if (auc := self.auc) is None:
+            return None, None
+        histogram, (clustered, plain) = self.histogram, self.variances
+        is_grouped = 1 < self.clusters[0] < self.actual.sum()
+        effect = max(clustered / plain, is_grouped) if plain else 1
+        variance = effect * (influences(histogram) ** 2 * histogram).sum()
+        low, high = confidence_interval(auc, variance, self.clusters[0] if is_grouped else None)
+        if auc in (0, 1):  # then the variance is 0, however few the rows
+            fewest = min(histogram[is_ranked(histogram)].sum(axis=2).min(), self.clusters[0])
+            bound = float(((1 - CONFIDENCE) / 2) ** (1 / fewest))
+            low, high = (bound, 1.0) if auc else (0.0, 1 - bound)
+        without = [macro_auc(histogram - each._dense_histogram()) for each in sites]
+        if len(sites) < MIN_SITES_RESAMPLED or None in without:
+            return [low, high], "groups" if is_grouped else "rows"
+        over_sites = jackknife_interval(auc, cast(list[float], without))
+        return [min(low, over_sites[0]), max(high, over_sites[1])], "sites"
+
+    @cached_property
+    def histogram(self) -> Array:
+        return self._dense_histogram()
+
+    def _dense_histogram(self) -> Array:
         classes = len(self.actual) - 1
         return np.bincount(self.cells, self.sizes, classes * 2 * BINS).reshape(classes, 2, BINS)
+
+
+def _scaled_losses(logits: Array, labels: Counts) -> Array:
+    if logits.shape[1] == 2:  # the histogram says it all
+        return np.zeros(0)
+    gaps = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
+    own = gaps[np.arange(len(gaps)), labels].sum()
+    return np.array([np.log(np.exp(each * gaps).sum(axis=1)).sum() - each * own for each in SCALES])
 
 
 def _add_sparse(sparse: Iterable[tuple[Counts, Counts]]) -> tuple[Counts, Counts]:

@@ -12,9 +12,10 @@ from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.normalize import BOOLEANS, is_boolean_pair, value_key
 from fedgen_app.config.data import DataSettings
-from fedgen_app.tasks import class_labels
+from fedgen_app.tasks import calibration, class_labels
 from fedgen_app.tasks.base import Metrics
 from fedgen_app.tasks.class_counts import ClassificationCounts, softmax
+from fedgen_app.tasks.score_histograms import CENTRES, best_threshold, sigmoid
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,9 +30,15 @@ class Classification(BaseModel):
     positive: int | None = None  # of two classes, the one that a threshold applies to
     match_case: bool = False
     keep_zeros: bool = False  # whether 042 and 0042 are two classes
+    # The class weights, if probabilities are corrected for them. Then predictions apply them.
+    decision_weights: list[float] | None = None
 
     score_name: ClassVar[str] = "accuracy"
-    metric_names: ClassVar[tuple[str, ...]] = ("accuracy", "balanced_accuracy", "macro_f1", "auc")
+    headline_name: ClassVar[str] = "auc"
+    metric_names: ClassVar[tuple[str, ...]] = (
+        *("accuracy", "balanced_accuracy", "macro_f1", "auc", "auc_interval", "auc_interval_over"),
+        *("brier", "calibration_slope", "mean_predicted", "mean_observed", "reliability"),
+    )
     has_classes: ClassVar[bool] = True
 
     check_labels: ClassVar = staticmethod(class_labels.check_discrete)
@@ -94,6 +101,29 @@ class Classification(BaseModel):
 
         return cross_entropy(outputs, targets, class_weights, ignore_index=-1, reduction=reduction)
 
+    def loss_and_slope(self, outputs: "Tensor", targets: "Tensor") -> tuple["Tensor", "Tensor"]:
+        # With the few classes last, a softmax cannot fill the processor's vectors.
+        logs = outputs.permute(2, 0, 1).contiguous().log_softmax(dim=0)
+        is_label = (targets.new_tensor(range(self.outputs))[:, None] == targets)[..., None].to(logs)
+        return -(logs * is_label).sum(dim=0), (logs.exp() - is_label).permute(1, 2, 0)
+
+    def curvature(self, outputs: "Tensor") -> "Tensor":
+        return (1 - outputs.softmax(dim=1).square().sum(dim=1)).clamp(min=0) / (self.outputs - 1)
+
+    def hessian(self, outputs: "Tensor") -> "Tensor":
+        shares = outputs.softmax(dim=1)
+        return shares.diag_embed() - shares[:, :, None] * shares[:, None]
+
+    def constant_outputs(self, class_weights: Sequence[float] | None) -> Array:
+        logs = np.log(np.maximum(self.class_rows, 1) * np.array(class_weights or 1))
+        return logs - logs.mean()
+
+    def contrasts(self) -> dict[str, Array]:
+        """Set each class against the negative one or, with several, against the commonest."""
+        base = int(np.argmax(self.class_rows)) if self.positive is None else 1 - self.positive
+        units = np.eye(self.outputs)
+        return {name: units[at] - units[base] for at, name in enumerate(self.classes) if at != base}
+
     def activation(self, outputs: "Tensor") -> "Tensor":
         return outputs.softmax(dim=1)
 
@@ -106,21 +136,67 @@ class Classification(BaseModel):
     def row_scores(self, outputs: Array, targets: Array, threshold: float | None) -> Array:
         return self._predicted(outputs, threshold) == targets
 
-    def counts(self, outputs: Array, targets: Array, threshold: float | None) -> Arrays:
-        return vars(ClassificationCounts.of(outputs, targets, self._predicted(outputs, threshold)))
+    def counts(
+        self, outputs: Array, targets: Array, threshold: float | None, clusters: Array | None = None
+    ) -> Arrays:
+        predicted = self._predicted(outputs, threshold)
+        return ClassificationCounts.of(outputs, targets, predicted, clusters).arrays
 
     def total(self, counts: Iterable[Arrays]) -> Arrays:
-        return vars(ClassificationCounts.total([ClassificationCounts(**each) for each in counts]))
+        return ClassificationCounts.total([ClassificationCounts(**each) for each in counts]).arrays
 
     def count_rows(self, counts: Arrays) -> int | None:
         is_consistent = ClassificationCounts(**counts).is_consistent(self.outputs)
         return int(counts["actual"].sum()) if is_consistent else None
 
-    def metrics(self, counts: Arrays) -> Metrics:
+    def metrics(self, counts: Arrays, sites: Iterable[Arrays] = ()) -> Metrics:
         found = ClassificationCounts(**counts)
-        overall = {name: getattr(found, name) for name in self.metric_names}
+        interval, over = found.auc_interval([ClassificationCounts(**each) for each in sites])
+        # With several classes, each row counts once for each of them.
+        is_binary = self.positive is not None
+        others, own = found.histogram[self.positive] if is_binary else found.histogram.sum(axis=0)
         rows = int(found.actual.sum())
-        return {"rows": rows, **overall, "by_class": found.by_class(self.classes)}
+        return {
+            "rows": rows,
+            **{
+                name: getattr(found, name) for name in ("accuracy", "balanced_accuracy", "macro_f1")
+            },
+            "auc": found.auc,
+            "auc_interval": interval,
+            "auc_interval_over": over,
+            "brier": found.brier,
+            "calibration_slope": calibration.calibration_slope(others, own),
+            "mean_predicted": float((others + own) @ sigmoid(CENTRES) / rows)
+            if is_binary
+            else None,
+            "mean_observed": float(own.sum() / rows) if is_binary else None,
+            "reliability": calibration.reliability(others, own, by_width=not is_binary),
+            "by_class": found.by_class(self.classes),
+        }
+
+    def headline(self, counts: Arrays, min_rows: int = 1) -> float | None:
+        found = ClassificationCounts(**counts)
+        return found.auc if found.actual.sum() - found.actual.max() >= min_rows else None
+
+    def decide_by(self, setting: str | Mapping[str, float] | None) -> None:
+        """Apply the class weights to predictions, so that probabilities can do without them."""
+        self.decision_weights = self.class_weights(setting)
+
+    def initial_calibration(self) -> Array | None:
+        if not (weights := self.decision_weights):
+            return None
+        return np.array([np.ones(self.outputs), -np.log(weights)])
+
+    def recalibrate(self, counts: Arrays, current: Array | None) -> Array | None:
+        found, shift = ClassificationCounts(**counts), np.zeros(self.outputs)
+        if found.auc is None:
+            return current
+        if self.outputs == 2:
+            scale, shift[1] = calibration.platt_scaling(*found.histogram[1])
+        else:
+            scale = calibration.temperature_scale(found.scaled_losses)
+        scales, shifts = (np.ones(self.outputs), 0) if current is None else current
+        return np.array([scale * scales, scale * shifts + shift])
 
     def class_weights(self, setting: str | Mapping[str, float] | None) -> list[float] | None:
         """Scale the weights to a mean of 1 per row, so that the learning rate keeps its meaning."""
@@ -142,34 +218,47 @@ class Classification(BaseModel):
                 "training.class-weights works with any number."
             )
 
-    def tune_threshold(self, counts: Arrays, metric: str) -> float | None:
-        return ClassificationCounts(**counts).best_threshold(self.positive or 0, metric)
+    def tune_threshold(self, counts: Arrays, rule: str | Mapping[Any, float]) -> float | None:
+        [(metric, target)] = [(rule, None)] if isinstance(rule, str) else rule.items()
+        others, own = ClassificationCounts(**counts).histogram[self.positive or 0]
+        return best_threshold(others, own, metric, target)
 
     def summary(self) -> Metrics:
         positive = None if self.positive is None else self.classes[self.positive]
         return {"classes": self.classes, "positive_class": positive, "test_by_class": None}
 
+    def format_headline(self, metrics: Metrics) -> str:
+        if metrics["auc"] is None:
+            return "undefined, as all rows are of one class"
+        low, high = metrics["auc_interval"]
+        return f"{metrics['auc']:.3f} (95% interval {low:.3f} to {high:.3f})"
+
     def format_metrics(self, metrics: Metrics, threshold: float | None = None) -> Iterator[str]:
-        balanced, f1, auc = (metrics[name] for name in self.metric_names[1:])
-        if balanced is None:
-            yield f"Macro F1 {f1:.3f}. With one class only, balanced accuracy and AUC are undefined"
-        else:
-            area = "undefined" if auc is None else f"{auc:.3f}"
-            yield f"Balanced accuracy {balanced:.1%}, macro F1 {f1:.3f}, AUC {area}"
+        majority = max(each["rows"] for each in metrics["by_class"].values()) / metrics["rows"]
+        balanced, slope = metrics["balanced_accuracy"], metrics["calibration_slope"]
+        yield (
+            f"Accuracy {metrics['accuracy']:.1%}, against {majority:.1%} for the majority class. "
+            + ("" if balanced is None else f"Balanced accuracy {balanced:.1%}. ")
+            + f"Macro F1 {metrics['macro_f1']:.3f}."
+        )
+        calibrated = "" if slope is None else f", calibration slope {slope:.2f}"
+        yield f"Brier score {metrics['brier']:.3f}{calibrated}."
         if threshold is not None and self.positive is not None:
             name = self.classes[self.positive]
-            yield f"It predicts '{name}' from a probability of {threshold:.3g}."
+            recall, precision = _rates(metrics["by_class"][name])
+            reached = f"sensitivity {recall}, precision {precision}"
+            yield f"It predicts '{name}' from a probability of {threshold:.3g}: {reached}."
 
     def format_details(self, metrics: Metrics) -> Iterator[str]:
         for name, each in metrics["by_class"].items():
-            rates = each["recall"], each["precision"]
-            recall, precision = ("-" if rate is None else f"{rate:.1%}" for rate in rates)
+            recall, precision = _rates(each)
             yield f"  {name}: {each['rows']:,} present, recall {recall}, precision {precision}"
 
     def _predicted(self, logits: Array, threshold: float | None) -> Array:
-        """Return the likeliest class, or the positive one if it reaches the threshold."""
+        """Return the likeliest class by weight, or the positive one if it reaches the threshold."""
         if threshold is None or (positive := self.positive) is None:
-            return logits.argmax(axis=1)
+            weights = self.decision_weights
+            return (logits + np.log(weights) if weights else logits).argmax(axis=1)
         return np.where(softmax(logits)[:, positive] >= threshold, positive, 1 - positive)
 
     def _index(self, name: str, setting: str) -> int:
@@ -178,6 +267,10 @@ class Classification(BaseModel):
             fix = suggest(name, self.classes)
             raise FedGenError(f"{setting}: there is no class '{name}'. {fix}")
         return int(index)
+
+
+def _rates(scores: Metrics) -> list[str]:
+    return ["-" if scores[key] is None else f"{scores[key]:.1%}" for key in ("recall", "precision")]
 
 
 def _typed(classes: list[str]) -> list[Any]:

@@ -59,6 +59,7 @@ class Rows:
 
     inputs: Inputs
     targets: Tensor
+    clusters: Indices | None = None  # rows of one cluster, such as a person's, are not independent
 
     def __len__(self) -> int:
         return self.targets.shape[0]
@@ -101,6 +102,11 @@ class Batch(NamedTuple):
     valid: Tensor  # 1 for a row of data
     row_weights: Tensor  # its class weight
     loss_weights: Tensor  # its class weight over the number of rows
+    offsets: Tensor | None = None  # of each row's dropout masks, for a network that takes them
+
+    @property
+    def arguments(self) -> tuple[Tensor, ...]:
+        return (self.inputs,) if self.offsets is None else (self.inputs, self.offsets)
 
 
 @dataclass(frozen=True)
@@ -151,7 +157,8 @@ def stacked_batches(
         steps = max(1, NUMBERS_AT_ONCE // (len(unfinished) * width * sample.numel()))
         parts = [Schedule(*(part[first : first + steps] for part in each)) for each in unfinished]
         block, sizes = _fetch_block(clients, parts, sample, class_weights)
-        for step_sizes, *tensors in zip(sizes.T, *(each.unbind(1) for each in block), strict=True):
+        by_step = (each.unbind(1) for each in block if each is not None)
+        for step_sizes, *tensors in zip(sizes.T, *by_step, strict=True):
             if not (padded and step_sizes[-1]):
                 used = np.s_[: np.count_nonzero(step_sizes), : width if padded else step_sizes[0]]
                 tensors = [each[used] for each in tensors]

@@ -1,4 +1,4 @@
-"""Train a stack of linear layers with ReLUs between them, with hand-written gradients.
+"""Train a stack of linear layers and ReLUs, or of `wide-deep`, with hand-written gradients.
 
 Activations are `[clients, units, batch]`: products are fastest that way round, and a softmax over
 few classes still fills the processor's vectors.
@@ -6,10 +6,12 @@ few classes still fills the processor's vectors.
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedgen_app.models.state import ModelState
+from fedgen_app.models.wide_deep import ADDITIVE, HIDDEN_DROPOUT, INPUT_SCALE, WideDeep
 from fedgen_app.training.batches import Batch
 from fedgen_app.training.objectives import Term
 from fedgen_app.training.stack import Stack
@@ -18,10 +20,15 @@ relu_backward = torch.ops.aten.threshold_backward.default
 
 
 class FusedStack(Stack):
-    def fill(self, own_states: Sequence[ModelState | None]) -> None:
-        super().fill(own_states)
+    def fill(self, starts: Sequence[ModelState], states: Sequence[ModelState]) -> None:
+        super().fill(starts, states)
         self._gradient = torch.empty_like(self.weights)
-        self._narrow(len(own_states))
+        self._narrow(len(states))
+        if isinstance(self.network, WideDeep):
+            self._additive, self._input_scale = (
+                self.weights.new_tensor(np.array([each.buffers[name] for each in states]))
+                for name in (ADDITIVE, INPUT_SCALE)
+            )
         _, last_bias = self._layers[-1]
         self._classes = torch.arange(last_bias.shape[1], device=self.weights.device)[:, None]
 
@@ -29,9 +36,17 @@ class FusedStack(Stack):
         if batch.inputs.shape[0] != self._gradient.shape[0]:
             self._narrow(len(batch.inputs))
         *hidden, (last_weight, last_bias) = self._layers
-        activations = [batch.inputs.mT]
-        for weight, bias in hidden:
-            activations.append(torch.baddbmm(bias, weight, activations[-1]).relu_())
+        activations, dropout = [batch.inputs.mT], []
+        if isinstance(network := self.network, WideDeep) and batch.offsets is not None:
+            basis, additive = network.basis(batch.inputs), self._additive[: len(batch.inputs)]
+            last_bias = last_bias + torch.baddbmm(additive[:, -1:], basis, additive[:, :-1]).mT
+            first, *dropout = (
+                network.dropout(at, batch.offsets).mT for at in range(len(self._layers))
+            )
+            activations = [basis.mul_(self._input_scale[: len(basis), None]).mT.mul_(first)]
+        for depth, (weight, bias) in enumerate(hidden):
+            values = torch.baddbmm(bias, weight, activations[-1]).relu_()
+            activations.append(values.mul_(dropout[depth]) if dropout else values)
         logits = torch.baddbmm(last_bias, last_weight, activations[-1])
 
         # One-hot, as a deterministic scatter is slow on a GPU.
@@ -51,6 +66,7 @@ class FusedStack(Stack):
             parts += [delta.sum(dim=2), torch.bmm(delta, activation.mT).flatten(1)]
             if activations:  # the inputs need no gradient
                 delta = relu_backward(torch.bmm(weight.mT, delta), activation, 0)
+                delta = delta.mul_(1 / (1 - HIDDEN_DROPOUT)) if dropout else delta
         torch.cat(parts[::-1], dim=1, out=self._gradient)
         for term in terms:
             term.add_to_weights(step, self._gradient)

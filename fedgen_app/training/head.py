@@ -13,6 +13,7 @@ from torch import Generator, Tensor, nn
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.state import CLASS_MEANS, CLASS_SPREADS, SPREAD_BIAS, SPREAD_WEIGHT
+from fedgen_app.models.wide_deep import WideDeep
 from fedgen_app.training.objectives import Step, Term, mean_loss, row_mean
 
 MIN_STD = 1e-6  # its logarithm must stay finite
@@ -30,7 +31,9 @@ class Head:
         layer.register_forward_hook(lambda _, args, out: captured.update(x=args[0], out=out))
         with torch.no_grad():
             logits = self.network.eval()(row.clone())
-        if not (isinstance(layer, nn.Linear) and captured.get("out") is logits):
+        # The frozen part of wide-deep only adds to its logits, as a bias does.
+        gives_logits = captured.get("out") is logits or isinstance(network, WideDeep)
+        if not (isinstance(layer, nn.Linear) and gives_logits):
             raise FedGenError(
                 f"this strategy needs logits that come straight from the model's last nn.Linear, "
                 f"and '{weight}' does not give them. Declare that layer last, or choose another "

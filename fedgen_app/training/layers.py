@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fedgen_app.training.recurrence import gru_states
 
 Weights = dict[str, Tensor]  # by name, each with a leading client axis
-StackedFn = Callable[[Weights, Tensor], Tensor]
+StackedFn = Callable[..., Tensor]
 
 
 def stacked_forward(network: nn.Module) -> StackedFn:
@@ -27,9 +27,9 @@ def stacked_forward(network: nn.Module) -> StackedFn:
     def run_layer(layer: nn.Module, names: list[str], inputs: Tensor) -> Any:
         return STACKED_LAYERS[type(layer)](layer, inputs, *map(current.__getitem__, names))
 
-    def run(weights: Weights, inputs: Tensor) -> Tensor:
+    def run(weights: Weights, inputs: Tensor, *others: Tensor) -> Tensor:
         current.update(weights)
-        logits: Tensor = copy(inputs.flatten(0, 1))
+        logits: Tensor = copy(*(each.flatten(0, 1) for each in (inputs, *others)))
         current.clear()
         return logits.view(*inputs.shape[:2], -1)
 

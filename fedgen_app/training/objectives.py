@@ -16,7 +16,7 @@ from fedgen_app.tasks.base import Task
 
 @dataclass(frozen=True)
 class Step:
-    """A step holds a stack's tensors. All but `global_weights` lead with the client axis."""
+    """A step holds a stack's tensors. Each leads with the client axis."""
 
     task: Task
     logits: Tensor  # [clients, batch, outputs]
@@ -25,7 +25,7 @@ class Step:
     row_weights: Tensor  # [clients, batch]: a row's class weight, and 0 for padding
     weights: Tensor  # [clients, parameters]
     by_name: Callable[[Tensor], dict[str, Tensor]]  # splits `weights` as the network does
-    global_weights: Tensor  # [parameters]: those that the round began with
+    global_weights: Tensor  # [clients or 1, parameters]: those that the round began with
 
 
 class Term(ABC):

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+EPSILON = 1e-8
+
 
 class SGD:
     def __init__(self, weights: Tensor, learning_rate: float) -> None:
@@ -20,35 +22,14 @@ class SGD:
 
 
 class Adam:
-    """This follows Kingma and Ba (2015), with PyTorch's default constants."""
+    """This is Adam (Kingma and Ba 2015), by the kernel of `torch.optim.Adam(fused=True)`."""
 
-    BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
-
-    def __init__(self, weights: Tensor, learning_rate: float) -> None:
-        self.weights, self.learning_rate = weights, learning_rate
-        self.mean = torch.zeros_like(weights)
-        self.square = torch.zeros_like(weights)
-        self.steps = 0
-
-    def step(self, gradient: Tensor) -> None:
-        active = len(gradient)
-        self.steps += 1
-        mean = self.mean[:active].lerp_(gradient, 1 - self.BETA_1)
-        square = self.square[:active].mul_(self.BETA_2)
-        square.addcmul_(gradient, gradient, value=1 - self.BETA_2)
-        scale = square.sqrt().div_(math.sqrt(1 - self.BETA_2**self.steps)).add_(self.EPSILON)
-        rate = self.learning_rate / (1 - self.BETA_1**self.steps)
-        self.weights[:active].addcdiv_(mean, scale, value=-rate)
-
-
-class FusedAdam(Adam):
-    """This is Adam in one pass over memory, by the kernel of `torch.optim.Adam(fused=True)`."""
-
-    FIXED: dict[str, Any] = {"beta1": Adam.BETA_1, "beta2": Adam.BETA_2, "eps": Adam.EPSILON}
+    FIXED: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": EPSILON}
     FIXED |= {"weight_decay": 0, "amsgrad": False, "maximize": False}
 
     def __init__(self, weights: Tensor, learning_rate: float) -> None:
-        super().__init__(weights, learning_rate)
+        self.weights, self.learning_rate = weights, learning_rate
+        self.mean, self.square = torch.zeros_like(weights), torch.zeros_like(weights)
         self.count = weights.new_zeros((), dtype=torch.float32)
 
     def step(self, gradient: Tensor) -> None:
@@ -59,4 +40,33 @@ class FusedAdam(Adam):
         torch._fused_adam_(*tensors, [], [self.count.add_(1)], lr=self.learning_rate, **self.FIXED)
 
 
-OPTIMIZERS: dict[str, type[Adam | SGD]] = {"adam": Adam, "sgd": SGD}
+class RMSprop:
+    """This divides each gradient by its root mean square over the steps so far.
+
+    Started from the sites' shared mean square, every site scales its steps alike. An optimiser
+    that restarts would instead let a site with a small gradient pull as hard as one with a large.
+    """
+
+    SHARED_STEPS = 50  # for which the shared mean square counts
+
+    def __init__(self, weights: Tensor, learning_rate: float) -> None:
+        self.weights, self.learning_rate = weights, learning_rate
+        self.sums, self.steps, self.earlier = torch.zeros_like(weights), 0, 0
+        self._root = torch.empty_like(weights)
+
+    def start_from(self, mean_squares: Tensor) -> None:
+        self.sums, self.earlier = mean_squares * self.SHARED_STEPS, self.SHARED_STEPS
+
+    def step(self, gradient: Tensor) -> None:
+        active, self.steps = len(gradient), self.steps + 1
+        sums = self.sums[:active].addcmul_(gradient, gradient)
+        # The square root of zero is slow to take.
+        root = torch.add(sums, EPSILON**2, out=self._root[:active]).sqrt_()
+        rate = self.learning_rate * math.sqrt(self.earlier + self.steps)
+        self.weights[:active].addcdiv_(gradient, root, value=-rate)
+
+    def mean_squares(self, step_counts: list[int]) -> Tensor:
+        return self.sums / (self.sums.new_tensor(step_counts)[:, None] + self.earlier)
+
+
+OPTIMIZERS: dict[str, type[Adam | SGD | RMSprop]] = {"adam": Adam, "sgd": SGD, "rmsprop": RMSprop}

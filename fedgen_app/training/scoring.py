@@ -49,12 +49,13 @@ class Scorer:
     network: Callable[[Tensor], Tensor]
     feature_of: Tensor
     masks: Tensor | None
+    calibration: Array | None = None
 
     @classmethod
     def of(cls, network: nn.Module, feature_of: Tensor, state: ModelState) -> Self:
         """Load `state` into `network`. The scorer is valid until another state is loaded there."""
         load_state(network, state)
-        return cls(network.eval(), feature_of, _masks_of(state, feature_of))
+        return cls(network.eval(), feature_of, _masks_of(state, feature_of), state.calibration)
 
     @classmethod
     def of_stack(cls, forward: StackedFn, feature_of: Tensor, states: Sequence[ModelState]) -> Self:
@@ -66,7 +67,7 @@ class Scorer:
             weights = {name: each.to(inputs) for name, each in stacks.items()}
             return forward(weights, inputs.expand(len(states), *inputs.shape)).transpose(0, 1)
 
-        return cls(network, feature_of, _masks_of(states[0], feature_of))
+        return cls(network, feature_of, _masks_of(states[0], feature_of), states[0].calibration)
 
     def logits(self, inputs: Inputs) -> Tensor:
         rows = chunk_size(inputs[:1])
@@ -97,7 +98,11 @@ class Scorer:
 
     def _forward(self, inputs: Tensor) -> Tensor:
         with torch.no_grad():
-            return self.network(self.gated(inputs))
+            logits = self.network(self.gated(inputs))
+        if self.calibration is None:
+            return logits
+        scale, shift = logits.new_tensor(self.calibration)
+        return logits * scale + shift
 
 
 def stratified_means(scores: Array, strata: Array) -> list[float]:

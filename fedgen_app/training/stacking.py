@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fedgen_app.models.networks import CNN, GRU, ImageCNN
 from fedgen_app.models.state import weights_of
+from fedgen_app.models.wide_deep import WideDeep
 
 Stacking = Literal["fused", "batched", "lone"]
 
@@ -24,9 +25,9 @@ MAX_CHAIN_PARAMETERS = 250_000  # unless the chain is fused
 
 def choose_stacking(network: nn.Module, row: Tensor, batch_size: int) -> Stacking:
     """Return the fastest stacking for the network. `row` is any input of one row."""
+    if _is_fusable(network):
+        return "fused"
     if is_chain(network):
-        if _is_fusable(network):
-            return "fused"
         size = sum(each.numel() for each in network.parameters())
         return "lone" if size > MAX_CHAIN_PARAMETERS else "batched"
     if not can_stack(network):
@@ -38,7 +39,7 @@ def choose_stacking(network: nn.Module, row: Tensor, batch_size: int) -> Stackin
 def resumed_stacking(recorded: Stacking, network: nn.Module) -> Stacking:
     """Return the stacking that a resumed run goes on with."""
     # The user's own network may have been edited since, within the same shapes.
-    fits = is_chain(network) and _is_fusable(network) if recorded == "fused" else can_stack(network)
+    fits = _is_fusable(network) if recorded == "fused" else can_stack(network)
     return recorded if fits else "lone"
 
 
@@ -49,7 +50,7 @@ def can_stack(network: nn.Module) -> bool:
     real rows or draw random numbers in an order that depends on who shares the stack.
     """
     all_trainable = all(each.requires_grad for each in network.parameters())
-    return (type(network) in MAX_LAYER_INPUTS and all_trainable) or is_chain(network)
+    return (type(network) in (WideDeep, *MAX_LAYER_INPUTS) and all_trainable) or is_chain(network)
 
 
 def is_chain(network: nn.Module) -> bool:
@@ -85,11 +86,12 @@ def count_inputs(network: nn.Module, row: Tensor) -> int:
     return sum(counts)
 
 
-def _is_fusable(chain: nn.Module) -> bool:
-    """Tell whether the chain alternates between linear layers with biases and ReLUs."""
-    layers = list(chain.children())
-    return (
-        len(layers) % 2 == 1
+def _is_fusable(network: nn.Module) -> bool:
+    """Tell whether it is `wide-deep`, or alternates between linear layers with biases and ReLUs."""
+    layers = list(network.children())
+    return type(network) is WideDeep or (
+        is_chain(network)
+        and len(layers) % 2 == 1
         and all(isinstance(each, nn.Linear) and each.bias is not None for each in layers[::2])
         and all(isinstance(each, nn.ReLU) for each in layers[1::2])
     )

@@ -1,24 +1,29 @@
 """Run the one local training loop, on a stack whose parameters have a leading client axis."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.seeds import derive_seed
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.models.state import ModelState, preserve_buffers, weights_of
+from fedgen_app.models.wide_deep import OFFSETS, WideDeep
 from fedgen_app.tasks.base import Task
-from fedgen_app.training.batches import LocalWork, Rows, stacked_batches
+from fedgen_app.training.batches import LocalWork, Rows, Schedule, stacked_batches
 from fedgen_app.training.devices import keep_freed_memory, seeded_torch, stack_capacity
 from fedgen_app.training.fused import FusedStack
 from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
 from fedgen_app.training.objectives import Term
+from fedgen_app.training.optimizers import OPTIMIZERS, RMSprop
 from fedgen_app.training.stack import BatchedStack, SingleStack, Stack
 from fedgen_app.training.stacking import Stacking, count_inputs
 
@@ -36,6 +41,7 @@ class TrainConfig:
     terms: Sequence[Term] = ()
     mask_rule: MaskRule | None = None
     class_weights: Sequence[float] | None = None
+    weight_decay: float = 0  # decoupled, as in AdamW
 
     def __post_init__(self) -> None:
         if not self.task.has_classes and any(term.needs_classes for term in self.terms):
@@ -48,13 +54,16 @@ class ClientJob:
 
     rows: Rows
     seed: int
-    state: ModelState | None = None  # if given, it starts from this and not the shared state
+    state: ModelState | None = None  # if given, it starts from this and not the global model
+    start: ModelState | None = None  # its global model, if that is not the shared one
+    squares: Arrays | None = None  # the shared mean squared gradient, for RMSprop
 
 
 @dataclass(frozen=True)
 class TrainResult:
     state: ModelState
     loss: float  # the task's loss, averaged over the client's steps
+    squares: Arrays | None = None  # RMSprop's mean squared gradient
 
 
 class Trainer:
@@ -74,7 +83,8 @@ class Trainer:
         self, start: ModelState, jobs: Sequence[ClientJob], config: TrainConfig
     ) -> Iterator[tuple[int, TrainResult]]:
         """Yield each job's index and result, stack by stack, so that not all need be held."""
-        stack = STACKS[self.stacking](self.network, start, config.task)
+        stack = STACKS[self.stacking](self.network, config.task)
+        jobs = [replace(job, start=job.start or start) for job in jobs]
         for indices in self._stacks(jobs, config.work):
             group = [jobs[index] for index in indices]
             # A network that draws random numbers is never stacked, so the first seed is its own.
@@ -95,41 +105,65 @@ class Trainer:
 
     def _stacks(self, jobs: Sequence[ClientJob], work: LocalWork) -> Iterator[list[int]]:
         """Yield each stack's job indices: largest first, and with equal padded batch sizes."""
-        sizes = [len(job.rows) for job in jobs]
-        largest_first = sorted(range(len(sizes)), key=lambda index: -sizes[index])
-        for width, alike in groupby(largest_first, lambda index: work.padded_width(sizes[index])):
-            indices, limit = list(alike), self.stack_size(jobs[0].rows.inputs[:1], width)
-            count = math.ceil(len(indices) / limit)
+        groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for index in sorted(range(len(jobs)), key=lambda index: -len(jobs[index].rows)):
+            job = jobs[index]
+            buffers = cast(ModelState, job.state or job.start).buffers
+            shared = id(buffers) if buffers and self.stacking == "batched" else 0
+            groups[work.padded_width(len(job.rows)), shared, bool(job.squares)].append(index)
+        for (width, *_), indices in groups.items():
+            count = math.ceil(len(indices) / self.stack_size(jobs[0].rows.inputs[:1], width))
             yield from map(np.ndarray.tolist, np.array_split(indices, count))
 
     def _train_stack(
         self, stack: Stack, group: list[ClientJob], config: TrainConfig
     ) -> list[TrainResult]:
-        stack.fill([job.state for job in group])
-        optimizer = stack.optimizers[config.optimizer](stack.weights, config.learning_rate)
+        starts = [cast(ModelState, job.start) for job in group]
+        stack.fill(starts, [job.state or start for job, start in zip(group, starts, strict=True)])
+        optimizer = OPTIMIZERS[config.optimizer](stack.weights, config.learning_rate)
+        if isinstance(optimizer, RMSprop) and group[0].squares:
+            optimizer.start_from(stack.flatten([job.squares or {} for job in group]))
         schedules = [config.work.schedule(len(job.rows), job.seed) for job in group]
         step_counts = [len(schedule.sizes) for schedule in schedules]
-        updater = None
+        feature_of, offsets, updater = self.feature_of, None, None
+        if isinstance(self.network, WideDeep):
+            feature_of = feature_of[self.network.basis.sources]
+            offsets = _dropout_offsets(group, schedules).to(feature_of.device)
         if (rule := config.mask_rule) and stack.masks is not None:
-            name = input_weight_name(self.network, len(self.feature_of))
-            weights = stack.named(stack.weights)[name]
-            updater = MaskUpdater(rule, stack.masks, self.feature_of, weights, step_counts)
+            weights = stack.named(stack.weights)[input_weight_name(self.network, len(feature_of))]
+            updater = MaskUpdater(rule, stack.masks, feature_of, weights, step_counts)
         loss_sums = stack.weights.new_zeros(len(group))
         class_weights = loss_sums.new_tensor(config.class_weights) if config.class_weights else None
         clients, padded = [job.rows for job in group], self.stacking != "lone"
         seeds = [job.seed for job in group]
         terms = [term.for_clients(seeds, stack.weights.device) for term in config.terms]
 
-        for batch in stacked_batches(clients, schedules, class_weights, padded):
-            active = batch.inputs.shape[0]
+        for step, batch in enumerate(stacked_batches(clients, schedules, class_weights, padded)):
+            active, width = batch.valid.shape
+            if offsets is not None:
+                batch = batch._replace(offsets=offsets[:active, step, :width])
             if stack.masks is not None:
                 gated = apply_masks(batch.inputs, stack.masks[:active], self.feature_of)
                 batch = batch._replace(inputs=gated)
             loss, gradient = stack.differentiate(batch, terms)
+            if config.weight_decay:
+                stack.weights[:active].mul_(max(1 - config.learning_rate * config.weight_decay, 0))
             optimizer.step(gradient)
             loss_sums[:active].add_(loss)
             if updater is not None:
                 updater.update(active)
 
         losses = loss_sums / loss_sums.new_tensor(step_counts)
-        return list(map(TrainResult, stack.states(), losses.tolist()))
+        squares: Sequence[Arrays | None] = [None] * len(group)
+        if isinstance(optimizer, RMSprop):
+            squares = stack.unflatten(optimizer.mean_squares(step_counts))
+        return list(map(TrainResult, stack.states(), losses.tolist(), squares))
+
+
+def _dropout_offsets(jobs: Sequence[ClientJob], schedules: Sequence[Schedule]) -> Tensor:
+    """Draw `[clients, steps, batch]` offsets, each client's from its own seed."""
+    offsets = np.zeros((len(jobs), *schedules[0].indices.shape), dtype=np.int64)
+    for own, job, (indices, _) in zip(offsets, jobs, schedules, strict=True):
+        generator = np.random.default_rng(derive_seed(job.seed, "dropout"))
+        own[: len(indices)] = generator.integers(OFFSETS, size=indices.shape)
+    return torch.from_numpy(offsets)

@@ -88,6 +88,7 @@ class Reports:
     data: DataSettings
     steps: int | None
     robust: bool = False
+    network: str = ""  # the one that reads flat rows
 
 
 class Feature(BaseModel, ABC):

@@ -29,7 +29,8 @@ def prepare_numbers(features: Sequence[Feature], columns: Columns) -> dict[str, 
     if (block := _block(columns, names)) is None:
         return {}
     means, scales = np.array([(*each.mean, *each.scale) for each in numbers]).T[..., None]
-    inputs = bounded((block - means) / as_divisor(scales), numbers[0].compresses_tails)
+    limits = numbers[0].compresses_tails, numbers[0].clip_at
+    inputs = bounded((block - means) / as_divisor(scales), *limits)
     return dict(zip(names, inputs[..., None], strict=True))
 
 

@@ -13,11 +13,11 @@ import numpy as np
 from fedgen_app.datasets.features import base
 from fedgen_app.datasets.features import summaries as windows
 from fedgen_app.datasets.features.base import Context, Inputs, Reports, Standardised, Statistics
-from fedgen_app.datasets.features.robust import Matrix, moments, quantiles
+from fedgen_app.datasets.features.robust import Matrix, moments, pool_quantiles, quantiles
 from fedgen_app.datasets.table import DAY, Sequences, Values
 
 # In standard deviations. One outlier must not overflow the network.
-CLIP_AT = 100
+CLIP_AT, LINEAR_CLIP_AT = 100, 1e9
 LINEAR_UP_TO, MAX_COMPRESSED = 4, 16
 CHUNK_SIZE = 2**20
 PERIODS = [365.2425 * DAY, 7 * DAY, DAY]
@@ -28,6 +28,7 @@ COVERS_A_CYCLE, LATEST_DATE = 0.25, 2.5
 class Numeric(Standardised):
     marks_missing: bool = False
     compresses_tails: bool = False
+    clip_at: float = CLIP_AT
 
     def matrix(self, values: Values, /) -> Matrix:
         """Return `[rows, inputs]`, with a row of NaN for a missing value."""
@@ -48,11 +49,19 @@ class Numeric(Standardised):
     def _inputs(self, matrix: Matrix) -> Inputs:
         if self.marks_missing:
             matrix = np.concatenate([matrix, np.isnan(matrix).all(-1, keepdims=True)], axis=-1)
-        return bounded(self.standardise(matrix), self.compresses_tails)
+        return bounded(self.standardise(matrix), self.compresses_tails, self.clip_at)
 
 
 class Number(Numeric):
     kind: Literal["number"] = "number"
+    quantiles: list[float] = []  # the octiles over all sites, if the network reads bins
+
+    @classmethod
+    def agree(cls, reports: Reports) -> Self | None:
+        if (feature := super().agree(reports)) and reports.network == "wide-deep":
+            counts = [site.count for site in reports.sites]
+            feature.quantiles = pool_quantiles([site.quantiles for site in reports.sites], counts)
+        return feature
 
     @classmethod
     def describe(cls, values: Values, context: Context) -> Statistics:
@@ -142,14 +151,14 @@ class Signal(Numeric):
         return self._inputs(prepared.last(steps, np.nan)[..., None]) if steps else prepared
 
 
-def bounded(standardised: Matrix, compresses_tails: bool) -> Inputs:
+def bounded(standardised: Matrix, compresses_tails: bool, clip_at: float) -> Inputs:
     """Limit the inputs. Compressed tails keep their order, but an outlier weighs little."""
     if compresses_tails:
         far = np.abs(standardised) > LINEAR_UP_TO
         beyond = np.log1p(np.abs(standardised[far]) - LINEAR_UP_TO)
         sizes = np.minimum(LINEAR_UP_TO + beyond, MAX_COMPRESSED)
         standardised[far] = np.copysign(sizes, standardised[far])
-    inputs = standardised.clip(-CLIP_AT, CLIP_AT).astype(np.float32)
+    inputs = standardised.clip(-clip_at, clip_at).astype(np.float32)
     inputs[np.isnan(inputs)] = 0
     return inputs
 
@@ -237,5 +246,7 @@ def _scaling(reports: Reports, missing: list[float]) -> dict[str, Any]:
     scale = np.where(is_varying, spread, 0 if reports.robust else 1)
     if (share := np.average(missing, weights=reports.rows)) > 0:
         mean, scale = np.append(mean, share), np.append(scale, base.indicator_scale(share))
-    flags = {"marks_missing": bool(share > 0), "compresses_tails": reports.robust}
+    flags: dict[str, Any] = {"marks_missing": bool(share > 0), "compresses_tails": reports.robust}
+    if reports.network == "linear":  # its coefficients hold for the numbers as they are
+        flags |= {"compresses_tails": False, "clip_at": LINEAR_CLIP_AT}
     return {"mean": mean.tolist(), "scale": scale.tolist(), **flags}

@@ -143,15 +143,20 @@ class FileDataset:
         timeline, splits = self._client(client).timeline, self._split(client, held_out, plan)
         examples, windows = splits.examples[split], bool(self._data.window.length)
         table = replace(examples.table(plan, self._data), interval=timeline.interval)
-        if held_out:
-            return table
         return replace(
             table,
-            groups=self._disclosure_units(splits, examples),
+            groups=None if held_out else self._disclosure_units(splits, examples),
             times=timeline.times[examples.first_rows] if self._data.time or windows else None,
             recordings=timeline.sequence_ids[examples.first_rows] if windows else None,
             by_people=splits.by_people,
         )
+
+    def unseen_people(self, client: str, plan: Plan) -> Indices | None:
+        """Return each of an unseen site's examples' person, if a column names them."""
+        if not (self._data.group or plan.groups):
+            return None
+        own = self._client(client)
+        return LinkFinder(own.timeline, own.examples, plan).links().units
 
     def close(self) -> None:
         if self._shared:

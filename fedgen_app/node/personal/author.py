@@ -11,6 +11,7 @@ from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.node.base import Node
+from fedgen_app.node.local_model import fit_alone
 from fedgen_app.node.personal.context import SCORE, PersonalizationContext, Requests
 from fedgen_app.node.personal.history import AdaptationHistory
 from fedgen_app.privacy.sealing import seal, unseal
@@ -29,6 +30,8 @@ def adapt(node: Node, context: Context, requests: Requests) -> Iterator[queries.
         for client, each in authors.items()
         if not (run.method.rule.should_stop(each.notes.scores) or each.has_selected())
     }
+    if run.method.from_scratch and run.round == 1 and node.runtime.recipe.exact_start:
+        states = {client: fit_alone(node, client, state) for client, state in states.items()}
     adapted = node.runtime.adapt(run.start.state, states, run.method, run.round)
     for client, author in authors.items():
         reply = queries.Adapted(stopped=client not in adapted)

@@ -1,0 +1,70 @@
+"""Train one global model: the run's own, or that of a fold, which holds some sites out."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from fedgen_app.common.errors import wrap_errors
+from fedgen_app.models.state import ModelState
+from fedgen_app.results.best import Best, update_best
+from fedgen_app.results.checkpoint import ModelProgress
+from fedgen_app.server.exact_start import exact_start
+from fedgen_app.server.federation import FoldFederation, RunFederation
+from fedgen_app.server.round_loop import RoundLoop, RoundResult, Validation
+from fedgen_app.strategies.lifecycle import hooks_of
+from fedgen_app.strategies.registry import build_strategy
+from fedgen_app.transport.lockstep import SharedGrid
+
+
+class ModelTraining:
+    def __init__(self, run: RunFederation, progress: ModelProgress) -> None:
+        self.progress, self.settings, is_fold = progress, run.settings, bool(progress.held_out)
+        grid = SharedGrid(run.grid, progress.held_out)
+        self.view = (FoldFederation if is_fold else RunFederation)(grid, run.progress, run.folder)
+        self.view.hooks = run.hooks
+        strategy = build_strategy(run.settings, personal=not is_fold)
+        self.hooks = hooks_of(strategy)
+        if progress.strategy.attributes:
+            with self._calling("load_state_dict"):
+                self.hooks.load_state_dict(progress.strategy.decode())
+        run.hooks.append((progress, self.hooks))
+        task, features = run.schema.task, len(run.features.names)
+        self.loop = RoundLoop(grid, strategy, run.settings, run.recipe, task, features)
+
+    def initialize(self) -> dict[str, Any] | None:
+        """Set the model that round 1 starts from, and say how any exact start was fitted."""
+        with self._calling("initialize"):
+            self.progress.state = self.hooks.initialize(self.view, self.progress.state)
+        if not self.view.recipe.exact_start:
+            return None
+        self.progress.state, facts = exact_start(self.view, self.progress.state)
+        return facts
+
+    def run_round(self, number: int) -> RoundResult:
+        progress, before = self.progress, self.progress.latest
+        result = self.loop.run_round(number, progress.state, progress.server)
+        self._keep_if_best(number - 1, before, result.validation_before)
+        progress.state = result.state
+        return result
+
+    def validate_last(self, number: int) -> Validation:
+        """Validate the last round, which no later one can do."""
+        validation = self.loop.validate(number, self.progress.latest)
+        self._keep_if_best(number, self.progress.latest, validation)
+        return validation
+
+    def finalize(self, model: ModelState) -> dict[str, Any]:
+        with self._calling("finalize"):
+            return self.hooks.finalize(self.view, model)
+
+    def _keep_if_best(self, number: int, state: ModelState, validation: Validation) -> None:
+        suppressed, best = self.view.saved_model(state).suppressed, self.progress.best
+        if metrics := validation.metrics:
+            scores = metrics[self.view.score_name], metrics["loss"]
+            self.progress.best = update_best(
+                best, Best(number, *scores, suppressed, state, validation.by_site)
+            )
+        elif best and best.suppressed != suppressed:
+            self.progress.best = None
+
+    def _calling(self, hook: str) -> AbstractContextManager[None]:
+        return wrap_errors(f"The strategy {self.settings.strategy} failed in {hook}")

@@ -1,0 +1,68 @@
+"""After the last round, choose the round to deliver, and calibrate it and set its threshold."""
+
+from functools import partial
+
+from fedgen_app.common.arrays import Arrays
+from fedgen_app.models.state import ModelState
+from fedgen_app.results.checkpoint import Outcome
+from fedgen_app.server.federation import RunFederation
+from fedgen_app.server.model_training import ModelTraining
+from fedgen_app.server.site_folds import Estimate, SiteFolds
+
+MAX_HARM = 0.01  # that the rounds may do at held-out sites, in the headline score
+
+
+def decide_outcome(run: RunFederation, main: ModelTraining, folds: SiteFolds) -> None:
+    """Set `progress.outcome`, from training and validation rows alone."""
+    progress, recipe, rounds = run.progress, run.recipe, len(run.progress.seconds)
+    validate = partial(ModelTraining.validate_last, number=rounds)
+    validation = folds.beside(partial(validate, main), validate, may_skip=True)
+    outcome = Outcome(progress.chosen(progress)[0], validation.metrics)
+
+    def count() -> Arrays | None:
+        return _count_validation(run, main, progress.delivered) if recipe.recalibrates else None
+
+    may_undo = recipe.exact_start and recipe.network == "wide-deep" and outcome.round > 0
+    with_start = may_undo and run.settings.deliver == "best"
+    counts, outcome.expected, at_start = folds.estimate(count, with_start)
+    progress.outcome = outcome
+    if outcome.expected and at_start and _memorises_sites(outcome.expected, at_start):
+        run.note(
+            f"Round {outcome.round} validated best, but at held-out sites the rounds lower the "
+            f"score from {at_start['score']:.3f} to {outcome.expected['score']:.3f}. So round 0, "
+            "the additive model, is delivered."
+        )
+        outcome.round, outcome.expected = 0, at_start
+        counts = count()
+    if counts:
+        calibration = run.schema.task.recalibrate(counts, progress.delivered.calibration)
+        outcome.calibration = None if calibration is None else calibration.tolist()
+    outcome.threshold = choose_threshold(run, main, progress.delivered)
+
+
+def choose_threshold(run: RunFederation, main: ModelTraining, state: ModelState) -> float | None:
+    """Return the decision threshold, tuned on validation rows if the settings ask for that."""
+    if not isinstance(rule := run.settings.threshold, str | dict):
+        return rule
+    counts = _count_validation(run, main, state)
+    threshold = run.schema.task.tune_threshold(counts, rule) if counts else None
+    if threshold is None:
+        unreached = (
+            isinstance(rule, dict) and counts and run.schema.task.headline(counts) is not None
+        )
+        why = (
+            "No threshold reaches the target on the validation rows"
+            if unreached
+            else "The validation rows lack a class"
+        )
+        run.note(f"{why}, so no threshold was chosen.")
+    return threshold
+
+
+def _count_validation(run: RunFederation, main: ModelTraining, state: ModelState) -> Arrays | None:
+    counts = main.loop.count_validation(len(run.progress.seconds), state)
+    return run.schema.task.total(counts) if counts else None
+
+
+def _memorises_sites(trained: Estimate, start: Estimate) -> bool:
+    return bool(trained["score"] < start["score"] - MAX_HARM)

@@ -1,0 +1,118 @@
+"""Estimate the score at a new site, from models that each hold out a fold of whole sites.
+
+Each fold repeats all of training, with its own audit, penalty and best round, in the same
+exchanges as the run's own model. Only the encoding and the number of rounds are shared.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from statistics import fmean
+from typing import Any, TypeVar
+
+from fedgen_app.common.arrays import Arrays
+from fedgen_app.common.errors import FedGenError, ResumableError
+from fedgen_app.models.wide_deep import additive_only
+from fedgen_app.results.checkpoint import ModelProgress
+from fedgen_app.server.federation import RunFederation
+from fedgen_app.server.model_training import ModelTraining
+from fedgen_app.tasks.base import Task
+from fedgen_app.tasks.intervals import prediction_interval
+from fedgen_app.training.pooled_fit import deal_folds
+from fedgen_app.transport.lockstep import run_together
+
+MIN_SITES = 3
+MIN_ROWS = 10  # outside a site's commonest class, for its own score to mean something
+
+Result = TypeVar("Result")
+Estimate = dict[str, Any]
+
+
+class SiteFolds:
+    def __init__(self, run: RunFederation) -> None:
+        self._run, progress, grid = run, run.progress, run.grid
+        if not (progress.seconds or progress.outcome):
+            sizes = {
+                name: grid.clients[at].rows.get("train", 0) for name, at in grid.training.items()
+            }
+            sizes, count = (
+                {name: n for name, n in sizes.items() if n},
+                run.settings.evaluation.folds,
+            )
+            dealt = deal_folds(sizes, count) if count and len(sizes) >= MIN_SITES else []
+            progress.folds = [ModelProgress(state=progress.state, held_out=each) for each in dealt]
+        self._folds = [ModelTraining(run, each) for each in progress.folds]
+
+    def beside(
+        self,
+        main: Callable[[], Result],
+        step: Callable[[ModelTraining], object],
+        may_skip: bool = False,
+    ) -> Result:
+        """Return the result of `main`, while each fold takes its `step` in the same exchanges.
+
+        A fold that fails costs the estimate, and never the run.
+        """
+        errors: list[FedGenError] = []
+
+        def attempt(fold: ModelTraining) -> Any:
+            try:
+                step(fold)
+            except FedGenError as error:
+                if not (may_skip and isinstance(error, ResumableError)):
+                    errors.append(error)
+
+        if not self._folds:
+            return main()
+        steps: list[Callable[[], Any]] = [partial(attempt, each) for each in self._folds]
+        result: Result = run_together(self._run.grid, [main, *steps])[0]
+        if errors:
+            self._folds, self._run.progress.folds = [], []
+            self._run.note(
+                f"The score at a new site is not estimated, as a fold failed. {errors[0]}"
+            )
+        return result
+
+    def estimate(
+        self, main: Callable[[], Result], with_start: bool
+    ) -> tuple[Result, Estimate | None, Estimate | None]:
+        """Return the result of `main`, the estimate and, `with_start`, that for round 0."""
+        progress, task, counts = self._run.progress, self._run.schema.task, []
+
+        def score(fold: ModelTraining) -> None:
+            _, state = progress.chosen(fold.progress)
+            states = [state, additive_only(state)] if with_start else [state]
+            counts.append(
+                fold.loop.count_held_out(len(progress.seconds), states, fold.progress.held_out)
+            )
+
+        result = self.beside(main, score)
+        found = [summarise(task, each) for each in zip(*counts, strict=True)] if self._folds else []
+        trained, start, *_ = *found, None, None
+        return result, trained, start
+
+
+def summarise(task: Task, folds: Sequence[Mapping[str, Arrays]]) -> Estimate | None:
+    """Return the mean score of the held-out sites, and the range that a new one may fall in.
+
+    If the sites are too small or too pure to be scored one by one, whole folds stand for them.
+    """
+    sites = dict(sorted((name, counts) for fold in folds for name, counts in fold.items()))
+    if len(sites) < 2:
+        return None
+    metric, over = task.headline_name, "sites"
+    scores = _known({name: task.headline(counts, MIN_ROWS) for name, counts in sites.items()})
+    if len(scores) < MIN_SITES:
+        totals = {
+            f"fold {at}": task.total(fold.values()) for at, fold in enumerate(folds, 1) if fold
+        }
+        scores, over = _known({name: task.headline(each) for name, each in totals.items()}), "folds"
+    if len(scores) < 2:
+        metric, over = task.score_name, "sites"
+        scores = {name: task.metrics(counts)[metric] for name, counts in sites.items()}
+    low, high = prediction_interval(list(scores.values()))
+    headline = {"metric": metric, "score": fmean(scores.values()), "low": low, "high": high}
+    return headline | {"folds": len(folds), "over": over, "scores": scores}
+
+
+def _known(scores: Mapping[str, float | None]) -> dict[str, float]:
+    return {name: score for name, score in scores.items() if score is not None}

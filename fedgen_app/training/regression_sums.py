@@ -1,0 +1,96 @@
+"""Compute the sums over a site's rows from which a regression is fitted to all sites' rows.
+
+Weights are `[inputs + 1, outputs]`, with the intercepts last. Sums have the weights' precision.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgen_app.common.arrays import Array, Arrays
+from fedgen_app.tasks.base import Task
+from fedgen_app.training.batches import Rows
+
+NUMBERS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class RegressionSums:
+    task: Task
+    design: Callable[[Tensor], Tensor]  # from inputs to the regression's columns
+    class_weights: Sequence[float] | None
+
+    def at(self, request: Arrays, train: Rows, validation: Rows | None) -> Arrays:
+        """Return each candidate's summed losses and gradient, and any curvature that is asked for.
+
+        `curvature_at` names the candidate, and `gram` asks for more than the diagonal.
+        """
+        weights = torch.from_numpy(request["weights"])
+        count, width, outputs = weights.shape
+        side_by_side = weights.transpose(0, 1).reshape(width, -1)
+        sums = {name: torch.zeros(count, dtype=torch.float64) for name in ("loss", "validation")}
+        sums["gradient"] = torch.zeros_like(side_by_side)
+        for columns, targets in self._chunks(train, side_by_side):
+            logits = (columns @ side_by_side).view(-1, count, outputs)
+            losses, errors = self._losses(logits, targets)
+            sums["loss"] += losses.sum(dim=0, dtype=torch.float64)
+            sums["gradient"].addmm_(columns.T, errors.flatten(1))
+            if "curvature_at" in request:
+                curvature = self.task.curvature(logits[:, request["curvature_at"].item()])
+                scaled = columns * (curvature * self._row_weights(targets, columns)).sqrt()[:, None]
+                sums["diagonal"] = sums.get("diagonal", 0) + scaled.square().sum(dim=0)
+                if "gram" in request:
+                    sums["gram"] = sums.get("gram", 0) + scaled.T @ scaled
+        for columns, targets in self._chunks(validation, side_by_side) if validation else ():
+            losses, _ = self._losses((columns @ side_by_side).view(-1, count, outputs), targets)
+            sums["validation"] += losses.sum(dim=0, dtype=torch.float64)
+        sums["gradient"] = sums["gradient"].view(width, count, outputs).transpose(0, 1).contiguous()
+        return {name: each.numpy() for name, each in sums.items()}
+
+    def information(self, weights: Array, rows: Rows) -> Arrays:
+        """Return the Hessian, and the scatter of the clusters' gradients that a sandwich needs."""
+        given, size = torch.from_numpy(weights), weights.size
+        clusters = np.arange(len(rows)) if rows.clusters is None else rows.clusters
+        order = np.argsort(clusters, kind="stable")
+        codes, done = torch.from_numpy(np.unique_inverse(clusters[order])[1]), 0
+        hessian, scatter = given.new_zeros(2, size, size)
+        blocks, unfinished = hessian.view(*weights.shape, *weights.shape), given.new_zeros(size)
+        for columns, targets in self._chunks(rows, given, order):
+            logits = columns @ given
+            by_output = self.task.hessian(logits) * self._row_weights(targets, given)[:, None, None]
+            for one, other in np.ndindex(by_output.shape[1:]):
+                blocks[:, one, :, other] += columns.T @ (columns * by_output[:, one, other, None])
+            gradients = (columns[:, :, None] * self._losses(logits[:, None], targets)[1]).flatten(1)
+            # The last cluster of a chunk may go on in the next.
+            own = codes[done : done + len(columns)] - codes[max(done - 1, 0)]
+            by_cluster = given.new_zeros(int(own[-1]) + 1, size).index_add_(0, own, gradients)
+            by_cluster[0] += unfinished
+            scatter += by_cluster[:-1].T @ by_cluster[:-1]
+            unfinished, done = by_cluster[-1], done + len(columns)
+        sums = {"hessian": hessian.numpy(), "scatter": scatter.addr(unfinished, unfinished).numpy()}
+        return sums | {"sizes": np.array([len(rows), int(codes[-1]) + 1], dtype=np.float64)}
+
+    def _losses(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the weighted losses of `[rows, candidates, outputs]`, and their derivatives."""
+        losses, errors = self.task.loss_and_slope(logits, targets)
+        weights = self._row_weights(targets, logits)[:, None]
+        return losses * weights, errors * weights[..., None]
+
+    def _row_weights(self, targets: Tensor, like: Tensor) -> Tensor:
+        known = torch.from_numpy(self.task.is_known(targets.numpy())).to(like)
+        return known * like.new_tensor(self.class_weights)[targets] if self.class_weights else known
+
+    def _chunks(
+        self, rows: Rows, weights: Tensor, order: Array | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield columns and targets on the CPU, since not every device has double precision."""
+        size = max(1, NUMBERS_AT_ONCE // max(weights.shape))
+        for start in range(0, len(rows), size):
+            chunk = slice(start, start + size) if order is None else order[start : start + size]
+            design = self.design(rows.inputs[chunk])
+            columns = weights.new_ones(len(design), len(weights))
+            columns[:, :-1] = design
+            yield columns, rows.targets[chunk].cpu()
