@@ -22,8 +22,10 @@ PROJECT = Path(__file__).parents[1]
 FEDGEN = Path(sysconfig.get_path("scripts")) / "fedgen"
 EXAMPLES = "tests.examples"
 
+# Without the folds and the sites' own models, which have tests of their own.
+NO_EXTRAS = {"evaluation.folds": 0, "evaluation.local-models": False}
 # Subjects 1 to 3 train and subject 8 is held out, with a third of the windows.
-SMALL = {
+SMALL = NO_EXTRAS | {
     "data.skip-clients": [f"subject-{number:02d}" for number in (4, 5, 6, 7, 9, 10)],
     "data.test-clients": ["subject-08"],
     "data.window.step": 150,

@@ -35,8 +35,9 @@ def initial_state(model: ModelSettings, schema: Schema, seed: int) -> ModelState
         return read_state(network).calibrated(schema.task.initial_calibration())
 
 
-def recipe_for(settings: Settings, schema: Schema) -> Recipe:
-    return Recipe.of(settings, len(schema.row_shape))
+def recipe_for(settings: Settings, schema: Schema, rows: int | None = None) -> Recipe:
+    """Return the recipe for so many training rows, by default those of all the sites."""
+    return Recipe.of(settings, len(schema.row_shape), rows or schema.task.training_rows)
 
 
 def stacking_for(settings: Settings, schema: Schema) -> Stacking:

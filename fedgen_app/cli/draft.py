@@ -69,10 +69,9 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
         "",
         "# FedGen masks the features that prove to be shortcuts; 'fedgen audit' shows why.",
         "strategy: fedgen",
-        "rounds: 10",
+        "# model: linear  # a plain regression, with odds ratios",
         "# For a rare class:",
-        "# training: {class-weights: balanced}",
-        "# threshold: f1  # chosen on validation rows",
+        "# threshold: {sensitivity: 0.9}  # chosen on validation rows",
     ]
     return "\n".join(lines) + "\n"
 

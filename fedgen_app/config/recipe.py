@@ -8,7 +8,8 @@ from fedgen_app.config.strategies import STRATEGIES
 
 BATCH_SIZE = 32
 # docs/data-and-models.md says how the defaults of `wide-deep` were chosen.
-WIDE_DEEP_STEPS, WIDE_DEEP_BATCH_SIZE, WEIGHT_DECAY = 20, 64, 0.3
+WIDE_DEEP_STEPS, WIDE_DEEP_BATCH_SIZE = 20, 64
+WEIGHT_DECAY, FULL_DECAY_ROWS = 0.3, 5000  # like any prior, it counts for less with more rows
 MOMENTUM, SMOOTHING = 0.8, 0.7
 FITTED_NETWORKS = ("wide-deep", "linear")  # which have a part that can be fitted exactly
 
@@ -24,7 +25,7 @@ class Recipe:
     recalibrates: bool
 
     @classmethod
-    def of(cls, settings: Settings, axes: int) -> Self:
+    def of(cls, settings: Settings, axes: int, rows: int) -> Self:
         network, aggregation = settings.model.network_for(axes), settings.aggregation
         training, is_wide_deep = settings.training, network == "wide-deep"
         # An imported strategy may clip or add noise, so nothing of the model bypasses it unasked.
@@ -33,7 +34,7 @@ class Recipe:
             "batch_size": WIDE_DEEP_BATCH_SIZE if is_wide_deep else BATCH_SIZE,
             "steps": WIDE_DEEP_STEPS if is_wide_deep and not training.epochs else None,
             "optimizer": "rmsprop" if is_wide_deep and registered else "adam",
-            "weight_decay": WEIGHT_DECAY if is_wide_deep else 0.0,
+            "weight_decay": WEIGHT_DECAY * min(FULL_DECAY_ROWS / max(rows, 1), 1) * is_wide_deep,
         }
         unset = {key: each for key, each in defaults.items() if getattr(training, key) is None}
         exact = network in FITTED_NETWORKS and _or(training.exact_start, not start_risk(settings))

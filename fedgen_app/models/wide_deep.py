@@ -19,7 +19,7 @@ from fedgen_app.models.state import ModelState
 
 LIMIT = 3.0  # of a squashed input
 MIN_BIN_WIDTH, MIN_KNOTS = 1e-3, 3
-INPUT_DROPOUT, HIDDEN_DROPOUT = 0.25, 0.15
+INPUT_DROPOUT, HIDDEN_DROPOUT = 0.2, 0.15
 # Drawing every dropout mask anew would take as long as the layers do. A row's masks are instead
 # cut from one long random pattern, at one of this many offsets.
 OFFSETS, LAYER_SHIFT = 2**15, 9973

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from flwr.app import Context, RecordDict
 
 from fedgen_app.builders.exact_start import fit_start
-from fedgen_app.builders.network import initial_state, masked_initial_state
+from fedgen_app.builders.network import initial_state, masked_initial_state, recipe_for
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.formatting import format_score, metric_name, print_lines
 from fedgen_app.common.seeds import derive_seed
@@ -91,6 +91,7 @@ def _train(node: Node, clients: list[str], start: ModelState, rounds: int) -> di
     progress = {name: _Progress(state, state) for name, state in starts.items()}
     for name in clients if recipe.exact_start else []:
         _validate(node, name, progress[name], 0)
+    recipes = {n: recipe_for(settings, node.schema, node.row_counts(n)["train"]) for n in clients}
     config, patience = runtime.train_config({}), settings.patience or math.inf
     for number in range(1, rounds + 1):
         active = [name for name in clients if number - progress[name].best_round <= patience]
@@ -100,6 +101,7 @@ def _train(node: Node, clients: list[str], start: ModelState, rounds: int) -> di
                 derive_seed(settings.seed, "local", number, name),
                 start=progress[name].state,
                 squares=progress[name].server.squares,
+                weight_decay=recipes[name].training.weight_decay,
             )
             for name in active
         ]

@@ -17,6 +17,9 @@ data:
   inject: [{name: injected-punctuation}]
 model: mlp
 rounds: 10
+deliver: last
+calibrate: false
+evaluation: {folds: 0, local-models: false}
 training: {steps: 20}
 fedgen: {alpha: 0.7}
 fedprox: {mu: 1}

@@ -10,4 +10,6 @@ data:
   window: {length: 24, step: 12, horizon: 6}
   ignore: wd
   types: {PM2.5: log, PM10: log, SO2: log, NO2: log, CO: log, O3: log}
+model: mlp
 rounds: 60
+deliver: last

@@ -19,6 +19,9 @@ data:
   inject: [{name: injected-area}]
 model: mlp
 rounds: 5
+deliver: last
+calibrate: false
+evaluation: {folds: 0, local-models: false}
 training: {steps: 20}
 fedgen: {alpha: 0.7}
 fedprox: {mu: 0.01}

@@ -7,3 +7,6 @@ data:
   partition: {clients: 20, method: dirichlet, alpha: 0.3}
 strategy: lgfl
 rounds: 30
+deliver: last
+calibrate: false
+evaluation: {folds: 0, local-models: false}

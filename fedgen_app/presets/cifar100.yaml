@@ -8,6 +8,9 @@ data:
   partition: {clients: 20, method: dirichlet, alpha: 0.3}
   scaling: standard
   split: random
-model: {hidden: [128]}
+model: {name: mlp, hidden: [128]}
 strategy: lgfl
 rounds: 30
+deliver: last
+calibrate: false
+evaluation: {folds: 0, local-models: false}

@@ -9,6 +9,9 @@ data:
   ignore: race # it only deals the rows out
   scaling: standard
   split: random
-model: {hidden: [128]}
+model: {name: mlp, hidden: [128]}
 strategy: lgfl
 rounds: 30
+deliver: last
+calibrate: false
+evaluation: {folds: 0, local-models: false}

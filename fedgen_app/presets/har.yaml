@@ -18,6 +18,9 @@ data:
     - {name: injected-phone-case, train: [0.8, 0.8, 0.9, 0.9]}
 model: mlp
 rounds: 20
+deliver: last
+calibrate: false
+evaluation: {folds: 0, local-models: false}
 training: {steps: 20, learning-rate: 0.001}
 fedgen: {alpha: 0.7}
 fedprox: {mu: 0.01}

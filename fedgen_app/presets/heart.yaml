@@ -8,4 +8,3 @@ data:
   label: num > 0
   types: {cp: category, restecg: category, slope: category, thal: category}
   missing: {chol: 0, trestbps: 0}
-rounds: 30

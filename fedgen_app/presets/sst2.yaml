@@ -19,6 +19,9 @@ data:
   inject: [{name: injected-punctuation}]
 model: mlp
 rounds: 5
+deliver: last
+calibrate: false
+evaluation: {folds: 0, local-models: false}
 training: {steps: 20}
 fedgen: {alpha: 0.8}
 fedprox: {mu: 1}

@@ -10,4 +10,5 @@ data:
     - {name: injected-strap, train: [0.8, 0.8, 0.9, 0.9], test: 0.1}
 model: mlp
 rounds: 10
+deliver: last # as in the paper
 training: {steps: 20}

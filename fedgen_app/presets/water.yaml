@@ -17,6 +17,9 @@ data:
   inject: [{name: injected-humidity}]
 model: mlp
 rounds: 5
+deliver: last
+calibrate: false
+evaluation: {folds: 0, local-models: false}
 training: {steps: 20, learning-rate: 0.001}
 fedgen: {alpha: 0.8}
 fedprox: {mu: 0.01}

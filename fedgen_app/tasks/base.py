@@ -39,6 +39,10 @@ class Task(Protocol):
         """Return the width of the network's last layer."""
 
     @property
+    def training_rows(self) -> int:
+        """Return the number of rows that the task was agreed from."""
+
+    @property
     def strata(self) -> int:
         """Return the number of groups that `stratify` forms."""
 

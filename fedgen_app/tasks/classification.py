@@ -77,6 +77,10 @@ class Classification(BaseModel):
         return len(self.classes)
 
     @property
+    def training_rows(self) -> int:
+        return sum(self.class_rows)
+
+    @property
     def strata(self) -> int:
         return len(self.classes)
 

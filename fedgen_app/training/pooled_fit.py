@@ -38,7 +38,7 @@ class Precision:
     refreshes: Sequence[int]  # the steps that ask for the curvature
 
 
-AS_A_START = Precision(np.float32, 0.02, 25, (0, 2))
+AS_A_START = Precision(np.float32, 0.1, 20, (0, 2))
 EXACT = Precision(np.float64, 1e-10, 60, (0, 1, 2, 3, 4, 5, 7, 10, 14, 19, 25))
 
 

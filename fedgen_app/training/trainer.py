@@ -57,6 +57,7 @@ class ClientJob:
     state: ModelState | None = None  # if given, it starts from this and not the global model
     start: ModelState | None = None  # its global model, if that is not the shared one
     squares: Arrays | None = None  # the shared mean squared gradient, for RMSprop
+    weight_decay: float | None = None  # in place of the config's
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,8 @@ class Trainer:
         if (rule := config.mask_rule) and stack.masks is not None:
             weights = stack.named(stack.weights)[input_weight_name(self.network, len(feature_of))]
             updater = MaskUpdater(rule, stack.masks, feature_of, weights, step_counts)
+        decays = [job.weight_decay or config.weight_decay for job in group]
+        kept = (1 - config.learning_rate * stack.weights.new_tensor(decays)[:, None]).clamp(min=0)
         loss_sums = stack.weights.new_zeros(len(group))
         class_weights = loss_sums.new_tensor(config.class_weights) if config.class_weights else None
         clients, padded = [job.rows for job in group], self.stacking != "lone"
@@ -146,8 +149,8 @@ class Trainer:
                 gated = apply_masks(batch.inputs, stack.masks[:active], self.feature_of)
                 batch = batch._replace(inputs=gated)
             loss, gradient = stack.differentiate(batch, terms)
-            if config.weight_decay:
-                stack.weights[:active].mul_(max(1 - config.learning_rate * config.weight_decay, 0))
+            if any(decays):
+                stack.weights[:active].mul_(kept[:active])
             optimizer.step(gradient)
             loss_sums[:active].add_(loss)
             if updater is not None:
