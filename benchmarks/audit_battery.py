@@ -18,7 +18,7 @@ import torch
 from audit_cases import CASES, write_case
 from audit_data import SOURCES
 from audit_tables import print_tables
-from runs import recorded
+from runs import PLAIN, recorded
 
 import fedgen_app
 from fedgen_app.config.sources import load_settings
@@ -78,7 +78,7 @@ def outcome_of(run: Run) -> dict[str, Any]:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         config, added = write_case(Path(folder), run.data, run.case, run.skew, run.seed, run.sites)
-        config |= METHODS[run.method] | {"rounds": run.rounds}
+        config |= PLAIN | METHODS[run.method] | {"rounds": run.rounds}
         outcome = run._asdict() | {"added": added}
         if run.method == "audit":
             features = audit_locally(load_settings(config))["features"]

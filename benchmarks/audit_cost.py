@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from runs import PLAIN
 
 from fedgen_app.client_app import app
 from fedgen_app.config.sources import load_settings
@@ -62,7 +63,9 @@ if __name__ == "__main__":
     for kind in ("text", "5,000 columns"):
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
             table(kind).to_parquet(file := Path(folder) / "rows.parquet")
-            settings = load_settings({"data": {"train": file, "client": "site"}, "rounds": ROUNDS})
+            settings = load_settings(
+                {"data": {"train": file, "client": "site"}}, PLAIN | {"rounds": ROUNDS}
+            )
             request, grid = RunRequest.fresh(settings, Path(folder) / "run"), Metered()
             run_experiment(grid, request)
             masked = request.folder.read_summary()["suppressed"]

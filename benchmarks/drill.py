@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from hosts import SERVER_ADDRESS, Command, Host, hosts
-from runs import print_table
+from runs import PLAIN, print_table
 
 import fedgen_app
 from fedgen_app.config.sources import load_settings
@@ -22,7 +22,7 @@ from fedgen_app.deploy.scaffold import create
 from fedgen_app.results.saved_model import SavedModel
 
 PUMPS = Path(__file__).parents[1] / "examples" / "pumps"
-CONFIG = {
+CONFIG = PLAIN | {
     "data": {"train": f"{PUMPS}/sites/*.csv", "test": f"{PUMPS}/west.csv", "label": "outcome"},
     "strategy": "lgfl",
     "rounds": 16,

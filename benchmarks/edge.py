@@ -15,7 +15,7 @@ from statistics import mean
 import numpy as np
 import pandas as pd
 from hosts import CLEAN, SERVER_ADDRESS, Command, Host, hosts
-from runs import print_table
+from runs import PLAIN, print_table
 
 from fedgen_app.config.data import WindowSettings
 from fedgen_app.config.settings import Settings
@@ -81,7 +81,7 @@ def table(work: Path) -> Settings:
 
 def settings_for(work: Path, data: dict) -> Settings:
     data = data | {"train": f"{work}/*.csv"}
-    return load_settings({"data": data, "rounds": ROUNDS, "training.steps": STEPS})
+    return load_settings(PLAIN | {"data": data, "rounds": ROUNDS, "training.steps": STEPS})
 
 
 def equip(folder: Path, sites: Sites, name: str, schema) -> None:

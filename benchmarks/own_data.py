@@ -5,7 +5,7 @@ from statistics import mean, stdev
 
 from runs import FEDAVG, PAPER, Summary, run_cases
 
-SEEDS = {"heart": 5, "air": 3, "har": 3, "bpic": 3}
+SEEDS = {"air": 3, "har": 3, "bpic": 3}
 STRATEGIES = {"fedavg": FEDAVG, "fedgen": {"strategy": "fedgen"}}
 STRATEGIES["paper's rule"] = STRATEGIES["fedgen"] | PAPER
 

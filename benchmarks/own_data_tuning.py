@@ -1,18 +1,17 @@
-"""How the settings of `configs/`, `air` and `heart` were chosen, without their test rows.
+"""How the settings of `configs/` and `air` were chosen, without their test rows.
 
-Air and HAR hold out some of their training sites instead. The others use validation rows.
+Air and HAR hold out some of their training sites instead. BPIC uses validation rows.
 """
 
 import sys
 from itertools import product
 from statistics import mean
 
-from runs import FEDAVG, Overrides, run_cases
+from runs import FEDAVG, PLAIN, Overrides, run_cases
 
 AIR_TEST = ["Dingling", "Nongzhanguan", "Wanshouxigong"]
 # By config: the figure that is compared, and the runs that it is averaged over.
 VALIDATION: dict[str, tuple[str, list[Overrides]]] = {
-    "heart": ("validation_accuracy", [{"seed": seed} for seed in range(100, 110)]),
     "bpic": ("validation_accuracy", [{"seed": 100}]),
     "air": (
         "test_accuracy",
@@ -46,6 +45,7 @@ HAR_CHANGES: list[Overrides] = [
     {"rounds": 150},
     {"model.hidden": [32] * 5, "rounds": 150},
 ]
+PROTOCOL = {key: each for key, each in PLAIN.items() if key != "model.name"}
 # Settings as they were before `configs/` chose.
 UNTUNED: Overrides = {
     "rounds": 60,
@@ -59,6 +59,6 @@ if __name__ == "__main__":
     for config in sys.argv[1:] or VALIDATION:
         figure, repeats = VALIDATION[config]
         grid = GRID + HAR_CHANGES * (config == "har")
-        cases = [{"config": config} | FEDAVG | UNTUNED | settings for settings in grid]
+        cases = [{"config": config} | FEDAVG | PROTOCOL | UNTUNED | settings for settings in grid]
         for settings, summaries in zip(grid, run_cases(cases, repeats), strict=True):
             print(config, settings, f"{mean(each[figure] for each in summaries):.1%}", flush=True)

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 from filelock import FileLock
+from runs import PLAIN
 
 from fedgen_app.config.sources import PRESETS
 from fedgen_app.datasets.public import images
@@ -79,9 +80,8 @@ def har(work: Path, seed: int, clean: bool = False) -> Config:
     files = {split: f"public://uci_har/{split}.parquet" for split in ("train", "test")}
     shortcuts = [{"name": "first"}, {"name": "second", "train": [0.9, 0.9, 0.8, 0.8]}]
     plain = {"scaling": "standard", "split": "random"}  # as in the presets
-    return {
+    return PLAIN | {
         "data": files | plain | {"client": "subject", "inject": [] if clean else shortcuts},
-        "rounds": 10,
     }
 
 

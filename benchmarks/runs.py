@@ -19,6 +19,10 @@ from fedgen_app.config.yaml_text import parse_yaml
 Overrides = dict[str, Any]
 Summary = dict[str, Any]
 
+NO_EXTRAS: Overrides = {"evaluation.folds": 0, "evaluation.local-models": False}
+# The papers' protocol: a plain network for a fixed number of rounds, and its last model as it is.
+PLAIN: Overrides = {"model.name": "mlp-or-cnn", "rounds": 10, "patience": None}
+PLAIN |= NO_EXTRAS | {"deliver": "last", "calibrate": False}
 FEDAVG: Overrides = {"strategy": "fedavg"}
 NOTHING_INJECTED: Overrides = {"data.inject": []}
 ORACLE = FEDAVG | NOTHING_INJECTED
@@ -34,7 +38,7 @@ def summary_of(overrides: Overrides) -> Summary:
         config = parse_yaml(file.read_bytes(), file.name, is_name)
         os.chdir(os.environ["FEDGEN_DATA"])
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-        return fedgen_app.run(config, overrides, out=out).summary
+        return fedgen_app.run(config, NO_EXTRAS | overrides, out=out).summary
 
 
 def run_cases(cases: Sequence[Overrides], repeats: Sequence[Overrides]) -> Iterator[list[Summary]]:

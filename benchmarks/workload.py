@@ -41,7 +41,8 @@ def write_workload(folder: Path, sizes: Sequence[int] = W100) -> Path:
     config.write_text(
         "data: {train: all.parquet, test: unseen.parquet, label: label, client: client}\n"
         f"training: {{epochs: 1, batch-size: {BATCH_SIZE}, learning-rate: {LEARNING_RATE}}}\n"
-        "strategy: fedavg\ndevice: cpu\n"
+        "strategy: fedavg\ndevice: cpu\nmodel: mlp\nrounds: 10\ndeliver: last\n"
+        "calibrate: false\nevaluation: {folds: 0, local-models: false}\n"
     )
     return config
 

@@ -7,5 +7,8 @@ data:
   prefix: 20
   features: [concept:name, time:timestamp, case:parts]
 strategy: fedavg
+model: mlp
 rounds: 30
+deliver: last
+calibrate: false
 training: {learning-rate: 0.001}

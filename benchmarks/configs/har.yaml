@@ -8,3 +8,4 @@ data:
 model: cnn
 strategy: fedavg
 rounds: 150
+deliver: last

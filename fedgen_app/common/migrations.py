@@ -82,7 +82,7 @@ def migrate_summary(summary: Json) -> Json:
     added = ("start", "calibration", "expected_at_new_site", "gain_by_site", "coefficients")
     tested = ("auc_interval", "auc_interval_over", "brier", "calibration_slope", "reliability")
     summary = dict.fromkeys([*added, *(f"test_{key}" for key in tested)]) | summary
-    summary.setdefault("delivered_round", summary["rounds_completed"])
+    summary = {"deliver": "last", "delivered_round": summary["rounds_completed"]} | summary
     return summary if "task" in summary else _summary_with_task(summary)
 
 

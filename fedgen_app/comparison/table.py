@@ -22,6 +22,7 @@ Outcome = tuple[Trial, Summary | None]  # None if the run failed
 
 ALL_SITES = "(mean)"
 MASKS_SHOWN = 4
+RULES = {"best": "the lowest validation loss", "last": "the last round's model"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Row:
     metrics: dict[str, list[float]]  # by column: a value for each seed that has one
     masked: Counter[str]  # by feature: the number of runs
     scopes: set[str]
+    delivered: set[str]  # the runs' values of `deliver`
     runs: int
     failed: int
     is_mean: bool  # over the sites that were held out in turn
@@ -88,9 +90,11 @@ def describe_scope(rows: Sequence[Row]) -> str:
 
 
 def caption(rows: Sequence[Row]) -> str:
+    used = {each for row in rows for each in row.delivered}
+    rule = " or ".join(RULES[each] for each in sorted(used or {"last"}))
     return (
         f"Percent {describe_scope(rows)}: the mean ± the standard deviation over seeds. Validation "
-        "is at the training sites.\nSelection rule: the last round's model, at the given settings."
+        f"is at the training sites.\nSelection rule: {rule}, at the given settings."
     )
 
 
@@ -165,7 +169,10 @@ def _row(case: dict[str, str], outcomes: Sequence[Outcome], is_mean: bool) -> Ro
     done = [summary for _, summary in outcomes if summary]
     masked = Counter(name for summary in done for name in summary["suppressed"])
     scopes, runs = {summary["test_scope"] for summary in done}, len(outcomes)
-    return Row(case, strategy, task, metrics, masked, scopes, runs, runs - len(done), is_mean)
+    rules = {summary["deliver"] for summary in done}
+    return Row(
+        case, strategy, task, metrics, masked, scopes, rules, runs, runs - len(done), is_mean
+    )
 
 
 def _scopes(rows: Sequence[Row]) -> set[str]:

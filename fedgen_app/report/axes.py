@@ -23,11 +23,11 @@ class Axis:
     title: str = ""
 
     @classmethod
-    def proportions(cls, values: Iterable[float], title: str = "") -> Self:
-        """Cover values from 0 to 1 with an axis in percent, at least two points wide."""
+    def proportions(cls, values: Iterable[float], title: str = "", spec: str = ".0%") -> Self:
+        """Cover values from 0 to 1 with an axis that is at least 0.02 wide."""
         low, high = _finite_range(values)
         low, high = max(min(low, 0.98), 0), min(max(high, low + 0.02), 1)
-        return cls._rounded(low, high, 0.01, ".0%", title)
+        return cls._rounded(low, high, 0.01, spec, title)
 
     @classmethod
     def from_zero(cls, values: Iterable[float], title: str, unit: float = 1e-6) -> Self:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from fedgen_app.common.formatting import pluralize
-from fedgen_app.report import html
+from fedgen_app.report import calibration, html
 from fedgen_app.report.axes import Axis
 from fedgen_app.report.html import Content, percent
 from fedgen_app.report.plots import Plot
@@ -22,6 +22,8 @@ ERRORS_SHOWN = 10
 RARE_CLASS_ADVICE = (
     " To raise a rare class's recall, at the cost of false positives, set ",
     html.code("training.class-weights: balanced"),
+    " or, with two classes, ",
+    html.code("threshold: {sensitivity: 0.8}"),
     ".",
 )
 
@@ -31,7 +33,7 @@ class ClassificationReport:
     loss_name = "Cross-entropy"
     feature_metric = "Single-feature balanced accuracy"  # the audit's `strength`
     # These metrics stand beside the score, under these headers.
-    site_columns = {"balanced_accuracy": "Balanced accuracy"}
+    site_columns = {"balanced_accuracy": "Balanced accuracy", "auc": "AUC"}
     comparison_columns = {"balanced_accuracy": "Balanced", "auc": "AUC"}
     glossary = {
         "Majority-class baseline": "A model that always predicts the most frequent class.",
@@ -42,6 +44,8 @@ class ClassificationReport:
         "one's variance. A leak is often like that, and a true cause can be.",
         "AUC": "The probability that a row of a class scores higher for that class than a row of "
         "another class does. Guessing gets 0.5.",
+        "Brier score": "The mean squared error of the probabilities. Lower is better.",
+        "Calibration slope": "Below 1 the probabilities are too extreme, and above 1 too cautious.",
         "Macro F1": "From 0 to 1. It is high only if every class has high recall and precision.",
     }
 
@@ -56,11 +60,27 @@ class ClassificationReport:
             return
         note = "are of a class that the model never learned, and count as wrong."
         unknown = self._unknown_rows()
-        yield html.p(f"{unknown:,} {note} " if unknown else None, self._baseline_note())
+        is_headline = self.run.headline_name == "accuracy"
+        yield html.p(
+            None if is_headline else f"Its accuracy is {percent(self.summary['test_accuracy'])}. ",
+            f"{unknown:,} {note} " if unknown else None,
+            self._baseline_note(),
+        )
         yield self._lowest_recall_note()
         if (threshold := self.summary["threshold"]) is not None:
-            rule = f" from a probability of {threshold:.3g}, its threshold."
-            yield html.aside("It predicts ", html.name(self.summary["positive_class"]), rule)
+            positive = self.summary["positive_class"]
+            recall, precision = (
+                percent(self.by_class[positive][k]) for k in ("recall", "precision")
+            )
+            rule = f" from a probability of {threshold:.3g}, its threshold. "
+            reached = f"Its sensitivity is then {recall}, and its precision {precision}."
+            yield html.p("It predicts ", html.name(positive), rule, reached)
+
+    def calibration_answer(self) -> Content:
+        return calibration.calibration_answer(self.run)
+
+    def calibration_section(self) -> Content:
+        return calibration.calibration_section(self.run)
 
     def curves_note(self) -> Content:
         if self.summary["threshold"] is None:
@@ -152,7 +172,12 @@ class ClassificationReport:
         if baseline >= uniform + IMBALANCE or accuracy <= baseline:
             yield f"In balanced accuracy, that gets {percent(uniform)} and the model "
             yield f"{percent(balanced)}. "
-        if max(accuracy - baseline, balanced - uniform) < MIN_GAIN:
+        if max(accuracy - baseline, balanced - uniform) >= MIN_GAIN:
+            return
+        lowest_auc, _ = self.summary["test_auc_interval"] or (0, 0)
+        if lowest_auc >= 0.5 + MIN_GAIN:  # as with any good model of a rare event
+            yield "So its probabilities say more than its predicted classes do."
+        else:
             yield html.strong("So the model is little or no better than the baseline.")
 
     def _lowest_recall_note(self) -> Content:

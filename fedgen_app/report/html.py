@@ -78,7 +78,7 @@ def bullets(items: Sequence[Content], limit: int = NAMES_SHOWN) -> Content:
     return lines and tag("ul", lines[:limit]), rest
 
 
-def details(title: str, *content: Content) -> Markup:
+def details(title: Content, *content: Content) -> Markup:
     """Collapse the content, in print too, so that a long list costs the reader nothing."""
     return tag("details", tag("summary", title), content)
 

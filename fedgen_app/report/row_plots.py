@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from fedgen_app.common.formatting import format_score
 from fedgen_app.report.axes import Axis, drawing_area, legend, legend_dot, legend_line
-from fedgen_app.report.html import Content, aside, percent, tag
+from fedgen_app.report.html import Content, aside, tag
 from fedgen_app.report.plots import Plot
 
 MAX_ROWS = 30
@@ -22,11 +23,15 @@ class Estimate:
     low: float
     high: float
     css: str = ""
+    metric: str = ""  # which decides how the value is written
+    other: float | None = None  # a second value, drawn hollow
 
 
 def axis_for(estimates: Iterable[Estimate], title: str, *other_values: float) -> Axis:
+    estimates = list(estimates)
     limits = [limit for each in estimates for limit in (each.low, each.high)]
-    return Axis.proportions([*limits, *other_values], title)
+    spec = ".2f" if any(each.metric == "auc" for each in estimates) else ".0%"
+    return Axis.proportions([*limits, *other_values], title, spec)
 
 
 def plot_intervals(estimates: Iterable[Estimate], axis: Axis, mark: float | None = None) -> Content:
@@ -36,9 +41,12 @@ def plot_intervals(estimates: Iterable[Estimate], axis: Axis, mark: float | None
             map(axis.vline, axis.ticks),
             None if mark is None else axis.vline(mark, "rule"),
             tag("line", **ends, class_=f"bar {each.css}"),
+            None
+            if each.other is None
+            else tag("circle", cx=axis.at(each.other), cy="50%", r=3.5, class_="hollow plain"),
             tag("circle", cx=axis.at(each.value), cy="50%", r=4, class_=each.css),
         ]
-        return _row(each.label, marks, percent(each.value))
+        return _row(each.label, marks, format_score(each.metric, each.value))
 
     return [*map(row, estimates), _footer(axis)]
 
@@ -50,7 +58,9 @@ def plot_sites(
     ranked = sorted(estimates, key=lambda each: each.value)
     present, (title, level) = {each.css for each in ranked}, reference
     dots = [(legend_dot(css), text) for css, text in labels.items() if css in present]
-    keys = legend([*dots, (legend_line("rule"), f"{title}, {percent(level)}")])
+    keys = legend(
+        [*dots, (legend_line("rule"), f"{title}, {format_score(ranked[0].metric, level)}")]
+    )
     if len(ranked) <= MAX_ROWS:
         return plot_intervals(ranked, axis, level), keys
     plot = Plot(Axis.integers(len(ranked), "Sites, from the lowest to the highest"), axis)

@@ -7,7 +7,19 @@ from pathlib import Path
 from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
 from fedgen_app.common.formatting import pluralize, print_lines
 from fedgen_app.config.settings import Settings
-from fedgen_app.report import features, html, notices, personal, score, sites, training, verdicts
+from fedgen_app.report import (
+    coefficients,
+    features,
+    gains,
+    html,
+    new_site,
+    notices,
+    personal,
+    score,
+    sites,
+    training,
+    verdicts,
+)
 from fedgen_app.report.stored import StoredRun
 from fedgen_app.report.tasks import task_report
 from fedgen_app.results.folder import RunFolder, write_atomic
@@ -65,17 +77,23 @@ def _page(run: StoredRun) -> bytes:
     settings, task = run.settings, task_report(run)
     answers = [
         score.score_answer(run),
+        task.calibration_answer(),
         verdicts.masked_answer(run),
         verdicts.unverified_answer(run),
         sites.sites_answer(run),
+        gains.gains_answer(run),
         personal.personal_answer(run),
         notices.warnings_answer(run),
         training.failures_answer(run),
     ]
     sections: dict[str, html.Content] = {
+        "Odds ratios": coefficients.coefficients_section(run),
         "Features": [features.evidence_section(run), features.masks_figure(run)],
         "Learning curves": training.curves_section(run),
         "Sites": sites.sites_section(run),
+        "The next site": new_site.new_site_section(run),
+        "Gain from joining": gains.gains_section(run),
+        "Calibration": task.calibration_section(),
         task.section_title: task.section(),
         "Personal models": personal.personal_section(run),
         "Who took part": training.participation_section(run),
@@ -84,9 +102,11 @@ def _page(run: StoredRun) -> bytes:
     }
     model, caveat = UNFEDERATED.get(settings.strategy, ("A federated model", ""))
     strategies = dict.fromkeys(filter(None, [settings.global_strategy, settings.strategy]))
+    rounds = run.summary["rounds_completed"]
+    length = pluralize(rounds, "round") if rounds else "a linear model"
     subtitle = [
         ("Run ", html.name(run.folder.path.name), f": {' and '.join(strategies)}, "),
-        f"{pluralize(run.summary['rounds_completed'], 'round')}, seed {settings.seed}. ",
+        f"{length}, seed {settings.seed}. ",
         ("Test data chose nothing. Every setting is in ", html.code("config.yaml"), ".", caveat),
     ]
     return html.page(f"{model} for {describe_goal(settings)}", subtitle, answers, sections)

@@ -1,7 +1,8 @@
 """A report's first answer gives the model's test score, in plain words."""
 
-from fedgen_app.common.formatting import pluralize
+from fedgen_app.common.formatting import format_score, metric_name, pluralize
 from fedgen_app.report.html import Content, answer, aside, code, p, percent, strong
+from fedgen_app.report.new_site import expected_note
 from fedgen_app.report.sites import pooled_score, ranked_sites
 from fedgen_app.report.stored import StoredRun
 from fedgen_app.report.tasks import task_report
@@ -18,33 +19,46 @@ HOW_TO_MEASURE = aside(
 def score_answer(run: StoredRun) -> Content:
     if (score := run.test_score) is None:
         return answer(QUESTION, p("Not measured: no site shared a score."))
-    metric, headline = run.score_name, strong(percent(score), "big")
     if not run.has_global_model:
         own_rows = "on their own test rows. No site was unseen"
         scope = "at unseen sites" if run.has_unseen else own_rows
-        text = f" is the mean {metric} of the sites' own models {scope}. There is no global model."
-        return answer(QUESTION, p(headline, text))
+        text = f" is the mean {run.score_name} of the sites' own models {scope}. "
+        return answer(QUESTION, p(strong(percent(score), "big"), text, "There is no global model."))
     sites, notes = ranked_sites(run), task_report(run).score_notes()
     tested = [site for site in sites if site.unseen == run.has_unseen]
     rows = pluralize(sum(site.rows for site in tested), run.noun)
+    metric = run.headline_name
+    value = format_score(metric, run.summary[f"test_{metric}"])
     if not run.has_unseen:
+        text = f"On {rows} that those sites held out, its {metric_name(metric)} is {value}"
+        result = p(text, _interval(run), ". ")
+        if run.summary["expected_at_new_site"]:
+            return answer(QUESTION, expected_note(run, leads=True), result, notes)
         warning = p(strong("Not measured: every site took part in training."))
-        text = f"Its {metric} is {percent(score)} on {rows} that those sites held out. "
-        result = p(text, "A new site may do much worse.")
-        return answer(QUESTION, warning, result, notes, HOW_TO_MEASURE)
+        risk = p("A new site may do much worse.")
+        return answer(QUESTION, warning, result, notes, risk, HOW_TO_MEASURE)
     scope = f"on {rows} at {pluralize(len(tested), 'site')} that took no part in training"
     few = f"With only {pluralize(len(tested), 'unseen site')}, expect the next one to differ."
     return answer(
         QUESTION,
-        (p(headline, f" {metric}, {scope}."), notes),
-        _training_sites_note(score, pooled_score([site for site in sites if not site.unseen])),
-        aside(few) if len(tested) < FEW_SITES else None,
+        p(strong(value, "big"), f" {metric_name(metric)}", _interval(run), f", {scope}."),
+        notes,
+        _training_sites_note(run, score, pooled_score([s for s in sites if not s.unseen])),
+        expected_note(run) or (aside(few) if len(tested) < FEW_SITES else None),
     )
 
 
-def _training_sites_note(unseen: float, training: float | None) -> Content:
+def _interval(run: StoredRun) -> Content:
+    if not (limits := run.summary.get(f"test_{run.headline_name}_interval")):
+        return None
+    low, high = (format_score(run.headline_name, each) for each in limits)
+    over = run.summary[f"test_{run.headline_name}_interval_over"]
+    return f" (95% interval {low} to {high}, over {f'{run.noun}s' if over == 'rows' else over})"
+
+
+def _training_sites_note(run: StoredRun, unseen: float, training: float | None) -> Content:
     if training is None:
         return None
     drop = training - unseen
     loss = f", so it loses {100 * drop:.0f} points away from them" if drop >= LARGE_DROP else ""
-    return p(f"At the training sites it gets {percent(training)}{loss}.")
+    return p(f"At the training sites its {run.score_name} is {percent(training)}{loss}.")

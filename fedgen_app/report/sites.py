@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
-from fedgen_app.common.formatting import pluralize
+from fedgen_app.common.formatting import format_score, metric_name, metric_title, pluralize
 from fedgen_app.report import html
 from fedgen_app.report.html import Content, percent
 from fedgen_app.report.row_plots import Estimate, axis_for, plot_sites
@@ -78,7 +78,7 @@ def sites_answer(run: StoredRun) -> Content:
         return site.label, f": {percent(site.score)}{rows}{adapted}"
 
     worst = html.bullets([line(site) for site in sites[:WORST_SHOWN]])
-    return html.answer(QUESTION, worst, _notes(run, sites))
+    return html.answer(QUESTION, html.p(f"By {run.score_name}:"), worst, _notes(run, sites))
 
 
 def _notes(run: StoredRun, sites: Sequence[Site]) -> Iterator[Content]:
@@ -90,6 +90,10 @@ def _notes(run: StoredRun, sites: Sequence[Site]) -> Iterator[Content]:
     else:
         is_tested = all(site.rows for site in sites)
         yield html.p(pooled, "No site is significantly lower." if is_tested else None)
+    if len(estimates := _headline_estimates(run)) > 1:
+        lowest = min(estimates, key=lambda each: each.high)  # a tiny site is often low by chance
+        value = f", at {format_score(lowest.metric, lowest.value)}."
+        yield html.p(f"By {metric_name(lowest.metric)}, the clearest low is ", lowest.label, value)
     yield task_report(run).sites_note([site.name for site in sites])
     if run.has_unseen and sites and not run.has_global_model:
         unseen = f"At the unseen sites those models get {percent(run.test_score)}."
@@ -98,14 +102,41 @@ def _notes(run: StoredRun, sites: Sequence[Site]) -> Iterator[Content]:
         yield html.p("Could not be tested: ", html.names(untested), ".")
 
 
+def _labels(run: StoredRun) -> dict[str, str]:
+    return {"unseen": "Unseen site", "": f"Training site, on its held-out {run.noun}s"}
+
+
+def _headline_estimates(run: StoredRun) -> list[Estimate]:
+    """Return the headline metric of each site that has it with an interval."""
+    metric, key = run.headline_name, f"test_{run.headline_name}"
+    return [
+        Estimate(
+            html.name(name), each[key], limits[0], limits[1], "unseen" * each["unseen"], metric
+        )
+        for name, each in run.summary["clients"].items()
+        if (limits := each.get(f"{key}_interval"))
+    ]
+
+
+def _headline_figure(run: StoredRun) -> Content:
+    if not (estimates := _headline_estimates(run)):
+        return None
+    metric = run.headline_name
+    reference = "Unseen sites" if run.has_unseen else "All sites", run.summary[f"test_{metric}"]
+    axis = axis_for(estimates, metric_title(metric), reference[1])
+    note = html.aside(f"Bars are 95% confidence intervals, over groups or else over {run.noun}s.")
+    plot = plot_sites(estimates, axis, reference, _labels(run))
+    return html.figure(f"Each site's {metric_name(metric)} with the global model", plot, note)
+
+
 def sites_section(run: StoredRun) -> Iterator[Content]:
     if not (sites := ranked_sites(run)):
         return
+    yield _headline_figure(run)
     metric, columns = run.score_name.capitalize(), task_report(run).site_columns
     estimates = [Estimate(html.name(s.name), s.score, *s.interval(), s.css) for s in sites]
-    labels = {"unseen": "Unseen site", "": f"Training site, on its held-out {run.noun}s"}
     reference = "All sites", pooled_score(sites) or 0
-    plot = plot_sites(estimates, axis_for(estimates, metric), reference, labels)
+    plot = plot_sites(estimates, axis_for(estimates, metric), reference, _labels(run))
     model = "the global model" if run.has_global_model else "its own model"
     note = html.aside(
         f"Bars are 95% confidence intervals. They assume independent {run.noun}s, and are too ",
@@ -116,8 +147,8 @@ def sites_section(run: StoredRun) -> Iterator[Content]:
 
     def row(site: Site) -> list[Content]:
         client = run.summary["clients"].get(site.name, {})
-        scores = [site.score, *(client.get(f"test_{name}") for name in columns)]
-        return [site.label, f"{site.rows:,}" if site.rows else "-", *map(percent, scores)]
+        others = (format_score(name, client.get(f"test_{name}")) for name in columns)
+        return [site.label, f"{site.rows:,}" if site.rows else "-", percent(site.score), *others]
 
     headers = ["Site", f"{run.noun.title()}s", metric, *columns.values()]
     yield html.details("Every site's metrics", html.table(headers, map(row, sites)))

@@ -79,6 +79,12 @@ class StoredRun:
         return TASKS[self.summary["task"]].score_name
 
     @property
+    def headline_name(self) -> str:
+        """Return the task's headline metric or, where that is undefined, its score."""
+        name = TASKS[self.summary["task"]].headline_name
+        return self.score_name if self.summary.get(f"test_{name}") is None else name
+
+    @property
     def test_score(self) -> float | None:
         return self.summary[f"test_{self.score_name}"]
 

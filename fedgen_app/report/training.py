@@ -31,16 +31,26 @@ def curves_section(run: StoredRun) -> Iterator[Content]:
     }
     if not any(plots.values()):
         return
-    best = run.summary["best"]
     yield html.p(
-        f"Validation is on {run.noun}s that the training sites held out. It rewards ",
-        "shortcuts, so the last round's model is the one delivered. ",
-        f"Round {best['round']} validated best, and is in best.safetensors."
-        if best and best["round"] < run.summary["rounds_completed"]
-        else None,
+        f"Validation is on {run.noun}s that the training sites held out. ",
+        _delivery_note(run),
         task.curves_note(),
     )
     yield html.cards(html.figure(title, plot) for title, plot in plots.items() if plot)
+
+
+def _delivery_note(run: StoredRun) -> Iterator[Content]:
+    best, delivered, start = (run.summary[key] for key in ("best", "delivered_round", "start"))
+    if start and (loss := start.get("validation", {}).get("loss")) is not None:
+        yield f"Round 0 is the additive model, with a validation loss of {loss:.3f}. "
+    if run.settings.deliver == "last" or not best:
+        yield "The last round's model is the one delivered. " if delivered else None
+    elif best["round"] == delivered:
+        yield f"Round {delivered} has the lowest validation loss, and is the one delivered. "
+    else:
+        yield "It is the one delivered, as later rounds did worse at held-out sites. "
+    if best and best["round"] != delivered:
+        yield f"Round {best['round']} validated best, and is in best.safetensors."
 
 
 def failures_answer(run: StoredRun) -> Content:
@@ -96,7 +106,8 @@ def _participation_figures(rounds: Sequence[Record]) -> Iterator[Content]:
 
 def _failures(run: StoredRun) -> Iterator[tuple[str, str, int, str]]:
     """Yield the site, stage, round (0 if the stage has none) and reason of each failure."""
-    yield from ((name, "Audit", 0, why) for name, why in run.audit.get("left_out", {}).items())
+    for stage, facts in (("Audit", run.audit), ("Exact fit", run.summary["start"] or {})):
+        yield from ((name, stage, 0, why) for name, why in facts.get("left_out", {}).items())
     for record in run.rounds:
         for name, why in record["left_out"].items():
             yield name, "Round", record["round"], why

@@ -38,6 +38,7 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "gates": model.gates,
         "verdicts": {name: each["verdict"] for name, each in audited.items()},
         "rounds_completed": len(progress.seconds),
+        "deliver": settings.deliver,
         "delivered_round": None,
         "start": progress.start,
         "calibration": None

@@ -1,0 +1,113 @@
+"""These parts of a report show whether predicted probabilities match what happened."""
+
+from collections.abc import Iterator
+
+from fedgen_app.common.formatting import format_score
+from fedgen_app.report import html
+from fedgen_app.report.axes import Axis
+from fedgen_app.report.html import Content, percent
+from fedgen_app.report.plots import Plot
+from fedgen_app.report.stored import Record, StoredRun
+
+QUESTION = "Can its probabilities be trusted?"
+GOOD_SLOPES = 0.8, 1.25
+MAX_ODDS_RATIO = 1.25  # between the mean probability and the frequency
+MIN_ROWS = 50  # outside the commonest class, for a verdict
+SITES_SHOWN = 12
+
+
+def calibration_answer(run: StoredRun) -> Content:
+    summary = run.summary
+    if summary["test_brier"] is None:
+        return None
+    slope, brier = summary["test_calibration_slope"], summary["test_brier"]
+    shares = [each["rows"] / summary["test_rows"] for each in summary["test_by_class"].values()]
+    constant = (1 - sum(each**2 for each in shares)) / (2 if len(shares) == 2 else 1)
+    predicted, observed = summary["test_mean_predicted"], summary["test_mean_observed"]
+    return html.answer(
+        QUESTION,
+        html.p(html.strong(_verdict(summary, summary["test_rows"] * (1 - max(shares))))),
+        None
+        if predicted is None
+        else html.p(
+            ("The mean probability of ", html.name(summary["positive_class"])),
+            f" is {percent(predicted)}, and its frequency {percent(observed)}.",
+        ),
+        html.p(
+            None if slope is None else f"The calibration slope is {slope:.2f}, where 1 is ideal. ",
+            f"The Brier score is {brier:.3f}. Giving every {run.noun} the same probabilities gets ",
+            f"{constant:.3f} at best.",
+        ),
+    )
+
+
+def _verdict(summary: Record, informative_rows: float) -> str:
+    slope = summary["test_calibration_slope"]
+    if slope is None or informative_rows < MIN_ROWS:
+        return "These test rows are too few, or too easy, to tell."
+    faults = []
+    if (predicted := summary["test_mean_predicted"]) is not None:
+        observed = summary["test_mean_observed"]
+        ours, true = predicted * (1 - observed), observed * (1 - predicted)
+        faults += ["too high on average"] * (ours > MAX_ODDS_RATIO * true)
+        faults += ["too low on average"] * (true > MAX_ODDS_RATIO * ours)
+    faults += ["too extreme"] * (slope < GOOD_SLOPES[0]) + ["too cautious"] * (
+        slope > GOOD_SLOPES[1]
+    )
+    return (
+        f"On the test rows they are {' and '.join(faults)}." if faults else "On the test rows, yes."
+    )
+
+
+def calibration_section(run: StoredRun) -> Iterator[Content]:
+    summary = run.summary
+    if summary["test_brier"] is None:
+        return
+    positive = summary["positive_class"]
+    yield html.p(
+        f"Each dot is a bin of test {run.noun}s with similar probabilities",
+        (" of ", html.name(positive)) if positive else ", over all classes",
+        ". On the dashed line, what was predicted is what happened. ",
+        "The model was calibrated without these rows." if summary["calibration"] else None,
+    )
+    scope = "the unseen sites" if run.has_unseen else "the training sites"
+    yield html.cards([_curve(f"Reliability at {scope}", summary)])
+    clients = summary["clients"]
+    ranked = sorted(
+        clients, key=lambda name: (not clients[name]["unseen"], -clients[name]["test_rows"])
+    )
+    labels = {
+        name: (html.name(name), html.badge("unseen", "unseen") if clients[name]["unseen"] else None)
+        for name in ranked
+    }
+    drawn = [name for name in ranked if clients[name]["test_reliability"]]
+    if len(ranked) > 1 and drawn:
+        title = "By site" + (f": {SITES_SHOWN} of {len(drawn):,}" if drawn[SITES_SHOWN:] else "")
+        curves = (_curve(labels[name], clients[name]) for name in drawn[:SITES_SHOWN])
+        yield html.details(title, html.cards(curves, "small"))
+    means = ["Mean predicted", "Observed"] if positive else []
+
+    def row(name: str) -> list[Content]:
+        client = clients[name]
+        shares = [client["test_mean_predicted"], client["test_mean_observed"]] if positive else []
+        cells = [f"{client['test_rows']:,}", f"{client['test_brier']:.3f}", _slope(client)]
+        return [labels[name], *cells, *(format_score("", each) for each in shares)]
+
+    headers = ["Site", f"{run.noun.title()}s", "Brier score", "Slope", *means]
+    yield html.details("Every site's calibration", html.table(headers, map(row, ranked)))
+
+
+def _slope(scores: Record) -> str:
+    return "-" if (slope := scores["test_calibration_slope"]) is None else f"{slope:.2f}"
+
+
+def _curve(title: Content, scores: Record) -> Content:
+    points = [(each["predicted"], each["observed"]) for each in scores["test_reliability"]]
+    if not points:
+        return None
+    values = [0, *(value for point in points for value in point)]
+    plot = Plot(Axis.proportions(values, "Predicted"), Axis.proportions(values, "Observed"))
+    ideal = plot.lines([[(0, 0), (plot.x.high, plot.x.high)]], "rule")
+    marks = plot.draw(ideal, plot.lines([points], "curve"), plot.dots(points))
+    note = html.aside(f"Slope {_slope(scores)}, Brier score {scores['test_brier']:.3f}")
+    return html.figure(title, marks, note)

@@ -1,0 +1,76 @@
+"""These parts of a report show what each site gained by joining."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from fedgen_app.common.formatting import format_score, metric_name, metric_title, pluralize
+from fedgen_app.report import html
+from fedgen_app.report.axes import legend, legend_dot
+from fedgen_app.report.html import Content
+from fedgen_app.report.plots import Plot
+from fedgen_app.report.row_plots import MAX_ROWS, Estimate, axis_for, plot_intervals
+from fedgen_app.report.stored import Record, StoredRun
+
+QUESTION = "Did each site gain by joining?"
+CLEAR_LOSS = 0.02
+
+
+def gains_answer(run: StoredRun) -> Content:
+    if not (gains := _comparable(run)):
+        return None
+    metric = next(iter(gains.values()))["metric"]
+    joined, alone = (
+        format_score(metric, fmean(each[key] for each in gains.values()))
+        for key in ("federated", "local")
+    )
+    ahead = sum(each["gain"] > 0 for each in gains.values())
+    behind = [name for name, each in gains.items() if each["gain"] < -CLEAR_LOSS]
+    return html.answer(
+        QUESTION,
+        html.p(
+            f"At {ahead:,} of {pluralize(len(gains), 'site')} this model beats one trained on the ",
+            f"site's rows alone. The mean {metric_name(metric)} is {joined}, against {alone}.",
+        ),
+        behind and html.p("Over 2 points better alone: ", html.names(behind), "."),
+        html.aside(f"Each site is scored on its own test {run.noun}s. With few, much is chance."),
+    )
+
+
+def gains_section(run: StoredRun) -> Iterator[Content]:
+    if not (gains := _comparable(run)):
+        return
+    metric = next(iter(gains.values()))["metric"]
+    estimates = [
+        Estimate(html.name(name), pair[0], min(pair), max(pair), "", metric, pair[1])
+        for name, each in gains.items()
+        for pair in [(each["federated"], each["local"])]
+    ]
+    title = f"{metric_title(metric)} on each site's own test {run.noun}s"
+    note = html.aside("Both models have the same network, masks and tuning.")
+    if len(estimates) <= MAX_ROWS:
+        keys = legend([(legend_dot(), "Federated"), (legend_dot("hollow plain", 3.5), "Alone")])
+        yield html.figure(
+            title, plot_intervals(estimates, axis_for(estimates, metric_title(metric))), keys, note
+        )
+    else:
+        plot = Plot(axis_for(estimates, "Alone"), axis_for(estimates, "Federated"))
+        equal = plot.lines([[(plot.x.low,) * 2, (plot.x.high,) * 2]], "rule")
+        dots = plot.dots(((each["local"], each["federated"]) for each in gains.values()), "faint")
+        yield html.figure(
+            title, plot.draw(equal, dots), html.aside("A site above the line gained."), note
+        )
+    rows = (
+        [html.name(name), f"{each['rows']:,}", metric_title(each["metric"])]
+        + [format_score(each["metric"], each[key]) for key in ("federated", "local")]
+        for name, each in run.summary["gain_by_site"].items()
+    )
+    headers = ["Site", f"{run.noun.title()}s", "Metric", "Federated", "Alone"]
+    yield html.details("Every site's gain", html.table(headers, rows))
+
+
+def _comparable(run: StoredRun) -> dict[str, Record]:
+    """Return the sites that have the headline metric, or else all, with the least gain first."""
+    gains = sorted((run.summary["gain_by_site"] or {}).items(), key=lambda each: each[1]["gain"])
+    return {name: each for name, each in gains if each["metric"] == run.headline_name} or dict(
+        gains
+    )
