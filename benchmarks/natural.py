@@ -44,7 +44,7 @@ Case = tuple[str, Any, Overrides]  # a name, a config and its overrides
 def cases_of(name: str) -> list[Case]:
     """Heart disease has no fixed test site, so each hospital is held out in turn."""
     if name == "heart":
-        return [(name, name, {"data.test-clients": [each]}) for each in HOSPITALS]
+        return [(name, name, {"data.test-clients": [f"processed.{each}"]}) for each in HOSPITALS]
     folder = Path(os.environ["FEDGEN_DATA"], name)
     task = yaml.safe_load((folder / "task.yaml").read_text())
     data = {"train": str(folder / task["file"]), "client": task["site"]}

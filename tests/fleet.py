@@ -7,19 +7,21 @@ from fedgen_app.transport.flower_internals import UNREACHABLE
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import LocalGrid
 from tests.strategies.personal.federation import asks
-from tests.support import Runner, tapped_app
+from tests.support import PLAIN, Runner, tapped_app
 from tests.tables import patients, write_sites
 
 NOWHERE = {"data.train": "/nowhere/*.csv", "data.test": []}
+DEFAULT_MODEL = {"model.name": "auto", "deliver": "best", "training.learning-rate": 0.003}
+DEFAULT_MODEL |= {"evaluation.folds": 3, "evaluation.local-models": True, "training.steps": 5}
 
 
 class Clinics(Runner):
-    """Three sites train, and `u` only tests."""
+    """Three sites train a plain MLP, unless given `DEFAULT_MODEL`, and `u` only tests."""
 
     def __init__(self, folder):
         frames = {name: patients(seed=seed) for seed, name in enumerate("abcu")}
         data = write_sites(folder / "sites", **frames) | {"test-clients": ["u"]}
-        base = {"data": data, "rounds": 4, "model.hidden": [8], "device": "cpu"}
+        base = PLAIN | {"data": data, "rounds": 4, "model.hidden": [8], "device": "cpu"}
         base |= {"personal.rounds": 3, "lgfl.min-rows": 5, "lgfl.patience": None}
         super().__init__(folder, base | {"training.learning-rate": 0.03})
         self.files = {name: folder / "sites" / f"{name}.csv" for name in frames}

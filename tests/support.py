@@ -24,6 +24,8 @@ EXAMPLES = "tests.examples"
 
 # Without the folds and the sites' own models, which have tests of their own.
 NO_EXTRAS = {"evaluation.folds": 0, "evaluation.local-models": False}
+# A small network trained by rounds alone, for tests of what surrounds the model.
+PLAIN = NO_EXTRAS | {"model.name": "mlp", "deliver": "last"}
 # Subjects 1 to 3 train and subject 8 is held out, with a third of the windows.
 SMALL = NO_EXTRAS | {
     "data.skip-clients": [f"subject-{number:02d}" for number in (4, 5, 6, 7, 9, 10)],

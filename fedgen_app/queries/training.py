@@ -1,5 +1,6 @@
 """These queries train and score the global model, and validate the replies."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
@@ -48,24 +49,27 @@ def _validate_counts(
 
 
 def _validate_sums(request: Arrays, reply: Arrays, client: ClientInfo) -> str | None:
-    weights = request["weights"]
-    count, width, _ = weights.shape
-    expected = {"loss": np.zeros(count), "validation": np.zeros(count), "gradient": weights}
-    if "curvature_at" in request:
-        expected["diagonal"] = np.empty(width, weights.dtype)
-    if "gram" in request:
-        expected["gram"] = np.empty((width, width), weights.dtype)
-    if problem := check_arrays(records.to_record(reply), records.to_record(expected)):
-        return f"its reply {problem}"
-    is_negative = any((reply[key] < 0).any() for key in reply.keys() - {"gradient", "gram"})
+    count, width, _ = shape = request["weights"].shape
+    expected = {"loss": (count,), "validation": (count,), "gradient": shape}
+    expected |= {"diagonal": (width,)} if "curvature_at" in request else {}
+    expected |= {"gram": (width, width)} if "gram" in request else {}
+    if problem := _check_sums(reply, expected):
+        return problem
+    is_negative = any(reply[key].min() < 0 for key in reply.keys() - {"gradient", "gram"})
     return "its losses or squares are negative" if is_negative else None
 
 
 def _validate_information(request: Arrays, reply: Arrays, client: ClientInfo) -> str | None:
-    square = np.zeros((request["weights"].size,) * 2)
-    expected = {"hessian": square, "scatter": square, "sizes": np.zeros(2)}
-    problem = check_arrays(records.to_record(reply), records.to_record(expected))
-    return problem and f"its reply {problem}"
+    square = (request["weights"].size,) * 2
+    return _check_sums(reply, {"hessian": square, "scatter": square, "sizes": (2,)})
+
+
+def _check_sums(reply: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+    if {name: values.shape for name, values in reply.items()} != shapes:
+        return "its sums are not of the shapes that were asked for"
+    if not all(each.dtype.kind == "f" and np.isfinite(each).all() for each in reply.values()):
+        return "its sums are not finite numbers"
+    return None
 
 
 _validate_test = partial(_validate_counts, ("test",))

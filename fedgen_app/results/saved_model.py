@@ -1,6 +1,6 @@
 """A saved model is one file with the weights, the masks, the encoding and the class names."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +18,7 @@ from fedgen_app.config.settings import ModelSettings
 from fedgen_app.datasets.features.numeric import Signal
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Columns
-from fedgen_app.models.state import ModelState
+from fedgen_app.models.state import CALIBRATION, ModelState
 from fedgen_app.queries.personal import PersonalRecord
 from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.scores import SUPPRESSED_BELOW
@@ -48,7 +48,12 @@ class SavedModel:
         network = self.settings.network_for(len(self.schema.row_shape))
         if network != self.settings.name:  # so that a later default cannot change this model
             header["model"] |= {"name": network, "windows": None}
-        return encode_tensors(self.state, header)
+        # It is no tensor, so that other tools find only the network's own and the masks.
+        buffers = dict(self.state.buffers)
+        header["calibration"] = (
+            buffers.pop(CALIBRATION).tolist() if CALIBRATION in buffers else None
+        )
+        return encode_tensors(replace(self.state, buffers=buffers), header)
 
     @classmethod
     def read(cls, file: Path) -> "SavedModel":
@@ -56,6 +61,8 @@ class SavedModel:
         if "model" not in header:
             raise FedGenError(f"{file} is not a delivered model. Name the run's folder.")
         with wrap_errors(f"{file} is damaged"):
+            if calibration := header.get("calibration"):
+                state = state.calibrated(np.array(calibration))
             return _ADAPTER.validate_python(migrate_model(header) | {"state": state})
 
     @cached_property

@@ -14,7 +14,7 @@ from fedgen_app.queries.audit import AUDIT
 from fedgen_app.queries.records import ARRAYS, from_record
 from fedgen_app.server.request import RunRequest
 from tests.audit.synthetic import Study
-from tests.support import execute, tapped_grid
+from tests.support import PLAIN, execute, tapped_grid
 
 K = 5  # data.min-count
 ROWS = st.tuples(st.integers(-1, 3), st.integers(-1, 30), st.booleans())
@@ -73,7 +73,7 @@ def audit_replies(config, folder):
         if job.message_type.startswith("query.audit"):
             replies[job.message_type, client] = from_record(outcome[ARRAYS])
 
-    request = RunRequest.fresh(load_settings(config, {"rounds": 1}), folder / "out")
+    request = RunRequest.fresh(load_settings(config, PLAIN | {"rounds": 1}), folder / "out")
     return execute(request, tapped_grid(record)), replies
 
 

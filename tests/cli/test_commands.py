@@ -18,7 +18,9 @@ def test_the_default_run_reports_and_repeats(tmp_path, default_run):
     for expected in [
         "injected for this experiment",
         "Round 10/10",
-        f"Accuracy at unseen sites: {default_run.summary['test_accuracy']:.1%}",
+        f"AUC at unseen sites: {default_run.summary['test_auc']:.3f} (95% interval",
+        f"Accuracy {default_run.summary['test_accuracy']:.1%}, against",
+        "Expected at a new site: AUC 0.9",
         "Masked features: injected-watch-model, injected-strap",
         f"Results: {folder}",
     ]:

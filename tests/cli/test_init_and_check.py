@@ -45,7 +45,7 @@ def test_awkward_names_stay_text_in_a_draft(tmp_path, fedgen):
     draft = fedgen("init", "all.csv", "--label", "No")
     (tmp_path / "my.yaml").write_text(re.sub(r"# (types:|  (?!#))", r"\1", draft))
     settings = load_settings("my.yaml")
-    assert (settings.data.label, settings.data.client, settings.rounds) == ("No", "Site", 10)
+    assert (settings.data.label, settings.data.client, settings.rounds) == ("No", "Site", 100)
     assert settings.data.types["a: b # c"] == "number"
     assert "\x1b" not in draft + fedgen("check", "my.yaml")
 

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen_app.config.data import DataSettings, WindowSettings
+from fedgen_app.config.settings import ModelSettings
 from fedgen_app.datasets.features.summaries import summarise
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.public.watch import Recording, split_windows
@@ -55,7 +56,12 @@ def site(rows, centre, colours, labels):
 
 def agree(tables, raw=False):
     data, plan = DataSettings(train="any.csv"), Plan()
-    return Schema.agree([describe_table(each, data, raw, plan) for each in tables], plan, data, raw)
+    return Schema.agree(
+        [describe_table(each, data, raw, plan) for each in tables],
+        plan,
+        data,
+        ModelSettings(name="cnn" if raw else "mlp"),
+    )
 
 
 SITES = [site(30, 1e6, ["red", "blue"], ["y", "x"]), site(10, 1e6 + 5, ["green"], ["z"])]

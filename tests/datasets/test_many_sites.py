@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen_app.config.data import DataSettings
+from fedgen_app.config.settings import ModelSettings
 from fedgen_app.datasets.features import blocks
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.features.packed import PackedStatistics
@@ -41,7 +42,7 @@ def numbers(rows, seed):
 @given(st.integers(1, 400), st.integers(0, 99), st.builds(Plan, robust=st.booleans()))
 def test_a_block_of_numbers_gives_exactly_what_each_column_would(rows, seed, plan):
     table, other = numbers(rows, seed), describe_table(numbers(30, seed + 1), DATA, False, plan)
-    schema = Schema.agree([other], plan, DATA, False)
+    schema = Schema.agree([other], plan, DATA, ModelSettings())
 
     def read():
         statistics = describe_table(table, DATA, False, plan).model_dump_json()
@@ -93,7 +94,8 @@ def test_rows_that_are_no_larger_expanded_do_not_count_against_the_memory_limit(
 
         def encode(client, split):
             table = read.table(client, split)
-            return read.schema.prepare(table.columns), read.schema.task.encode_targets(table.labels)
+            targets = read.schema.task.encode_targets(table.labels)
+            return read.schema.prepare(table.columns), targets, None
 
         room = len(read.table()) * read.schema.row_shape[0]
         rows = EncodedRows(read.schema, encode, torch.device("cpu"), room)

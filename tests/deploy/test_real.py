@@ -35,6 +35,7 @@ def test_fedgen_then_lgfl_on_three_nodes_matches_the_simulation(tmp_path):
         (tmp_path / f"sites/{name}.csv").unlink()
     config = {"data": data, "strategy": "lgfl", "rounds": 2, "personal": {"rounds": 1, "epochs": 9}}
     config |= {"lgfl.min-rows": 5, "training.learning-rate": 0.03, "device": "cpu"}
+    config |= {"model.penalty": 100}  # which takes the fewest exchanges
     (tmp_path / "my.yaml").write_text(format_yaml(config))
     simulated = Finished(fedgen_app.run(tmp_path / "my.yaml", out=tmp_path / "simulated").folder)
 
@@ -53,6 +54,8 @@ def test_fedgen_then_lgfl_on_three_nodes_matches_the_simulation(tmp_path):
 
     deployed = Finished(tmp_path / "out")
     assert (deployed.hashes, deployed.metrics) == (simulated.hashes, simulated.metrics)
+    for key in ("expected_at_new_site", "gain_by_site", "calibration"):
+        assert deployed.summary[key] == simulated.summary[key] is not None
     assert len(deployed.personal) == 3
     assert len({*deployed.hashes.values()}) > 1
     assert deployed.summary["verdicts"] == simulated.summary["verdicts"] != {}

@@ -17,7 +17,7 @@ from tests.support import EXAMPLES
 def test_the_mlp_is_the_papers():
     shapes = [tuple(each.shape) for each in build_network("mlp", {}, (9,), 2).parameters()]
     assert shapes == [(50, 9), (50,), (50, 50), (50,), (2, 50), (2,)]
-    assert {*NETWORKS, "auto"} == set(MODEL_NAMES)
+    assert {*NETWORKS, "auto", "wide-deep", "mlp-or-cnn"} == set(MODEL_NAMES)
 
 
 @pytest.mark.parametrize(("name", "row"), [("mlp", (4,)), ("cnn", (11, 4)), ("gru", (11, 4))])

@@ -16,6 +16,7 @@ from fedgen_app.queries.base import Query, decode
 from fedgen_app.queries.clients import LIST_CLIENTS
 from fedgen_app.training.selection import Choice
 from fedgen_app.transport.jobs import CANNOT_WRITE, FAILED
+from tests.fleet import DEFAULT_MODEL
 from tests.support import PROJECT, execute
 
 SEALED = {personal.MODEL: seal(b"weights", [public_key(new_secret())], ["model"])}
@@ -50,8 +51,9 @@ def test_a_whole_run_sends_nothing_that_was_not_released(clinics, monkeypatch):
 
     monkeypatch.setattr(dispatch, "release", recording)
     monkeypatch.setattr(dispatch, "pack_outcomes", lambda each: sent.extend(each) or pack(each))
-    request = clinics.deployed({"strategy": "lgfl", "threshold": "f1", "rounds": 2})
-    execute(request, clinics.fleet())
+    linear = {"model": {"name": "linear", "hidden": None}}
+    for settings in ({"strategy": "lgfl", "threshold": "f1", "rounds": 2}, linear):
+        execute(clinics.deployed(DEFAULT_MODEL | settings), clinics.fleet())
     assert list(map(id, sent)) == [id(outcome) for _, outcome in released]
     assert {query.name for query in set(declared()) - dict(released).keys()} <= {"query.sketch"}
 

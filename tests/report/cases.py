@@ -7,7 +7,7 @@ import fedgen_app
 from fedgen_app.cli import app
 from fedgen_app.config.yaml_text import format_yaml
 from tests.fleet import Clinics
-from tests.support import execute
+from tests.support import PLAIN, execute
 
 SCRIPT = "<script>document.title='hacked'</script>"
 SITES = [
@@ -57,12 +57,20 @@ def hostile_names(out):
 def thousand_sites(out):
     sites = [f"clinic-{number}" for number in range(1000)]
     federation = {"participation": 0.5}
-    config = config_for(made_up(sites, 30), out, sites[:20], rounds=2, federation=federation)
+    config = config_for(
+        made_up(sites, 30), out, sites[:20], rounds=2, federation=federation, **PLAIN
+    )
     fedgen_app.run(config, out=out)
 
 
+def odds_ratios_at_forty_sites(out):
+    frame = made_up([*SITES, *(f"ward-{number}" for number in range(36))], 90, classes=CLASSES)
+    frame = frame.rename(columns={"x1": SCRIPT}).replace({"s1": LEAK})
+    fedgen_app.run(config_for(frame, out, model="linear", strategy="fedavg"), out=out)
+
+
 def five_thousand_features(out):
-    fedgen_app.run(config_for(made_up(list("abc"), 200, 4999), out, rounds=1), out=out)
+    fedgen_app.run(config_for(made_up(list("abc"), 200, 4999), out, rounds=1, **PLAIN), out=out)
 
 
 def hundred_classes(out):
@@ -98,6 +106,7 @@ def sweep_by_site(out):
 CASES = [
     hostile_names,
     thousand_sites,
+    odds_ratios_at_forty_sites,
     five_thousand_features,
     hundred_classes,
     outages,

@@ -71,7 +71,7 @@ def test_a_site_with_one_class_has_no_balanced_accuracy(tmp_path, capsys):
     assert summary["test_balanced_accuracy"] is None
     assert summary["clients"]["d"]["test_balanced_accuracy"] is None
     assert summary["clients"]["a"]["test_balanced_accuracy"] > 0.5
-    assert "balanced accuracy and AUC are undefined" in capsys.readouterr().out
+    assert "undefined, as all rows are of one class" in capsys.readouterr().out
     assert "the worst is d" not in answer
 
 

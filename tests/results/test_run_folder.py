@@ -148,16 +148,20 @@ def test_one_changed_bit_anywhere_is_noticed(tmp_path, default_run, name):
     content = getattr(default_run.folder, name).read_bytes()
     header = int.from_bytes(content[:8], "little")
     digit = content.index(b'\\"scale\\": [') + len(b'\\"scale\\": [')
-    version = content.index(b'format_version\\": ') + len(b'format_version\\": ')
-    for offset in [digit, version, content.index(b'"sha256"') + 1, header + 40, len(content) - 4]:
+    for offset in [digit, content.index(b'"sha256"') + 1, header + 40, len(content) - 4]:
         damaged = bytearray(content)
         damaged[offset] ^= 1
         (tmp_path / "file").write_bytes(damaged)
         with pytest.raises(FedGenError, match=r"damaged.*checksum.*Restore it"):
             (SavedModel if name == "model" else Checkpoint).read(tmp_path / "file")
+    (tmp_path / "file").write_bytes(
+        content.replace(b'format_version\\": 4', b'format_version\\": 2', 1)
+    )
+    with pytest.raises(FedGenError, match="checksum"):  # though that format had none
+        SavedModel.read(tmp_path / "file")
 
 
-@pytest.mark.parametrize("name", ["format-1", "guarded", "format-2", "format-3"])
+@pytest.mark.parametrize("name", ["format-1", "guarded", "format-2", "format-3", "format-4"])
 def test_a_stored_folder_opens_whole(tmp_path, name):
     """The stored files are a promise to users: add a new folder for a new format, never edit it."""
     folder = shutil.copytree(STORED / name, tmp_path / "copy")

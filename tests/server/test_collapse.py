@@ -41,7 +41,7 @@ def test_when_no_update_is_finite_the_last_good_model_still_predicts(clinics):
     request, rows = clinics.request(NORMALISED), patients(seed=7)
     with pytest.raises(FedGenError, match=r"round 2\. a, b, c: its reply has NaN"):
         execute(request, poisoning("abc", ARRAYS, "head.bias", np.nan))
-    with pytest.warns(UserWarning, match="model of round 1 of 4"):
+    with pytest.warns(UserWarning, match=r"model of round 1\."):
         answers = fedgen_app.load(request.folder.path).predict(rows)
     good = fedgen_app.load(clinics(NORMALISED | {"rounds": 1}).folder.path)
     assert answers.equals(good.predict(rows))

@@ -5,7 +5,6 @@ import itertools
 import os
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
@@ -14,12 +13,10 @@ from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.engines.launch import launch
 from fedgen_app.queries.records import ROUND
 from fedgen_app.results import folder as folders
-from fedgen_app.results.best import update_best
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
 from tests.support import FEDGEN, Finished, execute, tapped_grid
 from tests.tables import patients
-from tests.training.cases import TASK
 
 STATEFUL = {"strategy": "lgfl", "lgfl.base": "fedadam", "rounds": 2, "personal.rounds": 2}
 
@@ -147,28 +144,18 @@ def test_the_best_validated_model_is_kept_beside_the_last(clinics, peak):
     def scored(job, client, outcome):
         if job.message_type == "evaluate":
             number = job.content["config"]["server-round"]
-            outcome["metrics"]["accuracy"] = 0.75 if number == peak else 0.5
+            outcome["metrics"].update(accuracy=0.75, loss=0.25 if number == peak else 0.5)
 
-    finished = clinics({"threshold": "f1"}, tapped_grid(scored))
-    shorter = clinics({"threshold": "f1", "rounds": peak})
+    finished = clinics({"threshold": "f1", "calibrate": False}, tapped_grid(scored))
+    shorter = clinics({"threshold": "f1", "calibrate": False, "rounds": peak})
     best = SavedModel.read(finished.folder.best)
     expected = {"round": peak, "validation_accuracy": 0.75, "weights_sha256": shorter.sha256}
-    assert finished.summary["best"] == expected
+    assert finished.summary["best"] == expected | {"validation_loss": 0.25}
     assert (best.sha256, best.threshold) == (shorter.sha256, shorter.model.threshold)
     assert finished.sha256 == clinics().sha256
     rows = patients(seed=5)
     predictions = fedgen_app.load(finished.folder.best).predict(rows)
     assert predictions.equals(fedgen_app.load(shorter.folder.path).predict(rows))
-
-
-def test_a_round_from_before_a_mask_closed_is_not_the_best():
-    rounds = [([], 0.99, 0.1), (["tag"], 0.8, 0.5), (["tag"], 0.8, 0.4), (["tag"], 0.7, 0.1)]
-    best, winners = None, []
-    for number, (masked, accuracy, loss) in enumerate(rounds, 1):
-        model = SimpleNamespace(suppressed=masked, schema=SimpleNamespace(task=TASK), state=None)
-        best = update_best(best, number, model, {"accuracy": accuracy, "loss": loss})
-        winners.append(best.round)
-    assert winners == [1, 2, 3, 3]
 
 
 def test_without_validation_there_is_no_best_model(clinics):

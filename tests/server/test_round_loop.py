@@ -31,10 +31,10 @@ class Counting(LocalGrid):
 def test_a_round_is_one_message_to_each_node(run):
     grid = Counting(nodes=2)
     run(grid=grid)
-    _clients, _statistics, profile, scatter, trial, *rounds, final = grid.pushes
+    _clients, _statistics, profile, scatter, trial, *rounds, last, counts, test = grid.pushes
     assert [len(each) for each in (profile, scatter, trial)] == [2, 2, 2]
     assert rounds == [[["train"]] * 2, [["evaluate", "train"]] * 2, [["evaluate", "train"]] * 2]
-    assert final == [["evaluate", "evaluate.test"]] * 2
+    assert [last, counts, test] == [[[f"evaluate{kind}"]] * 2 for kind in ("", ".counts", ".test")]
 
 
 def test_an_unseen_site_is_asked_once_and_only_to_test(run):
@@ -165,14 +165,14 @@ def test_a_round_ends_at_its_deadline(run):
 
 
 def test_one_clients_exception_does_not_fail_its_stack(run, monkeypatch):
-    train = TrainHandler.train
+    train = TrainHandler.jobs
 
     def failing(self):
         if "subject-03" in self.clients:
             raise MemoryError("no room")
         return train(self)
 
-    monkeypatch.setattr(TrainHandler, "train", failing)
+    monkeypatch.setattr(TrainHandler, "jobs", failing)
     [record] = run({"rounds": 1}).metrics
     assert record["trained"] == ["subject-01", "subject-02"]
     assert record["left_out"]["subject-03"].startswith("MemoryError: no room")

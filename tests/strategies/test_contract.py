@@ -11,6 +11,7 @@ from fedgen_app.queries.records import ROUND
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
 from fedgen_app.transport.local_grid import LocalGrid
+from tests.fleet import DEFAULT_MODEL
 from tests.strategies.personal.federation import asks
 from tests.support import EXAMPLES, SMALL, Runner, assert_same_model, execute, tapped_grid
 
@@ -106,3 +107,29 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, chosen):
     assert resumed.hashes == whole.hashes
     assert resumed.summary.get("personal") == whole.summary.get("personal")
     assert resumed.metrics == whole.metrics
+
+
+def test_with_the_default_model_and_folds_it_learns_and_resumes_exactly(clinics, chosen):
+    def interrupt(job, client, outcome):
+        if (job.message_type == "train" and job.content[ROUND][ROUND] == 2) or asks(
+            job, ADAPT.name, 2
+        ):
+            raise KeyboardInterrupt
+
+    settings = DEFAULT_MODEL | {"rounds": 2, "model.penalty": 8, "model.hidden": None} | chosen
+    settings |= {
+        "training.steps": 15,
+        "training.learning-rate": 0.01,
+        "evaluation.local-models": False,
+    }
+    request = clinics.request(settings)
+    with pytest.raises(KeyboardInterrupt):
+        execute(request, tapped_grid(interrupt))
+    resumed, whole = execute(RunRequest.resumed(request.folder.path)), clinics(settings)
+    assert (resumed.hashes, resumed.metrics) == (whole.hashes, whole.metrics)
+    expected = whole.summary["expected_at_new_site"]
+    assert resumed.summary["expected_at_new_site"] == expected
+    if whole.model:
+        assert min(whole.summary["test_auc"], expected["score"]) > 0.9
+    else:
+        assert whole.summary["test_accuracy"] > 0.8

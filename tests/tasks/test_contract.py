@@ -99,10 +99,40 @@ def test_the_sites_counts_give_the_pooled_metrics(task, targets, outputs):
     received = [decode(dict, each) for each in sent]
     assert [task.count_rows(each) for each in received] == [100, 200]
     metrics = task.metrics(task.total(received))
-    assert metrics == json.loads(json.dumps(task.metrics(task.counts(outputs, targets, None))))
+    pooled = json.loads(json.dumps(task.metrics(task.counts(outputs, targets, None))))
+    interval = f"{task.headline_name}_interval"  # which each site helps to estimate
+    assert metrics.pop(interval) == pytest.approx(pooled.pop(interval), abs=0.003)
+    assert {key: pooled[key] for key in pooled if pooled[key] != metrics[key]} == pytest.approx(
+        {key: metrics[key] for key in pooled if pooled[key] != metrics[key]}
+    )
+    metrics = task.metrics(task.total(received))
+    assert task.headline(task.total(received)) == metrics[task.headline_name]
     assert metrics.keys() >= {"rows", *task.metric_names}
     assert metrics[task.score_name] == pytest.approx(task.row_scores(outputs, targets, None).mean())
     assert all(task.format_metrics(metrics))
+
+
+def test_its_derivatives_are_those_of_its_loss(task, targets, outputs):
+    rows, wanted = torch.tensor(outputs[:4]).double(), torch.tensor(targets[:4])
+
+    def total(values):
+        return task.loss(values, wanted).sum()
+
+    losses, slopes = task.loss_and_slope(rows[:, None], wanted)
+    torch.testing.assert_close(losses[:, 0], task.loss(rows, wanted))
+    torch.testing.assert_close(slopes[:, 0], torch.func.grad(total)(rows))
+    hessians = torch.autograd.functional.hessian(total, rows).diagonal(dim1=0, dim2=2).movedim(2, 0)
+    torch.testing.assert_close(task.hessian(rows), hessians)
+    means = hessians.diagonal(dim1=1, dim2=2).sum(dim=1) / torch.linalg.matrix_rank(
+        hessians, atol=1e-9
+    )
+    torch.testing.assert_close(task.curvature(rows), means)
+
+
+def test_no_other_constant_has_a_lower_loss(task, targets):
+    constant = torch.tensor(task.constant_outputs(None)).expand(len(targets), 1, -1)
+    _, slopes = task.loss_and_slope(constant, torch.tensor(targets))
+    np.testing.assert_allclose(slopes.mean(dim=0), 0, atol=1e-9)
 
 
 def test_impossible_counts_are_refused(task, targets, outputs):

@@ -96,7 +96,7 @@ def test_without_a_quorum_the_run_fails_and_keeps_its_last_good_model(clinics):
     with pytest.raises(ResumableError, match=r"Only 1 client finished round 3.*needs 2. a, b: its"):
         execute(request, clinics.fleet().at("train", 3, down="ab"))
     rows = patients(seed=7)
-    with pytest.warns(UserWarning, match="model of round 2 of 4"):
+    with pytest.warns(UserWarning, match=r"model of round 2\."):
         answers = fedgen_app.load(request.folder.path).predict(rows)
     assert answers.equals(fedgen_app.load(clinics({"rounds": 2}).folder.path).predict(rows))
     resumed = resume(request, clinics.fleet())

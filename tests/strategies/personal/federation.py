@@ -11,7 +11,7 @@ from fedgen_app.results.folder import RunFolder
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.transport.jobs import unpack_jobs
 from fedgen_app.transport.local_grid import IN_PROCESS
-from tests.support import Runner, tapped_grid
+from tests.support import PLAIN, Runner, tapped_grid
 from tests.tables import write_sites
 
 CUTS = {"a": -0.9, "b": -0.7, "c": 0.7, "d": 0.9}
@@ -27,7 +27,7 @@ class Study(Runner):
     def __init__(self, folder, frames=None):
         frames = frames or {name: site(cut, seed=ord(name)) for name, cut in CUTS.items()}
         self.frames = frames
-        base = {"data": write_sites(folder / "sites", **frames), "model.hidden": [8]}
+        base = PLAIN | {"data": write_sites(folder / "sites", **frames), "model.hidden": [8]}
         base |= {"strategy": "lgfl", "rounds": 3, "training.learning-rate": 0.03, "device": "cpu"}
         base |= {"personal": {"rounds": 3, "learning-rate": 0.03}}
         base |= {"lgfl": {"election": "random", "patience": None, "alpha": 0.6, "beta": 0.4}}
