@@ -2,23 +2,36 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from flwr.app import Context
 
-from fedgen_app.common.arrays import Arrays
+from fedgen_app.audit.disclosure import shareable_rows
+from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.models.state import MASKS
 from fedgen_app.node.base import Node, Requests
 
 
 def sums(node: Node, _: Context, requests: Requests[Arrays]) -> Iterator[Arrays]:
+    """Reply with the sums. Only `linear`, which must be exact, has every row's inputs in them."""
+    is_exact = node.runtime.recipe.network == "linear"
     for client, request in requests:
-        yield sums_at(node, client, request)
+        yield sums_at(node, client, request, None if is_exact else _in_rare_class(node, client))
 
 
-def sums_at(node: Node, client: str, request: Arrays) -> Arrays:
+def sums_at(node: Node, client: str, request: Arrays, hidden: Array | None = None) -> Arrays:
     rows, validates = node.runtime.rows, node.row_counts(client)["validation"]
     validation = rows.of(client, "validation") if validates else None
     regression = node.runtime.regression(request.get(MASKS))
-    return regression.at(request, rows.of(client, "train"), validation)
+    return regression.at(request, rows.of(client, "train"), validation, hidden)
+
+
+def _in_rare_class(node: Node, client: str) -> Array:
+    """Flag the rows of a class with few people. A gradient holds each class's sum of inputs."""
+    rows, data = node.runtime.rows.of(client, "train"), node.settings.data
+    strata = node.schema.task.stratify(rows.targets.cpu().numpy())
+    are_people = data.group or node.schema.plan.groups
+    subjects = rows.clusters if are_people and rows.clusters is not None else np.arange(len(rows))
+    return ~shareable_rows(strata, subjects, np.ones(len(rows), bool), data.min_count)
 
 
 def information(node: Node, _: Context, requests: Requests[Arrays]) -> Iterator[Arrays]:

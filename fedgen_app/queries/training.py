@@ -50,7 +50,7 @@ def _validate_counts(
 
 def _validate_sums(request: Arrays, reply: Arrays, client: ClientInfo) -> str | None:
     count, width, _ = shape = request["weights"].shape
-    expected = {"loss": (count,), "validation": (count,), "gradient": shape}
+    expected = dict.fromkeys(["loss", "training", "validation"], (count,)) | {"gradient": shape}
     expected |= {"diagonal": (width,)} if "curvature_at" in request else {}
     expected |= {"gram": (width, width)} if "gram" in request else {}
     if problem := _check_sums(reply, expected):

@@ -139,9 +139,9 @@ def _sums_by_problem(
     gradients = np.zeros(next(iter(replies.values()))["gradient"].shape)
     for fold in sorted({fold_of.get(name, -1) for name in replies}):
         own = {name: each for name, each in replies.items() if fold_of.get(name, -1) == fold}
-        loss, trains = _total(own, "loss"), without != fold
-        losses += loss * trains
-        held_out += loss * ~trains
+        trains = without != fold
+        losses += _total(own, "loss") * trains
+        held_out += _total(own, "training") * ~trains
         gradients += _total(own, "gradient") * trains[:, None, None]
     return losses, gradients, held_out
 

@@ -23,17 +23,22 @@ class RegressionSums:
     design: Callable[[Tensor], Tensor]  # from inputs to the regression's columns
     class_weights: Sequence[float] | None
 
-    def at(self, request: Arrays, train: Rows, validation: Rows | None) -> Arrays:
+    def at(
+        self, request: Arrays, train: Rows, validation: Rows | None, hidden: Array | None = None
+    ) -> Arrays:
         """Return each candidate's summed losses and gradient, and any curvature that is asked for.
 
         `curvature_at` names the candidate, and `gram` asks for more than the diagonal.
+        `hidden` flags the training rows whose inputs must not show in the derivatives. `loss` is
+        the one that those belong to, and `training` the loss of the rows as they are.
         """
         weights = torch.from_numpy(request["weights"])
         count, width, outputs = weights.shape
         side_by_side = weights.transpose(0, 1).reshape(width, -1)
-        sums = {name: torch.zeros(count, dtype=torch.float64) for name in ("loss", "validation")}
+        sums = {"loss": torch.zeros(count, dtype=torch.float64)}
         sums["gradient"] = torch.zeros_like(side_by_side)
-        for columns, targets in self._chunks(train, side_by_side):
+        hidden = hidden if hidden is not None and hidden.any() else None
+        for columns, targets in self._training_chunks(train, side_by_side, hidden):
             logits = (columns @ side_by_side).view(-1, count, outputs)
             losses, errors = self._losses(logits, targets)
             sums["loss"] += losses.sum(dim=0, dtype=torch.float64)
@@ -44,9 +49,8 @@ class RegressionSums:
                 sums["diagonal"] = sums.get("diagonal", 0) + scaled.square().sum(dim=0)
                 if "gram" in request:
                     sums["gram"] = sums.get("gram", 0) + scaled.T @ scaled
-        for columns, targets in self._chunks(validation, side_by_side) if validation else ():
-            losses, _ = self._losses((columns @ side_by_side).view(-1, count, outputs), targets)
-            sums["validation"] += losses.sum(dim=0, dtype=torch.float64)
+        sums["training"] = sums["loss"] if hidden is None else self._loss(train, side_by_side)
+        sums["validation"] = self._loss(validation, side_by_side)
         sums["gradient"] = sums["gradient"].view(width, count, outputs).transpose(0, 1).contiguous()
         return {name: each.numpy() for name, each in sums.items()}
 
@@ -73,6 +77,13 @@ class RegressionSums:
         sums = {"hessian": hessian.numpy(), "scatter": scatter.addr(unfinished, unfinished).numpy()}
         return sums | {"sizes": np.array([len(rows), int(codes[-1]) + 1], dtype=np.float64)}
 
+    def _loss(self, rows: Rows | None, side_by_side: Tensor) -> Tensor:
+        total = torch.zeros(side_by_side.shape[1] // self.task.outputs, dtype=torch.float64)
+        for columns, targets in self._chunks(rows, side_by_side) if rows else ():
+            logits = (columns @ side_by_side).view(len(columns), len(total), -1)
+            total += self._losses(logits, targets)[0].sum(dim=0, dtype=torch.float64)
+        return total
+
     def _losses(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return the weighted losses of `[rows, candidates, outputs]`, and their derivatives."""
         losses, errors = self.task.loss_and_slope(logits, targets)
@@ -83,12 +94,26 @@ class RegressionSums:
         known = torch.from_numpy(self.task.is_known(targets.numpy())).to(like)
         return known * like.new_tensor(self.class_weights)[targets] if self.class_weights else known
 
+    def _training_chunks(
+        self, rows: Rows, weights: Tensor, hidden: Array | None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Give the hidden rows the mean columns of the others, so that only their labels count."""
+        if hidden is None:
+            yield from self._chunks(rows, weights)
+            return
+        shown, mean = np.flatnonzero(~hidden), weights.new_zeros(len(weights))
+        for columns, targets in self._chunks(rows, weights, shown):
+            mean += columns.sum(dim=0) / len(shown)
+            yield columns, targets
+        mean[-1] = 1
+        yield mean.expand(int(hidden.sum()), -1), rows.targets.cpu()[hidden]
+
     def _chunks(
         self, rows: Rows, weights: Tensor, order: Array | None = None
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield columns and targets on the CPU, since not every device has double precision."""
         size = max(1, NUMBERS_AT_ONCE // max(weights.shape))
-        for start in range(0, len(rows), size):
+        for start in range(0, len(rows if order is None else order), size):
             chunk = slice(start, start + size) if order is None else order[start : start + size]
             design = self.design(rows.inputs[chunk])
             columns = weights.new_ones(len(design), len(weights))

@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 import fedgen_app
 from fedgen_app.config.recipe import Recipe
 from fedgen_app.config.sources import load_settings
+from fedgen_app.queries.records import from_record
 from tests.fleet import DEFAULT_MODEL
 from tests.studies import cohort, study
 from tests.support import execute, tapped_grid
@@ -110,6 +111,27 @@ def test_a_shortcut_has_no_part_in_the_additive_start(tmp_path):
     # Under its mask, not even the values of the shortcut move the other weights.
     other = run({"rounds": 2, "data.inject": [{"name": "tag", "train": [0.98, 0.7]}]})
     assert other.sha256 == masked.sha256
+
+
+def test_the_sums_do_not_show_the_only_patient_of_a_class(tmp_path):
+    def first_sums(folder, frame):
+        replies = []
+        grid = tapped_grid(
+            lambda job, client, outcome: replies.append((job.message_type, client, outcome))
+        )
+        study(folder, frame, **{"test-share": 0, "validation-share": 0})({"rounds": 1}, grid)
+        return next(
+            from_record(each["arrays"]) for *key, each in replies if key == ["train.sums", "a"]
+        )
+
+    frame = cohort(800)
+    frame.loc[frame.site == "a", "outcome"] = ["yes"] + ["no"] * 199
+    sums = first_sums(tmp_path, frame)
+    # With the prior as its prediction, the gradient and the Hessian give a class's sum of inputs.
+    prior, totals = (frame.outcome[frame.site != "u"] == "yes").mean(), sums["gram"][-1]
+    totals = totals * 200 / totals[-1]
+    of_the_class = prior * totals - sums["gradient"][0, :, 1]
+    np.testing.assert_allclose(of_the_class, totals / 200, atol=1e-3)  # the site's mean, and no row
 
 
 def test_a_site_that_lies_in_its_sums_is_left_out(clinics):

@@ -107,15 +107,16 @@ def test_a_fold_that_fails_costs_only_the_estimate(clinics):
 
 
 def test_a_small_site_gains_and_one_with_its_own_rule_does_not(tmp_path):
-    sites = ["large"] * 24 + ["odd"] * 4 + ["small"]
+    small = list("vwxyz")
+    sites = ["large"] * 24 + ["odd"] * 4 + small
     frame = cohort(
-        2900, sites, log_odds=lambda f: np.where(f.site == "odd", 3 * f.x3, 3 * f.x0 * f.x1)
+        2200, sites, log_odds=lambda f: np.where(f.site == "odd", 3 * f.x3, 3 * f.x0 * f.x1)
     )
     finished = study(tmp_path, frame, extras=True)(
         {"strategy": "fedavg", "evaluation.folds": 0, "rounds": 12}
     )
     gains = finished.summary["gain_by_site"]
-    assert gains["small"]["gain"] > 0.02
+    assert np.mean([gains[name]["gain"] for name in small]) > 0.03
     assert gains["odd"]["gain"] < -0.05
     assert gains["odd"]["federated"] == finished.summary["clients"]["odd"]["test_auc"]
     assert "better alone: odd" in Report(finished.folder.path).answer("gain")
