@@ -1,7 +1,7 @@
 """The default model beside pooled peers, on real tables with natural sites.
 
 pip install lightgbm
-FEDGEN_DATA=... python benchmarks/natural.py [--seeds 5] [NAME...]
+FEDGEN_DATA=... python benchmarks/natural.py [--seeds 5] [--record FILE] [NAME...]
 
 Each folder under FEDGEN_DATA has a task.yaml that names its label, sites and features.
 """
@@ -9,7 +9,6 @@ Each folder under FEDGEN_DATA has a task.yaml that names its label, sites and fe
 import argparse
 import contextlib
 import io
-import multiprocessing
 import os
 import tempfile
 import time
@@ -22,7 +21,7 @@ from unittest import mock
 import torch
 import yaml
 from pooled_peers import pooled_scores
-from runs import NO_EXTRAS, PLAIN, Overrides, Summary, print_table
+from runs import NO_EXTRAS, PLAIN, Overrides, Summary, print_table, recorded
 from threadpoolctl import threadpool_limits
 
 import fedgen_app
@@ -38,19 +37,20 @@ VARIANTS = {
     "linear": NO_EXTRAS | {"model": "linear"},
     "mlp": PLAIN,
 }
-Case = tuple[str, Any, Overrides]  # a name, a config and its overrides
+Case = tuple[str, str, int]  # a table, the hospital that is held out if any, and a seed
 
 
-def cases_of(name: str) -> list[Case]:
+def config_of(name: str, hospital: str) -> tuple[Any, Overrides]:
     """Heart disease has no fixed test site, so each hospital is held out in turn."""
-    if name == "heart":
-        return [(name, name, {"data.test-clients": [f"processed.{each}"]}) for each in HOSPITALS]
+    if name == "heart":  # whose hospitals really differ in what they find and measure
+        shifts = load_settings(name).data.columns
+        return name, {"data.test-clients": f"processed.{hospital}", "data.allow-shift": shifts}
     folder = Path(os.environ["FEDGEN_DATA"], name)
     task = yaml.safe_load((folder / "task.yaml").read_text())
     data = {"train": str(folder / task["file"]), "client": task["site"]}
     data |= {"test-clients": task["heldout_sites"]}
     data |= {key: task[key] for key in ("label", "features", "group", "time") if key in task}
-    return [(name, {"data": data}, {})]
+    return {"data": data}, {}
 
 
 def timed_run(config: Any, overrides: Overrides) -> Summary:
@@ -66,12 +66,14 @@ def timed_run(config: Any, overrides: Overrides) -> Summary:
 
 
 def measure(case: Case) -> dict[str, Any]:
-    name, config, overrides = case
+    name, hospital, seed = case
+    config, overrides = config_of(name, hospital)
+    overrides |= {"seed": seed}
     torch.set_num_threads(1)
     with threadpool_limits(1):
         peers = pooled_scores(load_settings(config, overrides | {"model": "mlp"}))
         runs = {key: timed_run(config, overrides | each) for key, each in VARIANTS.items()}
-    return {"name": name, "seed": overrides["seed"], **peers, **runs}
+    return {"case": case, "seed": seed, **peers, **runs}
 
 
 def by_seed(results: list[dict[str, Any]], key: str) -> list[float]:
@@ -137,17 +139,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", default=TABLES)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--record", type=Path, default=Path("runs/natural.jsonl"))
     options = parser.parse_args()
     cases = [
-        (name, config, overrides | {"seed": seed})
-        for table in options.names
-        for name, config, overrides in cases_of(table)
+        (name, hospital, seed)
+        for name in options.names
+        for hospital in (HOSPITALS if name == "heart" else [""])
         for seed in range(options.seeds)
     ]
-    tables = defaultdict(list)
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        for result in pool.imap(measure, cases):
-            tables[result["name"]].append(result)
+    options.record.parent.mkdir(exist_ok=True)
+    results = recorded(measure, cases, options.record, lambda each: tuple(each["case"]))
+    tables = {name: [results[each] for each in cases if each[0] == name] for name in options.names}
     score_table(tables)
     heads = ["Slope", "Brier", "Predicted", "Observed", "Expected AUC", "Unseen sites in range"]
     rows = map(evidence_row, tables, tables.values())

@@ -21,10 +21,10 @@ from tests.report.cases import five_thousand_features, thousand_sites
 from tests.report.reading import launch_chromium
 
 PICTURE = Path(__file__).parents[1] / "docs/figures/report.png"
-# The first two answers, and the evidence behind the second.
+# The score, the masks, and the evidence behind those.
 EXCERPT = """
-header, nav, article:nth-child(n + 3), .aside, details, section:not(#answers, #features),
-#features > :not(.cards) { display: none }
+header, nav, article:nth-child(2), article:nth-child(n + 4), .aside, details,
+section:not(#answers, #features), #features > :not(.cards) { display: none }
 main { padding: 0 1rem } #answers { margin-bottom: 0 }
 """
 

@@ -28,6 +28,8 @@ class Linear(MLP):
 
     def __init__(self, inputs: int, outputs: int, hidden: Sequence[int] = ()) -> None:
         super().__init__(inputs, outputs, hidden)
+        for parameter in self.parameters():  # with no symmetry to break, noise only slows it
+            nn.init.zeros_(parameter)
 
 
 class CNN(nn.Module):

@@ -30,7 +30,7 @@ def score_answer(run: StoredRun) -> Content:
     metric = run.headline_name
     value = format_score(metric, run.summary[f"test_{metric}"])
     if not run.has_unseen:
-        text = f"On {rows} that those sites held out, its {metric_name(metric)} is {value}"
+        text = f"On {rows} that the training sites held out, its {metric_name(metric)} is {value}"
         result = p(text, _interval(run), ". ")
         if run.summary["expected_at_new_site"]:
             return answer(QUESTION, expected_note(run, leads=True), result, notes)

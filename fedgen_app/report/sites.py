@@ -93,7 +93,9 @@ def _notes(run: StoredRun, sites: Sequence[Site]) -> Iterator[Content]:
     if len(estimates := _headline_estimates(run)) > 1:
         lowest = min(estimates, key=lambda each: each.high)  # a tiny site is often low by chance
         value = f", at {format_score(lowest.metric, lowest.value)}."
-        yield html.p(f"By {metric_name(lowest.metric)}, the clearest low is ", lowest.label, value)
+        yield html.p(
+            f"By {metric_name(lowest.metric)} and its interval, the lowest is ", lowest.label, value
+        )
     yield task_report(run).sites_note([site.name for site in sites])
     if run.has_unseen and sites and not run.has_global_model:
         unseen = f"At the unseen sites those models get {percent(run.test_score)}."

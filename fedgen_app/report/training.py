@@ -43,12 +43,12 @@ def _delivery_note(run: StoredRun) -> Iterator[Content]:
     best, delivered, start = (run.summary[key] for key in ("best", "delivered_round", "start"))
     if start and (loss := start.get("validation", {}).get("loss")) is not None:
         yield f"Round 0 is the additive model, with a validation loss of {loss:.3f}. "
-    if run.settings.deliver == "last" or not best:
-        yield "The last round's model is the one delivered. " if delivered else None
-    elif best["round"] == delivered:
+    if run.settings.deliver == "best" and best and best["round"] == delivered:
         yield f"Round {delivered} has the lowest validation loss, and is the one delivered. "
+    elif delivered:
+        yield "The last round's model is the one delivered. "
     else:
-        yield "It is the one delivered, as later rounds did worse at held-out sites. "
+        yield "Round 0 is the one delivered, as later rounds did worse at held-out sites. "
     if best and best["round"] != delivered:
         yield f"Round {best['round']} validated best, and is in best.safetensors."
 

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 from pydantic import InstanceOf
 
 from fedgen_app.models.state import ModelState
+
+MAX_GATE_FALL = 0.05
 
 SiteLosses = dict[str, tuple[int, float]]  # each site's rows and mean loss
 
@@ -22,9 +25,9 @@ class Best:
 def update_best(best: Best | None, latest: Best) -> Best:
     """Return the better of two rounds, at the sites that validated both.
 
-    Validation rewards shortcuts, so a round from before a mask closed no longer counts.
+    Validation rewards shortcuts, so a round no longer counts once a mask has closed, or is closing.
     """
-    if not best or best.suppressed != latest.suppressed:
+    if not best or best.suppressed != latest.suppressed or _is_closing(best.state, latest.state):
         return latest
     both = [
         (*own, best.by_site[name][1])
@@ -37,3 +40,12 @@ def update_best(best: Best | None, latest: Best) -> Best:
         else latest.loss - best.loss
     )
     return latest if change < 0 else best
+
+
+def _is_closing(before: ModelState, after: ModelState) -> bool:
+    if before.masks is None or after.masks is None:
+        return False
+    old, new = (
+        np.tanh(each / 2) / 2 for each in (before.masks, after.masks)
+    )  # the gates, less 1/2
+    return bool((old - new).max() > MAX_GATE_FALL)

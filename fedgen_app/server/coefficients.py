@@ -64,7 +64,9 @@ def coefficient_table(run: RunFederation) -> dict[str, Any]:
             value = moves @ weights.ravel()[cells] + (0 if term.feature else contrast @ shifts)
             error = None
             if plain is not None and _error(plain, cells, moves) < MAX_ERROR * np.abs(moves).max():
-                error = _error(plain if robust is None else robust, cells, moves)
+                # Few clusters can agree by chance. Under class weights only the sandwich holds.
+                valid = [robust] if run.settings.training.class_weights else [plain, robust]
+                error = max(_error(each, cells, moves) for each in valid if each is not None)
             labels = {"class": name, "feature": term.feature, "level": term.level}
             rows.append(labels | {"meaning": term.meaning} | _odds_ratio(value, error))
     errors = None if plain is None else "model" if robust is None else "sandwich"
@@ -109,14 +111,14 @@ def _covariances(
     # Along an exact redundancy, as between a category's levels, the variance is huge but finite.
     inverse = vectors / values.clip(min=NO_PENALTY) @ vectors.T
     rows, clusters = sums["sizes"]
-    if clusters < 2 or (clusters == rows and not run.settings.training.class_weights):
+    if not (1 < clusters < rows or run.settings.training.class_weights):
         return inverse, None
     solver = (
         vectors
         * np.where(values > 100 * NO_PENALTY, 1 / values.clip(min=NO_PENALTY), 0)
         @ vectors.T
     )
-    return inverse, solver @ sums["scatter"] @ solver * clusters / (clusters - 1)
+    return inverse, solver @ sums["scatter"] @ solver * clusters / max(clusters - 1, 1)
 
 
 def _terms(schema: Schema, masked: list[str]) -> tuple[list[Term], list[str]]:

@@ -28,9 +28,8 @@ def decide_outcome(run: RunFederation, main: ModelTraining, folds: SiteFolds) ->
     progress.outcome = outcome
     if outcome.expected and at_start and _memorises_sites(outcome.expected, at_start):
         run.note(
-            f"Round {outcome.round} validated best, but at held-out sites the rounds lower the "
-            f"score from {at_start['score']:.3f} to {outcome.expected['score']:.3f}. So round 0, "
-            "the additive model, is delivered."
+            f"At held-out sites the rounds lower the score from {at_start['score']:.3f} to "
+            f"{outcome.expected['score']:.3f}. So round 0, the additive model, is delivered."
         )
         outcome.round, outcome.expected = 0, at_start
         counts = count()

@@ -39,7 +39,7 @@ class Precision:
 
 
 AS_A_START = Precision(np.float32, 0.1, 20, (0, 2))
-EXACT = Precision(np.float64, 1e-10, 60, (0, 1, 2, 3, 4, 5, 7, 10, 14, 19, 25))
+EXACT = Precision(np.float64, 1e-9, 60, (0, 1, 2, 3, 4, 5, 7, 10, 14, 19, 25))
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,8 @@ def fit_pooled(
         near = path.remaining.reshape(-1, count)[:, max(best - 1, 0) : best + 2]
         if converged := bool((near <= precision.tolerance).all()):
             break
-    return Fit(path.weights[best], float(penalties[best]), squares, step + 1, converged)
+    weights = (path.trial if converged else path.weights)[best]  # so near, a step is safe untried
+    return Fit(weights, float(penalties[best]), squares, step + 1, converged)
 
 
 def _candidates(

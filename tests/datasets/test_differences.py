@@ -279,3 +279,21 @@ def test_the_hour_that_clocks_repeat_is_resolved_by_a_time_zone(tmp_path, zone, 
     found = Read(answered(data, questions_about(data)))
     assert "gap" not in found.notices
     assert set(np.diff(found.table().times)) == {3 * 600}
+
+
+@pytest.mark.parametrize(
+    ("usual", "own"),
+    [
+        (["no", "yes"], ["no"]),
+        (["no", "yes"], ["no", "yes", "maybe"]),
+        (["no", "yes", "maybe"], ["no", "yes"]),
+    ],
+)
+def test_a_site_with_fewer_or_more_answers_than_yes_and_no_raises_no_question(tmp_path, usual, own):
+    labels = {"a": usual, "b": usual, "c": own, "u": own}
+    frames = {
+        name: patients(seed=ord(name)).assign(outcome=np.resize(each, 120))
+        for name, each in labels.items()
+    }
+    read = Read(write_sites(tmp_path, **frames) | {"test-clients": "u"})
+    assert set(read.schema.task.classes) == {*usual, *own}

@@ -185,6 +185,16 @@ def test_a_run_of_format_2_goes_on_with_its_own_types_scaling_and_splits(tmp_pat
     assert_stored_predictions(folder, atol=1e-4)
 
 
+def test_a_stored_run_with_folds_and_momentum_goes_on(tmp_path):
+    """It stopped in its last round. The folder above it holds the same run, finished."""
+    folder = shutil.copytree(STORED / "format-4", tmp_path / "copy")
+    shutil.copytree(folder / "interrupted", folder, dirs_exist_ok=True)
+    resumed, stored = execute(RunRequest.resumed(folder)), Finished(STORED / "format-4")
+    assert_stored_predictions(folder, atol=1e-4)
+    scores = (each.summary["expected_at_new_site"]["scores"] for each in (resumed, stored))
+    assert next(scores) == pytest.approx(next(scores))
+
+
 def test_a_stored_run_with_members_and_a_best_model_opens_whole(tmp_path, monkeypatch):
     """It stopped in its fourth round, with FedAdam's moments behind a median."""
     folder = shutil.copytree(STORED / "robust", tmp_path / "copy")

@@ -74,7 +74,9 @@ def compare_classes(
     name: str, counts: Mapping[str, int], usual: Vocabulary, trains: bool
 ) -> Findings:
     """Ask where a site has other classes in place of the usual ones, not just fewer or more."""
-    own, rows = class_keys(counts), sum(counts.values())
+    own, rows = {value_key(each): each for each in counts}, sum(counts.values())
+    if usual.shares.keys() == {"0", "1"}:  # then even a site without events has a usual class
+        own = {str(int(BOOLEANS[key])) if key in BOOLEANS else key: own[key] for key in own}
     foreign = [key for key in own if key not in usual.shares]
     foreign.sort(key=lambda key: -counts[own[key]])
     lacking = [key for key in usual.shares if key not in own]

@@ -28,7 +28,7 @@ def known_clusters(table: Table, data: DataSettings) -> Array | None:
     """Return the clusters, or None if nothing says that the rows depend on each other."""
     if table.by_people or table.times is not None or table.recordings is not None:
         return cluster_rows([table], data)
-    return table.groups
+    return None
 
 
 def concatenate_known(parts: list[Any]) -> Array | None:
