@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedgen_app.comparison.plan import HELD_OUT
-from fedgen_app.comparison.table import Row, describe_scope
+from fedgen_app.comparison.table import Row, describe_scope, selection_rule
 
 MARKERS = "osD^vP*X<>h"  # so that strategies differ in black and white too
 WIDTH, MAX_HEIGHT, MAX_LABEL_LENGTH = 8, 60, 48
@@ -51,7 +51,7 @@ def render_figure(rows: Sequence[Row]) -> dict[str, bytes]:
             axes.set_xlabel(label)
         if rows[0].case:
             figure.legend(loc="outside right center")
-        figure.suptitle("Last round's model: mean and standard deviation over seeds", size=10)
+        figure.suptitle(f"Mean and standard deviation over seeds\n{selection_rule(rows)}", size=10)
         return {suffix: _encode(figure, suffix) for suffix in ("png", "svg")}
 
 

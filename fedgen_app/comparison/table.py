@@ -89,12 +89,15 @@ def describe_scope(rows: Sequence[Row]) -> str:
     return "at unseen sites" if UNSEEN_SITES in scopes else "on the training sites' own test rows"
 
 
+def selection_rule(rows: Sequence[Row]) -> str:
+    used = {each for row in rows for each in row.delivered} or {"last"}
+    return "Selection rule: " + " or ".join(RULES[each] for each in sorted(used))
+
+
 def caption(rows: Sequence[Row]) -> str:
-    used = {each for row in rows for each in row.delivered}
-    rule = " or ".join(RULES[each] for each in sorted(used or {"last"}))
     return (
         f"Percent {describe_scope(rows)}: the mean ± the standard deviation over seeds. Validation "
-        f"is at the training sites.\nSelection rule: {rule}, at the given settings."
+        f"is at the training sites.\n{selection_rule(rows)}, at the given settings."
     )
 
 

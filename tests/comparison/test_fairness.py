@@ -21,7 +21,7 @@ def test_the_table_and_the_figure_say_what_was_tested_and_where(tmp_path, unseen
     figure = "".join(ElementTree.parse(study.out / "figure.svg").getroot().itertext())
     for text in ((study.out / "table.md").read_text("utf-8"), figure):
         assert place in text
-        assert "last round's model" in text.lower()
+        assert "the lowest validation loss" in text.lower()
 
 
 def test_the_papers_methods_get_as_many_tries_and_the_presets_keep_to_them(monkeypatch):

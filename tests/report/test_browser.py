@@ -11,7 +11,7 @@ from tests.report import cases
 from tests.report.reading import CHROMIUM, launch_chromium
 
 PHONE, DESKTOP = 360, 1200
-MAX_PAGES = 8
+MAX_PAGES = 9
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
 
@@ -84,7 +84,7 @@ def test_names_stay_text(made, visit, case):
 
 def test_an_error_bar_is_drawn_where_the_axis_says(made, visit):
     folder = made(cases.outages)
-    figure = visit(folder).locator("#sites figure")
+    figure = visit(folder).locator("#sites figure", has_text="Each site's accuracy")
     ticks = {
         float(each.text_content().rstrip("%")): centre(each)
         for each in figure.locator("text").all()

@@ -18,17 +18,18 @@ STORED = PROJECT / "tests/results"
 FINISHED = sorted(str(file.parent.relative_to(STORED)) for file in STORED.rglob("summary.json"))
 
 
-def test_the_default_runs_report_opens_with_the_four_answers(default_run):
+def test_the_default_runs_report_opens_with_its_answers(default_run):
     report, summary = Report(default_run.folder.path), default_run.summary
-    assert len(report.answers) == 4
-    unseen = "{test_accuracy:.1%} accuracy, on {test_rows:,} windows at 2 sites".format(**summary)
-    assert report.answer("never saw").startswith(unseen)
+    assert len(report.answers) == 6
+    assert report.answer("never saw").startswith(f"{summary['test_auc']:.3f} AUC (95% interval")
+    assert f"on {summary['test_rows']:,} windows at 2 sites" in report.answer("never saw")
+    assert f"Its accuracy is {summary['test_accuracy']:.1%}" in report.answer("never saw")
     assert report.answer("masked").startswith("2 of 8 features")
     for name in summary["injected"]:
         assert f"{name} predicts the label well, but not equally well" in report.answer("masked")
     assert report.answer("unverified").startswith("None.")
     worst = min(summary["clients"], key=lambda name: summary["clients"][name]["test_accuracy"])
-    assert report.answer("worst").startswith(worst)
+    assert report.answer("worst").startswith(f"By accuracy: {worst}")
 
 
 def test_the_confusion_matrix_is_that_of_the_models_predictions(made):

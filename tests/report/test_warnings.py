@@ -40,8 +40,10 @@ def test_a_model_that_finds_a_rare_class_is_not_taken_for_the_baseline(tmp_path)
     baseline = (frame.query("site == 'd'").outcome == "well").mean()
     idle = reported(frame, tmp_path / "idle").answer("never saw")
     assert f"majority-class baseline, always well, gets {baseline:.1%}" in idle
-    assert VERDICT in idle
+    assert "its probabilities say more than its predicted classes do" in idle
     assert ADVICE in idle
+    noise = frame.assign(outcome=np.random.default_rng(0).permutation(frame.outcome))
+    assert VERDICT in reported(noise, tmp_path / "noise").answer("never saw")
 
     useful = reported(frame, tmp_path / "useful", training=balanced).answer("never saw")
     summary = json.loads((tmp_path / "useful/summary.json").read_text())

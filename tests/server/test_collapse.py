@@ -43,7 +43,7 @@ def test_when_no_update_is_finite_the_last_good_model_still_predicts(clinics):
         execute(request, poisoning("abc", ARRAYS, "head.bias", np.nan))
     with pytest.warns(UserWarning, match=r"model of round 1\."):
         answers = fedgen_app.load(request.folder.path).predict(rows)
-    good = fedgen_app.load(clinics(NORMALISED | {"rounds": 1}).folder.path)
+    good = fedgen_app.load(clinics(NORMALISED | {"rounds": 1, "calibrate": False}).folder.path)
     assert answers.equals(good.predict(rows))
 
 

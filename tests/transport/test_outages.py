@@ -98,7 +98,8 @@ def test_without_a_quorum_the_run_fails_and_keeps_its_last_good_model(clinics):
     rows = patients(seed=7)
     with pytest.warns(UserWarning, match=r"model of round 2\."):
         answers = fedgen_app.load(request.folder.path).predict(rows)
-    assert answers.equals(fedgen_app.load(clinics({"rounds": 2}).folder.path).predict(rows))
+    shorter = clinics({"rounds": 2, "calibrate": False})
+    assert answers.equals(fedgen_app.load(shorter.folder.path).predict(rows))
     resumed = resume(request, clinics.fleet())
     assert resumed.sha256 == clinics().sha256
 
