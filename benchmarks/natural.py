@@ -49,7 +49,9 @@ def config_of(name: str, hospital: str) -> tuple[Any, Overrides]:
     task = yaml.safe_load((folder / "task.yaml").read_text())
     data = {"train": str(folder / task["file"]), "client": task["site"]}
     data |= {"test-clients": task["heldout_sites"]}
-    data |= {key: task[key] for key in ("label", "features", "group", "time") if key in task}
+    data |= {
+        key: task[key] for key in ("label", "duration", "features", "group", "time") if key in task
+    }
     return {"data": data}, {}
 
 

@@ -20,6 +20,7 @@ WHY = {
     Reason.NO_EVIDENCE: f"{_SUSPECT} these rows cannot tell a shortcut from a cause.",
     Reason.INDISPENSABLE: "It may be a shortcut, but too little else predicts the label.",
     Reason.TOO_FEW_ROWS: "Too few rows could take part to judge it, so only fedgen.drop masks it.",
+    Reason.SITE_LEVEL: "It predicts the label between sites, not within them, and may be a cause.",
     Reason.CORROBORATED: "It is related to other features, as real measurements are.",
     Reason.COMPOSITE: "It is many measurements under one name, and the audit does not look inside.",
     Reason.WEAK: "Within a site, and by itself, it is too weak to be suspected.",

@@ -18,6 +18,7 @@ class Features:
     sizes: list[float]  # `SCALAR`, `SIGNAL` or `UNBOUNDED`
     left_out: dict[str, str]  # why each other column is no feature
     classes: int  # the task's strata
+    are_bins: bool = False  # whether those are bins of a quantity
 
     def resolve(self, trust: Iterable[str], drop: Iterable[str]) -> tuple[set[int], set[int]]:
         """Return the indices of the features in `fedgen.trust`, and of those in `fedgen.drop`."""

@@ -18,7 +18,7 @@ WEAK_ALPHA_SHARE = 0.2  # real features of middling skill often differ a little
 SHORTCUT_SKILL, UNVERIFIED_SKILL, HIGH_SKILL = 0.3, 0.5, 0.65  # limits on the skill score
 STRICTLY_UNRELATED_BELOW = 0.015
 MIN_ROWS = 100
-NEGLIGIBLE_COST = 0.01
+NEGLIGIBLE_COST, MIN_SKILL_LEFT = 0.01, 0.12
 
 
 class Reason(StrEnum):
@@ -29,6 +29,7 @@ class Reason(StrEnum):
     NO_EVIDENCE = "no-evidence"
     INDISPENSABLE = "indispensable"
     TOO_FEW_ROWS = "too-few-rows"
+    SITE_LEVEL = "site-level"
     CORROBORATED = "corroborated"
     COMPOSITE = "composite"
     WEAK = "weak"
@@ -44,7 +45,7 @@ class Reason(StrEnum):
 SHORTCUT, UNVERIFIED, ORDINARY, UNUSED = "shortcut", "unverified", "ordinary", "unused"
 VERDICTS = {
     SHORTCUT: (Reason.SITES_DISAGREE, Reason.DRIFTS, Reason.SITE_MARKER, Reason.NEAR_COPY),
-    UNVERIFIED: (Reason.NO_EVIDENCE, Reason.INDISPENSABLE, Reason.TOO_FEW_ROWS),
+    UNVERIFIED: (Reason.NO_EVIDENCE, Reason.INDISPENSABLE, Reason.TOO_FEW_ROWS, Reason.SITE_LEVEL),
     ORDINARY: (Reason.CORROBORATED, Reason.COMPOSITE, Reason.WEAK, Reason.OUTRANKED),
     UNUSED: (Reason.NO_SIGNAL, Reason.CONSTANT),
 }
@@ -63,12 +64,16 @@ class Decision:
     masked: set[int]
 
 
-def decide_verdicts(found: Measurements, sizes: Sequence[float], overrides: Overrides) -> Decision:
+def decide_verdicts(
+    found: Measurements, sizes: Sequence[float], overrides: Overrides, is_quantity: bool = False
+) -> Decision:
     """Choose reasons and masks. `sizes` give how many measurements each feature counts as."""
     masked = set(overrides.dropped)
     if not found.features:
         return Decision([Reason.TOO_FEW_ROWS] * len(sizes), masked)
     reasons, suspects = _reasons(found, sizes)
+    if is_quantity:  # whose level often does follow from what a site is like
+        reasons = [Reason.SITE_LEVEL if each == Reason.SITE_MARKER else each for each in reasons]
     useful = {index for index, reason in enumerate(reasons) if reason.verdict != UNUSED}
     for group in suspects:
         to_mask = set(group) - set(overrides.trusted) - masked
@@ -78,12 +83,22 @@ def decide_verdicts(found: Measurements, sizes: Sequence[float], overrides: Over
         if reasons[group[0]] != Reason.SITE_MARKER:  # which is no use at a new site in any case
             left &= useful
         # Two things that have nothing to do with each other may both be real. Keep the larger.
-        if sum(sizes[index] for index in left) >= max(sizes[index] for index in to_mask):
+        is_smaller = sum(sizes[index] for index in left) >= max(sizes[index] for index in to_mask)
+        if is_smaller and not (is_quantity and _leaves_little(found, group)):
             masked |= to_mask
         else:
             for index in to_mask:
                 reasons[index] = Reason.INDISPENSABLE
     return Decision(reasons, masked)
+
+
+def _leaves_little(found: Measurements, group: Group) -> bool:
+    """Tell whether little skill is left without the group.
+
+    The one main cause of a quantity looks like a shortcut wherever sites differ in their noise.
+    """
+    skill = found.accuracy - 1 / found.classes
+    return (found.features[group[0]].cost or 0) > (1 - MIN_SKILL_LEFT) * skill
 
 
 def _reasons(found: Measurements, sizes: Sequence[float]) -> tuple[list[Reason], list[Group]]:

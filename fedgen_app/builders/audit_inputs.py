@@ -14,6 +14,7 @@ from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.numeric import Numeric, Signal, Vector
 from fedgen_app.datasets.features.summaries import LAST_INDEX, SUMMARIES
 from fedgen_app.datasets.schema import Schema
+from fedgen_app.tasks.regression import Regression
 
 CHUNK_SIZE = 2**22
 CLIP_AT = 5  # standard deviations, so that an outlier counts for little
@@ -53,12 +54,20 @@ def audit_features(schema: Schema) -> Features:
             return (
                 SCALAR if len(feature.values) <= max(MAX_FLAG_EVENTS, 1.5 * classes) else UNBOUNDED
             )
-        if isinstance(feature, Words | Pixels | Vector):
+        # A forecast's own past is no shortcut, however well it predicts.
+        if isinstance(feature, Words | Pixels | Vector) or feature.name == schema.plan.own_past:
             return UNBOUNDED
         return SIGNAL if isinstance(feature, Signal) else SCALAR
 
     widths, sizes = list(map(width, schema.features)), list(map(size, schema.features))
-    return Features(schema.names, widths, sizes, schema.plan.left_out_reasons, classes)
+    return Features(
+        schema.names,
+        widths,
+        sizes,
+        schema.plan.left_out_reasons,
+        classes,
+        isinstance(schema.task, Regression),
+    )
 
 
 def _flat_chunks(feature: Feature, part: Any, steps: int | None, positions: int) -> list[Array]:

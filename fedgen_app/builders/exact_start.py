@@ -27,14 +27,17 @@ def fit_start(
 ) -> tuple[ModelState, Fit]:
     """Return the state with the fitted weights. `ask` must apply the state's masks."""
     inputs, penalty, task = schema.row_shape[-1], settings.model.penalty, schema.task
+    sloped = task.sloped_outputs
     start = np.zeros((design_width(network, inputs) + 1, task.outputs))
     start[-1] = task.constant_outputs(task.class_weights(settings.training.class_weights))
     if isinstance(network, WideDeep):
         # A Hessian of few rows says much about each, and at home it costs more than it saves.
         gram_rows = len(start) if is_local else max(inputs, MIN_GRAM_ROWS)
-        fit = fit_pooled(ask, sites, start, penalty, pooled_fit.AS_A_START, gram_rows)
+        fit = fit_pooled(ask, sites, start, penalty, pooled_fit.AS_A_START, gram_rows, sloped)
         return network.with_additive(state, fit.weights, fit.squares), fit
-    fit = fit_pooled(ask, sites, start, penalty or pooled_fit.NO_PENALTY, pooled_fit.EXACT)
+    fit = fit_pooled(
+        ask, sites, start, penalty or pooled_fit.NO_PENALTY, pooled_fit.EXACT, sloped=sloped
+    )
     arrays = (
         np.ascontiguousarray(each, np.float32) for each in (fit.weights[:-1].T, fit.weights[-1])
     )

@@ -16,7 +16,8 @@ from fedgen_app.config.settings import ModelSettings, Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.build import build_network
 from fedgen_app.models.state import CLOSED, ModelState, read_state
-from fedgen_app.models.wide_deep import WideDeep
+from fedgen_app.models.wide_deep import DROPOUT, REGRESSION_DROPOUT, WideDeep
+from fedgen_app.tasks.regression import Regression
 from fedgen_app.training.devices import seeded_torch
 from fedgen_app.training.stacking import Stacking, choose_stacking
 
@@ -25,7 +26,10 @@ def initial_network(model: ModelSettings, schema: Schema, seed: int) -> nn.Modul
     name = model.network_for(len(schema.row_shape))
     with seeded_torch(derive_seed(seed, "network"), torch.device("cpu")):
         if name == "wide-deep":
-            return WideDeep(input_specs(schema), schema.task.outputs, **model.arguments)
+            rates = REGRESSION_DROPOUT if isinstance(schema.task, Regression) else DROPOUT
+            return WideDeep(
+                input_specs(schema), schema.task.outputs, rates=rates, **model.arguments
+            )
         return build_network(name, model.arguments, schema.row_shape, schema.task.outputs)
 
 
@@ -37,15 +41,15 @@ def initial_state(model: ModelSettings, schema: Schema, seed: int) -> ModelState
 
 def recipe_for(settings: Settings, schema: Schema, rows: int | None = None) -> Recipe:
     """Return the recipe for so many training rows, by default those of all the sites."""
-    return Recipe.of(settings, len(schema.row_shape), rows or schema.task.training_rows)
+    task = schema.task
+    recipe = Recipe.of(settings, len(schema.row_shape), rows or task.training_rows)
+    return recipe if task.has_classes else replace(recipe, recalibrates=task.has_intervals)
 
 
 def stacking_for(settings: Settings, schema: Schema) -> Stacking:
     network = initial_network(settings.model, schema, settings.seed)
     batch_size = recipe_for(settings, schema).training.batch_size or BATCH_SIZE
-    chosen = choose_stacking(network, torch.zeros(1, *schema.row_shape), batch_size)
-    # The fused stack differentiates cross-entropy by hand.
-    return "batched" if chosen == "fused" and not schema.task.has_classes else chosen
+    return choose_stacking(network, torch.zeros(1, *schema.row_shape), batch_size)
 
 
 def masked_initial_state(

@@ -12,6 +12,12 @@ def check_against_schema(settings: Settings, schema: Schema) -> None:
     schema.task.class_weights(settings.training.class_weights)
     if settings.threshold is not None:
         schema.task.check_threshold()
+    if settings.global_strategy == "fedsr" and not schema.task.has_classes:
+        raise FedGenError(
+            "fedsr keeps a distribution for each class, so it needs classes. Try fediir."
+        )
+    if settings.personal.metric != "accuracy" and not schema.task.has_classes:
+        raise FedGenError("personal.metric is for classes. Remove it.")
     if settings.global_strategy == "fedgen":
         audit_features(schema).resolve(settings.fedgen.trust, settings.fedgen.drop)
     if len(schema.row_shape) not in MODEL_AXES.get(settings.model.name, (1, 2, 3)):

@@ -33,7 +33,10 @@ def report(settings: Settings, show_all: bool) -> Iterator[str]:
     unseen = pluralize(len(sites.names) - len(sites.training), "unseen site")
     features = pluralize(len(schema.features), "feature")
     yield f"{training}, {unseen}, {features} ({pluralize(schema.row_shape[-1], 'input')})."
-    yield f"Classes of '{data.label}': {join_limited(schema.task.classes, CLASSES_SHOWN)}."
+    if classes := schema.task.classes:
+        yield f"Classes of '{data.goal}': {join_limited(classes, CLASSES_SHOWN)}."
+    else:
+        yield f"The task for '{data.goal}' is {schema.task}."
     shown = sites.names if show_all else sites.names[:SITES_SHOWN]
     for name in shown:
         counts = sites.row_counts(name, schema.plan)
@@ -41,7 +44,7 @@ def report(settings: Settings, show_all: bool) -> Iterator[str]:
         yield ""
         yield f"{name}: {pluralize(sum(counts.values()), data.noun)}, {role}"
         statistics = sites.statistics(name, schema.plan, settings.model.raw_windows)
-        rows = list(_table_rows(schema, statistics, data.label))
+        rows = list(_table_rows(schema, statistics, data.duration or data.label))
         yield from format_table(rows if show_all else rows[:COLUMNS_SHOWN])
     if len(shown) < len(sites.names) or (not show_all and len(schema.features) >= COLUMNS_SHOWN):
         yield ""
@@ -56,7 +59,15 @@ def report(settings: Settings, show_all: bool) -> Iterator[str]:
 def _table_rows(schema: Schema, site: SiteStatistics, label: str) -> Iterator[tuple[str, str, str]]:
     """Yield each column's name, its type and a summary of its values."""
     types = {column.name: column.type for column in schema.plan.columns}
-    yield label, "label", _most_common(site.classes, site.rows)
+    if found := site.label:
+        events = sum(rows * event for rows, _, event in found.life_table)
+        parts = [
+            _summarize("number", found.numbers, site.rows),
+            events and f"about {events:,.0f} events",
+        ]
+        yield label, "label", "; ".join(map(str, filter(None, parts)))
+    else:
+        yield label, "label", _most_common(site.classes, site.rows)
     for name in schema.names:
         kind = site.kinds[name]
         read_as = types.get(name, kind)

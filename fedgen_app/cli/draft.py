@@ -69,7 +69,7 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
         "",
         "# FedGen masks the features that prove to be shortcuts; 'fedgen audit' shows why.",
         "strategy: fedgen",
-        "# model: linear  # a plain regression, with odds ratios",
+        "# model: linear  # a plain regression, with its coefficients",
         "# For a rare class:",
         "# threshold: {sensitivity: 0.9}  # chosen on validation rows",
     ]
@@ -150,6 +150,7 @@ def _optional_lines(guesses: dict[str, str], group: str | None) -> Iterator[str]
         yield _line("case", XES_CASE, "each trace is one example")
         if XES_TIME in guesses:
             yield _line("time", XES_TIME, "orders a trace's events")
+        yield _line("# derive", "remaining-time", "or next, or ever: a label from later events")
         yield _line("# prefix", 10, "predict from a case's first events alone")
         yield _line("# features", ["concept:name"], "omit whatever is known only at a case's end")
         return
@@ -158,8 +159,9 @@ def _optional_lines(guesses: dict[str, str], group: str | None) -> Iterator[str]
         yield _line("# group", group, "keeps one person's rows in one split; runs detect this one")
     else:
         yield _line("# group", "COLUMN", "keeps a person's rows in one split, if there are several")
+    yield _line("# duration", "COLUMN", "for survival; the label then says if the event was seen")
     yield _line("# time", time, "test on each site's latest rows")
-    yield _line("# window", {"length": 24, "step": 12}, "cut a series of readings into windows")
+    yield _line("# window", {"length": 24, "step": 12}, "cut into windows; add horizon to forecast")
 
 
 def _type_line(name: str, guess: str) -> str:

@@ -5,6 +5,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from fedgen_app.common.metrics import metric_of
+
 NOTICES_SHOWN, REASONS_SHOWN = 15, 3
 WIDEST_COLUMN = 32
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -15,15 +17,15 @@ def pluralize(count: int, noun: str) -> str:
 
 
 def metric_name(key: str) -> str:
-    return "AUC" if key == "auc" else key.replace("_", " ")
+    return metric_of(key).name
 
 
 def metric_title(key: str) -> str:
-    return metric_name(key)[0].upper() + metric_name(key)[1:]
+    return metric_of(key).title
 
 
 def format_score(key: str, score: float | None) -> str:
-    return "-" if score is None else f"{score:.3f}" if key == "auc" else f"{score:.1%}"
+    return metric_of(key).format(score)
 
 
 def join_limited(items: Sequence[str], limit: int, separator: str = ", ") -> str:

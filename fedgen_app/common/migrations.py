@@ -80,7 +80,14 @@ def migrate_checkpoint(header: Json, folder: Path) -> Json:
 
 def migrate_summary(summary: Json) -> Json:
     added = ("start", "calibration", "expected_at_new_site", "gain_by_site", "coefficients")
-    tested = ("auc_interval", "auc_interval_over", "brier", "calibration_slope", "reliability")
+    tested: tuple[str, ...] = (
+        "auc_interval",
+        "auc_interval_over",
+        "brier",
+        "calibration_slope",
+        "reliability",
+    )
+    tested += ("baselines",)
     summary = dict.fromkeys([*added, *(f"test_{key}" for key in tested)]) | summary
     summary = {"deliver": "last", "delivered_round": summary["rounds_completed"]} | summary
     return summary if "task" in summary else _summary_with_task(summary)

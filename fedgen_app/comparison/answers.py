@@ -11,7 +11,7 @@ from fedgen_app.comparison.plan import ORACLE
 from fedgen_app.comparison.ranking import label
 from fedgen_app.comparison.results import Results
 from fedgen_app.report import html, sites, verdicts
-from fedgen_app.report.html import Content, percent
+from fedgen_app.report.html import Content
 from fedgen_app.report.stored import Record, StoredRun
 
 
@@ -89,16 +89,21 @@ def _count_over_runs(
 def sites_answer(results: Results) -> Content:
     if not (leader := results.leader) or not (ranked := results.sites_of(leader)):
         return None
+    metric = leader.metric
     others = [row for row in results.best_case[1:] if row.strategy != ORACLE]
     rivals = [(site, row.strategy) for row in others for site, _ in results.sites_of(row)]
 
     def line(site: sites.Site) -> Content:
         scores = [(other.score, strategy) for other, strategy in rivals if other.name == site.name]
-        best, strategy = max(scores, default=(0, ""))
+        best, strategy = max(
+            scores, key=lambda each: metric.merit(each[0]), default=(site.score, "")
+        )
         # At a training site, a higher score may only mean that the rival uses a shortcut.
-        is_beaten = site.unseen and best > site.score
-        better = (", but ", html.name(strategy), f" gets {percent(best)}") if is_beaten else None
-        return site.label, f": {percent(site.score)}", better
+        is_beaten = site.unseen and metric.merit(best) > metric.merit(site.score)
+        better = (
+            (", but ", html.name(strategy), f" gets {metric.format(best)}") if is_beaten else None
+        )
+        return site.label, f": {metric.format(site.score)}", better
 
     lead = html.p("With ", label(leader.strategy, leader.case), ", as the mean over seeds:")
     worst = html.bullets([line(site) for site, _ in ranked[: sites.WORST_SHOWN]])

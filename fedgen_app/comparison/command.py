@@ -51,8 +51,9 @@ def run_trials(
             trial, summary = todo[path], _read_summary(RunFolder(path))
             if failure:
                 failures[trial.title] = failure
-            score = summary[f"test_{TASKS[trial.task].score_name}"] if summary else None
-            result = failure or ("done" if score is None else f"{score:.1%}")
+            key = TASKS[summary["task"]].score_name if summary else ""
+            score = summary[f"test_{key}"] if summary else None
+            result = failure or ("done" if score is None else formatting.format_score(key, score))
             print_lines(f"{number:>{len(str(len(todo)))}}/{len(todo)}  {trial.title}: {result}")
     return list(zip(trials, map(_read_summary, runs), strict=True)), failures
 

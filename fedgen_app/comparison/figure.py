@@ -42,7 +42,8 @@ def render_figure(rows: Sequence[Row]) -> dict[str, bytes]:
         height = 4.5 if as_lines else min(1.8 + 0.25 * len(rows), MAX_HEIGHT)
         figure = Figure((WIDTH, height), layout="constrained")
         axes = figure.subplots()
-        label = f"{rows[0].score_name.capitalize()} {describe_scope(rows)}, %"
+        metric = rows[0].metric
+        label = f"{metric.title} {describe_scope(rows)}{', %' * metric.in_percent}"
         if as_lines:
             draw_lines(axes, rows)
             axes.set_ylabel(label)
@@ -60,7 +61,7 @@ def draw_lines(axes: Axes, rows: Sequence[Row]) -> None:
     [key] = rows[0].case
     values = sorted(dict.fromkeys(row.case[key] for row in rows), key=float)
     for style, series in _by_strategy(rows):
-        points = sorted((values.index(row.case[key]), *_in_percent(row)) for row in series)
+        points = sorted((values.index(row.case[key]), *_plotted(row)) for row in series)
         positions, means, sds = zip(*points, strict=True)
         axes.errorbar(positions, means, sds, **style)
     axes.set_xticks(range(len(values)), values)
@@ -76,7 +77,7 @@ def draw_dots(axes: Axes, rows: Sequence[Row]) -> None:
     bands, groups = list(dict.fromkeys(map(band, rows))), _by_strategy(rows)
     for index, (style, series) in enumerate(groups):
         shift = 0.8 * ((index + 0.5) / len(groups) - 0.5) if rows[0].case else 0
-        means, sds = zip(*map(_in_percent, series), strict=True)
+        means, sds = zip(*map(_plotted, series), strict=True)
         positions = [bands.index(band(row)) + shift for row in series]
         axes.errorbar(means, positions, xerr=sds, linestyle="", **style)
     for position in range(0, len(bands), 2):
@@ -99,9 +100,10 @@ def _by_strategy(rows: Sequence[Row]) -> list[tuple[dict[str, Any], list[Row]]]:
     ]
 
 
-def _in_percent(row: Row) -> tuple[float, float]:
+def _plotted(row: Row) -> tuple[float, float]:
     mean, sd = row.mean_and_sd(row.score_name)
-    return math.nan if mean is None else 100 * mean, 100 * (sd or 0)
+    factor = 100 if row.metric.in_percent else 1
+    return math.nan if mean is None else factor * mean, factor * (sd or 0)
 
 
 def _is_numeric_sweep(rows: Sequence[Row]) -> bool:

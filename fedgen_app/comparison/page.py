@@ -12,7 +12,7 @@ from fedgen_app.comparison.folder import ComparisonFolder
 from fedgen_app.comparison.plan import HELD_OUT, swept_values
 from fedgen_app.comparison.results import Results
 from fedgen_app.report import features, html, notices, personal, run_page, training
-from fedgen_app.report.html import Content, percent
+from fedgen_app.report.html import Content
 from fedgen_app.report.plots import MAX_CURVES, Curve, plot_rounds
 from fedgen_app.report.row_plots import Estimate, axis_for, plot_intervals, plot_sites
 from fedgen_app.report.stored import StoredRun
@@ -38,7 +38,7 @@ def write_reports(folder: ComparisonFolder, overwrite: bool) -> None:
 
 
 def _page(results: Results, name: str) -> bytes:
-    task, metric = TASK_REPORTS[results.rows[0].task], results.rows[0].score_name.capitalize()
+    task, metric = TASK_REPORTS[results.rows[0].task], results.rows[0].metric.title
     summary = [
         ranking.best_answer(results),
         answers.masked_answer(results),
@@ -70,7 +70,10 @@ def _page(results: Results, name: str) -> bytes:
 
 def _scores_section(results: Results, metric: str) -> Iterator[Content]:
     rows = results.rows
-    estimates = [_seed_range(ranking.label(r.strategy, r.case), r.scores) for r in results.scored]
+    estimates = [
+        _seed_range(ranking.label(r.strategy, r.case), r.scores, r.score_name)
+        for r in results.scored
+    ]
     if estimates:
         note = "A dot is the mean over seeds. Its bar joins the lowest and highest."
         if HELD_OUT in rows[0].case:
@@ -83,8 +86,8 @@ def _scores_section(results: Results, metric: str) -> Iterator[Content]:
     yield html.aside(table.caption(rows))
 
 
-def _seed_range(label: Content, scores: Sequence[float], css: str = "") -> Estimate:
-    return Estimate(label, fmean(scores), min(scores), max(scores), css)
+def _seed_range(label: Content, scores: Sequence[float], key: str, css: str = "") -> Estimate:
+    return Estimate(label, fmean(scores), min(scores), max(scores), css, key)
 
 
 def _from_one_run(results: Results, section: Callable[[StoredRun], Content]) -> Content:
@@ -107,11 +110,11 @@ def _curves_section(results: Results, metric: str) -> Content:
     figures = []
     for part, title in {"validation": "At the training sites", "test": "On test data"}.items():
         curves = [mean_curve(row, part) for row in results.best_case[:MAX_CURVES]]
-        if plot := plot_rounds(curves, metric, in_percent=True):
+        if plot := plot_rounds(curves, metric, results.rows[0].metric):
             figures.append(html.figure(title, plot))
     note = html.p(
         ("Means over seeds", _describe_best_case(results), ". The training sites reward "),
-        "shortcuts, so the highest curve there may be the worst model at a new site.",
+        "shortcuts, so the best curve there may be the worst model at a new site.",
     )
     return figures and [note, html.cards(figures)]
 
@@ -120,7 +123,7 @@ def _sites_section(results: Results, metric: str) -> Content:
     labels = {"unseen": "Unseen site", "": "Training site"}
     estimates = [
         [
-            _seed_range(html.name(site.name), seeds, site.css)
+            _seed_range(html.name(site.name), seeds, row.score_name, site.css)
             for site, seeds in results.sites_of(row)
         ]
         for row in results.best_case
@@ -142,7 +145,10 @@ def _describe_best_case(results: Results) -> Content:
 
 
 def _runs_section(results: Results, metric: str) -> Content:
-    rows = [[_link(trial.title, run), percent(run.test_score)] for trial, run in results.finished]
+    rows = [
+        [_link(trial.title, run), run.metric.format(run.test_score)]
+        for trial, run in results.finished
+    ]
     whole = html.table(["Run, with a link to its own report", metric], rows)
     return rows and html.details(pluralize(len(rows), "run"), whole)
 

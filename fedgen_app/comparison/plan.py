@@ -45,10 +45,6 @@ class Trial:
     settings: Settings
 
     @property
-    def task(self) -> str:
-        return self.settings.data.task
-
-    @property
     def title(self) -> str:
         case = [f"{key} {value}" for key, value in self.case.items()]
         return f"{self.strategy} ({', '.join([*case, f'seed {self.settings.seed}'])})"

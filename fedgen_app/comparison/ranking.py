@@ -9,7 +9,7 @@ from fedgen_app.comparison.plan import ORACLE, swept_values
 from fedgen_app.comparison.results import Results
 from fedgen_app.comparison.table import Row
 from fedgen_app.report import html
-from fedgen_app.report.html import Content, percent
+from fedgen_app.report.html import Content
 from fedgen_app.report.sites import ALPHA
 from fedgen_app.report.tasks import TASK_REPORTS
 from fedgen_app.results.scores import UNSEEN_SITES
@@ -68,7 +68,9 @@ def _paragraphs(results: Results, leader: Row) -> Iterator[Content]:
     for row in results.best_case[1:]:
         if row.strategy == ORACLE:
             text = "It is a reference: plain averaging, without the injected shortcuts."
-            yield html.p(label(row.strategy, row.case), f" gets {percent(row.score)}. {text}")
+            yield html.p(
+                label(row.strategy, row.case), f" gets {row.metric.format(row.score)}. {text}"
+            )
     if len(rankings[0]) > 1:
         yield html.aside(
             "The best of several scores is optimistic, so test your choice on new data."
@@ -77,15 +79,21 @@ def _paragraphs(results: Results, leader: Row) -> Iterator[Content]:
 
 def _describe_ranking(ranked: list[Row], css: str = "") -> Iterator[Content]:
     first = ranked[0]
-    yield html.strong(percent(first.score), css)
-    yield f" {first.score_name}, with ", label(first.strategy, first.case), "."
+    yield html.strong(first.metric.format(first.score), css)
+    yield f" {first.metric.name}, with ", label(first.strategy, first.case), "."
     if len(ranked) == 1:
         return
     second = ranked[1]
     name = label(second.strategy, {} if second.case == first.case else second.case)
-    if gap := round(100 * (first.score - second.score), 1):
+    gap, metric = first.merit - second.merit, first.metric
+    if (
+        round(100 * gap, 1)
+        if metric.in_percent
+        else metric.format(first.score) != metric.format(second.score)
+    ):
+        lead = f"{100 * gap:.1f} points" if metric.in_percent else metric.format(gap)
         significance = SIGNIFICANCE[differ_significantly(first.scores, second.scores)]
-        yield " That leads ", name, f" by {gap:.1f} points, {significance}."
+        yield " That leads ", name, f" by {lead}, {significance}."
     else:
         yield " ", name, " does as well."
 

@@ -42,12 +42,12 @@ class Results:
         groups = defaultdict(list)
         for row in rows:
             groups[() if is_single else tuple(row.case.values())].append(row)
-        return [sorted(group, key=lambda row: -row.score) for group in groups.values()]
+        return [sorted(group, key=lambda row: -row.merit) for group in groups.values()]
 
     @cached_property
     def leader(self) -> Row | None:
         """Return the best row, which the report shows in detail. It selects no model."""
-        return max((rows[0] for rows in self.rankings), key=lambda row: row.score, default=None)
+        return max((rows[0] for rows in self.rankings), key=lambda row: row.merit, default=None)
 
     @cached_property
     def best_case(self) -> list[Row]:
@@ -70,4 +70,4 @@ class Results:
                 if site.unseen or HELD_OUT not in trial.case:
                     by_site[site.name, site.unseen].append(site.score)
         sites = [(Site(*key, 0, fmean(scores)), scores) for key, scores in by_site.items()]
-        return sorted(sites, key=lambda each: each[0].score)
+        return sorted(sites, key=lambda each: row.metric.merit(each[0].score))

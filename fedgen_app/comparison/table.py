@@ -5,14 +5,17 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.metrics import Metric, metric_of
 from fedgen_app.comparison.plan import HELD_OUT, Trial
 from fedgen_app.inference.csv_text import write_csv
+from fedgen_app.report.baselines import HEADERS
 from fedgen_app.report.tasks import TASK_REPORTS
 from fedgen_app.results.scores import UNSEEN_SITES
 from fedgen_app.tasks.registry import TASKS
@@ -23,6 +26,12 @@ Outcome = tuple[Trial, Summary | None]  # None if the run failed
 ALL_SITES = "(mean)"
 MASKS_SHOWN = 4
 RULES = {"best": "the lowest validation loss", "last": "the last round's model"}
+
+
+class Column(NamedTuple):
+    header: str
+    metric: Metric
+    keys: tuple[str, ...]  # that lead to its value in a summary
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,14 @@ class Row:
         return TASKS[self.task].score_name
 
     @property
+    def metric(self) -> Metric:
+        return metric_of(self.score_name)
+
+    @property
+    def merit(self) -> float:
+        return self.metric.merit(self.score)
+
+    @property
     def scores(self) -> list[float]:
         return self.metrics[self.score_name]
 
@@ -56,7 +73,9 @@ class Row:
 
     def cell(self, metric: str) -> str:
         parts = [part for part in self.mean_and_sd(metric) if part is not None]
-        return " ± ".join(f"{100 * part:.1f}" for part in parts) or "-"
+        if self.metric.in_percent:
+            return " ± ".join(f"{100 * part:.1f}" for part in parts) or "-"
+        return " ± ".join(map(_columns(self.task)[metric].metric.format, parts)) or "-"
 
 
 def make_rows(outcomes: Sequence[Outcome]) -> list[Row]:
@@ -66,7 +85,10 @@ def make_rows(outcomes: Sequence[Outcome]) -> list[Row]:
     groups = defaultdict(list)
     for case, outcome, is_mean in cases:
         groups[tuple(case.items()), outcome[0].strategy, is_mean].append(outcome)
-    return [_row(dict(case), group, is_mean) for (case, _, is_mean), group in groups.items()]
+    return [
+        _row(dict(case), group, is_mean, _task(outcomes))
+        for (case, _, is_mean), group in groups.items()
+    ]
 
 
 def as_cells(rows: Sequence[Row]) -> list[list[str]]:
@@ -95,8 +117,9 @@ def selection_rule(rows: Sequence[Row]) -> str:
 
 
 def caption(rows: Sequence[Row]) -> str:
+    kind = "Percent" if rows[0].metric.in_percent else "Scores"
     return (
-        f"Percent {describe_scope(rows)}: the mean ± the standard deviation over seeds. Validation "
+        f"{kind} {describe_scope(rows)}: the mean ± the standard deviation over seeds. Validation "
         f"is at the training sites.\n{selection_rule(rows)}, at the given settings."
     )
 
@@ -122,50 +145,63 @@ def table_as_csv(rows: Sequence[Row]) -> str:
 
 
 def runs_as_csv(outcomes: Sequence[Outcome]) -> str:
+    task = _task(outcomes)
+    unused = HEADERS.keys() - _filled_columns(make_rows(outcomes)).keys()
     return _as_csv(
         {**trial.case, "strategy": trial.strategy, "seed": trial.settings.seed}
-        | _read_metrics(trial, summary)
+        | {name: each for name, each in _read_metrics(task, summary).items() if name not in unused}
         | {"masked": "; ".join(summary["suppressed"] if summary else [])}
         | {"folder": f"runs/{trial.folder_name}"}
         for trial, summary in outcomes
     )
 
 
-def _read_metrics(trial: Trial, summary: Summary | None) -> dict[str, Any]:
+def _read_metrics(task: str, summary: Summary | None) -> dict[str, Any]:
     """Return a run's value for each column, or None where it has none."""
     metrics = {}
-    for name, (_, *keys) in _columns(trial.task).items():
+    for name, column in _columns(task).items():
         value: Any = summary
-        for key in keys:
+        for key in column.keys:
             value = (value or {}).get(key)
         metrics[name] = value
     return metrics
 
 
-def _columns(task: str) -> dict[str, tuple[str, ...]]:
-    """Map each column's name in the CSV files to its header, and then its keys in a summary."""
+def _task(outcomes: Sequence[Outcome]) -> str:
+    """Return the task of the first run that finished. Each run infers its own."""
+    return next((summary["task"] for _, summary in outcomes if summary), "classification")
+
+
+def _columns(task: str) -> dict[str, Column]:
+    """Return the columns by their names in the CSV files."""
     score = TASKS[task].score_name
-    tested = {score: score.capitalize()} | TASK_REPORTS[task].comparison_columns
-    return {name: (header, f"test_{name}") for name, header in tested.items()} | {
+    tested = {score: metric_of(score).title} | TASK_REPORTS[task].comparison_columns
+    of_score = {
+        **{name: (header, "test_baselines", name, score) for name, header in HEADERS.items()},
         "worst_site": ("Worst site", "worst_client", f"test_{score}"),
         f"validation_{score}": ("Validation", f"validation_{score}"),
         "personal_own": ("Personal, own", "personal", "own"),
         "personal_others": ("Personal, others", "personal", "others"),
     }
+    return {name: Column(tested[name], metric_of(name), (f"test_{name}",)) for name in tested} | {
+        name: Column(each[0], metric_of(score), each[1:]) for name, each in of_score.items()
+    }
 
 
 def _filled_columns(rows: Sequence[Row]) -> dict[str, str]:
     columns = _columns(rows[0].task)
-    return {name: columns[name][0] for name in columns if any(row.metrics[name] for row in rows)}
+    return {
+        name: columns[name].header for name in columns if any(row.metrics[name] for row in rows)
+    }
 
 
-def _row(case: dict[str, str], outcomes: Sequence[Outcome], is_mean: bool) -> Row:
-    strategy, task = outcomes[0][0].strategy, outcomes[0][0].task
+def _row(case: dict[str, str], outcomes: Sequence[Outcome], is_mean: bool, task: str) -> Row:
+    strategy, merit = outcomes[0][0].strategy, metric_of(TASKS[task].score_name).merit
     by_seed, metrics = defaultdict(list), {}
     for trial, summary in outcomes:
-        by_seed[trial.settings.seed].append(_read_metrics(trial, summary))
+        by_seed[trial.settings.seed].append(_read_metrics(task, summary))
     for name in _columns(task):
-        over_sites = min if name == "worst_site" else fmean
+        over_sites = partial(min, key=merit) if name == "worst_site" else fmean
         seeds = [[run[name] for run in runs] for runs in by_seed.values()]
         # A mean over only some of the sites could not be compared with another strategy's.
         metrics[name] = [over_sites(values) for values in seeds if None not in values]

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedgen_app.common import limits
-from fedgen_app.common.normalize import value_key
-from fedgen_app.config.section import BelowOne, Count, Positive, Section, Share
+from fedgen_app.common.normalize import setting_for, value_key
+from fedgen_app.config.section import BelowOne, Count, Positive, Section, Share, one_of
 
 
 def _number_as_text(name: Any) -> Any:
@@ -27,10 +27,13 @@ ColumnType = Literal[
     "number", "log", "boolean", "date", "category", "text", "list", "vector", "tokens", "image"
 ]
 
+TaskName = Literal["classification", "regression", "survival"]
+Horizon = Annotated[int, Field(ge=0, le=1_000_000)]
+
 HUB, PUBLIC = "hf://", "public://"
 EVERY_COLUMN = "*"
 TEST_SUFFIX = "-test"  # for the test file of a site that also trains
-XES_CASE, XES_TIME = "case:concept:name", "time:timestamp"
+XES_CASE, XES_TIME, XES_ACTIVITY = "case:concept:name", "time:timestamp", "concept:name"
 # These change values, and so may differ between the clients of one file.
 CONVERSIONS = ("recode", "factors", "offsets")
 PLACEHOLDER = "FILL-IN"  # in a suggested recoding, where the data does not show the new value
@@ -107,9 +110,23 @@ class ReadSettings(Section):
 class WindowSettings(Section):
     length: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
     step: Count | None = None
-    horizon: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    horizon: Annotated[
+        Horizon
+        | Annotated[list[Annotated[Horizon, Field(ge=1)]], Field(min_length=1, max_length=100)],
+        one_of("a number of rows, or up to 100 of them above 0, as in [1, 6, 24]"),
+    ] = 0
+    season: Count | None = None
     max_gap: Positive | None = None
     interval: Positive | None = None
+
+    @property
+    def horizons(self) -> list[int]:
+        return sorted({*self.horizon}) if isinstance(self.horizon, list) else [self.horizon]
+
+    @property
+    def span(self) -> int:
+        """Return the rows from a window's first to its farthest label."""
+        return (self.length or 1) + self.horizons[-1]
 
     @property
     def stride(self) -> int:
@@ -150,10 +167,17 @@ class DataSettings(ReadSettings):
     train: Names = []
     test: Names = []
     label: Name = "label"
-    task: Literal["classification"] = "classification"
+    task: TaskName | None = None
+    duration: Name | None = None
+    survival_times: Annotated[
+        list[Positive], BeforeValidator(lambda times: times if isinstance(times, list) else [times])
+    ] = []
     classes: Annotated[Names, Field(max_length=limits.CLASSES)] = []
     positive: Name | None = None
     match_case: bool = False
+
+    filter: Names = []
+    weight: Name | None = None
 
     client: Name | None = None
     partition: PartitionSettings = PartitionSettings()
@@ -181,6 +205,8 @@ class DataSettings(ReadSettings):
     window: WindowSettings = WindowSettings()
     case: Names = []
     prefix: Count | None = None
+    derive: Literal["ever", "next", "remaining-time"] | None = None
+    keep_decided: bool = False
 
     inject: list[ShortcutSettings] = []
     inject_layout: Literal["per-client", "mixed"] = "per-client"
@@ -195,7 +221,7 @@ class DataSettings(ReadSettings):
             explicit = {key: value for key, value in window.items() if value is not None}
             # Public data has no rare value to protect.
             return {"min-count": 1} | given | {"window": WATCH_WINDOW | explicit}
-        return _with_xes_defaults(given)
+        return _with_derived_label(_with_xes_defaults(given))
 
     @model_validator(mode="after")
     def _check_consistent(self) -> Self:
@@ -227,16 +253,64 @@ class DataSettings(ReadSettings):
                 self.validation_share + self.test_share >= 1
             ),
         }
-        for problem, present in problems.items():
+        for problem, present in (problems | self._task_problems()).items():
             if present:
                 raise ValueError(problem)
         if self.dataset and (unused := self._keys_for_files()):
             raise ValueError(f"{unused[0]} is for your own files. Name them with data.train.")
         return self
 
+    def _task_problems(self) -> dict[str, object]:
+        task, window = self.given_task, self.window
+        derived = {None: task, "remaining-time": "regression"}.get(self.derive, "classification")
+        return {
+            "survival needs duration, the column with each row's time to the event or to the end "
+            "of its follow-up.": task == "survival" and not self.duration,
+            f"duration is for survival, not {task}.": self.duration and task != "survival",
+            "survival-times needs duration.": self.survival_times and not self.duration,
+            "survival takes no window.horizon. Use survival-times.": self.duration
+            and window.horizon,
+            "window.season needs window.horizon.": window.season and not window.horizon,
+            "derive needs case, the column that names each trace.": self.derive and not self.case,
+            "remaining-time needs time, the column that gives each event's time.": (
+                self.derive == "remaining-time" and not self.time
+            ),
+            f"derive: {self.derive} is {derived}, not {task}.": derived != task,
+            "inject is not for the remaining time.": self.inject
+            and self.derive == "remaining-time",
+            "keep-decided is for derive: ever.": self.keep_decided and self.derive != "ever",
+            f"classes, positive and label-noise are not for {task}.": (
+                task != "classification" and (self.classes or self.positive or self.label_noise)
+            ),
+        }
+
+    @property
+    def given_task(self) -> TaskName | None:
+        """Return the task if the settings decide it, and None if the labels must."""
+        if self.task or self.duration:
+            return self.task or "survival"
+        if self.derive == "remaining-time":
+            return "regression"
+        if self.derive or self.dataset or self.classes or self.positive or self.label_noise:
+            return "classification"
+        declared = setting_for(self.label, self.types, None)
+        return "classification" if declared in ("category", "text", "boolean") else None
+
+    @property
+    def goal(self) -> str:
+        """Say what is predicted."""
+        derived = {
+            "ever": f"whether {self.label} ever holds",
+            "next": f"the next {self.label}",
+            "remaining-time": "the remaining time",
+        }
+        plain = f"the time to {self.label}" if self.duration else self.label
+        return derived[self.derive] if self.derive else plain
+
     def _keys_for_files(self) -> list[str]:
         shared = {"dataset", "test-clients", "skip-clients", "window", "inject", "min-count"}
         shared |= {"inject-layout", "label-noise"}
+        shared |= {"task"} if self.task == "classification" else set()
         changed = self.model_dump(exclude_defaults=True)
         window = [f"window.{key}" for key in changed.get("window", {}) if key not in WATCH_WINDOW]
         return [key for key in changed if key not in shared] + window
@@ -244,6 +318,8 @@ class DataSettings(ReadSettings):
     @property
     def noun(self) -> str:
         """Return the word for one example."""
+        if self.derive:
+            return "example"
         return "window" if self.window.length else "trace" if self.case else "row"
 
     def reading_at(self, site: str | None) -> ReadSettings:
@@ -261,3 +337,11 @@ def _with_xes_defaults(given: dict[str, Any]) -> dict[str, Any]:
     first = train[0] if isinstance(train, list) and train else train
     is_xes = isinstance(first, str) and ".xes" in first.lower().rpartition("/")[2]
     return {"case": [XES_CASE], "time": [XES_TIME]} | given if is_xes else given
+
+
+def _with_derived_label(given: dict[str, Any]) -> dict[str, Any]:
+    """Default the label of an event log to the column that it is derived from."""
+    derive, time = given.get("derive"), given.get("time")
+    if derive == "remaining-time" and time:
+        return given | {"label": time[0] if isinstance(time, list) else time}
+    return {"label": XES_ACTIVITY} | given if derive == "next" else given

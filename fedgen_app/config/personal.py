@@ -58,7 +58,7 @@ class LGFLSettings(AdaptationSettings):
     blends: Annotated[list[section.BelowOne], Field(max_length=20)] = [0.0, 0.25, 0.5, 0.75]
     floor: section.Share = 0.0
     patience: section.Count | None = 3
-    enough: section.PositiveShare | None = None
+    enough: section.Positive | None = None
     election: Literal["least-similar", "random"] = "least-similar"
     reviewers: section.Count | None = None
     max_load: Annotated[float, Field(ge=1, le=1e6)] = 1.2

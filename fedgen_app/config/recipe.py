@@ -47,7 +47,8 @@ class Recipe:
             _or(aggregation.momentum, MOMENTUM if has_momentum else 0),
             _or(aggregation.smoothing, SMOOTHING if is_wide_deep else 0),
             0 if is_regression else settings.rounds,
-            settings.calibrate and not is_regression,
+            # Validation counts are unweighted, and would undo the weights.
+            settings.calibrate and not (is_regression or settings.data.weight),
         )
 
 

@@ -1,9 +1,10 @@
 """Define the base class and the value types of the settings' sections."""
 
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 
 from fedgen_app.common.errors import suggest
 from fedgen_app.common.plugins import is_import_path
@@ -40,3 +41,14 @@ def check_name(name: str, built_in: Sequence[str], kind: str) -> str:
     raise ValueError(
         f"unknown {kind} '{name}'. {suggest(name, built_in)} Or give your own as module:Name."
     )
+
+
+def one_of(choices: str) -> WrapValidator:
+    """Give one error for a union, where pydantic would give one for each of its types."""
+
+    def check(value: Any, validate: Callable[[Any], Any]) -> Any:
+        with suppress(ValidationError):
+            return validate(value)
+        raise ValueError(f"give {choices}, not {str(value)[:60]}.")
+
+    return WrapValidator(check)

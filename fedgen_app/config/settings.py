@@ -2,12 +2,11 @@
 
 import json
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
-from pydantic import AfterValidator, Field, ValidationError, WrapValidator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from fedgen_app.common.migrations import CONFIG_FORMAT, migrate_config
 from fedgen_app.config import personal as personal_config
@@ -22,6 +21,7 @@ from fedgen_app.config.section import (
     Section,
     Share,
     check_name,
+    one_of,
 )
 from fedgen_app.config.strategies import STRATEGIES, FedGenSettings
 
@@ -36,17 +36,6 @@ def _survives_json(options: dict[str, Any]) -> dict[str, Any]:
     raise ValueError("use finite numbers, text, lists and sections with text keys. Quote the rest.")
 
 
-def _one_of(choices: str) -> WrapValidator:
-    """Give one error for a union, where pydantic would give one for each of its types."""
-
-    def check(value: Any, validate: Callable[[Any], Any]) -> Any:
-        with suppress(ValidationError):
-            return validate(value)
-        raise ValueError(f"give {choices}, not {str(value)[:60]}.")
-
-    return WrapValidator(check)
-
-
 Options = Annotated[dict[str, Any], AfterValidator(_survives_json)]
 ModelName = Annotated[str, AfterValidator(lambda name: check_name(name, MODEL_NAMES, "model"))]
 StrategyName = Annotated[
@@ -54,7 +43,7 @@ StrategyName = Annotated[
 ]
 ClassWeights = Annotated[
     Literal["balanced"] | dict[Name, Positive] | None,
-    _one_of("balanced, or weights above 0, as in {fault: 10}"),
+    one_of("balanced, or weights above 0, as in {fault: 10}"),
 ]
 ThresholdTarget = Annotated[
     dict[Literal["sensitivity", "precision"], PositiveShare], Field(min_length=1, max_length=1)
@@ -64,7 +53,7 @@ Threshold = Annotated[
     | Literal["balanced-accuracy", "f1"]
     | ThresholdTarget
     | None,
-    _one_of(
+    one_of(
         "balanced-accuracy, f1, {sensitivity: 0.9}, {precision: 0.9} or a number between 0 and 1"
     ),
 ]
@@ -175,7 +164,7 @@ def _with_strategy_sections(root: Root) -> Root:
 class Settings(Section):
     format_version: int = CONFIG_FORMAT
     data: DataSettings
-    model: ModelSettings = ModelSettings()
+    model: Annotated[ModelSettings, Field(validate_default=True)] = ModelSettings()
     strategy: StrategyName = "fedgen"
     rounds: Count = 100
     patience: Count | None = 10
@@ -251,6 +240,15 @@ class Settings(Section):
         if self.strategy == "local" and self.tunes_threshold:
             raise ValueError("local has no global model to choose a threshold for. Give a number.")
         return self
+
+    @pydantic.field_validator("model")
+    @classmethod
+    def _network_for_traces(cls, model: ModelSettings, info: ValidationInfo) -> ModelSettings:
+        """Give event logs the MLP, which does better than wide-deep at unseen sites."""
+        is_log = (data := info.data.get("data")) and data.case and not model.raw_windows
+        return (
+            model.model_copy(update={"name": "mlp"}) if is_log and model.name == "auto" else model
+        )
 
     @pydantic.field_validator("format_version")
     @classmethod

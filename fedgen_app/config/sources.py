@@ -18,7 +18,7 @@ from fedgen_app.config.yaml_text import parse_yaml
 PRESETS = {path.stem: path for path in (Path(__file__).parents[1] / "presets").glob("*.yaml")}
 DEFAULT_PRESET = "watch"
 FIXED_BY_TRAINING = ["task", "types", "features", "ignore", "classes", "positive", "match-case"]
-FIXED_BY_TRAINING += ["text", "image", "summaries", "scaling"]
+FIXED_BY_TRAINING += ["text", "image", "summaries", "scaling", "derive"]
 
 Layer = dict[str, Any]
 
@@ -37,12 +37,16 @@ def load_settings(
     return validate(Settings, reduce(_merge, layers))
 
 
-def change_data(data: DataSettings, overrides: Mapping[str, Any]) -> DataSettings:
+def change_data(
+    data: DataSettings, overrides: Mapping[str, Any], forecasts_quantity: bool = False
+) -> DataSettings:
     """Override a saved model's `data` section, for a file in another format or windowing."""
     layer = _nest(overrides)
     if others := layer.keys() - {"data"}:
         raise FedGenError(f"A saved model takes only data settings, not '{min(others)}'.")
     changed = validate(DataSettings, _merge({"data": data.model_dump()}, layer)["data"], "data")
+    if changed.window.horizons != data.window.horizons and forecasts_quantity:
+        raise FedGenError("data.window.horizon is fixed by training. Train again to change it.")
     for key in FIXED_BY_TRAINING:
         if getattr(changed, name := key.replace("-", "_")) != getattr(data, name):
             raise FedGenError(f"data.{key} is fixed by training. Train again to change it.")

@@ -20,6 +20,7 @@ from fedgen_app.datasets.questions import Findings, Question, merge_notices, rai
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import SiteCheck, Sites
 from fedgen_app.datasets.statistics import SiteStatistics, check_consistent
+from fedgen_app.tasks.classification import Classification
 
 Reply = TypeVar("Reply")
 
@@ -84,7 +85,7 @@ def agree_schema(
     check_consistent(statistics)
     with wrap_errors("The sites' statistics do not fit together"):
         schema = Schema.agree([*statistics.values()], plan, settings.data, settings.model)
-    if settings.calibrate:
+    if settings.calibrate and isinstance(schema.task, Classification):
         schema.task.decide_by(settings.training.class_weights)
     return schema
 

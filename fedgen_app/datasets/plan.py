@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
+from statistics import median, median_low
 from typing import Literal
 
 from pydantic import BaseModel
@@ -12,8 +13,9 @@ from pydantic import BaseModel
 from fedgen_app.common.errors import FedGenError, closest, suggest
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.common.normalize import column_key, setting_for
-from fedgen_app.config.data import CONVERSIONS, EVERY_COLUMN, ColumnType, DataSettings
+from fedgen_app.config.data import CONVERSIONS, EVERY_COLUMN, ColumnType, DataSettings, TaskName
 from fedgen_app.datasets.columns.evidence import ColumnEvidence, Role
+from fedgen_app.datasets.columns.label_kinds import agree_task
 from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.columns.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.encoders.revisions import FOLDER_PREFIX
@@ -21,6 +23,7 @@ from fedgen_app.datasets.questions import Answer, Question
 from fedgen_app.datasets.rows.labels import LabelRule
 
 NAMES_SHOWN = 4
+LAGS, MAX_LABEL_LAGS = 3, 200
 MIN_SHARED_CODES = 0.8  # of a site's commonest values; measurements coincide far less
 LeftOut = Literal["identifier", "people", "index", "empty", "unreadable", "rare"]
 LEFT_OUT: dict[str, str] = {
@@ -39,9 +42,11 @@ MeasureSharing = Callable[[list[str]], Mapping[str, float]]
 
 class PlannedColumn(BaseModel):
     name: str
-    # `elapsed` is the time since a trace's previous event, and `mixed` a number beside its codes.
-    type: ColumnType | Literal["elapsed", "mixed"]
+    # `elapsed` is the time since a trace's previous event, `clock` the time of day and of week at
+    # a window's end, and `mixed` a number beside its codes.
+    type: ColumnType | Literal["elapsed", "clock", "mixed"]
     per_step: bool = False
+    lags: int = 0  # earlier readings that are inputs, each less the latest
     optional: bool = False  # a training site did without it
     parsing: Parsing | None = None
 
@@ -51,6 +56,11 @@ class Plan(BaseModel):
 
     columns: list[PlannedColumn] = []
     left_out: dict[str, LeftOut] = {}  # by column
+    task: TaskName = "classification"
+    label_parsing: Parsing | None = None  # of a quantity or a duration
+    label_median: float | None = None  # above which a quantity agrees with an injected shortcut
+    season: int = 0  # the readings in one, if there are naive forecasts to score
+    own_past: str | None = None  # the label's column, if it is a feature of a quantity's forecast
     label_keeps_zeros: bool = False  # whether 042 and 0042 are two classes
     robust: bool = False  # whether scaling leaves outliers out
     linked: bool = False  # whether rows that depend on each other stay in one split
@@ -84,11 +94,11 @@ def agree_plan(
     if data.dataset:
         return Plan(), []
     plan = Plan(robust=data.scaling == "robust", linked=data.split == "auto")
-    plan.label_keeps_zeros = any(each.label_keeps_zeros for each in reports.values())
+    _plan_label(plan, reports, data)
     evidence = _collect_evidence(reports)
     names = {key: each.name for key, each in evidence.items()}
     _check_names(data, names)
-    wanted = feature_keys(data, names)
+    wanted = feature_keys(data, names, plan.task)
     roles, shares = _assign_roles(evidence, data, measure_sharing)
     sites_with = {key: set(chain(*evidence[key].sites.values())) for key in wanted}
     incomplete = (key for key in wanted if len(sites_with[key]) < len(reports))
@@ -99,6 +109,8 @@ def agree_plan(
     for key in wanted:
         found = evidence[key]
         declared = setting_for(found.name, data.types, None)
+        if plan.task == "regression" and key == column_key(data.label):
+            declared, plan.own_past = declared or "number", found.name
         is_ditto = found.type == "category" and found.most("ditto")
         if not declared and (reason := _exclusion_reason(found, roles[key], data)):
             plan.left_out[found.name] = reason
@@ -113,11 +125,10 @@ def agree_plan(
                 column.parsing = column.parsing.model_copy(update={"revision": revision})
             plan.columns.append(column)
     questions += _fill_down_questions(to_fill, data)
-    if data.case and data.time and (name := names[column_key(data.time[0])]):
-        listed = set(map(column_key, data.features))
-        unwanted = column_key(name) in map(column_key, data.ignore)
-        if not unwanted and (not listed or column_key(name) in listed):
-            plan.columns.append(PlannedColumn(name=name, type="elapsed", per_step=True))
+    if data.case and data.time and _may_be_feature(name := names[column_key(data.time[0])], data):
+        plan.columns.append(PlannedColumn(name=name, type="elapsed", per_step=True))
+    if plan.task == "regression" and data.window.horizon:
+        _plan_forecast(plan, data, names, all(each.has_dates for each in reports.values()))
     plan.identifiers = [
         names[key]
         for key, role in roles.items()
@@ -129,6 +140,44 @@ def agree_plan(
         plan.groups = [names[k] for k in roles if _makes_groups(evidence[k], roles[k], k in wanted)]
         plan.timestamps = [names[key] for key in roles if evidence[key].type == "date"]
     return plan, questions
+
+
+def _plan_label(plan: Plan, reports: Mapping[str, ColumnReport], data: DataSettings) -> None:
+    sites, window = reports.values(), data.window
+    plan.task = agree_task({name: each.label_kind for name, each in reports.items()}, data)
+    plan.label_keeps_zeros = any(each.label_keeps_zeros for each in sites)
+    if window.horizon:
+        plan.season = (
+            window.season or median_low(each.season for each in sites) or window.length or 1
+        )
+    if plan.task == "classification":
+        if len(window.horizons) > 1:
+            raise FedGenError("data.window.horizon: classes take one horizon. Make a run for each.")
+        return
+    profiles = defaultdict(list)
+    for name, report in reports.items():
+        if report.label:
+            profiles[report.label].append(name)
+    found = ColumnEvidence(data.label, profiles).parsing("number", is_declared=True)
+    plan.label_parsing = Parsing(finds_sentinels=False, unit=found.unit, magnitude=found.magnitude)
+    if medians := [each.label_median for each in sites if each.label_median is not None]:
+        plan.label_median = median(medians)
+
+
+def _plan_forecast(plan: Plan, data: DataSettings, names: Mapping[str, str], dated: bool) -> None:
+    """Give a forecast the recent readings, all of the label's own, and the time of day."""
+    for column in plan.columns:
+        if column.per_step and column.type in ("number", "log"):
+            is_label = column_key(column.name) == column_key(data.label)
+            column.lags = min((data.window.length or 1) - 1, MAX_LABEL_LAGS if is_label else LAGS)
+    name = names[column_key(data.time[-1])] if dated else ""
+    if dated and _may_be_feature(name, data) and all(each.name != name for each in plan.columns):
+        plan.columns.append(PlannedColumn(name=name, type="clock"))
+
+
+def _may_be_feature(name: str, data: DataSettings) -> bool:
+    listed, key = set(map(column_key, data.features)), column_key(name)
+    return key not in map(column_key, data.ignore) and (not listed or key in listed)
 
 
 def is_same_plan(one: Plan, other: Plan) -> bool:
@@ -156,24 +205,39 @@ def role_columns(data: DataSettings) -> dict[str, list[str]]:
     }
 
 
-def feature_keys(data: DataSettings, names: Mapping[str, str]) -> list[str]:
+def outcome_columns(data: DataSettings) -> list[str]:
+    """Return the columns besides the label that only labelled rows need."""
+    return [name for name in (data.duration, data.weight) if name]
+
+
+def feature_keys(
+    data: DataSettings, names: Mapping[str, str], task: TaskName = "regression"
+) -> list[str]:
     """Return the keys of the columns in `names` that the settings allow as features."""
     label, listed = LabelRule.parse(data.label, names), set(map(column_key, data.features))
     label_key = column_key(label.column)
-    excluded = {column_key(name) for each in role_columns(data).values() for name in each} - listed
+    arranging = chain(*role_columns(data).values(), outcome_columns(data))
+    excluded = set(map(column_key, arranging)) - listed
     excluded |= set(map(column_key, [*data.ignore, *(data.time[:1] if data.case else [])]))
+    answers = {column_key(data.duration): "duration"} if data.duration else {}
     # A reading's past may predict its future. Otherwise the label's column is the answer itself.
-    if not (data.window.horizon and (label.operator or label_key in listed)):
-        if label_key in listed:
-            raise FedGenError(f"data.features lists '{label.column}', the label. Remove it.")
-        excluded.add(label_key)
+    is_reading = label.operator or label_key in listed or task == "regression"
+    if not (data.derive or (data.window.horizon and is_reading)):
+        answers[label_key] = "label"
+    for key in listed & answers.keys():
+        raise FedGenError(
+            f"data.features lists '{names.get(key, key)}', the {answers[key]}. Remove it."
+        )
+    excluded |= answers.keys()
     return [key for key in names if key not in excluded and (key in listed or not listed)]
 
 
 def profiled_keys(data: DataSettings, names: Mapping[str, str]) -> list[str]:
     """Return the features, and the columns left out that could still name people or times."""
     label = LabelRule.parse(data.label, names).column
-    known = set(map(column_key, [label, *chain(*role_columns(data).values())]))
+    known = set(
+        map(column_key, [label, *chain(*role_columns(data).values()), *outcome_columns(data)])
+    )
     wanted = set(feature_keys(data, names))
     return [key for key in names if key in wanted or (data.split == "auto" and key not in known)]
 
@@ -189,7 +253,7 @@ def rename_questions(names: dict[str, str], plan: Plan, data: DataSettings) -> I
     """Ask where a file lacks a column and has one that the plan does not know: likely a rename."""
     absent = [c.name for c in plan.columns if not c.optional and column_key(c.name) not in names]
     known = set(map(column_key, [*plan.left_out, *(each.name for each in plan.columns)]))
-    keys = feature_keys(data.model_copy(update={"features": []}), names)
+    keys = feature_keys(data.model_copy(update={"features": []}), names, plan.task)
     unknown = [names[key] for key in keys if key not in known and not is_pandas_index(names[key])]
     for wanted in absent[: len(unknown)]:
         unknown.remove(found := closest(wanted, unknown) or unknown[0])

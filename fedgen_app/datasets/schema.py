@@ -21,10 +21,12 @@ from fedgen_app.datasets.features.base import Inputs, Reports, Standardised
 from fedgen_app.datasets.features.blocks import prepare_numbers
 from fedgen_app.datasets.features.media import Pixels
 from fedgen_app.datasets.features.mixed import Mixed
+from fedgen_app.datasets.label_statistics import agree_regression, agree_survival
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.statistics import FEATURES, AnyFeature, SiteStatistics
 from fedgen_app.datasets.table import Columns, Indices
-from fedgen_app.tasks.registry import TASKS, AnyTask
+from fedgen_app.tasks.classification import Classification
+from fedgen_app.tasks.registry import AnyTask
 
 
 class Schema(BaseModel):
@@ -32,6 +34,7 @@ class Schema(BaseModel):
     features: list[Annotated[AnyFeature, Field(discriminator="kind")]]
     steps: int | None  # the time steps in a row, for a model of raw windows
     plan: Plan = Plan()
+    weights: tuple[float, float] | None = None  # the mean of `data.weight`, and the highest site's
     references: References = References()  # against which other rows are compared
 
     @model_validator(mode="before")
@@ -50,8 +53,7 @@ class Schema(BaseModel):
     def agree(
         cls, sites: Sequence[SiteStatistics], plan: Plan, data: DataSettings, model: ModelSettings
     ) -> "Schema":
-        classes = [site.classes for site in sites]
-        task = TASKS[data.task].agree(classes, data, plan.label_keeps_zeros)
+        task, lags = _agree_task(sites, plan, data, model), {c.name: c.lags for c in plan.columns}
         lengths = (each.longest for site in sites for each in site.features.values())
         steps = (max(lengths, default=0) or None) if model.raw_windows else None
         rows = [site.rows for site in sites]
@@ -59,7 +61,14 @@ class Schema(BaseModel):
         for name, kind in sites[0].kinds.items():
             statistics = [site.features[name] for site in sites]
             reports = Reports(
-                name, statistics, rows, data, steps, plan.robust, model.network_for(1)
+                name,
+                statistics,
+                rows,
+                data,
+                steps,
+                plan.robust,
+                model.network_for(1),
+                lags.get(name, 0),
             )
             if feature := FEATURES[kind].agree(reports):
                 features.append(feature)
@@ -68,6 +77,7 @@ class Schema(BaseModel):
         kept = [column for column in plan.columns if column.name not in left_out]
         plan = plan.model_copy(update={"columns": kept, "left_out": left_out})
         schema = cls(task=task, features=features, steps=steps, plan=plan)  # type: ignore[arg-type]
+        schema.weights = _agree_weights(sites, data)
         schema._check_size()
         return schema
 
@@ -159,6 +169,28 @@ class CompactRows:
         blocks = [feature.expand(part[rows], self.schema.steps) for feature, part in pairs]
         shape = max((block.shape[:-1] for block in blocks), key=len)
         return np.concatenate([_broadcast(each, shape) for each in blocks], -1, dtype=np.float32)
+
+
+def _agree_task(
+    sites: Sequence[SiteStatistics], plan: Plan, data: DataSettings, model: ModelSettings
+) -> AnyTask:
+    labels, rows = [site.label for site in sites if site.label], sum(site.rows for site in sites)
+    if plan.task == "regression":
+        return agree_regression(labels, rows, data, plan, is_linear=model.name == "linear")
+    if plan.task == "survival":
+        return agree_survival(labels, rows, data)
+    return Classification.agree([site.classes for site in sites], data, plan.label_keeps_zeros)
+
+
+def _agree_weights(
+    sites: Sequence[SiteStatistics], data: DataSettings
+) -> tuple[float, float] | None:
+    if not data.weight:
+        return None
+    means = [site.weight or 0 for site in sites]
+    if not any(means):
+        raise FedGenError(f"'{data.weight}' is 0 in every training row. Check data.weight.")
+    return float(np.average(means, weights=[site.rows for site in sites])), max(means)
 
 
 def _broadcast(block: Inputs, shape: tuple[int, ...]) -> Inputs:

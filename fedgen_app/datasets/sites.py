@@ -21,6 +21,7 @@ from fedgen_app.datasets.plan import Plan, is_same_plan
 from fedgen_app.datasets.public.watch import Watch
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.rows.clusters import known_clusters
+from fedgen_app.datasets.rows.labels import OUTCOMES
 from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.schema import Schema
@@ -123,12 +124,15 @@ class Sites:
         table = self._dataset.table(name, self.is_held_out(name), split, plan)
         if share := self._settings.label_noise:  # first, so that shortcuts follow the noisy label
             seed = derive_seed(self._seed, "label noise", name, split)
-            classes = self._settings.classes or self._dataset.classes
-            table = with_label_noise(table, share, classes, seed)
+            table = with_label_noise(
+                table, share, self._settings.classes or self._dataset.classes, seed
+            )
         for number, shortcut in enumerate(self._settings.inject):
             agreement = self._shortcut_agreement(shortcut, name)
             seed = derive_seed(self._seed, "shortcut", number, name, split)
-            table = inject(table, shortcut.name, agreement, self._dataset.classes, seed)
+            classes = self._dataset.classes if plan.task == "classification" else OUTCOMES
+            cut = plan.label_median if plan.task == "regression" else None
+            table = inject(table, shortcut.name, agreement, classes, seed, cut or 0)
         return table
 
     def clusters(self, name: str, table: Table, plan: Plan) -> Array | None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, get_args
 
 from pydantic import AfterValidator, BaseModel, Field, PlainSerializer
@@ -17,10 +18,11 @@ from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
 from fedgen_app.datasets.features.packed import PackedStatistics, interned_mapping
+from fedgen_app.datasets.label_statistics import LabelStatistics, describe_labels
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.table import Kind, Table
-from fedgen_app.tasks.registry import TASKS
+from fedgen_app.tasks.class_labels import shareable_classes
 
 AnyFeature = Signal | Category | Number | Mixed | Date | Vector | Events | Words | Pixels
 FEATURES: dict[Kind, type[Feature]] = {
@@ -31,6 +33,8 @@ FEATURES: dict[Kind, type[Feature]] = {
 class SiteStatistics(BaseModel):
     rows: int
     classes: dict[str, int]
+    label: LabelStatistics | None = None  # if it has no classes
+    weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None  # the rows' mean
     kinds: Annotated[Mapping[str, Kind], AfterValidator(interned_mapping)]
     features: Annotated[
         Mapping[str, Statistics],
@@ -48,6 +52,11 @@ class SiteStatistics(BaseModel):
             return "its statistics are of other columns"
         if min(self.classes.values(), default=0) < 0 or sum(self.classes.values()) > self.rows:
             return f"its classes do not add up to its {self.rows} rows"
+        label = self.label
+        if (label is None) != (plan.task == "classification") or (
+            label and not label.is_valid(self.rows)
+        ):
+            return "its statistics of the label are impossible"
         for name, stats in self.features.items():
             wrong_width = self.kinds[name] == "number" and len(stats.mean) != bool(stats.count)
             if wrong_width or not stats.is_valid(self.rows):
@@ -79,14 +88,21 @@ def describe_table(
     context = Context(data, raw_windows, table.groups, plan.robust)
     numbers = describe_numbers(table, context)
     people = table.groups if table.by_people else None
+    has_classes = plan.task == "classification"
+    lagged = {each.name: replace(context, lags=each.lags) for each in plan.columns if each.lags}
     return SiteStatistics(
         rows=len(table),
-        classes=TASKS[data.task].describe_labels(table.labels, data, plan.label_keeps_zeros),
+        classes=shareable_classes(table.labels, data, plan.label_keeps_zeros)
+        if has_classes
+        else {},
+        label=None if has_classes else describe_labels(table, context, plan),
+        weight=None if table.weights is None else table.weights.mean(),
         kinds=dict(table.kinds),
         people=None if people is None else count_subjects(people),
         interval=table.interval,
         features={
-            name: numbers.get(name) or FEATURES[kind].describe(table.columns[name], context)
+            name: numbers.get(name)
+            or FEATURES[kind].describe(table.columns[name], lagged.get(name, context))
             for name, kind in table.kinds.items()
         },
     )

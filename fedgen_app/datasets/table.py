@@ -97,15 +97,22 @@ class Table:
 
     columns: Columns
     kinds: Mapping[str, Kind]
-    labels: NDArray[Any]
+    labels: NDArray[Any]  # the names of classes, or numbers as `[rows, columns]`
     groups: Indices | None = None  # each row's group, if some share one; -1 is for none
     times: NDArray[np.float64] | None = None  # when each row begins, if that is known
     recordings: Indices | None = None  # that each window is cut from
     by_people: bool = False  # whether `groups` are people or the like, with several rows each
     interval: float | None = None  # between the readings of a window, if it is regular
+    naive: NDArray[Any] | None = None  # a forecast's baselines, as `[rows, 2, horizons]`
+    weights: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def latest(self) -> NDArray[Any] | None:
+        """Return the label's last value in each window of a forecast."""
+        return None if self.naive is None else self.naive[:, 0, 0]
 
 
 def select_rows(columns: Columns, rows: Indices) -> Columns:

@@ -1,4 +1,4 @@
-"""Export the network as ONNX: encoded inputs in, probabilities out, with masks and calibration."""
+"""Export the network as ONNX: encoded inputs in, predictions out, with masks and calibration."""
 
 import contextlib
 import io
@@ -16,8 +16,9 @@ from fedgen_app.common.errors import FedGenError, requires_extra, wrap_errors
 from fedgen_app.common.migrations import TENSORS_FORMAT
 from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.training.scoring import calibrate
 
-INPUT, OUTPUT = "inputs", "probabilities"
+INPUT = "inputs"
 TOLERANCE = 1e-4
 ROWS_CHECKED = (1, 37)  # neither is the count that the exporter sees
 
@@ -26,19 +27,30 @@ class _MaskedNetwork(nn.Module):
     def __init__(self, model: SavedModel) -> None:
         super().__init__()
         self.network = model.scorer.network
-        self.activation = model.schema.task.activation
+        self.activation, self.reads_latest = (
+            model.schema.task.activation,
+            model.schema.task.reads_latest,
+        )
         gates = [model.gates.get(name, 1.0) for name in model.schema.names]
         self.gates = nn.Buffer(torch.tensor(gates)[model.schema.feature_of])
         calibration = model.state.calibration
-        self.calibration = nn.Buffer(torch.tensor([1.0, 0] if calibration is None else calibration))
+        self.calibration = None if calibration is None else nn.Buffer(torch.tensor(calibration))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        scale, shift = self.calibration
-        return self.activation(self.network(inputs * self.gates) * scale + shift)
+        inputs, latest = _split(inputs, self.reads_latest)
+        outputs = self.network(inputs * self.gates)
+        if self.calibration is not None:
+            outputs = calibrate(outputs, self.calibration)
+        return self.activation(outputs, latest)
+
+
+def _split(inputs: Tensor, reads_latest: bool) -> tuple[Tensor, Tensor | None]:
+    """Return the network's inputs, and the label's latest value, which follows them."""
+    return (inputs[..., :-1], inputs.flatten(1)[:, -1]) if reads_latest else (inputs, None)
 
 
 def export_onnx(model: SavedModel, file: Path) -> None:
-    """Write the model to `file`, but only if onnxruntime gives PyTorch's probabilities."""
+    """Write the model to `file`, but only if onnxruntime gives PyTorch's outputs."""
     with requires_extra("onnx", "Exporting"):
         import onnx
         import onnxruntime
@@ -58,12 +70,13 @@ def export_onnx(model: SavedModel, file: Path) -> None:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         for rows in ROWS_CHECKED:
             inputs = _random_inputs(model, rows)
-            [actual] = session.run([OUTPUT], {INPUT: inputs.numpy()})
-            expected = model.schema.task.activation(model.scorer.logits(inputs))
-            difference = np.abs(actual - expected.numpy()).max()
+            [actual] = session.run(None, {INPUT: inputs.numpy()})
+            inputs, latest = _split(inputs, model.schema.task.reads_latest)
+            expected = model.schema.task.activation(model.scorer.logits(inputs), latest).numpy()
+            difference = np.abs(actual - expected).max() / max(np.abs(expected).max(), 1)
             if not difference <= TOLERANCE:
                 raise FedGenError(
-                    f"onnxruntime's probabilities differ from PyTorch's by {difference:.2g}, so "
+                    f"onnxruntime's outputs differ from PyTorch's by {difference:.2g}, so "
                     "nothing was written. Does the network branch on its inputs, or draw at random?"
                 )
     write_atomic(file, content)
@@ -78,7 +91,7 @@ def _to_onnx(model: SavedModel) -> Any:
             _MaskedNetwork(model).eval(),
             (_random_inputs(model, 3),),
             input_names=[INPUT],
-            output_names=[OUTPUT],
+            output_names=[model.schema.task.export_name],
             dynamic_shapes=({0: "rows"},),
             dynamo=True,
             verbose=False,
@@ -91,4 +104,6 @@ def _to_onnx(model: SavedModel) -> Any:
 
 
 def _random_inputs(model: SavedModel, rows: int) -> Tensor:
-    return torch.randn(rows, *model.schema.row_shape, generator=torch.Generator().manual_seed(rows))
+    *axes, width = model.schema.row_shape
+    width += model.schema.task.reads_latest
+    return torch.randn(rows, *axes, width, generator=torch.Generator().manual_seed(rows))

@@ -17,7 +17,7 @@ def lost_by_pandas(file: SiteFile, schema: Schema, labelled: bool) -> Iterator[Q
     vocabularies = {
         each.name: each.values for each in schema.features if isinstance(each, Category)
     }
-    if labelled:
+    if labelled and schema.task.has_classes:
         vocabularies[file.data.label] = schema.task.classes
     exact = {each.name for each in schema.plan.columns if each.parsing and each.parsing.keep_zeros}
     exact |= {file.data.label} if schema.plan.label_keeps_zeros else set()

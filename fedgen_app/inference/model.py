@@ -14,11 +14,14 @@ from fedgen_app.common.formatting import join_limited, metric_title, pluralize
 from fedgen_app.inference.model_store import ModelStore
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.results.folder import RunFolder
+from fedgen_app.tasks.base import RowInfo
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Overrides = Mapping[str, Any] | None
+
+CERTAIN = 1000  # a logit
 
 
 def _warn(notice: str) -> None:
@@ -63,7 +66,7 @@ class Model:
     def predict(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
     ) -> "DataFrame":
-        """Return `prediction` and each `probability_CLASS`, for every row, window or trace."""
+        """Return `prediction` and the task's other columns, for every row, window or trace."""
         import pandas as pd
 
         new = self._read(rows, client, overrides, labelled=False)
@@ -76,24 +79,31 @@ class Model:
     def evaluate(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
     ) -> dict[str, Any]:
-        """Return accuracy and the other metrics, on rows that have labels."""
+        """Return the task's metrics, on rows that have labels."""
         new = self._read(rows, client, overrides, labelled=True)
         saved = new.model
-        task, labels = saved.schema.task, new.table.labels
-        targets = task.encode_targets(labels)
+        task, table, labels = saved.schema.task, new.table, new.table.labels
+        targets = task.encode_targets(labels, table.latest)
         if not task.is_known(targets).any():
             raise FedGenError(
                 f"No label is one of the model's classes ({join_limited(self.classes, 10)}); the "
                 f"first is '{labels[0]}'. Spell them as in training."
             )
-        return task.metrics(task.counts(saved.logits(new.table.columns), targets, saved.threshold))
+        info = RowInfo(naive=None if table.naive is None else task.encode_forecasts(table.naive))
+        return task.metrics(
+            task.counts(saved.logits(table.columns), targets, saved.threshold, info)
+        )
 
     def encode(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
     ) -> NDArray[np.float32]:
         """Return the inputs that the exported network takes."""
         new = self._read(rows, client, overrides, labelled=False)
-        return self._saved.schema.prepare(new.table.columns)[:]
+        inputs, latest = self._saved.schema.prepare(new.table.columns)[:], new.latest
+        if latest is None:
+            return inputs
+        column = np.broadcast_to(latest, (1, *inputs.shape[:-1][::-1])).T
+        return np.concatenate([inputs, column], axis=-1, dtype=np.float32)
 
     def export(self, file: str | Path | None = None, client: str | None = None) -> Path:
         """Write the network as ONNX. By default it goes beside its safetensors file."""
@@ -112,7 +122,11 @@ class Model:
 
     def _predict(self, new: NewRows, typed: bool) -> dict[str, NDArray[Any]]:
         saved = new.model
-        columns = saved.schema.task.predict(saved.logits(new.table.columns), saved.threshold, typed)
+        task, outputs = new.task, saved.logits(new.table.columns)
+        if saved.reading.derive == "ever":  # what has happened needs no prediction
+            known = task.encode_targets(new.table.labels)
+            outputs[known >= 0] = CERTAIN * np.eye(task.outputs)[known[known >= 0]]
+        columns = task.predict(outputs, saved.threshold, typed, new.latest)
         identifiers = new.identifiers().items()
         return {name: each for name, each in identifiers if name not in columns} | columns
 

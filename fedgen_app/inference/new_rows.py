@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.common.errors import CellError, FedGenError, closest, suggest
-from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import column_key, normalize_text
 from fedgen_app.config.data import CONVERSIONS, DataSettings, ReadSettings
 from fedgen_app.config.sources import change_data
@@ -26,6 +26,7 @@ from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Sheet
 from fedgen_app.datasets.plan import Plan, PlannedColumn, role_columns
 from fedgen_app.datasets.questions import Question, raise_questions
+from fedgen_app.datasets.rows.conditions import passing_rows
 from fedgen_app.datasets.rows.examples import Examples, Timeline
 from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.records import Records
@@ -34,6 +35,8 @@ from fedgen_app.datasets.statistics import describe_table
 from fedgen_app.datasets.table import Indices, Table
 from fedgen_app.inference.frames import lost_by_pandas
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.tasks.base import Task
+from fedgen_app.tasks.regression import Regression
 
 Section = TypeVar("Section", bound=ReadSettings)
 
@@ -51,9 +54,10 @@ class NewRows:
     @cached_property
     def examples(self) -> Examples:
         self._check_columns()
-        examples = self._timeline.examples(self.labelled)
+        examples = self._timeline.examples(self._plan, self.labelled)
         if not len(examples):
-            length = self._data.window.length
+            window = self._data.window
+            length = window.length and (window.span if self.labelled else window.length)
             need = f"{length} rows in a row" if length else "rows"
             need += " with a label" if self.labelled else ""
             raise FedGenError(
@@ -65,6 +69,20 @@ class NewRows:
     @cached_property
     def table(self) -> Table:
         return self.examples.table(self._plan, self._data)
+
+    @property
+    def task(self) -> Task:
+        """Return the model's task, with any other times that this call asks for."""
+        task, times = self.model.schema.task, self._data.survival_times
+        return task.model_copy(update={"survival_times": times}) if times else task
+
+    @property
+    def latest(self) -> NDArray[Any] | None:
+        """Return the values that the forecasts start from, if the model is of that kind."""
+        task = self.model.schema.task
+        if not (isinstance(task, Regression) and task.reads_latest):
+            return None
+        return task.starting_values(self.table.latest, len(self.table))
 
     @property
     def row_numbers(self) -> Indices:
@@ -95,7 +113,7 @@ class NewRows:
         if not isinstance(self.source, str | Path):
             found.questions += lost_by_pandas(self._file, schema, self.labelled)
         if self.labelled:
-            found.questions += label_questions(self._file)
+            found.questions += label_questions(self._file, plan.task != "classification")
         unused = {*self.model.suppressed, *(each.column for each in found.questions)}
         for name in [each for each in schema.names if not (each in unused or self._file.has(each))]:
             found.notices.append(f"'{name}' is absent, so it counts as missing. Check its name.")
@@ -112,8 +130,23 @@ class NewRows:
         site = self._file.site if self._file.site in data.sites else None
         found.extend(compare(schema, statistics, data, site or "", table))
         raise_questions(found.questions, data.allow_shift, as_flags=True)
-        notices = [*sheet.notices, *self._timeline.notices, *found.notices]
+        notices = [*sheet.notices, *self._timeline.notices, *found.notices, *self._outside_filter()]
         return [f"{sheet.source}: {notice}" for notice in notices]
+
+    def _outside_filter(self) -> list[str]:
+        """Say how many rows to predict are of a kind that training left out."""
+        if self.labelled or not (
+            count := int((~passing_rows(self._file, self._testable(self._file))).sum())
+        ):
+            return []
+        return [f"data.filter would have left {pluralize(count, 'row')} out of training."]
+
+    def _testable(self, file: SiteFile) -> list[str]:
+        """Return the filter's conditions on columns that the file has values in."""
+        names = {each: LabelRule.parse(each).column for each in self._data.filter}
+        return [
+            each for each, name in names.items() if file.has(name) and file.read(name, "hash").any()
+        ]
 
     def _count_people(self) -> int | None:
         """Count the people in the file, since one person's rows may well have a constant column."""
@@ -124,7 +157,11 @@ class NewRows:
     def _data(self) -> DataSettings:
         stored = _without_row_numbers(self.model.reading)
         sites = {name: _without_row_numbers(each) for name, each in stored.sites.items()}
-        return change_data(stored.model_copy(update={"sites": sites}), self.overrides)
+        return change_data(
+            stored.model_copy(update={"sites": sites}),
+            self.overrides,
+            isinstance(self.model.schema.task, Regression),
+        )
 
     @cached_property
     def _plan(self) -> Plan:
@@ -132,7 +169,10 @@ class NewRows:
         schema = self.model.schema
         planned = {column.name: column for column in schema.plan.columns}
         columns = [planned.get(each.name) or _default_column(each) for each in schema.features]
-        return Plan(robust=True, label_keeps_zeros=schema.plan.label_keeps_zeros, columns=columns)
+        of_label = {"task", "label_parsing", "label_keeps_zeros", "season", "own_past"}
+        return Plan(
+            robust=True, columns=columns, **{key: getattr(schema.plan, key) for key in of_label}
+        )
 
     @cached_property
     def _row_ids(self) -> list[str]:
@@ -158,13 +198,21 @@ class NewRows:
         for setting in CONVERSIONS:
             for name in getattr(data, setting).keys() - getattr(self.model.reading, setting).keys():
                 file.require(name, f"data.{setting}")
+        conditions = data.filter
+        if not self.labelled:  # a filter may thin a case's events, but every case gets a prediction
+            varies = Timeline(Records.of(file), data).varies
+            conditions = [
+                each for each in self._testable(file) if varies(LabelRule.parse(each).column)
+            ]
+        file.keep_rows(conditions)
         file.sheet = self._drop_masked(file.sheet)
         return file
 
     def _drop_masked(self, sheet: Sheet) -> Sheet:
         """Drop the columns whose mask is closed, so that their values cannot cause an error."""
         label = LabelRule.parse(self._data.label, sheet.names).column
-        needed = set(map(column_key, [label, *self._role_columns]))
+        filtered = (LabelRule.parse(each).column for each in self._data.filter)
+        needed = set(map(column_key, [label, *self._role_columns, *filtered]))
         closed = {column_key(name) for name, gate in self.model.gates.items() if not gate} - needed
         names = [name for key, name in sheet.names.items() if key in closed]
         return replace(sheet, table=sheet.table.drop_columns(names))

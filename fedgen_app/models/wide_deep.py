@@ -19,7 +19,9 @@ from fedgen_app.models.state import ModelState
 
 LIMIT = 3.0  # of a squashed input
 MIN_BIN_WIDTH, MIN_KNOTS = 1e-3, 3
-INPUT_DROPOUT, HIDDEN_DROPOUT = 0.2, 0.15
+
+DROPOUT = 0.2, 0.15  # of the inputs, and of the hidden units
+REGRESSION_DROPOUT = 0.05, 0.05  # whose labels are often far less noisy
 # Drawing every dropout mask anew would take as long as the layers do. A row's masks are instead
 # cut from one long random pattern, at one of this many offsets.
 OFFSETS, LAYER_SHIFT = 2**15, 9973
@@ -30,7 +32,7 @@ ADDITIVE, INPUT_SCALE = "additive", "input_scale"
 
 @dataclass(frozen=True)
 class InputSpec:
-    """An input is multiplied by `factor` or, without one, squashed and cut at its `quantiles`."""
+    """An input is multiplied by `factor` or, without one, squashed. `quantiles` cut its bins."""
 
     factor: float | None = None
     quantiles: Sequence[float] = ()
@@ -51,7 +53,7 @@ class Basis(nn.Module):
         super().__init__()
         columns = [(at, each.factor or 1, 0.0, -np.inf, np.inf) for at, each in enumerate(inputs)]
         for index, each in enumerate(inputs):
-            for low, high in pairwise(_knots(each.quantiles)):
+            for low, high in pairwise(_knots(each)):
                 slope = 1 / (high - low)
                 at_zero = min(max(-low * slope, 0), 1)
                 columns.append((index, slope, -low * slope - at_zero, -at_zero, 1 - at_zero))
@@ -76,10 +78,14 @@ class WideDeep(nn.Module):
     input_weight = "layers.0.weight"
 
     def __init__(
-        self, inputs: Sequence[InputSpec], outputs: int, hidden: Sequence[int] = (64, 64)
+        self,
+        inputs: Sequence[InputSpec],
+        outputs: int,
+        hidden: Sequence[int] = (64, 64),
+        rates: tuple[float, float] = DROPOUT,
     ) -> None:
         super().__init__()
-        self.basis = Basis(inputs)
+        self.basis, self.hidden_dropout = Basis(inputs), rates[1]
         widths = [len(self.basis.sources), *hidden]
         self.layers = nn.ModuleList(nn.Linear(*each) for each in pairwise([*widths, outputs]))
         for parameter in self.layers[-1].parameters():
@@ -89,7 +95,7 @@ class WideDeep(nn.Module):
             torch.where(torch.arange(widths[0]) < len(inputs), 1, BIN_SCALE)
         )
         draws = np.random.default_rng(0).random(OFFSETS + max(widths), dtype=np.float32)
-        kept = [(draws >= rate) / np.float32(1 - rate) for rate in (INPUT_DROPOUT, HIDDEN_DROPOUT)]
+        kept = [(draws >= rate) / np.float32(1 - rate) for rate in rates]
         self.patterns = nn.Buffer(torch.from_numpy(np.array(kept)), persistent=False)
 
     def forward(self, inputs: Tensor, offsets: Tensor | None = None) -> Tensor:
@@ -129,10 +135,10 @@ def additive_only(state: ModelState) -> ModelState:
     return replace(state, weights={name: 0 * values for name, values in state.weights.items()})
 
 
-def _knots(quantiles: Sequence[float]) -> list[float]:
+def _knots(spec: InputSpec) -> list[float]:
     """Return the edges of an input's bins. One with hardly any different values gets none."""
     knots = [-LIMIT]
-    for value in map(squash, quantiles):
+    for value in map(squash, spec.quantiles) if spec.factor is None else spec.quantiles:
         if knots[-1] + MIN_BIN_WIDTH <= value <= LIMIT - MIN_BIN_WIDTH:
             knots.append(value)
     return [*knots, LIMIT] if len(knots) > MIN_KNOTS else []

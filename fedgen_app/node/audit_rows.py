@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedgen_app.audit.disclosure import in_large_cells, shareable_rows
+from fedgen_app.audit.quantities import without_label_within_bins
 from fedgen_app.audit.sample import Sample
 from fedgen_app.builders.audit_inputs import audited_inputs
 from fedgen_app.common.arrays import Array
@@ -14,6 +15,7 @@ from fedgen_app.datasets.rows.clusters import cluster_rows, concatenate_known
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split, Table, select_rows
+from fedgen_app.tasks.regression import Regression
 
 AUDITED: tuple[Split, ...] = ("train", "validation")
 MAX_ROWS, MAX_VALUES = 20_000, 2**24  # per site, shared evenly among its classes
@@ -30,13 +32,15 @@ class AuditRows:
     schema: Schema
     parts: list[list[Any]]  # by split, then by feature
     outline: Sample  # all but the inputs
+    quantities: Array | None  # the labels, if the classes are only bins of them
 
     @classmethod
     def of(cls, sites: Sites, client: str, schema: Schema, data: DataSettings) -> "AuditRows":
         tables = [sites.table(client, split, schema.plan) for split in AUDITED]
         split_of = np.repeat(range(len(tables)), [len(table) for table in tables])
         task = schema.task
-        labels = task.stratify(np.concatenate([task.encode_targets(t.labels) for t in tables]))
+        targets = np.concatenate([task.encode_targets(t.labels) for t in tables if len(t)])
+        labels = task.stratify(targets)
         units = _privacy_units(tables, split_of)
         rows = np.flatnonzero(shareable_rows(labels, units, split_of == 0, data.min_count))
         class_rows = np.bincount(labels[rows], minlength=task.strata)
@@ -51,12 +55,16 @@ class AuditRows:
                 parts.append(schema.prepare(select_rows(table.columns, own)).parts)
         no_inputs = np.empty(0), np.empty(0), np.empty(0)
         outline = Sample(*no_inputs, labels, class_rows, units, clusters, blocks, data.min_count)
-        return cls(schema, parts, outline)
+        return cls(
+            schema, parts, outline, targets[rows, 0] if isinstance(task, Regression) else None
+        )
 
     def sample(self) -> Sample:
         if not self.parts:
             return self.outline
         inputs, widths, roles = audited_inputs(self.schema, self.parts)
+        if self.quantities is not None:
+            inputs = without_label_within_bins(inputs, self.quantities, self.outline.labels)
         return replace(self.outline, inputs=inputs, widths=widths, roles=roles)
 
 

@@ -72,9 +72,15 @@ class Node:
         table = self.sites.table(client, split, self.schema.plan)
         if not len(table):
             raise FedGenError(f"it has no {split} rows")
-        targets = self.schema.task.encode_targets(table.labels)
-        clusters = self.sites.clusters(client, table, self.schema.plan)
-        return self.schema.prepare(table.columns), targets, clusters
+        task, weights = self.schema.task, self.schema.weights
+        by_row = {"targets": task.encode_targets(table.labels, table.latest)}
+        if (clusters := self.sites.clusters(client, table, self.schema.plan)) is not None:
+            by_row["clusters"] = clusters
+        if table.naive is not None:
+            by_row["naive"] = task.encode_forecasts(table.naive)
+        if weights and table.weights is not None:
+            by_row["weights"] = (table.weights / weights[0]).astype("float32")
+        return self.schema.prepare(table.columns), by_row
 
     def encode_all_splits(self, client: str) -> None:
         for split, rows in self.row_counts(client).items():

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save
 
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.datasets.cache import cached_file
 from fedgen_app.datasets.schema import CompactRows, Schema
-from fedgen_app.datasets.table import Indices, Sequences
+from fedgen_app.datasets.table import Sequences
 
 DAYS_KEPT = 2
 
-Encoded = tuple[CompactRows, Indices, Indices | None]  # the inputs, targets and any clusters
+Encoded = tuple[CompactRows, Arrays]  # the inputs, and the other fields of `Rows` by name
 
 
 def cached_json(key: list[Any], compute: Callable[[], Any]) -> Any:
@@ -32,7 +33,7 @@ def cached_rows(key: list[Any], schema: Schema, compute: Callable[[], Encoded]) 
         else Sequences(*(arrays[f"{index}.{name}"] for name in ("values", "starts", "lengths")))
         for index in range(len(schema.features))
     ]
-    return CompactRows(schema, parts), arrays["labels"], arrays.get("clusters")
+    return CompactRows(schema, parts), {key: arrays[key] for key in arrays if key.isalpha()}
 
 
 def _entry(key: list[Any], content: Callable[[], bytes]) -> Path:
@@ -43,8 +44,8 @@ def _entry(key: list[Any], content: Callable[[], bytes]) -> Path:
     return cached_file("node", repr([__file__, *key]), write, DAYS_KEPT)
 
 
-def _to_bytes(prepared: CompactRows, labels: Indices, clusters: Indices | None) -> bytes:
-    arrays = {"labels": labels} | ({} if clusters is None else {"clusters": clusters})
+def _to_bytes(prepared: CompactRows, by_row: Arrays) -> bytes:
+    arrays = dict(by_row)
     for index, part in enumerate(prepared.parts):
         if isinstance(part, Sequences):
             arrays |= {f"{index}.{name}": values for name, values in vars(part).items()}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,18 +29,19 @@ class EncodedRows:
         return self._rows[client, split]
 
     def _load(self, client: str, split: Split) -> Rows:
-        prepared, targets, clusters = self._encode(client, split)
+        prepared, by_row = self._encode(client, split)
         # A class that the model lacks cannot be learnt, but must still count against it.
-        rows = np.flatnonzero(self._task.is_known(targets) | (split != "train"))
+        rows = np.flatnonzero(self._task.is_known(by_row["targets"]) | (split != "train"))
         if not len(rows):
             raise FedGenError(f"it has no {split} rows of a known class")
         inputs = LazyInputs(prepared, rows, self._device)
         needed = len(rows) * math.prod(self._shape)
         if self._device.type == "cpu" and needed <= self._room:
             needed = max(needed - prepared.nbytes // 4, 0)  # the compact form is freed
-        labels = torch.from_numpy(targets[rows]).to(self._device)
-        clusters = None if clusters is None else clusters[rows]
+        fields: dict[str, Any] = {name: each[rows] for name, each in by_row.items()}
+        for name in fields.keys() & {"targets", "weights"}:
+            fields[name] = torch.from_numpy(fields[name]).to(self._device)
         if needed > self._room:
-            return Rows(inputs, labels, clusters)
+            return Rows(inputs, **fields)
         self._room -= needed
-        return Rows(inputs.to_tensor(self._shape), labels, clusters)
+        return Rows(inputs.to_tensor(self._shape), **fields)

@@ -17,10 +17,12 @@ def validate(node: Node, _: Context, requests: Requests[RecordDict]) -> Iterator
     """Reply with each client's mean loss and score, as Flower's strategies expect."""
     runtime, task = node.runtime, node.schema.task
     for request, clients in by_request(requests):
-        for pool in runtime.score(model_in(request)[1], clients, "validation"):
-            for rows, loss, score in pool.means(task):
-                metrics = MetricRecord({ROW_COUNT: rows, "loss": loss, task.score_name: score})
-                yield RecordDict({METRICS: metrics})
+        pools = runtime.score(model_in(request)[1], clients, "validation")
+        means = (each for pool in pools for each in pool.means(task))
+        for client, (_rows, loss, score) in zip(clients, means, strict=True):
+            rows = runtime.reply_rows(runtime.rows.of(client, "validation"))
+            metrics = MetricRecord({ROW_COUNT: rows, "loss": loss, task.score_name: score})
+            yield RecordDict({METRICS: metrics})
 
 
 def count(split: Split, node: Node, _: Context, requests: Requests[RecordDict]) -> Iterator[Arrays]:

@@ -63,8 +63,9 @@ def train_and_test(
 
 
 def _show_gain(task: Task, federated: Arrays, alone: Arrays) -> None:
-    metric = task.score_name if task.headline(alone) is None else task.headline_name
-    ours, own = (format_score(metric, task.metrics(each)[metric]) for each in (federated, alone))
+    joined, local = task.metrics(federated), task.metrics(alone)
+    metric = task.score_name if local[task.site_metric_name] is None else task.site_metric_name
+    ours, own = (format_score(metric, each[metric]) for each in (joined, local))
     print_lines(
         f"On this site's test rows the federated model has {metric_name(metric)} {ours}, and one "
         f"trained here alone has {own}."

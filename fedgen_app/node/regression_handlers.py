@@ -28,10 +28,12 @@ def sums_at(node: Node, client: str, request: Arrays, hidden: Array | None = Non
 def _in_rare_class(node: Node, client: str) -> Array:
     """Flag the rows of a class with few people. A gradient holds each class's sum of inputs."""
     rows, data = node.runtime.rows.of(client, "train"), node.settings.data
-    strata = node.schema.task.stratify(rows.targets.cpu().numpy())
-    are_people = data.group or node.schema.plan.groups
-    subjects = rows.clusters if are_people and rows.clusters is not None else np.arange(len(rows))
-    return ~shareable_rows(strata, subjects, np.ones(len(rows), bool), data.min_count)
+    outcomes, people = (
+        node.schema.task.outcomes(rows.targets.cpu().numpy()),
+        node.runtime.people(rows),
+    )
+    subjects = np.arange(len(rows)) if people is None else people
+    return ~shareable_rows(outcomes, subjects, np.ones(len(rows), bool), data.min_count)
 
 
 def information(node: Node, _: Context, requests: Requests[Arrays]) -> Iterator[Arrays]:

@@ -13,6 +13,7 @@ from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
+from fedgen_app.datasets.rows.clusters import min_cell_rows
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Split
 from fedgen_app.models.state import ModelState
@@ -21,7 +22,9 @@ from fedgen_app.node.encoded import EncodedRows, Encoder
 from fedgen_app.node.ray_worker import gpu_share
 from fedgen_app.node.train_config import read_train_config
 from fedgen_app.queries.personal import PersonalizationConfig
+from fedgen_app.tasks.base import RowInfo
 from fedgen_app.training.adaptation import freeze_body
+from fedgen_app.training.batches import Rows
 from fedgen_app.training.devices import choose_device, make_deterministic, row_capacity
 from fedgen_app.training.layers import StackedFn, stacked_forward
 from fedgen_app.training.regression_sums import RegressionSums
@@ -92,7 +95,22 @@ class ClientRuntime:
         self, state: ModelState, clients: list[str], split: Split, threshold: float | None = None
     ) -> Iterator[Arrays]:
         for client, scored in zip(clients, self.outputs(state, clients, split), strict=True):
-            yield self._schema.task.counts(*scored, threshold, self.rows.of(client, split).clusters)
+            rows = self.rows.of(client, split)
+            min_cell = min_cell_rows(self.people(rows), self._settings.data.min_count)
+            info = RowInfo(rows.clusters, rows.naive, min_cell)
+            yield self._schema.task.counts(*scored, threshold, info)
+
+    def people(self, rows: Rows) -> Array | None:
+        """Return each row's person or case, if some have several rows."""
+        data = self._settings.data
+        return rows.clusters if data.group or data.derive or self._schema.plan.groups else None
+
+    def reply_rows(self, rows: Rows) -> int:
+        """Return the count by which a reply is averaged: its rows, or fewer if they weigh less."""
+        if rows.weights is None or not self._schema.weights:
+            return len(rows)
+        mean, highest = self._schema.weights
+        return min(max(round(float(rows.weights.sum()) * mean / highest), 1), len(rows))
 
     def mean_scores(
         self,

@@ -80,7 +80,10 @@ class TrainHandler:
         return enumerate([result] * len(self.clients))
 
     def begin_replies(self) -> list[RecordDict]:
-        counts = [MetricRecord({records.ROW_COUNT: len(rows)}) for rows in self.rows]
+        counts = [
+            MetricRecord({records.ROW_COUNT: self.node.runtime.reply_rows(rows)})
+            for rows in self.rows
+        ]
         replies = [RecordDict({records.METRICS: each}) for each in counts]
         self._probe_start(replies)
         return replies

@@ -13,6 +13,7 @@ from fedgen_app.training.selection import Choice, SelectionRule
 MODEL = "model"
 
 Hex = Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
+Score = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 PublicKey = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -82,11 +83,11 @@ class Reviews(WithPayloads):
     errors: dict[str, str]  # why an author has no payload
 
 
-class Accuracy(BaseModel):
+class ScorePair(BaseModel):
     """Both models are scored on one client's test rows."""
 
-    personal: Share
-    start: Share
+    personal: Score
+    start: Score
 
 
 class Candidate(BaseModel):
@@ -94,8 +95,8 @@ class Candidate(BaseModel):
 
     round: int
     share: Share
-    rho: Share
-    gamma: Share | None
+    rho: Score
+    gamma: Score | None
 
 
 class PersonalRecord(BaseModel):
@@ -105,7 +106,7 @@ class PersonalRecord(BaseModel):
     choice: Choice
     rounds_adapted: int
     left_out: list[Exclusion]
-    own_test: Accuracy | None = None
+    own_test: ScorePair | None = None
     candidates: list[Candidate] = []
 
 
@@ -114,7 +115,7 @@ class Selected(WithPayloads):
 
 
 class PeerScores(BaseModel):
-    scores: dict[str, Accuracy] = {}  # by author
+    scores: dict[str, ScorePair] = {}  # by author
     errors: dict[str, str]
 
 

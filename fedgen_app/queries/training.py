@@ -8,6 +8,7 @@ import numpy as np
 from flwr.app import ArrayRecord, MessageType, RecordDict
 
 from fedgen_app.common.arrays import Arrays
+from fedgen_app.common.metrics import metric_of
 from fedgen_app.models.state import CLOSED, MASKS, OPEN
 from fedgen_app.queries import records
 from fedgen_app.queries.arrays import view_of
@@ -137,7 +138,7 @@ def _check_metrics(
         value = float(metrics[name])  # type: ignore[arg-type]
         if not abs(value) <= FLOAT32_MAX:
             return f"its {name} is {value}; try a lower training.learning-rate"
-        if value < 0 or (name not in ("loss", records.START_LOSS) and value > 1):
+        if value < 0 or (name not in ("loss", records.START_LOSS) and value > metric_of(name).high):
             return f"its {name} is {value}"
     return _check_rows(metrics[records.ROW_COUNT], client, split)
 

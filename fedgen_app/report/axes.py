@@ -9,9 +9,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from fedgen_app.common.metrics import Metric
 from fedgen_app.report.html import Content, tag
 
 MAX_TICKS = 5  # whose labels fit side by side on a phone
+SUFFIXES = ("", "k", "M", "G", "T")
 EPSILON = 1e-9  # absorbs rounding error before a floor or ceiling
 
 
@@ -32,6 +34,22 @@ class Axis:
     @classmethod
     def from_zero(cls, values: Iterable[float], title: str, unit: float = 1e-6) -> Self:
         return cls._rounded(0, max(_finite_range(values)[1], unit), unit, ",.4g", title)
+
+    @classmethod
+    def covering(cls, values: Iterable[float], title: str) -> Self:
+        """Cover any values. Thousands and more get a suffix, so that the labels fit."""
+        low, high = _finite_range(values)
+        size = max(abs(low), abs(high)) or 1
+        axis = cls._rounded(low, max(high, low + size / 100), size * 1e-6, "g", title)
+        power = min(int(math.log10(max(size, 1)) // 3), len(SUFFIXES) - 1) * (size >= 1e4)
+        labels = {at: f"{at / 1000**power:g}{SUFFIXES[power] if at else ''}" for at in axis.ticks}
+        return cls(axis.low, axis.high, labels, title)
+
+    @classmethod
+    def of_metric(cls, values: Iterable[float], title: str, metric: Metric) -> Self:
+        if (metric.low, metric.high) != (0, 1):
+            return cls.covering(values, title)
+        return cls.proportions(values, title, ".0%" if metric.in_percent else ".2f")
 
     @classmethod
     def integers(cls, last: int, title: str) -> Self:

@@ -1,15 +1,17 @@
 """This module holds all that reports and comparisons say about classes and their metrics."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.report import calibration, html
 from fedgen_app.report.axes import Axis
+from fedgen_app.report.baselines import baseline_notes, comparison_note
 from fedgen_app.report.html import Content, percent
 from fedgen_app.report.plots import Plot
 from fedgen_app.report.stored import Record, StoredRun
+from fedgen_app.report.task_report import Ranked, TaskReport
 
 MIN_GAIN = 0.05  # over the majority-class baseline
 IMBALANCE = 0.15  # by which the majority class exceeds a uniform share
@@ -28,18 +30,16 @@ RARE_CLASS_ADVICE = (
 )
 
 
-class ClassificationReport:
+class ClassificationReport(TaskReport):
     section_title = "Classes"
     loss_name = "Cross-entropy"
-    feature_metric = "Single-feature balanced accuracy"  # the audit's `strength`
-    # These metrics stand beside the score, under these headers.
     site_columns = {"balanced_accuracy": "Balanced accuracy", "auc": "AUC"}
     comparison_columns = {"balanced_accuracy": "Balanced", "auc": "AUC"}
     glossary = {
         "Majority-class baseline": "A model that always predicts the most frequent class.",
         "Recall, precision": "Of a class's rows, and of its predictions, the share that is right.",
         "Balanced accuracy": "The mean recall over classes, so a rare class counts like any other.",
-        feature_metric: "The balanced accuracy of a classifier that sees only that feature.",
+        TaskReport.feature_metric: "That of a classifier that sees only that feature.",
         "Unrelated to other features": "Within a class, the other features explain little of this "
         "one's variance. A leak is often like that, and a true cause can be.",
         "AUC": "The probability that a row of a class scores higher for that class than a row of "
@@ -50,12 +50,11 @@ class ClassificationReport:
     }
 
     def __init__(self, run: StoredRun) -> None:
-        self.run, self.summary = run, run.summary
+        super().__init__(run)
         self.by_class: dict[str, Record] = run.summary["test_by_class"] or {}
         self.rows = {name: each["rows"] for name, each in self.by_class.items() if each["rows"]}
 
     def score_notes(self) -> Iterator[Content]:
-        """Yield the paragraphs that put the test accuracy in context."""
         if not self.rows:
             return
         note = "are of a class that the model never learned, and count as wrong."
@@ -66,6 +65,7 @@ class ClassificationReport:
             f"{unknown:,} {note} " if unknown else None,
             self._baseline_note(),
         )
+        yield baseline_notes(self.run)
         yield self._lowest_recall_note()
         if (threshold := self.summary["threshold"]) is not None:
             positive = self.summary["positive_class"]
@@ -104,13 +104,12 @@ class ClassificationReport:
         return html.p("By balanced accuracy, the worst is ", html.name(worst), score)
 
     @classmethod
-    def ranking_note(
-        cls, runs: Sequence[StoredRun], ranked: Sequence[tuple[Content, Mapping[str, list[float]]]]
-    ) -> Content:
-        """Warn if a comparison's leader wins by ignoring a rare class.
+    def ranking_note(cls, runs: Sequence[StoredRun], ranked: Ranked) -> Content:
+        return cls._rare_class_note(runs, ranked), comparison_note(runs)
 
-        `runs` are the leader's. `ranked` has each strategy's label and metrics, the leader first.
-        """
+    @classmethod
+    def _rare_class_note(cls, runs: Sequence[StoredRun], ranked: Ranked) -> Content:
+        """Warn if a comparison's leader wins by ignoring a rare class."""
         baselines = [report._baseline() for report in map(cls, runs) if report.rows]
         if not baselines or not ranked[0][1]["balanced_accuracy"]:
             return None
@@ -130,10 +129,9 @@ class ClassificationReport:
         """Yield the other test metrics, the confusion matrix and the per-class table."""
         if not self.by_class:
             return
-        scope = "the unseen sites'" if self.run.has_unseen else "the training sites' test"
         auc, balanced = self.summary["test_auc"], self.summary["test_balanced_accuracy"]
         yield html.p(
-            f"These metrics are on {scope} {self.run.noun}s. ",
+            f"These metrics are on {self.scope}. ",
             "Those are all of one class, so balanced accuracy and AUC are undefined. "
             if balanced is None
             else f"Balanced accuracy is {percent(balanced)}. ",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from fedgen_app.common.formatting import format_score, metric_name, metric_title, pluralize
+from fedgen_app.common.metrics import metric_of
 from fedgen_app.report import html
 from fedgen_app.report.axes import legend, legend_dot
 from fedgen_app.report.html import Content
@@ -12,7 +13,7 @@ from fedgen_app.report.row_plots import MAX_ROWS, Estimate, axis_for, plot_inter
 from fedgen_app.report.stored import Record, StoredRun
 
 QUESTION = "Did each site gain by joining?"
-CLEAR_LOSS = 0.02
+CLEAR_LOSS, CLEAR_SHARE = 0.02, 0.05  # in a score, and of an error
 
 
 def gains_answer(run: StoredRun) -> Content:
@@ -24,14 +25,20 @@ def gains_answer(run: StoredRun) -> Content:
         for key in ("federated", "local")
     )
     ahead = sum(each["gain"] > 0 for each in gains.values())
-    behind = [name for name, each in gains.items() if each["gain"] < -CLEAR_LOSS]
+    is_error = metric_of(metric).lower_is_better
+    behind = [
+        name
+        for name, each in gains.items()
+        if -each["gain"] > (CLEAR_SHARE * each["federated"] if is_error else CLEAR_LOSS)
+    ]
+    margin = f"{CLEAR_SHARE:.0%}" if is_error else f"{100 * CLEAR_LOSS:.0f} points"
     return html.answer(
         QUESTION,
         html.p(
             f"At {ahead:,} of {pluralize(len(gains), 'site')} this model beats one trained on the ",
             f"site's rows alone. The mean {metric_name(metric)} is {joined}, against {alone}.",
         ),
-        behind and html.p("Over 2 points better alone: ", html.names(behind), "."),
+        behind and html.p(f"Over {margin} better alone: ", html.names(behind), "."),
         html.aside(f"Each site is scored on its own test {run.noun}s. With few, much is chance."),
     )
 
@@ -54,11 +61,11 @@ def gains_section(run: StoredRun) -> Iterator[Content]:
         )
     else:
         plot = Plot(axis_for(estimates, "Alone"), axis_for(estimates, "Federated"))
+        side = "below" if metric_of(metric).lower_is_better else "above"
+        gained = html.aside(f"A site {side} the line gained.")
         equal = plot.lines([[(plot.x.low,) * 2, (plot.x.high,) * 2]], "rule")
         dots = plot.dots(((each["local"], each["federated"]) for each in gains.values()), "faint")
-        yield html.figure(
-            title, plot.draw(equal, dots), html.aside("A site above the line gained."), note
-        )
+        yield html.figure(title, plot.draw(equal, dots), gained, note)
     rows = (
         [html.name(name), f"{each['rows']:,}", metric_title(each["metric"])]
         + [format_score(each["metric"], each[key]) for key in ("federated", "local")]
@@ -69,8 +76,8 @@ def gains_section(run: StoredRun) -> Iterator[Content]:
 
 
 def _comparable(run: StoredRun) -> dict[str, Record]:
-    """Return the sites that have the headline metric, or else all, with the least gain first."""
+    """Return the sites that have the usual metric, or else all, with the least gain first."""
     gains = sorted((run.summary["gain_by_site"] or {}).items(), key=lambda each: each[1]["gain"])
-    return {name: each for name, each in gains if each["metric"] == run.headline_name} or dict(
+    return {name: each for name, each in gains if each["metric"] == run.site_metric_name} or dict(
         gains
     )

@@ -33,7 +33,7 @@ def new_site_section(run: StoredRun) -> Iterator[Content]:
     yield html.p(
         f"The training sites were dealt into {expected['folds']} folds. For each, a model was ",
         "trained without that fold's sites, and scored there. These models only measure. They ",
-        "learn from fewer sites than the delivered one, so they err on the low side.",
+        "learn from fewer sites than the delivered one, so they tend to do worse.",
     )
     held_out = [Estimate(html.name(n), s, s, s, metric=metric) for n, s in scores.items()]
     mean, low, high = (expected[key] for key in ("score", "low", "high"))
@@ -47,7 +47,7 @@ def new_site_section(run: StoredRun) -> Iterator[Content]:
         plot_intervals(summary, axis),
         html.aside(
             f"The first bar is a 90% prediction interval, from {pluralize(len(scores), unit)}. ",
-            "Sites with too few rows of a second class are left out. "
+            "Sites with too few rows, or too little variety of labels, are left out. "
             if by_site
             else "Too few sites could be scored alone, and a site varies more than a fold. ",
             SHARED_SHORTCUTS,

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fedgen_app.common.formatting import pluralize
+from fedgen_app.common.metrics import Metric
 from fedgen_app.report import html
 from fedgen_app.report.axes import Axis, legend, legend_dot, legend_line
-from fedgen_app.report.html import Content, percent
+from fedgen_app.report.html import Content
 from fedgen_app.report.plots import Plot, Point
 from fedgen_app.report.row_plots import MAX_ROWS
 from fedgen_app.report.stored import Record, StoredRun
@@ -30,11 +31,11 @@ def _summarize(run: StoredRun) -> Iterator[Content]:
     if personal["global"]:
         models["Global"] = personal["global"]
     rows = [
-        [text, *(percent(scores[scope]) for scores in models.values())]
+        [text, *(run.metric.format(scores[scope]) for scores in models.values())]
         for scope, text in SCOPES.items()
         if personal[scope] is not None
     ]
-    yield rows and html.table([f"Mean {run.score_name}", *models], rows)
+    yield rows and html.table([f"Mean {run.metric.name}", *models], rows)
     if personal["global"] and (clients := personal["clients"].values()):
         by_share = {0: "the global model", 1: "a fully adapted model"}
         kept = Counter(by_share.get(client["share"], "a blend of the two") for client in clients)
@@ -55,44 +56,49 @@ def personal_section(run: StoredRun) -> Iterator[Content]:
     yield html.p(
         "A model that adapts to one site gains there, and forgets some of what others need."
     )
-    yield _trade_off_figure(clients, run.score_name.capitalize())
+    yield _trade_off_figure(clients, run.metric)
     floor = run.settings.lgfl.floor
-    ranked = sorted(clients, key=lambda name: -_drop_at_others(clients[name]))
+    ranked = sorted(clients, key=lambda name: -run.metric.merit(_drop_at_others(clients[name])))
     figures = [
-        _candidates_figure(name, clients[name], run.candidates[name], floor)
+        _candidates_figure(name, clients[name], run.candidates[name], floor, run.metric)
         for name in ranked
         if run.candidates.get(name) and clients[name]["gamma"] is not None
     ]
     if figures:
         yield html.p(
             "Each site chose among its candidates by their scores on its own validation ",
-            f"{run.noun}s, and on those of other sites that reviewed them. Up and to the ",
-            "right is better. Those that gave up most come first.",
+            f"{run.noun}s, and on those of other sites that reviewed them. ",
+            "Down and to the left" if run.metric.lower_is_better else "Up and to the right",
+            " is better. Those that gave up most come first.",
         )
-        floor_key = [(legend_line("rule"), "The minimum allowed (lgfl.floor)")] if floor else []
+        floor_key = [(legend_line("rule"), "The worst allowed (lgfl.floor)")] if floor else []
         yield legend([(legend_dot("faint", 2.5), "A candidate"), *MODEL_KEYS, *floor_key])
         yield html.cards(figures[:SITES_SHOWN], "small")
     if more := figures[SITES_SHOWN:]:
         yield html.details(pluralize(len(more), "more site"), html.cards(more, "small"))
     scores = ["Own site, global", "Own site, personal", "Others, global", "Others, personal"]
-    table = html.table(["Site", "Kept", *scores], (_row(name, clients[name]) for name in ranked))
-    yield html.details(f"Every site's choice and test {run.score_name}", table)
+    table = html.table(
+        ["Site", "Kept", *scores], (_row(name, clients[name], run.metric) for name in ranked)
+    )
+    yield html.details(f"Every site's choice and test {run.metric.name}", table)
 
 
-def _row(name: str, client: Record) -> list[Content]:
+def _row(name: str, client: Record, metric: Metric) -> list[Content]:
     models = client["global"] or {}, client
-    scores = (percent(model.get(scope)) for scope in ("own", "others") for model in models)
+    scores = (metric.format(model.get(scope)) for scope in ("own", "others") for model in models)
     return [html.name(name), _describe_choice(client), *scores]
 
 
-def _trade_off_figure(clients: dict[str, Record], metric: str) -> Content:
+def _trade_off_figure(clients: dict[str, Record], metric: Metric) -> Content:
     """Draw a line for each site, from the global model's test scores to its personal model's."""
     ends = {name: point for name, client in clients.items() if (point := _point(client))}
     starts = {name: point for name in ends if (point := _point(clients[name]["global"]))}
     if not ends:
         return None
     points = [*ends.values(), *starts.values()]
-    plot = _plot(points, f"{metric} at its own site", f"{metric} at other sites")
+    plot = _plot(
+        points, f"{metric.title} at its own site", f"{metric.title} at other sites", metric
+    )
     lines = [[starts[name], ends[name]] for name in starts]
     if len(ends) > MAX_ROWS:
         marks = [plot.lines(lines, "plain haze"), plot.dots(starts.values(), "plain fine faint")]
@@ -111,13 +117,13 @@ def _trade_off_figure(clients: dict[str, Record], metric: str) -> Content:
 
 
 def _candidates_figure(
-    name: str, client: Record, candidates: list[Record], floor: float
+    name: str, client: Record, candidates: list[Record], floor: float, metric: Metric
 ) -> Content:
     start, *adapted = points = [(each["rho"], each["gamma"] or 0) for each in candidates]
-    minimum = floor * start[1]
+    minimum = start[1] / floor if floor and metric.lower_is_better else floor * start[1]
     if floor:
         points.append((start[0], minimum))
-    plot = _plot(points, "Own score", "Reviewers' score")
+    plot = _plot(points, "Own score", "Reviewers' score", metric)
     drawn = plot.draw(
         plot.hline(minimum) if floor else None,
         plot.dots(adapted, "faint"),
@@ -127,9 +133,9 @@ def _candidates_figure(
     return html.figure(html.name(name), drawn, html.aside("Kept ", _describe_choice(client)))
 
 
-def _plot(points: list[Point], x_title: str, y_title: str) -> Plot:
+def _plot(points: list[Point], x_title: str, y_title: str, metric: Metric) -> Plot:
     xs, ys = zip(*points, strict=True)
-    return Plot(Axis.proportions(xs, x_title), Axis.proportions(ys, y_title))
+    return Plot(Axis.of_metric(xs, x_title, metric), Axis.of_metric(ys, y_title, metric))
 
 
 def _point(scores: Record | None) -> Point | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from fedgen_app.common.metrics import Metric
 from fedgen_app.report.axes import Axis, drawing_area, legend, legend_line
 from fedgen_app.report.html import Content, tag
 
@@ -62,12 +63,12 @@ class Plot:
         return f"{self.x.position(point[0]):g},{100 - self.y.position(point[1]):g}"
 
 
-def plot_rounds(curves: Sequence[Curve], title: str, in_percent: bool = False) -> Content:
+def plot_rounds(curves: Sequence[Curve], title: str, metric: Metric | None = None) -> Content:
     """Plot curves against the round, or return None if all are empty."""
     if not (curves := [curve for curve in curves if curve[1]][:MAX_CURVES]):
         return None
     rounds, values = zip(*(point for _, points in curves for point in points), strict=True)
-    y = Axis.proportions(values, title) if in_percent else Axis.from_zero(values, title)
+    y = Axis.of_metric(values, title, metric) if metric else Axis.from_zero(values, title)
     return Plot(Axis.integers(int(max(rounds)), "Round"), y).draw_curves(curves)
 
 

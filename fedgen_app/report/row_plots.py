@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from fedgen_app.common.formatting import format_score
+from fedgen_app.common.metrics import metric_of
 from fedgen_app.report.axes import Axis, drawing_area, legend, legend_dot, legend_line
 from fedgen_app.report.html import Content, aside, tag
 from fedgen_app.report.plots import Plot
@@ -30,8 +31,8 @@ class Estimate:
 def axis_for(estimates: Iterable[Estimate], title: str, *other_values: float) -> Axis:
     estimates = list(estimates)
     limits = [limit for each in estimates for limit in (each.low, each.high)]
-    spec = ".2f" if any(each.metric == "auc" for each in estimates) else ".0%"
-    return Axis.proportions([*limits, *other_values], title, spec)
+    metric = metric_of(estimates[0].metric if estimates else "")
+    return Axis.of_metric([*limits, *other_values], title, metric)
 
 
 def plot_intervals(estimates: Iterable[Estimate], axis: Axis, mark: float | None = None) -> Content:

@@ -8,6 +8,7 @@ from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
 from fedgen_app.common.formatting import pluralize, print_lines
 from fedgen_app.config.settings import Settings
 from fedgen_app.report import (
+    baselines,
     coefficients,
     features,
     gains,
@@ -70,7 +71,7 @@ def glossary(extra: dict[str, str]) -> html.Content:
 
 def describe_goal(settings: Settings) -> str:
     data = settings.data
-    return f"the {data.dataset} data" if data.dataset else f"predicting {data.label}"
+    return f"the {data.dataset} data" if data.dataset else f"predicting {data.goal}"
 
 
 def _page(run: StoredRun) -> bytes:
@@ -87,18 +88,20 @@ def _page(run: StoredRun) -> bytes:
         training.failures_answer(run),
     ]
     sections: dict[str, html.Content] = {
-        "Odds ratios": coefficients.coefficients_section(run),
+        coefficients.effect_of(run).heading: coefficients.coefficients_section(run),
         "Features": [features.evidence_section(run), features.masks_figure(run)],
         "Learning curves": training.curves_section(run),
         "Sites": sites.sites_section(run),
         "The next site": new_site.new_site_section(run),
         "Gain from joining": gains.gains_section(run),
-        "Calibration": task.calibration_section(),
+        task.calibration_title: task.calibration_section(),
         task.section_title: task.section(),
         "Personal models": personal.personal_section(run),
         "Who took part": training.participation_section(run),
         "Notes on the data": notices.notices_section(run),
-        "Glossary": glossary(task.glossary),
+        "Glossary": glossary(
+            task.glossary | (baselines.GLOSSARY if settings.data.window.horizon else {})
+        ),
     }
     model, caveat = UNFEDERATED.get(settings.strategy, ("A federated model", ""))
     strategies = dict.fromkeys(filter(None, [settings.global_strategy, settings.strategy]))

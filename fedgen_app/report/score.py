@@ -1,7 +1,7 @@
 """A report's first answer gives the model's test score, in plain words."""
 
 from fedgen_app.common.formatting import format_score, metric_name, pluralize
-from fedgen_app.report.html import Content, answer, aside, code, p, percent, strong
+from fedgen_app.report.html import Content, answer, aside, code, p, strong
 from fedgen_app.report.new_site import expected_note
 from fedgen_app.report.sites import pooled_score, ranked_sites
 from fedgen_app.report.stored import StoredRun
@@ -22,8 +22,10 @@ def score_answer(run: StoredRun) -> Content:
     if not run.has_global_model:
         own_rows = "on their own test rows. No site was unseen"
         scope = "at unseen sites" if run.has_unseen else own_rows
-        text = f" is the mean {run.score_name} of the sites' own models {scope}. "
-        return answer(QUESTION, p(strong(percent(score), "big"), text, "There is no global model."))
+        text = f" is the mean {run.metric.name} of the sites' own models {scope}. "
+        return answer(
+            QUESTION, p(strong(run.metric.format(score), "big"), text, "There is no global model.")
+        )
     sites, notes = ranked_sites(run), task_report(run).score_notes()
     tested = [site for site in sites if site.unseen == run.has_unseen]
     rows = pluralize(sum(site.rows for site in tested), run.noun)
@@ -52,7 +54,7 @@ def _interval(run: StoredRun) -> Content:
     if not (limits := run.summary.get(f"test_{run.headline_name}_interval")):
         return None
     low, high = (format_score(run.headline_name, each) for each in limits)
-    over = run.summary[f"test_{run.headline_name}_interval_over"]
+    over = run.summary.get(f"test_{run.headline_name}_interval_over", "rows")
     return f" (95% interval {low} to {high}, over {f'{run.noun}s' if over == 'rows' else over})"
 
 
@@ -60,5 +62,9 @@ def _training_sites_note(run: StoredRun, unseen: float, training: float | None) 
     if training is None:
         return None
     drop = training - unseen
-    loss = f", so it loses {100 * drop:.0f} points away from them" if drop >= LARGE_DROP else ""
-    return p(f"At the training sites its {run.score_name} is {percent(training)}{loss}.")
+    loss = (
+        f", so it loses {100 * drop:.0f} points away from them"
+        if drop >= LARGE_DROP and run.metric.in_percent
+        else ""
+    )
+    return p(f"At the training sites its {run.metric.name} is {run.metric.format(training)}{loss}.")

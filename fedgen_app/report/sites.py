@@ -7,9 +7,10 @@ from statistics import NormalDist, fmean
 
 from fedgen_app.common.formatting import format_score, metric_name, metric_title, pluralize
 from fedgen_app.report import html
-from fedgen_app.report.html import Content, percent
+from fedgen_app.report.baselines import HEADERS, baseline_cells
+from fedgen_app.report.html import Content
 from fedgen_app.report.row_plots import Estimate, axis_for, plot_sites
-from fedgen_app.report.stored import StoredRun
+from fedgen_app.report.stored import Record, StoredRun
 from fedgen_app.report.tasks import task_report
 
 QUESTION = "Which sites are served worst?"
@@ -23,6 +24,7 @@ class Site:
     unseen: bool
     rows: int  # or 0, if they were not stored
     score: float
+    limits: list[float] | None = None  # its interval, if it is no share of the rows
 
     @property
     def label(self) -> Content:
@@ -34,8 +36,9 @@ class Site:
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """Return Wilson's confidence interval, which also holds for few rows."""
-        if not self.rows:
-            return self.score, self.score
+        if self.limits or not self.rows:
+            low, high = self.limits or (self.score, self.score)
+            return low, high
         # scipy's binomtest takes 100 times as long per site, and a second to import.
         z2_per_row, p = NormalDist().inv_cdf(alpha / 2) ** 2 / self.rows, self.score
         margin = math.sqrt(z2_per_row * p * (1 - p) + z2_per_row**2 / 4)
@@ -45,15 +48,20 @@ class Site:
 
 def ranked_sites(run: StoredRun) -> list[Site]:
     """Return the sites, worst first. Without a global model, each has its own model's score."""
+    key = f"test_{run.score_name}"
+
+    def limits(client: Record) -> list[float] | None:
+        return None if run.metric.in_percent else client.get(f"{key}_interval", [client[key]] * 2)
+
     sites = [
-        Site(name, client["unseen"], client["test_rows"], client[f"test_{run.score_name}"])
+        Site(name, client["unseen"], client["test_rows"], client[key], limits(client))
         for name, client in run.summary["clients"].items()
     ] or [
         Site(name, False, 0, client["own"])
         for name, client in run.personal.get("clients", {}).items()
         if client["own"] is not None
     ]
-    return sorted(sites, key=lambda site: (site.score, -site.rows))
+    return sorted(sites, key=lambda site: (run.metric.merit(site.score), -site.rows))
 
 
 def pooled_score(sites: Sequence[Site]) -> float | None:
@@ -74,17 +82,21 @@ def sites_answer(run: StoredRun) -> Content:
     def line(site: Site) -> Content:
         rows = f" on {pluralize(site.rows, run.noun)}" if site.rows else ""
         own = personal.get(site.name, {}).get("own")
-        adapted = f", or {percent(own)} with its personal model" if own is not None else ""
-        return site.label, f": {percent(site.score)}{rows}{adapted}"
+        adapted = (
+            f", or {run.metric.format(own)} with its personal model" if own is not None else ""
+        )
+        return site.label, f": {run.metric.format(site.score)}{rows}{adapted}"
 
     worst = html.bullets([line(site) for site in sites[:WORST_SHOWN]])
-    return html.answer(QUESTION, html.p(f"By {run.score_name}:"), worst, _notes(run, sites))
+    return html.answer(QUESTION, html.p(f"By {run.metric.name}:"), worst, _notes(run, sites))
 
 
 def _notes(run: StoredRun, sites: Sequence[Site]) -> Iterator[Content]:
-    pooled = f"Together the {len(sites):,} sites get {percent(pooled_score(sites))}. "
+    pooled = f"Together the {len(sites):,} sites get {run.metric.format(pooled_score(sites))}. "
     if len(sites) < 2:
         yield html.aside("There is no other to compare with.")
+    elif not run.metric.in_percent:
+        yield html.p(pooled)
     elif lower := [site.name for site in significantly_lower(sites)]:
         yield html.p(pooled, "Significantly lower than that: ", html.names(lower), ".")
     else:
@@ -98,7 +110,7 @@ def _notes(run: StoredRun, sites: Sequence[Site]) -> Iterator[Content]:
         )
     yield task_report(run).sites_note([site.name for site in sites])
     if run.has_unseen and sites and not run.has_global_model:
-        unseen = f"At the unseen sites those models get {percent(run.test_score)}."
+        unseen = f"At the unseen sites those models get {run.metric.format(run.test_score)}."
         yield html.p("These are the training sites, each with its own model. ", unseen)
     if untested := list(run.summary["untested"]):
         yield html.p("Could not be tested: ", html.names(untested), ".")
@@ -110,21 +122,22 @@ def _labels(run: StoredRun) -> dict[str, str]:
 
 def _headline_estimates(run: StoredRun) -> list[Estimate]:
     """Return the headline metric of each site that has it with an interval."""
-    metric, key = run.headline_name, f"test_{run.headline_name}"
+    metric, key = run.site_metric_name, f"test_{run.site_metric_name}"
     return [
         Estimate(
             html.name(name), each[key], limits[0], limits[1], "unseen" * each["unseen"], metric
         )
         for name, each in run.summary["clients"].items()
-        if (limits := each.get(f"{key}_interval"))
+        if metric != run.score_name and (limits := each.get(f"{key}_interval"))
     ]
 
 
 def _headline_figure(run: StoredRun) -> Content:
     if not (estimates := _headline_estimates(run)):
         return None
-    metric = run.headline_name
+    metric = run.site_metric_name
     reference = "Unseen sites" if run.has_unseen else "All sites", run.summary[f"test_{metric}"]
+    reference = reference[0], reference[1] or fmean(each.value for each in estimates)
     axis = axis_for(estimates, metric_title(metric), reference[1])
     note = html.aside(f"Bars are 95% confidence intervals, over groups or else over {run.noun}s.")
     plot = plot_sites(estimates, axis, reference, _labels(run))
@@ -135,8 +148,10 @@ def sites_section(run: StoredRun) -> Iterator[Content]:
     if not (sites := ranked_sites(run)):
         return
     yield _headline_figure(run)
-    metric, columns = run.score_name.capitalize(), task_report(run).site_columns
-    estimates = [Estimate(html.name(s.name), s.score, *s.interval(), s.css) for s in sites]
+    metric, columns = run.metric.title, task_report(run).site_columns
+    estimates = [
+        Estimate(html.name(s.name), s.score, *s.interval(), s.css, run.score_name) for s in sites
+    ]
     reference = "All sites", pooled_score(sites) or 0
     plot = plot_sites(estimates, axis_for(estimates, metric), reference, _labels(run))
     model = "the global model" if run.has_global_model else "its own model"
@@ -144,13 +159,27 @@ def sites_section(run: StoredRun) -> Iterator[Content]:
         f"Bars are 95% confidence intervals. They assume independent {run.noun}s, and are too ",
         "narrow where those overlap or repeat.",
     )
-    title = f"Each site's {run.score_name} with {model}"
-    yield html.figure(title, plot, note if sites[0].rows else None)
+    title = f"Each site's {run.metric.name} with {model}"
+    yield html.figure(title, plot, note if any(e.low < e.high for e in estimates) else None)
+
+    names = list(run.summary["test_baselines"] or ())
 
     def row(site: Site) -> list[Content]:
         client = run.summary["clients"].get(site.name, {})
         others = (format_score(name, client.get(f"test_{name}")) for name in columns)
-        return [site.label, f"{site.rows:,}" if site.rows else "-", percent(site.score), *others]
+        return [
+            site.label,
+            f"{site.rows:,}" if site.rows else "-",
+            run.metric.format(site.score),
+            *others,
+            *baseline_cells(run, client.get("test_baselines"), names),
+        ]
 
-    headers = ["Site", f"{run.noun.title()}s", metric, *columns.values()]
+    headers = [
+        "Site",
+        f"{run.noun.title()}s",
+        metric,
+        *columns.values(),
+        *(f"{HEADERS[name]}, {run.metric.name}" for name in names),
+    ]
     yield html.details("Every site's metrics", html.table(headers, map(row, sites)))

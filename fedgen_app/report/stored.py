@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.common.metrics import Metric, metric_of
 from fedgen_app.common.migrations import migrate_round
 from fedgen_app.config.keys import is_name
 from fedgen_app.config.settings import Settings
@@ -77,6 +78,14 @@ class StoredRun:
     @property
     def score_name(self) -> str:
         return TASKS[self.summary["task"]].score_name
+
+    @property
+    def metric(self) -> Metric:
+        return metric_of(self.score_name)
+
+    @property
+    def site_metric_name(self) -> str:
+        return TASKS[self.summary["task"]].site_metric_name
 
     @property
     def headline_name(self) -> str:

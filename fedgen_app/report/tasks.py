@@ -1,10 +1,16 @@
-"""Each task has one class that supplies whatever in a report depends on the kind of label."""
+"""Find the report class of each task."""
 
 from fedgen_app.report.classification import ClassificationReport
+from fedgen_app.report.regression import RegressionReport
 from fedgen_app.report.stored import StoredRun
+from fedgen_app.report.survival import SurvivalReport
+from fedgen_app.report.task_report import TaskReport
 
-TaskReport = ClassificationReport
-TASK_REPORTS: dict[str, type[TaskReport]] = {"classification": ClassificationReport}
+TASK_REPORTS: dict[str, type[TaskReport]] = {
+    "classification": ClassificationReport,
+    "regression": RegressionReport,
+    "survival": SurvivalReport,
+}
 
 
 def task_report(run: StoredRun) -> TaskReport:

@@ -24,8 +24,9 @@ def curves_section(run: StoredRun) -> Iterator[Content]:
     scores = [("Validation", curve("validation", metric)), (tested, curve("test", metric))]
     losses = [("Validation", curve("validation", "loss")), ("Training", curve("train", "loss"))]
     dissimilarity = [("1 if all sites' gradients agree", curve("train", "dissimilarity"))]
+    direction = "Lower" if run.metric.lower_is_better else "Higher"
     plots = {
-        metric.capitalize(): plot_rounds(scores, "Higher is better", in_percent=True),
+        run.metric.title: plot_rounds(scores, f"{direction} is better", run.metric),
         "Loss": plot_rounds(losses, f"{task.loss_name}: lower is better"),
         "How much the sites differ": plot_rounds(dissimilarity, "Gradient dissimilarity"),
     }

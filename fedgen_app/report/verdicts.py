@@ -21,6 +21,7 @@ REASONS: dict[str, str] = {
     "a true cause and a leak can be",
     Reason.INDISPENSABLE: "looks like a shortcut, but too little else predicts the label",
     Reason.TOO_FEW_ROWS: "has too little data to judge it by",
+    Reason.SITE_LEVEL: "predicts the label's level at a site, which so few sites cannot verify",
 }
 UNAUDITED_NOTE = (
     "No audit backs this. Without the guard, masks close on whatever the model relies on most, "

@@ -53,6 +53,7 @@ class Outcome:
     round: int  # the one that is delivered
     validation: dict[str, Any]  # of the last round
     calibration: list[list[float]] | None = None
+    calibrated_on: str | None = None
     threshold: float | None = None
     expected: dict[str, Any] | None = None  # at a new site
 

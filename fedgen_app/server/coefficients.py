@@ -1,7 +1,8 @@
-"""Express the linear model's coefficients in the user's units, as odds ratios with intervals.
+"""Express the linear model's coefficients in the user's units, with intervals.
 
-The intervals are Wald's. With clustered rows or class weights they use the sandwich estimator
-(Liang and Zeger 1986), since the likelihood then overstates what the rows can tell.
+They are odds ratios, hazard ratios or changes in a quantity. The intervals are Wald's. For a
+quantity, or with clustered or weighted rows, they use the sandwich estimator (Liang and Zeger
+1986), since the likelihood then misstates what the rows can tell.
 """
 
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ from fedgen_app.transport.exchange import ask
 MAX_WEIGHTS = 2000  # for intervals, which need a square of that size from each site
 MAX_TERMS = 5000
 MAX_ERROR = 20  # per standard deviation. Beyond it the rows cannot tell the coefficient.
-MAX_LOG_ODDS = 700  # whose exponential is still finite
+MAX_LOG = 700  # whose exponential is still finite
 UNITS = {"log": "per unit of log(1 + x)", "boolean": "yes against no"}
 
 
@@ -45,30 +46,35 @@ def coefficient_table(run: RunFederation) -> dict[str, Any]:
     weight, bias = model.state.weights.values()
     weights = np.vstack([weight.T, bias]).astype(np.float64)
     plain, robust = _covariances(run, model, weights)
-    shifts = (
-        np.zeros(task.outputs) if model.state.calibration is None else model.state.calibration[1]
-    )
+    calibration = model.state.calibration
+    shifts = np.zeros(task.outputs) if calibration is None else calibration[1, : task.outputs]
     gates = np.append(
         np.array(list(model.gates.values()) or [1] * len(run.schema.names))[run.schema.feature_of],
         1,
     )
     terms, unlisted = _terms(run.schema, model.suppressed)
     rows: list[dict[str, Any]] = []
-    for name, contrast in task.contrasts().items():
+    for name, (contrast, intercept) in task.contrasts().items():
         for term in terms[: max(MAX_TERMS - len(rows), 0)]:
+            if intercept is None and not term.feature:
+                continue
             indices = np.array(list(term.inputs))
             moves = np.outer(
                 np.array(list(term.inputs.values())) * gates[indices], contrast
             ).ravel()
             cells = (indices[:, None] * task.outputs + np.arange(task.outputs)).ravel()
-            value = moves @ weights.ravel()[cells] + (0 if term.feature else contrast @ shifts)
+            value = moves @ weights.ravel()[cells] + (
+                0 if term.feature else contrast @ shifts + (intercept or 0)
+            )
             error = None
             if plain is not None and _error(plain, cells, moves) < MAX_ERROR * np.abs(moves).max():
-                # Few clusters can agree by chance. Under class weights only the sandwich holds.
-                valid = [robust] if run.settings.training.class_weights else [plain, robust]
+                # Few clusters can agree by chance.
+                valid = [robust] if _needs_sandwich(run) else [plain, robust]
                 error = max(_error(each, cells, moves) for each in valid if each is not None)
             labels = {"class": name, "feature": term.feature, "level": term.level}
-            rows.append(labels | {"meaning": term.meaning} | _odds_ratio(value, error))
+            rows.append(
+                labels | {"meaning": term.meaning} | _effect(task.effect_name, value, error)
+            )
     errors = None if plain is None else "model" if robust is None else "sandwich"
     return {"terms": rows, "standard_errors": errors, "unlisted": unlisted}
 
@@ -77,12 +83,19 @@ def _error(covariance: Array, cells: Array, moves: Array) -> float:
     return float(max(moves @ covariance[np.ix_(cells, cells)] @ moves, 0) ** 0.5)
 
 
-def _odds_ratio(value: float, error: float | None) -> dict[str, float | None]:
+def _effect(name: str, value: float, error: float | None) -> dict[str, float | None]:
     margin = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * (error or 0)
-    logs = np.clip([value, value - margin, value + margin], -MAX_LOG_ODDS, MAX_LOG_ODDS)
-    ratio, low, high = np.exp(logs).tolist()
+    values = np.array([value, value - margin, value + margin])
+    is_ratio = name != "coefficient"
+    effect, low, high = (np.exp(values.clip(-MAX_LOG, MAX_LOG)) if is_ratio else values).tolist()
     limits = {"low": None, "high": None} if error is None else {"low": low, "high": high}
-    return {"coefficient": float(value), "standard_error": error, "odds_ratio": ratio, **limits}
+    return {"coefficient": float(value), "standard_error": error, name: effect, **limits}
+
+
+def _needs_sandwich(run: RunFederation) -> bool:
+    """Tell whether the loss is no log-likelihood, as with weights or an unknown error variance."""
+    is_weighted = run.settings.training.class_weights or run.settings.data.weight
+    return bool(is_weighted or run.schema.task.has_intervals)
 
 
 def _covariances(
@@ -107,11 +120,14 @@ def _covariances(
         weights.shape, ridge_of(run.settings.model.penalty or NO_PENALTY, weights.shape[1])
     )
     ridge[-1] = 0
-    values, vectors = np.linalg.eigh(sums["hessian"] + np.diag(ridge.ravel()))
+    is_fitted = np.ones(weights.shape, dtype=bool)
+    is_fitted[:-1, run.schema.task.sloped_outputs :] = False
+    hessian = (sums["hessian"] + np.diag(ridge.ravel())) * np.outer(is_fitted, is_fitted)
+    values, vectors = np.linalg.eigh(hessian + np.diag(~is_fitted.ravel()))
     # Along an exact redundancy, as between a category's levels, the variance is huge but finite.
     inverse = vectors / values.clip(min=NO_PENALTY) @ vectors.T
     rows, clusters = sums["sizes"]
-    if not (1 < clusters < rows or run.settings.training.class_weights):
+    if not (1 < clusters < rows or _needs_sandwich(run)):
         return inverse, None
     solver = (
         vectors

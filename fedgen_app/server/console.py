@@ -16,6 +16,7 @@ from fedgen_app.common.formatting import (
     print_lines,
     show_notices,
 )
+from fedgen_app.common.metrics import metric_of
 from fedgen_app.config.notes import recipe_notes, reviewer_notes, settings_notes
 from fedgen_app.config.recipe import Recipe
 from fedgen_app.config.settings import Settings
@@ -39,7 +40,7 @@ def announce(
     rows = sum(client.rows.get("train", 0) for client in training)
     data = settings.data
     noun = "row" if data.dataset else data.noun
-    source = f"on the {data.dataset} data" if data.dataset else f"to predict '{data.label}'"
+    source = f"on the {data.dataset} data" if data.dataset else f"to predict '{data.goal}'"
     names = dict.fromkeys(filter(None, [settings.global_strategy, settings.strategy]))
     strategies = " and ".join(names)
     print_lines(
@@ -85,7 +86,8 @@ def show_round(number: int, settings: Settings, result: RoundResult, model: Save
         parts.append(f"loss {result.train['loss']:.3f}")
     if score in validation:
         parts.append(
-            f"previous round's validation {validation[score]:6.1%}, loss {validation['loss']:.3f}"
+            f"previous round's validation {_named(score, validation[score])}, "
+            f"loss {validation['loss']:.3f}"
         )
     if suppressed:
         parts.append(f"{len(suppressed)} masked")
@@ -96,6 +98,15 @@ def show_round(number: int, settings: Settings, result: RoundResult, model: Save
         print_lines(f"  Clipped the update of {_names(result.clipped)}")
     if result.left_out:
         print_lines(f"  Left out {list_reasons(result.left_out)}")
+
+
+def _named(key: str, score: float) -> str:
+    metric = metric_of(key)
+    return (
+        f"{metric.format(score):>6}"
+        if metric.in_percent
+        else f"{metric.name} {metric.format(score)}"
+    )
 
 
 def show_result(summary: Mapping[str, Any], task: Task, folder: RunFolder) -> None:
@@ -121,7 +132,8 @@ def _show_scores(summary: Mapping[str, Any], task: Task) -> None:
     print_lines(
         f"{metric_title(task.headline_name)} {scope}: {task.format_headline(metrics)}",
         *task.format_metrics(metrics, summary["threshold"]),
-        f"Lowest {score}: {worst['name']}, {worst[f'test_{score}']:.1%}",
+        f"{'Highest' if metric_of(score).lower_is_better else 'Lowest'} {metric_name(score)}: "
+        f"{worst['name']}, {format_score(score, worst[f'test_{score}'])}",
     )
     if expected := summary["expected_at_new_site"]:
         metric = expected["metric"]

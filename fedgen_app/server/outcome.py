@@ -3,11 +3,12 @@
 from functools import partial
 
 from fedgen_app.common.arrays import Arrays
+from fedgen_app.common.metrics import metric_of
 from fedgen_app.models.state import ModelState
 from fedgen_app.results.checkpoint import Outcome
 from fedgen_app.server.federation import RunFederation
 from fedgen_app.server.model_training import ModelTraining
-from fedgen_app.server.site_folds import Estimate, SiteFolds
+from fedgen_app.server.site_folds import Estimate, SiteFolds, summarise
 
 MAX_HARM = 0.01  # that the rounds may do at held-out sites, in the headline score
 
@@ -15,7 +16,7 @@ MAX_HARM = 0.01  # that the rounds may do at held-out sites, in the headline sco
 def decide_outcome(run: RunFederation, main: ModelTraining, folds: SiteFolds) -> None:
     """Set `progress.outcome`, from training and validation rows alone."""
     progress, recipe, rounds = run.progress, run.recipe, len(run.progress.seconds)
-    validate = partial(ModelTraining.validate_last, number=rounds)
+    task, validate = run.schema.task, partial(ModelTraining.validate_last, number=rounds)
     validation = folds.beside(partial(validate, main), validate, may_skip=True)
     outcome = Outcome(progress.chosen(progress)[0], validation.metrics)
 
@@ -24,18 +25,27 @@ def decide_outcome(run: RunFederation, main: ModelTraining, folds: SiteFolds) ->
 
     may_undo = recipe.exact_start and recipe.network == "wide-deep" and outcome.round > 0
     with_start = may_undo and run.settings.deliver == "best"
-    counts, outcome.expected, at_start = folds.estimate(count, with_start)
+    counts, held_out, without_rounds = folds.count_held_out(count, with_start)
+    outcome.expected, at_start = summarise(task, held_out), summarise(task, without_rounds)
     progress.outcome = outcome
     if outcome.expected and at_start and _memorises_sites(outcome.expected, at_start):
-        run.note(
-            f"At held-out sites the rounds lower the score from {at_start['score']:.3f} to "
-            f"{outcome.expected['score']:.3f}. So round 0, the additive model, is delivered."
+        before, after = (
+            metric_of(e["metric"]).format(e["score"]) for e in (at_start, outcome.expected)
         )
-        outcome.round, outcome.expected = 0, at_start
+        run.note(
+            f"At held-out sites the rounds take the score from {before} to {after}. So round 0, "
+            "the additive model, is delivered."
+        )
+        outcome.round, outcome.expected, held_out = 0, at_start, without_rounds
         counts = count()
+    source = "validation-rows"
+    if task.has_intervals and (sites := [each for fold in held_out for each in fold.values()]):
+        counts, source = task.total(sites), "held-out-sites"
     if counts:
-        calibration = run.schema.task.recalibrate(counts, progress.delivered.calibration)
-        outcome.calibration = None if calibration is None else calibration.tolist()
+        current = progress.delivered.calibration
+        calibration = task.recalibrate(counts, current)
+        if calibration is not None and calibration is not current:
+            outcome.calibration, outcome.calibrated_on = calibration.tolist(), source
     outcome.threshold = choose_threshold(run, main, progress.delivered)
 
 
@@ -64,4 +74,7 @@ def _count_validation(run: RunFederation, main: ModelTraining, state: ModelState
 
 
 def _memorises_sites(trained: Estimate, start: Estimate) -> bool:
-    return bool(trained["score"] < start["score"] - MAX_HARM)
+    is_comparable = (
+        trained["metric"] == start["metric"] and not metric_of(start["metric"]).lower_is_better
+    )
+    return is_comparable and bool(trained["score"] < start["score"] - MAX_HARM)

@@ -56,7 +56,8 @@ def _publish(registry: ClientRegistry, schema: Schema) -> None:
     """Send the schema with every later message, and its references to nodes that come late."""
     without_references = schema.model_dump_json(exclude={"references"})
     registry.run_spec = replace(registry.run_spec, schema=without_references)
-    if schema.references.classes.sites:  # means and scales alone are too little to refuse a site
+    # An old run has means and scales alone, which are too little to refuse a site.
+    if schema.references.classes.sites or schema.references.label:
         registry.references = schema.references.model_dump_json()
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError, ResumableError
+from fedgen_app.common.metrics import metric_of
 from fedgen_app.models.wide_deep import additive_only
 from fedgen_app.results.checkpoint import ModelProgress
 from fedgen_app.server.federation import RunFederation
@@ -25,6 +26,7 @@ MIN_ROWS = 10  # outside a site's commonest class, for its own score to mean som
 
 Result = TypeVar("Result")
 Estimate = dict[str, Any]
+HeldOut = Sequence[Mapping[str, Arrays]]  # by fold, the counts at each of its sites
 
 
 class SiteFolds:
@@ -72,11 +74,11 @@ class SiteFolds:
             )
         return result
 
-    def estimate(
+    def count_held_out(
         self, main: Callable[[], Result], with_start: bool
-    ) -> tuple[Result, Estimate | None, Estimate | None]:
-        """Return the result of `main`, the estimate and, `with_start`, that for round 0."""
-        progress, task, counts = self._run.progress, self._run.schema.task, []
+    ) -> tuple[Result, HeldOut, HeldOut]:
+        """Return the result of `main`, the folds' counts and, `with_start`, those of round 0."""
+        progress, counts = self._run.progress, []
 
         def score(fold: ModelTraining) -> None:
             _, state = progress.chosen(fold.progress)
@@ -86,22 +88,22 @@ class SiteFolds:
             )
 
         result = self.beside(main, score)
-        found = [summarise(task, each) for each in zip(*counts, strict=True)] if self._folds else []
-        trained, start, *_ = *found, None, None
+        trained, start, *_ = *zip(*counts if self._folds else (), strict=True), (), ()
         return result, trained, start
 
 
-def summarise(task: Task, folds: Sequence[Mapping[str, Arrays]]) -> Estimate | None:
+def summarise(task: Task, folds: HeldOut) -> Estimate | None:
     """Return the mean score of the held-out sites, and the range that a new one may fall in.
 
-    If the sites are too small or too pure to be scored one by one, whole folds stand for them.
+    If most sites are too small or too pure to be scored one by one, whole folds stand for them.
     """
     sites = dict(sorted((name, counts) for fold in folds for name, counts in fold.items()))
     if len(sites) < 2:
         return None
     metric, over = task.headline_name, "sites"
     scores = _known({name: task.headline(counts, MIN_ROWS) for name, counts in sites.items()})
-    if len(scores) < MIN_SITES:
+    rows = {name: task.count_rows(counts) or 0 for name, counts in sites.items()}
+    if len(scores) < MIN_SITES or 2 * sum(map(rows.__getitem__, scores)) < sum(rows.values()):
         totals = {
             f"fold {at}": task.total(fold.values()) for at, fold in enumerate(folds, 1) if fold
         }
@@ -109,7 +111,7 @@ def summarise(task: Task, folds: Sequence[Mapping[str, Arrays]]) -> Estimate | N
     if len(scores) < 2:
         metric, over = task.score_name, "sites"
         scores = {name: task.metrics(counts)[metric] for name, counts in sites.items()}
-    low, high = prediction_interval(list(scores.values()))
+    low, high = prediction_interval(list(scores.values()), metric_of(metric))
     headline = {"metric": metric, "score": fmean(scores.values()), "low": low, "high": high}
     return headline | {"folds": len(folds), "over": over, "scores": scores}
 

@@ -6,6 +6,7 @@ from typing import Any
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.common.formatting import list_reasons
+from fedgen_app.common.metrics import metric_of
 from fedgen_app.results.best import Best
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.scores import OWN_TEST_ROWS, UNSEEN_SITES
@@ -44,6 +45,8 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "calibration": None
         if calibration is None
         else dict(zip(("scale", "shift"), calibration.tolist(), strict=True)),
+        "calibrated_on": progress.outcome and progress.outcome.calibrated_on,
+        "season": run.schema.plan.season or None,
         "expected_at_new_site": progress.outcome and progress.outcome.expected,
         "gain_by_site": None,
         "coefficients": None,
@@ -78,10 +81,10 @@ def gains(run: RunFederation, clients: dict[str, Any], alone: Replies[Arrays]) -
     if alone.errors:
         run.note(f"Not every site could train alone. {list_reasons(alone.left_out)}")
     for name, counts in alone.by_client.items():
-        local, headline = task.metrics(counts), task.headline_name
+        local, headline = task.metrics(counts), task.site_metric_name
         metric = task.score_name if local[headline] is None else headline
         scores = {"federated": clients[name][f"test_{metric}"], "local": local[metric]}
-        gain = scores["federated"] - scores["local"]
+        gain = metric_of(metric).merit(scores["federated"] - scores["local"])
         found[name] = {"metric": metric, "rows": local["rows"], **scores, "gain": gain}
     return found
 
@@ -103,7 +106,7 @@ def test_metrics(run: RunFederation, tested: Replies[Arrays]) -> dict[str, Any]:
         own = {f"test_{key}": metrics[key] for key in ("rows", *task.metric_names)}
         clients[name] = {"unseen": name in unseen, **own}
     score = f"test_{task.score_name}"
-    worst = min(scored, key=lambda name: clients[name][score])
+    worst = min(scored, key=lambda name: metric_of(task.score_name).merit(clients[name][score]))
     together = task.metrics(task.total(scored.values()), scored.values())
     return {
         **{f"test_{key}": each for key, each in together.items()},

@@ -31,5 +31,5 @@ def audit_sites(
         return {name: each for name, each in statistics if each}
 
     found = measure(query, list(grid.training), min_count, features.sizes)
-    decisions = decide_verdicts(found, features.sizes, overrides)
+    decisions = decide_verdicts(found, features.sizes, overrides, features.are_bins)
     return build_report(found, decisions, features.names, overrides) | {"left_out": left_out}

@@ -1,7 +1,7 @@
 """A task is the interface between a kind of label and the rest of the program."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from fedgen_app.common.arrays import Array, Arrays
 
@@ -11,24 +11,50 @@ if TYPE_CHECKING:
 Metrics = dict[str, Any]
 
 
+class RowInfo(NamedTuple):
+    """This is what a site knows of the rows that it scores, besides their targets."""
+
+    clusters: Array | None = None  # rows of one cluster are not independent
+    naive: Array | None = None  # the naive forecasts, from `encode_forecasts`
+    min_cell: int = 1  # the fewest rows whose mean label may leave the site
+
+
+INDEPENDENT_ROWS = RowInfo()
+
+
+class Contrast(NamedTuple):
+    """A linear model's coefficients are reported for this combination of its outputs."""
+
+    weights: Array
+    intercept: float | None = 0  # to add to the model's own, or None if that means nothing
+
+
 class Task(Protocol):
     """A task turns labels into targets, and a network's outputs into losses and predictions.
 
-    Outputs are `[rows, outputs]`. Targets have one entry per row, which may have several columns.
+    Outputs are `[rows, outputs]`, and calibration may append columns to them. Targets have one
+    entry per row, which may have several columns. `latest` is the label's last value in a window.
     """
 
     @property
     def name(self) -> str:
         """Return the value of `data.task`."""
 
-    # The mean of `row_scores`, by which rounds, sites and personal models are ranked.
+    # The mean of `row_scores`, by which strategies, sites and personal models are ranked.
     score_name: ClassVar[str]
-    # The metric that a result leads with, from 0 to 1. `NAME_interval` is its 95% interval.
+    # The metric that a result leads with. `NAME_interval` is its 95% interval.
     headline_name: ClassVar[str]
+    # The metric on which two models are compared at a single site.
+    site_metric_name: ClassVar[str]
     # The metrics that are reported for each site.
     metric_names: ClassVar[tuple[str, ...]]
+    # What a linear model's coefficient is reported as, and what the ONNX graph's output is called.
+    effect_name: ClassVar[str]
+    export_name: ClassVar[str]
     # Whether targets are class indices under cross-entropy, as some training code requires.
     has_classes: ClassVar[bool]
+    # Whether predictions come with intervals, which are best calibrated at held-out sites.
+    has_intervals: ClassVar[bool]
 
     @property
     def classes(self) -> list[str]:
@@ -39,6 +65,14 @@ class Task(Protocol):
         """Return the width of the network's last layer."""
 
     @property
+    def sloped_outputs(self) -> int:
+        """Return how many outputs the exact fit gives coefficients. The rest get intercepts."""
+
+    @property
+    def reads_latest(self) -> bool:
+        """Tell whether predictions start from `latest`."""
+
+    @property
     def training_rows(self) -> int:
         """Return the number of rows that the task was agreed from."""
 
@@ -46,14 +80,20 @@ class Task(Protocol):
     def strata(self) -> int:
         """Return the number of groups that `stratify` forms."""
 
-    def encode_targets(self, labels: Array) -> Array:
-        """Turn labels, as the files write them, into targets."""
+    def encode_targets(self, labels: Array, latest: Array | None = None) -> Array:
+        """Turn all the labels of one site's split into targets."""
+
+    def encode_forecasts(self, naive: Array) -> Array:
+        """Encode naive forecasts, `[rows, baselines, horizons]`, as labels are."""
 
     def is_known(self, targets: Array) -> Array:
         """Flag the rows that can be learnt from. The others are still scored."""
 
     def stratify(self, targets: Array) -> Array:
         """Return each row's group, which the audit and balanced scores treat as its class."""
+
+    def outcomes(self, targets: Array) -> Array:
+        """Return a code for each row, such that a rare one could single out its rows."""
 
     def loss(
         self,
@@ -67,29 +107,39 @@ class Task(Protocol):
     def loss_and_slope(self, outputs: "Tensor", targets: "Tensor") -> tuple["Tensor", "Tensor"]:
         """Return the losses of `[rows, models, outputs]`, and their derivatives by the outputs."""
 
-    def hessian(self, outputs: "Tensor") -> "Tensor":
+    def hessian(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         """Return the second derivatives of each row's loss, as `[rows, outputs, outputs]`."""
 
-    def curvature(self, outputs: "Tensor") -> "Tensor":
-        """Return the mean of the nonzero eigenvalues of each row's `hessian`."""
+    def curvature(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        """Return the mean nonzero eigenvalue of each row's `hessian`, over the sloped outputs."""
 
     def constant_outputs(self, class_weights: Sequence[float] | None) -> Array:
-        """Return the best outputs for a model that has no inputs."""
+        """Return the best outputs for a model that has no inputs, or nearly those."""
 
-    def contrasts(self) -> dict[str, Array]:
+    def contrasts(self) -> dict[str, Contrast]:
         """Return, by name, the combinations of outputs for which coefficients are reported."""
 
-    def activation(self, outputs: "Tensor") -> "Tensor":
-        """Return what the exported ONNX graph gives for these outputs."""
+    def activation(self, outputs: "Tensor", latest: "Tensor | None" = None) -> "Tensor":
+        """Return what the exported ONNX graph gives: the numeric columns of `predict`."""
 
-    def predict(self, outputs: Array, threshold: float | None, typed: bool = False) -> Arrays:
+    def predict(
+        self,
+        outputs: Array,
+        threshold: float | None,
+        typed: bool = False,
+        latest: Array | None = None,
+    ) -> Arrays:
         """Return the prediction columns. With `typed`, numeric labels come back as numbers."""
 
     def row_scores(self, outputs: Array, targets: Array, threshold: float | None) -> Array:
-        """Score each row from 0 to 1, where higher is better."""
+        """Return each row's share of the score."""
 
     def counts(
-        self, outputs: Array, targets: Array, threshold: float | None, clusters: Array | None = None
+        self,
+        outputs: Array,
+        targets: Array,
+        threshold: float | None,
+        info: RowInfo = INDEPENDENT_ROWS,
     ) -> Arrays:
         """Return the additive statistics that a site sends in place of its predictions."""
 
@@ -109,7 +159,7 @@ class Task(Protocol):
         """Return the scales and shifts that correct the outputs for how they are trained."""
 
     def recalibrate(self, counts: Arrays, current: Array | None) -> Array | None:
-        """Return better scales and shifts, given validation counts under the current ones."""
+        """Return better scales and shifts, given held-out counts under the current ones."""
 
     def class_weights(self, setting: str | Mapping[str, float] | None) -> list[float] | None:
         """Resolve `training.class-weights`, or raise if it does not apply."""

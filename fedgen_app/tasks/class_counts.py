@@ -9,14 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.common.arrays import Array, Arrays
+from fedgen_app.tasks.baselines import NAIVE, baseline_sums
 from fedgen_app.tasks.calibration import SCALES
-from fedgen_app.tasks.intervals import CONFIDENCE, Interval, confidence_interval, jackknife_interval
+from fedgen_app.tasks.intervals import (
+    CONFIDENCE,
+    MIN_SITES_RESAMPLED,
+    Interval,
+    confidence_interval,
+    jackknife_interval,
+)
 from fedgen_app.tasks.score_histograms import BINS, EDGES, influences, is_ranked, macro_auc
 
 Counts = NDArray[np.int64]
 
-MIN_SITES_RESAMPLED = 3
-SUMS = ("squared_error", "scaled_losses", "variances")  # the fields that are not whole numbers
+SUMS = ("squared_error", "scaled_losses", "variances", "naive_hits")  # the fields of floats
 
 
 @dataclass(frozen=True)
@@ -33,10 +39,16 @@ class ClassificationCounts:
     scaled_losses: Array  # with over two classes, the summed loss at each of `SCALES`
     # The AUC's variance over clusters, and as the histogram gives it, times the squared rows.
     variances: Array
+    naive_hits: Array  # of a forecast, as `baseline_sums` gives them
 
     @classmethod
     def of(
-        cls, logits: Array, labels: Counts, predicted: Counts, clusters: Array | None = None
+        cls,
+        logits: Array,
+        labels: Counts,
+        predicted: Counts,
+        clusters: Array | None = None,
+        naive: Array | None = None,
     ) -> Self:
         classes = logits.shape[1]
         is_own, indices = labels[:, None] == np.arange(classes), labels % (classes + 1)
@@ -51,6 +63,7 @@ class ClassificationCounts:
             squared_error=np.square(softmax(logits) - is_own).sum().reshape(1),
             scaled_losses=_scaled_losses(logits[labels >= 0], labels[labels >= 0]),
             variances=np.zeros(2),
+            naive_hits=_naive_hits(labels, predicted, naive),
         )
         by_cell = influences(counts.histogram)
         by_cluster = np.bincount(units, by_cell.reshape(-1)[cells].sum(axis=1))
@@ -85,6 +98,8 @@ class ClassificationCounts:
             and self.squared_error[0] <= 2 * self.actual.sum()
             and self.scaled_losses.shape == (len(SCALES) * (classes > 2),)
             and self.variances.shape == (2,)
+            and self.naive_hits.shape == (len(NAIVE), 1, 3)
+            and (self.naive_hits <= np.minimum(self.naive_hits[..., :1], self.actual.sum())).all()
             and self.pairs.shape == self.pair_sizes.shape == (len(self.pairs),)
             and self.cells.shape == self.sizes.shape == (len(self.cells),)
             and (self.pairs < (classes + 1) * classes).all()
@@ -186,6 +201,13 @@ class ClassificationCounts:
     def _dense_histogram(self) -> Array:
         classes = len(self.actual) - 1
         return np.bincount(self.cells, self.sizes, classes * 2 * BINS).reshape(classes, 2, BINS)
+
+
+def _naive_hits(labels: Counts, predicted: Counts, naive: Array | None) -> Array:
+    if naive is None:
+        return np.zeros((len(NAIVE), 1, 3))
+    hits = naive == labels[:, None, None]
+    return baseline_sums((predicted == labels)[:, None], hits, naive >= 0)
 
 
 def _scaled_losses(logits: Array, labels: Counts) -> Array:

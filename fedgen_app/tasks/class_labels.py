@@ -13,34 +13,24 @@ from fedgen_app.common.normalize import (
     BOOLEANS,
     as_number,
     is_boolean_pair,
-    is_padded,
     setting_for,
     value_key,
 )
 from fedgen_app.config.data import DataSettings
 
-MANY_CLASSES, MAX_NUMBERED_CLASSES = 20, 200
+MANY_CLASSES = 20
 OVER_LIMIT = f"over the limit of {limits.CLASSES:,} classes"
 Key = Callable[[str], str]  # gives one form for all the spellings of a class
 
 
 def check_discrete(counts: Counter[str], source: str, data: DataSettings) -> None:
-    """Refuse a quantity or an identifier at its site, before any of its values could leave."""
-    declared = setting_for(data.label, data.types, None)
-    numbers = [as_number(text) for text in counts]
-    if declared in ("number", "log") and len(set(numbers)) > 2:
-        _refuse_many(counts, source, data, "and data.types makes it a quantity")
+    """Refuse a label that looks like an identifier."""
     if len(counts) > limits.CLASSES:
         _refuse_many(counts, source, data, OVER_LIMIT)
-    if _is_declared(data):
-        return
-    repeats = counts.total() / max(len(counts), 1)
-    fractional = None not in numbers and any(number and number % 1 for number in numbers)
-    if fractional and (len(counts) > MANY_CLASSES / 2 or repeats < 2):
-        _refuse_many(counts, source, data, "so it is continuous")
-    if len(counts) > MANY_CLASSES and repeats < (1.5 if None in numbers else 3):
+    is_declared = data.classes or setting_for(data.label, data.types, None) in ("category", "text")
+    is_thin = len(counts) > MANY_CLASSES and counts.total() < 1.5 * len(counts)
+    if is_thin and not (is_declared or data.derive):
         _refuse_many(counts, source, data, "too few rows each to be classes")
-    _check_not_a_quantity(counts, source, data)
 
 
 def shareable_classes(labels: Array, data: DataSettings, keep_zeros: bool) -> dict[str, int]:
@@ -111,25 +101,9 @@ def _merge_spellings(counts: Counter[str], key: Key, is_boolean: bool = False) -
     return {spellings[form].most_common(1)[0][0]: spellings[form].total() for form in order}
 
 
-def _check_not_a_quantity(counts: Mapping[str, int], source: str, data: DataSettings) -> None:
-    """Refuse many numbers unless they are zero-padded, or numbered and equally common."""
-    numbers = {number for name in counts if (number := as_number(name)) is not None}
-    is_numeric = len(numbers) >= 0.9 * len(counts) and not any(map(is_padded, counts))
-    if len(numbers) <= MANY_CLASSES or not is_numeric:
-        return
-    is_consecutive = min(numbers) in (0, 1) and max(numbers) < 1.1 * len(numbers)
-    is_balanced = max(counts.values()) <= 1.1 * min(counts.values()) + 1
-    if not (is_consecutive and is_balanced and len(numbers) <= MAX_NUMBERED_CLASSES):
-        _refuse_many(counts, source, data, "which look like a quantity")
-
-
-def _is_declared(data: DataSettings) -> bool:
-    return bool(data.classes) or setting_for(data.label, data.types, None) in ("category", "text")
-
-
 def _refuse_many(counts: Mapping[str, int], source: str, data: DataSettings, why: str) -> None:
     raise FedGenError(
-        f"{source}: the label '{data.label}' has {len(counts):,} different values, {why}. fedgen "
-        f'predicts classes, not continuous values. Give a threshold, as in "label: {data.label} > '
-        f'10", or another column. If they are classes, set data.types: {{{data.label}: category}}.'
+        f"{source}: the label '{data.label}' has {len(counts):,} different values, {why}. If it is "
+        f"a quantity, set data.task: regression. If they are classes, set data.types: "
+        f"{{{data.label}: category}}."
     )

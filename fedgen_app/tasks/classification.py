@@ -10,11 +10,13 @@ from pydantic import BaseModel
 
 from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError, suggest
+from fedgen_app.common.metrics import metric_of
 from fedgen_app.common.normalize import BOOLEANS, is_boolean_pair, value_key
 from fedgen_app.config.data import DataSettings
-from fedgen_app.tasks import calibration, class_labels
-from fedgen_app.tasks.base import Metrics
+from fedgen_app.tasks import baselines, calibration, class_labels
+from fedgen_app.tasks.base import INDEPENDENT_ROWS, Contrast, Metrics, RowInfo
 from fedgen_app.tasks.class_counts import ClassificationCounts, softmax
+from fedgen_app.tasks.intervals import format_interval
 from fedgen_app.tasks.score_histograms import CENTRES, best_threshold, sigmoid
 
 if TYPE_CHECKING:
@@ -35,20 +37,22 @@ class Classification(BaseModel):
 
     score_name: ClassVar[str] = "accuracy"
     headline_name: ClassVar[str] = "auc"
+    site_metric_name: ClassVar[str] = "auc"
     metric_names: ClassVar[tuple[str, ...]] = (
         *("accuracy", "balanced_accuracy", "macro_f1", "auc", "auc_interval", "auc_interval_over"),
         *("brier", "calibration_slope", "mean_predicted", "mean_observed", "reliability"),
+        "baselines",
     )
+    effect_name: ClassVar[str] = "odds_ratio"
+    export_name: ClassVar[str] = "probabilities"
     has_classes: ClassVar[bool] = True
-
-    check_labels: ClassVar = staticmethod(class_labels.check_discrete)
-    describe_labels: ClassVar = staticmethod(class_labels.shareable_classes)
+    has_intervals: ClassVar[bool] = False
 
     @classmethod
     def agree(
         cls, sites: Sequence[Mapping[str, int]], data: DataSettings, keep_zeros: bool
     ) -> Self:
-        """Build the task from each training site's `describe_labels`."""
+        """Build the task from each training site's `shareable_classes`."""
         rows = class_labels.agree_classes(sites, data, keep_zeros)
         names, counts = list(rows), list(rows.values())
         task = cls(
@@ -65,8 +69,10 @@ class Classification(BaseModel):
             task.positive = int(counts[1] <= counts[0])
         return task
 
-    def matches(self, stored: Self) -> bool:
+    def matches(self, stored: object) -> bool:
         """Tell whether a stored run had these classes, and these counts if it recorded any."""
+        if not isinstance(stored, Classification):
+            return False
         return self.classes == stored.classes and stored.class_rows in ([], self.class_rows)
 
     def __str__(self) -> str:
@@ -77,6 +83,14 @@ class Classification(BaseModel):
         return len(self.classes)
 
     @property
+    def sloped_outputs(self) -> int:
+        return self.outputs
+
+    @property
+    def reads_latest(self) -> bool:
+        return False
+
+    @property
     def training_rows(self) -> int:
         return sum(self.class_rows)
 
@@ -84,14 +98,20 @@ class Classification(BaseModel):
     def strata(self) -> int:
         return len(self.classes)
 
-    def encode_targets(self, labels: Array) -> Array:
+    def encode_targets(self, labels: Array, latest: Array | None = None) -> Array:
         key = partial(value_key, match_case=self.match_case, keep_zeros=self.keep_zeros)
         return class_labels.class_indices(labels, self.classes, key)
+
+    def encode_forecasts(self, naive: Array) -> Array:
+        return self.encode_targets(naive.reshape(-1)).reshape(naive.shape)
 
     def is_known(self, targets: Array) -> Array:
         return targets >= 0
 
     def stratify(self, targets: Array) -> Array:
+        return targets
+
+    def outcomes(self, targets: Array) -> Array:
         return targets
 
     def loss(
@@ -111,10 +131,10 @@ class Classification(BaseModel):
         is_label = (targets.new_tensor(range(self.outputs))[:, None] == targets)[..., None].to(logs)
         return -(logs * is_label).sum(dim=0), (logs.exp() - is_label).permute(1, 2, 0)
 
-    def curvature(self, outputs: "Tensor") -> "Tensor":
+    def curvature(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         return (1 - outputs.softmax(dim=1).square().sum(dim=1)).clamp(min=0) / (self.outputs - 1)
 
-    def hessian(self, outputs: "Tensor") -> "Tensor":
+    def hessian(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         shares = outputs.softmax(dim=1)
         return shares.diag_embed() - shares[:, :, None] * shares[:, None]
 
@@ -122,16 +142,26 @@ class Classification(BaseModel):
         logs = np.log(np.maximum(self.class_rows, 1) * np.array(class_weights or 1))
         return logs - logs.mean()
 
-    def contrasts(self) -> dict[str, Array]:
+    def contrasts(self) -> dict[str, Contrast]:
         """Set each class against the negative one or, with several, against the commonest."""
         base = int(np.argmax(self.class_rows)) if self.positive is None else 1 - self.positive
         units = np.eye(self.outputs)
-        return {name: units[at] - units[base] for at, name in enumerate(self.classes) if at != base}
+        return {
+            name: Contrast(units[at] - units[base])
+            for at, name in enumerate(self.classes)
+            if at != base
+        }
 
-    def activation(self, outputs: "Tensor") -> "Tensor":
+    def activation(self, outputs: "Tensor", latest: "Tensor | None" = None) -> "Tensor":
         return outputs.softmax(dim=1)
 
-    def predict(self, outputs: Array, threshold: float | None, typed: bool = False) -> Arrays:
+    def predict(
+        self,
+        outputs: Array,
+        threshold: float | None,
+        typed: bool = False,
+        latest: Array | None = None,
+    ) -> Arrays:
         names = np.array(_typed(self.classes) if typed else self.classes)
         columns = zip(self.classes, softmax(outputs).T, strict=True)
         probabilities = {f"probability_{name}": each for name, each in columns}
@@ -141,10 +171,16 @@ class Classification(BaseModel):
         return self._predicted(outputs, threshold) == targets
 
     def counts(
-        self, outputs: Array, targets: Array, threshold: float | None, clusters: Array | None = None
+        self,
+        outputs: Array,
+        targets: Array,
+        threshold: float | None,
+        info: RowInfo = INDEPENDENT_ROWS,
     ) -> Arrays:
         predicted = self._predicted(outputs, threshold)
-        return ClassificationCounts.of(outputs, targets, predicted, clusters).arrays
+        return ClassificationCounts.of(
+            outputs, targets, predicted, info.clusters, info.naive
+        ).arrays
 
     def total(self, counts: Iterable[Arrays]) -> Arrays:
         return ClassificationCounts.total([ClassificationCounts(**each) for each in counts]).arrays
@@ -175,6 +211,7 @@ class Classification(BaseModel):
             else None,
             "mean_observed": float(own.sum() / rows) if is_binary else None,
             "reliability": calibration.reliability(others, own, by_width=not is_binary),
+            "baselines": baselines.baseline_metrics(found.naive_hits, "accuracy") or None,
             "by_class": found.by_class(self.classes),
         }
 
@@ -234,8 +271,7 @@ class Classification(BaseModel):
     def format_headline(self, metrics: Metrics) -> str:
         if metrics["auc"] is None:
             return "undefined, as all rows are of one class"
-        low, high = metrics["auc_interval"]
-        return f"{metrics['auc']:.3f} (95% interval {low:.3f} to {high:.3f})"
+        return format_interval(metrics["auc"], metrics["auc_interval"], metric_of("auc"))
 
     def format_metrics(self, metrics: Metrics, threshold: float | None = None) -> Iterator[str]:
         majority = max(each["rows"] for each in metrics["by_class"].values()) / metrics["rows"]
@@ -245,6 +281,8 @@ class Classification(BaseModel):
             + ("" if balanced is None else f"Balanced accuracy {balanced:.1%}. ")
             + f"Macro F1 {metrics['macro_f1']:.3f}."
         )
+        yield from baselines.format_naive(metrics["baselines"], "accuracy")
+        yield from baselines.format_unbeaten(metrics["baselines"], "accuracy")
         calibrated = "" if slope is None else f", calibration slope {slope:.2f}"
         yield f"Brier score {metrics['brier']:.3f}{calibrated}."
         if threshold is not None and self.positive is not None:

@@ -1,10 +1,16 @@
-"""These are the tasks that `data.task` can name.
+"""These are the tasks that `data.task` can name. `datasets/label_statistics.py` agrees them."""
 
-Beside the `Task` interface, each class has `check_labels` and `describe_labels` for a site, `agree`
-for the server, and `matches` for a resumed run.
-"""
+from typing import Annotated
+
+from pydantic import Field
 
 from fedgen_app.tasks.classification import Classification
+from fedgen_app.tasks.regression import Regression
+from fedgen_app.tasks.survival import Survival
 
-AnyTask = Classification
-TASKS: dict[str, type[AnyTask]] = {"classification": Classification}
+AnyTask = Annotated[Classification | Regression | Survival, Field(discriminator="name")]
+TASKS: dict[str, type[AnyTask]] = {
+    "classification": Classification,
+    "regression": Regression,
+    "survival": Survival,
+}

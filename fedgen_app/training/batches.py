@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -60,9 +60,16 @@ class Rows:
     inputs: Inputs
     targets: Tensor
     clusters: Indices | None = None  # rows of one cluster, such as a person's, are not independent
+    weights: Tensor | None = None  # whose mean over all the sites' training rows is 1
+    naive: NDArray[Any] | None = None  # a forecast's baselines
 
     def __len__(self) -> int:
         return self.targets.shape[0]
+
+    @cached_property
+    def own_weights(self) -> Tensor | None:
+        """Return the weights with a mean of 1 here. The site's total weighs its reply instead."""
+        return None if self.weights is None else self.weights / self.weights.mean().clamp(min=1e-30)
 
 
 class _Concatenated:
@@ -86,7 +93,9 @@ class _Concatenated:
 
 def concat_rows(clients: Sequence[Rows]) -> Rows:
     targets = torch.cat([each.targets for each in clients])
-    return Rows(_Concatenated([each.inputs for each in clients]), targets)
+    weights = [each.weights for each in clients if each.weights is not None]
+    inputs = _Concatenated([each.inputs for each in clients])
+    return Rows(inputs, targets, weights=torch.cat(weights) if weights else None)
 
 
 class Schedule(NamedTuple):
@@ -100,8 +109,8 @@ class Batch(NamedTuple):
     inputs: Tensor
     targets: Tensor
     valid: Tensor  # 1 for a row of data
-    row_weights: Tensor  # its class weight
-    loss_weights: Tensor  # its class weight over the number of rows
+    row_weights: Tensor  # its own weight times its class's
+    loss_weights: Tensor  # that over the number of rows
     offsets: Tensor | None = None  # of each row's dropout masks, for a network that takes them
 
     @property
@@ -174,6 +183,7 @@ def _fetch_block(
     sizes = np.zeros((len(schedules), steps), dtype=np.int64)
     inputs = sample.new_empty(len(schedules), steps * width, *sample.shape[1:])
     targets = clients[0].targets.new_zeros(*inputs.shape[:2], *clients[0].targets.shape[1:])
+    given = None if clients[0].weights is None else sample.new_zeros(inputs.shape[:2])
     flat = [each.indices.reshape(-1) for each in schedules]
     # One transfer for all, since each synchronises the device.
     moved = torch.from_numpy(np.concatenate(flat)).to(sample.device)
@@ -182,6 +192,8 @@ def _fetch_block(
         sizes[index, : len(schedules[index].sizes)] = schedules[index].sizes
         own = np.s_[index, : len(flat[index])]
         torch.index_select(client.targets, 0, indices, out=targets[own])
+        if given is not None and client.own_weights is not None:
+            given[own] = client.own_weights[indices]
         if isinstance(client.inputs, Tensor):
             torch.index_select(client.inputs, 0, indices, out=inputs[own])
         else:
@@ -189,5 +201,6 @@ def _fetch_block(
     inputs, targets = (torch.unflatten(each, 1, (steps, width)) for each in (inputs, targets))
     valid = torch.from_numpy(np.arange(width) < sizes[..., None]).to(sample)
     row_weights = valid if weights is None else valid * weights[targets]
+    row_weights = row_weights if given is None else row_weights * given.view_as(valid)
     loss_weights = row_weights / valid.sum(2, keepdim=True)
     return Batch(inputs, targets, valid, row_weights, loss_weights), sizes

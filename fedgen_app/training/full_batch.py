@@ -23,7 +23,11 @@ def loss_and_gradient(
         for start in range(0, len(rows), size):
             logits = scorer.network(scorer.gated(rows.inputs[start : start + size].clone()))
             targets = rows.targets[start : start + size]
-            loss = config.task.loss(logits, targets, class_weights, reduction="sum") / len(rows)
+            if rows.own_weights is None:
+                loss = config.task.loss(logits, targets, class_weights, reduction="sum") / len(rows)
+            else:
+                losses = config.task.loss(logits, targets, class_weights)
+                loss = losses @ rows.own_weights[start : start + size] / len(rows)
             total += loss.detach()
             if weights:
                 parts = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from fedgen_app.models.state import ModelState
-from fedgen_app.models.wide_deep import ADDITIVE, HIDDEN_DROPOUT, INPUT_SCALE, WideDeep
+from fedgen_app.models.wide_deep import ADDITIVE, INPUT_SCALE, WideDeep
 from fedgen_app.training.batches import Batch
-from fedgen_app.training.objectives import Term
+from fedgen_app.training.objectives import Step, Term
 from fedgen_app.training.stack import Stack
 
 relu_backward = torch.ops.aten.threshold_backward.default
@@ -36,10 +36,11 @@ class FusedStack(Stack):
         if batch.inputs.shape[0] != self._gradient.shape[0]:
             self._narrow(len(batch.inputs))
         *hidden, (last_weight, last_bias) = self._layers
-        activations, dropout = [batch.inputs.mT], []
+        activations, dropout, rate = [batch.inputs.mT], [], 0.0
         if isinstance(network := self.network, WideDeep) and batch.offsets is not None:
             basis, additive = network.basis(batch.inputs), self._additive[: len(batch.inputs)]
             last_bias = last_bias + torch.baddbmm(additive[:, -1:], basis, additive[:, :-1]).mT
+            rate = network.hidden_dropout
             first, *dropout = (
                 network.dropout(at, batch.offsets).mT for at in range(len(self._layers))
             )
@@ -49,16 +50,9 @@ class FusedStack(Stack):
             activations.append(values.mul_(dropout[depth]) if dropout else values)
         logits = torch.baddbmm(last_bias, last_weight, activations[-1])
 
-        # One-hot, as a deterministic scatter is slow on a GPU.
-        is_label = batch.targets.unsqueeze(1) == self._classes
-        loss_weights = batch.loss_weights.unsqueeze(1)
-        log_probabilities, at_label = logits.log_softmax(dim=1), is_label * -loss_weights
-        loss = (log_probabilities * at_label).sum(dim=(1, 2))
-        probabilities = log_probabilities.exp_()
-        delta = (probabilities * loss_weights).add_(at_label)
         step = self._step(logits.mT, batch, self._active)
-        for term in terms:
-            term.add_to_logits(step, probabilities, is_label, delta)
+        by_outputs = self._cross_entropy if self.task.has_classes else self._task_loss
+        loss, delta = by_outputs(step, batch.loss_weights.unsqueeze(1), terms)
 
         parts = [self._padding_rows]
         for weight, _ in reversed(self._layers):
@@ -66,11 +60,34 @@ class FusedStack(Stack):
             parts += [delta.sum(dim=2), torch.bmm(delta, activation.mT).flatten(1)]
             if activations:  # the inputs need no gradient
                 delta = relu_backward(torch.bmm(weight.mT, delta), activation, 0)
-                delta = delta.mul_(1 / (1 - HIDDEN_DROPOUT)) if dropout else delta
+                delta = delta.mul_(1 / (1 - rate)) if dropout else delta
         torch.cat(parts[::-1], dim=1, out=self._gradient)
         for term in terms:
             term.add_to_weights(step, self._gradient)
         return loss, self._gradient
+
+    def _cross_entropy(
+        self, step: Step, weights: Tensor, terms: Sequence[Term]
+    ) -> tuple[Tensor, Tensor]:
+        """Return each client's loss, and the objective's gradient by the outputs."""
+        # One-hot, as a deterministic scatter is slow on a GPU.
+        is_label = step.targets.unsqueeze(1) == self._classes
+        log_probabilities, at_label = step.logits.mT.log_softmax(dim=1), is_label * -weights
+        loss = (log_probabilities * at_label).sum(dim=(1, 2))
+        probabilities = log_probabilities.exp_()
+        delta = (probabilities * weights).add_(at_label)
+        for term in terms:
+            term.add_to_logits(step, probabilities, is_label, delta)
+        return loss, delta
+
+    def _task_loss(
+        self, step: Step, weights: Tensor, terms: Sequence[Term]
+    ) -> tuple[Tensor, Tensor]:
+        losses, slopes = step.losses_and_slopes()
+        delta = slopes.mT * weights
+        for term in terms:
+            term.add_to_outputs(step, slopes, delta)
+        return (losses * weights[:, 0]).sum(dim=1), delta
 
     def _narrow(self, clients: int) -> None:
         """Keep only the first `clients`, which still have steps left."""

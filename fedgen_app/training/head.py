@@ -54,11 +54,9 @@ class GradientAlignment(Term):
     head: Head
     gamma: float
     target: dict[str, Tensor]
-    needs_classes = True
 
     def __call__(self, step: Step) -> Tensor:
-        classes = torch.arange(step.logits.shape[2], device=step.targets.device)
-        errors = step.logits.softmax(dim=2) - (step.targets[..., None] == classes).to(step.logits)
+        errors = step.losses_and_slopes()[1]
         errors = errors * (step.row_weights / step.valid.sum(dim=1, keepdim=True))[..., None]
         own = {self.head.weight: errors.mT @ self.head.inputs(step), self.head.bias: errors.sum(1)}
         differences = [(own[name] - target).flatten(1) for name, target in self.target.items()]
@@ -76,7 +74,6 @@ class SimpleRepresentation(Term):
     l2: float
     cmi: float
     generators: Sequence[Generator] = ()
-    needs_classes = True
 
     def for_clients(self, seeds: Sequence[int], device: torch.device) -> Term:
         return replace(self, generators=[Generator(device).manual_seed(seed) for seed in seeds])

@@ -20,8 +20,12 @@ JITTER = 1e-9  # of the largest curvature
 class Curvature:
     """This solves with a Hessian that is the same for every output, under any ridge penalty."""
 
-    def __init__(self, diagonal: Array, gram: Array | None) -> None:
-        """Take `gram` from some of the sites, and the diagonal from all of them."""
+    def __init__(self, diagonal: Array, gram: Array | None, sloped: int | None = None) -> None:
+        """Take `gram` from some of the sites, and the diagonal from all of them.
+
+        Outputs after the first `sloped` have only an intercept to solve for.
+        """
+        self._fixed = slice(0) if sloped is None else slice(sloped, None)
         self._values, self._vectors = diagonal[:-1], None
         self._means, self._total = np.zeros(len(diagonal) - 1), max(diagonal[-1], JITTER)
         if gram is not None and gram[-1, -1] > 0:
@@ -39,6 +43,7 @@ class Curvature:
         slopes = by_input[..., :-1] - by_input[..., -1:] * self._means
         slopes = self._rotated(slopes, back=False) / (self._values + penalties[:, None, None])
         slopes = self._rotated(slopes, back=True)
+        slopes[:, self._fixed] = 0
         intercepts = by_input[..., -1] / self._total - slopes @ self._means
         return np.dstack([slopes, intercepts]).transpose(0, 2, 1)
 

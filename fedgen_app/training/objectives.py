@@ -6,7 +6,6 @@ Those here also have hand-written gradients, for the fused stack.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -20,17 +19,21 @@ class Step:
 
     task: Task
     logits: Tensor  # [clients, batch, outputs]
-    targets: Tensor  # [clients, batch]
+    targets: Tensor  # [clients, batch, ...]
     valid: Tensor  # [clients, batch]: 1 for a row, 0 for padding
     row_weights: Tensor  # [clients, batch]: a row's class weight, and 0 for padding
     weights: Tensor  # [clients, parameters]
     by_name: Callable[[Tensor], dict[str, Tensor]]  # splits `weights` as the network does
     global_weights: Tensor  # [clients or 1, parameters]: those that the round began with
 
+    def losses_and_slopes(self) -> tuple[Tensor, Tensor]:
+        """Return each row's loss, and its derivatives by the outputs."""
+        outputs, targets = self.logits.flatten(0, 1)[:, None], self.targets.flatten(0, 1)
+        losses, slopes = self.task.loss_and_slope(outputs, targets)
+        return losses.reshape(self.valid.shape), slopes.reshape(self.logits.shape)
+
 
 class Term(ABC):
-    needs_classes: ClassVar[bool] = False  # whether it assumes cross-entropy
-
     @abstractmethod
     def __call__(self, step: Step) -> Tensor: ...
 
@@ -42,6 +45,9 @@ class Term(ABC):
         self, step: Step, probabilities: Tensor, is_label: Tensor, gradient: Tensor
     ) -> None:
         """Add the gradient by the logits. All three tensors are `[clients, classes, batch]`."""
+
+    def add_to_outputs(self, step: Step, slopes: Tensor, gradient: Tensor) -> None:  # noqa: B027
+        """Do the same for a task without classes, given the slopes of its loss."""
 
     def add_to_weights(self, step: Step, gradient: Tensor) -> None:  # noqa: B027
         """Add the part of the gradient that does not pass through the logits."""
@@ -88,16 +94,14 @@ class InvariancePenalty(Term):
     """This is FedGen's penalty, read as IRMv1 (Arjovsky et al. 2019).
 
     It is the squared slope of the loss in a scale `s` on the logits `z`, at `s = 1`. A row's slope
-    is `sum_c softmax(z)_c * z_c - z_label`, so no second backward pass is needed. The square is
+    is `z` times the loss's derivative, so no second backward pass is needed. The square is
     estimated without bias as the product of the mean slopes of the even and the odd rows.
     """
 
     strength: float
-    needs_classes = True
 
     def __call__(self, step: Step) -> Tensor:
-        expected = (step.logits.softmax(dim=2) * step.logits).sum(dim=2)
-        slopes = expected - step.logits.gather(2, step.targets[..., None]).squeeze(2)
+        slopes = (step.losses_and_slopes()[1] * step.logits).sum(dim=2)
         even, odd = (row_mean(slopes, step, half) for half in HALVES)
         return self.strength * even * odd
 
@@ -105,14 +109,25 @@ class InvariancePenalty(Term):
         self, step: Step, probabilities: Tensor, is_label: Tensor, gradient: Tensor
     ) -> None:
         """A row's slope has the derivative `softmax(z) * (1 + z - expected) - onehot(label)`."""
-        logits, scales = step.logits.mT, step.row_weights.clone()
+        logits = step.logits.mT
         expected = (probabilities * logits).sum(dim=1, keepdim=True)
         slopes = expected[:, 0] - (logits * is_label).sum(dim=1)
+        derivative = probabilities * (1 + logits - expected) - is_label.to(logits)
+        gradient += self._by_slope(step, slopes) * derivative
+
+    def add_to_outputs(self, step: Step, slopes: Tensor, gradient: Tensor) -> None:
+        outputs = step.logits.flatten(0, 1)
+        bends = step.task.hessian(outputs, step.targets.flatten(0, 1)) @ outputs[..., None]
+        derivative = slopes + bends.view_as(slopes)
+        gradient += self._by_slope(step, (slopes * step.logits).sum(dim=2)) * derivative.mT
+
+    def _by_slope(self, step: Step, slopes: Tensor) -> Tensor:
+        """Return the penalty's derivative by each row's slope."""
+        scales = step.row_weights.clone()
         for half, other in (HALVES, HALVES[::-1]):
             scale = self.strength * row_mean(slopes, step, other) / _row_count(step, half)
             scales[:, half] *= scale[:, None]
-        derivative = probabilities * (1 + logits - expected) - is_label.to(logits)
-        gradient += scales[:, None] * derivative
+        return scales[:, None]
 
 
 HALVES = slice(0, None, 2), slice(1, None, 2)

@@ -74,8 +74,12 @@ def fit_pooled(
     penalty: float | None,
     precision: Precision,
     gram_rows: int = 0,
+    sloped: int | None = None,
 ) -> Fit:
-    """Fit from the weights `start`. Only a site with over `gram_rows` is asked for its Hessian."""
+    """Fit from the weights `start`. Only a site with over `gram_rows` is asked for its Hessian.
+
+    Outputs after the first `sloped` get only an intercept.
+    """
     penalties, folds = _candidates(sites, start.size, penalty)
     count, fold_of = len(penalties), {name: at for at, fold in enumerate(folds, 1) for name in fold}
     without = np.repeat(range(len(folds) + 1), count)  # the fold that each problem holds out, or 0
@@ -99,7 +103,7 @@ def fit_pooled(
         if is_fresh:
             diagonal = _total(replies, "diagonal")
             curvature = Curvature(
-                diagonal, _total(replies, "gram") if gram_sites & present else None
+                diagonal, _total(replies, "gram") if gram_sites & present else None, sloped
             )
             path.forget_steps()
         if not step:

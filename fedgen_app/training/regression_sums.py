@@ -16,6 +16,8 @@ from fedgen_app.training.batches import Rows
 
 NUMBERS_AT_ONCE = 2**20
 
+Chunks = Iterator[tuple[Tensor, Tensor, Tensor]]  # the columns, targets and weights of some rows
+
 
 @dataclass(frozen=True)
 class RegressionSums:
@@ -38,39 +40,42 @@ class RegressionSums:
         sums = {"loss": torch.zeros(count, dtype=torch.float64)}
         sums["gradient"] = torch.zeros_like(side_by_side)
         hidden = hidden if hidden is not None and hidden.any() else None
-        for columns, targets in self._training_chunks(train, side_by_side, hidden):
+        for columns, targets, given in self._training_chunks(train, side_by_side, hidden):
             logits = (columns @ side_by_side).view(-1, count, outputs)
-            losses, errors = self._losses(logits, targets)
+            losses, errors = self._losses(logits, targets, given)
             sums["loss"] += losses.sum(dim=0, dtype=torch.float64)
             sums["gradient"].addmm_(columns.T, errors.flatten(1))
             if "curvature_at" in request:
-                curvature = self.task.curvature(logits[:, request["curvature_at"].item()])
-                scaled = columns * (curvature * self._row_weights(targets, columns)).sqrt()[:, None]
+                curvature = self.task.curvature(logits[:, request["curvature_at"].item()], targets)
+                scaled = columns * (curvature * given).sqrt()[:, None]
                 sums["diagonal"] = sums.get("diagonal", 0) + scaled.square().sum(dim=0)
                 if "gram" in request:
                     sums["gram"] = sums.get("gram", 0) + scaled.T @ scaled
         sums["training"] = sums["loss"] if hidden is None else self._loss(train, side_by_side)
         sums["validation"] = self._loss(validation, side_by_side)
         sums["gradient"] = sums["gradient"].view(width, count, outputs).transpose(0, 1).contiguous()
+        sums["gradient"][:, :-1, self.task.sloped_outputs :] = 0
         return {name: each.numpy() for name, each in sums.items()}
 
     def information(self, weights: Array, rows: Rows) -> Arrays:
         """Return the Hessian, and the scatter of the clusters' gradients that a sandwich needs."""
-        given, size = torch.from_numpy(weights), weights.size
+        fitted, size = torch.from_numpy(weights), weights.size
         clusters = np.arange(len(rows)) if rows.clusters is None else rows.clusters
         order = np.argsort(clusters, kind="stable")
         codes, done = torch.from_numpy(np.unique_inverse(clusters[order])[1]), 0
-        hessian, scatter = given.new_zeros(2, size, size)
-        blocks, unfinished = hessian.view(*weights.shape, *weights.shape), given.new_zeros(size)
-        for columns, targets in self._chunks(rows, given, order):
-            logits = columns @ given
-            by_output = self.task.hessian(logits) * self._row_weights(targets, given)[:, None, None]
+        hessian, scatter = fitted.new_zeros(2, size, size)
+        blocks, unfinished = hessian.view(*weights.shape, *weights.shape), fitted.new_zeros(size)
+        for columns, targets, given in self._chunks(rows, fitted, order):
+            logits = columns @ fitted
+            by_output = self.task.hessian(logits, targets) * given[:, None, None]
             for one, other in np.ndindex(by_output.shape[1:]):
                 blocks[:, one, :, other] += columns.T @ (columns * by_output[:, one, other, None])
-            gradients = (columns[:, :, None] * self._losses(logits[:, None], targets)[1]).flatten(1)
+            gradients = (
+                columns[:, :, None] * self._losses(logits[:, None], targets, given)[1]
+            ).flatten(1)
             # The last cluster of a chunk may go on in the next.
             own = codes[done : done + len(columns)] - codes[max(done - 1, 0)]
-            by_cluster = given.new_zeros(int(own[-1]) + 1, size).index_add_(0, own, gradients)
+            by_cluster = fitted.new_zeros(int(own[-1]) + 1, size).index_add_(0, own, gradients)
             by_cluster[0] += unfinished
             scatter += by_cluster[:-1].T @ by_cluster[:-1]
             unfinished, done = by_cluster[-1], done + len(columns)
@@ -79,43 +84,42 @@ class RegressionSums:
 
     def _loss(self, rows: Rows | None, side_by_side: Tensor) -> Tensor:
         total = torch.zeros(side_by_side.shape[1] // self.task.outputs, dtype=torch.float64)
-        for columns, targets in self._chunks(rows, side_by_side) if rows else ():
+        for columns, targets, given in self._chunks(rows, side_by_side) if rows else ():
             logits = (columns @ side_by_side).view(len(columns), len(total), -1)
-            total += self._losses(logits, targets)[0].sum(dim=0, dtype=torch.float64)
+            total += self._losses(logits, targets, given)[0].sum(dim=0, dtype=torch.float64)
         return total
 
-    def _losses(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def _losses(self, logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return the weighted losses of `[rows, candidates, outputs]`, and their derivatives."""
         losses, errors = self.task.loss_and_slope(logits, targets)
-        weights = self._row_weights(targets, logits)[:, None]
-        return losses * weights, errors * weights[..., None]
+        return losses * weights[:, None], errors * weights[:, None, None]
 
-    def _row_weights(self, targets: Tensor, like: Tensor) -> Tensor:
-        known = torch.from_numpy(self.task.is_known(targets.numpy())).to(like)
-        return known * like.new_tensor(self.class_weights)[targets] if self.class_weights else known
+    def _targets(self, rows: Rows, chosen: Array | slice, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the chosen rows' targets and weights."""
+        targets = rows.targets[chosen].cpu()
+        weights = torch.from_numpy(self.task.is_known(targets.numpy())).to(like)
+        if self.class_weights:
+            weights *= like.new_tensor(self.class_weights)[targets]
+        return targets, weights if rows.weights is None else weights * rows.weights[chosen].cpu()
 
-    def _training_chunks(
-        self, rows: Rows, weights: Tensor, hidden: Array | None
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    def _training_chunks(self, rows: Rows, weights: Tensor, hidden: Array | None) -> Chunks:
         """Give the hidden rows the mean columns of the others, so that only their labels count."""
         if hidden is None:
             yield from self._chunks(rows, weights)
             return
         shown, mean = np.flatnonzero(~hidden), weights.new_zeros(len(weights))
-        for columns, targets in self._chunks(rows, weights, shown):
-            mean += columns.sum(dim=0) / len(shown)
-            yield columns, targets
+        for chunk in self._chunks(rows, weights, shown):
+            mean += chunk[0].sum(dim=0) / len(shown)
+            yield chunk
         mean[-1] = 1
-        yield mean.expand(int(hidden.sum()), -1), rows.targets.cpu()[hidden]
+        yield mean.expand(int(hidden.sum()), -1), *self._targets(rows, np.flatnonzero(hidden), mean)
 
-    def _chunks(
-        self, rows: Rows, weights: Tensor, order: Array | None = None
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield columns and targets on the CPU, since not every device has double precision."""
+    def _chunks(self, rows: Rows, weights: Tensor, order: Array | None = None) -> Chunks:
+        """Yield chunks on the CPU, since not every device has double precision."""
         size = max(1, NUMBERS_AT_ONCE // max(weights.shape))
         for start in range(0, len(rows if order is None else order), size):
             chunk = slice(start, start + size) if order is None else order[start : start + size]
             design = self.design(rows.inputs[chunk])
             columns = weights.new_ones(len(design), len(weights))
             columns[:, :-1] = design
-            yield columns, rows.targets[chunk].cpu()
+            yield columns, *self._targets(rows, chunk, columns)

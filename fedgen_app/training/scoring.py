@@ -28,6 +28,7 @@ class PoolOutputs:
     logits: Array
     targets: Array
     starts: list[int]
+    weights: Array | None = None
 
     def by_client(self) -> Iterator[tuple[Array, Array]]:
         for start, end in pairwise([*self.starts, len(self.targets)]):
@@ -38,9 +39,14 @@ class PoolOutputs:
         losses = task.loss(torch.from_numpy(self.logits), torch.from_numpy(self.targets)).numpy()
         scores = task.row_scores(self.logits, self.targets, None)
         by_row = np.array([losses, task.is_known(self.targets), scores], np.float64)
+        rows = total = np.diff(self.starts, append=len(self.targets))
+        if self.weights is not None:
+            by_row, total = (
+                by_row * self.weights,
+                np.add.reduceat(self.weights, self.starts, dtype=float),
+            )
         loss, known, score = np.add.reduceat(by_row, self.starts, axis=1)
-        rows = np.diff(self.starts, append=len(self.targets))
-        means = (rows, loss / known.clip(min=1), score / rows)
+        means = (rows, loss / np.where(known, known, 1), score / np.where(total, total, 1))
         return zip(*(each.tolist() for each in means), strict=True)
 
 
@@ -89,7 +95,9 @@ class Scorer:
                 filler = sample.new_zeros(FILLER_ROWS, *sample.shape[1:])
                 logits = self._forward(torch.cat([*(each.inputs[:] for each in pool), filler]))
             targets = torch.cat([each.targets for each in pool])
-            yield PoolOutputs(logits[:rows].cpu().numpy(), targets.cpu().numpy(), starts)
+            given = [each.weights for each in pool if each.weights is not None]
+            weights = torch.cat(given).cpu().numpy() if given else None
+            yield PoolOutputs(logits[:rows].cpu().numpy(), targets.cpu().numpy(), starts, weights)
 
     def gated(self, inputs: Tensor) -> Tensor:
         if self.masks is None:
@@ -99,10 +107,14 @@ class Scorer:
     def _forward(self, inputs: Tensor) -> Tensor:
         with torch.no_grad():
             logits = self.network(self.gated(inputs))
-        if self.calibration is None:
-            return logits
-        scale, shift = logits.new_tensor(self.calibration)
-        return logits * scale + shift
+        is_plain = self.calibration is None
+        return logits if is_plain else calibrate(logits, logits.new_tensor(self.calibration))
+
+
+def calibrate(outputs: Tensor, calibration: Tensor) -> Tensor:
+    """Scale and shift the outputs. Any further shifts become columns of their own."""
+    scale, shift = calibration
+    return nn.functional.pad(outputs, (0, len(shift) - outputs.shape[-1])) * scale + shift
 
 
 def stratified_means(scores: Array, strata: Array) -> list[float]:

@@ -48,6 +48,7 @@ class SelectionRule:
     floor: float = 0.0
     patience: int | None = None
     enough: float | None = None
+    lower_is_better: bool = False  # of the scores
 
     @property
     def shares(self) -> list[float]:
@@ -63,8 +64,9 @@ class SelectionRule:
         if not (candidates := self.candidates(history)):
             return Choice(rho=history[last].own[0], note=UNREVIEWED)
         baseline, *adapted = candidates
-        min_gamma = self.floor * (baseline.gamma or 0)
-        allowed = [each for each in adapted if (each.gamma or 0) >= min_gamma]
+        allowed = [
+            each for each in adapted if self._clears_floor(each.gamma or 0, baseline.gamma or 0)
+        ]
         if 0 in self.blends:
             allowed.insert(0, baseline)
         # Of equals the first wins, which is the nearest to the global model.
@@ -87,7 +89,7 @@ class SelectionRule:
     def objective(self, choice: Choice) -> float:
         """Return the weighted score, rounded so that floating-point error cannot break ties."""
         weighted = self.alpha * (choice.rho or 0) + self.beta * (choice.gamma or 0)
-        return round(weighted / (self.alpha + self.beta), 12)
+        return self._merit(round(weighted / (self.alpha + self.beta), 12))
 
     def should_stop(self, history: History) -> bool:
         best = self.choose(history)
@@ -95,7 +97,19 @@ class SelectionRule:
             return False
         idle = sum(number > best.round for number in comparable(history)[1])
         is_stale = self.patience is not None and idle >= self.patience
-        return is_stale or (self.enough is not None and self.objective(best) >= self.enough)
+        return is_stale or (
+            self.enough is not None and self.objective(best) >= self._merit(self.enough)
+        )
+
+    def _merit(self, score: float) -> float:
+        return -score if self.lower_is_better else score
+
+    def _clears_floor(self, gamma: float, baseline: float) -> bool:
+        return (
+            self.floor * gamma <= baseline
+            if self.lower_is_better
+            else gamma >= self.floor * baseline
+        )
 
 
 def comparable(history: History) -> tuple[tuple[str, ...], list[int]]:

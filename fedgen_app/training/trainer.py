@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from fedgen_app.common.arrays import Arrays
-from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.models.inputs import input_weight_name
 from fedgen_app.models.state import ModelState, preserve_buffers, weights_of
@@ -42,10 +41,6 @@ class TrainConfig:
     mask_rule: MaskRule | None = None
     class_weights: Sequence[float] | None = None
     weight_decay: float = 0  # decoupled, as in AdamW
-
-    def __post_init__(self) -> None:
-        if not self.task.has_classes and any(term.needs_classes for term in self.terms):
-            raise FedGenError("this strategy's loss terms are for classification; choose another")
 
 
 @dataclass(frozen=True)

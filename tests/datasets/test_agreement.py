@@ -143,7 +143,7 @@ def test_many_classes_are_fine_if_they_are_codes(tmp_path):
     frame = patients(1200).assign(outcome=np.arange(1200) % 60)
     assert Read(write_sites(tmp_path, a=frame)).schema.task.classes == [*map(str, range(60))]
     data = write_sites(tmp_path, a=frame.assign(outcome=frame["outcome"] + 18))
-    with pytest.raises(FedGenError, match="look like a quantity"):
+    with pytest.raises(FedGenError, match=r"data\.task: classification"):
         Read(data)
     assert len(Read(data | {"types": {"outcome": "category"}}).schema.task.classes) == 60
 
@@ -151,7 +151,6 @@ def test_many_classes_are_fine_if_they_are_codes(tmp_path):
 @pytest.mark.parametrize(
     ("b", "data", "message"),
     [
-        (B, {"label": "dose"}, r"a\.csv.*'dose'.*continuous.*dose > "),
         (B, {"label": "patient_id"}, "too few rows each"),
         (B, {"label": "outcme"}, "Did you mean 'outcome'"),
         (B, {"label": "dose > high"}, "not a number"),

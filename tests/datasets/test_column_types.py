@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgen_app.common.errors import FedGenError
 from tests.tables import Read, answered, patients, questions_about, write_sites
 
 ROWS = 240
@@ -221,15 +220,6 @@ def test_lists_of_one_length_are_a_vector_unless_they_are_series(tmp_path, smoot
     found = Read(sites_with(tmp_path, "x", make))
     assert found.types["x"] == expected
     assert found.schema.features[1].width == (15 if smooth else 12)
-
-
-@pytest.mark.parametrize("types", [{}, {"outcome": "number"}])
-def test_a_count_is_no_label(tmp_path, types):
-    def make(site):
-        return np.random.default_rng(site).geometric(0.1, ROWS) - 1
-
-    with pytest.raises(FedGenError, match=r"different values.*label: outcome > "):
-        Read(sites_with(tmp_path, "outcome", make) | {"types": types})
 
 
 def test_an_identifier_among_the_listed_features_is_a_question(tmp_path):

@@ -95,7 +95,7 @@ def test_rows_that_are_no_larger_expanded_do_not_count_against_the_memory_limit(
         def encode(client, split):
             table = read.table(client, split)
             targets = read.schema.task.encode_targets(table.labels)
-            return read.schema.prepare(table.columns), targets, None
+            return read.schema.prepare(table.columns), {"targets": targets}
 
         room = len(read.table()) * read.schema.row_shape[0]
         rows = EncodedRows(read.schema, encode, torch.device("cpu"), room)

@@ -29,6 +29,9 @@ from tests.tables import patients, write_sites
 
 pytestmark = pytest.mark.flower
 
+QUANTITY = {"data.label": "dose", "threshold": None}
+SURVIVAL = {"data.label": "outcome == ill", "data.duration": "dose"}
+
 
 def readers_by_file(tmp_path):
     """Count the processes that have parsed each CSV file."""
@@ -91,7 +94,7 @@ def test_the_ray_engine_runs_a_users_files_on_more_nodes_than_clients(tmp_path, 
         "    return nn.Sequential(nn.Linear(inputs, 9), nn.ReLU(), nn.Linear(9, classes))\n"
     )
     own = {"strategy": "ray_example:Mine", "model": "ray_example.py:net"}
-    (folder / "my.yaml").write_text(format_yaml(pooled_config(folder) | own))
+    (folder / "my.yaml").write_text(format_yaml(pooled_config(folder) | own | QUANTITY))
     command = on_ray(folder, "run", "my.yaml", "--out", "out", "--nodes", "7")
     assert command.wait() == 0, command.log.read_text()
     assert command.survivors() == []
@@ -145,7 +148,7 @@ def test_supernodes_that_share_the_servers_files_agree_with_the_local_grid(tmp_p
         f'[superlink.edge]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
     )
     brief = {"strategy": "fedavg", "rounds": 1, "threshold": None}
-    (tmp_path / "my.yaml").write_text(format_yaml(pooled_config(tmp_path) | brief))
+    (tmp_path / "my.yaml").write_text(format_yaml(pooled_config(tmp_path) | brief | SURVIVAL))
     superlink = ["flower-superlink", "--insecure", "--host", "127.0.0.1", "--port", str(port)]
     superlink.append("--disable-runtime-dependency-installation")
     with ExitStack() as running:

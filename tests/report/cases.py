@@ -7,6 +7,7 @@ import fedgen_app
 from fedgen_app.cli import app
 from fedgen_app.config.yaml_text import format_yaml
 from tests.fleet import Clinics
+from tests.labels import example_data
 from tests.support import PLAIN, execute
 
 SCRIPT = "<script>document.title='hacked'</script>"
@@ -103,7 +104,23 @@ def sweep_by_site(out):
     _compare(config_for(made_up(list("abc"), 200), out), out, *options)
 
 
+def forecast_with_lgfl(out):
+    settings = {"strategy": "lgfl", "rounds": 2, "personal.rounds": 2, "lgfl.floor": 0.9}
+    fedgen_app.run({"data": example_data("forecast")}, settings, out=out)
+
+
+def prices_by_least_squares(out):
+    fedgen_app.run({"data": example_data("regression"), "model": "linear"}, out=out)
+
+
+def survival(out):
+    fedgen_app.run({"data": example_data("survival"), "rounds": 3}, out=out)
+
+
 CASES = [
+    forecast_with_lgfl,
+    prices_by_least_squares,
+    survival,
     hostile_names,
     thousand_sites,
     odds_ratios_at_forty_sites,

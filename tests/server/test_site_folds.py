@@ -68,8 +68,8 @@ def test_no_test_label_moves_the_model_or_the_estimate(tmp_path):
 
 def test_if_the_rounds_memorise_the_sites_round_0_is_delivered(tmp_path):
     """The effect of `x1` flips from site to site, and a network can tell them by `size`."""
-    frame = cohort(2400, range(8), log_odds=lambda f: f.x0 + 3 * f.x1 * (-1) ** (f.site // 2))
-    frame["size"] = frame.site // 2 + 0.5
+    frame = cohort(3600, range(12), log_odds=lambda f: f.x0 + 3 * f.x1 * (-1) ** (f.site // 2))
+    frame["size"] = frame.site // 2 + frame.x3 / 20
     frame["site"] = "s" + (frame.site // 2).astype(str)
     run = study(tmp_path, frame, extras=True, **{"allow-shift": "size"})
     finished = run({"strategy": "fedavg", "rounds": 12, "evaluation.local-models": False})

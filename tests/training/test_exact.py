@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from fedgen_app.models.state import CLOSED
+from fedgen_app.tasks.classification import Classification
 from fedgen_app.training.batches import LocalWork
 from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal, Step, mean_loss
-from tests.training.cases import TASK
 
 LN3 = math.log(3)
 
@@ -23,7 +23,9 @@ def step(logits=((0.0, 0.0),), labels=(0,), valid=None, weights=(0.0,), global_w
     weights = torch.tensor([weights])
     valid = torch.tensor([valid or [1.0] * len(labels)])
     batch = torch.tensor([logits]), torch.tensor([labels]), valid, valid
-    return Step(TASK, *batch, weights, by_name, torch.tensor(global_weights))
+    return Step(
+        Classification(classes=["a", "b"]), *batch, weights, by_name, torch.tensor(global_weights)
+    )
 
 
 def test_cross_entropy_ignores_padding():

@@ -27,7 +27,7 @@ def read_columns(
     `known_words` are those that a model has for its mixed columns. Without it, any will do.
     """
     findings, failed = Findings(), set()
-    for planned in (each for each in plan.columns if each.type != "elapsed"):
+    for planned in (each for each in plan.columns if each.type not in ("elapsed", "clock")):
         for file, rows in records.pieces:
             try:
                 column = file.parsed_column(planned.name, planned.type, planned.parsing)

@@ -10,8 +10,10 @@ from fedgen_app.datasets.features.categorical import Categorical, Category
 from fedgen_app.datasets.features.numeric import Number
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
+from fedgen_app.tasks.survival import Survival
 
 NAMES_SHOWN = 4
+FAR = 1.5  # times the follow-up
 SERIAL_DAYS = (10_000, 60_000)  # 1927 to 2064, as a spreadsheet counts
 _NAMED_AS_DATE = re.compile(r"\b(date|datetime|timestamp|dob|datum|fecha)\b")
 
@@ -25,11 +27,21 @@ def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Itera
         subject = "each" if len(names) > 1 else "it"
         yield f"Left out {join_limited(names, 2 * NAMES_SHOWN)}: {subject} {reason}."
     withheld = {site: each.rows - sum(each.classes.values()) for site, each in sites.items()}
-    if rare := [f"{site} ({count:,})" for site, count in withheld.items() if count]:
+    if schema.task.has_classes and (
+        rare := [f"{site} ({count:,})" for site, count in withheld.items() if count]
+    ):
         yield (
             "Some rows have a class too rare to name outside their site: "
             f"{join_limited(rare, NAMES_SHOWN)}. They train only if another site names it, or "
             "data.classes lists it."
+        )
+    if (
+        isinstance(task := schema.task, Survival)
+        and max(task.survival_times) > FAR * task.times[-1]
+    ):
+        yield (
+            f"Few rows are followed beyond time {task.times[-1]:,.12g}, so survival to "
+            f"{max(task.survival_times):,.12g} is extrapolated (data.survival-times)."
         )
     yield from _type_notices(schema)
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, FiniteFloat, NonNegativeInt
 
+from fedgen_app.datasets.columns.label_kinds import LabelKind
 from fedgen_app.datasets.features.packed import interned
 from fedgen_app.datasets.questions import Question
 
@@ -72,6 +73,11 @@ class ColumnReport(BaseModel):
 
     profiles: list[Annotated[ColumnProfile, AfterValidator(interned)]] = []
     label_keeps_zeros: bool = False
+    label_kind: LabelKind = "classes"
+    label: ColumnProfile | None = None  # of a label or a duration that may be a quantity
+    label_median: FiniteFloat | None = None  # only if shortcuts are to be injected
+    has_dates: bool = False  # whether a forecast's times are dates
+    season: NonNegativeInt = 0  # the readings in a day, a week or a year of those
     revisions: dict[str, str] = {}  # of the pretrained encoders, by `text` and `image`
     questions: list[Question] = []
     sealed_key: str = ""  # for hashing identifiers, from the one site that was asked for it

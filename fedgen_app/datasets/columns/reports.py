@@ -5,23 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgen_app.common.normalize import name_key, zeros_matter
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.normalize import name_key, setting_for, zeros_matter
 from fedgen_app.datasets.cells.profile import profile_column
 from fedgen_app.datasets.cells.sentinels import distinct_values, find_sentinels, is_common_number
+from fedgen_app.datasets.columns.label_kinds import kind_of_numbers
+from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.columns.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.encoders.revisions import current_revision
+from fedgen_app.datasets.features.robust import quantiles
 from fedgen_app.datasets.plan import feature_keys, profiled_keys
 from fedgen_app.datasets.questions import Answer, Question
+from fedgen_app.datasets.rows.conditions import AS_WRITTEN
 from fedgen_app.datasets.rows.examples import Timeline
+from fedgen_app.datasets.rows.forecasts import usual_season
 from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
 from fedgen_app.datasets.rows.records import Records
-from fedgen_app.datasets.rows.site_file import AS_WRITTEN, SiteFile
+from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.table import Indices
-from fedgen_app.tasks.registry import TASKS
+from fedgen_app.tasks.class_labels import check_discrete
 
 MAY_VARY = ("number", "date", "boolean", "category", "text")
 MIN_MISSING_LABEL_CODE = 77
 MIN_PEOPLE = 5
+LENIENT = Parsing(lenient=True, finds_sentinels=False)
 
 
 def client_report(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport:
@@ -34,9 +41,16 @@ def client_report(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport
             replace(each, varies=each.content in MAY_VARY and timeline.varies(each.name))
             for each in profiles
         ]
+    kinds = {each.label_kind for each in files}
+    has_dates = bool(timeline.data.window.horizon) and timeline.has_dates
     return ColumnReport(
         profiles=profiles,
         label_keeps_zeros=any(each.label_keeps_zeros for each in files),
+        label_kind="quantity" if "quantity" in kinds else max(kinds),
+        label=files[0].label,
+        label_median=files[0].label_median,
+        has_dates=has_dates,
+        season=usual_season(timeline.interval) if has_dates and timeline.interval else 0,
         revisions=files[0].revisions,
         questions=[each for report in files for each in report.questions],
     )
@@ -58,9 +72,7 @@ def file_report(file: SiteFile) -> ColumnReport:
         keys, codes = Records.of(file).identify([data.client], "data.client")
         excluded = set(map(name_key, [*data.test_clients, *data.skip_clients]))
         rows = np.flatnonzero(np.array([key not in excluded for key in keys])[codes])
-    classes = Counter(file.labels[rows].tolist())
-    del classes[""]
-    TASKS[data.task].check_labels(classes, sheet.source, data)
+    report = _label_report(file, rows)
     profiled, features = set(profiled_keys(data, sheet.names)), set(feature_keys(data, sheet.names))
     profiles = []
     for key, name in sheet.names.items():
@@ -73,18 +85,57 @@ def file_report(file: SiteFile) -> ColumnReport:
             span = intensity_range(file.column(name), np.arange(len(sheet))[rows], data.min_count)
             profile = replace(profile, span=span)
         profiles.append(profile)
+    is_numeric = data.given_task in ("regression", "survival") or report.label_kind != "classes"
     return ColumnReport(
+        **report.model_dump(exclude_unset=True),
         profiles=profiles,
-        label_keeps_zeros=zeros_matter(classes),
         revisions=_revisions(file),
-        questions=label_questions(file),
+        questions=label_questions(file, is_numeric),
     )
 
 
-def label_questions(file: SiteFile) -> list[Question]:
+def _label_report(file: SiteFile, rows: Indices | slice) -> ColumnReport:
+    """Judge the label at its site, before any of its values could leave as the name of a class."""
+    data, report = file.data, ColumnReport()
+    rule, task = LabelRule.parse(data.label, file.sheet.names), data.given_task
+    if data.derive == "remaining-time":
+        return report
+    classes = Counter(file.labels[rows].tolist())
+    del classes[""]
+    if data.derive == "ever" and not rule.operator:
+        raise FedGenError(f'derive: ever needs a condition, as in "label: {data.label} == Reject".')
+    if task == "regression" and rule.operator:
+        raise FedGenError(f"'{data.label}' is a yes or a no, and no quantity. Remove data.task.")
+    if task != "classification" and (data.duration or not rule.operator):
+        file.require(name := data.duration or data.label, "data.duration")
+        profile = profile_column(column := file.column(name), rows, data.min_count)
+        report.label = ColumnProfile(name, "number", unit=profile.unit, magnitude=profile.magnitude)
+        is_code = profile.traits & {"padded", "lettered"}
+        if task or (profile.content == "number" and not is_code):
+            values = file.read(column.name, "number", LENIENT)[rows]
+            values = np.sort(values[~np.isnan(values)])
+            is_declared = setting_for(name, data.types, None) in ("number", "log")
+            is_quantity = task or (is_declared and len(classes) > 2)
+            report.label_kind = "quantity" if is_quantity else kind_of_numbers(values)
+            if data.inject and (found := quantiles(values[None], data.min_count)[0]):
+                report.label_median = found[len(found) // 2]
+    if report.label_kind == "classes":
+        check_discrete(classes, file.sheet.source, data)
+        report.label_keeps_zeros = zeros_matter(classes)
+    return report
+
+
+def label_questions(file: SiteFile, is_numeric: bool) -> list[Question]:
     """Ask about a sentinel in the label. It may as well be meant, as in `days == 999`."""
-    rule = LabelRule.parse(file.data.label, file.sheet.names)
-    if rule.bound is not None:
+    data = file.data
+    rule = (
+        LabelRule(data.duration) if data.duration else LabelRule.parse(data.label, file.sheet.names)
+    )
+    if data.derive == "remaining-time":
+        return []
+    if is_numeric:
+        values = file.read(rule.column, "number", LENIENT)
+    elif rule.bound is not None:
         values = file.read(rule.column, "number", AS_WRITTEN)
     else:
         labels = file.labels.tolist()

@@ -31,6 +31,7 @@ def build_references(schema: Schema, sites: Collection[SiteStatistics]) -> Refer
     rows, kinds = [site.rows for site in sites], next(iter(sites)).kinds
     counts = [site.classes for site in sites]
     classes = [{key: each[name] for key, name in class_keys(each).items()} for each in counts]
+    labels = [site.label.numbers for site in sites if site.label]
     intervals = [site.interval for site in sites if site.interval]
     return References(
         columns={
@@ -38,6 +39,7 @@ def build_references(schema: Schema, sites: Collection[SiteStatistics]) -> Refer
             for name in schema.names
         },
         classes=Vocabulary.of(classes, must_be_equal=True),
+        label=Reference.of(labels, rows, "number") if labels else None,
         interval=median_low(intervals) if 2 * len(intervals) > len(sites) else None,
     )
 
@@ -79,11 +81,27 @@ def compare(
                 name, kind, stats, reference, here, usual, trains, rows, others_vary, conversion
             )
             found.extend(comparison.findings())
-    found.extend(_check_classes(schema.task, own.classes, references.classes, data, new_rows))
+    if schema.task.has_classes:
+        found.extend(_check_classes(schema.task, own.classes, references.classes, data, new_rows))
+    elif not (schema.plan.own_past or data.derive):  # then it is compared as a feature, or is none
+        found.questions += _check_label_unit(own, references.label, data, site, trains)
     found.questions += _check_rate(own.interval, references.interval, data, trains)
     allowed = set(map(column_key, data.allow_shift))
     found.questions = [each for each in found.questions if column_key(each.column) not in allowed]
     return found.at_site(site)
+
+
+def _check_label_unit(
+    own: SiteStatistics, reference: Reference | None, data: DataSettings, site: str, trains: bool
+) -> list[Question]:
+    if not (own.label and (stats := own.label.numbers).count and reference and reference.location):
+        return []
+    name, rows = data.duration or data.label, min(stats.count, own.people or own.rows)
+    here, conversion = Location.of(stats, "number"), _conversion(name, data, site)
+    comparison = NumberComparison(
+        name, "number", stats, reference, here, reference.location, trains, rows, False, conversion
+    )
+    return list(filter(None, [comparison.other_unit()]))
 
 
 def _conversion(name: str, data: DataSettings, site: str) -> tuple[float, float]:

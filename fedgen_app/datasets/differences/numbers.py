@@ -45,7 +45,7 @@ class NumberComparison:
             return Findings(questions=[question])
         if _is_flag(self.own) and _is_flag(self.usual):
             return Findings()
-        question = self._stuck() or self._other_unit() or self._outliers() or self._mixed_units()
+        question = self._stuck() or self.other_unit() or self._outliers() or self._mixed_units()
         return Findings(questions=[question]) if question else self._notices()
 
     def _other_codes(self) -> Question | None:
@@ -78,7 +78,7 @@ class NumberComparison:
         condition = "If a sensor is stuck, or this means no value"
         return self._question(problem, self._answer(condition, "recode", {f"{value:.12g}": None}))
 
-    def _other_unit(self) -> Question | None:
+    def other_unit(self) -> Question | None:
         own, usual = self.own, self.usual
         # A number that belongs to the site, such as its altitude, has no usual value.
         is_site_specific = self.reference.between > 2 * usual.spread

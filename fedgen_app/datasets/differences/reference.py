@@ -137,6 +137,7 @@ class Reference(BaseModel):
 class References(BaseModel):
     columns: dict[str, Reference] = {}
     classes: Vocabulary = Vocabulary()
+    label: Reference | None = None  # of a quantity or a duration
     interval: float | None = None  # between the readings of a window
 
 

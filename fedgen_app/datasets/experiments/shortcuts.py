@@ -12,11 +12,17 @@ from fedgen_app.datasets.table import Indices, Table
 from fedgen_app.tasks.class_labels import class_indices
 
 
-def inject(table: Table, name: str, agreement: float, classes: Sequence[str], seed: int) -> Table:
-    """Add a category that has one value per class, and is right with probability `agreement`."""
+def inject(
+    table: Table, name: str, agreement: float, classes: Sequence[str], seed: int, cut: float = 0
+) -> Table:
+    """Add a category that has one value per class, and is right with probability `agreement`.
+
+    A label without classes has two here: whether its last column is above `cut`.
+    """
     if name in table.kinds:
         raise FedGenError(f"data.inject: there is already a feature '{name}'. Choose another name.")
-    true = class_indices(table.labels, classes)
+    labels = table.labels
+    true = class_indices(labels, classes) if labels.ndim == 1 else (labels[:, -1] > cut) * 1
     drawn = keep_or_flip(true, agreement, len(classes), seed)
     values = np.array([f"type-{index + 1}" for index in range(len(classes))])
     columns = ChainMap({name: values[drawn]}, cast(Any, table.columns))

@@ -58,6 +58,7 @@ class Context:
     raw: bool  # whether the network reads sequences step by step
     groups: Indices | None = None  # as in a Table
     robust: bool = False
+    lags: int = 0  # as planned for the column
 
     def may_share(self, present: NDArray[np.bool_], beyond: int = 0) -> bool:
         """Tell whether enough rows, or people, are behind a statistic for it to leave the site."""
@@ -89,6 +90,7 @@ class Reports:
     steps: int | None
     robust: bool = False
     network: str = ""  # the one that reads flat rows
+    lags: int = 0
 
 
 class Feature(BaseModel, ABC):

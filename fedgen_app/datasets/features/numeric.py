@@ -60,7 +60,15 @@ class Number(Numeric):
     def agree(cls, reports: Reports) -> Self | None:
         if (feature := super().agree(reports)) and reports.network == "wide-deep":
             counts = [site.count for site in reports.sites]
-            feature.quantiles = pool_quantiles([site.quantiles for site in reports.sites], counts)
+            # Bins of a number that is constant at each site could only memorise the sites.
+            if any(
+                site.variance[0] > 1e-9 * feature.scale[0] ** 2
+                for site in reports.sites
+                if site.count
+            ):
+                feature.quantiles = pool_quantiles(
+                    [site.quantiles for site in reports.sites], counts
+                )
         return feature
 
     @classmethod
@@ -117,11 +125,14 @@ class Signal(Numeric):
 
     kind: Literal["signal"] = "signal"
     length: int
+    lags: int = 0  # inputs that follow the summaries
 
     @classmethod
     def describe(cls, values: Sequences, context: Context) -> Statistics:
         rich = context.data.summaries == "rich" and not context.raw
         summaries = windows.summarise_sequences(values, rich)
+        if context.lags and not context.raw:
+            summaries = np.hstack([summaries, windows.lagged_changes(values, context.lags)])
         statistics = _describe_matrix(summaries, context)
         if context.data.dataset:  # its published results, and runs being resumed, use these alone
             kept = windows.ORDERLESS_SUMMARIES
@@ -138,14 +149,17 @@ class Signal(Numeric):
         if steps := reports.steps:  # padding counts as missing
             missing = [1 - (1 - s.missing) * s.average_length / steps for s in reports.sites]
         scaling, length = _scaling(reports, missing), max(site.longest for site in reports.sites)
-        return cls(name=reports.name, length=length, **scaling) if scaling else None
+        lags = 0 if steps else reports.lags
+        return cls(name=reports.name, length=length, lags=lags, **scaling) if scaling else None
 
     def prepare(self, values: Sequences, steps: int | None) -> Any:
         if steps:
             return values
-        count = self.width - self.marks_missing
-        summaries = windows.summarise_sequences(values, rich=count > windows.SUMMARIES)
-        return self._inputs(summaries[:, :count])
+        count = self.width - self.marks_missing - self.lags
+        matrix = windows.summarise_sequences(values, rich=count > windows.SUMMARIES)[:, :count]
+        if self.lags:
+            matrix = np.hstack([matrix, windows.lagged_changes(values, self.lags)])
+        return self._inputs(matrix)
 
     def expand(self, prepared: Any, steps: int | None) -> Inputs:
         return self._inputs(prepared.last(steps, np.nan)[..., None]) if steps else prepared

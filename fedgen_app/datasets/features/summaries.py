@@ -32,6 +32,19 @@ def summarise_sequences(sequences: Sequences, rich: bool = False) -> NDArray[np.
     return np.concatenate(parts)
 
 
+def lagged_changes(sequences: Sequences, lags: int) -> NDArray[np.float64]:
+    """Return the readings before the last, each less the last. A gap repeats the one before."""
+    readings = sequences.last(lags + 1, np.nan)
+    present, rows = ~np.isnan(readings), np.arange(len(readings))[:, None]
+    sources = np.maximum.accumulate(np.where(present, np.arange(lags + 1), 0), axis=1)
+    filled = readings[rows, np.maximum(sources, present.argmax(axis=1)[:, None])]
+    changes = np.nan_to_num(filled[:, -2::-1] - filled[:, -1:])
+    # Only a window with no reading at all is missing, as it is for the summaries.
+    seen = np.concatenate([[0], np.cumsum(~np.isnan(sequences.values))])
+    is_empty = seen[sequences.starts + sequences.lengths] == seen[sequences.starts]
+    return np.where(is_empty[:, None], np.nan, changes)
+
+
 def are_series(lists: NDArray[np.float64]) -> bool:
     """Tell whether lists of one length are readings over time, and not a feature at each index.
 

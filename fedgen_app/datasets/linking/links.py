@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import column_key
 from fedgen_app.datasets.linking import graph
@@ -59,6 +58,8 @@ class LinkFinder:
     def links(self) -> Links:
         data, rows = self.timeline.data, self.examples.first_rows
         self._edges = edges_between_equal(self.timeline.groups[1][rows]) if data.group else NO_EDGES
+        if data.derive and not data.group:  # a trace's prefixes all start at one row
+            self._edges = edges_between_equal(rows)
         self._found = found = Links(components(self._edges, len(rows)))
         if not self.plan.linked or len(rows) < MIN_UNITS:
             return found
@@ -122,7 +123,7 @@ class LinkFinder:
                 return
 
     def _link_times(self) -> None:
-        found, labels = self._found, factorize(self.examples.labels)[1]
+        found, labels = self._found, self.examples.classes
         for name, times in self._timestamps():
             if not np.all(times % DAY == 0):
                 self._link(bursts(times, must_be_usual=True), f"rows with nearly one '{name}'")
@@ -157,7 +158,7 @@ class LinkFinder:
             return False
         if sizes.max() > max(1.5 / min_units * len(units), np.bincount(before).max()):
             return False
-        classes = factorize(self.examples.labels)[1]
+        classes = self.examples.classes
         pairs = np.unique(classes * len(units) + units) // len(units)
         if np.median(np.bincount(pairs)) < min(MIN_PEOPLE, min_units - 1):
             return False

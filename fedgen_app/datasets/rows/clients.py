@@ -11,9 +11,10 @@ from fedgen_app.common import limits
 from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import FedGenError, PrivateError, suggest
 from fedgen_app.common.formatting import join_limited, pluralize
-from fedgen_app.common.normalize import name_key, value_key
+from fedgen_app.common.normalize import as_number, name_key, value_key
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import CONVERSIONS, PUBLIC, TEST_SUFFIX, DataSettings
+from fedgen_app.datasets.columns.label_kinds import MAX_NUMBERED_CLASSES
 from fedgen_app.datasets.experiments.partitions import assign_units
 from fedgen_app.datasets.files.locate import (
     find_sources,
@@ -28,7 +29,7 @@ from fedgen_app.datasets.rows.examples import Timeline
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.rows.site_file import SiteFile
-from fedgen_app.datasets.table import rows_by_code
+from fedgen_app.datasets.table import Indices, rows_by_code
 
 Clients = dict[str, Callable[[], Records]]
 Opener = Callable[[str, DataSettings, str], SiteFile]  # takes a source and its site's name
@@ -173,7 +174,7 @@ class FileClients(_ClientFiles):
         spellings, codes = factorize(labels)
         keys = [value_key(each, data.match_case) for each in spellings]
         classes = np.full(units.max() + 1, -1)  # of a unit's last labelled row
-        classes[units[labels != ""]] = np.unique(keys, return_inverse=True)[1][codes][labels != ""]
+        classes[units[labels != ""]] = _label_classes(keys, data)[codes][labels != ""]
         usable = classes >= 0
         if usable.sum() < clients:
             raise FedGenError(
@@ -204,3 +205,13 @@ class FileClients(_ClientFiles):
                     f"data.sites.{name}.{min(per_file)} applies to a file, and {name} has none of "
                     "its own. Only recode, factors and offsets can differ within a file."
                 )
+
+
+def _label_classes(keys: list[str], data: DataSettings) -> Indices:
+    """Number the labels' classes. Numbers too many to be classes go by their decile."""
+    numbers = list(filter(None, map(as_number, keys)))
+    is_quantity = data.given_task != "classification" and len(numbers) > MAX_NUMBERED_CLASSES
+    if not (is_quantity or data.given_task == "regression"):
+        return np.unique_inverse(keys)[1]
+    ranks = np.argsort([as_number(each) or 0 for each in keys], kind="stable").argsort()
+    return ranks * 10 // len(keys)

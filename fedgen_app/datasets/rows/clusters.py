@@ -33,3 +33,11 @@ def known_clusters(table: Table, data: DataSettings) -> Array | None:
 
 def concatenate_known(parts: list[Any]) -> Array | None:
     return None if parts[0] is None else np.concatenate(parts)
+
+
+def min_cell_rows(people: Array | None, min_count: int) -> int:
+    """Return how many rows make `min_count` people, by the rows of a typical row's person."""
+    if people is None:
+        return min_count
+    sizes = np.unique_counts(people)[1]
+    return min_count * round(sizes @ sizes / sizes.sum())

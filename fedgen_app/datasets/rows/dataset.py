@@ -1,11 +1,14 @@
 """The user's files form a data set, with each client's column report, examples and notices."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.normalize import value_key
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.columns.findings import read_columns
@@ -19,6 +22,7 @@ from fedgen_app.datasets.plan import Plan, is_same_plan, rename_questions
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.rows.clients import FileClients, SingleClientFiles
 from fedgen_app.datasets.rows.examples import Examples, Timeline, feature_kind
+from fedgen_app.datasets.rows.label_values import read_weights
 from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.rows.single_client import SingleClient
@@ -33,8 +37,14 @@ PEOPLE_PER_MIN_COUNT = 2
 @dataclass
 class _Client:
     timeline: Timeline
-    examples: Examples  # all of them, before any split cuts a recording
     notices: list[str]
+    by_labels: dict[Hashable, Examples]
+
+    def examples(self, plan: Plan) -> Examples:
+        """Return all of them, before any split cuts a recording."""
+        if (key := _labelling(plan)) not in self.by_labels:
+            self.by_labels[key] = self.timeline.examples(plan, labelled=True)
+        return self.by_labels[key]
 
 
 @dataclass
@@ -72,7 +82,7 @@ class FileDataset:
         )
         self._reports: dict[str, ColumnReport] = {}  # by source
         self._clients: dict[str, _Client] = {}
-        self._splits: dict[tuple[str, bool], _Splits] = {}  # by client, and whether linked
+        self._splits: dict[tuple[Hashable, ...], _Splits] = {}
         self._pool: tuple[Plan, Links, Indices, Indices] | None = None
         self.clients = list(self._layout.records)
         self.unseen = self._layout.unseen
@@ -96,7 +106,11 @@ class FileDataset:
     def notices(self, client: str) -> list[str]:
         sheets, site_of = [file.sheet for file in self._files(client)], self._layout.site_of
         of_files = [f"{site_of[each.source]}: {text}" for each in sheets for text in each.notices]
-        of_label = LabelRule.parse(self._data.label, sheets[0].names).notices
+        rules = (
+            LabelRule.parse(each, sheets[0].names)
+            for each in [self._data.label, *self._data.filter]
+        )
+        of_label = [notice for rule in rules for notice in rule.notices]
         of_rows = [f"{client}: {text}" for text in self._client(client).notices]
         return self._layout.notices + of_label + of_files + of_rows
 
@@ -118,7 +132,7 @@ class FileDataset:
         if known_words is not None:  # the server has had no column report of these files
             for file in self._files(client):
                 found.questions += rename_questions(file.sheet.names, plan, self._data)
-                found.questions += label_questions(file)
+                found.questions += label_questions(file, plan.task != "classification")
         if not failed:
             found.notices += self._split(client, held_out, plan).notices
         unreadable = (each for each in plan.columns if each.name in failed)
@@ -130,7 +144,11 @@ class FileDataset:
         found = self.hashes(client, [*plan.identifiers, *self._data.group[-1:]])
         if self._data.noun == "row" and plan.columns:
             rows = splits.row_hashes
-            rows = LinkFinder(own.timeline, own.examples, plan).row_hashes if rows is None else rows
+            rows = (
+                LinkFinder(own.timeline, own.examples(plan), plan).row_hashes
+                if rows is None
+                else rows
+            )
             independent = len(rows) if splits.units is None else len(np.unique(splits.units))
             if 1 + np.count_nonzero(np.diff(np.sort(rows))) >= 0.99 * independent:
                 found[WHOLE_ROWS] = rows
@@ -149,14 +167,15 @@ class FileDataset:
             times=timeline.times[examples.first_rows] if self._data.time or windows else None,
             recordings=timeline.sequence_ids[examples.first_rows] if windows else None,
             by_people=splits.by_people,
+            weights=self._weights(examples) if self._data.weight and split != "test" else None,
         )
 
     def unseen_people(self, client: str, plan: Plan) -> Indices | None:
         """Return each of an unseen site's examples' person, if a column names them."""
-        if not (self._data.group or plan.groups):
+        if not (self._data.group or plan.groups or self._data.derive):
             return None
         own = self._client(client)
-        return LinkFinder(own.timeline, own.examples, plan).links().units
+        return LinkFinder(own.timeline, own.examples(plan), plan).links().units
 
     def close(self) -> None:
         if self._shared:
@@ -169,6 +188,15 @@ class FileDataset:
 
     def _files(self, client: str) -> list[SiteFile]:
         return self._client(client).timeline.records.files
+
+    def _weights(self, examples: Examples) -> NDArray[np.float64]:
+        weights = examples.last_values(examples.records.gather(read_weights))
+        if (empty := np.isnan(weights)).any():
+            rows = np.isin(np.arange(len(examples.records)), examples.last_rows[empty])
+            examples.records.refuse(
+                self._data.weight or "", rows, "is empty, and data.weight needs it."
+            )
+        return weights
 
     def _disclosure_units(self, splits: _Splits, examples: Examples) -> Indices | None:
         """Return the unit that each example counts as under `min-count`, or -1 for none."""
@@ -184,38 +212,55 @@ class FileDataset:
     def _client(self, client: str) -> _Client:
         if client not in self._clients:
             timeline = Timeline(self._layout.records[client](), self._data)
-            examples = timeline.examples(labelled=True)
-            self._clients[client] = _Client(timeline, examples, list(timeline.notices))
+            examples = {_labelling(Plan()): timeline.examples(Plan(), labelled=True)}
+            self._clients[client] = _Client(timeline, list(timeline.notices), examples)
         return self._clients[client]
 
     def _split(self, client: str, held_out: bool, plan: Plan) -> _Splits:
-        known = self._splits.get((client, plan.linked))
+        known = self._splits.get(key := (client, plan.linked, _labelling(plan)))
         if known and (not plan.linked or is_same_plan(known.plan, plan)):
             return known
         own = self._client(client)
-        if held_out or not len(own.examples):
-            found = _Splits(plan, dict.fromkeys(SPLITS, own.examples[:0]) | {"test": own.examples})
+        examples = own.examples(plan)
+        if held_out or not len(examples):
+            found = _Splits(plan, dict.fromkeys(SPLITS, examples[:0]) | {"test": examples})
         else:
             found = self._split_training(own, plan)
         if not len(found.examples["test" if held_out else "train"]):
-            length = self._data.window.length
-            why = f"Lower data.window.length from {length}" if length else "Check data.label"
+            notices = " ".join(dict.fromkeys(own.timeline.notices))
             raise FedGenError(
-                f"{client} has no labelled {self._data.noun} to use. {why}, or add it to "
-                f"data.skip-clients. {' '.join(dict.fromkeys(own.timeline.notices))}".strip()
+                f"{client} has no labelled {self._data.noun} to use. {self._advice(own.timeline)}, "
+                f"or add it to data.skip-clients. {notices}".strip()
             )
-        self._splits[client, plan.linked] = found
+        if lost := len(own.examples(Plan())) - len(examples):
+            what = "duration" if self._data.duration else "number for a label"
+            found.notices.append(f"left out {pluralize(lost, self._data.noun)} without a {what}.")
+        self._splits[key] = found
         return found
 
+    def _advice(self, timeline: Timeline) -> str:
+        window = self._data.window
+        if window.horizon:
+            return (
+                f"A window and its horizon take {window.span:,} rows within one split, and its "
+                f"longest recording has {timeline.longest_stretch:,}. Lower data.window.horizon or "
+                "data.window.length"
+            )
+        if window.length:
+            return f"Lower data.window.length from {window.length}"
+        return (
+            "Lower data.prefix" if self._data.derive and self._data.prefix else "Check data.label"
+        )
+
     def _split_training(self, own: _Client, plan: Plan) -> _Splits:
-        timeline, examples, data = own.timeline, own.examples, self._data
+        timeline, examples, data = own.timeline, own.examples(plan), self._data
         finder = LinkFinder(timeline, examples, plan)
         if self._layout.pool and plan.linked and not (data.window.length or data.case):
             links, assigned = self._split_as_pool(own, plan)
         elif data.window.length:
             links = finder.links()
             parts = split_readings(timeline, examples, links, self._seed)
-            examples = timeline.examples(labelled=True, parts=parts)
+            examples = timeline.examples(plan, labelled=True, parts=parts)
             assigned = parts[examples.first_rows]
         else:
             links = finder.links()
@@ -228,10 +273,10 @@ class FileDataset:
         needed = PEOPLE_PER_MIN_COUNT * data.min_count / train_share
         if data.group:
             found.units, found.by_people = timeline.groups[1], True
-        elif people and people + (~links.shared).sum() >= needed:
+        elif people and (data.derive or people + (~links.shared).sum() >= needed):
             units = np.zeros(len(timeline.records), dtype=np.int64)
             sequences = timeline.sequence_ids if data.window.length else np.arange(len(units))
-            units[sequences[own.examples.first_rows]] = links.units
+            units[sequences[own.examples(plan).first_rows]] = links.units
             found.units = units[sequences]
             found.by_people = 2 * links.shared.sum() > len(links.units)
         return found
@@ -242,16 +287,23 @@ class FileDataset:
         assert pool is not None
         if not (self._pool and is_same_plan(self._pool[0], plan)):
             timeline = Timeline(pool, self._data)
-            examples = timeline.examples(labelled=True)
+            examples = timeline.examples(plan, labelled=True)
             links = LinkFinder(timeline, examples, plan).links()
             pooled = split_examples(timeline, examples, links, self._seed)
             self._pool = plan, links, examples.first_rows, pooled
         _, links, rows, pooled = self._pool
-        indices = rows.searchsorted(own.timeline.records.indices_in(pool)[own.examples.first_rows])
-        unlinked = LinkFinder(own.timeline, own.examples, Plan()).links()
-        assigned = split_examples(own.timeline, own.examples, unlinked, self._seed)
+        indices = rows.searchsorted(
+            own.timeline.records.indices_in(pool)[own.examples(plan).first_rows]
+        )
+        unlinked = LinkFinder(own.timeline, own.examples(plan), Plan()).links()
+        assigned = split_examples(own.timeline, own.examples(plan), unlinked, self._seed)
         if not self._data.group:
             is_linked = links.shared[indices] | (links.order is not None)
             assigned = np.where(is_linked, pooled[indices], assigned)
         _, firsts, codes = np.unique(links.units[indices], return_index=True, return_inverse=True)
         return Links(firsts[codes], notices=links.notices), assigned
+
+
+def _labelling(plan: Plan) -> Hashable:
+    """Return all of a plan that the examples and their labels depend on."""
+    return plan.task, plan.label_parsing, plan.season

@@ -12,9 +12,21 @@ from fedgen_app.common.formatting import pluralize
 from fedgen_app.config.data import XES_CASE, DataSettings
 from fedgen_app.datasets.cells.zones import zone_where_ambiguous
 from fedgen_app.datasets.plan import Plan, PlannedColumn
+from fedgen_app.datasets.rows.forecasts import clock, naive_forecasts
+from fedgen_app.datasets.rows.label_values import Labels, has_label, read_labels
 from fedgen_app.datasets.rows.records import Records
-from fedgen_app.datasets.rows.times import read_times
-from fedgen_app.datasets.table import MIXED, Indices, Kind, LazyColumns, Sequences, Table, Values
+from fedgen_app.datasets.rows.times import has_dates, read_times
+from fedgen_app.datasets.rows.traces import decided_labels, labelled_prefixes
+from fedgen_app.datasets.table import (
+    DAY,
+    MIXED,
+    Indices,
+    Kind,
+    LazyColumns,
+    Sequences,
+    Table,
+    Values,
+)
 
 GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
 STEP_TOLERANCE = 1.05  # an interval within this factor of the step needs no resampling
@@ -29,14 +41,28 @@ class Examples:
     order: Indices
     starts: Indices
     lengths: Indices
-    labels: NDArray[Any]
+    labels: Labels
+    naive: NDArray[Any] | None = None  # as in a Table
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, indices: Any) -> "Examples":
         parts = (self.starts[indices], self.lengths[indices], self.labels[indices])
-        return Examples(self.records, self.order, *parts)
+        naive = None if self.naive is None else self.naive[indices]
+        return Examples(self.records, self.order, *parts, naive)
+
+    @cached_property
+    def classes(self) -> Indices:
+        """Number each example's class, its event flag, or its side of the median quantity."""
+        if self.labels.ndim == 1:
+            return factorize(self.labels)[1]
+        values = self.labels[:, -1]
+        return np.unique_inverse(values > np.median(values))[1]
+
+    def last_values(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return each example's last present value, of `values` in the order of the records."""
+        return _last_present(values[self.order], self.starts, self.lengths)
 
     @property
     def first_rows(self) -> Indices:
@@ -57,7 +83,7 @@ class Examples:
     def table(self, plan: Plan, data: DataSettings, groups: Indices | None = None) -> Table:
         kinds = {column.name: feature_kind(column, data) for column in plan.columns}
         loaders = {c.name: partial(self._values, c, kinds[c.name]) for c in plan.columns}
-        return Table(LazyColumns(loaders), kinds, self.labels, groups)
+        return Table(LazyColumns(loaders), kinds, self.labels, groups, naive=self.naive)
 
     def _values(self, column: PlannedColumn, kind: Kind) -> Values:
         if column.type == "elapsed":
@@ -65,6 +91,8 @@ class Examples:
             log_gaps = np.log1p(np.diff(times, prepend=times[:1]).clip(min=0))
             log_gaps[self.starts] = 0
             return Sequences(log_gaps, self.starts, self.lengths)
+        if column.type == "clock":
+            return clock(self.records.gather(read_times, self.last_rows))
         read = partial(self.records.read, column.name, column.type, parsing=column.parsing)
         if kind in ("signal", "events") and column.type not in ("list", "tokens", "vector"):
             return Sequences(read(self.order), self.starts, self.lengths)
@@ -114,24 +142,20 @@ class Timeline:
     def order(self) -> Indices:
         return np.lexsort((self.times, self.sequence_ids))
 
-    def examples(self, labelled: bool, parts: Indices | None = None) -> Examples:
+    def examples(self, plan: Plan, labelled: bool, parts: Indices | None = None) -> Examples:
         """Return the examples. No window spans two `parts`, which give each row a number."""
-        blanks = np.full(len(self.records), "", dtype=object)
-        labels = self.records.gather(lambda file: file.labels) if labelled else blanks
         if self.data.window.length:
-            examples = self._windows(labels, labelled, parts)
+            examples = self._windows(plan, labelled, parts)
         elif self.data.case:
-            starts, lengths = _runs(np.diff(self.sequence_ids[self.order]) != 0)
-            outcomes = _last_present(labels[self.order], starts, lengths)
-            visible = np.minimum(lengths, self.data.prefix or lengths)
-            examples = Examples(self.records, self.order, starts, visible, outcomes)
+            examples = self._traces(plan, labelled)
         else:
-            rows = np.arange(len(labels))
+            rows = np.arange(len(self.records))
+            labels = read_labels(self.records, plan) if labelled else self._blanks(len(rows), plan)
             examples = Examples(self.records, rows, rows, np.ones_like(rows), labels)
-        if labelled and (unlabelled := int((examples.labels == "").sum())):
-            count = pluralize(unlabelled, self.data.noun)
+        if labelled and not (kept := has_label(examples.labels)).all():
+            count = pluralize(int((~kept).sum()), self.data.noun)
             self.notices.append(f"left out {count} without a label.")
-            return examples[examples.labels != ""]
+            return examples[kept]
         return examples
 
     def varies(self, name: str) -> bool:
@@ -146,10 +170,29 @@ class Timeline:
         values, sequence_ids = values[present], self.sequence_ids[self.order][present]
         return bool(((values[1:] != values[:-1]) & (sequence_ids[1:] == sequence_ids[:-1])).any())
 
-    def _windows(self, labels: NDArray[Any], labelled: bool, parts: Indices | None) -> Examples:
+    def _blanks(self, count: int, plan: Plan) -> Labels:
+        is_text = plan.task == "classification"
+        return np.full(count, "", dtype=object) if is_text else np.full((count, 1), np.nan)
+
+    def _traces(self, plan: Plan, labelled: bool) -> Examples:
+        data, order = self.data, self.order
+        starts, sizes = _runs(np.diff(self.sequence_ids[order]) != 0)
+        visible, labels = np.minimum(sizes, data.prefix or sizes), self._blanks(len(sizes), plan)
+        if labelled and data.derive:
+            is_time, unit = data.derive == "remaining-time", DAY if self.has_dates else 1
+            values = self.times / unit if is_time else read_labels(self.records, plan)
+            starts, visible, labels, notices = labelled_prefixes(values[order], starts, sizes, data)
+            self.notices += notices
+        elif labelled:
+            labels = _last_present(read_labels(self.records, plan)[order], starts, sizes)
+        elif data.derive == "ever":
+            labels = decided_labels(read_labels(self.records, plan)[order], starts, sizes)
+        return Examples(self.records, order, starts, visible, labels)
+
+    def _windows(self, plan: Plan, labelled: bool, parts: Indices | None) -> Examples:
         window = self.data.window
         length = window.length or 1
-        span, step = length + (window.horizon if labelled else 0), window.stride
+        span, step = window.span if labelled else length, window.stride
         breaks = self._breaks if parts is None else self._breaks | (np.diff(parts[self.order]) != 0)
         order, breaks = self._resampled(breaks)
         firsts, sizes = _runs(breaks)
@@ -159,8 +202,27 @@ class Timeline:
         if unused := int(sizes[counts == 0].sum()):
             count = pluralize(unused, "row")
             self.notices.append(f"left out {count} in stretches too short for a window.")
-        outcomes = labels[order[starts + span - 1]]
-        return Examples(self.records, order, starts, np.full(len(starts), length), outcomes)
+        ends, outcomes, naive = starts + length - 1, self._blanks(len(starts), plan), None
+        if labelled or plan.own_past:
+            labels = read_labels(self.records, plan)[order]
+            if plan.season:
+                stretches = np.repeat(firsts, counts)
+                naive = naive_forecasts(
+                    labels, starts, ends, stretches, window.horizons, plan.season
+                )
+        if labelled:
+            later = [labels[ends + each] for each in window.horizons]
+            outcomes = later[0] if labels.ndim == 1 else np.hstack(later)
+        return Examples(self.records, order, starts, np.full(len(starts), length), outcomes, naive)
+
+    @cached_property
+    def has_dates(self) -> bool:
+        return all(map(has_dates, self.records.files))
+
+    @property
+    def longest_stretch(self) -> int:
+        """Return the most readings that follow each other without a gap."""
+        return int(_runs(self._resampled(self._breaks)[1])[1].max())
 
     def _resampled(self, breaks: NDArray[np.bool_]) -> tuple[Indices, NDArray[np.bool_]]:
         """Keep the reading nearest to each multiple of `window.interval`, with the breaks."""
@@ -241,6 +303,7 @@ def feature_kind(column: PlannedColumn, data: DataSettings) -> Kind:
         "mixed": "mixed",
         "date": "date",
         "vector": "vector",
+        "clock": "vector",
         "list": "signal",
         "tokens": "events",
         "text": "vector" if data.text.model else "words",
@@ -256,6 +319,8 @@ def _runs(breaks: NDArray[np.bool_]) -> tuple[Indices, Indices]:
 
 
 def _is_present(values: NDArray[Any]) -> NDArray[np.bool_]:
+    if values.ndim > 1:
+        return has_label(values)
     if values.dtype == MIXED:
         return _is_present(values["number"]) | _is_present(values["category"])
     return values != "" if values.dtype == object else ~np.isnan(values)

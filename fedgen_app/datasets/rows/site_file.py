@@ -1,18 +1,17 @@
 """Read one file's columns as values, with its site's settings applied. Each is parsed once."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.errors import PrivateError, suggest
+from fedgen_app.common.errors import FedGenError, PrivateError, suggest
 from fedgen_app.common.normalize import (
-    BOOLEANS,
     MISSING,
     column_key,
-    is_boolean_pair,
     name_key,
     normalize_text,
     setting_for,
@@ -24,29 +23,29 @@ from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists,
 from fedgen_app.datasets.cells.recoding import apply_fill_down, apply_recode
 from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
-from fedgen_app.datasets.plan import role_columns
-from fedgen_app.datasets.rows.labels import COMPARISONS, OUTCOMES, LabelRule
+from fedgen_app.datasets.plan import outcome_columns, role_columns
+from fedgen_app.datasets.rows.conditions import apply_rule, passing_rows
+from fedgen_app.datasets.rows.labels import OUTCOMES, LabelRule
 from fedgen_app.datasets.table import MIXED, Sequences, Values
 
 if TYPE_CHECKING:
     from fedgen_app.datasets.encoders.pretrained import Encoder
 
 ONLY_BLANKS = frozenset({""})  # NA may be North America
-AS_WRITTEN = Parsing(finds_sentinels=False)
 
 
 def build_request(
     data: DataSettings, site: str | None, features: list[str], verbatim: list[str]
 ) -> ReadRequest:
     label = LabelRule.parse(data.label)
-    roles = role_columns(data)
+    roles, is_time = role_columns(data), data.derive == "remaining-time"
     names = [name for role in roles if role != "time" for name in roles[role]]
     verbatim = verbatim + [name for name, kind in data.types.items() if kind == "category"]
     return ReadRequest(
         data.reading_at(site),
         label.column,
-        expected=[data.label, *names, *data.time, *features],
-        verbatim=[*names, *verbatim, *([] if label.operator else [label.column])],
+        expected=[data.label, *names, *data.time, *outcome_columns(data), *features],
+        verbatim=[*names, *verbatim, *([] if label.operator or is_time else [label.column])],
     )
 
 
@@ -68,7 +67,9 @@ class SiteFile:
     def opened(
         cls, read: Callable[[str, ReadRequest], Sheet], source: str, data: DataSettings, site: str
     ) -> "SiteFile":
-        return cls(read(source, build_request(data, site, [], [])), data, site)
+        file = cls(read(source, build_request(data, site, [], [])), data, site)
+        file.keep_rows(data.filter)
+        return file
 
     def has(self, name: str) -> bool:
         return column_key(name) in self.sheet.names
@@ -124,23 +125,28 @@ class SiteFile:
     def labels(self) -> NDArray[Any]:
         """Return the labels as they are written, with "" for a missing one."""
         rule = LabelRule.parse(self.data.label, self.sheet.names)
-        rule.check()
+        if rule.operator:
+            holds, missing = apply_rule(self, rule, "data.label")
+            return np.array([*OUTCOMES, ""], dtype=object)[np.where(missing, 2, holds)]
         self.require(rule.column, "data.label")
-        if not rule.operator:
-            listed = set(map(value_key, self.data.classes))
-            return self.column(rule.column).texts(normalize_text, MISSING - listed)
-        operand: str | float
-        if rule.bound is None:
-            values, operand = self.read(rule.column, "category"), self._category(rule.operand)
-            missing, spellings = values == "", set(values) - {""}
-            answers = {*spellings, operand}
-            if answers <= BOOLEANS.keys() and is_boolean_pair(answers):
-                values, operand = self.read(rule.column, "boolean"), BOOLEANS[operand]
-        else:
-            values, operand = self.read(rule.column, "number", AS_WRITTEN), rule.bound
-            missing = np.isnan(values)
-        is_true = COMPARISONS[rule.operator](values, operand)
-        return np.array([*OUTCOMES, ""], dtype=object)[np.where(missing, 2, is_true)]
+        listed = set(map(value_key, self.data.classes))
+        return self.column(rule.column).texts(normalize_text, MISSING - listed)
+
+    def keep_rows(self, conditions: list[str]) -> None:
+        """Drop the rows that fail a condition, before anything is inferred from them."""
+        if (kept := passing_rows(self, conditions)).all():
+            return
+        sheet = self.sheet
+        if not kept.any():
+            raise FedGenError(
+                f"No row of {sheet.source} meets data.filter: {', '.join(conditions)}."
+            )
+        notices = [*sheet.notices, f"data.filter left out {(~kept).sum():,} of {len(kept):,} rows."]
+        self.sheet = replace(
+            sheet, table=sheet.table.filter(kept), rows=sheet.rows[kept], notices=notices
+        )
+        self._sections = [(rows[kept], section) for rows, section in self._sections]
+        self._values, self._columns_read = {}, {}
 
     @cached_property
     def _readers(self) -> dict[str, Callable[[Column], Values]]:

@@ -6,7 +6,6 @@ Labels play no part, except that a series whose classes follow one another is cu
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import factorize
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.linking.links import Links
@@ -91,8 +90,10 @@ def _by_draw(draws: Numbers, data: DataSettings) -> Indices:
 
 def _in_order(ranks: Numbers, examples: Examples, data: DataSettings) -> Indices:
     """Test on the end of a series, or of each class if one would hardly train or test."""
-    splits, classes = _by_rank(ranks, data), factorize(examples.labels)[1]
-    if all(_is_balanced(splits[classes == each], data) for each in range(classes.max() + 1)):
+    splits, classes = _by_rank(ranks, data), examples.classes
+    if examples.labels.ndim > 1 or all(
+        _is_balanced(splits[classes == each], data) for each in range(classes.max() + 1)
+    ):
         return splits
     for each in range(classes.max() + 1):
         splits[classes == each] = _by_rank(ranks[classes == each], data)
@@ -124,7 +125,7 @@ def _split_recordings(timeline: Timeline, seed: int) -> Indices:
     data, recordings, order = timeline.data, timeline.sequence_ids, timeline.order
     sizes = np.bincount(recordings)
     smallest_share = min(filter(None, [data.validation_share, data.test_share]), default=1)
-    span = ((data.window.length or 1) + data.window.horizon) * timeline.downsampling
+    span = data.window.span * timeline.downsampling
     if np.median(sizes) * smallest_share < span and len(sizes) >= MIN_WHOLE_RECORDINGS:
         return _by_rank(_shuffled(len(sizes), seed), data)[recordings]
     ranks = np.empty_like(order)

@@ -23,6 +23,12 @@ def read_times(file: SiteFile) -> Numbers:
     return file.cached("times", lambda: _times(file))
 
 
+def has_dates(file: SiteFile) -> bool:
+    """Tell whether the times are seconds since 1970, and not numbers of the user's own."""
+    names = file.data.time
+    return len(names) > 1 or any(_holds_dates(file, name) for name in names)
+
+
 def _times(file: SiteFile) -> Numbers:
     names = file.data.time
     for name in names:

@@ -104,7 +104,7 @@ class _Author:
         record.candidates = [queries.Candidate(**vars(c)) for c in self.rule.candidates(scores)]
         if rows["test"]:
             [[personal, start]] = run.score([state, run.start.state], [client], "test")
-            record.own_test = queries.Accuracy(personal=personal, start=start)
+            record.own_test = queries.ScorePair(personal=personal, start=start)
         if not run.simulated:
             print_lines(f"{client} keeps {choice}, in {run.folder.path}")
             for e in record.left_out:
@@ -125,6 +125,6 @@ class _Author:
         if len(contents) != len(self.rule.shares) * SCORE.itemsize:
             raise FedGenError("it is not one score for each candidate")
         scores: list[float] = np.frombuffer(contents, SCORE).tolist()
-        if not all(0 <= score <= 1 for score in scores):
-            raise FedGenError("a score is not between 0 and 1")
+        if not all(0 <= score <= self.run.metric.high and score < np.inf for score in scores):
+            raise FedGenError(f"a score is not between 0 and {self.run.metric.high:g}")
         return scores

@@ -13,6 +13,7 @@ from filelock import FileLock
 from flwr.app import Context
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.metrics import metric_of
 from fedgen_app.datasets.table import Split
 from fedgen_app.models.state import ModelState
 from fedgen_app.node.base import ClientRequest, Node
@@ -29,7 +30,10 @@ SCORE = np.dtype("<f8")  # of fixed width, so that a sealed review's length reve
 class PersonalizationContext:
     def __init__(self, node: Node, context: Context, requests: Requests) -> None:
         self.node, request = node, requests[0].request
-        self.run_name, self.round, self.method = request.run, request.round, request.method
+        self.run_name, self.round = request.run, request.round
+        self.metric = metric_of(node.schema.task.score_name)
+        rule = replace(request.method.rule, lower_is_better=self.metric.lower_is_better)
+        self.method = request.method.model_copy(update={"rule": rule})
         self.consent, self.simulated = Consent.of(context), is_simulated(context)
         if not self.simulated:
             self.folder = RunFolder(self.consent.home / request.run)

@@ -15,7 +15,7 @@ from fedgen_app.datasets.table import Split
 from fedgen_app.node.base import Node
 from fedgen_app.node.personal.context import SCORE, PersonalizationContext, Requests
 from fedgen_app.privacy.sealing import seal, unseal
-from fedgen_app.queries.personal import Accuracy, PeerScores, Reviews
+from fedgen_app.queries.personal import PeerScores, Reviews, ScorePair
 from fedgen_app.training.adaptation import blend
 
 
@@ -44,7 +44,7 @@ def score_peers(node: Node, context: Context, requests: Requests) -> Iterator[Pe
     run = PersonalizationContext(node, context, requests)
     for result in _score_all(run, requests, "test", [1.0]).values():
         pairs = result.scores.items()
-        scores = {author: Accuracy(start=start, personal=own) for author, (start, own) in pairs}
+        scores = {author: ScorePair(start=start, personal=own) for author, (start, own) in pairs}
         yield PeerScores(scores=scores, errors=result.errors)
 
 

@@ -61,14 +61,15 @@ def personal_lines(personal: Mapping[str, Any], score_name: str) -> Iterator[str
     if keys := [key for key in headings if personal[key] is not None]:
         models = {"personal models": personal, "global model": personal["global"]}
         rows = [
-            [name, *(f"{scores[key]:.1%}" for key in keys)]
+            [name, *(formatting.format_score(score_name, scores[key]) for key in keys)]
             for name, scores in models.items()
             if scores
         ]
         counts = [sum(each[key] is not None for each in clients.values()) for key in keys]
         if min(counts) < len(clients):
             rows.append(["clients with a score", *map(str, counts)])
-        yield f"Test {score_name}, as the mean of {pluralize(len(clients), 'client')}:"
+        title = formatting.metric_name(score_name)
+        yield f"Test {title}, as the mean of {pluralize(len(clients), 'client')}:"
         yield from formatting.format_table([["", *(headings[key] for key in keys)], *rows])
     if clients and personal["global"]:
         kinds = {0: "the global model", 1: "adapted weights"}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
-from fedgen_app.queries.personal import Accuracy, PersonalizationConfig, PersonalRecord
+from fedgen_app.queries.personal import PersonalizationConfig, PersonalRecord, ScorePair
 from fedgen_app.strategies.personal.loop import PersonalResults
 from fedgen_app.strategies.personal.progress import PersonalizationState
 
@@ -46,7 +46,7 @@ def list_candidates(results: PersonalResults) -> list[dict[str, Any]]:
 
 
 def _client_scores(name: str, record: PersonalRecord, results: PersonalResults) -> dict[str, Any]:
-    found: dict[str, list[Accuracy]] = {key: [] for key in SCORE_KEYS}
+    found: dict[str, list[ScorePair]] = {key: [] for key in SCORE_KEYS}
     found["own"] += [record.own_test] if record.own_test else []
     for tester, tested in results.tested.items():
         if name in tested.scores:

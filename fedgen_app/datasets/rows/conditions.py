@@ -1,0 +1,53 @@
+"""Test a file's rows against a rule. A rule is parsed as data, and never run as code."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.normalize import BOOLEANS, is_boolean_pair, value_key
+from fedgen_app.datasets.cells.dates import read_dates
+from fedgen_app.datasets.cells.numbers import Flags
+from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
+
+if TYPE_CHECKING:
+    from fedgen_app.datasets.rows.site_file import SiteFile
+
+AS_WRITTEN = Parsing(finds_sentinels=False)
+FILTER_EXAMPLES = "'age >= 18', 'date < 2024-01-01' or 'ward in [A, B]'"
+
+
+def apply_rule(file: "SiteFile", rule: LabelRule, setting: str) -> tuple[Flags, Flags]:
+    """Flag the rows that meet the rule, and those whose cell is missing."""
+    rule.check(setting)
+    file.require(rule.column, setting)
+    if rule.is_dated:
+        values = file.column(rule.column).dates(in_utc=False)
+        [bound] = read_dates([rule.operand]).by_order["ymd"]
+        if np.isnan(bound):
+            raise FedGenError(f"{setting}: '{rule.operand}' is no date. Write it as 2024-12-31.")
+        return COMPARISONS[rule.operator](values, bound), np.isnan(values)
+    if rule.bound is not None:
+        values = file.read(rule.column, "number", AS_WRITTEN)
+        return COMPARISONS[rule.operator](values, rule.bound), np.isnan(values)
+    values = file.read(rule.column, "category")
+    wanted, spellings = {value_key(each, file.data.match_case) for each in rule.values}, {*values}
+    answers = (spellings | wanted) - {""}
+    if answers <= BOOLEANS.keys() and is_boolean_pair(answers):
+        wanted = {each for each in answers if BOOLEANS[each] in map(BOOLEANS.get, wanted)}
+    is_listed = np.isin(values, np.array(sorted(wanted), dtype=object))
+    return is_listed != (rule.operator in ("!=", "not in")), values == ""
+
+
+def passing_rows(file: "SiteFile", conditions: list[str]) -> Flags:
+    """Flag the rows that meet all the conditions. As in SQL, a missing cell meets none."""
+    passes = np.ones(len(file.sheet), dtype=bool)
+    for condition in conditions:
+        if not (rule := LabelRule.parse(condition)).operator:
+            raise FedGenError(
+                f"data.filter: '{condition}' compares nothing. Write as in {FILTER_EXAMPLES}."
+            )
+        holds, missing = apply_rule(file, rule, "data.filter")
+        passes &= holds & ~missing
+    return passes

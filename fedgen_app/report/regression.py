@@ -1,0 +1,146 @@
+"""This module holds all that reports and comparisons say about quantities and their errors."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from fedgen_app.common.formatting import format_score
+from fedgen_app.common.metrics import format_quantity
+from fedgen_app.report import baselines, html
+from fedgen_app.report.axes import Axis, legend, legend_dot, legend_line
+from fedgen_app.report.html import Content, percent
+from fedgen_app.report.plots import Curve, Plot
+from fedgen_app.report.row_plots import Estimate, axis_for, plot_sites
+from fedgen_app.report.stored import StoredRun
+from fedgen_app.report.task_report import Ranked, TaskReport
+
+QUESTION = "Can its intervals be trusted?"
+TARGET, GOOD_COVERAGE = 0.9, (0.86, 0.94)
+MIN_ROWS = 100  # for a verdict on the coverage
+SOURCES = {
+    "held-out-sites": "They were set by the errors at held-out training sites.",
+    "validation-rows": "They were set on validation rows, so at a new site they may be too narrow.",
+    None: "No rows were left to set them by, so they span most training labels.",
+}
+
+
+class RegressionReport(TaskReport):
+    section_title, calibration_title = "Errors", "Intervals"
+    loss_name = "Loss"
+    site_columns = {"rmse": "RMSE", "r2": "R²", "interval_coverage": "Coverage"}
+    comparison_columns = site_columns
+    glossary = {
+        "MAE, RMSE": "The mean absolute and the root mean squared error, in the label's unit.",
+        "R²": "The share of the test labels' variance that the model explains. Their own mean "
+        "gets 0, and a worse prediction less.",
+        "Coverage": "The share of labels that lie between the prediction's lower and upper bound.",
+        TaskReport.feature_metric: "How well that feature alone tells a label's quartile.",
+    }
+
+    def score_notes(self) -> Iterator[Content]:
+        summary, data = self.summary, self.run.settings.data
+        mae, rmse = (format_quantity(summary[f"test_{key}"]) for key in ("mae", "rmse"))
+        unit = " Those are days, if the times are dates." if data.derive else None
+        against = None
+        if mean := summary["test_baselines"].get("mean"):
+            scores = (format_quantity(mean[key]) for key in ("mae", "rmse"))
+            against = " Always predicting the training mean gets {} and {}.".format(*scores)
+        yield html.p(f"Its MAE is {mae}, and its RMSE {rmse}.", against, unit)
+        yield baselines.baseline_notes(self.run)
+
+    def calibration_answer(self) -> Content:
+        if (coverage := self.summary["test_interval_coverage"]) is None:
+            return None
+        verdict = "On the test rows, yes."
+        if self.summary["test_rows"] < MIN_ROWS:
+            verdict = "These test rows are too few to tell."
+        elif not GOOD_COVERAGE[0] <= coverage <= GOOD_COVERAGE[1]:
+            verdict = f"On the test rows they are too {'narrow' if coverage < TARGET else 'wide'}."
+        width = format_quantity(self.summary["test_interval_width"])
+        return html.answer(
+            QUESTION,
+            html.p(html.strong(verdict)),
+            html.p(
+                f"They aim to cover {TARGET:.0%} of the labels, and cover {percent(coverage)} on ",
+                f"{self.scope}. On average they are {width} wide.",
+            ),
+            html.aside(SOURCES[self.summary["calibrated_on"]]),
+        )
+
+    def calibration_section(self) -> Content:
+        estimates = [
+            Estimate(html.name(name), share, share, share, "unseen" * each["unseen"])
+            for name, each in self.summary["clients"].items()
+            for share in [each["test_interval_coverage"]]
+        ]
+        if not estimates:
+            return None
+        labels = {"unseen": "Unseen site", "": "Training site, on its test rows"}
+        axis = axis_for(estimates, "Labels within their interval", TARGET)
+        note = html.aside("The aim holds over sites together. One site can be well off it.")
+        plot = plot_sites(estimates, axis, ("The aim", TARGET), labels)
+        return html.figure("Each site's coverage", plot, note)
+
+    def section(self) -> Iterator[Content]:
+        if not self.summary["test_error_histogram"]:
+            return
+        horizons = self.summary["test_by_horizon"] or {}
+        nearest = f", {next(iter(horizons))} ahead" if len(horizons) > 1 else ""
+        yield html.p(f"These are on {self.scope}{nearest}. No single one leaves its site.")
+        yield html.cards([self._observed_figure(), self._errors_figure()])
+        yield self._horizons() if len(horizons) > 1 else None
+
+    @classmethod
+    def ranking_note(cls, runs: Sequence[StoredRun], ranked: Ranked) -> Content:
+        return baselines.comparison_note(runs)
+
+    def _observed_figure(self) -> Content:
+        if len(bins := self.summary["test_by_prediction"]) < 2:
+            return None
+        lower, upper, observed = (
+            [(each["predicted"], each[key]) for each in bins]
+            for key in ("lower", "upper", "observed")
+        )
+        x = Axis.covering((each["predicted"] for each in bins), "Predicted")
+        values = [y for _, y in [*lower, *upper, *observed]]
+        plot = Plot(x, Axis.covering([*values, x.low, x.high], "Observed"))
+        ideal = plot.lines([[(x.low, x.low), (x.high, x.high)]], "rule")
+        keys = [(legend_dot(), "The mean of similar predictions"), (legend_line("rule"), "Ideal")]
+        keys += [(legend_line("faint"), "Their 90% interval")]
+        marks = plot.draw(ideal, plot.lines([lower, upper], "faint"), plot.dots(observed))
+        return html.figure("Observed against predicted", marks, legend(keys))
+
+    def _errors_figure(self) -> Content:
+        edges, shares = (self.summary["test_error_histogram"][key] for key in ("edges", "shares"))
+        x = Axis.covering([*edges, 0], "Predicted less observed")
+        plot = Plot(x, Axis.proportions([0, *shares], f"Share of the {self.run.noun}s"))
+        bars = (
+            [(left, 0), (left, share), (right, share), (right, 0)]
+            for (left, right), share in zip(pairwise(edges), shares, strict=True)
+        )
+        note = html.aside("The farthest 1% are not drawn.")
+        return html.figure("The errors", plot.draw(plot.lines(bars), x.vline(0, "rule")), note)
+
+    def _horizons(self) -> Iterator[Content]:
+        horizons = self.summary["test_by_horizon"]
+        names = list(self.summary["test_baselines"])
+        curves: list[Curve] = [
+            ("The model", [(int(key), each["mae"]) for key, each in horizons.items()])
+        ]
+        for name in names:
+            known = {key: each["baselines"].get(name) for key, each in horizons.items()}
+            points = [(int(key), each["mae"]) for key, each in known.items() if each]
+            curves.append((baselines.HEADERS[name], points))
+        errors = [0, *(y for _, points in curves for _, y in points)]
+        plot = Plot(Axis.integers(max(map(int, horizons)), "Horizon"), Axis.covering(errors, "MAE"))
+        yield html.figure("The error at each horizon", plot.draw_curves(curves))
+        own = ("mae", *self.site_columns)
+        rows = (
+            [
+                key,
+                *(format_score(name, each[name]) for name in own),
+                *baselines.baseline_cells(self.run, each["baselines"], names),
+            ]
+            for key, each in horizons.items()
+        )
+        others = (f"{baselines.HEADERS[name]}, MAE" for name in names)
+        yield html.table(["Horizon", "MAE", *self.site_columns.values(), *others], rows)
