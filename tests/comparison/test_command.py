@@ -15,7 +15,7 @@ from fedgen_app.cli import app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.server import console
-from tests.support import EXAMPLES, FEDGEN, Finished
+from tests.support import EXAMPLES, FEDGEN, NO_EXTRAS, Finished
 from tests.tables import patients, three_sites
 
 
@@ -26,7 +26,9 @@ class Study:
 
     def write(self, **data):
         data = three_sites(self.folder / "sites") | {"inject": [{"name": "ink"}]} | data
-        self.config.write_text(format_yaml({"data": data, "rounds": 3, "device": "cpu"}))
+        self.config.write_text(
+            format_yaml({"data": data, "rounds": 3, "device": "cpu"} | NO_EXTRAS)
+        )
 
     def arguments(self, *more):
         return ["compare", str(self.config), "--out", str(self.out), *more]

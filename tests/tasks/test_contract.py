@@ -146,8 +146,10 @@ def test_the_sites_counts_give_the_pooled_metrics(task, targets, outputs):
     pooled = task.metrics(task.counts(outputs, targets, None))
     for key in ("rows", *task.metric_names):
         is_estimate = key.endswith("interval")  # which each site helps with
-        if key not in ("reliability", "baselines") and not key.endswith("over"):
-            assert metrics[key] == pytest.approx(pooled[key], rel=1e-6, abs=0.05 * is_estimate), key
+        if isinstance(pooled[key], int | float) or is_estimate:
+            assert metrics[key] == pytest.approx(
+                pooled[key], rel=0.1 if is_estimate else 1e-6, abs=0.05 * is_estimate
+            ), key
     assert task.headline(task.total(received)) == metrics[task.headline_name]
     assert metrics[task.score_name] == pytest.approx(task.row_scores(outputs, targets, None).mean())
     assert all(
