@@ -15,8 +15,8 @@ from fedgen_app.datasets.features.base import Context, Statistics
 from fedgen_app.datasets.features.numeric import Number, pool
 from fedgen_app.datasets.features.robust import pool_quantiles
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.rows.clusters import min_cell_rows
 from fedgen_app.datasets.table import Table
+from fedgen_app.tasks.base import RowInfo
 from fedgen_app.tasks.microaggregation import cell_means
 from fedgen_app.tasks.regression import Regression
 from fedgen_app.tasks.survival import MAX_INTERVALS, Survival
@@ -55,7 +55,7 @@ def describe_labels(table: Table, context: Context, plan: Plan) -> LabelStatisti
     found = LabelStatistics(numbers=Number.describe(values, replace(context, robust=True)))
     if plan.task == "survival":
         people = table.groups if table.by_people else None
-        events, cells = time_cells(labels, min_cell_rows(people, min_count))
+        events, cells = time_cells(labels, RowInfo(people=people, min_cell=min_count))
         means = cell_means(np.column_stack([values, events]), cells)
         found.life_table, found.has_events = [*map(tuple, means.tolist())], bool(labels[:, 1].any())
     elif found.numbers.count:

@@ -59,7 +59,7 @@ class Plan(BaseModel):
     task: TaskName = "classification"
     label_parsing: Parsing | None = None  # of a quantity or a duration
     label_median: float | None = None  # above which a quantity agrees with an injected shortcut
-    season: int = 0  # the readings in one, if there are naive forecasts to score
+    season: int = 0  # the readings in one, or 0 in a stored forecast that had no baselines
     own_past: str | None = None  # the label's column, if it is a feature of a quantity's forecast
     label_keeps_zeros: bool = False  # whether 042 and 0042 are two classes
     robust: bool = False  # whether scaling leaves outliers out
@@ -81,6 +81,8 @@ class Plan(BaseModel):
         return plan
 
 
+# Until the sites have agreed a plan, rows are split without regard to links.
+UNPLANNED = Plan(season=1)
 _last_equal: list[Plan] = []
 
 

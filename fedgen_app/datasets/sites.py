@@ -17,10 +17,9 @@ from fedgen_app.datasets.experiments.shortcuts import inject
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.fingerprint import fingerprint, stat_files
 from fedgen_app.datasets.overlap import Sketch, sketch
-from fedgen_app.datasets.plan import Plan, is_same_plan
+from fedgen_app.datasets.plan import UNPLANNED, Plan, is_same_plan
 from fedgen_app.datasets.public.watch import Watch
 from fedgen_app.datasets.questions import Findings
-from fedgen_app.datasets.rows.clusters import known_clusters
 from fedgen_app.datasets.rows.labels import OUTCOMES
 from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.rows.single_client import SingleClient
@@ -30,8 +29,6 @@ from fedgen_app.datasets.table import Kind, Split, Table
 
 if TYPE_CHECKING:
     from fedgen_app.datasets.rows.dataset import FileDataset
-
-UNPLANNED = Plan()  # until the sites have agreed one, rows are split without regard to links
 
 
 class SiteCheck(BaseModel):
@@ -135,12 +132,11 @@ class Sites:
             table = inject(table, shortcut.name, agreement, classes, seed, cut or 0)
         return table
 
-    def clusters(self, name: str, table: Table, plan: Plan) -> Array | None:
-        """Return the cluster of each row of the client's table, if some depend on each other."""
-        is_unlinked = self.is_held_out(name) and not self._settings.dataset
-        if is_unlinked and (people := self._files.unseen_people(name, plan)) is not None:
-            return people
-        return known_clusters(table, self._settings)
+    def people(self, name: str, table: Table, plan: Plan) -> Array | None:
+        """Return the person or case of each row of the client's table, if some have several."""
+        if self.is_held_out(name) and not self._settings.dataset:
+            return self._files.unseen_people(name, plan)
+        return table.groups if table.by_people else None
 
     def sketch(self, name: str, columns: list[str], key: bytes) -> dict[str, Sketch]:
         hashes = self._files.hashes(name, columns)

@@ -92,7 +92,9 @@ def describe_table(
     lagged = {each.name: replace(context, lags=each.lags) for each in plan.columns if each.lags}
     return SiteStatistics(
         rows=len(table),
-        classes=shareable_classes(table.labels, data, plan.label_keeps_zeros)
+        classes=shareable_classes(
+            table.labels, data, plan.label_keeps_zeros, people if data.derive else None
+        )
         if has_classes
         else {},
         label=None if has_classes else describe_labels(table, context, plan),

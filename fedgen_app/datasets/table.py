@@ -103,6 +103,7 @@ class Table:
     recordings: Indices | None = None  # that each window is cut from
     by_people: bool = False  # whether `groups` are people or the like, with several rows each
     interval: float | None = None  # between the readings of a window, if it is regular
+    overlap: int = 1  # the most windows that one reading is in
     naive: NDArray[Any] | None = None  # a forecast's baselines, as `[rows, 2, horizons]`
     weights: NDArray[np.float64] | None = None
 

@@ -200,9 +200,12 @@ class NewRows:
                 file.require(name, f"data.{setting}")
         conditions = data.filter
         if not self.labelled:  # a filter may thin a case's events, but every case gets a prediction
-            varies = Timeline(Records.of(file), data).varies
+            varies, times = Timeline(Records.of(file), data).varies, {*map(column_key, data.time)}
+            rules = {each: LabelRule.parse(each) for each in self._testable(file)}
             conditions = [
-                each for each in self._testable(file) if varies(LabelRule.parse(each).column)
+                each
+                for each, rule in rules.items()
+                if not (rule.is_dated or column_key(rule.column) in times) and varies(rule.column)
             ]
         file.keep_rows(conditions)
         file.sheet = self._drop_masked(file.sheet)

@@ -10,9 +10,11 @@ from flwr.app import Context
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.differences.reference import References
+from fedgen_app.datasets.plan import UNPLANNED
 from fedgen_app.datasets.questions import Question, raise_questions
+from fedgen_app.datasets.rows.clusters import known_clusters
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.sites import UNPLANNED, Sites
+from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split
 from fedgen_app.node.audit_rows import AuditRows
 from fedgen_app.node.disk_cache import Encoded
@@ -74,7 +76,9 @@ class Node:
             raise FedGenError(f"it has no {split} rows")
         task, weights = self.schema.task, self.schema.weights
         by_row = {"targets": task.encode_targets(table.labels, table.latest)}
-        if (clusters := self.sites.clusters(client, table, self.schema.plan)) is not None:
+        if (people := self.sites.people(client, table, self.schema.plan)) is not None:
+            by_row |= {"people": people, "clusters": people}
+        elif (clusters := known_clusters(table, self.settings.data)) is not None:
             by_row["clusters"] = clusters
         if table.naive is not None:
             by_row["naive"] = task.encode_forecasts(table.naive)

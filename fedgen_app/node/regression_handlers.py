@@ -28,11 +28,8 @@ def sums_at(node: Node, client: str, request: Arrays, hidden: Array | None = Non
 def _in_rare_class(node: Node, client: str) -> Array:
     """Flag the rows of a class with few people. A gradient holds each class's sum of inputs."""
     rows, data = node.runtime.rows.of(client, "train"), node.settings.data
-    outcomes, people = (
-        node.schema.task.outcomes(rows.targets.cpu().numpy()),
-        node.runtime.people(rows),
-    )
-    subjects = np.arange(len(rows)) if people is None else people
+    outcomes = node.schema.task.outcomes(rows.targets.cpu().numpy())
+    subjects = np.arange(len(rows)) if rows.people is None else rows.people
     return ~shareable_rows(outcomes, subjects, np.ones(len(rows), bool), data.min_count)
 
 

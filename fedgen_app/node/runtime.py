@@ -13,7 +13,6 @@ from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
-from fedgen_app.datasets.rows.clusters import min_cell_rows
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Split
 from fedgen_app.models.state import ModelState
@@ -96,14 +95,8 @@ class ClientRuntime:
     ) -> Iterator[Arrays]:
         for client, scored in zip(clients, self.outputs(state, clients, split), strict=True):
             rows = self.rows.of(client, split)
-            min_cell = min_cell_rows(self.people(rows), self._settings.data.min_count)
-            info = RowInfo(rows.clusters, rows.naive, min_cell)
+            info = RowInfo(rows.clusters, rows.naive, rows.people, self._settings.data.min_count)
             yield self._schema.task.counts(*scored, threshold, info)
-
-    def people(self, rows: Rows) -> Array | None:
-        """Return each row's person or case, if some have several rows."""
-        data = self._settings.data
-        return rows.clusters if data.group or data.derive or self._schema.plan.groups else None
 
     def reply_rows(self, rows: Rows) -> int:
         """Return the count by which a reply is averaged: its rows, or fewer if they weigh less."""

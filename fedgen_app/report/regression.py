@@ -55,13 +55,14 @@ class RegressionReport(TaskReport):
             verdict = "These test rows are too few to tell."
         elif not GOOD_COVERAGE[0] <= coverage <= GOOD_COVERAGE[1]:
             verdict = f"On the test rows they are too {'narrow' if coverage < TARGET else 'wide'}."
-        width = format_quantity(self.summary["test_interval_width"])
+        width = self.summary["test_interval_width"]
         return html.answer(
             QUESTION,
             html.p(html.strong(verdict)),
             html.p(
                 f"They aim to cover {TARGET:.0%} of the labels, and cover {percent(coverage)} on ",
-                f"{self.scope}. On average they are {width} wide.",
+                f"{self.scope}.",
+                None if width is None else f" On average they are {format_quantity(width)} wide.",
             ),
             html.aside(SOURCES[self.summary["calibrated_on"]]),
         )
@@ -128,7 +129,7 @@ class RegressionReport(TaskReport):
         ]
         for name in names:
             known = {key: each["baselines"].get(name) for key, each in horizons.items()}
-            points = [(int(key), each["mae"]) for key, each in known.items() if each]
+            points = [(float(key), each["mae"]) for key, each in known.items() if each]
             curves.append((baselines.HEADERS[name], points))
         errors = [0, *(y for _, points in curves for _, y in points)]
         plot = Plot(Axis.integers(max(map(int, horizons)), "Horizon"), Axis.covering(errors, "MAE"))

@@ -32,12 +32,11 @@ class SurvivalReport(TaskReport):
     def score_notes(self) -> Iterator[Content]:
         summary = self.summary
         score, baseline = summary["test_integrated_brier"], summary["test_baseline_brier"]
-        against = "" if baseline is None else f", against {baseline:.3f} for one curve for all"
-        shown = sum(each["rows"] for each in summary["test_risk_groups"].values())
-        events = f"About {summary['test_events']:,} of them had the event. "
-        if shown < 0.9 * summary["test_rows"]:
-            events = "Some sites have too few of them to send their times (data.min-count). "
-        yield html.p(events, f"Its integrated Brier score is {score:.3f}{against}.")
+        events = "Some sites have too few of them to send their times (data.min-count). "
+        if summary["test_events"] is not None:
+            events = f"About {summary['test_events']:,} of them had the event. "
+        against = f"against {baseline:.3f} for one curve for all"
+        yield html.p(events, f"Its integrated Brier score is {score:.3f}, {against}.")
         if (summary["test_c_index_interval"] or [1])[0] <= 0.5:
             yield html.p(html.strong("These rows do not show that it ranks better than guessing."))
 
@@ -49,7 +48,7 @@ class SurvivalReport(TaskReport):
             for each in groups.values()
         ]
         verdict = "On the test rows, yes."
-        if self.summary["test_events"] < MIN_EVENTS:
+        if (self.summary["test_events"] or 0) < MIN_EVENTS:
             verdict = "These test rows have too few events to tell."
         elif max(map(abs, gaps)) > MAX_GAP:
             name, gap = max(zip(groups, gaps, strict=True), key=lambda each: abs(each[1]))

@@ -16,7 +16,11 @@ class RowInfo(NamedTuple):
 
     clusters: Array | None = None  # rows of one cluster are not independent
     naive: Array | None = None  # the naive forecasts, from `encode_forecasts`
-    min_cell: int = 1  # the fewest rows whose mean label may leave the site
+    people: Array | None = None  # each row's person or case, if some have several
+    min_cell: int = 1  # the fewest people whose mean label may leave the site
+
+    def fills_a_cell(self, rows: Array) -> bool:
+        return len(rows if self.people is None else {*self.people[rows].tolist()}) >= self.min_cell
 
 
 INDEPENDENT_ROWS = RowInfo()

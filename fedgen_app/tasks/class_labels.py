@@ -33,15 +33,21 @@ def check_discrete(counts: Counter[str], source: str, data: DataSettings) -> Non
         _refuse_many(counts, source, data, "too few rows each to be classes")
 
 
-def shareable_classes(labels: Array, data: DataSettings, keep_zeros: bool) -> dict[str, int]:
+def shareable_classes(
+    labels: Array, data: DataSettings, keep_zeros: bool, cases: Array | None = None
+) -> dict[str, int]:
     """Count the rows of each class that is common enough to be named outside the site."""
     key = partial(value_key, match_case=data.match_case, keep_zeros=keep_zeros)
-    listed = set(map(key, data.classes))
+    listed, rows = set(map(key, data.classes)), _merge_spellings(Counter(labels.tolist()), key)
+    subjects, total = Counter({key(name): count for name, count in rows.items()}), len(labels)
+    if cases is not None:  # a trace counts once, however many of its prefixes have the class
+        pairs = set(zip(map(key, labels.tolist()), cases.tolist(), strict=True))
+        subjects, total = Counter(name for name, _ in pairs), len(np.unique(cases))
     return {
         name: count
-        for name, count in _merge_spellings(Counter(labels.tolist()), key).items()
-        if count >= data.min_count
-        or count >= max(2, len(labels) / 10)  # a tiny site could otherwise name no class
+        for name, count in rows.items()
+        # A tiny site could otherwise name no class.
+        if subjects[key(name)] >= min(data.min_count, max(2, total / 10))
         or value_key(name) in BOOLEANS
         or key(name) in listed
     }

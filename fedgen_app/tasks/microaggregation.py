@@ -8,12 +8,18 @@ import zlib
 import numpy as np
 
 from fedgen_app.common.arrays import Array
+from fedgen_app.tasks.base import RowInfo
 
 
-def cut_into_cells(keys: Array, rows: Array, min_cell: int, max_cells: int) -> list[Array]:
-    """Sort the rows by their keys, and cut them into cells of at least `min_cell`."""
-    count = min(len(rows) // min_cell, max_cells)
-    return np.array_split(rows[np.argsort(keys[rows], kind="stable")], count) if count else []
+def cut_into_cells(keys: Array, rows: Array, info: RowInfo, max_cells: int) -> list[Array]:
+    """Sort the rows by their keys, and cut them into cells of at least `min_cell` people."""
+    if not (count := min(len(rows) // info.min_cell, max_cells)):
+        return []
+    cells, rest = list[Array](), rows[:0]
+    for part in np.array_split(rows[np.argsort(keys[rows], kind="stable")], count):
+        if info.fills_a_cell(rest := np.concatenate([rest, part])):
+            cells, rest = [*cells, rest], rows[:0]
+    return [*cells[:-1], np.concatenate([cells[-1], rest])] if cells else []
 
 
 def cell_means(values: Array, cells: list[Array]) -> Array:

@@ -132,7 +132,9 @@ class Regression(NumericTask):
         stabilised = self._stabilised(labels) - self._stabilised(bounds[..., 0])
         mean = (self.mean - self.centre) / self.scale
         counts = error_counts(bounds.numpy(), labels.numpy(), mean, info)
-        return counts | {"residuals": residuals.histograms(stabilised.numpy())}
+        return counts | {
+            "residuals": residuals.histograms(stabilised.numpy()[: counts["sizes"][2]])
+        }
 
     def metrics(self, counts: Arrays, sites: Iterable[Arrays] = ()) -> Metrics:
         found = RegressionCounts(counts, self.centre, self.scale)
@@ -178,10 +180,9 @@ class Regression(NumericTask):
         yield f"{line}."
         yield from baselines.format_naive(metrics["baselines"], "mae")
         yield from baselines.format_unbeaten(metrics["baselines"], "mae")
-        yield (
-            f"The 90% intervals cover {metrics['interval_coverage']:.1%} of the labels, and are "
-            f"{format_quantity(metrics['interval_width'])} wide on average."
-        )
+        width = metrics["interval_width"]
+        widths = "" if width is None else f", and are {format_quantity(width)} wide on average"
+        yield f"The 90% intervals cover {metrics['interval_coverage']:.1%} of the labels{widths}."
 
     def format_details(self, metrics: Metrics) -> Iterator[str]:
         for horizon, each in metrics["by_horizon"].items() if self.outputs > 1 else ():

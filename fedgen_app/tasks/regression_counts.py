@@ -24,10 +24,10 @@ Horizons = int | slice
 def count_shapes(horizons: int) -> dict[str, tuple[int, ...]]:
     by_baseline = (len(BASELINES), horizons, 3)
     return {
-        "sizes": (3,),  # the rows, the clusters, and the rows behind `mean` and `squares`
+        "sizes": (3,),  # the rows, the clusters, and the rows behind the labels' sums
         "errors": (4, horizons),  # absolute, squared, within the interval, and its width
-        "mean": (horizons,),
-        "squares": (horizons,),
+        "mean": (1,),
+        "squares": (1,),
         "variances": (2,),  # over clusters, of the summed absolute error and of R²'s numerator
         "absolute": by_baseline,
         "squared": by_baseline,
@@ -39,15 +39,17 @@ def count_shapes(horizons: int) -> dict[str, tuple[int, ...]]:
 def error_counts(bounds: Array, labels: Array, mean: float, info: RowInfo) -> Arrays:
     """Sum up predictions with their bounds, `[rows, horizons, 3]`, against their labels.
 
-    A site with too few rows for a cell sends their errors, and nothing of the labels themselves.
+    A site with too few rows for a cell sends only the size of their errors. The labels' own sums
+    are of the first horizon, as those of two would differ by single readings.
     """
     predicted, lower, upper = np.moveaxis(bounds, 2, 0)
     errors, rows = predicted - labels, len(labels)
-    shown = labels if rows >= info.min_cell else labels[:0]
+    shown = np.arange(rows * info.fills_a_cell(np.arange(rows)))
     covered = (lower <= labels + 1e-6) & (labels - 1e-6 <= upper)
     guesses = np.full((rows, len(BASELINES), labels.shape[1]), mean if len(shown) else np.nan)
     guesses[:, : len(NAIVE)] = np.nan if info.naive is None else info.naive
     misses, exists = guesses - labels[:, None], ~np.isnan(guesses)
+    misses[:, len(NAIVE) :] = misses[:, len(NAIVE) :, :1]
 
     units = cluster_codes(info.clusters, rows)
     absolute, squared = np.abs(errors).mean(axis=1), np.square(errors).mean(axis=1)
@@ -56,16 +58,18 @@ def error_counts(bounds: Array, labels: Array, mean: float, info: RowInfo) -> Ar
     influences = (
         np.bincount(units, each) for each in (absolute - absolute.mean(), squared - explained)
     )
-    cells = cut_into_cells(predicted[:, 0], np.arange(rows), info.min_cell, MAX_CELLS)
+    cells = cut_into_cells(predicted[:, 0], shown, info, MAX_CELLS)
     return {
         "sizes": np.array([rows, units.max() + 1, len(shown)]),
-        "errors": np.sum([np.abs(errors), errors**2, covered, upper - lower], axis=1),
-        "mean": shown.sum(axis=0),
-        "squares": np.square(shown).sum(axis=0),
+        "errors": np.sum(
+            [np.abs(errors), errors**2, covered, (upper - lower) * bool(len(shown))], axis=1
+        ),
+        "mean": labels[shown, :1].sum(axis=0),
+        "squares": np.square(labels[shown, :1]).sum(axis=0),
         "variances": np.array([each @ each for each in influences]),
         "absolute": baseline_sums(np.abs(errors), np.abs(misses), exists),
         "squared": baseline_sums(errors**2, misses**2, exists),
-        "histogram": residuals.histograms(errors[:, :1])[0],
+        "histogram": residuals.histograms(errors[shown, :1])[0],
         "cells": cell_means(np.column_stack([bounds[:, 0], labels[:, 0]]), cells),
     }
 
@@ -80,30 +84,31 @@ class RegressionCounts:
     def rows(self) -> int:
         return int(self.counts["sizes"][0])
 
-    def variance(self, horizons: Horizons = slice(None)) -> float:
+    def variance(self) -> float:
         rows = max(self.counts["sizes"][2], 1)
-        mean, squares = (self.counts[key][horizons] / rows for key in ("mean", "squares"))
-        variance = float(np.mean(squares - mean**2))
-        return variance if variance > ROUNDING * np.mean(squares) else 0
+        mean, squares = (self.counts[key][0] / rows for key in ("mean", "squares"))
+        variance = float(squares - mean**2)
+        return variance if variance > ROUNDING * squares else 0
 
     def r2(self, horizons: Horizons = slice(None)) -> float | None:
-        variance = self.variance(horizons)
+        variance = self.variance()
         return 1 - self._means(horizons)[1] / variance if variance else None
 
     def at(self, horizons: Horizons) -> Metrics:
         """Return the metrics of one horizon, or of all together."""
         absolute, squared, covered, width = self._means(horizons)
+        shown = int(self.counts["sizes"][2])
         chosen = horizons if isinstance(horizons, slice) else [horizons]
         found = baseline_metrics(self.counts["absolute"][:, chosen], "mae", self.scale)
         for name, each in baseline_metrics(self.counts["squared"][:, chosen], "mse").items():
             found[name]["rmse"] = self.scale * math.sqrt(each["mse"])
-            found[name]["r2"] = 1 - each["mse"] / v if (v := self.variance(horizons)) else None
+            found[name]["r2"] = 1 - each["mse"] / v if (v := self.variance()) else None
         return {
             "mae": self.scale * absolute,
             "rmse": self.scale * math.sqrt(squared),
             "r2": self.r2(horizons),
             "interval_coverage": covered,
-            "interval_width": self.scale * width,
+            "interval_width": self.scale * width * self.rows / shown if shown else None,
             "baselines": found,
         }
 
@@ -125,6 +130,8 @@ class RegressionCounts:
 
     def pictures(self) -> Metrics:
         """Return the labels in bins of similar predictions, and the errors' histogram."""
+        if not self.counts["histogram"].any():
+            return {"by_prediction": None, "error_histogram": None}
         bins = merge_cells(self.counts["cells"], max(min(BINS_SHOWN, self.rows // MIN_BIN_ROWS), 1))
         bins[:, 1:] = bins[:, 1:] * self.scale + self.centre
         edges, shares = residuals.even_bins(self.counts["histogram"], ERROR_BINS)

@@ -129,14 +129,22 @@ class Survival(NumericTask):
     ) -> Arrays:
         survival, risks = self._survival(outputs), self._risks(as_tensor(outputs)).log().numpy()
         reached = targets[:, 2 + len(self.times) :]
-        brier = np.stack([self._brier_terms(survival, targets), reached]).sum(axis=1)
+        errors = (
+            self._brier_terms(each, targets) for each in (survival, self._survival(0 * outputs[:1]))
+        )
+        brier = np.stack([*errors, reached]).sum(axis=1)
         labels = targets[:, :2].astype(np.float64)
         return site_counts(labels, risks[:, 0], survival, info) | {"brier": brier}
 
     def metrics(self, counts: Arrays, sites: Iterable[Arrays] = ()) -> Metrics:
         found = SurvivalCounts(counts, np.array(self.times))
         intervals = found.intervals(list(sites), lambda some: self.headline(self.total(some)))
-        scores = {"rows": found.rows, "events": found.events, "c_index": found.c_index}
+        is_counted = counts["cells"][:, 0].sum() >= 0.9 * found.rows
+        scores = {
+            "rows": found.rows,
+            "events": found.events if is_counted else None,
+            "c_index": found.c_index,
+        }
         return scores | intervals | found.brier_scores() | {"risk_groups": found.risk_groups()}
 
     def headline(self, counts: Arrays, min_rows: int = 1) -> float | None:
@@ -160,8 +168,7 @@ class Survival(NumericTask):
 
     def format_metrics(self, metrics: Metrics, threshold: float | None = None) -> Iterator[str]:
         first, last = map(format_quantity, (self.times[0], self.times[-1]))
-        baseline = metrics["baseline_brier"]
-        against = "" if baseline is None else f", against {baseline:.3f} without features"
+        against = f", against {metrics['baseline_brier']:.3f} without features"
         score = f"{metrics['integrated_brier']:.3f}"
         yield f"Integrated Brier score from time {first} to {last}: {score}{against}."
 

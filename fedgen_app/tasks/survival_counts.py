@@ -32,22 +32,23 @@ def count_shapes(times: int) -> dict[str, tuple[int, ...]]:
         "sizes": (3,),  # the rows, the clusters, and the parts that were added up
         "pairs": (2, 2),  # concordant and comparable within sites: exactly, and as the cells say
         "variance": (1,),  # over clusters, of the C-index's numerator
-        "brier": (2, times),  # the summed errors, and the rows
+        "brier": (3, times),  # the summed errors of the model and of the baseline, and the rows
         "cells": (SURVIVAL + times,),
     }
 
 
 def time_cells(
-    labels: Array, min_cell: int, risks: Array | None = None
+    labels: Array, info: RowInfo, risks: Array | None = None
 ) -> tuple[Array, list[Array]]:
     """Return the events without any small count, and cells that are all events or all censored."""
-    times, events = labels[:, 0], without_small_counts(labels[:, 1] > 0, min_cell, labels)
+    times, events = labels[:, 0], without_small_counts(labels[:, 1] > 0, info.min_cell, labels)
     cells = []
     for rows in (np.flatnonzero(events), np.flatnonzero(~events)):
-        count = min(round(math.sqrt(len(rows) / min_cell)), MAX_RISK_CELLS)
-        for part in [rows] if risks is None else cut_into_cells(risks, rows, min_cell, count):
-            cells += cut_into_cells(times, part, min_cell, MAX_TIME_CELLS)
-    return events, cells
+        count = min(round(math.sqrt(len(rows) / info.min_cell)), MAX_RISK_CELLS)
+        for part in [rows] if risks is None else cut_into_cells(risks, rows, info, count):
+            cells += cut_into_cells(times, part, info, MAX_TIME_CELLS)
+    # Where a few people hold all the events, the others alone would seem to survive.
+    return events, cells if sum(map(len, cells)) == len(labels) else []
 
 
 def site_counts(labels: Array, risks: Array, survival: Array, info: RowInfo) -> Arrays:
@@ -55,7 +56,7 @@ def site_counts(labels: Array, risks: Array, survival: Array, info: RowInfo) -> 
     by_row = concordance(times, events, risks, np.ones(rows))
     exact, units = by_row.sum(axis=1) / 2, cluster_codes(info.clusters, rows)
     influences = np.bincount(units, by_row[0] - exact[0] / max(exact[1], 1) * by_row[1])
-    shown, members = time_cells(labels, info.min_cell, risks)
+    shown, members = time_cells(labels, info, risks)
     is_rounded = not members or (shown != events).any()
     columns = [times, shown, risks, risks**2, np.full(rows, is_rounded), survival]
     cells = cell_means(np.column_stack(columns), members)
@@ -112,16 +113,14 @@ class SurvivalCounts:
         return {"c_index_interval": wider or interval, "c_index_interval_over": over}
 
     def brier_scores(self) -> Metrics:
-        """Return the Brier scores, beside those of giving all rows their Kaplan-Meier curve."""
-        (errors, rows), cells = self.counts["brier"], self.counts["cells"]
-        reached, scores = rows > 0, errors / rows.clip(min=1)
-        shared = survival_at(_curve(cells, cells[:, ROWS]), self.times)
-        baselines = shared * (1 - shared)
+        """Return the Brier scores, beside those of giving every row the training rows' curve."""
+        rows = self.counts["brier"][2]
+        reached, (scores, baselines) = rows > 0, self.counts["brier"][:2] / rows.clip(min=1)
         columns = np.column_stack([self.times, scores, baselines])[reached].tolist()
         keys = ("time", "brier", "baseline")
         return {
             "integrated_brier": float(integral(scores, reached)),
-            "baseline_brier": float(integral(baselines, reached)) if self.events else None,
+            "baseline_brier": float(integral(baselines, reached)),
             "brier_by_time": [dict(zip(keys, each, strict=True)) for each in columns],
         }
 

@@ -62,6 +62,7 @@ class Rows:
     clusters: Indices | None = None  # rows of one cluster, such as a person's, are not independent
     weights: Tensor | None = None  # whose mean over all the sites' training rows is 1
     naive: NDArray[Any] | None = None  # a forecast's baselines
+    people: Indices | None = None  # each row's person or case, if some have several
 
     def __len__(self) -> int:
         return self.targets.shape[0]

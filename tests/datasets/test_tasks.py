@@ -92,6 +92,7 @@ DAYS, EVENTS = np.arange(ROWS) % 97 + 1.0, np.arange(ROWS) % 2
         (EVENTS, DAYS, {"window": {"length": 9, "horizon": []}}, r"as in \[1, 6, 24\]"),
         (EVENTS, DAYS, {"derive": "next"}, "derive needs case"),
         (EVENTS, DAYS, {"filter": "dose"}, "compares nothing"),
+        (EVENTS, DAYS, {"filter": "ward != a and dose > 1"}, "joins comparisons"),
         (EVENTS, DAYS, {"filter": "doze > 1"}, r"data\.filter.*Did you mean 'dose'"),
         (EVENTS, DAYS, {"filter": "dose > 1000"}, "No row of .* meets data.filter"),
         (EVENTS, DAYS, {"filter": "dose > __import__('os').getpid()"}, "is not a number"),
@@ -202,3 +203,49 @@ def test_a_traces_prefixes_stay_in_one_split_and_count_as_one(data):
     traces = [{*each.columns["activity"].starts} for each in tables]
     assert sum(map(len, traces)) == len(set.union(*traces)) == 120
     assert len({*tables[0].groups}) == len(traces[0]) < len(tables[0])
+
+
+@pytest.mark.parametrize("rows", [700, 20_000])
+def test_without_a_step_a_forecasts_windows_end_at_every_hour(tmp_path, rows):
+    frame = pd.DataFrame({"outcome": np.random.default_rng(0).normal(size=rows)})
+    frame["time"] = pd.date_range("2025-01-01", periods=rows, freq="h")
+    data = write_sites(tmp_path, a=frame) | {"time": "time"}
+    table = Read(data | {"window": {"length": 24, "horizon": 1}}).table()
+    assert len({*table.times % 86_400}) == 24
+    assert len(table) < 5000
+    stepped = Read(data | {"window": {"length": 24, "horizon": 1, "step": 12}})
+    assert "end at only 1 in 12 times of a season" in stepped.notices
+
+
+def test_a_small_site_does_not_make_numbered_classes_a_quantity(tmp_path):
+    a = patients(780).assign(outcome=np.arange(780) % 26)
+    c = patients(100, 1).assign(outcome=np.random.default_rng(0).integers(26, size=100))
+    assert len(Read(write_sites(tmp_path, a=a, b=a, c=c)).schema.task.classes) == 26
+
+
+def claims(folder, change):
+    data = example_data("log")
+    change(pd.read_csv(data["train"])).to_csv(folder / "log.csv", index=False)
+    return data | {"train": str(folder / "log.csv")}
+
+
+def test_an_activity_that_one_trace_repeats_is_no_class(tmp_path):
+    def with_secret(log):
+        return pd.concat([log[:1], *[log[1:2].assign(activity="Secret")] * 8, log[1:]])
+
+    found = Read(claims(tmp_path, with_secret) | {"derive": "next", "label": "activity"})
+    assert len(found.schema.task.classes) == 6
+
+
+def test_a_filter_on_a_cases_attribute_keeps_all_its_events(tmp_path):
+    def with_state(log):
+        return log.assign(state=log.activity.map({"Pay": "paid", "Reject": "refused"}))
+
+    data = claims(tmp_path, with_state) | {"derive": "remaining-time", "filter": "state == paid"}
+    paid = (
+        pd.read_csv(data["train"])
+        .query("office == 'west'")
+        .groupby("claim")
+        .filter(lambda case: "paid" in {*case.state})
+    )
+    assert len(Read(data).table("west", "test")) == len(paid) - paid.claim.nunique()

@@ -371,3 +371,11 @@ def test_sites_too_small_for_a_cell_are_scored_and_show_no_label(tmp_path, name,
     ).summary
     assert summary[f"test_{key}"] > 0
     assert not any(map(summary.get, ["test_r2", "test_by_prediction", "test_risk_groups"]))
+
+
+@pytest.mark.parametrize("step", [None, 5])
+def test_a_forecast_ends_at_the_latest_reading_whatever_the_step_and_the_filter(tmp_path, step):
+    settings = BRIEF | {"data.window.step": step, "data.filter": "time < 2025-03-20"}
+    model = fedgen_app.load(example(tmp_path, "forecast", **settings)().folder.path)
+    with pytest.warns(UserWarning, match="would have left 107 rows out"):
+        assert model.predict(rows_at("forecast").tail(107)).last_row.iloc[-1] == 107

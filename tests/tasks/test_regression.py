@@ -108,13 +108,22 @@ def test_the_interval_of_r2_holds_the_truth_with_repeated_people():
 
 
 def test_no_label_leaves_but_in_a_cell_of_the_smallest_size():
-    task = agreed("regression", NORMAL)
+    task = agreed("regression", np.exp(NORMAL))
 
     def sent(rows, shift):
-        outputs = calibrated(task, NORMAL[:rows] + shift / task.scale)
-        targets = task.encode_targets(NORMAL[5 : 5 + rows] + shift)
+        outputs = calibrated(task, np.log((5 + NORMAL[:rows] + shift) / task.scale))
+        targets = task.encode_targets(5.1 + NORMAL[:rows] + shift)
         return task.counts(outputs, targets, None, RowInfo(min_cell=5))
 
     assert sent(23, 0)["cells"][:, 0].tolist() == [6, 6, 6, 5]
     for key, values in sent(4, 0).items():
         np.testing.assert_allclose(values, sent(4, 3)[key], atol=1e-5, err_msg=key)
+
+
+def test_the_sums_at_two_horizons_do_not_differ_by_single_readings():
+    labels = np.hstack([NORMAL[:100], NORMAL[1:101]])
+    task = agreed("regression", labels, window={"length": 2, "horizon": [1, 2]})
+    counts = task.counts(calibrated(task, 0 * labels), task.encode_targets(labels), None)
+    assert counts["mean"].size == counts["squares"].size == 1
+    for key in ("absolute", "squared"):
+        assert len({*counts[key][-1, :, 1]}) == 1

@@ -108,3 +108,12 @@ def test_with_outputs_of_zero_it_predicts_the_training_rows_together():
     assert shares == pytest.approx(np.exp(-(np.array([0.3, 1, 2]) ** (1 / 0.7))), abs=0.02)
     assert mean == pytest.approx(np.trapezoid(np.exp(-(grid ** (1 / 0.7))), grid), abs=0.02)
     assert risk == pytest.approx(1)
+
+
+def test_one_persons_many_rows_fill_no_cell():
+    task, outputs, labels = scored(272)
+    outputs[250:], labels[250:] = 3, [2.345, 1]
+    info = RowInfo(people=np.arange(272).clip(max=250), min_cell=5)
+    cells = task.counts(outputs, task.encode_targets(labels), None, info)["cells"]
+    assert cells[:, ROWS].sum() == 272
+    assert not np.isclose(cells, 2.345).any()

@@ -35,7 +35,8 @@ def kind_of_numbers(values: Array) -> LabelKind:
         return "classes"
     if counts.max() <= 1.1 * counts.min() + 1 and repeats >= 3:
         return "classes" if is_numbered and size <= MAX_NUMBERED_CLASSES else "either"
-    if is_numbered and counts.max() <= 4 * counts.min():
+    is_flat = abs(np.mean(values > distinct[-1] / 2) - 0.5) < 0.2
+    if is_flat and 0 <= distinct[0] <= 3 and distinct[-1] < min(1.4 * size, MAX_NUMBERED_CLASSES):
         return "either"
     if len(values) - counts.max() < MIN_CODE_ROWS * (size - 1):  # many may be 0
         return "quantity"
@@ -48,15 +49,17 @@ def kind_of_numbers(values: Array) -> LabelKind:
 def agree_task(kinds: Mapping[str, LabelKind], data: DataSettings) -> TaskName:
     """Return the task that the settings or the labels leave no doubt of, or else ask."""
     votes = Counter(kinds.values())
-    if data.given_task or not (votes["quantity"] or votes["either"]):
+    # A small site's few values may look like either task, so one site does not decide.
+    are_classes = 2 * votes["classes"] > len(kinds)
+    if data.given_task or (are_classes and not votes["quantity"]):
         return data.given_task or "classification"
-    if votes["quantity"]:  # a small site's few values may look like classes
+    if votes["quantity"] >= max(votes["either"], 1) and not are_classes:
         return "regression"
-    sites = join_limited([name for name in kinds if kinds[name] == "either"], 4)
+    sites = join_limited([name for name in kinds if kinds[name] != "classes"], 4)
     answers = [
         Answer(condition="If they count or measure", setting="task", value="regression"),
         Answer(condition="If each is a class", setting="task", value="classification"),
     ]
-    problem = f"The label '{data.label}' has whole numbers at {sites}, which may be read two ways."
+    problem = f"The label '{data.label}' has numbers at {sites} that may be a quantity or classes."
     raise_questions([Question(problem=problem, answers=answers)], data.allow_shift)
     raise FedGenError(problem)

@@ -21,7 +21,8 @@ def cluster_rows(tables: list[Table], data: DataSettings) -> Array:
     times = concatenate_known([each.times for each in tables])
     keys = [key for key in (times, sources) if key is not None]
     ranks = np.lexsort(keys).argsort() if keys else np.arange(count)
-    return ranks // max(math.isqrt(count), OVERLAPS_PER_CLUSTER * data.window.overlap)
+    overlap = max(tables[0].overlap, data.window.overlap)
+    return ranks // max(math.isqrt(count), OVERLAPS_PER_CLUSTER * overlap)
 
 
 def known_clusters(table: Table, data: DataSettings) -> Array | None:
@@ -33,11 +34,3 @@ def known_clusters(table: Table, data: DataSettings) -> Array | None:
 
 def concatenate_known(parts: list[Any]) -> Array | None:
     return None if parts[0] is None else np.concatenate(parts)
-
-
-def min_cell_rows(people: Array | None, min_count: int) -> int:
-    """Return how many rows make `min_count` people, by the rows of a typical row's person."""
-    if people is None:
-        return min_count
-    sizes = np.unique_counts(people)[1]
-    return min_count * round(sizes @ sizes / sizes.sum())

@@ -1,5 +1,6 @@
 """Test a file's rows against a rule. A rule is parsed as data, and never run as code."""
 
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from fedgen_app.datasets.rows.site_file import SiteFile
 
 AS_WRITTEN = Parsing(finds_sentinels=False)
+_JOINED = re.compile(r"[<>=\]].*(\s(and|or)\s|[&|,;]).*([<>=]|\sin\s*\[)", re.IGNORECASE)
 FILTER_EXAMPLES = "'age >= 18', 'date < 2024-01-01' or 'ward in [A, B]'"
 
 
@@ -48,6 +50,21 @@ def passing_rows(file: "SiteFile", conditions: list[str]) -> Flags:
             raise FedGenError(
                 f"data.filter: '{condition}' compares nothing. Write as in {FILTER_EXAMPLES}."
             )
+        if _JOINED.search(condition):
+            raise FedGenError(
+                f"data.filter: '{condition}' joins comparisons. List each on its own, since a row "
+                "must meet all. For one of several values, write 'ward in [A, B]'."
+            )
         holds, missing = apply_rule(file, rule, "data.filter")
-        passes &= holds & ~missing
+        holds = holds & ~missing
+        passes &= _by_case(file, rule.column, holds) if file.data.case and missing.any() else holds
     return passes
+
+
+def _by_case(file: "SiteFile", name: str, holds: Flags) -> Flags:
+    """Judge whole cases by an attribute of theirs, which is often on only one row."""
+    keys = [file.read(each, "hash") for each in [*file.data.case, file.data.client] if each]
+    cases = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
+    values = file.read(name, "hash")
+    present = np.unique([cases[values != 0].astype(np.uint64), values[values != 0]], axis=1)[0]
+    return np.isin(cases, cases[holds]) if len(present) == len({*present}) else holds

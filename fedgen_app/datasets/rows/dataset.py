@@ -1,5 +1,6 @@
 """The user's files form a data set, with each client's column report, examples and notices."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -18,7 +19,7 @@ from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet_cache import SheetCache
 from fedgen_app.datasets.linking.links import LinkFinder, Links
 from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes
-from fedgen_app.datasets.plan import Plan, is_same_plan, rename_questions
+from fedgen_app.datasets.plan import UNPLANNED, Plan, is_same_plan, rename_questions
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.rows.clients import FileClients, SingleClientFiles
 from fedgen_app.datasets.rows.examples import Examples, Timeline, feature_kind
@@ -42,7 +43,7 @@ class _Client:
 
     def examples(self, plan: Plan) -> Examples:
         """Return all of them, before any split cuts a recording."""
-        if (key := _labelling(plan)) not in self.by_labels:
+        if (key := _labelling(plan, self.timeline.data.window.horizon)) not in self.by_labels:
             self.by_labels[key] = self.timeline.examples(plan, labelled=True)
         return self.by_labels[key]
 
@@ -160,10 +161,12 @@ class FileDataset:
     def table(self, client: str, held_out: bool, split: Split, plan: Plan) -> Table:
         timeline, splits = self._client(client).timeline, self._split(client, held_out, plan)
         examples, windows = splits.examples[split], bool(self._data.window.length)
+        overlap = math.ceil((self._data.window.length or 1) / timeline.stride(plan))
         table = replace(examples.table(plan, self._data), interval=timeline.interval)
         return replace(
             table,
-            groups=None if held_out else self._disclosure_units(splits, examples),
+            groups=None if held_out else self._disclosure_units(splits, examples, overlap),
+            overlap=overlap,
             times=timeline.times[examples.first_rows] if self._data.time or windows else None,
             recordings=timeline.sequence_ids[examples.first_rows] if windows else None,
             by_people=splits.by_people,
@@ -198,7 +201,9 @@ class FileDataset:
             )
         return weights
 
-    def _disclosure_units(self, splits: _Splits, examples: Examples) -> Indices | None:
+    def _disclosure_units(
+        self, splits: _Splits, examples: Examples, overlap: int
+    ) -> Indices | None:
         """Return the unit that each example counts as under `min-count`, or -1 for none."""
         window = self._data.window
         if splits.units is not None and (splits.by_people or not window.length):
@@ -207,17 +212,23 @@ class FileDataset:
             return None
         # One row is in many windows, so only windows that do not overlap count.
         indices = np.arange(len(examples))
-        return np.where(indices % window.overlap, -1, indices)
+        return np.where(indices % overlap, -1, indices)
 
     def _client(self, client: str) -> _Client:
         if client not in self._clients:
             timeline = Timeline(self._layout.records[client](), self._data)
-            examples = {_labelling(Plan()): timeline.examples(Plan(), labelled=True)}
+            examples = {
+                _labelling(UNPLANNED, self._data.window.horizon): timeline.examples(
+                    UNPLANNED, labelled=True
+                )
+            }
             self._clients[client] = _Client(timeline, list(timeline.notices), examples)
         return self._clients[client]
 
     def _split(self, client: str, held_out: bool, plan: Plan) -> _Splits:
-        known = self._splits.get(key := (client, plan.linked, _labelling(plan)))
+        known = self._splits.get(
+            key := (client, plan.linked, _labelling(plan, self._data.window.horizon))
+        )
         if known and (not plan.linked or is_same_plan(known.plan, plan)):
             return known
         own = self._client(client)
@@ -232,7 +243,16 @@ class FileDataset:
                 f"{client} has no labelled {self._data.noun} to use. {self._advice(own.timeline)}, "
                 f"or add it to data.skip-clients. {notices}".strip()
             )
-        if lost := len(own.examples(Plan())) - len(examples):
+        window, lost = self._data.window, len(own.examples(UNPLANNED)) - len(examples)
+        if (
+            plan.task == "regression"
+            and (share := math.gcd(window.step or 1, plan.season or 1)) > 1
+        ):
+            found.notices.append(
+                f"its windows end at only 1 in {share} times of a season, so forecasts from other "
+                "times may be poor. Remove data.window.step."
+            )
+        if lost and plan.task != "classification" and not window.horizon:
             what = "duration" if self._data.duration else "number for a label"
             found.notices.append(f"left out {pluralize(lost, self._data.noun)} without a {what}.")
         self._splits[key] = found
@@ -304,6 +324,6 @@ class FileDataset:
         return Links(firsts[codes], notices=links.notices), assigned
 
 
-def _labelling(plan: Plan) -> Hashable:
+def _labelling(plan: Plan, horizon: object) -> Hashable:
     """Return all of a plan that the examples and their labels depend on."""
-    return plan.task, plan.label_parsing, plan.season
+    return plan.task, plan.label_parsing, plan.season if horizon else 0

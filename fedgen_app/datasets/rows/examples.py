@@ -1,7 +1,9 @@
 """Turn a client's rows into examples: single rows, windows of a recording, or traces."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,6 +32,7 @@ from fedgen_app.datasets.table import (
 
 GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
 STEP_TOLERANCE = 1.05  # an interval within this factor of the step needs no resampling
+FORECAST_WINDOWS, WEEK_HOURS = 5000, 168  # a site with many more rows gets a longer stride
 NUMERIC = ("number", "log", "boolean", "elapsed")
 
 
@@ -153,8 +156,8 @@ class Timeline:
             labels = read_labels(self.records, plan) if labelled else self._blanks(len(rows), plan)
             examples = Examples(self.records, rows, rows, np.ones_like(rows), labels)
         if labelled and not (kept := has_label(examples.labels)).all():
-            count = pluralize(int((~kept).sum()), self.data.noun)
-            self.notices.append(f"left out {count} without a label.")
+            unlabelled = pluralize(int((~kept).sum()), self.data.noun)
+            self.notices.append(f"left out {unlabelled} without a label.")
             return examples[kept]
         return examples
 
@@ -192,20 +195,22 @@ class Timeline:
     def _windows(self, plan: Plan, labelled: bool, parts: Indices | None) -> Examples:
         window = self.data.window
         length = window.length or 1
-        span, step = window.span if labelled else length, window.stride
+        span, step = window.span if labelled else length, self.stride(plan, labelled)
         breaks = self._breaks if parts is None else self._breaks | (np.diff(parts[self.order]) != 0)
         order, breaks = self._resampled(breaks)
         firsts, sizes = _runs(breaks)
         counts = ((sizes - span) // step + 1).clip(min=0)
         within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        starts = np.repeat(firsts, counts) + within * step
+        # A forecast from new rows must start at their latest reading.
+        skipped = (sizes - span) % step if window.horizon and plan.season and not labelled else 0
+        starts = np.repeat(firsts + skipped, counts) + within * step
         if unused := int(sizes[counts == 0].sum()):
-            count = pluralize(unused, "row")
-            self.notices.append(f"left out {count} in stretches too short for a window.")
+            rows = pluralize(unused, "row")
+            self.notices.append(f"left out {rows} in stretches too short for a window.")
         ends, outcomes, naive = starts + length - 1, self._blanks(len(starts), plan), None
         if labelled or plan.own_past:
             labels = read_labels(self.records, plan)[order]
-            if plan.season:
+            if window.horizon and plan.season:
                 stretches = np.repeat(firsts, counts)
                 naive = naive_forecasts(
                     labels, starts, ends, stretches, window.horizons, plan.season
@@ -214,6 +219,16 @@ class Timeline:
             later = [labels[ends + each] for each in window.horizons]
             outcomes = later[0] if labels.ndim == 1 else np.hstack(later)
         return Examples(self.records, order, starts, np.full(len(starts), length), outcomes, naive)
+
+    def stride(self, plan: Plan, labelled: bool = True) -> int:
+        """Return the rows between windows. A forecast's reach every time of its season."""
+        window = self.data.window
+        if window.step or not (window.horizon and plan.season):
+            return window.stride
+        shortest = min(len(self.records) // FORECAST_WINDOWS, window.stride) if labelled else 1
+        return next(
+            n for n in count(max(shortest, 1)) if math.gcd(n, plan.season * WEEK_HOURS) == 1
+        )
 
     @cached_property
     def has_dates(self) -> bool:

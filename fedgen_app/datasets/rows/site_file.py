@@ -134,9 +134,9 @@ class SiteFile:
 
     def keep_rows(self, conditions: list[str]) -> None:
         """Drop the rows that fail a condition, before anything is inferred from them."""
-        if (kept := passing_rows(self, conditions)).all():
+        if not conditions:
             return
-        sheet = self.sheet
+        sheet, kept = self.sheet, passing_rows(self, conditions)
         if not kept.any():
             raise FedGenError(
                 f"No row of {sheet.source} meets data.filter: {', '.join(conditions)}."
