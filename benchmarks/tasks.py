@@ -25,7 +25,8 @@ HORIZONS = {"air-1": 1, "air-6": 6}
 SEEDS = {BIKE: 5, VOICE: 5, CANCER: 10, **dict.fromkeys(HORIZONS, 1)}
 SHORTCUT = NO_EXTRAS | {"data.inject": [{"name": "injected"}]}
 VARIANTS = {"shortcut": SHORTCUT, "shortcut, fedavg": SHORTCUT | {"strategy": "fedavg"}}
-VARIANTS["oracle"] = NO_EXTRAS | ORACLE
+VARIANTS |= {"oracle": NO_EXTRAS | ORACLE, "more rows": NO_EXTRAS | {"data.test-share": 0}}
+SUBJECTS, TURNS = 42, 4
 Results = list[dict[str, Any]]
 
 
@@ -53,6 +54,15 @@ def measure(case: tuple[str, int]) -> dict[str, Any]:
         variants = {"default": {}} | (VARIANTS if name == BIKE else {})
         runs = {key: timed_run(config, base | each) for key, each in variants.items()}
         return {"case": case, "peers": peers(load_settings(config, base)), **runs}
+
+
+def coverage_in_turn() -> list[float]:
+    """Hold out every subject once, since ten of them say little about an average."""
+    config = config_of(VOICE, "")[0]
+    base = {"evaluation.local-models": False, "data.allow-shift": config["data"]["features"]}
+    turns = ([*range(1 + turn, SUBJECTS + 1, TURNS)] for turn in range(TURNS))
+    runs = (timed_run(config, base | {"data.test-clients": each}) for each in turns)
+    return [run["test_interval_coverage"] for run in runs]
 
 
 def describe(values: list[float]) -> str:
@@ -90,3 +100,5 @@ if __name__ == "__main__":
         print_table(
             [name, "Mean (range)"], rows_of([found[each] for each in cases if each[0] == name])
         )
+    if VOICE in options.names:
+        print("Coverage with every subject held out in turn:", describe(coverage_in_turn()))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from fedgen_app.common.metrics import format_quantity
 from fedgen_app.report import html
 from fedgen_app.report.html import Content
 from fedgen_app.report.stored import Record, StoredRun
@@ -78,7 +79,8 @@ def coefficients_section(run: StoredRun) -> Iterator[Content]:
 def _row(term: Record, key: str) -> list[Content]:
     level = term["level"]
     compared = None if level is None else (html.name(level) if level else "empty", " ")
-    interval = "-" if term["low"] is None else f"{term['low']:.4g} to {term['high']:.4g}"
+    limits = (format_quantity(term[each]) for each in ("low", "high"))
+    interval = "-" if term["low"] is None else " to ".join(limits)
     feature = EFFECTS[key].intercept if term["feature"] is None else html.name(term["feature"])
-    numbers = f"{term[key]:.4g}", interval, f"{term['coefficient']:.4g}"
+    numbers = format_quantity(term[key]), interval, format_quantity(term["coefficient"])
     return [feature, (compared, term["meaning"]), *numbers]

@@ -228,3 +228,8 @@ def test_a_stored_run_with_personal_models_opens_whole(tmp_path, state):
     for client, model in stored.personal.items():
         assert resumed.personal[client].record.choice == model.record.choice
     assert resumed.summary["personal"].keys() >= stored.summary["personal"].keys()
+
+
+@pytest.mark.parametrize("task", ["forecast", "survival"])
+def test_a_stored_model_of_another_task_predicts_as_it_did(task):
+    assert_stored_predictions(STORED / "format-4" / task, atol=1e-4)
