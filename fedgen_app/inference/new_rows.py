@@ -17,6 +17,7 @@ from fedgen_app.config.data import CONVERSIONS, DataSettings, ReadSettings
 from fedgen_app.config.sources import change_data
 from fedgen_app.datasets.columns.findings import read_columns
 from fedgen_app.datasets.columns.reports import label_questions
+from fedgen_app.datasets.columns.roles import role_columns
 from fedgen_app.datasets.differences.compare import compare
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.numeric import Signal
@@ -24,13 +25,14 @@ from fedgen_app.datasets.files.columnar import read_frame
 from fedgen_app.datasets.files.locate import find_sources, site_aliases
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Sheet
-from fedgen_app.datasets.plan import Plan, PlannedColumn, role_columns
+from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.questions import Question, raise_questions
 from fedgen_app.datasets.rows.conditions import passing_rows
-from fedgen_app.datasets.rows.examples import Examples, Timeline
+from fedgen_app.datasets.rows.examples import Examples
 from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import ONLY_BLANKS, SiteFile, build_request
+from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.statistics import describe_table
 from fedgen_app.datasets.table import Indices, Table
 from fedgen_app.inference.frames import lost_by_pandas

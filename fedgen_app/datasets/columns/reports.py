@@ -12,16 +12,16 @@ from fedgen_app.datasets.cells.sentinels import distinct_values, find_sentinels,
 from fedgen_app.datasets.columns.label_kinds import kind_of_numbers
 from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.columns.profiles import ColumnProfile, ColumnReport
+from fedgen_app.datasets.columns.roles import feature_keys, profiled_keys
 from fedgen_app.datasets.encoders.revisions import current_revision
 from fedgen_app.datasets.features.robust import quantiles
-from fedgen_app.datasets.plan import feature_keys, profiled_keys
 from fedgen_app.datasets.questions import Answer, Question
 from fedgen_app.datasets.rows.conditions import AS_WRITTEN
-from fedgen_app.datasets.rows.examples import Timeline
 from fedgen_app.datasets.rows.forecasts import usual_season
 from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import SiteFile
+from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import Indices
 from fedgen_app.tasks.class_labels import check_discrete
 

@@ -21,7 +21,8 @@ from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, components, edges
 from fedgen_app.datasets.linking.series import bursts, is_series, overlapping_windows
 from fedgen_app.datasets.overlap import Hashes, hash_floats, hash_texts, mix_bits
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.rows.examples import Examples, Timeline
+from fedgen_app.datasets.rows.examples import Examples
+from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import DAY, Indices, Sequences, Table, Values
 
 COLUMNS_COMPARED, ROWS_SAMPLED, MIN_VALUES = 32, 64, 8

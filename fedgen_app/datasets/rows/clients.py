@@ -25,10 +25,10 @@ from fedgen_app.datasets.files.locate import (
     suffix_of,
 )
 from fedgen_app.datasets.public.location import credit_for
-from fedgen_app.datasets.rows.examples import Timeline
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.rows.site_file import SiteFile
+from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import Indices, rows_by_code
 
 Clients = dict[str, Callable[[], Records]]

@@ -22,13 +22,14 @@ from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes
 from fedgen_app.datasets.plan import UNPLANNED, Plan, is_same_plan, rename_questions
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.rows.clients import FileClients, SingleClientFiles
-from fedgen_app.datasets.rows.examples import Examples, Timeline, feature_kind
+from fedgen_app.datasets.rows.examples import Examples, feature_kind
 from fedgen_app.datasets.rows.label_values import read_weights
 from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.rows.splits import split_examples, split_readings
+from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import SPLITS, Indices, Kind, Split, Table
 
 # From this many people per `min-count` on, a statistic must rest on enough people, and not rows.

@@ -22,8 +22,8 @@ from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists, read_vectors
 from fedgen_app.datasets.cells.recoding import apply_fill_down, apply_recode
 from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.columns.roles import outcome_columns, role_columns
 from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
-from fedgen_app.datasets.plan import outcome_columns, role_columns
 from fedgen_app.datasets.rows.conditions import apply_rule, passing_rows
 from fedgen_app.datasets.rows.labels import OUTCOMES, LabelRule
 from fedgen_app.datasets.table import MIXED, Sequences, Values

@@ -10,7 +10,8 @@ from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.linking.links import Links
 from fedgen_app.datasets.overlap import mix_bits
-from fedgen_app.datasets.rows.examples import Examples, Timeline
+from fedgen_app.datasets.rows.examples import Examples
+from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import Indices
 
 Numbers = NDArray[np.float64]
