@@ -31,7 +31,7 @@ def row(summaries: list[Summary]) -> str:
 
 if __name__ == "__main__":
     print("| Config | Strategy | Accuracy, % | Balanced | Macro F1 | AUC | Worst site |", end="")
-    print(" Commonest class | Masked |\n" + "|---" * 9 + "|")
+    print(" Majority class | Masked |\n" + "|---" * 9 + "|")
     for config in sys.argv[1:] or SEEDS:
         cases = [{"config": config} | overrides for overrides in STRATEGIES.values()]
         seeds = [{"seed": seed} for seed in range(SEEDS[config])]

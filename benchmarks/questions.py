@@ -43,15 +43,13 @@ def presets() -> Iterator[Config]:
 def tables() -> Iterator[Config]:
     for file in sorted(DATA.glob("*/task.yaml")):
         task, name = yaml.safe_load(file.read_text()), file.parent.name
-        frame, label = pd.read_parquet(file.with_name(task["file"])), task["label"]
-        if task["kind"] == "regression":
-            label = f"{label} > {frame[label].median()}"
-        data = {"train": file.with_name(task["file"]), "label": label, "client": task["site"]}
+        data = {"train": file.with_name(task["file"]), "client": task["site"]}
+        data |= {key: task[key] for key in ("label", "duration") if key in task}
         data["test-clients"] = task["heldout_sites"]
         roles = {key: task[key] for key in ("features", "time", "group") if key in task}
         yield name, {"data": data | roles}, {}
         yield f"{name}, all columns", {"data": data | {"ignore": task["leak_columns"]}}, {}
-        sites = sorted(frame[task["site"]].unique().tolist())
+        sites = sorted(pd.read_parquet(data["train"])[task["site"]].unique().tolist())
         for turn in range(turns := min(len(sites), MOST_TURNS)):
             yield (
                 f"{name}, sites in turn",
