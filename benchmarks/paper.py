@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import paper_figures
 from paper_runs import BASELINES, NAMES, OURS, PRESETS, RIVALS, STRICT, TITLES, Store, trials_of
-from runs import print_table
+from runs import NOTHING_INJECTED, PLAIN, print_table
 
 from fedgen_app.comparison.table import Row
 from fedgen_app.config.sources import load_settings
@@ -130,8 +130,12 @@ def distributions(store: Store) -> None:
 
 
 def natural(store: Store) -> None:
-    presets, names = ["har", "air", "heart"], ["erm", "fedavg", "fedprox", *OURS, *STRICT, *RIVALS]
-    lines = by_preset(store, presets, names, **{"data.inject": []})
+    rounds, names = {"har": 20, "air": 60, "heart": 30}, ["erm", "fedavg", "fedprox", *OURS]
+    presets, lines = list(rounds), {name: [] for name in [*names, *STRICT, *RIVALS]}
+    for preset in presets:
+        overrides = PLAIN | NOTHING_INJECTED | {"rounds": rounds[preset]}
+        for name, rows in by_preset(store, [preset], lines, **overrides).items():
+            lines[name] += rows
     show("Nothing injected", map(TITLES.get, presets), lines)
     show_masks(presets, lines)
 
