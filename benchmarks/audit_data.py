@@ -143,7 +143,8 @@ SOURCES: dict[str, Callable[[], pd.DataFrame]] = {
 HEART_CATEGORIES = dict.fromkeys(["cp", "restecg", "slope", "thal"], "category")
 SMALL_IMAGES = {"data.image.size": 16, "training.steps": 10}
 SETTINGS: dict[str, dict[str, Any]] = {
-    "heart": {"data.types": HEART_CATEGORIES, "training.steps": 5},
+    # Its hospitals really differ in what their ECGs find.
+    "heart": {"data.types": HEART_CATEGORIES, "data.allow-shift": ["restecg"], "training.steps": 5},
     "bpic": {"data.types": {"parts": "category"}},
     **dict.fromkeys(["cifar10", "cifar100", "fairface"], SMALL_IMAGES),
 }
