@@ -24,6 +24,7 @@ from fedgen_app.results.saved_model import SavedModel
 PUMPS = Path(__file__).parents[1] / "examples" / "pumps"
 CONFIG = PLAIN | {
     "data": {"train": f"{PUMPS}/sites/*.csv", "test": f"{PUMPS}/west.csv", "label": "outcome"},
+    "data.sites.east.factors.pressure": 0.06895,  # from psi
     "strategy": "lgfl",
     "rounds": 16,
     "personal": {"rounds": 3, "epochs": 3, "learning-rate": 0.01},
