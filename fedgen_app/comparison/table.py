@@ -85,10 +85,8 @@ def make_rows(outcomes: Sequence[Outcome]) -> list[Row]:
     groups = defaultdict(list)
     for case, outcome, is_mean in cases:
         groups[tuple(case.items()), outcome[0].strategy, is_mean].append(outcome)
-    return [
-        _row(dict(case), group, is_mean, _task(outcomes))
-        for (case, _, is_mean), group in groups.items()
-    ]
+    task = _task(outcomes)
+    return [_row(dict(case), group, is_mean, task) for (case, _, is_mean), group in groups.items()]
 
 
 def as_cells(rows: Sequence[Row]) -> list[list[str]]:

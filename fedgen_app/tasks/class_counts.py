@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,10 @@ from fedgen_app.tasks.baselines import NAIVE, baseline_sums
 from fedgen_app.tasks.calibration import SCALES
 from fedgen_app.tasks.intervals import (
     CONFIDENCE,
-    MIN_SITES_RESAMPLED,
     Interval,
+    cluster_codes,
     confidence_interval,
-    jackknife_interval,
+    widen_over_sites,
 )
 from fedgen_app.tasks.score_histograms import BINS, EDGES, influences, is_ranked, macro_auc
 
@@ -54,7 +54,7 @@ class ClassificationCounts:
         is_own, indices = labels[:, None] == np.arange(classes), labels % (classes + 1)
         bins = np.searchsorted(EDGES, log_odds(logits), side="right")
         cells = (np.arange(classes) * 2 + is_own) * BINS + bins
-        units = np.arange(len(labels)) if clusters is None else np.unique_inverse(clusters)[1]
+        units = cluster_codes(clusters, len(labels))
         counts = cls(
             np.bincount(indices, minlength=classes + 1),
             *np.unique(indices * classes + predicted, return_counts=True),
@@ -189,10 +189,9 @@ class ClassificationCounts:
             bound = float(((1 - CONFIDENCE) / 2) ** (1 / fewest))
             low, high = (bound, 1.0) if auc else (0.0, 1 - bound)
         without = [macro_auc(histogram - each._dense_histogram()) for each in sites]
-        if len(sites) < MIN_SITES_RESAMPLED or None in without:
-            return [low, high], "groups" if is_grouped else "rows"
-        over_sites = jackknife_interval(auc, cast(list[float], without))
-        return [min(low, over_sites[0]), max(high, over_sites[1])], "sites"
+        if wider := widen_over_sites([low, high], auc, without):
+            return wider, "sites"
+        return [low, high], "groups" if is_grouped else "rows"
 
     @cached_property
     def histogram(self) -> Array:

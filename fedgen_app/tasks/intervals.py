@@ -1,10 +1,13 @@
 """Put intervals on a score. They are symmetric on a scale that takes its limits to infinity."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import NormalDist, fmean, stdev
-from typing import TypeVar
+from typing import TypeVar, cast
 
+import numpy as np
+
+from fedgen_app.common.arrays import Array
 from fedgen_app.common.metrics import PROPORTION, Metric
 
 Interval = list[float]
@@ -38,22 +41,28 @@ def jackknife_interval(
 def widen_over_sites(
     interval: Interval,
     score: float,
-    sites: Sequence[Counts],
-    score_of: Callable[[list[Counts]], float | None],
-    metric: Metric,
+    without_each: Sequence[float | None],
+    metric: Metric = PROPORTION,
 ) -> Interval | None:
     """Return an interval that covers the jackknife's over sites too, or None if they are too few.
 
     A few sites can agree by chance, so the jackknife alone could be too narrow.
     """
-    if (blocks := min(len(sites), MAX_BLOCKS)) < MIN_SITES_RESAMPLED:
+    if len(without_each) < MIN_SITES_RESAMPLED or None in without_each:
         return None
-    others = ([s for at, s in enumerate(sites) if at % blocks != block] for block in range(blocks))
-    without = [each for each in map(score_of, others) if each is not None]
-    if len(without) < blocks:
-        return None
-    low, high = jackknife_interval(score, without, metric)
+    low, high = jackknife_interval(score, cast(Sequence[float], without_each), metric)
     return [min(low, interval[0]), max(high, interval[1])]
+
+
+def without_each_block(sites: Sequence[Counts]) -> list[list[Counts]]:
+    """Leave out one site at a time or, of many sites, one block. Too few give nothing."""
+    if (blocks := min(len(sites), MAX_BLOCKS)) < MIN_SITES_RESAMPLED:
+        return []
+    return [[s for at, s in enumerate(sites) if at % blocks != block] for block in range(blocks)]
+
+
+def cluster_codes(clusters: Array | None, rows: int) -> Array:
+    return np.arange(rows) if clusters is None else np.unique_inverse(clusters)[1]
 
 
 def prediction_interval(scores: Sequence[float], metric: Metric = PROPORTION) -> Interval:

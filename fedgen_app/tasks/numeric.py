@@ -123,9 +123,5 @@ def as_tensor(values: Array) -> "Tensor":
     return torch.from_numpy(np.array(values, dtype=np.float64))
 
 
-def cluster_codes(clusters: Array | None, rows: int) -> Array:
-    return np.arange(rows) if clusters is None else np.unique_inverse(clusters)[1]
-
-
 def _numbers(task: NumericTask) -> Array:
     return np.hstack(list(task.model_dump(exclude={"name"}, exclude_none=True).values()))

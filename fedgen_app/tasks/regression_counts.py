@@ -11,9 +11,13 @@ from fedgen_app.common.metrics import metric_of
 from fedgen_app.tasks import residuals
 from fedgen_app.tasks.base import Metrics, RowInfo
 from fedgen_app.tasks.baselines import BASELINES, NAIVE, baseline_metrics, baseline_sums
-from fedgen_app.tasks.intervals import confidence_interval, widen_over_sites
+from fedgen_app.tasks.intervals import (
+    cluster_codes,
+    confidence_interval,
+    widen_over_sites,
+    without_each_block,
+)
 from fedgen_app.tasks.microaggregation import cell_means, cut_into_cells, merge_cells
-from fedgen_app.tasks.numeric import cluster_codes
 
 MAX_CELLS, BINS_SHOWN, MIN_BIN_ROWS, ERROR_BINS = 60, 15, 10, 25
 ROUNDING = 1e-12  # a variance below this share of the mean square is none
@@ -124,7 +128,8 @@ class RegressionCounts:
         if (r2 := self.r2()) is None:
             return found
         interval = confidence_interval(r2, squared / self.variance() ** 2, units, metric_of("r2"))
-        wider = widen_over_sites(interval, r2, sites, r2_of, metric_of("r2"))
+        without = list(map(r2_of, without_each_block(sites)))
+        wider = widen_over_sites(interval, r2, without, metric_of("r2"))
         over = "sites" if wider else "groups" if clusters < rows else "rows"
         return found | {"r2_interval": wider or interval, "r2_interval_over": over}
 

@@ -15,10 +15,14 @@ import numpy as np
 from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.metrics import metric_of
 from fedgen_app.tasks.base import Metrics, RowInfo
-from fedgen_app.tasks.intervals import confidence_interval, widen_over_sites
+from fedgen_app.tasks.intervals import (
+    cluster_codes,
+    confidence_interval,
+    widen_over_sites,
+    without_each_block,
+)
 from fedgen_app.tasks.life_tables import concordance, kaplan_meier, survival_at
 from fedgen_app.tasks.microaggregation import cell_means, cut_into_cells, without_small_counts
-from fedgen_app.tasks.numeric import cluster_codes
 
 MAX_RISK_CELLS, MAX_TIME_CELLS = 12, 40
 GROUPS = ("Low", "Middle", "High")
@@ -108,7 +112,8 @@ class SurvivalCounts:
         # A single event shows no spread, and its rank could be any.
         variance = max(self.counts["variance"][0] / comparable**2, 1 / 12 / events**2)
         interval = confidence_interval(score, variance, max(int(clusters), 2))
-        wider = widen_over_sites(interval, score, sites, score_of, metric_of("c_index"))
+        without = list(map(score_of, without_each_block(sites)))
+        wider = widen_over_sites(interval, score, without, metric_of("c_index"))
         over = "sites" if wider else "groups" if clusters < rows else "rows"
         return {"c_index_interval": wider or interval, "c_index_interval_over": over}
 

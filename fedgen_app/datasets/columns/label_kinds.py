@@ -11,10 +11,11 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.config.data import DataSettings, TaskName
 from fedgen_app.datasets.questions import Answer, Question, raise_questions
+from fedgen_app.tasks.class_labels import MANY_CLASSES
 
 LabelKind = Literal["classes", "quantity", "either"]
 
-MANY_CLASSES, MAX_NUMBERED_CLASSES = 20, 200
+MAX_NUMBERED_CLASSES = 200
 MIN_COUNT_VALUES, THIN_TAIL = 8, 0.05  # of the commonest value's rows
 MIN_CODE_ROWS = 5  # for each value, on average
 # Neighbouring values of a quantity are about equally common: this is a median squared z-score.

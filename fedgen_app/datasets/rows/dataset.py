@@ -36,17 +36,22 @@ from fedgen_app.datasets.table import SPLITS, Indices, Kind, Split, Table
 PEOPLE_PER_MIN_COUNT = 2
 
 
-@dataclass
 class _Client:
-    timeline: Timeline
-    notices: list[str]
-    by_labels: dict[Hashable, Examples]
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline, self._examples = timeline, dict[Hashable, Examples]()
+        self.examples(UNPLANNED)  # which writes the notices on its rows
+        self.notices = list(timeline.notices)
 
     def examples(self, plan: Plan) -> Examples:
         """Return all of them, before any split cuts a recording."""
-        if (key := _labelling(plan, self.timeline.data.window.horizon)) not in self.by_labels:
-            self.by_labels[key] = self.timeline.examples(plan, labelled=True)
-        return self.by_labels[key]
+        if (key := self.labelling(plan)) not in self._examples:
+            self._examples[key] = self.timeline.examples(plan, labelled=True)
+        return self._examples[key]
+
+    def labelling(self, plan: Plan) -> Hashable:
+        """Return all of a plan that the examples and their labels depend on."""
+        season = plan.season if self.timeline.data.window.horizon else 0
+        return plan.task, plan.label_parsing, season
 
 
 @dataclass
@@ -217,22 +222,14 @@ class FileDataset:
 
     def _client(self, client: str) -> _Client:
         if client not in self._clients:
-            timeline = Timeline(self._layout.records[client](), self._data)
-            examples = {
-                _labelling(UNPLANNED, self._data.window.horizon): timeline.examples(
-                    UNPLANNED, labelled=True
-                )
-            }
-            self._clients[client] = _Client(timeline, list(timeline.notices), examples)
+            self._clients[client] = _Client(Timeline(self._layout.records[client](), self._data))
         return self._clients[client]
 
     def _split(self, client: str, held_out: bool, plan: Plan) -> _Splits:
-        known = self._splits.get(
-            key := (client, plan.linked, _labelling(plan, self._data.window.horizon))
-        )
+        own = self._client(client)
+        known = self._splits.get(key := (client, plan.linked, own.labelling(plan)))
         if known and (not plan.linked or is_same_plan(known.plan, plan)):
             return known
-        own = self._client(client)
         examples = own.examples(plan)
         if held_out or not len(examples):
             found = _Splits(plan, dict.fromkeys(SPLITS, examples[:0]) | {"test": examples})
@@ -323,8 +320,3 @@ class FileDataset:
             assigned = np.where(is_linked, pooled[indices], assigned)
         _, firsts, codes = np.unique(links.units[indices], return_index=True, return_inverse=True)
         return Links(firsts[codes], notices=links.notices), assigned
-
-
-def _labelling(plan: Plan, horizon: object) -> Hashable:
-    """Return all of a plan that the examples and their labels depend on."""
-    return plan.task, plan.label_parsing, plan.season if horizon else 0
