@@ -11,7 +11,7 @@ from tests.report import cases
 from tests.report.reading import CHROMIUM, launch_chromium
 
 PHONE, DESKTOP = 360, 1200
-MAX_PAGES = 9
+MAX_PAGES = 8
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
 
@@ -60,7 +60,8 @@ def visit(browser, tmp_path):
 def test_a_report_is_readable_on_any_screen_and_on_paper(made, visit, case):
     page = visit(made(case))
     assert page.locator("h2").first.inner_text().endswith("at sites it never saw?")
-    assert 1 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= MAX_PAGES
+    most = MAX_PAGES + (case is cases.hostile_names)
+    assert 1 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= most
     for width in (DESKTOP, PHONE):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(OFF_THE_PAGE) == []

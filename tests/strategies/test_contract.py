@@ -131,6 +131,7 @@ def test_with_the_default_model_and_folds_it_learns_and_resumes_exactly(clinics,
     assert resumed.summary["expected_at_new_site"] == expected
     if whole.model:
         assert whole.summary["test_auc"] > 0.9
-        assert expected["score"] > 0.8
+        # Without the guard there is no exact start, and a fold has only these two rounds.
+        assert expected["score"] > (0.9 if request.settings.fedgen.guard else 0.8)
     else:
         assert whole.summary["test_accuracy"] > 0.8

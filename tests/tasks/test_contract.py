@@ -122,7 +122,8 @@ def test_a_rows_loss_and_score_depend_on_that_row_alone(task, targets, outputs):
     assert 0 <= scores.min() < scores.max() <= metric_of(task.score_name).high
     two_losses = task.loss(torch.tensor(outputs[7:9]), torch.tensor(targets[7:9]))
     torch.testing.assert_close(two_losses, losses[7:9])
-    np.testing.assert_allclose(task.row_scores(outputs[7:9], targets[7:9], None), scores[7:9])
+    two_scores = task.row_scores(outputs[7:9], targets[7:9], None)
+    np.testing.assert_allclose(two_scores, scores[7:9], rtol=0 if task.has_classes else 1e-7)
     total = task.loss(torch.tensor(outputs), torch.tensor(targets), reduction="sum")
     torch.testing.assert_close(total, losses.sum())
 
@@ -134,7 +135,7 @@ def test_every_stack_learns_the_same_model(task, targets, outputs):
     for extras in [(), ([InvariancePenalty(0.01)], INPUTS[:, 1].abs())]:
         learnt = trained(task, targets, "lone", *extras)
         for stacking in ["batched", "fused"]:
-            np.testing.assert_allclose(trained(task, targets, stacking, *extras), learnt, atol=1e-3)
+            np.testing.assert_allclose(trained(task, targets, stacking, *extras), learnt, atol=1e-4)
 
 
 def test_the_sites_counts_give_the_pooled_metrics(task, targets, outputs):
@@ -150,6 +151,12 @@ def test_the_sites_counts_give_the_pooled_metrics(task, targets, outputs):
             assert metrics[key] == pytest.approx(
                 pooled[key], rel=0.1 if is_estimate else 1e-6, abs=0.05 * is_estimate
             ), key
+    if task.has_classes:  # whose counts have no cells, and so add up exactly
+        pooled = json.loads(json.dumps(pooled))
+        assert metrics["auc_interval"] == pytest.approx(pooled.pop("auc_interval"), abs=0.003)
+        unequal = [key for key in pooled if pooled[key] != metrics[key]]
+        assert [metrics[key] for key in unequal] == pytest.approx([pooled[key] for key in unequal])
+    assert metrics.keys() >= {"rows", *task.metric_names}
     assert task.headline(task.total(received)) == metrics[task.headline_name]
     assert metrics[task.score_name] == pytest.approx(task.row_scores(outputs, targets, None).mean())
     assert all(
@@ -197,7 +204,7 @@ def test_predictions_have_a_row_each_and_agree_with_the_export(task, outputs):
     assert {len(each) for each in columns.values()} == {len(outputs)}
     numbers = [each for each in columns.values() if each.dtype.kind == "f"]
     for exported in task.activation(torch.tensor(outputs), torch.tensor(latest)).T:
-        assert any(np.allclose(exported, each, rtol=1e-4, atol=1e-5) for each in numbers)
+        assert any(np.allclose(exported, each, atol=1e-6) for each in numbers)
 
 
 def test_the_audit_gets_classes(task, targets):
