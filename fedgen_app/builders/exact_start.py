@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from torch import nn
 
+from fedgen_app.common.arrays import Array
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.state import ModelState
@@ -34,14 +35,20 @@ def fit_start(
         # A Hessian of few rows says much about each, and at home it costs more than it saves.
         gram_rows = len(start) if is_local else max(inputs, MIN_GRAM_ROWS)
         fit = fit_pooled(ask, sites, start, penalty, pooled_fit.AS_A_START, gram_rows, sloped)
-        return network.with_additive(state, fit.weights, fit.squares), fit
-    fit = fit_pooled(
-        ask, sites, start, penalty or pooled_fit.NO_PENALTY, pooled_fit.EXACT, sloped=sloped
-    )
-    arrays = (
-        np.ascontiguousarray(each, np.float32) for each in (fit.weights[:-1].T, fit.weights[-1])
-    )
-    return replace(state, weights=dict(zip(state.weights, arrays, strict=True))), fit
+    else:
+        penalty = penalty or pooled_fit.NO_PENALTY
+        fit = fit_pooled(ask, sites, start, penalty, pooled_fit.EXACT, sloped=sloped)
+    return with_fitted(network, state, fit.weights, fit.squares), fit
+
+
+def with_fitted(
+    network: nn.Module, state: ModelState, weights: Array, squares: Array
+) -> ModelState:
+    """Return the state with a regression's weights, which have the intercepts last."""
+    if isinstance(network, WideDeep):
+        return network.with_additive(state, weights, squares)
+    arrays = (np.ascontiguousarray(each, np.float32) for each in (weights[:-1].T, weights[-1]))
+    return replace(state, weights=dict(zip(state.weights, arrays, strict=True)))
 
 
 def design_width(network: nn.Module, inputs: int) -> int:

@@ -12,7 +12,7 @@ from typing import Annotated, TextIO
 import typer
 import typer.core
 
-from fedgen_app.cli import deploy
+from fedgen_app.cli import deploy, site
 from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption, read_settings
 from fedgen_app.common.errors import FedGenError, resumable
 from fedgen_app.common.formatting import escape_controls, print_lines, warn
@@ -25,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(deploy.app, name="deploy")
+app.add_typer(site.app, name="site")
 
 
 class Engine(StrEnum):

@@ -41,6 +41,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a ready folder for the server and for each site."""
+    from fedgen_app.config.compatibility import reads_single_updates
     from fedgen_app.deploy.scaffold import create
 
     settings = read_settings(config, assignments)
@@ -53,6 +54,8 @@ def init(
         "  authority/   signed the server's certificate. Keep it off both.",
         f"Each has a README.txt. First: {shlex.join(['fedgen', 'deploy', 'try', str(out)])}",
     )
+    if why := reads_single_updates(settings):
+        print_lines(f"Note: {why}, so each site must set release-updates = true in its node.toml.")
     if host == "127.0.0.1":
         print_lines("Note: only this machine can reach that address. For real sites, give --host.")
 

@@ -12,7 +12,7 @@ from fedgen_app.common.errors import FedGenError
 
 Json = dict[str, Any]
 
-CONFIG_FORMAT, TENSORS_FORMAT, JSON_FORMAT = 3, 4, 1
+CONFIG_FORMAT, TENSORS_FORMAT, JSON_FORMAT = 4, 4, 1
 
 # Up to format 2, files held sentences where they now hold codes.
 _LEFT_OUT = {
@@ -38,17 +38,20 @@ def has_checksum(header: Json) -> bool:
 
 def migrate_config(config: Json) -> Json:
     """Spell out what an older format did by default, so that its runs resume and repeat."""
-    if (version := config.get("format-version")) not in (1, 2):
+    if (version := config.get("format-version")) not in (1, 2, 3):
         return config
-    defaults: Json = {"rounds": 10, "deliver": "last", "calibrate": False}
-    defaults |= {"model": {"name": "auto"}, "evaluation": {"folds": 0, "local-models": False}}
+    defaults: Json = {"privacy": {"policy": {"min-rows": 1, "min-cell": 1}}}
+    if version < 3:
+        defaults |= {"rounds": 10, "deliver": "last", "calibrate": False}
+        defaults |= {"model": {"name": "auto"}, "evaluation": {"folds": 0, "local-models": False}}
     if version == 1:
         defaults["fedgen"] = {"guard": False}
-    config = defaults | config | {"format-version": 3}
+    config = defaults | config | {"format-version": 4}
     for key, section in defaults.items():
         if isinstance(section, dict) and isinstance(config[key], dict):
             config[key] = section | config[key]
-    if isinstance(model := config["model"], dict) and str(model["name"]).lower() == "auto":
+    model = config.get("model")
+    if version < 3 and isinstance(model, dict) and str(model["name"]).lower() == "auto":
         model["name"] = "mlp-or-cnn"
     return config
 
@@ -79,7 +82,14 @@ def migrate_checkpoint(header: Json, folder: Path) -> Json:
 
 
 def migrate_summary(summary: Json) -> Json:
-    added = ("start", "calibration", "expected_at_new_site", "gain_by_site", "coefficients")
+    added: tuple[str, ...] = (
+        "start",
+        "calibration",
+        "expected_at_new_site",
+        "gain_by_site",
+        "coefficients",
+    )
+    added += ("privacy",)
     tested: tuple[str, ...] = (
         "auc_interval",
         "auc_interval_over",

@@ -12,6 +12,7 @@ from fedgen_app.common.migrations import CONFIG_FORMAT, migrate_config
 from fedgen_app.config import personal as personal_config
 from fedgen_app.config.data import DataSettings, Name, Names
 from fedgen_app.config.names import ADAPTING_STRATEGIES, MODEL_AXES, MODEL_NAMES, STRATEGY_NAMES
+from fedgen_app.config.privacy import PrivacySettings
 from fedgen_app.config.section import (
     BelowOne,
     Count,
@@ -178,6 +179,7 @@ class Settings(Section):
     aggregation: AggregationSettings = AggregationSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     track: TrackSettings = TrackSettings()
+    privacy: PrivacySettings = PrivacySettings()
     personal: personal_config.PersonalSettings = personal_config.PersonalSettings()
     # These registered sections are declared too, so that the code that reads them has types.
     fedgen: FedGenSettings = FedGenSettings()
@@ -217,6 +219,12 @@ class Settings(Section):
         if "rounds" in defaults | given:
             defaults["patience"] = None
         return defaults | given
+
+    def with_min_count(self, least: int) -> Self:
+        """Return the settings with `data.min-count` raised to a policy's smallest cell."""
+        if self.data.min_count >= least or self.data.dataset:  # public data has nothing to hide
+            return self
+        return self.model_copy(update={"data": self.data.model_copy(update={"min_count": least})})
 
     @model_validator(mode="after")
     def _check_splits(self) -> Self:

@@ -8,6 +8,8 @@ from typing import Any
 
 from fedgen_app.common import limits, plugins
 from fedgen_app.common.errors import FedGenError, closest
+from fedgen_app.common.formatting import warn
+from fedgen_app.config.compatibility import privacy_conflict
 from fedgen_app.config.data import HUB, PUBLIC, DataSettings
 from fedgen_app.config.keys import is_name, section_keys, split_key, value_keys
 from fedgen_app.config.names import ADAPTING_STRATEGIES
@@ -34,7 +36,13 @@ def load_settings(
         layers.insert(0, _read(PRESETS[DEFAULT_PRESET]))
     elif config == DEFAULT_PRESET and overrides_files:
         del layers[0]  # the user's files take the preset's place
-    return validate(Settings, reduce(_merge, layers))
+    given = validate(Settings, reduce(_merge, layers))
+    if conflict := privacy_conflict(given):
+        raise FedGenError(conflict)
+    settings = given.with_min_count(least := given.privacy.policy.min_cell)
+    if settings is not given and _has_data_key(reduce(_merge, layers), "min-count"):
+        warn(f"data.min-count is raised to {least}, since privacy.policy.min-cell is {least}.")
+    return settings
 
 
 def change_data(

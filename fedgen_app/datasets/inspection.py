@@ -10,6 +10,7 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
+from fedgen_app.common.formatting import list_reasons
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.columns.notices import schema_notices
 from fedgen_app.datasets.columns.profiles import ColumnReport
@@ -18,7 +19,7 @@ from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_notices, sh
 from fedgen_app.datasets.plan import Plan, agree_plan
 from fedgen_app.datasets.questions import Findings, Question, merge_notices, raise_questions
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.sites import SiteCheck, Sites
+from fedgen_app.datasets.sites import SiteCheck, Sites, too_few_rows
 from fedgen_app.datasets.statistics import SiteStatistics, check_consistent
 from fedgen_app.tasks.classification import Classification
 
@@ -32,8 +33,25 @@ class SiteQueries(Protocol):
     def unseen(self) -> Collection[str]: ...
     def profile_columns(self) -> Mapping[str, ColumnReport]: ...
     def sketch(self, columns: list[str]) -> Sketches: ...
-    def describe(self, plan: Plan) -> Mapping[str, SiteStatistics]: ...
+    def describe(self, plan: Plan) -> "Description": ...
     def check(self, schema: Schema, only_unseen: bool) -> Mapping[str, SiteCheck]: ...
+
+
+@dataclass(frozen=True)
+class Description:
+    """Under secure aggregation the sites' own statistics are outlines, and `pooled` is exact."""
+
+    by_site: Mapping[str, SiteStatistics]
+    pooled: SiteStatistics | None = None
+    unchecked: Collection[str] = ()  # the sites that may not be compared with the others
+
+    @property
+    def exact(self) -> Mapping[str, SiteStatistics]:
+        return {"all sites together": self.pooled} if self.pooled else self.by_site
+
+    @property
+    def comparable(self) -> dict[str, SiteStatistics]:
+        return {name: each for name, each in self.by_site.items() if name not in self.unchecked}
 
 
 @dataclass(frozen=True)
@@ -53,15 +71,17 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
         plan, new = agree_plan(reports, data, lambda names: shared_fractions(sites.sketch(names)))
         questions += new
         plan = plan.without_codes() if settings.model.name == "linear" else plan
-        statistics = sites.describe(plan)
-        questions += [each for site in statistics.values() for each in site.findings.questions]
-        schema = agree_schema(statistics, plan, settings)
+        described = sites.describe(plan)
+        findings = {name: each.findings for name, each in described.by_site.items()}
+        questions += [each for site in findings.values() for each in site.questions]
+        schema = agree_schema(described, plan, settings)
     except FedGenError as error:
         if not isinstance(error, ResumableError):  # it may only follow from what was asked
             raise_questions(questions, data.allow_shift)
         raise
-    schema.references = build_references(schema, statistics.values())
-    found = {name: Findings(notices=each.findings.notices) for name, each in statistics.items()}
+    statistics = described.comparable
+    schema.references = build_references(schema, (statistics or described.exact).values())
+    found = {name: Findings(notices=each.notices) for name, each in findings.items()}
     # Partitioned clients are one site, and the built-in data is known to be sound.
     if len(statistics) > 1 and data.train and not data.partition.clients:
         for name, each in statistics.items():
@@ -76,15 +96,16 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
     overlaps = list(overlap_notices(sketches, set(sites.unseen), data.noun, is_one_site))
     notices = overlaps + merge_notices({name: each.notices for name, each in found.items()})
     warnings = overlaps + merge_notices({name: each.warnings for name, each in found.items()})
-    return Inspection(schema, questions, [*schema_notices(schema, statistics), *notices], warnings)
+    notices = [*schema_notices(schema, described.exact), *notices]
+    return Inspection(schema, questions, notices, warnings)
 
 
-def agree_schema(
-    statistics: Mapping[str, SiteStatistics], plan: Plan, settings: Settings
-) -> Schema:
-    check_consistent(statistics)
+def agree_schema(described: Description, plan: Plan, settings: Settings) -> Schema:
+    check_consistent(described.by_site)
     with wrap_errors("The sites' statistics do not fit together"):
-        schema = Schema.agree([*statistics.values()], plan, settings.data, settings.model)
+        schema = Schema.agree([*described.exact.values()], plan, settings.data, settings.model)
+    if schema.weights:
+        schema.weights = schema.weights[0], max(e.weight or 0 for e in described.by_site.values())
     if settings.calibrate and isinstance(schema.task, Classification):
         schema.task.decide_by(settings.training.class_weights)
     return schema
@@ -93,10 +114,20 @@ def agree_schema(
 def inspect_sites(sites: Sites, settings: Settings, strict: bool = True) -> Inspection:
     """Inspect files that are on this machine, where a question may quote their cells."""
     local = _InProcessQueries(sites, settings)
+    local.leave_out_tiny_sites()
     found = inspect(local, settings, local.questions)
     if strict:
         raise_questions(found.questions, settings.data.allow_shift)
+    if local.sitting_out:
+        found.notices.insert(0, sitting_out_notice(local.sitting_out))
     return found
+
+
+def sitting_out_notice(reasons: Mapping[str, str]) -> str:
+    return (
+        f"Left out {list_reasons(reasons)}. In a simulation, privacy.policy sets that limit; on a "
+        "real node, its own config does too."
+    )
 
 
 @dataclass
@@ -108,22 +139,36 @@ class _InProcessQueries:
     questions: list[Question] = field(default_factory=list)
     key: bytes = field(default_factory=lambda: os.urandom(KEY_BYTES))
     failed: set[str] = field(default_factory=set)
+    sitting_out: dict[str, str] = field(default_factory=dict)
 
     @property
     def unseen(self) -> list[str]:
         return list(filter(self.sites.is_held_out, self.sites.names))
 
+    def leave_out_tiny_sites(self) -> None:
+        def why(name: str) -> str | None:
+            counts = self.sites.row_counts(name)
+            return too_few_rows(counts, self.sites.is_held_out(name), self.settings)
+
+        reasons = self._query(self.sites.names, why, required=0)
+        self.sitting_out = {name: each for name, each in reasons.items() if each}
+        self.failed |= self.sitting_out.keys()
+        if self.sitting_out.keys() >= {*self.sites.training}:
+            raise FedGenError(
+                f"Every training site sits out. {sitting_out_notice(self.sitting_out)}"
+            )
+
     def profile_columns(self) -> dict[str, ColumnReport]:
-        self._query(self.unseen, self.sites.row_counts, required=0)
         return self._query(self.sites.training, self.sites.profile_columns)
 
     def sketch(self, columns: list[str]) -> Sketches:
         sketch = partial(self.sites.sketch, columns=columns, key=self.key)
         return self._query(self.sites.training, sketch)
 
-    def describe(self, plan: Plan) -> dict[str, SiteStatistics]:
+    def describe(self, plan: Plan) -> Description:
         raw = self.settings.model.raw_windows
-        return self._query(self.sites.training, lambda name: self.sites.statistics(name, plan, raw))
+        describe = partial(self.sites.statistics, plan=plan, raw_windows=raw)
+        return Description(self._query(self.sites.training, describe))
 
     def check(self, schema: Schema, only_unseen: bool) -> dict[str, SiteCheck]:
         names = self.unseen if only_unseen else self.sites.names

@@ -12,8 +12,7 @@ from fedgen_app.common.arrays import Array
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.features.base import Context, Statistics
-from fedgen_app.datasets.features.numeric import Number, pool
-from fedgen_app.datasets.features.robust import pool_quantiles
+from fedgen_app.datasets.features.numeric import Number, pool, pool_octiles
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.table import Table
 from fedgen_app.tasks.base import RowInfo
@@ -80,7 +79,7 @@ def agree_regression(
             f"The label '{data.label}' is {centre:g} in all or nearly all training rows, so there "
             "is nothing to predict. Check data.label."
         )
-    octiles = pool_quantiles([each.quantiles for each in numbers], counts) or [centre] * 7
+    octiles = pool_octiles(numbers) or [centre] * 7
     is_bounded = not any(each.has_negative for each in sites) and centre < BOUNDED_MEAN * spread
     is_skewed = centre - octiles[3] > MIN_SKEW * spread or centre < spread
     power = 0.0

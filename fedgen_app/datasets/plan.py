@@ -25,7 +25,7 @@ from fedgen_app.datasets.questions import Answer, Question
 NAMES_SHOWN = 4
 LAGS, MAX_LABEL_LAGS = 3, 200
 MIN_SHARED_CODES = 0.8  # of a site's commonest values; measurements coincide far less
-LeftOut = Literal["identifier", "people", "index", "empty", "unreadable", "rare"]
+LeftOut = Literal["identifier", "people", "index", "empty", "unreadable", "rare", "noise"]
 LEFT_OUT: dict[str, str] = {
     "identifier": "looks like a row identifier",
     "people": "looks like an identifier of people or things, and its values stay at their site",
@@ -33,6 +33,7 @@ LEFT_OUT: dict[str, str] = {
     "empty": "is empty at every training site",
     "unreadable": "holds nested or binary values",
     "rare": "has no value in enough rows or groups at a site (data.min-count)",
+    "noise": "has too few rows of any value or size to show through the noise of privacy.epsilon",
 }
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
@@ -68,6 +69,7 @@ class Plan(BaseModel):
     identifiers: list[str] = []  # columns in which two sites may name the same people
     counters: list[str] = []  # features that differ in every row, and so would hide a copy
     timestamps: list[str] = []  # date columns, features or not, that may order a series
+    split_by_hash: bool = False  # of each row or person, so that no other row affects its split
 
     @property
     def left_out_reasons(self) -> dict[str, str]:
@@ -82,7 +84,7 @@ class Plan(BaseModel):
 
 
 # Until the sites have agreed a plan, rows are split without regard to links.
-UNPLANNED = Plan(season=1)
+UNPLANNED, PRIVATE = Plan(season=1), Plan(season=1, split_by_hash=True)
 _last_equal: list[Plan] = []
 
 
@@ -99,7 +101,7 @@ def agree_plan(
     _plan_label(plan, reports, data)
     evidence = _collect_evidence(reports)
     names = {key: each.name for key, each in evidence.items()}
-    _check_names(data, names)
+    check_names(data, names)
     wanted = feature_keys(data, names, plan.task)
     roles, shares = _assign_roles(evidence, data, measure_sharing)
     sites_with = {key: set(chain(*evidence[key].sites.values())) for key in wanted}
@@ -308,7 +310,7 @@ def _plan_column(
     return PlannedColumn.model_validate(values | {"parsing": parsing})
 
 
-def _check_names(data: DataSettings, names: Mapping[str, str]) -> None:
+def check_names(data: DataSettings, names: Mapping[str, str]) -> None:
     mentioned = {
         "features": data.features,
         "ignore": data.ignore,

@@ -1,5 +1,6 @@
 """`Sites` gives access to a data set's clients, and to each one's rows."""
 
+from collections.abc import Mapping
 from statistics import fmean
 from typing import TYPE_CHECKING, Protocol, cast
 
@@ -10,6 +11,7 @@ from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.normalize import name_key
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings, ShortcutSettings
+from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.differences.compare import compare
 from fedgen_app.datasets.experiments.label_noise import with_label_noise
@@ -37,6 +39,18 @@ class SiteCheck(BaseModel):
     rows: dict[str, NonNegativeInt] = {}  # by split, now that linked rows stay together
     findings: Findings = Findings()
     sketches: dict[str, Sketch] = {}
+
+
+def too_few_rows(counts: Mapping[Split, int], held_out: bool, settings: Settings) -> str | None:
+    """Return why the policy has a site with these rows sit out, or None."""
+    noun, min_cell = settings.data.noun, settings.data.min_count
+    if held_out and counts["test"] < min_cell:
+        return f"it has fewer than {min_cell} {noun}s to test on (min-cell)"
+    if not held_out and counts["train"] < (least := settings.privacy.policy.min_rows):
+        return (
+            f"it has fewer than {least} {noun}s to train on, which its update would show (min-rows)"
+        )
+    return None
 
 
 class Dataset(Protocol):
@@ -108,6 +122,9 @@ class Sites:
         if name not in self._reports:  # a local run asks before it starts, and again by message
             self._reports[name] = self._files.profile_columns(name)
         return self._reports[name]
+
+    def column_names(self, name: str) -> list[str]:
+        return self._files.column_names(name)
 
     def sources(self, name: str) -> list[str]:
         return self._dataset.sources(name)

@@ -21,6 +21,7 @@ from fedgen_app.deploy import templates
 from fedgen_app.deploy.keys import make_certificates, make_node_key
 from fedgen_app.deploy.packages import requirements
 from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, Node, ServerFolder
+from fedgen_app.launcher.bundles import Bundle
 from fedgen_app.node.config import BUILT_IN
 from fedgen_app.results.folder import file_name, wrap_write_errors
 
@@ -139,17 +140,19 @@ def _write_node(
     folder, port = node_folder(server, node), _port_after(manifest.port, 2 + index)
     with _staged(folder) as staging:
         allowed = [model for model in (data.text.model, data.image.model) if model]
+        code = []
         if plugins.is_import_path(settings.model.name):
-            allowed.append(_copy_code(plugins.split(settings.model.name)[0], staging))
+            code.append(_copy_code(plugins.split(settings.model.name)[0], staging))
         source = f"{BUILT_IN}{data.dataset}" if data.dataset else "data"
         files = {
-            "node.toml": templates.node_config(node.client, source, node.unseen, allowed),
+            "node.toml": templates.node_config(node.client, source, node.unseen, allowed, code),
             "node.key": private_key,
             "ca.crt": server.authority.read_text(),
             "requirements.txt": requirements(settings),
             **templates.node_files(folder.name, manifest.address, port),
         }
         _write(staging, files, folders=["data", "state"])
+        Bundle.installed().approve(staging)
     return folder
 
 

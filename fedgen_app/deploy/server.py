@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from fedgen_app.deploy.keys import public_key_pem
 from fedgen_app.deploy.server_folder import LOOPBACK, READY, Manifest, ServerFolder
 from fedgen_app.engines.processes import Process, is_listening, supervised
 from fedgen_app.engines.superlink import quiet_environment
+from fedgen_app.launcher.same_user import require_socket_list
 from fedgen_app.transport.flower_internals import KeyRegistry
 from fedgen_app.transport.registry import KEY_NAME_PREFIX
 
@@ -26,6 +28,7 @@ POLL_SECONDS = 1
 
 def serve(server: ServerFolder) -> None:
     """Serve until interrupted, or until the SuperLink exits."""
+    require_socket_list()
     manifest = server.read()
     server.require(server.authority, server.certificate, server.key)
     control = f"{LOOPBACK}:{manifest.control_port}"
@@ -57,7 +60,14 @@ def _command(server: ServerFolder, manifest: Manifest) -> list[object]:
         "--database": server.state / "superlink.db",
     }
     flags = ["--enable-supernode-auth", "--disable-runtime-dependency-installation"]
-    return ["flower-superlink", *flags, *(part for pair in options.items() for part in pair)]
+    return [
+        sys.executable,
+        "-P",
+        "-m",
+        "fedgen_app.launcher.superlink",
+        *flags,
+        *(part for pair in options.items() for part in pair),
+    ]
 
 
 def _listen(host: str, port: int, server: ServerFolder) -> socket.socket:

@@ -1,6 +1,10 @@
 """Write the parties' scripts, systemd units and notes. Only validated text is put into them."""
 
+import json
+
 import tomli_w
+
+from fedgen_app.node.config import NodeConfig
 
 HOME = "/opt/fedgen"
 
@@ -18,9 +22,21 @@ export no_proxy="127.0.0.1,${{no_proxy:-${{NO_PROXY:-}}}}"
 
 _NODE_COMMAND = """\
 export FLWR_HOME="${{FEDGEN_FLOWER_HOME:-$PWD/state/flower}}"
-exec flower-supernode --superlink '{address}' --root-certificates ca.crt \\
-  --auth-supernode-private-key node.key --node-config node.toml \\
+export PYTHONPATH="$PWD/app/$(cat app/approved)${{PYTHONPATH:+:$PYTHONPATH}}"
+exec python3 -P -m fedgen_app.launcher.supernode --superlink '{address}' \\
+  --root-certificates ca.crt --auth-supernode-private-key node.key --node-config node.toml \\
   --host 127.0.0.1 --port {port} "$@\""""
+
+_SITE_SCRIPT = """\
+#!/bin/sh
+# For this site's owner: ./site.sh log, preview CONFIG, peers or approve.
+set -eu
+FEDGEN_SITE="$(cd "$(dirname "$0")" && pwd)"
+umask 077
+export FEDGEN_SITE PATH="$FEDGEN_SITE/.venv/bin:$PATH"
+export PYTHONPATH="$FEDGEN_SITE/app/$(cat "$FEDGEN_SITE/app/approved")"
+exec python3 -P -m fedgen_app.cli site "$@"
+"""
 
 _UNIT = """\
 [Unit]
@@ -35,7 +51,7 @@ User=fedgen
 ExecStart={home}/{folder}/start.sh
 Restart=always
 RestartSec=10
-# Runs bring their own code. It can write only here, and sees no home folder.
+# It can write only here, and so cannot approve code itself. It sees no home folder.
 ProtectSystem=strict
 ReadWritePaths={writable}
 ProtectHome=yes
@@ -59,12 +75,18 @@ you make .venv. Then, as root:
 """
 
 _NODE_NOTES = """\
-This folder makes a device one site of a federation. node.key is its secret.
+This folder makes a device one site of a federation. node.key lets it connect.
 
-Whoever may submit a run at the server runs code on this device, and can read all that the
-account running start.sh can read. Give that account this site's data and nothing else.
+It runs only the code in app/, whatever a run brings, and sends only what node.toml allows.
+It makes its own identity key in state/, where it also keeps its send log and its spent privacy
+budget. Keep that folder. As the account that runs the node:
 
-1. Put the site's files in data/, or name them in node.toml. Read the rest of node.toml too.
+  ./site.sh preview CONFIG    what a run would make this site send
+  ./site.sh log               what it has sent
+  ./site.sh peers             the sites' identity keys, to compare with theirs
+  ./site.sh approve           inspect and approve the code of an upgrade
+
+1. Put the site's files in data/, or name them in node.toml. The rest of it is your policy.
 2. With Python 3.11 or newer, install the packages. On a PC without a GPU, first install the CPU
    build of torch, as its makers describe: the usual one is several gigabytes.
 
@@ -78,8 +100,8 @@ account running start.sh can read. Give that account this site's data and nothin
 _SERVER_NOTES = """\
 This folder runs the server of a federation. server.key is its secret.
 
-Open port {port} to the sites. It passes on only what nodes send. Every account on this machine
-can submit a run at the control port, and so run code at every site: keep others off it.
+Open port {port} to the sites. It passes on only what nodes send. The control port answers only
+the account that runs start.sh.
 
 1. With Python 3.11 or newer, install fedgen. SOURCE is its wheel file, or its source folder.
    start.sh also finds one on PATH, but the service below sees none that lies in a home folder.
@@ -95,12 +117,35 @@ can submit a run at the control port, and so run code at every site: keep others
 
 """
 
+_NODE_CONFIG_HEADING = """\
+# This site's policy. A run can ask for more protection than this, and never for less.
+# Paths start from this folder. Restart the node after a change.
+"""
+
+_BUDGET_EXAMPLE = """\
+# With a budget, the site joins only runs under differential privacy, until together they have
+# spent it. With a group, each run must protect whole people, as that column names them.
+# epsilon = 3.0
+# delta = 0.00001
+# group = "patient"
+"""
+
 _NODE_CONFIG_COMMENTS = {
     "client": "The client's name. The server accepts node.key for this name alone.",
     "data": "Its files: a file, a folder or a pattern on each line. No run can name others.",
     "unseen": "With true, no run can train on these rows. They only test.",
     "state-dir": "For encoded rows and personal models.",
     "allow": "Modules, .py files and pretrained models that a run may load, one a line.",
+    "min-rows": "With fewer training rows than this, the site sits a run out.",
+    "min-cell": "No category is named, and no mean or score sent, for fewer rows or people.",
+    "min-sites": "No sum that this site is in is unmasked over fewer sites. Of two, each can\n"
+    "# work out the other's part.",
+    "release-updates": "With true, the server may read this site's own updates, without secure\n"
+    "# aggregation. Robust aggregation and strategies by import path need that.",
+    "release-checks": "Rounded statistics and keyed hashes, to find other units and shared people.",
+    "release-audit": "Means by class and hit counts, which the shortcut audit compares.",
+    "release-scores": "This site's own test scores. With false, they count only in a sum.",
+    "release-models": "Its personal model, encrypted for the sites that review it.",
     "review": "Whether to score other sites' personal models on these rows.",
     "share-scores": "Whether the scores of personal models may reach the report.",
 }
@@ -117,17 +162,23 @@ def node_files(folder: str, address: str, port: int) -> dict[str, str]:
     """Return a node's start script, systemd unit and README, by file name."""
     command = _NODE_COMMAND.format(address=address, port=port)
     script = _SCRIPT.format(purpose="Starts this site's SuperNode.", command=command)
-    return _files(folder, script, _NODE_NOTES.format(address=address), writable=["state"])
+    files = _files(folder, script, _NODE_NOTES.format(address=address), writable=["state"])
+    return files | {"site.sh": _SITE_SCRIPT}
 
 
-def node_config(client: str, data: str, unseen: bool, allowed: list[str]) -> str:
-    """Return `node.toml`, with a comment above each key."""
+def node_config(client: str, data: str, unseen: bool, allowed: list[str], code: list[str]) -> str:
+    """Return `node.toml`, with a comment above each key. It allows no `code` of the operator's."""
     values = {"client": client, "data": data, "unseen": unseen, "state-dir": "state"}
     values |= {"allow": "\n".join(allowed), "review": True, "share-scores": False}
-    return "# Paths start from this folder. Restart the node after a change.\n" + "".join(
+    values = NodeConfig(client=client, data=data).model_dump() | values
+    comments = dict(_NODE_CONFIG_COMMENTS)
+    for entry in code:
+        comments["allow"] += f"\n# The run's model is {json.dumps(entry)}. Read it, then add it."
+    keys = "".join(
         f"\n# {comment}\n{tomli_w.dumps({key: values[key]}, multiline_strings=key != 'client')}"
-        for key, comment in _NODE_CONFIG_COMMENTS.items()
+        for key, comment in comments.items()
     )
+    return f"{_NODE_CONFIG_HEADING}{keys}\n{_BUDGET_EXAMPLE}"
 
 
 def _files(folder: str, script: str, notes: str, writable: list[str]) -> dict[str, str]:

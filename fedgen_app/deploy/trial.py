@@ -12,6 +12,7 @@ from typing import Any
 
 import tomli_w
 
+from fedgen_app.common import plugins
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import pluralize, print_lines
 from fedgen_app.config.settings import Settings
@@ -21,6 +22,7 @@ from fedgen_app.deploy.server_folder import LOOPBACK, READY, Manifest, ServerFol
 from fedgen_app.deploy.submit import submit
 from fedgen_app.engines.processes import Process, free_port, request_stop, supervised, wait_until
 from fedgen_app.engines.superlink import quiet_environment
+from fedgen_app.node import send_log
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
 
@@ -42,6 +44,11 @@ def run_trial(request: RunRequest, deployed: ServerFolder) -> None:
         submit(request, server)
         # A trial's nodes are deleted, so their models are saved as a simulation's, with its paths.
         for node in nodes:
+            if (log := node.state / send_log.FILE).exists():
+                (request.folder.path / "sent").mkdir(exist_ok=True)
+                shutil.copyfile(
+                    log, request.folder.path / "sent" / f"{node.state.parent.name}.jsonl"
+                )
             for file in node.state.glob("*/personal/*.safetensors"):
                 personal.mkdir(exist_ok=True)
                 model = replace(SavedModel.read(file), settings=settings.model, data=settings.data)
@@ -131,5 +138,8 @@ def _node_configs(
                 raise FedGenError(f"The config's files have no such client. {fix}") from None
             except FedGenError as error:
                 raise FedGenError(f"{error} {fix}") from None
+        if plugins.is_import_path(settings.model.name):  # the operator's own, on this machine
+            source = plugins.split(settings.model.name)[0]
+            config["allow"] = f"{config.get('allow', '')}\n{source}"
         configs[folder] = config
     return configs

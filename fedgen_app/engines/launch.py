@@ -39,7 +39,9 @@ def launch(
             check_reachable(cluster)
         elif gpu_share:
             _require_gpu()
-        if request.folder.checkpoint.exists():  # its data was agreed when it began
+        # A resumed run's data was agreed when it began. What a check of the rows would ask, and
+        # the config that answers it, would not be private.
+        if request.folder.checkpoint.exists() or settings.privacy.epsilon:
             check_code(settings, trains_here=not cluster)
         else:
             check_before_start(settings, sites, trains_here=not cluster)

@@ -8,18 +8,25 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, cast
 from flwr.app import Context
 
 from fedgen_app.common.errors import FedGenError, ResumableError
+from fedgen_app.common.formatting import join_limited
+from fedgen_app.config.compatibility import privacy_conflict
+from fedgen_app.config.privacy import Policy
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.differences.reference import References
-from fedgen_app.datasets.plan import UNPLANNED
+from fedgen_app.datasets.plan import PRIVATE, UNPLANNED, Plan
 from fedgen_app.datasets.questions import Question, raise_questions
 from fedgen_app.datasets.rows.clusters import known_clusters
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.datasets.sites import Sites
-from fedgen_app.datasets.table import Split
+from fedgen_app.datasets.sites import Sites, too_few_rows
+from fedgen_app.datasets.table import SPLITS, Split
 from fedgen_app.node.audit_rows import AuditRows
+from fedgen_app.node.budget import Budget
 from fedgen_app.node.disk_cache import Encoded
+from fedgen_app.node.keyring import Keyring
+from fedgen_app.privacy.accounting import cost_of
 from fedgen_app.queries.base import Request
 from fedgen_app.queries.clients import ClientInfo, NodeReport
+from fedgen_app.tasks.base import Task
 from fedgen_app.transport.jobs import RunSpec
 
 if TYPE_CHECKING:
@@ -34,6 +41,8 @@ class Node:
 
     def __init__(self, run_id: int, run_spec: RunSpec) -> None:
         self.settings = Settings.model_validate_json(run_spec.settings)
+        if conflict := privacy_conflict(self.settings):
+            raise FedGenError(conflict)
         self._run_id, self._run_spec = run_id, run_spec
         self.audit_rows: dict[str, AuditRows] = {}  # by client, until the audit's last query
 
@@ -44,6 +53,43 @@ class Node:
     def report(self, context: Context) -> NodeReport:
         raise NotImplementedError
 
+    @property
+    def policy(self) -> Policy:
+        return self.settings.privacy.policy
+
+    @property
+    def min_cell(self) -> int:
+        return self.settings.data.min_count
+
+    @property
+    def shows_updates(self) -> bool:
+        """Tell whether the node sends its part of a sum without secure aggregation."""
+        raise NotImplementedError
+
+    def keyring(self, context: Context) -> Keyring:
+        raise NotImplementedError
+
+    def budget(self, context: Context, client: str) -> Budget:
+        return Budget(self.keyring(context).store, client, None, self.settings.privacy.delta)
+
+    def charge(self, context: Context, client: str, cost: float) -> str:
+        """Charge a noisy reply to the client's budget, and say in words what is spent by now."""
+        budget = self.budget(context, client)
+        budget.charge(self._run_spec.run, cost, self._allowed_cost)
+        return f"which brings epsilon over all runs to {budget.spent:.3f} at delta {budget.delta:g}"
+
+    @cached_property
+    def _allowed_cost(self) -> float:
+        return cost_of(self.settings.privacy.epsilon or 0, self.settings.privacy.delta)
+
+    def sits_out(self, client: str) -> str | None:
+        """Return why the client has too few rows to take part, or None."""
+        counts = self.row_counts(client)
+        return too_few_rows(counts, self.is_held_out(client), self.settings)
+
+    def is_held_out(self, client: str) -> bool:
+        return self.sites.is_held_out(client)
+
     def check_request(self, clients: list[str], is_test: bool) -> None:
         """Raise if this node must not serve the request."""
 
@@ -52,11 +98,15 @@ class Node:
 
     def pooled_clients(self) -> list[str]:
         """Return all of the federation's training clients, whichever node has them."""
-        return self.sites.training
+        return [name for name in self.sites.training if not self.sits_out(name)]
 
     @cached_property
     def schema(self) -> Schema:
         return Schema.model_validate_json(self._run_spec.schema)
+
+    @property
+    def task(self) -> Task | None:
+        return self.schema.task if self._run_spec.schema else None
 
     @cached_property
     def runtime(self) -> "ClientRuntime":
@@ -67,8 +117,13 @@ class Node:
         return ClientRuntime(self.settings, self.schema, stacking, self.encode, self.cache_size)
 
     def row_counts(self, client: str) -> dict[Split, int]:
-        plan = self.schema.plan if self._run_spec.schema else UNPLANNED
-        return self.sites.row_counts(client, plan)
+        return self.sites.row_counts(client, self._plan)
+
+    @property
+    def _plan(self) -> Plan:
+        if self._run_spec.schema:
+            return self.schema.plan
+        return PRIVATE if self.settings.privacy.epsilon else UNPLANNED
 
     def encode(self, client: str, split: Split) -> Encoded:
         table = self.sites.table(client, split, self.schema.plan)
@@ -91,27 +146,38 @@ class Node:
             if rows:
                 self.encode(client, split)
 
-    def _describe(self, names: list[str], fingerprint: Callable[[str], str]) -> list[ClientInfo]:
+    def _report(
+        self, names: list[str], fingerprint: Callable[[str], str], nodes_expected: int | None
+    ) -> NodeReport:
         """Describe the clients, or raise every question that keeps any of them from taking part."""
-        clients, questions = [], []
+        report, questions = NodeReport(nodes_expected=nodes_expected, clients=[]), []
         for name in names:
             try:
+                if why := self.sits_out(name):
+                    report.sitting_out[name] = why
+                    continue
                 questions += self._late_questions(name)
-                client = ClientInfo(
-                    name=name,
-                    held_out=self.sites.is_held_out(name),
-                    rows=dict(self.row_counts(name).items()),
-                    notices=self.sites.notices(name),
-                    fingerprint=fingerprint(name),
-                    is_final=bool(self._run_spec.schema or self.settings.data.dataset),
-                )
-                clients.append(client)
+                report.clients.append(self._describe(name, fingerprint))
             except ResumableError:
                 raise
             except FedGenError as error:
                 questions.append(Question.from_error(error))
         raise_questions(questions, self.settings.data.allow_shift)
-        return clients
+        return report
+
+    def _describe(self, name: str, fingerprint: Callable[[str], str]) -> ClientInfo:
+        held_out = self.sites.is_held_out(name)
+        if self.settings.privacy.epsilon:  # one row would change a count, a hash or a notice
+            rows = {split: int(split == "test" or not held_out) for split in SPLITS}
+            return ClientInfo(name=name, held_out=held_out, rows=dict(rows.items()))
+        return ClientInfo(
+            name=name,
+            held_out=held_out,
+            rows=dict(self.row_counts(name).items()),
+            notices=self.sites.notices(name),
+            fingerprint=fingerprint(name),
+            is_final=bool(self._run_spec.schema or self.settings.data.dataset),
+        )
 
     def _late_questions(self, name: str) -> list[Question]:
         """Check a site that joins after the schema was agreed. Partitioned clients are one site."""
@@ -119,7 +185,17 @@ class Node:
             return []
         references = References.model_validate_json(self._run_spec.references)
         schema = self.schema.model_copy(update={"references": references})
-        return self.sites.check(name, schema, None, is_late=True).findings.questions
+        questions = self.sites.check(name, schema, None, is_late=True).findings.questions
+        self.log(questions)
+        return self.shareable(questions)
+
+    def shareable(self, questions: list[Question]) -> list[Question]:
+        """Keep back the figures that questions quote, unless the policy releases checks."""
+        if self.policy.release_checks or not questions:
+            return questions
+        columns = join_limited(sorted({repr(each.column) for each in questions}), 6)
+        problem = f"a site has questions on {columns}, which are in its node's own output."
+        return [Question(problem=problem, column=questions[0].column)]
 
 
 class ClientRequest(NamedTuple, Generic[Request]):

@@ -1,7 +1,4 @@
-"""A node's own config names its data, and confines the run's settings to that.
-
-This guards against mistakes. The code that does so comes from the server, as all the rest does.
-"""
+"""A node's own config names its data and holds its policy, and confines the run to both."""
 
 import re
 from difflib import get_close_matches
@@ -13,21 +10,23 @@ from pydantic import Field
 
 from fedgen_app.common import plugins
 from fedgen_app.common.errors import FedGenError, suggest
-from fedgen_app.common.normalize import name_key
+from fedgen_app.common.normalize import column_key, name_key
+from fedgen_app.config.compatibility import reads_single_updates
 from fedgen_app.config.data import HUB, DataSettings, Name, PartitionSettings
+from fedgen_app.config.privacy import DELTA, Delta, Epsilon, Policy
 from fedgen_app.config.section import Section, keys_of
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.validation import validate
 
 BUILT_IN = "builtin:"
 DEFAULT_STATE_DIR = "~/.local/share/fedgen"
-RESERVED_KEYS = "^(allow|state|held|hold|unseen|test)"
+RESERVED_KEYS = "^(allow|state|held|hold|unseen|test|release|min.(row|cell|site|count)|eps|budget)"
 
 Keys = TypeVar("Keys", bound=Section)
 Text = Annotated[str, Field(pattern=r"\S")]
 
 
-class NodeConfig(Section):
+class NodeConfig(Policy):
     """Flower's node config has no lists, so `data` and `allow` take one entry a line."""
 
     client: Name
@@ -35,6 +34,10 @@ class NodeConfig(Section):
     unseen: bool = False
     state_dir: Text = DEFAULT_STATE_DIR
     allow: str = ""
+    release_updates: bool = False
+    epsilon: Epsilon | None = None
+    delta: Delta = DELTA
+    group: Name | None = None
 
     @classmethod
     def of(cls, context: Context) -> "NodeConfig | None":
@@ -52,12 +55,33 @@ class NodeConfig(Section):
 
     def confine(self, settings: Settings) -> Settings:
         """Put this node's files and code in place of the server's paths and imports."""
+        self._check_privacy(settings)
+        policy = settings.privacy.policy.tightened(self)
+        privacy = settings.privacy.model_copy(update={"policy": policy})
+        settings = settings.model_copy(update={"privacy": privacy}).with_min_count(policy.min_cell)
         model = settings.model
         if plugins.is_import_path(model.name):
             source, name = plugins.split(model.name)
             allowed = self._allowed(source, is_code=True)
             model = model.model_copy(update={"name": f"{allowed}:{name}"})
         return settings.model_copy(update={"model": model, "data": self._own_data(settings.data)})
+
+    def _check_privacy(self, settings: Settings) -> None:
+        is_unseen = self.unseen or self.is_named_in(settings.data.test_clients)
+        if self.is_named_in(settings.data.skip_clients):
+            return
+        if self.epsilon and not settings.privacy.epsilon:
+            raise FedGenError(
+                f"its node has a privacy budget of {self.epsilon:g}, and so joins only runs with "
+                "privacy.epsilon."
+            )
+        if self.group and [*map(column_key, settings.data.group)] != [column_key(self.group)]:
+            raise FedGenError(f"its node protects whole people. Set data.group to '{self.group}'.")
+        if not (self.release_updates or is_unseen) and (why := reads_single_updates(settings)):
+            raise FedGenError(
+                f"its node sends updates only under secure aggregation, and {why}. Its owner can "
+                "allow that with release-updates = true."
+            )
 
     def _own_data(self, data: DataSettings) -> DataSettings:
         if self.data.strip() == f"{BUILT_IN}{data.dataset}":
@@ -101,7 +125,7 @@ def read_node_config(section: type[Keys], context: Context, reserved: str, **def
     known = keys_of(section)
     given = {key: value for key, value in context.node_config.items() if key in known}
     try:
-        for key in context.node_config.keys() - known:
+        for key in context.node_config.keys() - known - {*keys_of(NodeConfig)}:
             is_similar = get_close_matches(key.lower(), known, cutoff=0.8)
             if is_similar or re.search(reserved, key, re.IGNORECASE):
                 raise FedGenError(f"'{key}' is unknown. {suggest(key, known)}")
@@ -109,6 +133,11 @@ def read_node_config(section: type[Keys], context: Context, reserved: str, **def
     except FedGenError as error:
         owner = context.node_config.get("client") or f"node {context.node_id}"
         raise FedGenError(f"In the --node-config of {owner}: {error}") from None
+
+
+def state_folder(context: Context) -> Path:
+    """Return the node's `state-dir`, even if the rest of its config is invalid."""
+    return full_path(str(context.node_config.get("state-dir", DEFAULT_STATE_DIR)), "state-dir")
 
 
 def full_path(path: str, key: str) -> Path:

@@ -13,7 +13,7 @@ from fedgen_app.node.config import DEFAULT_STATE_DIR, full_path, read_node_confi
 from fedgen_app.node.ray_worker import is_ray_worker
 from fedgen_app.transport.local_grid import IN_PROCESS
 
-RESERVED_KEYS = "review|declin|score|personal|lgfl|min.rows|max.load"
+RESERVED_KEYS = "review|declin|score|personal|lgfl|min.rows|max.load|^trust"
 
 
 class Consent(Section):
@@ -21,6 +21,7 @@ class Consent(Section):
     max_reviews: Annotated[int, Field(ge=0)] | None = None
     review_min_rows: Count = 1
     share_scores: bool
+    trust_server: bool = False
     personal_dir: Annotated[str, Field(min_length=1)]
 
     @classmethod

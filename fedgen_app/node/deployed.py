@@ -7,6 +7,7 @@ from typing import Any
 from flwr.app import Context
 
 from fedgen_app.common.errors import FedGenError, suggest
+from fedgen_app.common.formatting import warn
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import HUB
 from fedgen_app.datasets.files.locate import find_sources, site_aliases
@@ -16,9 +17,13 @@ from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split
 from fedgen_app.node.base import Node
+from fedgen_app.node.budget import Budget
 from fedgen_app.node.config import NodeConfig
 from fedgen_app.node.disk_cache import Encoded, cached_json, cached_rows
+from fedgen_app.node.keyring import Keyring
 from fedgen_app.node.release import log_error
+from fedgen_app.node.store import DiskStore
+from fedgen_app.privacy.identity import SIGNED_KEYS
 from fedgen_app.queries.clients import NodeReport
 from fedgen_app.transport.jobs import RunSpec
 
@@ -50,12 +55,37 @@ class DeployedNode(Node):
         if self._node_config.is_named_in(self.settings.data.skip_clients):
             return NodeReport(nodes_expected=None, clients=[], known_as=[self._client])
         self.check_request([self._client], is_test=True)
-        clients = self._describe([self._client], lambda _: self._fingerprint)
-        if self._run_spec.schema:  # it joins late, or the run is resumed
+        if self.settings.privacy.epsilon:
+            self.budget(context, self._client).check(self._run_spec.run, self._allowed_cost)
+        report = self._report([self._client], lambda _: self._fingerprint, None)
+        for why in report.sitting_out.values():
+            warn(f"{self._client} sits this run out: {why}.")
+        if self._run_spec.schema and report.clients:  # it joins late, or the run is resumed
             self.encode_all_splits(self._client)
         files = [name for each in self.sites.sources(self._client) for name in site_aliases(each)]
-        sections = [name for name in files if name in self.settings.data.sites]
-        return NodeReport(nodes_expected=None, clients=clients, known_as=sections)
+        report.known_as = [name for name in files if name in self.settings.data.sites]
+        return report
+
+    @property
+    def shows_updates(self) -> bool:
+        return self._node_config.release_updates
+
+    def keyring(self, context: Context) -> Keyring:
+        return self._keyring
+
+    @cached_property
+    def _keyring(self) -> Keyring:
+        keyring = Keyring(DiskStore(self._node_config.state), self._client, self._run_spec.run)
+        if keys := self._run_spec.keys:
+            keyring.meet(SIGNED_KEYS.validate_json(keys), self.settings.federation.clients)
+        return keyring
+
+    def budget(self, context: Context, client: str) -> Budget:
+        own = self._node_config  # under no name, so that a new name does not renew it
+        return Budget(self._keyring.store, "", own.epsilon, own.delta)
+
+    def is_held_out(self, client: str) -> bool:
+        return self._held_out
 
     def log(self, questions: list[Question]) -> None:
         for each in questions:
@@ -67,7 +97,9 @@ class DeployedNode(Node):
         if self._held_out and not is_test:
             raise FedGenError("its node keeps its rows for testing")
         # Other rows would be split anew, and a row that was for testing might then train.
-        first = cached_json([self._run_id, self._client], lambda: self._fingerprint)
+        # Under differential privacy the server has no hash by which to notice that on a resume.
+        run = self._run_spec.run if self.settings.privacy.epsilon else self._run_id
+        first = self._keyring.store.setdefault(f"files/{run}", self._fingerprint)
         if first != self._fingerprint and not self._held_out:
             raise FedGenError("its files have changed since the run began. Restore them.")
 
@@ -75,7 +107,7 @@ class DeployedNode(Node):
         raise FedGenError("erm pools all sites' rows, so it runs only in a simulation")
 
     def row_counts(self, client: str) -> dict[Split, int]:
-        key = [*self._cache_key, self._run_spec.schema, "rows"]
+        key = [*self._cache_key, self._run_spec.schema or self._plan.split_by_hash, "rows"]
         return dict(cached_json(key, partial(super().row_counts, client)))
 
     def encode(self, client: str, split: Split) -> Encoded:

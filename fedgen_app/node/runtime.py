@@ -41,15 +41,15 @@ class ClientRuntime:
     ) -> None:
         self._settings, self._schema = settings, schema
         self.recipe = recipe_for(settings, schema)
-        self._device = choose_device(settings.device)
-        make_deterministic(self._device)
-        self._network = initial_network(settings.model, schema, settings.seed).to(self._device)
-        self._feature_of = torch.tensor(schema.feature_of, device=self._device)
+        self.device = choose_device(settings.device)
+        make_deterministic(self.device)
+        self._network = initial_network(settings.model, schema, settings.seed).to(self.device)
+        self._feature_of = torch.tensor(schema.feature_of, device=self.device)
         share = gpu_share()
         self.trainer = Trainer(self._network, self._feature_of, stacking, share)
         self._pooled = stacking != "lone"
-        room = row_capacity(self._device, room, share)
-        self.rows = EncodedRows(schema, encode, self._device, room)
+        room = row_capacity(self.device, room, share)
+        self.rows = EncodedRows(schema, encode, self.device, room)
 
     def train_config(self, config: Mapping[str, Any]) -> TrainConfig:
         return read_train_config(self.recipe.training, config, self._network, self._schema)
@@ -57,7 +57,7 @@ class ClientRuntime:
     def regression(self, masks: Array | None) -> RegressionSums:
         """Return the sums of the part of the network that is fitted exactly, under these masks."""
         network, task = self._network, self._schema.task
-        gates = None if masks is None else torch.tensor(masks, device=self._device)[None]
+        gates = None if masks is None else torch.tensor(masks, device=self.device)[None]
 
         def design(inputs: torch.Tensor) -> torch.Tensor:
             gated = Scorer(network, self._feature_of, gates).gated(inputs)
@@ -71,7 +71,7 @@ class ClientRuntime:
         """Train each client on from its own state. There is no mask rule, so masks stay fixed."""
         trainer = self.trainer
         if method.head_only:
-            inputs = torch.zeros(2, *self._schema.row_shape, device=self._device)
+            inputs = torch.zeros(2, *self._schema.row_shape, device=self.device)
             head = freeze_body(deepcopy(self._network), inputs)
             # A network of one layer is all head.
             stacking = trainer.stacking if can_stack(head) else "lone"

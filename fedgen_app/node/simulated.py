@@ -10,7 +10,11 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.node.base import Node
+from fedgen_app.node.keyring import Keyring
+from fedgen_app.node.store import MemoryStore
 from fedgen_app.queries.clients import NodeReport
+
+OWN_DATA = "Start it with --node-config \"client='NAME' data='FILE'\"."
 
 
 class SimulatedNode(Node):
@@ -24,12 +28,15 @@ class SimulatedNode(Node):
         """Assign the clients round-robin, so that any number of nodes serves them all."""
         index, nodes = (context.node_config.get(key) for key in ("partition-id", "num-partitions"))
         if not (isinstance(index, int) and isinstance(nodes, int) and 0 <= index < nodes):
-            raise FedGenError(
-                f"Node {context.node_id} does not know which clients are its own. Start it with "
-                "--node-config \"client='NAME' data='FILE'\"."
-            )
-        clients = self._describe(self.sites.names[index::nodes], self.sites.fingerprint)
-        return NodeReport(nodes_expected=nodes, clients=clients)
+            raise FedGenError(f"Node {context.node_id} does not know its own clients. {OWN_DATA}")
+        return self._report(self.sites.names[index::nodes], self.sites.fingerprint, nodes)
+
+    @property
+    def shows_updates(self) -> bool:
+        return not self.settings.privacy.secure_aggregation  # the server has the files anyway
+
+    def keyring(self, context: Context) -> Keyring:
+        return Keyring(MemoryStore(context), "", self._run_spec.run)
 
 
 simulated_node = lru_cache(maxsize=1)(SimulatedNode)

@@ -16,6 +16,7 @@ data:
   inject:
     - {name: injected-phone-model, train: [0.8, 0.9]}
     - {name: injected-phone-case, train: [0.8, 0.8, 0.9, 0.9]}
+privacy: {policy: {min-cell: 1, min-rows: 1}}  # the data is public
 model: mlp
 rounds: 20
 deliver: last

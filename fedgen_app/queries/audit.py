@@ -20,7 +20,20 @@ def _validate(
     return validate_statistics(stage, request, reply, features.widths, features.classes, rows)
 
 
+CONTENTS = (
+    "for the audit: each input's mean by class and its variance, over cells of min-cell or more",
+    "for the audit: sums of the products of up to 256 inputs",
+    "for the audit: how often simple models are right, by class and block of time",
+)
 AUDIT: dict[str, Query[Arrays, Arrays]] = {
-    stage: Query(f"query.audit_{stage}", Release.PER_SITE, dict, dict, partial(_validate, stage))
-    for stage in STAGES
+    stage: Query(
+        f"query.audit_{stage}",
+        Release.PER_SITE,
+        dict,
+        dict,
+        partial(_validate, stage),
+        contents=contents,
+        permission="release_audit",
+    )
+    for stage, contents in zip(STAGES, CONTENTS, strict=True)
 }

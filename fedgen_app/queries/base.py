@@ -1,7 +1,7 @@
 """A query declares a message type, whose request and reply travel as Flower records."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from typing import Any, Generic, TypeVar, cast
 
@@ -9,6 +9,7 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, Field, InstanceOf
 
 from fedgen_app.queries.records import ARRAYS, CONFIG, from_record, record_in, to_record
+from fedgen_app.queries.summation import Summation
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -19,10 +20,15 @@ JSON, PAYLOADS = "json", "fedgen/payloads"
 class Release(StrEnum):
     """A release rule says what a reply may show the server. `node/release.py` enforces it."""
 
-    SUM = "sum"  # numbers alone, of which the server needs only a weighted total
+    SUM = "sum"  # numbers that are masked under secure aggregation, and else need release-updates
+    UPDATE = "update"  # the same unmasked, in a form of its own
+    SHARES = "shares"  # of the seeds that unmask a sum
     PER_SITE = "per-site"  # one site's statistics or names, which the server reads one by one
     SEALED = "sealed"  # payloads that are encrypted for other nodes, and their status
     OPT_IN = "opt-in"  # as sealed, with scores that leave only if the node has share-scores
+    # Under `privacy.epsilon` a node sends only shares, and these two.
+    NOISY = "noisy"  # sums that one person moves by at most 1, charged to the budget
+    PUBLIC = "public"  # what no row affects
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +42,11 @@ class Query(Generic[Request, Reply]):
     # Takes the request, the reply, the `ClientInfo` and whatever else the server expects, and
     # returns why the reply is invalid. A node that lies within the bounds passes.
     validate: Callable[..., str | None] = lambda request, reply, client: None
+    _: KW_ONLY
+    contents: str  # of the reply, in plain words for the send log
+    summation: Summation | None = None  # if it can go through secure aggregation
+    permission: str | None = None  # the policy's field that must allow it
+    scores_test_rows: bool = False  # of one site, which then needs `min-cell` of them
     for_unseen_sites: bool = False
     opt_in_fields: tuple[str, ...] = ()
 

@@ -1,9 +1,9 @@
 """A node lists its clients in reply to this query, the only one that is addressed to a node."""
 
-from typing import Annotated
+from pydantic import BaseModel
 
-from pydantic import BaseModel, Field
-
+from fedgen_app.config.privacy import Policy
+from fedgen_app.privacy.identity import SignedKey
 from fedgen_app.queries.base import Empty, Query, Release
 
 
@@ -23,7 +23,18 @@ class NodeReport(BaseModel):
     nodes_expected: int | None  # that share the server's files; None if it has data of its own
     clients: list[ClientInfo]
     known_as: list[str] = []  # what else the settings call it: a skipped client, or a file
-    public_key: Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")] = ""
+    sitting_out: dict[str, str] = {}  # why, for each client that its policy keeps out
+    key: SignedKey | None = None  # for this run
+    policy: Policy = Policy()
+    shows_updates: bool = True  # whether it sends them without secure aggregation
 
 
-LIST_CLIENTS = Query("query.clients", Release.PER_SITE, Empty, NodeReport, for_unseen_sites=True)
+LIST_CLIENTS = Query(
+    "query.clients",
+    Release.PER_SITE,
+    Empty,
+    NodeReport,
+    contents="the site's name, policy and public keys and, unless privacy.epsilon is set, its "
+    "numbers of rows, a hash of its files and notices on how they were read",
+    for_unseen_sites=True,
+)

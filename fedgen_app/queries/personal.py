@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from fedgen_app.config.personal import Metric
 from fedgen_app.config.section import Share
+from fedgen_app.privacy.identity import PublicKey, SignedKey
 from fedgen_app.queries.base import Query, Release, WithPayloads
 from fedgen_app.training.selection import Choice, SelectionRule
 
@@ -14,7 +15,6 @@ MODEL = "model"
 
 Hex = Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
 Score = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-PublicKey = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class PersonalizationConfig(BaseModel):
@@ -58,14 +58,17 @@ class PersonalRequest(WithPayloads):
     method: PersonalizationConfig
     round: int = 0
     reviews: list[Review] = []  # for an author: those that it has not had yet
-    readers: list[PublicKey] = []  # for an author: whom to seal its model for
-    authors: dict[str, PublicKey] = {}  # for a reviewer: whom to seal its scores for
+    readers: list[SignedKey] = []  # for an author: whom to seal its model for
+    authors: dict[str, SignedKey] = {}  # for a reviewer: whom to seal its scores for
 
 
 class Enrollment(BaseModel):
     """A client enrols on these terms, which its node sets."""
 
     key: PublicKey
+    signed: SignedKey | None = (
+        None  # the same key, which a stored run may lack until it enrols again
+    )
     node: int
     simulated: bool
     declines: str | None  # why it will not review
@@ -119,17 +122,42 @@ class PeerScores(BaseModel):
     errors: dict[str, str]
 
 
-ENROL = Query("query.enrol", Release.PER_SITE, PersonalRequest, Enrollment, for_unseen_sites=True)
-ADAPT = Query("train.adapt", Release.SEALED, PersonalRequest, Adapted)
-REVIEW = Query("evaluate.review", Release.SEALED, PersonalRequest, Reviews)
+ENROL = Query(
+    "query.enrol",
+    Release.PER_SITE,
+    PersonalRequest,
+    Enrollment,
+    contents="a signed public key, and the site's terms for reviewing",
+    for_unseen_sites=True,
+)
+ADAPT = Query(
+    "train.adapt",
+    Release.SEALED,
+    PersonalRequest,
+    Adapted,
+    contents="the site's personal model, if it has reviewers, and whether it has stopped",
+)
+REVIEW = Query(
+    "evaluate.review",
+    Release.SEALED,
+    PersonalRequest,
+    Reviews,
+    contents="the scores of other sites' personal models on the validation rows",
+)
 SELECT = Query(
-    "train.select", Release.OPT_IN, PersonalRequest, Selected, opt_in_fields=("record", "payloads")
+    "train.select",
+    Release.OPT_IN,
+    PersonalRequest,
+    Selected,
+    contents="with share-scores, the personal model that the site keeps and its scores",
+    opt_in_fields=("record", "payloads"),
 )
 TEST_PERSONAL = Query(
     "evaluate.test_personal",
     Release.OPT_IN,
     PersonalRequest,
     PeerScores,
+    contents="with share-scores, the scores of other sites' personal models on the test rows",
     for_unseen_sites=True,
     opt_in_fields=("scores",),
 )

@@ -1,6 +1,7 @@
 """These queries train and score the global model, and validate the replies."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -10,7 +11,7 @@ from flwr.app import ArrayRecord, MessageType, RecordDict
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.metrics import metric_of
 from fedgen_app.models.state import CLOSED, MASKS, OPEN
-from fedgen_app.queries import records
+from fedgen_app.queries import records, summation
 from fedgen_app.queries.arrays import view_of
 from fedgen_app.queries.base import Query, Release
 from fedgen_app.queries.clients import ClientInfo
@@ -75,14 +76,55 @@ def _check_sums(reply: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> str | N
 
 _validate_test = partial(_validate_counts, ("test",))
 
+COUNTS = "counts of labels and predictions, histograms of scores and summed errors"
+
 # A strategy sends the first two, and only those.
-TRAIN = Query(MessageType.TRAIN, Release.SUM, RecordDict, RecordDict, _validate_update)
-VALIDATE = Query(MessageType.EVALUATE, Release.SUM, RecordDict, RecordDict, _validate_scores)
+TRAIN = Query(
+    MessageType.TRAIN,
+    Release.SUM,
+    RecordDict,
+    RecordDict,
+    _validate_update,
+    contents="the model after training here, with its masks, mean squared gradient and loss",
+    summation=summation.UPDATES,
+)
+VALIDATE = Query(
+    MessageType.EVALUATE,
+    Release.SUM,
+    RecordDict,
+    RecordDict,
+    _validate_scores,
+    contents="the model's mean loss and score on the validation rows",
+    summation=summation.SCORES,
+)
 COUNT_VALIDATION: Query[RecordDict, Arrays] = Query(
-    "evaluate.counts", Release.SUM, RecordDict, dict, partial(_validate_counts, ("validation",))
+    "evaluate.counts",
+    Release.SUM,
+    RecordDict,
+    dict,
+    partial(_validate_counts, ("validation",)),
+    contents=f"for the validation rows: {COUNTS}",
+    summation=summation.VALIDATION_COUNTS,
 )
 TEST: Query[RecordDict, Arrays] = Query(
-    "evaluate.test", Release.PER_SITE, RecordDict, dict, _validate_test, True
+    "evaluate.test",
+    Release.PER_SITE,
+    RecordDict,
+    dict,
+    _validate_test,
+    contents=f"for the test rows: {COUNTS}",
+    permission="release_scores",
+    scores_test_rows=True,
+    for_unseen_sites=True,
+)
+# Sites that may not show their own scores still count in the total.
+TEST_TOGETHER = replace(
+    TEST,
+    name="evaluate.test_together",
+    release=Release.SUM,
+    summation=summation.TEST_COUNTS,
+    permission=None,
+    scores_test_rows=False,
 )
 # A fold's model is scored on these splits of a site that it did not train on.
 HELD_OUT_SPLITS: tuple[Literal["train", "validation"], ...] = ("train", "validation")
@@ -92,15 +134,32 @@ COUNT_HELD_OUT: Query[RecordDict, Arrays] = Query(
     RecordDict,
     dict,
     partial(_validate_counts, HELD_OUT_SPLITS),
+    contents=f"for a model that did not train here, on the training and validation rows: {COUNTS}",
+    permission="release_scores",
 )
-TEST_LOCAL: Query[RecordDict, Arrays] = Query(
-    "train.local", Release.PER_SITE, RecordDict, dict, _validate_test
+TEST_LOCAL = replace(
+    TEST,
+    name="train.local",
+    contents=f"for a model trained here alone, which stays here, on the test rows: {COUNTS}",
+    for_unseen_sites=False,
 )
 REGRESSION_SUMS: Query[Arrays, Arrays] = Query(
-    "train.sums", Release.SUM, dict, dict, _validate_sums
+    "train.sums",
+    Release.SUM,
+    dict,
+    dict,
+    _validate_sums,
+    contents="for the exact fit: losses, gradients and products of inputs, summed over the rows",
+    summation=summation.FIT,
 )
 INFORMATION: Query[Arrays, Arrays] = Query(
-    "evaluate.information", Release.SUM, dict, dict, _validate_information
+    "evaluate.information",
+    Release.SUM,
+    dict,
+    dict,
+    _validate_information,
+    contents="for the coefficients' intervals: products of inputs and of gradients, summed",
+    summation=summation.FIT,
 )
 
 

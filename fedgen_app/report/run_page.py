@@ -16,6 +16,7 @@ from fedgen_app.report import (
     new_site,
     notices,
     personal,
+    privacy,
     score,
     sites,
     training,
@@ -84,6 +85,7 @@ def _page(run: StoredRun) -> bytes:
         sites.sites_answer(run),
         gains.gains_answer(run),
         personal.personal_answer(run),
+        privacy.privacy_answer(run),
         notices.warnings_answer(run),
         training.failures_answer(run),
     ]

@@ -3,6 +3,7 @@
 from fedgen_app.common.formatting import format_score, metric_name, pluralize
 from fedgen_app.report.html import Content, answer, aside, code, p, strong
 from fedgen_app.report.new_site import expected_note
+from fedgen_app.report.privacy import is_private
 from fedgen_app.report.sites import pooled_score, ranked_sites
 from fedgen_app.report.stored import StoredRun
 from fedgen_app.report.tasks import task_report
@@ -28,7 +29,12 @@ def score_answer(run: StoredRun) -> Content:
         )
     sites, notes = ranked_sites(run), task_report(run).score_notes()
     tested = [site for site in sites if site.unseen == run.has_unseen]
-    rows = pluralize(sum(site.rows for site in tested), run.noun)
+    rows = pluralize(run.summary["test_rows"], run.noun)
+    if is_private(run):
+        rows = (
+            f"about {run.summary['test_rows']:,} {'people' if run.settings.data.group else 'rows'}"
+        )
+    count = run.summary.get("test_sites", len(tested))
     metric = run.headline_name
     value = format_score(metric, run.summary[f"test_{metric}"])
     if not run.has_unseen:
@@ -39,14 +45,14 @@ def score_answer(run: StoredRun) -> Content:
         warning = p(strong("Not measured: every site took part in training."))
         risk = p("A new site may do much worse.")
         return answer(QUESTION, warning, result, notes, risk, HOW_TO_MEASURE)
-    scope = f"on {rows} at {pluralize(len(tested), 'site')} that took no part in training"
-    few = f"With only {pluralize(len(tested), 'unseen site')}, expect the next one to differ."
+    scope = f"on {rows} at {pluralize(count, 'site')} that took no part in training"
+    few = f"With only {pluralize(count, 'unseen site')}, expect the next one to differ."
     return answer(
         QUESTION,
         p(strong(value, "big"), f" {metric_name(metric)}", _interval(run), f", {scope}."),
         notes,
         _training_sites_note(run, score, pooled_score([s for s in sites if not s.unseen])),
-        expected_note(run) or (aside(few) if len(tested) < FEW_SITES else None),
+        expected_note(run) or (aside(few) if count < FEW_SITES else None),
     )
 
 

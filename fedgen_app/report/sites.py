@@ -76,7 +76,8 @@ def significantly_lower(sites: Sequence[Site]) -> list[Site]:
 
 
 def sites_answer(run: StoredRun) -> Content:
-    sites = ranked_sites(run)
+    if not (sites := ranked_sites(run)) and run.has_global_model:
+        return html.answer(QUESTION, html.p("Not known: the sites' scores left only as a total."))
     personal = run.personal.get("clients", {}) if run.has_global_model else {}
 
     def line(site: Site) -> Content:

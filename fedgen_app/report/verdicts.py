@@ -7,6 +7,7 @@ from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, Reason
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.report import html
 from fedgen_app.report.html import Content
+from fedgen_app.report.privacy import is_private
 from fedgen_app.report.row_plots import MAX_ROWS
 from fedgen_app.report.stored import Record, StoredRun
 
@@ -26,6 +27,10 @@ REASONS: dict[str, str] = {
 UNAUDITED_NOTE = (
     "No audit backs this. Without the guard, masks close on whatever the model relies on most, "
     "shortcut or not, and on what fedgen.drop names."
+)
+PRIVATE_NOTE = (
+    "The audit compares single sites, which differential privacy leaves too noisy. So only what "
+    "fedgen.drop names is masked, and the model may rely on any other shortcut."
 )
 AUDIT_LIMITATION = "A shortcut that is correlated with the real features passes the audit."
 HOW_TO_DECIDE = (
@@ -74,7 +79,7 @@ def _masked(run: StoredRun) -> Content:
     count = f"{len(masked):,} of {features}, which the model cannot see."
     if not run.audited:
         listing = (count, " Masked: ", html.names(masked), ".") if masked else "None."
-        return html.p(listing), html.p(UNAUDITED_NOTE)
+        return html.p(listing), html.p(PRIVATE_NOTE if is_private(run) else UNAUDITED_NOTE)
     entries = {name: entry for name, entry in run.audited.items() if entry["masked"]}
     shortcuts = [name for name, entry in run.audited.items() if entry["verdict"] == SHORTCUT]
     found = [name for name in shortcuts if name in entries]
@@ -96,7 +101,9 @@ def unverified_answer(run: StoredRun) -> Content:
         command = html.code("fedgen audit config.yaml")
         advice = html.aside("For the evidence, run this in the report's folder: ", command)
         return html.answer(
-            UNVERIFIED_QUESTION, html.p("All of them: this run had no audit."), advice
+            UNVERIFIED_QUESTION,
+            html.p("All of them: this run had no audit."),
+            None if is_private(run) else advice,
         )
     entries = {name: e for name, e in run.audited.items() if e["verdict"] == UNVERIFIED}
     masked = [name for name, e in entries.items() if e["masked"]]

@@ -9,7 +9,7 @@ from fedgen_app.models.state import ModelState
 
 MAX_GATE_FALL = 0.05
 
-SiteLosses = dict[str, tuple[int, float]]  # each site's rows and mean loss
+SiteLosses = dict[str, tuple[int, float]]  # the rows and mean loss of each site, or secure sum
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,9 @@ def update_best(best: Best | None, latest: Best) -> Best:
         for name, own in latest.by_site.items()
         if name in best.by_site
     ]
-    change = (
-        sum(rows * (now - before) for rows, now, before in both)
-        if both
-        else latest.loss - best.loss
-    )
+    if not both and best.by_site:  # sums over other sites could keep one lucky round for good
+        return latest
+    change = sum(rows * (now - old) for rows, now, old in both) if both else latest.loss - best.loss
     return latest if change < 0 else best
 
 

@@ -31,6 +31,7 @@ class RunFolder:
         self.best = self.path / "best.safetensors"
         self.summary = self.path / "summary.json"
         self.audit = self.path / "audit.json"
+        self.protection = self.path / "privacy.json"
         self.report = self.path / "report.html"
         self.candidates = self.path / "candidates.jsonl"
         self.personal = self.path / "personal"
@@ -93,7 +94,7 @@ class RunFolder:
         """Remove a run that failed before its first checkpoint, so that it blocks no retry."""
         if not self.checkpoint.exists():
             with suppress(OSError):
-                for file in (self.metrics, self.audit, self.config):
+                for file in (self.metrics, self.audit, self.protection, self.config):
                     file.unlink(missing_ok=True)
                 for folder in self._new:
                     folder.rmdir()

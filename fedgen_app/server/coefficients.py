@@ -7,6 +7,7 @@ quantity, or with clustered or weighted rows, they use the sandwich estimator (L
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from statistics import NormalDist
 from typing import Any
 
@@ -110,9 +111,10 @@ def _covariances(
     left_out = (run.progress.start or {})["left_out"]
     names = [name for name in run.grid.training if name not in left_out]
     at_once, sums = max(1, MAX_REPLIES // (2 * weights.size**2)), Arrays()
-    for first in range(0, len(names), at_once):
-        replies = ask(run.grid, INFORMATION, dict.fromkeys(names[first : first + at_once], request))
-        for reply in replies.by_client.values():
+    cohorts = run.grid.cohorts_of(names)
+    for first in range(0, len(cohorts), at_once):
+        requests = dict.fromkeys(chain(*cohorts[first : first + at_once]), request)
+        for reply in ask(run.grid, INFORMATION, requests).totals.values():
             sums = {key: sums.get(key, 0) + values for key, values in reply.items()}
     if not sums:
         return None, None

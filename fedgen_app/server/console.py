@@ -41,11 +41,14 @@ def announce(
     data = settings.data
     noun = "row" if data.dataset else data.noun
     source = f"on the {data.dataset} data" if data.dataset else f"to predict '{data.goal}'"
+    amount = pluralize(rows, noun)
+    if settings.privacy.epsilon:
+        amount = f"about {schema.task.training_rows:,} {'people' if data.group else 'rows'}"
     names = dict.fromkeys(filter(None, [settings.global_strategy, settings.strategy]))
     strategies = " and ".join(names)
     print_lines(
         f"Training {recipe.network} with {strategies} {source}, seed {settings.seed}.",
-        f"{pluralize(len(training), 'training site')} with {pluralize(rows, noun)}, "
+        f"{pluralize(len(training), 'training site')} with {amount}, "
         f"{pluralize(len(clients) - len(training), 'unseen site')}, "
         f"{pluralize(len(schema.features), 'feature')}, {schema.task}.",
     )
@@ -113,9 +116,24 @@ def show_result(summary: Mapping[str, Any], task: Task, folder: RunFolder) -> No
     if summary["weights_sha256"]:
         _show_scores(summary, task)
         _show_masks(summary, folder.read_audit().get("features", {}))
+    _show_protection(summary["privacy"])
     if "personal" in summary:
         print_lines("", *personal_lines(summary["personal"], task.score_name))
     print_lines(f"Results: {folder.path}")
+
+
+def _show_protection(privacy: Mapping[str, Any]) -> None:
+    if privacy["epsilon"]:
+        print_lines(
+            f"Differential privacy for each {privacy['unit']}: epsilon {privacy['epsilon']:.2f} at "
+            f"delta {privacy['delta']:g}. The scores above have noise in them.",
+            f"Left out under it: {'; '.join(privacy['left_out'])}.",
+        )
+    if cohorts := privacy["cohorts"]:
+        sizes = ", ".join(map(str, sorted({*map(len, cohorts)})))
+        print_lines(
+            f"Secure aggregation: sums over {pluralize(len(cohorts), 'cohort')} of {sizes} sites."
+        )
 
 
 def _show_scores(summary: Mapping[str, Any], task: Task) -> None:
@@ -132,9 +150,12 @@ def _show_scores(summary: Mapping[str, Any], task: Task) -> None:
     print_lines(
         f"{metric_title(task.headline_name)} {scope}: {task.format_headline(metrics)}",
         *task.format_metrics(metrics, summary["threshold"]),
-        f"{'Highest' if metric_of(score).lower_is_better else 'Lowest'} {metric_name(score)}: "
-        f"{worst['name']}, {format_score(score, worst[f'test_{score}'])}",
     )
+    if worst:
+        print_lines(
+            f"{'Highest' if metric_of(score).lower_is_better else 'Lowest'} {metric_name(score)}: "
+            f"{worst['name']}, {format_score(score, worst[f'test_{score}'])}"
+        )
     if expected := summary["expected_at_new_site"]:
         metric = expected["metric"]
         mean, low, high = (format_score(metric, expected[key]) for key in ("score", "low", "high"))
@@ -151,7 +172,7 @@ def _show_masks(summary: Mapping[str, Any], audited: Mapping[str, Any]) -> None:
     print_lines(f"Masked features: {_names(summary['suppressed']) or 'none'}{no_masks}")
     if summary["gates"] and len(summary["suppressed"]) == len(summary["gates"]):
         print_lines("Every feature is masked, so the model can only guess. Lower fedgen.alpha.")
-    elif summary["suppressed"] and not audited:
+    elif summary["suppressed"] and not (audited or summary["privacy"]["epsilon"]):
         print_lines("Without the guard, masks close on what the model uses most, shortcut or not.")
     if advice := unverified_advice(audited):
         print_lines(advice)

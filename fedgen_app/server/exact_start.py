@@ -1,6 +1,7 @@
 """Ask the training sites for the sums that give the exact pooled fit."""
 
 from collections.abc import Mapping
+from itertools import count
 from typing import Any
 
 from fedgen_app.builders.exact_start import fit_start
@@ -18,19 +19,26 @@ def exact_start(run: RunFederation, state: ModelState) -> tuple[ModelState, dict
     grid, settings, left_out = run.grid, run.settings, dict[str, str]()
     masks = {} if state.masks is None else {MASKS: state.masks}
     counts = {name: grid.clients[node].rows for name, node in grid.training.items()}
+    # The fit takes each secure sum for one site, under the name of its first.
+    cohorts = {each[0]: each for each in grid.cohorts_of([name for name in counts if counts[name]])}
     sites = {
-        name: SiteRows(rows["train"], rows["validation"]) for name, rows in counts.items() if rows
+        first: SiteRows(*(sum(counts[name][split] for name in names) for split in SiteRows._fields))
+        for first, names in cohorts.items()
     }
-    needed = grid.federation.quorum_size(len(counts))
+    first_of = {name: first for first, names in cohorts.items() for name in names}
+    needed, steps = grid.federation.quorum_size(len(counts)), count()
 
     def query(requests: Mapping[str, Arrays]) -> dict[str, Arrays]:
         masked = {id(each): each | masks for each in requests.values()}
         # A site that came and went would restart the fit each time.
-        asked = {name: masked[id(each)] for name, each in requests.items() if name not in left_out}
+        asked = {n: masked[id(requests[first_of[n]])] for n in first_of if n not in left_out}
         replies = ask(grid, REGRESSION_SUMS, asked)
-        replies.require(needed, "could fit the starting model")
         left_out.update(replies.left_out)
-        return replies.by_client
+        # A cohort that loses a site cannot go on, but the rounds can start from a rough fit.
+        if next(steps) and grid.cohorts and run.recipe.rounds and len(replies.messages) < needed:
+            return {}
+        replies.require(needed, "could fit the starting model")
+        return {first_of[names[0]]: each for names, each in replies.totals.items()}
 
     network = initial_network(settings.model, run.schema, settings.seed)
     state, fit = fit_start(query, sites, network, state, settings, run.schema)

@@ -19,7 +19,10 @@ from fedgen_app.server import console, summary
 from fedgen_app.server.coefficients import coefficient_table
 from fedgen_app.server.federation import RunFederation
 from fedgen_app.server.model_training import ModelTraining
+from fedgen_app.server.noisy_sums import NoisySums
 from fedgen_app.server.outcome import choose_threshold, decide_outcome
+from fedgen_app.server.private_run import PrivateRun, begin_privately
+from fedgen_app.server.protection import Protection, protection_notices
 from fedgen_app.server.request import RunRequest
 from fedgen_app.server.resumption import read_checkpoint, reconnect
 from fedgen_app.server.schema_agreement import agree_schema, connect
@@ -37,32 +40,44 @@ def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
     build_strategy(settings)  # the user's code may fail, and should before nodes are waited for
     if is_import_path(settings.model.name):
         find_network(settings.model.name, settings.model.arguments)
+    protection = Protection.of(folder)
     if progress := read_checkpoint(folder, settings):
-        grid = reconnect(nodes, progress)
+        grid = reconnect(nodes, progress, protection)
+    elif settings.privacy.epsilon:
+        grid = connect(nodes, settings, protection)
+        progress = begin_privately(NoisySums(grid, settings.privacy, protection), settings)
     else:
-        grid, progress = _begin(nodes, settings)
+        grid, progress = _begin(connect(nodes, settings, protection), settings)
     grid.registry.run_spec = replace(grid.registry.run_spec, stacking=progress.stacking)
-    folder.truncate_metrics(max(len(progress.seconds) - 1, 0))
+    # A round's line waits for its validation, which comes with the next round if there is any.
+    folder.truncate_metrics(max(len(progress.seconds) - (not settings.privacy.epsilon), 0))
     run = RunFederation(grid, progress, folder)
     console.announce(progress, run.recipe, grid.clients.values(), folder.path)
 
+    if settings.privacy.epsilon:
+        results = PrivateRun(run, NoisySums(grid, settings.privacy, protection)).train_and_test()
+    else:
+        results = _train_and_test(run)
+    run.write(folder.summary.name, results)
+    console.show_result(results, progress.schema.task, folder)
+    write_and_announce(folder.report, lambda: write_report(folder))
+
+
+def _train_and_test(run: RunFederation) -> dict[str, Any]:
+    progress = run.progress
     main = ModelTraining(run, progress)
-    if settings.global_strategy:
+    if run.settings.global_strategy:
         if not progress.outcome:
             _train(run, main)
         metrics = _deliver_and_test(run, main)
     else:  # there is no global model, so the strategy gives all the metrics
         progress.outcome = Outcome(0, {}, threshold=choose_threshold(run, main, progress.state))
         metrics = main.finalize(progress.state)
-    results = summary.describe_run(run) | metrics
-    run.write(folder.summary.name, results)
-    console.show_result(results, progress.schema.task, folder)
-    write_and_announce(folder.report, lambda: write_report(folder))
+    return summary.describe_run(run) | metrics
 
 
-def _begin(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Checkpoint]:
-    grid, data = connect(nodes, settings), settings.data
-    agreed = agree_schema(grid, settings)
+def _begin(grid: ClientGrid, settings: Settings) -> tuple[ClientGrid, Checkpoint]:
+    agreed, data = agree_schema(grid, settings), settings.data
     if not any(client.may_have("test") for client in grid.clients.values()):
         fix = "lower data.window.length" if data.window.length else "raise data.test-share"
         raise FedGenError(
@@ -73,7 +88,7 @@ def _begin(nodes: Grid, settings: Settings) -> tuple[ClientGrid, Checkpoint]:
         schema=agreed.schema,
         state=initial_state(settings.model, agreed.schema, settings.seed),
         stacking=stacking_for(settings, agreed.schema),
-        notices=agreed.notices,
+        notices=[*protection_notices(grid, settings), *agreed.notices],
         warnings=agreed.warnings,
     )
 
@@ -116,7 +131,7 @@ def _run_round(run: RunFederation, main: ModelTraining, folds: SiteFolds) -> Non
         "clipped": result.clipped,
     }
     if run.settings.track.test:  # for a plot; nothing in the run reads it
-        counts = summary.scored_sites(run, main.loop.test(number, model.state, None)).values()
+        counts = summary.scored_sites(run, main.loop.test(number, model.state, None))
         metrics = task.metrics(task.total(counts)) if counts else {}
         progress.record["test"] = {key: metrics[key] for key in metrics.keys() & {task.score_name}}
     progress.seconds.append(time.perf_counter() - started)
@@ -145,7 +160,7 @@ def _deliver_and_test(run: RunFederation, main: ModelTraining) -> dict[str, Any]
 
     tested = main.loop.test(rounds, model.state, model.threshold)
     metrics |= summary.test_metrics(run, tested)
-    sites = [name for name in tested.by_client if name not in run.grid.unseen]
+    sites = [name for name in tested.alone.by_client if name not in run.grid.unseen]
     if run.settings.evaluation.local_models and sites and len(run.grid.training) > 1:
         alone = main.loop.test_local(rounds, model.state, model.threshold, sites)
         metrics["gain_by_site"] = summary.gains(run, metrics["clients"], alone)

@@ -12,6 +12,7 @@ from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import read_state
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
+from fedgen_app.server.protection import Protection
 from fedgen_app.server.schema_agreement import connect, schema_under
 from fedgen_app.training.stacking import resumed_stacking
 from fedgen_app.transport.client_grid import ClientGrid
@@ -21,6 +22,7 @@ from fedgen_app.transport.client_grid import ClientGrid
 MAY_CHANGE = {
     "data": {"train", "test"},
     "federation": {"connect_timeout", "round_timeout", "clients", "quorum", "max_rows"},
+    "privacy": {"policy"},
 }
 
 
@@ -49,13 +51,13 @@ def read_checkpoint(folder: RunFolder, settings: Settings) -> Checkpoint | None:
     )
 
 
-def reconnect(nodes: Grid, progress: Checkpoint) -> ClientGrid:
+def reconnect(nodes: Grid, progress: Checkpoint, protection: Protection) -> ClientGrid:
     """Connect under the stored schema. Real sites come and go, so it is not agreed anew."""
     settings, schema = progress.settings, progress.schema
-    grid = connect(nodes, settings, progress.members, schema)
+    grid = connect(nodes, settings, protection, progress.members, schema)
     # Fingerprints miss a hosted data set, and an upgrade that reads the same files otherwise.
-    is_real = progress.members and grid.registry.has_own_data
-    if not (is_real or schema_under(schema.plan, grid, settings).encodes_like(schema)):
+    is_fixed = settings.privacy.epsilon or (progress.members and grid.registry.has_own_data)
+    if not (is_fixed or schema_under(schema.plan, grid, settings).encodes_like(schema)):
         raise FedGenError(
             "The training data has changed since the run began, or an upgrade reads it otherwise. "
             "Restore it, or start a new run."

@@ -1,7 +1,7 @@
 """The round loop samples, waits and validates, so a strategy need only implement its method."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -31,10 +31,12 @@ from fedgen_app.queries.training import (
     COUNT_VALIDATION,
     TEST,
     TEST_LOCAL,
+    TEST_TOGETHER,
     TRAIN,
     VALIDATE,
 )
 from fedgen_app.results.best import SiteLosses
+from fedgen_app.server.protection import deal_cohorts
 from fedgen_app.server.strategy_runner import ModelPayload, StrategyRunner
 from fedgen_app.strategies.averaging import (
     average_arrays,
@@ -65,6 +67,12 @@ class RoundResult:
     trained: list[str]
     left_out: dict[str, str]
     clipped: list[str]
+
+
+@dataclass(frozen=True)
+class Tested:
+    alone: Replies[Arrays]
+    together: Replies[Arrays]  # of the sites that may not show their own scores
 
 
 class RoundLoop:
@@ -123,7 +131,7 @@ class RoundLoop:
         replies = ask(self._grid, COUNT_VALIDATION, requests, task=self._task)
         if replies.missing or (names and self._federation.quorum):
             replies.require(self._federation.quorum_size(len(names)), "gave validation scores")
-        return list(replies.by_client.values())
+        return list(replies.totals.values())
 
     def count_held_out(
         self, number: int, states: Sequence[ModelState], sites: Sequence[str]
@@ -143,11 +151,17 @@ class RoundLoop:
         [replies] = exchange(self._grid, self._validation_batch(number, payload, nodes))
         return self._validation(number, replies)
 
-    def test(self, number: int, state: ModelState, threshold: float | None) -> Replies[Arrays]:
+    def test(self, number: int, state: ModelState, threshold: float | None) -> Tested:
         """Ask every client. No strategy sees the replies."""
-        names = self._with_rows("test", self._grid.clients).values()
-        requests = dict.fromkeys(names, _test_request(number, state, threshold))
-        return ask(self._grid, TEST, requests, task=self._task)
+        grid, request = self._grid, _test_request(number, state, threshold)
+        names = self._with_rows("test", grid.clients).values()
+        alone = ask(grid, TEST, dict.fromkeys(names, request), task=self._task)
+        others = sorted(name for name in alone.withheld if name in grid.unseen or not grid.unseen)
+        if not others:
+            return Tested(alone, Replies())
+        batch = Batch.of(grid, TEST_TOGETHER, dict.fromkeys(others, request), task=self._task)
+        [together] = exchange(grid, replace(batch, cohorts=deal_cohorts(dict.fromkeys(others, 1))))
+        return Tested(alone, together)
 
     def test_local(
         self, number: int, state: ModelState, threshold: float | None, sites: Sequence[str]
@@ -157,7 +171,7 @@ class RoundLoop:
         return ask(self._grid, TEST_LOCAL, requests, task=self._task)
 
     def _validation(self, number: int, replies: Replies[RecordDict]) -> Validation:
-        metrics: dict[str, Any] = {name: metrics_in(e) for name, e in replies.by_client.items()}
+        metrics: dict[str, Any] = {"\n".join(n): metrics_in(e) for n, e in replies.totals.items()}
         by_site = {name: (each[ROW_COUNT], each["loss"]) for name, each in metrics.items()}
         return Validation(self._strategy.aggregate_evaluate(number, replies.messages), by_site)
 
@@ -177,6 +191,10 @@ class RoundLoop:
 
     def _sample(self, number: int, at_least: int = 1) -> list[int]:
         share, nodes = self._federation.participation, list(self._grid.training.values())
+        if self._grid.cohorts:
+            at_least = max(
+                at_least, *(self._grid.policy_of(n).min_sites for n in self._grid.training)
+            )
         generator = np.random.default_rng(derive_seed(self._settings.seed, "sample", number))
         # An absent client is chosen only when too few others are there.
         shuffled = generator.permutation(len(nodes))

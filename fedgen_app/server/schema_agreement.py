@@ -1,25 +1,29 @@
 """A run's first exchanges list the clients, and agree how their columns are read and encoded."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from flwr.serverapp import Grid
 
 from fedgen_app.builders.schema_checks import check_against_schema
-from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.arrays import Array
+from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.common.formatting import list_reasons
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets import inspection
 from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.overlap import Sketches
 from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.pooling import Layout
 from fedgen_app.datasets.questions import raise_questions
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import SiteCheck
-from fedgen_app.datasets.statistics import SiteStatistics
+from fedgen_app.datasets.statistics import check_consistent
 from fedgen_app.queries import schema as queries
 from fedgen_app.queries.base import Query, Reply, Request
+from fedgen_app.server.protection import Protection, protect
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.exchange import Replies, ask
 from fedgen_app.transport.jobs import RunSpec
@@ -28,15 +32,20 @@ from fedgen_app.transport.waiting import wait_for_nodes
 
 
 def connect(
-    nodes: Grid, settings: Settings, known: Clients = (), schema: Schema | None = None
+    nodes: Grid,
+    settings: Settings,
+    protection: Protection,
+    known: Clients = (),
+    schema: Schema | None = None,
 ) -> ClientGrid:
     """Wait for the nodes and list their clients. A resumed run passes its `known` and `schema`."""
-    run_spec = RunSpec(settings.model_dump_json())
+    run_spec = RunSpec(settings.model_dump_json(), run=protection.run)
     registry = ClientRegistry(nodes, run_spec, settings.federation, known)
     if schema:
-        _publish(registry, schema)
+        publish(registry, schema)
     wait_for_nodes(registry, settings.data)
-    return ClientGrid(registry)
+    protect(grid := ClientGrid(registry), settings, protection)
+    return grid
 
 
 def agree_schema(grid: ClientGrid, settings: Settings) -> inspection.Inspection:
@@ -52,7 +61,7 @@ def schema_under(plan: Plan, grid: ClientGrid, settings: Settings) -> Schema:
     return inspection.agree_schema(_RemoteSites(grid, settings).describe(plan), plan, settings)
 
 
-def _publish(registry: ClientRegistry, schema: Schema) -> None:
+def publish(registry: ClientRegistry, schema: Schema) -> None:
     """Send the schema with every later message, and its references to nodes that come late."""
     without_references = schema.model_dump_json(exclude={"references"})
     registry.run_spec = replace(registry.run_spec, schema=without_references)
@@ -75,11 +84,8 @@ class _RemoteSites:
 
     def profile_columns(self) -> dict[str, ColumnReport]:
         grid, requests = self.grid, dict.fromkeys(self.grid.training, queries.ProfileRequest())
-        keys = sorted({report.public_key for report in grid.registry.reports.values()} - {""})
-        if present := [
-            name for name, node in grid.training.items() if not grid.absence_reason(node)
-        ]:
-            requests[present[0]] = queries.ProfileRequest(readers=keys)
+        if present := [name for name, at in grid.training.items() if not grid.absence_reason(at)]:
+            requests[present[0]] = queries.ProfileRequest(readers=grid.registry.keys)
         reports = self._ask(queries.PROFILE_COLUMNS, requests)
         self.sealed_key = next(filter(None, (each.sealed_key for each in reports.values())), "")
         return reports
@@ -91,9 +97,29 @@ class _RemoteSites:
         sketches = self._ask(queries.SKETCH, dict.fromkeys(self.grid.training, request))
         return {name: each.root for name, each in sketches.items()}
 
-    def describe(self, plan: Plan) -> dict[str, SiteStatistics]:
-        requests = dict.fromkeys(self.grid.training, plan)
-        return self._ask(queries.DESCRIBE, requests, data=self.settings.data)
+    def describe(self, plan: Plan) -> inspection.Description:
+        grid, data = self.grid, self.settings.data
+        query = queries.OUTLINE if grid.cohorts else queries.DESCRIBE
+        sites = self._ask(query, dict.fromkeys(grid.training, plan), data=data)
+        unchecked = [name for name in sites if not grid.policy_of(name).release_checks]
+        if not grid.cohorts:
+            return inspection.Description(sites, None, unchecked)
+        check_consistent(sites)
+        layout = Layout.of(plan, sites.values(), len(data.window.horizons))
+        first, summed = self._sum(layout, sites)
+        second, again = self._sum(layout := layout.second(first, sites.values()), summed)
+        if again != summed:
+            raise ResumableError("A site went away while the scaling was agreed. Start it again.")
+        return inspection.Description(
+            sites, layout.pooled(first, second, sites.values()), unchecked
+        )
+
+    def _sum(self, layout: Layout, sites: Collection[str]) -> tuple[Array, list[str]]:
+        replies = ask(self.grid, queries.SCALING, dict.fromkeys(sites, layout))
+        _require_valid(replies, "describe")
+        quorum = self.grid.federation.quorum_size(len(self.grid.training))
+        replies.require(quorum, "described the data")
+        return np.sum([each["sums"] for each in replies.totals.values()], 0), [*replies.by_client]
 
     def check(self, schema: Schema, only_unseen: bool) -> dict[str, SiteCheck]:
         """Have the sites check their rows against the schema.
@@ -103,7 +129,7 @@ class _RemoteSites:
         grid, data, is_real = self.grid, self.settings.data, self.grid.registry.has_own_data
         if not only_unseen:
             check_against_schema(self.settings, schema)
-        _publish(grid.registry, schema)
+        publish(grid.registry, schema)
         names = sorted(self.unseen if only_unseen else grid.nodes_by_name)
         if not (names and (data.train or is_real)):
             return {}
@@ -128,6 +154,6 @@ class _RemoteSites:
 
 def _require_valid(replies: Replies[Any], verb: str) -> None:
     """Stop for a site with bad data, while nothing is lost. One that is away may join later."""
-    missing = replies.missing
+    missing = replies.missing | replies.withheld
     if failed := {name: why for name, why in replies.left_out.items() if name not in missing}:
         raise FedGenError(f"Not every site could {verb} its data. {list_reasons(failed)}")

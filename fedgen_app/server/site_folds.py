@@ -33,14 +33,13 @@ class SiteFolds:
     def __init__(self, run: RunFederation) -> None:
         self._run, progress, grid = run, run.progress, run.grid
         if not (progress.seconds or progress.outcome):
-            sizes = {
-                name: grid.clients[at].rows.get("train", 0) for name, at in grid.training.items()
-            }
-            sizes, count = (
-                {name: n for name, n in sizes.items() if n},
-                run.settings.evaluation.folds,
-            )
-            dealt = deal_folds(sizes, count) if count and len(sizes) >= MIN_SITES else []
+            rows = {name: grid.clients[at].rows.get("train") for name, at in grid.training.items()}
+            # A fold holds out whole cohorts, or its sums would differ from the run's by one site.
+            cohorts = {each[0]: each for each in grid.cohorts_of([n for n in rows if rows[n]])}
+            sizes = {first: sum(rows[n] or 0 for n in names) for first, names in cohorts.items()}
+            count, least = run.settings.evaluation.folds, 2 if grid.cohorts else MIN_SITES
+            firsts = deal_folds(sizes, count) if count and len(sizes) >= least else []
+            dealt = [[name for first in fold for name in cohorts[first]] for fold in firsts]
             progress.folds = [ModelProgress(state=progress.state, held_out=each) for each in dealt]
         self._folds = [ModelTraining(run, each) for each in progress.folds]
 

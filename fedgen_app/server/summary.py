@@ -5,12 +5,14 @@ from typing import Any
 
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError, ResumableError
-from fedgen_app.common.formatting import list_reasons
+from fedgen_app.common.formatting import join_limited, list_reasons
 from fedgen_app.common.metrics import metric_of
 from fedgen_app.results.best import Best
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.scores import OWN_TEST_ROWS, UNSEEN_SITES
 from fedgen_app.server.federation import RunFederation
+from fedgen_app.server.protection import describe_protection
+from fedgen_app.server.round_loop import Tested
 from fedgen_app.transport.exchange import Replies
 
 
@@ -26,6 +28,7 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "model": run.recipe.network,
         **{f"test_{name}": None for name in ("rows", *task.metric_names)},
         **task.summary(),
+        "test_sites": None,
         "worst_client": None,
         "test_scope": UNSEEN_SITES if run.grid.unseen else OWN_TEST_ROWS,
         f"validation_{task.score_name}": None,
@@ -56,6 +59,7 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "best": None,
         "clients": {},
         "untested": {},
+        "privacy": describe_protection(run.grid, settings),
     }
 
 
@@ -78,7 +82,7 @@ def describe_best(run: RunFederation, best: Best, model: SavedModel) -> dict[str
 def gains(run: RunFederation, clients: dict[str, Any], alone: Replies[Arrays]) -> dict[str, Any]:
     """Set each training site's test scores beside those of the model that it trained alone."""
     task, found = run.schema.task, {}
-    if alone.errors:
+    if alone.errors.keys() - alone.withheld:
         run.note(f"Not every site could train alone. {list_reasons(alone.left_out)}")
     for name, counts in alone.by_client.items():
         local, headline = task.metrics(counts), task.site_metric_name
@@ -89,29 +93,54 @@ def gains(run: RunFederation, clients: dict[str, Any], alone: Replies[Arrays]) -
     return found
 
 
-def scored_sites(run: RunFederation, tested: Replies[Arrays]) -> dict[str, Arrays]:
+def scored_sites(run: RunFederation, tested: Tested) -> list[Arrays]:
     """Return the counts of the unseen sites or, if there is none, of all sites' test rows."""
-    unseen = run.grid.unseen
-    return {name: each for name, each in tested.by_client.items() if name in unseen or not unseen}
+    unseen, alone = run.grid.unseen, tested.alone.by_client
+    shown = [each for name, each in alone.items() if name in unseen or not unseen]
+    return [*shown, *tested.together.totals.values()]
 
 
-def test_metrics(run: RunFederation, tested: Replies[Arrays]) -> dict[str, Any]:
+def test_metrics(run: RunFederation, tested: Tested) -> dict[str, Any]:
+    untested = tested.alone.left_out | tested.together.left_out
     if not (scored := scored_sites(run, tested)):
-        raise (ResumableError if tested.missing else FedGenError)(
-            f"The model is saved, but it could not be tested. {list_reasons(tested.left_out)}"
+        raise (ResumableError if tested.alone.missing | tested.together.missing else FedGenError)(
+            f"The model is saved, but it could not be tested. {list_reasons(untested)}"
         )
+    if pooled := list(tested.together.by_client):
+        run.note(
+            f"The test rows of {join_limited(pooled, 4)} count only in the total, as they are too "
+            "few (min-cell) or their sites release no scores."
+        )
+    untested = {name: why for name, why in untested.items() if name not in pooled}
+    total = run.schema.task.total(scored)
+    sites = len(scored) - len(tested.together.totals) + len(pooled)
+    return describe_test(run, total, scored, tested.alone.by_client, untested, sites)
+
+
+def describe_test(
+    run: RunFederation,
+    total: Arrays,
+    parts: list[Arrays],
+    by_site: dict[str, Arrays],
+    untested: dict[str, str],
+    sites: int,
+) -> dict[str, Any]:
+    """Return the headline's metrics from the `total` of the `parts`, and each site's own."""
     task, unseen, clients = run.schema.task, run.grid.unseen, {}
-    for name, counts in tested.by_client.items():
+    for name, counts in by_site.items():
         metrics = task.metrics(counts)
         own = {f"test_{key}": metrics[key] for key in ("rows", *task.metric_names)}
         clients[name] = {"unseen": name in unseen, **own}
     score = f"test_{task.score_name}"
-    worst = min(scored, key=lambda name: metric_of(task.score_name).merit(clients[name][score]))
-    together = task.metrics(task.total(scored.values()), scored.values())
+    ranked = [name for name in clients if name in unseen or not unseen]
+    merit = metric_of(task.score_name).merit
+    worst = min(ranked, key=lambda name: merit(clients[name][score]), default=None)
+    together = task.metrics(total, parts)
     return {
         **{f"test_{key}": each for key, each in together.items()},
-        "worst_client": {"name": worst, score: clients[worst][score]},
+        "test_sites": sites,
+        "worst_client": worst and {"name": worst, score: clients[worst][score]},
         "weights_sha256": run.delivered.sha256,
         "clients": clients,
-        "untested": tested.left_out,
+        "untested": untested,
     }

@@ -25,7 +25,8 @@ def audit_sites(
 
     def query(stage: str, request: Arrays, sites: Sequence[str]) -> dict[str, Arrays]:
         replies = ask(grid, AUDIT[stage], dict.fromkeys(sites, request), features=features)
-        replies.require(grid.federation.quorum_size(len(sites)), "could be audited")
+        needed = grid.federation.quorum_size(len(sites)) - len(replies.withheld)
+        replies.require(needed, "could be audited")
         statistics = replies.by_client.items()
         left_out.update({name: TOO_FEW for name, each in statistics if not each} | replies.left_out)
         return {name: each for name, each in statistics if each}

@@ -150,6 +150,12 @@ class Task(Protocol):
     def total(self, counts: Iterable[Arrays]) -> Arrays:
         """Add up several sites' counts."""
 
+    def to_dense(self, counts: Arrays) -> Arrays:
+        """Return the counts in arrays of fixed shapes, without any that cannot be added."""
+
+    def from_dense(self, sums: Arrays) -> Arrays:
+        """Return the counts whose dense arrays are these."""
+
     def count_rows(self, counts: Arrays) -> int | None:
         """Return the number of rows behind the counts, or None if they are inconsistent."""
 

@@ -86,6 +86,21 @@ class ClassificationCounts:
             ),
         )
 
+    def to_dense(self) -> Arrays:
+        classes = len(self.actual) - 1
+        confusion = np.bincount(self.pairs, self.pair_sizes, (classes + 1) * classes)
+        dense = {"confusion": confusion.reshape(-1, classes), "histogram": self.histogram}
+        return dense | {name: getattr(self, name) for name in ("clusters", *SUMS)}
+
+    @classmethod
+    def from_dense(cls, sums: Arrays) -> Self:
+        confusion, histogram, clusters = (
+            sums[name].round().astype(np.int64) for name in ("confusion", "histogram", "clusters")
+        )
+        pairs, cells = np.flatnonzero(confusion), np.flatnonzero(histogram)
+        sparse = pairs, confusion.ravel()[pairs], cells, histogram.ravel()[cells]
+        return cls(confusion.sum(axis=1), *sparse, clusters, *(sums[name] for name in SUMS))
+
     def is_consistent(self, classes: int) -> bool:
         """Tell whether these could be the counts of any rows at all."""
         for name, each in self.arrays.items():

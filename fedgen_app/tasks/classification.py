@@ -165,10 +165,10 @@ class Classification(BaseModel):
         names = np.array(_typed(self.classes) if typed else self.classes)
         columns = zip(self.classes, softmax(outputs).T, strict=True)
         probabilities = {f"probability_{name}": each for name, each in columns}
-        return {"prediction": names[self._predicted(outputs, threshold)], **probabilities}
+        return {"prediction": names[self.predicted(outputs, threshold)], **probabilities}
 
     def row_scores(self, outputs: Array, targets: Array, threshold: float | None) -> Array:
-        return self._predicted(outputs, threshold) == targets
+        return self.predicted(outputs, threshold) == targets
 
     def counts(
         self,
@@ -177,13 +177,19 @@ class Classification(BaseModel):
         threshold: float | None,
         info: RowInfo = INDEPENDENT_ROWS,
     ) -> Arrays:
-        predicted = self._predicted(outputs, threshold)
+        predicted = self.predicted(outputs, threshold)
         return ClassificationCounts.of(
             outputs, targets, predicted, info.clusters, info.naive
         ).arrays
 
     def total(self, counts: Iterable[Arrays]) -> Arrays:
         return ClassificationCounts.total([ClassificationCounts(**each) for each in counts]).arrays
+
+    def to_dense(self, counts: Arrays) -> Arrays:
+        return ClassificationCounts(**counts).to_dense()
+
+    def from_dense(self, sums: Arrays) -> Arrays:
+        return ClassificationCounts.from_dense(sums).arrays
 
     def count_rows(self, counts: Arrays) -> int | None:
         is_consistent = ClassificationCounts(**counts).is_consistent(self.outputs)
@@ -296,7 +302,7 @@ class Classification(BaseModel):
             recall, precision = _rates(each)
             yield f"  {name}: {each['rows']:,} present, recall {recall}, precision {precision}"
 
-    def _predicted(self, logits: Array, threshold: float | None) -> Array:
+    def predicted(self, logits: Array, threshold: float | None) -> Array:
         """Return the likeliest class by weight, or the positive one if it reaches the threshold."""
         if threshold is None or (positive := self.positive) is None:
             weights = self.decision_weights

@@ -89,6 +89,12 @@ class NumericTask(BaseModel, ABC):
         }
         return sums | {"cells": np.concatenate([each["cells"] for each in sites])}
 
+    def to_dense(self, counts: Arrays) -> Arrays:
+        return {key: counts[key] for key in self._count_shapes() if key != "cells"}
+
+    def from_dense(self, sums: Arrays) -> Arrays:
+        return sums | {"cells": np.zeros((0, *self._count_shapes()["cells"]))}
+
     def count_rows(self, counts: Arrays) -> int | None:
         shapes = {key: each.shape[key == "cells" :] for key, each in counts.items()}
         if shapes != self._count_shapes():

@@ -112,7 +112,7 @@ class RegressionCounts:
             "rmse": self.scale * math.sqrt(squared),
             "r2": self.r2(horizons),
             "interval_coverage": covered,
-            "interval_width": self.scale * width * self.rows / shown if shown else None,
+            "interval_width": self.scale * width * self.rows / shown if width else None,
             "baselines": found,
         }
 

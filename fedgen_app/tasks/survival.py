@@ -136,6 +136,10 @@ class Survival(NumericTask):
         labels = targets[:, :2].astype(np.float64)
         return site_counts(labels, risks[:, 0], survival, info) | {"brier": brier}
 
+    def to_dense(self, counts: Arrays) -> Arrays:
+        """Without its cells, a site has only the pairs among its own rows."""
+        return super().to_dense(counts) | {"pairs": counts["pairs"] * [[1], [0]]}
+
     def metrics(self, counts: Arrays, sites: Iterable[Arrays] = ()) -> Metrics:
         found = SurvivalCounts(counts, np.array(self.times))
         intervals = found.intervals(list(sites), lambda some: self.headline(self.total(some)))

@@ -14,7 +14,8 @@ import numpy as np
 from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.training.lbfgs import Curvature, RidgePath
 
-# This sends each named site its request, and returns the sums of those that reply.
+# This sends each named site its request, and returns the sums of those that reply. After the first
+# time, none ends the fit where it is.
 Ask = Callable[[Mapping[str, Arrays]], Mapping[str, Arrays]]
 
 PENALTIES = (4096, 512, 128, 32, 8, 2, 0.5, 0.1)  # scikit-learn's `1 / C`
@@ -97,6 +98,8 @@ def fit_pooled(
         request |= {"curvature_at": np.array([best])} if is_fresh else {}
         with_gram = request | {"gram": np.ones(1)} if is_fresh else request
         replies = ask({name: with_gram if name in gram_sites else request for name in sites})
+        if not replies:
+            break
         if replies.keys() != present:
             present = set(replies)
             path.restart()

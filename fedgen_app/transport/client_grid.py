@@ -2,12 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from flwr.app import Error, Message
 
 from fedgen_app.common.errors import FedGenError, describe_error
 from fedgen_app.common.formatting import join_limited, print_lines
+from fedgen_app.common.seeds import derive_seed
+from fedgen_app.config.privacy import Policy
+from fedgen_app.privacy.identity import SignedKey
 from fedgen_app.transport.flower_internals import FIRST_NODE_ID, UNREACHABLE, assign_message_id
 from fedgen_app.transport.jobs import ABSENT, FAILED, Job, Outcome, pack_jobs, unpack_outcomes
 from fedgen_app.transport.polling_grid import PollingGrid, pause
@@ -31,6 +34,7 @@ class ClientGrid(PollingGrid):
         self._arrived: dict[str, Message] = {}  # by the id of the message that they answer
         self._overdue: dict[str, tuple[int, float]] = {}  # a node, and when its reply is lost
         self._refusals: set[str] = set()
+        self.cohorts: list[list[str]] = []  # of training sites, if sums are secure
         # Clients that missed the start have been waited for already.
         self._deadlines = {client: 0.0 for client in self.clients if self.absence_reason(client)}
 
@@ -51,6 +55,26 @@ class ClientGrid(PollingGrid):
     @property
     def unseen(self) -> set[str]:
         return {info.name for info in self.clients.values() if info.held_out}
+
+    def cohorts_of(self, names: Collection[str]) -> list[list[str]]:
+        """Group the sites as they are summed. One that came late joins a cohort by its name."""
+        if not self.cohorts:
+            return [[name] for name in names]
+        known = {name: at for at, cohort in enumerate(self.cohorts) for name in cohort}
+        groups: dict[int, list[str]] = defaultdict(list)
+        for name in sorted(names):
+            groups[known.get(name, derive_seed(0, name) % len(self.cohorts))].append(name)
+        return [groups[at] for at in sorted(groups)]
+
+    def policy_of(self, name: str) -> Policy:
+        report = self.registry.report_of(name)
+        return report.policy if report else Policy()
+
+    def key_of(self, name: str) -> SignedKey:
+        report = self.registry.report_of(name)
+        assert report
+        assert report.key
+        return report.key
 
     def absence_reason(self, client: int) -> str | None:
         """Return why the client cannot be asked anything just now, or None."""

@@ -9,8 +9,8 @@ from fedgen_app.transport.envelope import pack, unpack
 
 # A client's reply, or the reason that it has none.
 Outcome = RecordDict | Error
-# The codes of such errors. A node may give the first two, and the server finds the others.
-FAILED, CANNOT_WRITE, ABSENT, TIMED_OUT = 0, 100, 101, 102
+# The codes of such errors. A node may give the first three, and the server finds the others.
+FAILED, CANNOT_WRITE, WITHHELD, ABSENT, TIMED_OUT = 0, 100, 103, 101, 102
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class RunSpec:
     schema: str = ""
     stacking: str = ""
     references: str = ""  # only in the first message to a node that comes late
+    run: str = ""  # a name that lasts through resumes
+    keys: str = ""  # the real nodes' signed keys
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Job:
     message_type: str
     content: RecordDict
     clients: list[str]
+    masking: str | None = None  # which a node has taken out of the content
 
 
 class Unpacked(RecordDict):
@@ -65,4 +68,6 @@ def unpack_outcomes(envelope: RecordDict) -> list[Outcome]:
 
 
 def _node_error(code: object, reason: object) -> Error:
-    return Error(CANNOT_WRITE if code == CANNOT_WRITE else FAILED, str(reason))
+    return Error(
+        next((each for each in (CANNOT_WRITE, WITHHELD) if each == code), FAILED), str(reason)
+    )

@@ -13,6 +13,7 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.settings import FederationSettings
+from fedgen_app.privacy.identity import SignedKey
 from fedgen_app.queries.base import decode
 from fedgen_app.queries.clients import LIST_CLIENTS, ClientInfo, NodeReport
 from fedgen_app.transport.flower_internals import UNREACHABLE
@@ -48,6 +49,20 @@ class ClientRegistry:
     def unanswered(self) -> set[int]:
         """Return the connected nodes that have yet to list their clients."""
         return self.online & set(self._pending.values())
+
+    @property
+    def sitting_out(self) -> dict[str, str]:
+        """Return why each client that its policy keeps out of the run sits out."""
+        return dict(
+            sorted(each for own in self.reports.values() for each in own.sitting_out.items())
+        )
+
+    @property
+    def keys(self) -> list[SignedKey]:
+        return [each.key for each in self.reports.values() if each.key]
+
+    def report_of(self, client: str) -> NodeReport | None:
+        return self.reports.get(self.node_of.get(client, -1))
 
     def refresh(self) -> list[str]:
         """Query new nodes, admit those that have answered, and return refusals. Do not wait."""
@@ -92,6 +107,8 @@ class ClientRegistry:
                 f"A node calls itself {names[0]}, but has the key of {owner}. Correct client in "
                 "its node config."
             )
+        if not (report.key and report.key.is_valid(self.run_spec.run)):
+            raise FedGenError(f"Node {node} has not signed its key for this run.")
         counts = Counter(names)
         for client in report.clients:
             other = self.node_of.get(client.name)
@@ -114,6 +131,9 @@ class ClientRegistry:
         }
         self.clients |= {client.name: client for client in report.clients}
         self.node_of |= dict.fromkeys(names, node)
+        for name in report.sitting_out:  # it may have been expected
+            if name in self.clients and not self.clients[name].rows:
+                print_lines(f"Note: {name} sits out: {report.sitting_out[name]}.")
 
     def _owner_of_key(self, node: int) -> str | None:
         for each in self.grid.get_nodes():

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import partial
 
 from fedgen_app.common.errors import FedGenError, ResumableError, suggest
-from fedgen_app.common.formatting import join_limited, print_lines
+from fedgen_app.common.formatting import join_limited, list_reasons, print_lines
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.queries.clients import ClientInfo
@@ -25,7 +25,8 @@ def wait_for_nodes(registry: ClientRegistry, data: DataSettings) -> None:
     while True:
         if refusals := registry.refresh():
             raise FedGenError("\n".join(dict.fromkeys(refusals)))
-        present, waited = set(map(name_key, registry.node_of)), time.monotonic() - started
+        present = set(map(name_key, [*registry.node_of, *registry.sitting_out]))
+        waited = time.monotonic() - started
         missing = sorted({name for name in expected if name_key(name) not in present})
         if _all_connected(registry, missing) or waited >= federation.connect_timeout:
             break
@@ -34,6 +35,9 @@ def wait_for_nodes(registry: ClientRegistry, data: DataSettings) -> None:
             print_lines(f"Waiting up to {federation.connect_timeout - waited:.0f} s more. {shown}")
         pause(started)
 
+    trains = any(not client.held_out for client in registry.clients.values())
+    if registry.sitting_out and not (trains or missing):
+        raise FedGenError(f"Every training site sits out. {list_reasons(registry.sitting_out)}")
     if registry.has_own_data or (expected and not registry.reports):
         for name in set(missing) - registry.clients.keys():
             held_out = name_key(name) in unseen
@@ -82,6 +86,7 @@ def _check_names(registry: ClientRegistry, data: DataSettings) -> None:
     """Catch a misspelt name, as no node can. A site could then train, or use a wrong unit."""
     clients, skipped = list(registry.clients), set(map(name_key, data.skip_clients))
     others = [name for report in registry.reports.values() for name in report.known_as]
+    others += registry.sitting_out
     keys = set(map(name_key, [*clients, *others]))
     if unknown := [name for name in data.test_clients if name_key(name) not in keys | skipped]:
         raise FedGenError(

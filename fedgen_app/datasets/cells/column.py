@@ -36,6 +36,9 @@ FIRST_PARTS = {"dmy": "day", "mdy": "month", "ymd": "year"}
 DATE_ORDERS = {order: f"If the {part} is first" for order, part in FIRST_PARTS.items()}
 
 
+ANSWERS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+
+
 class Column:
     """A column parses its cells on request. One that the file lacks is missing throughout."""
 
@@ -119,6 +122,8 @@ class Column:
 
     def numbers(self) -> Numbers:
         in_percent = None
+        if self.parsing and self.parsing.by_cell:
+            return self._numbers_by_cell()
         if self.is_numeric:
             values = self.plain_numbers()
         else:
@@ -139,6 +144,14 @@ class Column:
             has_sign = np.zeros(len(values), dtype=bool) if in_percent is None else in_percent
             return to_agreed_scale(values, has_sign, self.parsing)
         return values
+
+    def _numbers_by_cell(self) -> Numbers:
+        texts, codes = self.distinct
+        values = numbers.read_numbers(texts).with_mark(self.reading.decimal)
+        for at in np.flatnonzero(np.isnan(values)):
+            values[at] = ANSWERS.get(texts[at].as_py().strip().lower(), np.nan)
+        is_lost = self.are_missing(texts, MISSING_AMONG_NUMBERS) | (np.abs(values) > MAX_MAGNITUDE)
+        return self.without_markers(np.where(is_lost, np.nan, values))[codes]
 
     def cache_sentinels(self, found: list[float], rows: int) -> None:
         """Cache the sentinels that profiling found, if it saw the whole column."""

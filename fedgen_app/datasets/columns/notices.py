@@ -18,14 +18,18 @@ SERIAL_DAYS = (10_000, 60_000)  # 1927 to 2064, as a spreadsheet counts
 _NAMED_AS_DATE = re.compile(r"\b(date|datetime|timestamp|dob|datum|fecha)\b")
 
 
-def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Iterator[str]:
-    """Yield notices on left-out columns, rare classes and doubtful types."""
+def left_out_notices(schema: Schema) -> Iterator[str]:
     by_reason = defaultdict(list)
     for name, reason in schema.plan.left_out_reasons.items():
         by_reason[reason].append(f"'{name}'")
     for reason, names in by_reason.items():
         subject = "each" if len(names) > 1 else "it"
         yield f"Left out {join_limited(names, 2 * NAMES_SHOWN)}: {subject} {reason}."
+
+
+def schema_notices(schema: Schema, sites: Mapping[str, SiteStatistics]) -> Iterator[str]:
+    """Yield notices on left-out columns, rare classes and doubtful types."""
+    yield from left_out_notices(schema)
     withheld = {site: each.rows - sum(each.classes.values()) for site, each in sites.items()}
     if schema.task.has_classes and (
         rare := [f"{site} ({count:,})" for site, count in withheld.items() if count]

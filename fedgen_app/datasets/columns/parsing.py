@@ -9,6 +9,7 @@ class Parsing(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     lenient: bool = False  # a word among numbers, dates or booleans is missing, and no error
+    by_cell: bool = False  # no cell affects how another is read
     codes: bool = False  # its numbers may be codes, and so are categories too
     finds_sentinels: bool = True
     odd_sentinels: bool = False  # training had one that is no customary value, so any may be one

@@ -3,6 +3,7 @@
 A value that is rare at a site stays there. One that no site names is encoded as none of the others.
 """
 
+import hashlib
 from collections import Counter
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -18,10 +19,18 @@ from fedgen_app.datasets.features.base import Context, Inputs, Reports, Standard
 from fedgen_app.datasets.table import Indices, Sequences, Values
 
 UNKNOWN = -1
+BUCKETS = 2048
+
+
+def bucket_of(value: str) -> int:
+    """Hash a value. Saved models depend on this hash."""
+    digest = hashlib.blake2b(value.encode(errors="surrogatepass"), digest_size=4).digest()
+    return int.from_bytes(digest) % BUCKETS
 
 
 class Categorical(Standardised):
     values: list[str]
+    is_hashed: bool = False  # whether the values are only the numbers of their buckets
 
     @classmethod
     def agree(cls, reports: Reports) -> Self | None:
@@ -48,6 +57,7 @@ class Categorical(Standardised):
     def _codes(self, texts: NDArray[Any]) -> NDArray[np.int16]:
         indices = {value: index for index, value in enumerate(self.values)}
         distinct, codes = factorize(texts)
+        distinct = [str(bucket_of(each)) for each in distinct] if self.is_hashed else distinct
         return np.array([indices.get(each, UNKNOWN) for each in distinct], dtype=np.int16)[codes]
 
     def _one_hot(self, codes: NDArray[Any]) -> Inputs:

@@ -13,13 +13,15 @@ import numpy as np
 from fedgen_app.datasets.features import base
 from fedgen_app.datasets.features import summaries as windows
 from fedgen_app.datasets.features.base import Context, Inputs, Reports, Standardised, Statistics
-from fedgen_app.datasets.features.robust import Matrix, moments, pool_quantiles, quantiles
+from fedgen_app.datasets.features.quantile_grid import Grid
+from fedgen_app.datasets.features.robust import MAX_BINS, Matrix, moments, quantiles
 from fedgen_app.datasets.table import DAY, Sequences, Values
 
 # In standard deviations. One outlier must not overflow the network.
 CLIP_AT, LINEAR_CLIP_AT = 100, 1e9
 LINEAR_UP_TO, MAX_COMPRESSED = 4, 16
 CHUNK_SIZE = 2**20
+VARIES = 1e-9  # of the variance over all sites. A site with less has a constant.
 PERIODS = [365.2425 * DAY, 7 * DAY, DAY]
 # A cycle is an input once the dates cover it: spread evenly over one, they have this deviation.
 COVERS_A_CYCLE, LATEST_DATE = 0.25, 2.5
@@ -59,16 +61,10 @@ class Number(Numeric):
     @classmethod
     def agree(cls, reports: Reports) -> Self | None:
         if (feature := super().agree(reports)) and reports.network == "wide-deep":
-            counts = [site.count for site in reports.sites]
             # Bins of a number that is constant at each site could only memorise the sites.
-            if any(
-                site.variance[0] > 1e-9 * feature.scale[0] ** 2
-                for site in reports.sites
-                if site.count
-            ):
-                feature.quantiles = pool_quantiles(
-                    [site.quantiles for site in reports.sites], counts
-                )
+            sites = [site for site in reports.sites if site.count]
+            if any(site.variance[0] > VARIES * feature.scale[0] ** 2 for site in sites):
+                feature.quantiles = pool_octiles(sites)
         return feature
 
     @classmethod
@@ -204,6 +200,15 @@ def pool(parts: list[Statistics]) -> tuple[int, Matrix, Matrix]:
     mean = np.average(means, axis=0, weights=counts)
     variances = np.array([part.variance for part in parts]) + (means - mean) ** 2
     return sum(counts), mean, np.average(variances, axis=0, weights=counts)
+
+
+def pool_octiles(parts: list[Statistics]) -> list[float]:
+    """Return the octiles of all the parts' values together, as a secure sum would give them."""
+    if len(parts) == 1 and len(parts[0].quantiles) == MAX_BINS - 1:
+        return parts[0].quantiles
+    _, [mean], [variance] = pool(parts)
+    grid, counts = Grid.around(mean, variance**0.5), [each.count for each in parts]
+    return grid.octiles(grid.rows_below([each.quantiles for each in parts], counts))
 
 
 def _as_matrix(values: Values) -> Matrix:

@@ -28,7 +28,7 @@ from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.rows.site_file import SiteFile
-from fedgen_app.datasets.rows.splits import split_examples, split_readings
+from fedgen_app.datasets.rows.splits import split_by_hash, split_examples, split_readings
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import SPLITS, Indices, Kind, Split, Table
 
@@ -120,6 +120,11 @@ class FileDataset:
         of_label = [notice for rule in rules for notice in rule.notices]
         of_rows = [f"{client}: {text}" for text in self._client(client).notices]
         return self._layout.notices + of_label + of_files + of_rows
+
+    def column_names(self, client: str) -> list[str]:
+        return [
+            *dict.fromkeys(n for file in self._files(client) for n in file.sheet.names.values())
+        ]
 
     def sources(self, client: str) -> list[str]:
         return [file.sheet.source for file in self._files(client)]
@@ -227,7 +232,9 @@ class FileDataset:
 
     def _split(self, client: str, held_out: bool, plan: Plan) -> _Splits:
         own = self._client(client)
-        known = self._splits.get(key := (client, plan.linked, own.labelling(plan)))
+        known = self._splits.get(
+            key := (client, plan.linked, plan.split_by_hash, own.labelling(plan))
+        )
         if known and (not plan.linked or is_same_plan(known.plan, plan)):
             return known
         examples = own.examples(plan)
@@ -235,7 +242,8 @@ class FileDataset:
             found = _Splits(plan, dict.fromkeys(SPLITS, examples[:0]) | {"test": examples})
         else:
             found = self._split_training(own, plan)
-        if not len(found.examples["test" if held_out else "train"]):
+        is_tiny = plan.split_by_hash and len(examples)  # and so sits out
+        if not (len(found.examples["test" if held_out else "train"]) or is_tiny):
             notices = " ".join(dict.fromkeys(own.timeline.notices))
             raise FedGenError(
                 f"{client} has no labelled {self._data.noun} to use. {self._advice(own.timeline)}, "
@@ -272,6 +280,11 @@ class FileDataset:
 
     def _split_training(self, own: _Client, plan: Plan) -> _Splits:
         timeline, examples, data = own.timeline, own.examples(plan), self._data
+        if plan.split_by_hash:
+            assigned = split_by_hash(timeline, examples, self._seed)
+            by_split = {split: examples[assigned == index] for index, split in enumerate(SPLITS)}
+            groups = timeline.groups[1] if data.group else None
+            return _Splits(plan, by_split, units=groups, by_people=bool(data.group))
         finder = LinkFinder(timeline, examples, plan)
         if self._layout.pool and plan.linked and not (data.window.length or data.case):
             links, assigned = self._split_as_pool(own, plan)

@@ -6,11 +6,14 @@ Labels play no part, except that a series whose classes follow one another is cu
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.normalize import column_key
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.columns.roles import feature_keys, outcome_columns
 from fedgen_app.datasets.linking.links import Links
 from fedgen_app.datasets.overlap import mix_bits
 from fedgen_app.datasets.rows.examples import Examples
+from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import Indices
 
@@ -40,6 +43,24 @@ def split_examples(timeline: Timeline, examples: Examples, links: Links, seed: i
     if not links.shared.any():  # the shuffled numbers are their own ranks
         return _by_position(_shuffled(len(rows), seed), data)
     return _by_rank(_shuffled(len(rows), seed)[units], data)
+
+
+def split_by_hash(timeline: Timeline, examples: Examples, seed: int) -> Indices:
+    """Split so that adding or removing a row, or a person, moves no other to another split."""
+    data, records = timeline.data, timeline.records
+    if data.group:
+        groups, codes = timeline.groups
+        return _by_quantile(_group_draws(groups, seed), data)[codes[examples.first_rows]]
+    names = {key: name for file in records.files for key, name in file.sheet.names.items()}
+    outcomes = map(column_key, [LabelRule.parse(data.label, names).column, *outcome_columns(data)])
+    hashes = np.zeros(len(examples), np.uint64)
+    for key in sorted({*feature_keys(data, names), *outcomes} & names.keys()):
+        hashes = mix_bits(hashes + records.read(names[key], "hash", examples.first_rows))
+    # Equal rows are numbered, which still leaves the set of all the others as it is.
+    order, repeats = hashes.argsort(), np.empty(len(hashes), np.uint64)
+    repeats[order] = np.arange(len(order)) - hashes[order].searchsorted(hashes[order])
+    salted = mix_bits(hashes + np.uint64(derive_seed(seed, "split"))) + repeats
+    return _by_quantile(mix_bits(mix_bits(salted)) / 2.0**64, data)
 
 
 def split_readings(timeline: Timeline, examples: Examples, links: Links, seed: int) -> Indices:
@@ -73,8 +94,11 @@ def _by_quantile(positions: Numbers, data: DataSettings) -> Indices:
 
 def _by_group(timeline: Timeline, seed: int) -> Indices:
     groups, codes = timeline.groups
-    draws = np.array([derive_seed(seed, "group", group) / 2**63 for group in groups])
-    return _by_draw(draws, timeline.data)[codes]
+    return _by_draw(_group_draws(groups, seed), timeline.data)[codes]
+
+
+def _group_draws(groups: list[str], seed: int) -> Numbers:
+    return np.array([derive_seed(seed, "group", group) / 2**63 for group in groups])
 
 
 def _by_person(links: Links, data: DataSettings, seed: int) -> Indices:

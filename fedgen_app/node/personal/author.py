@@ -102,7 +102,7 @@ class _Author:
             client=client, choice=choice, rounds_adapted=len(scores), left_out=self.notes.left_out
         )
         record.candidates = [queries.Candidate(**vars(c)) for c in self.rule.candidates(scores)]
-        if rows["test"]:
+        if rows["test"] >= run.node.min_cell:
             [[personal, start]] = run.score([state, run.start.state], [client], "test")
             record.own_test = queries.ScorePair(personal=personal, start=start)
         if not run.simulated:
@@ -112,10 +112,13 @@ class _Author:
         return replace(run.start, state=state, record=record)
 
     def seal_for_readers(self, changes: Arrays) -> dict[str, bytes]:
-        if not self.readers:
+        run = self.run
+        if not (self.readers and run.node.policy.release_models):
+            return {}
+        if not (keys := [each.key for each in self.readers if run.keyring.trusts(each)]):
             return {}
         contents = save({name: np.asarray(values, order="C") for name, values in changes.items()})
-        return {queries.MODEL: seal(contents, self.readers, self.run.model_label(self.client))}
+        return {queries.MODEL: seal(contents, keys, run.model_label(self.client))}
 
     def _unseal_scores(self, review: queries.Review) -> list[float]:
         if review.fault:

@@ -18,7 +18,7 @@ from fedgen_app.datasets.table import Split
 from fedgen_app.models.state import ModelState
 from fedgen_app.node.base import ClientRequest, Node
 from fedgen_app.node.consent import Consent, is_simulated
-from fedgen_app.privacy.sealing import Label, new_secret, public_key
+from fedgen_app.privacy.sealing import Label, new_secret
 from fedgen_app.queries.personal import MODEL, Enrollment, PersonalRequest
 from fedgen_app.results.folder import RunFolder, wrap_write_errors, write_atomic
 from fedgen_app.results.saved_model import SavedModel
@@ -35,6 +35,7 @@ class PersonalizationContext:
         rule = replace(request.method.rule, lower_is_better=self.metric.lower_is_better)
         self.method = request.method.model_copy(update={"rule": rule})
         self.consent, self.simulated = Consent.of(context), is_simulated(context)
+        self.keyring = node.keyring(context)
         if not self.simulated:
             self.folder = RunFolder(self.consent.home / request.run)
         elif request.folder:
@@ -83,11 +84,11 @@ class PersonalizationContext:
         rows, consent = self.node.row_counts(client)[split], self.consent
         if split == "test" and not consent.share_scores:
             return "its node does not share scores"
-        if split == "test" and self.simulated and rows:
+        if split == "test" and self.simulated and rows >= self.node.min_cell:
             return None
         if not consent.review or consent.max_reviews == 0:
             return "its node declines to review"
-        minimum = max(self.method.min_rows, consent.review_min_rows)
+        minimum = max(self.method.min_rows, consent.review_min_rows, self.node.min_cell)
         return f"it has fewer than {minimum} {split} rows" if rows < minimum else None
 
     def _existing(self, file: Path) -> Path:
@@ -100,10 +101,11 @@ def enrol(node: Node, context: Context, requests: Requests) -> Iterator[Enrollme
     """Store the model to start from, and reply with the node's key and each client's terms."""
     run = PersonalizationContext(node, context, requests)
     run.store_start(requests[0].request.payloads[MODEL])
-    key = public_key(run.secret)
+    signed = run.keyring.signed(run.secret)
     for client, _ in requests:
         yield Enrollment(
-            key=key,
+            key=signed.key,
+            signed=signed,
             node=context.node_id,
             simulated=run.simulated,
             declines=run.refusal(client, "validation"),

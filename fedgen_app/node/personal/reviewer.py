@@ -35,7 +35,10 @@ def review(node: Node, context: Context, requests: Requests) -> Iterator[Reviews
         reply = Reviews(errors=results[client].errors)
         for author, scores in results[client].scores.items():
             key, label = request.authors[author], run.review_label(run.round, author, client)
-            reply.payloads[author] = seal(np.array(scores, SCORE).tobytes(), [key], label)
+            if run.keyring.trusts(key):
+                reply.payloads[author] = seal(np.array(scores, SCORE).tobytes(), [key.key], label)
+            else:
+                reply.errors[author] = "its owner has not accepted this site (./site.sh peers)"
         yield reply
 
 

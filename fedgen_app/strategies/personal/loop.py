@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from fedgen_app.common.errors import WriteError
+from fedgen_app.privacy.identity import SignedKey
 from fedgen_app.queries import personal as queries
 from fedgen_app.queries.base import Query, Reply
 from fedgen_app.queries.personal import MODEL, Enrollment, Exclusion, PersonalRequest, Review
@@ -168,7 +169,7 @@ class PersonalLoop:
     def _gather_reviews(self, number: int, models: Payloads) -> list[Review]:
         """Return a review for each that was asked for, if only to say why it is missing."""
         workloads = _by_reader(models, self.progress.reviewers)
-        keys = {name: each.key for name, each in self.progress.enrollments.items()}
+        keys = self._keys
         requests = {
             name: self._request(payloads=own, round=number, authors={a: keys[a] for a in own})
             for name, own in workloads.items()
@@ -185,13 +186,18 @@ class PersonalLoop:
                 reviews.append(review if sealed else review.model_copy(update={"fault": why}))
         return reviews
 
+    @property
+    def _keys(self) -> dict[str, SignedKey]:
+        enrollments = self.progress.enrollments.items()
+        return {name: each.signed for name, each in enrollments if each.signed}
+
     def _to_authors(self, number: int, readers: Reviewers) -> Requests:
-        enrollments = self.progress.enrollments
+        keys = self._keys
         return {
             author: self._request(
                 round=number,
                 reviews=self.progress.undelivered.get(author, []),
-                readers=sorted({enrollments[name].key for name in names}),
+                readers=[*dict.fromkeys(keys[name] for name in names if name in keys)],
             )
             for author, names in readers.items()
         }

@@ -1,0 +1,1 @@
+"""Agree an encoding under differential privacy, from noisy histograms alone."""

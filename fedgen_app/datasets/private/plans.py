@@ -1,0 +1,28 @@
+"""Under differential privacy, each cell is read on its own and each row is split on its own."""
+
+from collections.abc import Mapping
+
+from fedgen_app.config.data import TaskName
+from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.plan import PRIVATE, Plan, PlannedColumn
+from fedgen_app.datasets.table import Split
+
+BY_CELL = Parsing(by_cell=True, lenient=True, finds_sentinels=False)
+TYPES = ("number", "log", "category", "text")
+# No round is chosen, so the validation rows train too.
+FITTED_SPLITS: tuple[Split, ...] = ("train", "validation")
+
+
+def private_plan(types: Mapping[str, str], task: TaskName = "classification") -> Plan:
+    columns = [
+        PlannedColumn.model_validate({"name": name, "type": kind, "parsing": BY_CELL})
+        for name, kind in types.items()
+        if kind in TYPES
+    ]
+    return PRIVATE.model_copy(update={"columns": columns, "task": task, "label_parsing": BY_CELL})
+
+
+def is_private(plan: Plan) -> bool:
+    """Tell whether one row can change how no other is read, which a node must not take on trust."""
+    rebuilt = private_plan({each.name: each.type for each in plan.columns}, plan.task)
+    return plan.model_dump(exclude={"left_out"}) == rebuilt.model_dump(exclude={"left_out"})

@@ -1,0 +1,66 @@
+"""Answer a SuperNode's messages with the site's own copy of fedgen, if the run brings the same.
+
+Nothing of a run's bundle is ever unpacked or imported. Each message gets a fork of this process,
+which has the libraries loaded and no rows.
+"""
+
+import importlib
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from flwr.app import Context, Error, Message
+
+from fedgen_app.client_app import app
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.launcher.bundles import PACKAGE, Bundle, approved_folder, keep_pending
+from fedgen_app.node import send_log
+from fedgen_app.node.config import state_folder
+from fedgen_app.node.release import log_error
+from fedgen_app.transport.flower_internals import TaskQueue
+from fedgen_app.transport.jobs import FAILED
+from fedgen_app.transport.polling_grid import pause
+
+PRELOADED = ("runtime", "train_handler", "evaluate_handlers", "regression_handlers", "local_model")
+
+
+def answer(approved: str, content: bytes, message: Message, context: Context) -> Message:
+    """Answer the message if `content` is the approved bundle, and otherwise refuse."""
+    name, state = context.node_config.get("client", "A site"), state_folder(context)
+    try:
+        if (bundle := Bundle.of_archive(content)).hash == approved:
+            return app(message, context)
+        keep_pending(state, bundle, content)
+        reason = (
+            f"{name} has not approved this run's code, {bundle.hash}. To inspect and approve it, "
+            "its owner runs: ./site.sh approve"
+        )
+    except FedGenError as error:
+        reason = f"{name}: {error}"
+    log_error(reason)
+    query, error_reply = message.metadata.message_type, Error(FAILED, reason)
+    send_log.append(state, [send_log.Entry.of("", query, "", error_reply)])
+    return Message(error_reply, reply_to=message)
+
+
+def serve(address: str) -> None:
+    """Serve until the SuperNode ends, or other code is approved."""
+    for module in PRELOADED:
+        importlib.import_module(f"fedgen_app.node.{module}")
+    handle: Callable[..., Message] = partial(answer, Bundle.installed().hash)
+    queue, parent, idle_since = TaskQueue(address), os.getppid(), time.monotonic()
+    while os.getppid() == parent and approved_folder(Path.cwd()).samefile(PACKAGE.parent):
+        if token := queue.acquire():
+            fork = multiprocessing.get_context("fork")
+            (child := fork.Process(target=queue.carry_out, args=[token, handle, parent])).start()
+            child.join()
+            idle_since = time.monotonic()
+        pause(idle_since)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

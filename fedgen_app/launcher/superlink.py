@@ -1,0 +1,7 @@
+"""Run `flower-superlink` with its port closed to other accounts. It takes that command's flags."""
+
+from fedgen_app.launcher.same_user import SameUserOnly
+from fedgen_app.transport.flower_internals import run_superlink
+
+if __name__ == "__main__":
+    run_superlink(SameUserOnly)

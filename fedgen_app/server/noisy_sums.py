@@ -1,0 +1,93 @@
+"""Ask the sites for noisy sums, and keep the run's accounts so that it never asks for too many."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedgen_app.common.arrays import Array, Arrays
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.config.privacy import PrivacySettings
+from fedgen_app.datasets.private.histograms import LONGEST_CLASS, SYMBOLS, Histogram
+from fedgen_app.privacy.accounting import ROUNDING, cost_of, epsilon_of
+from fedgen_app.privacy.noise import noise_sharers
+from fedgen_app.queries.base import Query
+from fedgen_app.queries.private import HISTOGRAMS, LETTERS, SUMS, UNSEEN_SCORES, NoisyRequest
+from fedgen_app.server.protection import Protection
+from fedgen_app.transport.client_grid import ClientGrid
+from fedgen_app.transport.exchange import Replies, ask
+
+LAST_SHARE = 0.85  # of what is left, for a last sum. The rest lets a resume ask for it again.
+
+
+@dataclass
+class NoisySums:
+    """A cost is written down before it is asked for, so a kill loses budget and never frees any."""
+
+    grid: ClientGrid
+    privacy: PrivacySettings
+    protection: Protection
+
+    @cached_property
+    def total(self) -> float:
+        return cost_of(self.privacy.epsilon or 0, self.privacy.delta)
+
+    @property
+    def left(self) -> float:
+        return max(self.total * (1 - ROUNDING) - self.protection.spent, 0)
+
+    @property
+    def epsilon(self) -> float:
+        """Return the most that this run has spent at any one site."""
+        most = max(self.protection.spent, self.protection.spent_unseen)
+        return epsilon_of(most, self.privacy.delta)
+
+    def ask(
+        self, query: Query[NoisyRequest, Arrays], request: NoisyRequest, cost: float, size: int
+    ) -> tuple[Array, float, Replies[Arrays]]:
+        """Return the training sites' sum, and the standard deviation of its noise."""
+        if (cost := min(cost, self.left)) < ROUNDING * self.total:
+            raise FedGenError(
+                "Interruptions have used up this run's privacy.epsilon. Start a new run, if the "
+                "sites' budgets allow one."
+            )
+        self.protection.spent += cost
+        self.protection.write()
+        request, sites = request.model_copy(update={"cost": cost}), self.grid.training
+        replies = ask(self.grid, query, dict.fromkeys(sites, request), size=size)
+        replies.require(self.grid.federation.quorum_size(len(sites)), "gave its noisy sums")
+        sums = np.sum([each[SUMS] for each in replies.totals.values()], axis=0)
+        return sums, (_variance(list(map(len, replies.totals))) / cost) ** 0.5, replies
+
+    def ask_unseen(self, request: NoisyRequest, size: int) -> tuple[Replies[Arrays], float]:
+        """Return each unseen site's own sums, which are all that its budget is spent on."""
+        cost = LAST_SHARE * (self.total - self.protection.spent_unseen)
+        self.protection.spent_unseen += cost
+        self.protection.write()
+        requests = dict.fromkeys(
+            sorted(self.grid.unseen), request.model_copy(update={"cost": cost})
+        )
+        return ask(self.grid, UNSEEN_SCORES, requests, size=size), cost**-0.5
+
+    def histograms(
+        self, histograms: Sequence[Histogram], share: float, enough: float = 0
+    ) -> tuple[list[Array], float]:
+        sizes, scale = [each.size for each in histograms], len(histograms) ** 0.5
+        request, cost = NoisyRequest(histograms=[*histograms]), self._cost(share, enough / scale)
+        sums, noise, _ = self.ask(HISTOGRAMS, request, cost, sum(sizes))
+        return np.split(scale * sums, np.cumsum(sizes)[:-1]), scale * noise
+
+    def letters(self, buckets: list[int], share: float, enough: float) -> tuple[Array, float]:
+        size, cost = len(buckets) * LONGEST_CLASS * SYMBOLS, self._cost(share, enough)
+        return self.ask(LETTERS, NoisyRequest(buckets=buckets), cost, size)[:2]
+
+    def _cost(self, share: float, enough: float) -> float:
+        """Return the share of the budget, or less if that brings the noise down to `enough`."""
+        variance = _variance(list(map(len, self.grid.cohorts_of(self.grid.training))))
+        return min(share * self.total, variance / enough**2 if enough else np.inf)
+
+
+def _variance(cohorts: list[int]) -> float:
+    """Return the variance of the sites' noise together, at a cost of 1."""
+    return sum(sites / noise_sharers(sites) for sites in cohorts)
