@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from torch import nn
@@ -15,6 +16,9 @@ from fedgen_app.training import pooled_fit
 from fedgen_app.training.pooled_fit import Ask, Fit, SiteRows, fit_pooled
 
 MIN_GRAM_ROWS = 100
+PENALTY_PER_INPUT = 1 / 3  # as if all the inputs together had an effect of a fixed size
+
+Reader = Literal["site", "simulation", "server", "secure sum"]
 
 
 def fit_start(
@@ -24,17 +28,23 @@ def fit_start(
     state: ModelState,
     settings: Settings,
     schema: Schema,
-    is_local: bool = False,
+    reader: Reader,
 ) -> tuple[ModelState, Fit]:
-    """Return the state with the fitted weights. `ask` must apply the state's masks."""
+    """Return the state with the fitted weights. `ask` must apply the state's masks.
+
+    `reader` is whoever reads each of the sums that `ask` returns.
+    """
     inputs, penalty, task = schema.row_shape[-1], settings.model.penalty, schema.task
     sloped = task.sloped_outputs
     start = np.zeros((design_width(network, inputs) + 1, task.outputs))
     start[-1] = task.constant_outputs(task.class_weights(settings.training.class_weights))
     if isinstance(network, WideDeep):
         # A Hessian of few rows says much about each, and at home it costs more than it saves.
-        gram_rows = len(start) if is_local else max(inputs, MIN_GRAM_ROWS)
-        fit = fit_pooled(ask, sites, start, penalty, pooled_fit.AS_A_START, gram_rows, sloped)
+        gram_rows = {"site": len(start), "server": max(inputs, MIN_GRAM_ROWS)}.get(reader, 0)
+        likely = PENALTY_PER_INPUT * inputs if reader == "secure sum" and len(sites) == 1 else None
+        fit = fit_pooled(
+            ask, sites, start, penalty, pooled_fit.AS_A_START, gram_rows, sloped, likely
+        )
     else:
         penalty = penalty or pooled_fit.NO_PENALTY
         fit = fit_pooled(ask, sites, start, penalty, pooled_fit.EXACT, sloped=sloped)

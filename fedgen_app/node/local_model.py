@@ -81,7 +81,7 @@ def fit_alone(node: Node, client: str, state: ModelState) -> ModelState:
 
     counts, network = node.row_counts(client), node.runtime.trainer.network
     sites = {client: SiteRows(counts["train"], counts["validation"])}
-    return fit_start(ask, sites, network, state, node.settings, node.schema, is_local=True)[0]
+    return fit_start(ask, sites, network, state, node.settings, node.schema, "site")[0]
 
 
 def _train(node: Node, clients: list[str], start: ModelState, rounds: int) -> dict[str, ModelState]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
-from fedgen_app.builders.exact_start import fit_start
+from fedgen_app.builders.exact_start import Reader, fit_start
 from fedgen_app.builders.network import initial_network
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.models.state import MASKS, ModelState
@@ -40,7 +40,9 @@ def exact_start(run: RunFederation, state: ModelState) -> tuple[ModelState, dict
         replies.require(needed, "could fit the starting model")
         return {first_of[names[0]]: each for names, each in replies.totals.items()}
 
+    unmasked: Reader = "server" if grid.registry.has_own_data else "simulation"
+    reader: Reader = "secure sum" if grid.cohorts else unmasked
     network = initial_network(settings.model, run.schema, settings.seed)
-    state, fit = fit_start(query, sites, network, state, settings, run.schema)
+    state, fit = fit_start(query, sites, network, state, settings, run.schema, reader)
     facts = {"penalty": fit.penalty, "exchanges": fit.exchanges, "converged": fit.converged}
     return state, facts | {"left_out": left_out}

@@ -14,7 +14,7 @@ from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.inspection import sitting_out_notice
 from fedgen_app.privacy.identity import SIGNED_KEYS
 from fedgen_app.results.folder import RunFolder, as_json, parse_json, write_atomic
-from fedgen_app.training.pooled_fit import FOLDS
+from fedgen_app.training.pooled_fit import FOLDS, deal_folds
 from fedgen_app.transport.client_grid import ClientGrid
 
 MAX_COHORT = 50  # a sum's work grows with the square of its sites, and its shares with the cube
@@ -70,20 +70,9 @@ def protect(grid: ClientGrid, settings: Settings, protection: Protection) -> Non
         protection.write()
 
 
-def deal_cohorts(sizes: Mapping[str, int], count: int = 1, least: int = 1) -> list[list[str]]:
-    """Deal the sites, largest first, each to the cohort with the fewest rows that has room."""
-    cohorts: list[list[str]] = [
-        [] for _ in range(max(count, math.ceil(len(sizes) / MAX_COHORT), 1))
-    ]
-    names = sorted(sizes, key=lambda name: (-sizes[name], name))
-    totals, least = [0] * len(cohorts), max(least, 2)
-    for left, name in zip(range(len(names), 0, -1), names, strict=True):
-        lacking = [max(least - len(each), 0) for each in cohorts]
-        room = lacking if sum(lacking) >= left else [MAX_COHORT - len(each) for each in cohorts]
-        chosen = min((at for at in range(len(cohorts)) if room[at]), key=totals.__getitem__)
-        cohorts[chosen].append(name)
-        totals[chosen] += sizes[name]
-    return [sorted(each) for each in cohorts]
+def deal_cohorts(sizes: Mapping[str, int], count: int = 1, least: int = 2) -> list[list[str]]:
+    count = max(count, math.ceil(len(sizes) / max(MAX_COHORT, 2 * least)), 1)
+    return [sorted(each) for each in deal_folds(sizes, count, least, max(MAX_COHORT, 2 * least))]
 
 
 def protection_notices(grid: ClientGrid, settings: Settings) -> Iterator[str]:

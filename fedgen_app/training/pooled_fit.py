@@ -3,6 +3,7 @@
 Every candidate penalty is fitted in the same exchanges. Validation rows alone would favour a weak
 penalty that memorises the training sites, so each penalty is also fitted without each fold of
 sites. The choice minimises the mean validation loss plus the mean loss at the held-out sites.
+Within one secure sum there are no folds, and a prior keeps few validation rows from choosing alone.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +21,8 @@ Ask = Callable[[Mapping[str, Arrays]], Mapping[str, Arrays]]
 
 PENALTIES = (4096, 512, 128, 32, 8, 2, 0.5, 0.1)  # scikit-learn's `1 / C`
 UNTUNED_PENALTY, NO_PENALTY = 8, 1e-7  # the latter keeps weights finite if the classes separate
-FOLDS = 3
+FOLDS, FOLD_SITES = 3, 3
+PRIOR_SPREAD = 1.4  # of the penalty's logarithm
 # Limits on one exchange: the numbers in a reply and in all of them, and the multiplications.
 MAX_REPLY, MAX_REPLIES, MAX_WORK = 2**19, 2**25, 2**33
 MAX_GRAM_WIDTH, GRAM_SITES = 1500, 8
@@ -52,14 +54,21 @@ class Fit:
     converged: bool
 
 
-def deal_folds(sizes: Mapping[str, int], count: int) -> list[list[str]]:
-    """Deal the sites, largest first, each to the fold with the fewest rows so far."""
+def deal_folds(
+    sizes: Mapping[str, int], count: int, least: int = FOLD_SITES, most: float = np.inf
+) -> list[list[str]]:
+    """Deal the sites, largest first, each to the fold with the fewest rows so far.
+
+    If there are enough sites, each fold gets `least` of them, as a secure sum would need.
+    """
     folds: list[list[str]] = [[] for _ in range(min(count, len(sizes)))]
-    totals = [0] * len(folds)
-    for name in sorted(sizes, key=lambda name: (-sizes[name], name)):
-        smallest = totals.index(min(totals))
-        folds[smallest].append(name)
-        totals[smallest] += max(sizes[name], 1)
+    totals, least = [0] * len(folds), least if len(sizes) >= least * count else 1
+    for dealt, name in enumerate(sorted(sizes, key=lambda name: (-sizes[name], name))):
+        lacking = [max(least - len(each), 0) for each in folds]
+        room = lacking if sum(lacking) >= len(sizes) - dealt else [len(e) < most for e in folds]
+        chosen = min((at for at in range(len(folds)) if room[at]), key=totals.__getitem__)
+        folds[chosen].append(name)
+        totals[chosen] += max(sizes[name], 1)
     return folds
 
 
@@ -76,6 +85,7 @@ def fit_pooled(
     precision: Precision,
     gram_rows: int = 0,
     sloped: int | None = None,
+    likely_penalty: float | None = None,
 ) -> Fit:
     """Fit from the weights `start`. Only a site with over `gram_rows` is asked for its Hessian.
 
@@ -86,7 +96,12 @@ def fit_pooled(
     without = np.repeat(range(len(folds) + 1), count)  # the fold that each problem holds out, or 0
     ridge = np.tile([ridge_of(each, start.shape[1]) for each in penalties], len(folds) + 1)
     path = RidgePath(np.tile(start, (len(ridge), 1, 1)), ridge)
-    largest = sorted(sites, key=lambda name: -sites[name].train)[:GRAM_SITES]
+    # Every site's Hessian gives the steps that secure aggregation takes, if that is affordable.
+    rows, square = sum(each.train for each in sites.values()), len(start) ** 2
+    is_small = len(sites) * square <= MAX_REPLIES and rows * square <= MAX_WORK
+    distances = np.log(np.divide(penalties, likely_penalty or penalties)) / PRIOR_SPREAD
+    prior = distances**2 / 2
+    largest = sorted(sites, key=lambda name: -sites[name].train)[: None if is_small else GRAM_SITES]
     gram_sites = {name for name in largest if sites[name].train > gram_rows}
     gram_sites &= set(sites) if len(start) <= MAX_GRAM_WIDTH else set()
     scores, present, best = np.zeros(len(ridge)), set[str](), 0
@@ -116,7 +131,7 @@ def fit_pooled(
         train, validation = np.sum([sites[name] for name in replies], axis=0)
         validated = _total(replies, "validation") / max(validation, 1)
         scores[active[accepted]] = np.where(without[active], held_out / train, validated)[accepted]
-        best = int(scores.reshape(-1, count).sum(axis=0).argmin())
+        best = int((scores.reshape(-1, count).sum(axis=0) + prior / max(validation, 1)).argmin())
         # The loss is smooth in the penalty, so the far ones need not converge.
         near = path.remaining.reshape(-1, count)[:, max(best - 1, 0) : best + 2]
         if converged := bool((near <= precision.tolerance).all()):
