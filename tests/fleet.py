@@ -11,6 +11,9 @@ from tests.support import PLAIN, Runner, tapped_app
 from tests.tables import patients, write_sites
 
 NOWHERE = {"data.train": "/nowhere/*.csv", "data.test": []}
+# A simulation with the first rounds as real nodes do. Those need the other two to do without it.
+SECURE = {"privacy.secure-aggregation": True}
+PLAIN_SUMS, SHOWING = {"privacy.secure-aggregation": False}, {"release-updates": True}
 DEFAULT_MODEL = {"model.name": "auto", "deliver": "best", "training.learning-rate": 0.003}
 DEFAULT_MODEL |= {"evaluation.folds": 3, "evaluation.local-models": True, "training.steps": 5}
 
@@ -23,12 +26,15 @@ class Clinics(Runner):
         data = write_sites(folder / "sites", **frames) | {"test-clients": ["u"]}
         base = PLAIN | {"data": data, "rounds": 4, "model.hidden": [8], "device": "cpu"}
         base |= {"personal.rounds": 3, "lgfl.min-rows": 5, "lgfl.patience": None}
+        base |= {"lgfl.election": "random"}
         super().__init__(folder, base | {"training.learning-rate": 0.03})
         self.files = {name: folder / "sites" / f"{name}.csv" for name in frames}
 
-    def fleet(self, tap=None, offline=(), **changes):
+    def fleet(self, tap=None, offline=(), everywhere=None, **changes):
         configs = {
-            name: {"client": name, "data": str(file), "share-scores": True} | changes.pop(name, {})
+            name: {"client": name, "data": str(file), "share-scores": True}
+            | (everywhere or {})
+            | changes.pop(name, {})
             for name, file in self.files.items()
         }
         return Fleet(self.parent / f"nodes-{self.count}", configs | changes, tap, offline)

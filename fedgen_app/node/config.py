@@ -42,7 +42,7 @@ class NodeConfig(Policy):
     @classmethod
     def of(cls, context: Context) -> "NodeConfig | None":
         """Return None on a simulated node, which reads whatever the server names."""
-        if context.node_config.keys().isdisjoint(keys_of(cls)):
+        if context.node_config.keys().isdisjoint({*keys_of(cls)} - {*keys_of(Policy)}):
             return None
         return read_node_config(cls, context, RESERVED_KEYS)
 
@@ -125,7 +125,8 @@ def read_node_config(section: type[Keys], context: Context, reserved: str, **def
     known = keys_of(section)
     given = {key: value for key, value in context.node_config.items() if key in known}
     try:
-        for key in context.node_config.keys() - known - {*keys_of(NodeConfig)}:
+        others = keys_of(NodeConfig) if "client" in context.node_config else []
+        for key in context.node_config.keys() - known - {*others}:
             is_similar = get_close_matches(key.lower(), known, cutoff=0.8)
             if is_similar or re.search(reserved, key, re.IGNORECASE):
                 raise FedGenError(f"'{key}' is unknown. {suggest(key, known)}")

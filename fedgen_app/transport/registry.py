@@ -118,6 +118,12 @@ class ClientRegistry:
                     f"Two nodes host {client.name}: {other or node} and {node}. "
                     f"Give each node its own {fix}."
                 )
+            before = self.report_of(client.name)
+            if own and before and before.key and before.key.identity != report.key.identity:
+                raise FedGenError(
+                    f"{client.name} has a new identity key, which the other sites would refuse. "
+                    "Restore its state-dir, or have them accept the key and resume the run."
+                )
             self._check_rows(client)
             self._check_unchanged(client)
         self.reports[node] = report

@@ -14,7 +14,7 @@ from fedgen_app.node.config import NodeConfig
 from fedgen_app.server.request import RunRequest
 from tests.datasets.test_media import folders, reports  # noqa: F401  (a fixture)
 from tests.datasets.test_sequences import event_log
-from tests.fleet import NOWHERE, Fleet
+from tests.fleet import NOWHERE, SECURE, Fleet
 from tests.support import SMALL, Runner, execute
 from tests.tables import patients, write_sites
 
@@ -25,7 +25,7 @@ NET = "from torch import nn\ndef net(inputs, classes):\n    return nn.Linear(inp
 def test_a_server_without_files_gets_the_simulations_result(clinics, strategy):
     settings = {"strategy": strategy} | ({} if strategy == "local" else {"threshold": "f1"})
     fleet = clinics.fleet()
-    deployed, simulated = execute(clinics.deployed(settings), fleet), clinics(settings)
+    deployed, simulated = execute(clinics.deployed(settings), fleet), clinics(settings | SECURE)
     assert deployed.metrics == simulated.metrics
     for key in ("weights_sha256", "threshold", "test_accuracy", "best", "verdicts", "notices"):
         assert deployed.summary[key] == simulated.summary[key]
@@ -77,7 +77,7 @@ def test_every_kind_of_column_comes_back_from_the_nodes_disk_unchanged(tmp_path,
     data = write_sites(tmp_path / "sites", **frames) | label | data
     run = Runner(tmp_path, {"data": data, "rounds": 2, "device": "cpu"} | others)
     configs = {name: {"client": name, "data": str(tmp_path / f"sites/{name}.csv")} for name in "ab"}
-    assert run(NOWHERE, Fleet(tmp_path, configs)).sha256 == run().sha256
+    assert run(NOWHERE, Fleet(tmp_path, configs)).sha256 == run(SECURE).sha256
 
 
 @pytest.mark.parametrize("named_by", ["folders", "cells"])
@@ -92,7 +92,7 @@ def test_images_that_are_relabelled_are_not_taken_from_the_cache(tmp_path, folde
     configs = {name: {"client": name, "data": str(each)} for name, each in sources.items()}
     configs["new"]["unseen"] = True
     first = run(NOWHERE, Fleet(tmp_path / "nodes", configs))
-    assert first.sha256 == run().sha256
+    assert first.sha256 == run(SECURE).sha256
     for old, new in [("left", "spare"), ("right", "left"), ("spare", "right")]:
         (tmp_path / "new" / old).rename(tmp_path / "new" / new)
     again = run(NOWHERE, Fleet(tmp_path / "nodes", configs))
@@ -109,7 +109,7 @@ def test_a_section_for_a_pooled_file_applies_or_is_refused(tmp_path):
     def fleet(files):
         return Fleet(tmp_path, {name: {"client": name, "data": files} for name in "ns"})
 
-    assert run(NOWHERE, fleet(data["train"])).sha256 == run().sha256
+    assert run(NOWHERE, fleet(data["train"])).sha256 == run(SECURE).sha256
     with pytest.raises(FedGenError, match="no node has a client or a file 'y2'"):
         run(NOWHERE, fleet(f"{tmp_path}/y1/rows.csv"))
 
@@ -127,7 +127,7 @@ def test_the_preset(run, tmp_path):
     names = [f"subject-{number:02d}" for number in (1, 2, 3, 4, 8)]
     assert names[3] in SMALL["data.skip-clients"]
     fleet = Fleet(tmp_path, {name: {"client": name, "data": "builtin:watch"} for name in names})
-    assert run(grid=fleet).sha256 == run().sha256
+    assert run(grid=fleet).sha256 == run(SECURE).sha256
 
 
 @pytest.mark.parametrize("holds", ["the whole file", "its own rows", "no such column"])
@@ -142,7 +142,7 @@ def test_clients_that_a_column_named(tmp_path, holds):
         rows = rows.drop(columns="site") if holds == "no such column" else rows
         rows.to_csv(tmp_path / f"{name}-rows.csv", index=False)
         configs[name] = {"client": name, "data": str(tmp_path / f"{name}-rows.csv")}
-    assert run(NOWHERE, Fleet(tmp_path, configs)).sha256 == run().sha256
+    assert run(NOWHERE, Fleet(tmp_path, configs)).sha256 == run(SECURE).sha256
 
 
 def test_a_node_reads_and_writes_only_where_its_own_config_says(clinics, tmp_path, monkeypatch):
@@ -189,7 +189,7 @@ def test_an_import_needs_the_nodes_consent_and_uses_its_own_copy(clinics, tmp_pa
         execute(clinics.deployed(model), clinics.fleet())
     allowed = {name: {"allow": f"other\n{tmp_path / 'own_net.py'}"} for name in clinics.files}
     deployed = execute(clinics.deployed(model), clinics.fleet(**allowed))
-    assert deployed.sha256 == clinics(model).sha256
+    assert deployed.sha256 == clinics(model | SECURE).sha256
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_a_pretrained_model_needs_consent_too(clinics, tmp_path, monkeypatch, ki
 def test_a_node_that_says_unseen_never_trains(clinics):
     fleet = clinics.fleet(c={"unseen": True})
     finished = execute(clinics.deployed(), fleet)
-    assert finished.sha256 == clinics({"data.test-clients": ["c", "u"]}).sha256
+    assert finished.sha256 == clinics({"data.test-clients": ["c", "u"]} | SECURE).sha256
     assert {kind for name, kind in fleet.asked if name == "c"} == {"query.check", "evaluate.test"}
 
 

@@ -4,19 +4,21 @@ import importlib
 import pkgutil
 
 import pytest
-from flwr.app import ConfigRecord, Context, Error, MetricRecord, RecordDict
+from flwr.app import ConfigRecord, Context, MetricRecord, RecordDict
 
 from fedgen_app import queries
 from fedgen_app.common.errors import CellError, FedGenError, WriteError
+from fedgen_app.config.sources import load_settings
 from fedgen_app.node import dispatch
-from fedgen_app.node.release import release
+from fedgen_app.node.release import Asked, release, release_error
+from fedgen_app.node.simulated import SimulatedNode
 from fedgen_app.privacy.sealing import new_secret, public_key, seal
 from fedgen_app.queries import personal, training
 from fedgen_app.queries.base import Query, decode
 from fedgen_app.queries.clients import LIST_CLIENTS
 from fedgen_app.training.selection import Choice
-from fedgen_app.transport.jobs import CANNOT_WRITE, FAILED
-from tests.fleet import DEFAULT_MODEL
+from fedgen_app.transport.jobs import CANNOT_WRITE, FAILED, RunSpec
+from tests.fleet import DEFAULT_MODEL, PLAIN_SUMS, SHOWING
 from tests.support import PROJECT, execute
 
 SEALED = {personal.MODEL: seal(b"weights", [public_key(new_secret())], ["model"])}
@@ -24,6 +26,11 @@ SEALED = {personal.MODEL: seal(b"weights", [public_key(new_secret())], ["model"]
 
 def node(**config):
     return Context(1, 2, config, RecordDict(), {})
+
+
+def released(query, reply, context):
+    simulated = SimulatedNode(1, RunSpec(load_settings().model_dump_json()))
+    return release(query, reply, context, Asked(simulated, "a")).outcome
 
 
 def declared():
@@ -43,19 +50,25 @@ def test_every_query_has_one_name_a_handler_and_its_rule_in_the_docs():
 
 
 def test_a_whole_run_sends_nothing_that_was_not_released(clinics, monkeypatch):
-    released, sent, pack = [], [], dispatch.pack_outcomes
+    passed, sent, pack = [], [], dispatch.pack_outcomes
 
-    def recording(query, result, context):
-        released.append((query, release(query, result, context)))
-        return released[-1][1]
+    def recording(query, *others):
+        passed.append((query, (result := release(query, *others)).outcome))
+        return result
 
     monkeypatch.setattr(dispatch, "release", recording)
     monkeypatch.setattr(dispatch, "pack_outcomes", lambda each: sent.extend(each) or pack(each))
-    linear = {"model": {"name": "linear", "hidden": None}}
-    for settings in ({"strategy": "lgfl", "threshold": "f1", "rounds": 2}, linear):
-        execute(clinics.deployed(DEFAULT_MODEL | settings), clinics.fleet())
-    assert list(map(id, sent)) == [id(outcome) for _, outcome in released]
-    assert {query.name for query in set(declared()) - dict(released).keys()} <= {"query.sketch"}
+    linear, private = {"model": {"name": "linear", "hidden": None}}, {"privacy.epsilon": 500}
+    for settings in (
+        {"strategy": "lgfl", "threshold": "f1", "rounds": 2},
+        linear | PLAIN_SUMS,
+        private,
+        private | {"data.test-clients": []},
+    ):
+        execute(clinics.deployed(DEFAULT_MODEL | settings), clinics.fleet(everywhere=SHOWING))
+    assert list(map(id, sent)) == [id(outcome) for _, outcome in passed]
+    unused = {query.name for query in set(declared()) - dict(passed).keys()}
+    assert unused <= {"query.sketch", "evaluate.test_together"}
 
 
 @pytest.mark.parametrize("shares", [True, False])
@@ -63,10 +76,10 @@ def test_scores_and_finished_models_leave_only_if_the_node_opts_in(shares):
     context = node(**{"share-scores": shares})
     record = personal.PersonalRecord(client="a", choice=Choice(), rounds_adapted=1, left_out=[])
     selected = personal.Selected(record=record, payloads=SEALED)
-    received = decode(personal.Selected, release(personal.SELECT, selected, context))
+    received = decode(personal.Selected, released(personal.SELECT, selected, context))
     assert (received.record, received.payloads) == ((record, SEALED) if shares else (None, {}))
     scores = personal.PeerScores(scores={"b": {"personal": 1, "start": 0}}, errors={"c": "busy"})
-    received = decode(personal.PeerScores, release(personal.TEST_PERSONAL, scores, context))
+    received = decode(personal.PeerScores, released(personal.TEST_PERSONAL, scores, context))
     assert (received.scores, received.errors) == (scores.scores if shares else {}, scores.errors)
 
 
@@ -79,16 +92,15 @@ def test_scores_and_finished_models_leave_only_if_the_node_opts_in(shares):
     ],
 )
 def test_a_reply_that_breaks_its_rule_stays_on_the_node(query, reply, reason):
-    outcome = release(query, reply, node())
-    assert isinstance(outcome, Error)
-    assert reason in outcome.reason
+    with pytest.raises(FedGenError, match=reason):
+        released(query, reply, node())
 
 
 def test_an_error_leaves_with_a_code_and_without_its_cell(capsys):
-    error = release(training.TRAIN, CellError("row 3", "Ada", "is no number"), node(client="a"))
+    error = release_error(CellError("row 3", "Ada", "is no number"), node(client="a")).outcome
     assert (error.code, error.reason) == (FAILED, "row 3: the value is no number")
     assert "Ada" in capsys.readouterr().err
-    assert release(training.TRAIN, WriteError("any words"), node()).code == CANNOT_WRITE
+    assert release_error(WriteError("any words"), node()).outcome.code == CANNOT_WRITE
 
 
 @pytest.mark.parametrize("step", ["release.encode", "dispatch.decode"])

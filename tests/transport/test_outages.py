@@ -10,6 +10,7 @@ from fedgen_app.queries import personal
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
 from fedgen_app.transport import registry, waiting
+from tests.fleet import PLAIN_SUMS, SECURE, SHOWING
 from tests.support import execute
 from tests.tables import patients
 
@@ -93,15 +94,15 @@ def test_a_client_is_expected_however_it_is_spelt(clinics):
 
 def test_without_a_quorum_the_run_fails_and_keeps_its_last_good_model(clinics):
     request = clinics.deployed({"federation.quorum": 0.5})
-    with pytest.raises(ResumableError, match=r"Only 1 client finished round 3.*needs 2. a, b: its"):
+    with pytest.raises(ResumableError, match=r"finished round 3\. a, b: its.*c: too few sites"):
         execute(request, clinics.fleet().at("train", 3, down="ab"))
     rows = patients(seed=7)
     with pytest.warns(UserWarning, match=r"model of round 2\."):
         answers = fedgen_app.load(request.folder.path).predict(rows)
-    shorter = clinics({"rounds": 2, "calibrate": False})
+    shorter = clinics({"rounds": 2, "calibrate": False} | SECURE)
     assert answers.equals(fedgen_app.load(shorter.folder.path).predict(rows))
     resumed = resume(request, clinics.fleet())
-    assert resumed.sha256 == clinics().sha256
+    assert resumed.sha256 == clinics(SECURE).sha256
 
 
 @pytest.mark.parametrize(
@@ -132,7 +133,7 @@ def test_a_node_that_joins_late_takes_part_and_is_known_on_resuming(clinics, cap
         raise KeyboardInterrupt
 
     def fleet():
-        return clinics.fleet(offline="a").at("train", 2, up="a")
+        return clinics.fleet(offline="a", everywhere=SHOWING).at("train", 2, up="a")
 
     settings = {"strategy": "lgfl", "lgfl.election": "least-similar", "lgfl.reviewers": 1}
     settings |= {"federation.participation": 0.9} | ({} if expected else {"federation.clients": []})
@@ -174,12 +175,12 @@ def test_an_unseen_site_that_is_away_is_tested_by_a_resume(clinics):
     with pytest.raises(ResumableError, match=message):
         execute(request, clinics.fleet().at("train", 4, down="u"))
     resumed = resume(request, clinics.fleet())
-    assert resumed.summary["test_accuracy"] == clinics().summary["test_accuracy"]
+    assert resumed.summary["test_accuracy"] == clinics(SECURE).summary["test_accuracy"]
 
 
 def test_sampling_passes_over_a_node_that_is_known_to_be_gone(clinics):
-    fleet = clinics.fleet().at("query.audit_trial", down="ab")
-    settings = {"federation.participation": 0.3, "rounds": 6}
+    fleet = clinics.fleet(everywhere=SHOWING).at("query.audit_trial", down="ab")
+    settings = {"federation.participation": 0.3, "rounds": 6} | PLAIN_SUMS
     assert cohorts(execute(clinics.deployed(settings), fleet)) == ["c"] * 6
 
 
@@ -223,24 +224,31 @@ def test_a_slow_nodes_late_replies_are_dropped_and_it_gets_no_backlog(clinics):
     assert finished.sha256 == execute(clinics.deployed(), without).sha256
 
 
-def twin(clinics, of):
-    fleet = clinics.fleet(offline=["twin"], twin={"client": "b", "data": str(clinics.files[of])})
+def twin(clinics, of, state="twin"):
+    config = {
+        "client": "b",
+        "data": str(clinics.files[of]),
+        "state-dir": f"{clinics.parent}/{state}",
+    }
+    fleet = clinics.fleet(offline=["twin"], twin=config, b={"state-dir": f"{clinics.parent}/b"})
     return fleet.at("train", 1, up=["twin"])
 
 
 def test_a_second_node_of_one_name_is_refused(clinics, capsys):
     fleet = twin(clinics, of="c")
-    assert execute(clinics.deployed(), fleet).sha256 == clinics().sha256
+    assert execute(clinics.deployed(), fleet).sha256 == clinics(SECURE).sha256
     assert capsys.readouterr().out.count("Refused a node: Two nodes host b") == 1
     assert "twin" not in dict(fleet.asked)
 
 
-@pytest.mark.parametrize(("data", "expected"), [("b", "abc"), ("c", "ac")])
-def test_a_new_node_replaces_one_that_is_gone_only_with_the_same_data(
-    clinics, monkeypatch, data, expected
+@pytest.mark.parametrize(
+    ("data", "state", "expected"), [("b", "b", "abc"), ("c", "b", "ac"), ("b", "new", "ac")]
+)
+def test_a_new_node_replaces_one_that_is_gone_only_with_the_same_data_and_identity(
+    clinics, monkeypatch, data, state, expected
 ):
     monkeypatch.setattr(registry, "RETRY_SECONDS", 0)
-    fleet = twin(clinics, of=data).at("train", 2, down="b")
+    fleet = twin(clinics, data, state).at("train", 2, down="b")
     assert cohorts(execute(clinics.deployed(), fleet)) == ["abc", "ac", expected, expected]
 
 

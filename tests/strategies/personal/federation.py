@@ -43,7 +43,7 @@ class Edge:
         self.contexts = dict(zip(sites, self.grid._contexts.values(), strict=True))
         for name, context in self.contexts.items():
             del context.node_config[IN_PROCESS]
-            context.node_config |= {"personal-dir": str(self.homes[name])}
+            context.node_config |= {"personal-dir": str(self.homes[name]), "trust-server": True}
             context.node_config |= (everywhere or {}) | configs.get(name, {})
         self.relayed = []  # every message and its reply
         deliver = self.grid._deliver
