@@ -160,7 +160,10 @@ def test_supernodes_that_share_the_servers_files_agree_with_the_local_grid(tmp_p
             node_home.mkdir()
             node = ["flower-supernode", "--insecure", "--superlink", f"127.0.0.1:{port}"]
             node += ["--host", "127.0.0.1", "--port", str(free_port())]
-            node += ["--node-config", f"partition-id={partition} num-partitions=2"]
+            node += [
+                "--node-config",
+                f"partition-id={partition} num-partitions=2 trust-server=true",
+            ]
             log = node_home / "output.log"
             running.enter_context(supervised(node, isolated_environment(node_home), log, node_home))
         keys = f"config='{tmp_path / 'my.yaml'}' out='{tmp_path / 'out'}'"
