@@ -47,7 +47,7 @@ class Clinics(Runner):
 
 class Fleet(LocalGrid):
     def __init__(self, folder, configs, tap=None, offline=()):
-        super().__init__(tapped_app(tap or (lambda *_: None)), len(configs))
+        super().__init__(tapped_app((lambda *_: None) if tap is None else tap), len(configs))
         self.folder, self.offline, self.asked = folder, set(offline), []
         self._events, self._returns = [], {}
         self.nodes = dict(zip(configs, self._contexts, strict=True))

@@ -64,30 +64,28 @@ def peers(
 
 @app.command()
 def approve(
-    bundle: Annotated[
-        Path | None, typer.Argument(help="A .fab or wheel file. [default: the last one refused]")
+    file: Annotated[
+        Path | None,
+        typer.Argument(help="A .fab, a wheel or a run's YAML config. [default: the last refused]"),
     ] = None,
     digest: Annotated[
         str | None, typer.Option("--hash", metavar="HASH", help="Approve it without asking.")
     ] = None,
     folder: FolderOption = Path(),
 ) -> None:
-    """Show how new code differs from the approved code, and approve it if you agree."""
+    """Show how new code or data settings differ from the approved ones, and approve them."""
     from fedgen_app.deploy.site_folder import SiteFolder
 
     site = SiteFolder(folder)
-    approved, new = site.approved, site.offered(bundle, digest)
-    if not new or new.hash == approved.hash:
-        print_lines(f"The approved code is {approved.hash}. Nothing else is waiting.")
+    if not (upgrade := site.upgrade(file, digest)):
+        print_lines(f"The approved code is {site.approved.hash}. Nothing else is waiting.")
         return
-    print_lines(
-        *new.changes_from(approved), "", f"Approved: {approved.hash}", f"New:      {new.hash}"
-    )
-    new.check_approvable()
+    kind, old, new = upgrade[:3]
+    print_lines(*new.changes_from(old), "", f"Approved: {old.hash}", f"New:      {new.hash}")
+    if kind == "code":
+        new.check_approvable()
     if digest not in (None, new.hash):
         raise FedGenError("That is not the hash that you gave, so nothing is approved.")
-    if digest or typer.confirm(
-        "It would read this site's data, and replace the approved code. Approve?"
-    ):
-        new.approve(site.path)
+    if digest or typer.confirm(f"This site's data would be read with the new {kind}. Approve?"):
+        upgrade.approve()
         print_lines("Approved. A running node takes it up within seconds.")

@@ -212,6 +212,17 @@ class DataSettings(ReadSettings):
     inject_layout: Literal["per-client", "mixed"] = "per-client"
     label_noise: BelowOne = 0.0
 
+    _by_cell: bool = False
+
+    @property
+    def by_cell(self) -> bool:
+        """Tell whether no row may affect how another is read, as under differential privacy."""
+        return self._by_cell
+
+    def read_by_cell(self) -> Self:
+        (copy := self.model_copy())._by_cell = True
+        return copy
+
     @model_validator(mode="before")
     @classmethod
     def _defaults_of_the_source(cls, given: Any) -> Any:

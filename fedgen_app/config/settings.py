@@ -226,6 +226,10 @@ class Settings(Section):
             return self
         return self.model_copy(update={"data": self.data.model_copy(update={"min_count": least})})
 
+    def model_post_init(self, _: Any) -> None:
+        if self.privacy.epsilon:
+            vars(self)["data"] = self.data.read_by_cell()  # a frozen model takes no assignment
+
     @model_validator(mode="after")
     def _check_splits(self) -> Self:
         data = self.data

@@ -55,7 +55,10 @@ def outline(site: SiteStatistics, min_cell: int, with_checks: bool) -> SiteStati
     findings = site.findings if with_checks else Findings(questions=site.findings.questions)
     features = {name: coarse(each) for name, each in site.features.items()}
     changes = {"classes": counted(site.classes), "label": label, "findings": findings}
-    return SiteStatistics.model_validate(dict(site) | changes | {"features": features})
+    weight = site.weight and 1.0  # its mean comes with the sums
+    return SiteStatistics.model_validate(
+        dict(site) | changes | {"features": features, "weight": weight}
+    )
 
 
 class Layout(BaseModel):

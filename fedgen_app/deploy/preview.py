@@ -45,6 +45,10 @@ def _lines(site: SiteFolder, settings: Settings) -> Iterator[str]:
     except FedGenError as error:
         yield f"{name} would refuse this run, and send only the reason: {error}"
         return
+    try:
+        site.config.check_approved(node.settings.data, keeps_refused=False)
+    except FedGenError as error:
+        yield f"{name} would refuse this run for now: {error} CONFIG"
     is_secure = privacy.secure_aggregation is not False and not reads_single_updates(settings)
     if not (is_secure or privacy.epsilon or node.shows_updates or node.is_held_out(name)):
         yield f"{name} would refuse this run, which has no secure aggregation (release-updates)."

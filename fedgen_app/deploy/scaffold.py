@@ -22,6 +22,7 @@ from fedgen_app.deploy.keys import make_certificates, make_node_key
 from fedgen_app.deploy.packages import requirements
 from fedgen_app.deploy.server_folder import LOOPBACK, Manifest, Node, ServerFolder
 from fedgen_app.launcher.bundles import Bundle
+from fedgen_app.node.approved_config import config_text
 from fedgen_app.node.config import BUILT_IN
 from fedgen_app.results.folder import file_name, wrap_write_errors
 
@@ -153,6 +154,7 @@ def _write_node(
         }
         _write(staging, files, folders=["data", "state"])
         Bundle.installed().approve(staging)
+        _write(staging, {templates.APPROVED_CONFIG: config_text(data)})
     return folder
 
 

@@ -48,6 +48,8 @@ def peer_lines(site: SiteFolder) -> Iterator[str]:
         status = "trusted since the first run" if keyring.is_trusted(name) else "NOT accepted"
         status = "accepted" if name in keyring.accepted else status
         yield f"  {name}={keyring.identity_of(name)}  {status}"
+    for name in keyring.awaited:
+        yield f"  {name}: named in the first run, so its first key is trusted until you accept any"
     yield from () if names else ["It has met no other site yet."]
     yield "Compare each key with that site's own, by a way that does not pass through the server."
     yield "Then: ./site.sh peers --accept NAME=KEY"

@@ -7,6 +7,7 @@ import tomli_w
 from fedgen_app.node.config import NodeConfig
 
 HOME = "/opt/fedgen"
+APPROVED_CONFIG = "app/config.yaml"
 
 _SCRIPT = """\
 #!/bin/sh
@@ -84,7 +85,7 @@ budget. Keep that folder. As the account that runs the node:
   ./site.sh preview CONFIG    what a run would make this site send
   ./site.sh log               what it has sent
   ./site.sh peers             the sites' identity keys, to compare with theirs
-  ./site.sh approve           inspect and approve the code of an upgrade
+  ./site.sh approve           inspect and approve an upgrade, or other data settings
 
 1. Put the site's files in data/, or name them in node.toml. The rest of it is your policy.
 2. With Python 3.11 or newer, install the packages. On a PC without a GPU, first install the CPU
@@ -136,6 +137,8 @@ _NODE_CONFIG_COMMENTS = {
     "unseen": "With true, no run can train on these rows. They only test.",
     "state-dir": "For encoded rows and personal models.",
     "allow": "Modules, .py files and pretrained models that a run may load, one a line.",
+    "approved-config": "A run must choose rows as this config does: by its filter, skip-rows,\n"
+    "# header, sheet and encoding. With a budget or a group, all its data settings count.",
     "min-rows": "With fewer training rows than this, the site sits a run out.",
     "min-cell": "No category is named, and no mean or score sent, for fewer rows or people.",
     "min-sites": "No sum that this site is in is unmasked over fewer sites. Of two, each can\n"
@@ -170,6 +173,7 @@ def node_config(client: str, data: str, unseen: bool, allowed: list[str], code: 
     """Return `node.toml`, with a comment above each key. It allows no `code` of the operator's."""
     values = {"client": client, "data": data, "unseen": unseen, "state-dir": "state"}
     values |= {"allow": "\n".join(allowed), "review": True, "share-scores": False}
+    values |= {"approved-config": APPROVED_CONFIG}
     values = NodeConfig(client=client, data=data).model_dump() | values
     comments = dict(_NODE_CONFIG_COMMENTS)
     for entry in code:

@@ -23,6 +23,7 @@ from fedgen_app.deploy.submit import submit
 from fedgen_app.engines.processes import Process, free_port, request_stop, supervised, wait_until
 from fedgen_app.engines.superlink import quiet_environment
 from fedgen_app.node import send_log
+from fedgen_app.node.approved_config import config_text
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.server.request import RunRequest
 
@@ -83,6 +84,9 @@ def _started(
             home = scratch / f"node-{folder.name}"
             home.mkdir()
             config |= {"state-dir": str(home / "state"), "personal-dir": str(home / "state")}
+            # A trial is the operator's own, on this machine.
+            config["approved-config"] = str(home / "config.yaml")
+            (home / "config.yaml").write_text(config_text(settings.data), encoding="utf-8")
             (home / "node.toml").write_text(tomli_w.dumps(config), encoding="utf-8")
             options = ["--superlink", address, "--port", free_port(), "--node-config"]
             command = [folder / "start.sh", *options, home / "node.toml"]

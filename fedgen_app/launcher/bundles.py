@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import io
+import re
 import shutil
 import tomllib
 import zipfile
@@ -67,12 +68,15 @@ class Bundle:
         """Yield the lines of a unified diff."""
         for name in sorted(old.files.keys() | self.files.keys()):
             sides = [each.files.get(name, b"").decode(errors="replace") for each in (old, self)]
-            before, after = (each.splitlines() for each in sides)
-            if (name in old.files) != (name in self.files):
-                yield f"{'Added' if name in self.files else 'Removed'}: {name}"
-            yield from difflib.unified_diff(
-                before, after, f"approved/{name}", f"new/{name}", lineterm=""
-            )
+            # Lines end where Python's parser says, which `splitlines` would not do.
+            before, after = (re.split(r"\r\n?|\n", each) if each else [] for each in sides)
+            if old.files.get(name) != self.files.get(name):
+                change = "Changed" if name in old.files else "Added"
+                yield f"{change if name in self.files else 'Removed'}: {name}"
+            names = f"approved/{name}", f"new/{name}"
+            for line in difflib.unified_diff(before, after, *names, lineterm=""):
+                # Invisible characters could make a line read as other than it runs.
+                yield "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
     def check_approvable(self) -> None:
         for name in self.files:

@@ -18,6 +18,7 @@ from flwr.app import Context, Error, Message
 from fedgen_app.client_app import app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.launcher.bundles import PACKAGE, Bundle, approved_folder, keep_pending
+from fedgen_app.launcher.same_user import is_own_port
 from fedgen_app.node import send_log
 from fedgen_app.node.config import state_folder
 from fedgen_app.node.release import log_error
@@ -47,12 +48,15 @@ def answer(approved: str, content: bytes, message: Message, context: Context) ->
     return Message(error_reply, reply_to=message)
 
 
-def serve(address: str) -> None:
+def serve(address: str, parent: int) -> None:
     """Serve until the SuperNode ends, or other code is approved."""
     for module in PRELOADED:
         importlib.import_module(f"fedgen_app.node.{module}")
     handle: Callable[..., Message] = partial(answer, Bundle.installed().hash)
-    queue, parent, idle_since = TaskQueue(address), os.getppid(), time.monotonic()
+    # Another account may have taken the port first, and would then choose the node's config.
+    while os.getppid() == parent and not is_own_port(address):
+        time.sleep(0.1)
+    queue, idle_since = TaskQueue(address), time.monotonic()
     while os.getppid() == parent and approved_folder(Path.cwd()).samefile(PACKAGE.parent):
         if token := queue.acquire():
             fork = multiprocessing.get_context("fork")
@@ -63,4 +67,4 @@ def serve(address: str) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(sys.argv[1], int(sys.argv[2]))

@@ -37,6 +37,12 @@ class SameUserOnly:
             await PlainTextResponse(REFUSAL, 403)(scope, receive, send)
 
 
+def is_own_port(address: str) -> bool:
+    """Tell whether this account listens at the address, which is as in 127.0.0.1:9094."""
+    host, _, port = address.rpartition(":")
+    return owner_of((host, int(port)), ("0.0.0.0", 0)) == os.getuid()
+
+
 def owner_of(client: Address, server: Address) -> int | None:
     """Return the user id of the client's end of a connection, or None if it has no owner here."""
     for _ in range(ATTEMPTS):

@@ -23,8 +23,8 @@ def keep_executor_running(address: str) -> None:
     while True:
         paths = [str(approved_folder(Path.cwd())), os.environ.get("PYTHONPATH")]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        module = "fedgen_app.launcher.executor"
-        subprocess.run([sys.executable, "-P", "-m", module, address], env=environment)
+        arguments = ["fedgen_app.launcher.executor", address, str(os.getpid())]
+        subprocess.run([sys.executable, "-P", "-m", *arguments], env=environment)
         time.sleep(RESTART_SECONDS)
 
 

@@ -17,10 +17,13 @@ from fedgen_app.config.privacy import DELTA, Delta, Epsilon, Policy
 from fedgen_app.config.section import Section, keys_of
 from fedgen_app.config.settings import Settings
 from fedgen_app.config.validation import validate
+from fedgen_app.node.approved_config import PENDING, check_approved
 
 BUILT_IN = "builtin:"
 DEFAULT_STATE_DIR = "~/.local/share/fedgen"
-RESERVED_KEYS = "^(allow|state|held|hold|unseen|test|release|min.(row|cell|site|count)|eps|budget)"
+RESERVED_KEYS = (
+    "^(allow|approv|state|held|hold|unseen|test|release|min.(row|cell|site|count)|eps|budget)"
+)
 
 Keys = TypeVar("Keys", bound=Section)
 Text = Annotated[str, Field(pattern=r"\S")]
@@ -34,6 +37,7 @@ class NodeConfig(Policy):
     unseen: bool = False
     state_dir: Text = DEFAULT_STATE_DIR
     allow: str = ""
+    approved_config: Text | None = None
     release_updates: bool = False
     epsilon: Epsilon | None = None
     delta: Delta = DELTA
@@ -57,6 +61,12 @@ class NodeConfig(Policy):
         """Put this node's files and code in place of the server's paths and imports."""
         self._check_privacy(settings)
         policy = settings.privacy.policy.tightened(self)
+        if self.epsilon:  # or a server could count the rows, by raising these until it sits out
+            policy = policy.model_copy(
+                update={"min_rows": self.min_rows, "min_cell": self.min_cell}
+            )
+            data = settings.data.model_copy(update={"min_count": self.min_cell})
+            settings = settings.model_copy(update={"data": data})
         privacy = settings.privacy.model_copy(update={"policy": policy})
         settings = settings.model_copy(update={"privacy": privacy}).with_min_count(policy.min_cell)
         model = settings.model
@@ -65,6 +75,15 @@ class NodeConfig(Policy):
             allowed = self._allowed(source, is_code=True)
             model = model.model_copy(update={"name": f"{allowed}:{name}"})
         return settings.model_copy(update={"model": model, "data": self._own_data(settings.data)})
+
+    def check_approved(self, data: DataSettings, keeps_refused: bool) -> None:
+        if data.dataset or self.is_named_in(data.skip_clients):
+            return
+        approved = (
+            full_path(self.approved_config, "approved-config") if self.approved_config else None
+        )
+        pending = self.state / PENDING if keeps_refused else None
+        check_approved(data, approved, self.client, bool(self.epsilon or self.group), pending)
 
     def _check_privacy(self, settings: Settings) -> None:
         is_unseen = self.unseen or self.is_named_in(settings.data.test_clients)

@@ -94,6 +94,8 @@ class DeployedNode(Node):
     def check_request(self, clients: list[str], is_test: bool) -> None:
         if clients != [self._client]:
             raise FedGenError(f"its node now calls itself {self._client}")
+        if self._node_config.is_named_in(self.settings.data.skip_clients):
+            raise FedGenError("the run skips it")
         if self._held_out and not is_test:
             raise FedGenError("its node keeps its rows for testing")
         # Other rows would be split anew, and a row that was for testing might then train.
@@ -122,7 +124,8 @@ class DeployedNode(Node):
         data = self.settings.data
         # A hosted data set may change unnoticed, so its rows are not kept beyond the run.
         run = any(each.startswith(HUB) for each in data.train) and self._run_id
-        return [self._fingerprint, run, data.model_dump_json(), self.settings.seed, self._site]
+        reading = [data.model_dump_json(), data.by_cell]
+        return [self._fingerprint, run, *reading, self.settings.seed, self._site]
 
     @cached_property
     def _site(self) -> SingleClient:

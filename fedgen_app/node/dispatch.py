@@ -1,5 +1,6 @@
 """Route each query in a message to its handler, and the results through `release`."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import groupby
@@ -18,7 +19,14 @@ from fedgen_app.node.config import NodeConfig, state_folder
 from fedgen_app.node.consent import Consent, check_consent, is_simulated
 from fedgen_app.node.deployed import DeployedNode
 from fedgen_app.node.masking import SecureSum, without_masking
-from fedgen_app.node.release import Asked, Released, check_policy, release, release_error
+from fedgen_app.node.release import (
+    Asked,
+    PolicyError,
+    Released,
+    check_policy,
+    release,
+    release_error,
+)
 from fedgen_app.node.simulated import OWN_DATA, simulated_node
 from fedgen_app.queries import personal, private, schema, training
 from fedgen_app.queries.audit import AUDIT
@@ -107,8 +115,12 @@ def serve(envelope: RecordDict, context: Context) -> RecordDict:
 @contextmanager
 def _open_node(run_spec: RunSpec, context: Context) -> Iterator[Node]:
     if node_config := NodeConfig.of(context):
+        if not re.fullmatch("[0-9a-f]{16}", run_spec.run):
+            raise FedGenError("the run has no valid name, under which to keep its accounts")
         with use_cache_folder(node_config.state / "cache"):
-            yield DeployedNode(context.run_id, run_spec, node_config)
+            node = DeployedNode(context.run_id, run_spec, node_config)
+            node_config.check_approved(node.settings.data, keeps_refused=True)
+            yield node
     elif is_simulated(context) or Consent.of(context).trust_server:
         yield simulated_node(context.run_id, run_spec)
     else:
@@ -124,7 +136,9 @@ def _hiding_row_errors(node: Node, context: Context) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        is_safe = isinstance(error, BudgetError | WriteError) or not NodeConfig.of(context)
+        is_safe = isinstance(error, BudgetError | PolicyError | WriteError) or not NodeConfig.of(
+            context
+        )
         if is_safe or not node.settings.privacy.epsilon:
             raise
         shown = str(error) if isinstance(error, FedGenError) else describe_error(error)
@@ -172,7 +186,7 @@ def _answer(
                 keyring = node.keyring(context)
                 secure = SecureSum.of(job, request, query.summation, run_spec, keyring)
             for at, client in zip(indices, job.clients, strict=True):
-                with failing(at):
+                with failing(at), _hiding_row_errors(node, context):
                     check_policy(query, asked := Asked(node, client, request, secure))
                     allowed[at] = asked
     if allowed:

@@ -74,6 +74,11 @@ class Keyring:
         alike = [name for name in self.seen if name_key(name) == name_key(site)]
         return name_key(site) in self._founders and len(alike) == 1
 
+    @property
+    def awaited(self) -> list[str]:
+        """Return the founders whose keys have yet to be seen, and will be trusted when they are."""
+        return sorted({*self._founders} - {*map(name_key, [self.site, *self.seen])})
+
     @cached_property
     def seen(self) -> dict[str, str]:
         return self.store.items(SEEN)

@@ -76,6 +76,10 @@ def _scores(
     for client, request in requests:
         arrays = _arrays(request)
         design, (scale, shift) = _design(node, client, splits, arrays), arrays[CALIBRATION]
+        if scale.shape != (
+            node.schema.task.outputs,
+        ):  # or the reply's length would follow the rows
+            raise FedGenError("the request's model does not fit the task")
         outputs = design.columns @ arrays["weights"]
         outputs = np.pad(outputs, [(0, 0), (0, len(scale) - outputs.shape[1])]) * scale + shift
         edges = np.sort(arrays["edges"])

@@ -28,7 +28,11 @@ PROTECTION = {
 }
 
 
-class WithheldError(FedGenError):
+class PolicyError(FedGenError):
+    """The node's policy refuses a reply, for a reason that may leave the site."""
+
+
+class WithheldError(PolicyError):
     """The node's policy keeps a reply at the site, and the run may go on without it."""
 
 
@@ -52,9 +56,9 @@ def check_policy(query: Query[Any, Any], asked: Asked) -> None:
     node, client = asked.node, asked.client
     is_private = query.release in (Release.NOISY, Release.PUBLIC)
     if query.release != Release.SHARES and is_private != bool(node.settings.privacy.epsilon):
-        raise FedGenError(f"{query.name} does not fit this run's privacy.epsilon")
+        raise PolicyError(f"{query.name} does not fit this run's privacy.epsilon")
     if query.release in (Release.SUM, Release.UPDATE) and not (asked.secure or node.shows_updates):
-        raise FedGenError("its node sends this only under secure aggregation (release-updates)")
+        raise PolicyError("its node sends this only under secure aggregation (release-updates)")
     if why := query.release != Release.SHARES and node.sits_out(client):
         raise WithheldError(why)
     check_permission(query, asked)
@@ -72,7 +76,9 @@ def release(query: Query[Any, Any], result: Any, context: Context, asked: Asked)
     """Return what the query's release rule lets the server see of a reply."""
     if not isinstance(result, query.reply):
         raise FedGenError(f"its reply to {query.name} is not of the declared type")
-    if query.release == Release.OPT_IN and not Consent.of(context).share_scores:
+    if query.release == Release.OPT_IN and not (
+        Consent.of(context).share_scores and asked.node.policy.release_scores
+    ):
         fields = type(result).model_fields
         result = result.model_copy(update={n: fields[n].default for n in query.opt_in_fields})
     payloads = result.payloads.values() if isinstance(result, WithPayloads) else ()

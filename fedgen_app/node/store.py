@@ -44,7 +44,8 @@ class DiskStore:
             db.execute("REPLACE INTO entries VALUES (?, ?)", [key, value])
 
     def items(self, prefix: str) -> dict[str, str]:
-        query = "SELECT key, value FROM entries WHERE key >= ?1 AND key < ?1 || char(1114111)"
+        # No text has the byte FF, so this is all that begins with the prefix.
+        query = "SELECT key, value FROM entries WHERE key >= ?1 AND key < ?1 || x'FF'"
         with self._open() as db:
             return {key.removeprefix(prefix): value for key, value in db.execute(query, [prefix])}
 

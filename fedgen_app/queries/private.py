@@ -28,7 +28,8 @@ class NoisyRequest(WithPayloads):
     cost: Positive = 1
     histograms: list[Histogram] = []
     buckets: list[int] = []  # of the classes to spell
-    bound: Positive = 1  # to which a row or a gradient is clipped
+    # To this a row or a gradient is clipped. Far below it, squares underflow and nothing would be.
+    bound: Annotated[float, Field(ge=1e-6, le=1e6)] = 1
     threshold: Share | None = None
 
     def with_arrays(self, arrays: Arrays) -> Self:

@@ -1,13 +1,14 @@
 """Ask the sites for noisy sums, and keep the run's accounts so that it never asks for too many."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from fedgen_app.common.arrays import Array, Arrays
-from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.errors import FedGenError, ResumableError
+from fedgen_app.common.formatting import join_limited
 from fedgen_app.config.privacy import PrivacySettings
 from fedgen_app.datasets.private.histograms import LONGEST_CLASS, SYMBOLS, Histogram
 from fedgen_app.privacy.accounting import ROUNDING, cost_of, epsilon_of
@@ -52,6 +53,7 @@ class NoisySums:
                 "Interruptions have used up this run's privacy.epsilon. Start a new run, if the "
                 "sites' budgets allow one."
             )
+        self._wait_for(self.grid.training)
         self.protection.spent += cost
         self.protection.write()
         request, sites = request.model_copy(update={"cost": cost}), self.grid.training
@@ -62,6 +64,7 @@ class NoisySums:
 
     def ask_unseen(self, request: NoisyRequest, size: int) -> tuple[Replies[Arrays], float]:
         """Return each unseen site's own sums, which are all that its budget is spent on."""
+        self._wait_for(self.grid.unseen)
         cost = LAST_SHARE * (self.total - self.protection.spent_unseen)
         self.protection.spent_unseen += cost
         self.protection.write()
@@ -81,6 +84,12 @@ class NoisySums:
     def letters(self, buckets: list[int], share: float, enough: float) -> tuple[Array, float]:
         size, cost = len(buckets) * LONGEST_CLASS * SYMBOLS, self._cost(share, enough)
         return self.ask(LETTERS, NoisyRequest(buckets=buckets), cost, size)[:2]
+
+    def _wait_for(self, names: Collection[str]) -> None:
+        """Stop before a cost is written down, if none of the sites is there to be asked."""
+        self.grid.refresh()
+        if not self.grid.wait_for_any([self.grid.nodes_by_name[name] for name in names]):
+            raise ResumableError(f"No node is online of {join_limited(sorted(names), 6)}.")
 
     def _cost(self, share: float, enough: float) -> float:
         """Return the share of the budget, or less if that brings the noise down to `enough`."""

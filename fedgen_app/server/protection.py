@@ -16,6 +16,7 @@ from fedgen_app.privacy.identity import SIGNED_KEYS
 from fedgen_app.results.folder import RunFolder, as_json, parse_json, write_atomic
 from fedgen_app.training.pooled_fit import FOLDS, deal_folds
 from fedgen_app.transport.client_grid import ClientGrid
+from fedgen_app.transport.registry import ClientRegistry
 
 MAX_COHORT = 50  # a sum's work grows with the square of its sites, and its shares with the cube
 NAMES_SHOWN = 6
@@ -43,6 +44,17 @@ class Protection:
         if self.file:
             stored = {key: value for key, value in vars(self).items() if key != "file"}
             write_atomic(self.file, as_json(stored).encode())
+
+
+def excuse_unscorable(registry: ClientRegistry, settings: Settings) -> None:
+    """Have unseen sites that release no scores sit out, unless enough of them can be summed."""
+    unseen = (name for name, client in registry.clients.items() if client.held_out)
+    reports = {name: report for name in unseen if (report := registry.report_of(name))}
+    silent = {name: each for name, each in reports.items() if not each.policy.release_scores}
+    for name, report in silent.items():
+        if settings.privacy.epsilon or len(silent) < report.policy.min_sites:
+            report.sitting_out[name] = "it only tests, and releases no scores (release-scores)"
+            del registry.clients[name], registry.node_of[name]
 
 
 def protect(grid: ClientGrid, settings: Settings, protection: Protection) -> None:

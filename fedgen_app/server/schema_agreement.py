@@ -23,7 +23,7 @@ from fedgen_app.datasets.sites import SiteCheck
 from fedgen_app.datasets.statistics import check_consistent
 from fedgen_app.queries import schema as queries
 from fedgen_app.queries.base import Query, Reply, Request
-from fedgen_app.server.protection import Protection, protect
+from fedgen_app.server.protection import Protection, excuse_unscorable, protect
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.exchange import Replies, ask
 from fedgen_app.transport.jobs import RunSpec
@@ -44,6 +44,7 @@ def connect(
     if schema:
         publish(registry, schema)
     wait_for_nodes(registry, settings.data)
+    excuse_unscorable(registry, settings)
     protect(grid := ClientGrid(registry), settings, protection)
     return grid
 

@@ -39,15 +39,14 @@ def shareable_classes(
     """Count the rows of each class that is common enough to be named outside the site."""
     key = partial(value_key, match_case=data.match_case, keep_zeros=keep_zeros)
     listed, rows = set(map(key, data.classes)), _merge_spellings(Counter(labels.tolist()), key)
-    subjects, total = Counter({key(name): count for name, count in rows.items()}), len(labels)
+    subjects = Counter({key(name): count for name, count in rows.items()})
     if cases is not None:  # a trace counts once, however many of its prefixes have the class
         pairs = set(zip(map(key, labels.tolist()), cases.tolist(), strict=True))
-        subjects, total = Counter(name for name, _ in pairs), len(np.unique(cases))
+        subjects = Counter(name for name, _ in pairs)
     return {
         name: count
         for name, count in rows.items()
-        # A tiny site could otherwise name no class.
-        if subjects[key(name)] >= min(data.min_count, max(2, total / 10))
+        if subjects[key(name)] >= data.min_count
         or value_key(name) in BOOLEANS
         or key(name) in listed
     }

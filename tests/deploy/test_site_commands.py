@@ -10,6 +10,7 @@ from flwr.app import Context, Message, RecordDict
 from typer.testing import CliRunner
 
 from fedgen_app.cli import app
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.deploy.scaffold import create
 from fedgen_app.deploy.site_folder import SiteFolder
@@ -38,6 +39,7 @@ class Deployment:
         configs = {}
         for folder in sorted(self.nodes.iterdir()):
             paths = {"data": str(folder / "data"), "state-dir": str(folder / "state")}
+            paths["approved-config"] = str(folder / "app/config.yaml")
             configs[folder.name] = tomllib.loads((folder / "node.toml").read_text()) | paths
         return execute(self.clinics.deployed(overrides), Fleet(self.nodes, configs))
 
@@ -161,3 +163,32 @@ def test_code_beside_fedgen_is_refused_and_cannot_be_approved(deployment, conten
     assert "cannot be approved" in deployment.site("a", "approve", typed="y\n")
     assert SiteFolder(deployment.nodes / "a").approved.hash == Bundle.installed().hash
     assert "unreadable" in offer(deployment, b"no zip")
+
+
+@pytest.mark.parametrize("hidden", ["\x0c", "\u2028", "\u202e"])
+def test_no_change_hides_from_the_diff(hidden):
+    old, new = (Bundle({"x.py": f"# why{each}raise Error".encode()}) for each in ("\n", hidden))
+    assert f"+# why{ascii(hidden)[1:-1]}raise Error" in new.changes_from(old)
+
+
+def test_settings_that_could_single_out_a_row_wait_for_the_owner(deployment):
+    as_header = {"data.sites.a": {"header": True, "skip-rows": [1, 2]}}
+    with pytest.raises(FedGenError, match=r"a: .* not approved .*a\.header, data\.sites\.a\.skip"):
+        deployment.run(as_header)
+    assert {each.query for each in send_log.read(deployment.nodes / "a/state")} == {"query.clients"}
+    filtered = {"data.filter": "dose > 20", "rounds": 1}
+    assert "would refuse this run for now" in deployment.preview("a", filtered)
+    with pytest.raises(FedGenError, match=r"data\.filter.*site\.sh approve"):
+        deployment.run(filtered)
+    for name in "abcu":
+        assert re.search(r"\n\+.*dose > 20", deployment.site(name, "approve", typed="y\n"))
+        assert "Nothing else is waiting" in deployment.site(name, "approve")
+    assert deployment.run(filtered | {"data.ignore": "ward"}).summary["rounds_completed"] == 1
+
+
+def test_a_founder_without_a_key_is_shown_and_lapses_when_the_owner_accepts_any(deployment):
+    deployment.run({"federation.clients": [*"abcu", "ghost"], "federation.quorum": 0.5})
+    assert "ghost: named in the first run" in deployment.site("a", "peers")
+    [own] = re.findall(r"This site: (b=\w+)", deployment.site("b", "peers"))
+    assert "ghost" not in deployment.site("a", "peers", "--accept", own)
+    assert "trusted since the first run" in deployment.site("a", "peers")

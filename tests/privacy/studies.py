@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from fedgen_app.node.approved_config import config_text
 from tests.fleet import NOWHERE, Fleet
 from tests.support import Runner
 from tests.tables import write_sites
@@ -52,6 +53,9 @@ class Hospitals(Runner):
         """Return nodes that keep their folders from run to run."""
         files = {name: str(self.parent / "sites" / f"{name}.csv") for name in self.frames}
         configs = {n: {"client": n, "data": files[n]} | changes.get(n, {}) for n in files}
+        approved = self.parent / "approved.yaml"
+        approved.write_text(config_text(self.request().settings.data))
+        configs = {name: {"approved-config": str(approved)} | configs[name] for name in configs}
         return Fleet(self.parent / "nodes", configs, tap)
 
     def deployed(self, overrides=None):

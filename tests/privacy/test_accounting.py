@@ -32,7 +32,7 @@ def test_a_budget_buys_its_epsilon_and_no_more(epsilon):
 def test_the_noise_is_normal_and_follows_no_seed():
     draws = []
     for _ in range(2):
-        np.random.seed(0)  # noqa: NPY002
+        np.random.seed(0)
         draws.append(with_noise(np.full(100_000, 7.0), 3))
     assert stats.kstest(draws[0], "norm", (7, 3)).pvalue > 1e-9
     assert abs(np.corrcoef(*draws)[0, 1]) < 0.03

@@ -41,6 +41,7 @@ def replies(messages, rows, folder):
     folder.mkdir()
     rows.to_csv(folder / "a.csv", index=False)
     config = {"client": "a", "data": str(folder / "a.csv"), "state-dir": str(folder / "state")}
+    config["approved-config"] = str(folder.parent / "approved.yaml")
     context = Context(1, 2, config, RecordDict(), {})
     handlers = [
         dispatch.serve if unpack_jobs(each)[1] else dispatch.list_clients for each in messages
@@ -52,17 +53,21 @@ def replies(messages, rows, folder):
 
 
 @pytest.mark.parametrize(
-    ("task", "group"), [*((task, []) for task in TASKS), ("classes", ["person"])]
+    ("task", "data"),
+    [
+        *((task, {}) for task in TASKS),
+        ("classes", {"group": ["person"]}),
+        ("classes", {"features": ["ward"], "filter": ["smoker != true", "acidity > 7.3"]}),
+    ],
 )
-def test_no_reply_moves_by_more_than_one(tmp_path, monkeypatch, task, group):
-    hospitals = Hospitals(tmp_path, task, rows=400)
-    messages, rows = (
-        recorded_run(hospitals, {"data.group": group}, monkeypatch),
-        hospitals.frames["a"],
-    )
+def test_no_reply_moves_by_more_than_one(tmp_path, monkeypatch, task, data):
+    hospitals, group = Hospitals(tmp_path, task, rows=400), "group" in data
+    hospitals.base["data"] |= data
+    messages, rows = recorded_run(hospitals, {}, monkeypatch), hospitals.frames["a"]
     names = [jobs[0].message_type if (jobs := unpack_jobs(each)[1]) else "" for each in messages]
     before, largest = replies(messages, rows, tmp_path / "before"), dict.fromkeys(names, 0)
     copies = [rows[at : at + 1].assign(person=f"new-{at}") for at in range(2 if group else 7)]
+    copies = [each.assign(smoker="no") for each in copies]
     for number, added in enumerate([pd.DataFrame([ODD]), *copies]):
         changed = pd.concat([rows[:9], *[added] * (25 if group else 1), rows[9:]])
         after = replies(messages, changed, tmp_path / str(number))
@@ -96,3 +101,17 @@ def test_a_private_run_gets_no_other_query_and_no_schema_that_links_rows(tmp_pat
     *refused, linked = replies(messages, hospitals.frames["a"], tmp_path / "node")
     assert all("does not fit this run's privacy.epsilon" in each.reason for each in refused)
     assert isinstance(linked, Error)
+
+
+def test_a_request_cannot_undo_the_clipping_or_choose_the_replys_length(tmp_path, monkeypatch):
+    hospitals = Hospitals(tmp_path, rows=400)
+    spec, [job] = unpack_jobs(recorded_run(hospitals, {}, monkeypatch)[-1])
+    request = decode(private.NoisyRequest, job.content)
+    wide = {"weights": request.arrays["weights"].repeat(9, 1), "calibration": np.ones((2, 18))}
+    requests = [request.model_copy(update={"bound": 1e-300})]
+    requests += [request.with_arrays(request.arrays | wide), request]
+    messages = [pack_jobs(spec, [replace(job, content=encode(each))]) for each in requests]
+    # Under this name, what it costs would sort after the node's accounts.
+    messages.insert(0, pack_jobs(replace(spec, run="\U0010ffffx"), [job]))
+    found = replies(messages, hospitals.frames["a"], tmp_path / "node")
+    assert [isinstance(each, Error) for each in found] == [True, True, True, False]

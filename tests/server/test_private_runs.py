@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 
 import fedgen_app
-from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.config.sources import load_settings
-from fedgen_app.node import release, send_log
+from fedgen_app.node import dispatch, release, send_log
 from fedgen_app.node.budget import Budget
 from fedgen_app.node.store import DiskStore
-from fedgen_app.queries import private
+from fedgen_app.queries import private, schema
+from fedgen_app.queries.base import Empty, encode
 from fedgen_app.server import noisy_sums
 from fedgen_app.server.request import RunRequest
+from fedgen_app.transport.jobs import Job, RunSpec, pack_jobs, unpack_outcomes
 from tests.fleet import PLAIN_SUMS
 from tests.privacy.studies import Hospitals
 from tests.privacy.test_accounting import reference_epsilon
@@ -169,7 +171,7 @@ def test_an_error_that_a_row_causes_stays_at_the_site(tmp_path, capsys):
     hospitals = Hospitals(tmp_path, "survival")
     hospitals.frames["b"].assign(days=-1).to_csv(tmp_path / "sites/b.csv", index=False)
     with pytest.raises(FedGenError, match="b: its node met an error") as caught:
-        execute(hospitals.deployed(), hospitals.fleet())
+        execute(hospitals.deployed({"federation.quorum": 1.0}), hospitals.fleet())
     assert "negative" not in str(caught.value)
     assert "is a negative duration" in capsys.readouterr().err
 
@@ -200,3 +202,38 @@ def test_too_few_rows_are_named(tmp_path):
 def test_what_cannot_be_private_is_refused_at_once(overrides, message):
     with pytest.raises(FedGenError, match=message):
         load_settings({"data.train": "any.csv", "privacy.epsilon": 3} | overrides)
+
+
+def test_under_a_budget_every_data_setting_needs_approval(tmp_path):
+    hospitals = Hospitals(tmp_path, rows=50)
+    renamed = {"data.sites.a.rename": {"person": "other", "cost": "person"}}
+    with pytest.raises(
+        FedGenError, match=r"a: its owner has not approved .* data\.sites\.a\.rename"
+    ):
+        execute(hospitals.deployed(renamed), hospitals.fleet(a={"epsilon": 3}))
+
+
+def test_a_skipped_node_answers_nothing(tmp_path):
+    hospitals = Hospitals(tmp_path, rows=50)
+    settings = hospitals.deployed({"privacy.epsilon": None, "data.skip-clients": ["a"]}).settings
+    fleet = hospitals.fleet(a={"epsilon": 1})
+    jobs = [Job(schema.PROFILE_COLUMNS.name, encode(Empty()), ["a"])]
+    message = pack_jobs(RunSpec(settings.model_dump_json(), run="0" * 16), jobs)
+    [refusal] = unpack_outcomes(dispatch.serve(message, fleet._contexts[fleet.nodes["a"]]))
+    assert refusal.reason == "the run skips it"
+
+
+def test_no_budget_is_lost_on_an_unseen_site_that_is_away(tmp_path):
+    hospitals = Hospitals(tmp_path)
+    fleet = hospitals.fleet().at(private.FITTED_SCORES.name, down="u")
+    with pytest.raises(ResumableError, match="No node is online of u"):
+        execute(request := hospitals.deployed(), fleet)
+    assert json.loads(request.folder.protection.read_text())["spent_unseen"] == 0
+
+
+@pytest.mark.parametrize("overrides", [{}, {"privacy.epsilon": None, "model": "linear"}])
+def test_an_unseen_site_that_releases_no_scores_sits_out(tmp_path, overrides):
+    hospitals = Hospitals(tmp_path)
+    fleet = hospitals.fleet(u={"release-scores": False})
+    summary = execute(hospitals.deployed(overrides), fleet).summary
+    assert ([*summary["privacy"]["sitting_out"]], summary["test_sites"]) == (["u"], 3)

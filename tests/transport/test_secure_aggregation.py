@@ -4,9 +4,11 @@ import os
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from flwr.app import Error
 
+import fedgen_app
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.node.dispatch import QUERIES
 from fedgen_app.node.keyring import ACCEPTED, Keyring
@@ -61,7 +63,10 @@ def test_the_result_is_the_plain_runs_to_within_rounding(clinics, overrides):
     assert secure.summary["privacy"]["cohorts"] == [[*"abc"]]
     assert secure.model.schema.encodes_like(plain.model.schema)
     assert secure.summary["threshold"] == plain.summary["threshold"]
-    assert_same_model(secure, plain, atol=2e-3)
+    # A column with no effect of its own leaves a direction in which the weights are free.
+    rows = patients(seed=9)
+    one, other = (fedgen_app.load(e.folder.path).predict(rows) for e in (secure, plain))
+    pd.testing.assert_frame_equal(one, other, atol=1e-3)
 
 
 def test_every_sum_leaves_masked_and_a_round_takes_one_more_exchange(clinics):

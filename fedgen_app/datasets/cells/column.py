@@ -79,6 +79,10 @@ class Column:
         return bool(pa.types.is_timestamp(self.cells.type) or pa.types.is_date(self.cells.type))
 
     @property
+    def has_single_values(self) -> bool:
+        return not (pa.types.is_nested(self.cells.type) or "binary" in str(self.cells.type))
+
+    @property
     def distinct(self) -> tuple[pa.Array, Indices]:
         """Return the distinct texts and each row's index into them, so each is parsed only once."""
         if self.is_numeric:
@@ -107,14 +111,13 @@ class Column:
     def hashes(self) -> Hashes:
         """Hash each cell's text, alike at every site and whatever its case or leading zeros."""
         texts, codes = self.distinct
-        plain = pc.utf8_ltrim(pc.utf8_lower(texts), "0")
-        offsets = np.frombuffer(plain.buffers()[1], np.int64)[: len(plain) + 1]
-        content = np.frombuffer(plain.buffers()[2] or b"", np.uint8)[: offsets[-1]]
-        positions = np.arange(len(content)) - np.repeat(offsets[:-1], np.diff(offsets))
-        terms = mix_bits(mix_bits((positions * 256 + content + 1).astype(np.uint64)))
-        sums = np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])
-        hashes = np.diff(sums[offsets]) + np.uint64(1)
+        hashes = _hash_texts(pc.utf8_ltrim(pc.utf8_lower(texts), "0"))
         return np.where(self.are_missing(texts, MISSING), np.uint64(0), hashes)[codes]
+
+    def exact_hashes(self) -> Hashes:
+        """Hash each cell exactly as it is written. An empty one gives 0."""
+        texts, codes = self.distinct
+        return (_hash_texts(texts) - np.uint64(1))[codes]
 
     def plain_numbers(self) -> Numbers:
         """Return the values of a column that `is_numeric`, with nothing inferred."""
@@ -234,6 +237,10 @@ class Column:
     def _dates(self) -> Numbers:
         if self.is_timestamp:
             return (self.cells.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        if self.parsing and self.parsing.by_cell:
+            texts, codes = self.distinct
+            by_order = read_dates(texts.to_pylist()).by_order
+            return by_order[self.reading.date_order or "ymd"][codes]
         if self.is_numeric and (seconds := from_epoch(self.plain_numbers())) is not None:
             return seconds
         texts, codes = self.distinct
@@ -294,3 +301,12 @@ class Column:
 @cache
 def _as_array(texts: frozenset[str], dtype: pa.DataType) -> pa.Array:
     return pa.array(sorted(texts), dtype)
+
+
+def _hash_texts(texts: pa.Array) -> Hashes:
+    offsets = np.frombuffer(texts.buffers()[1], np.int64)[: len(texts) + 1]
+    content = np.frombuffer(texts.buffers()[2] or b"", np.uint8)[: offsets[-1]]
+    positions = np.arange(len(content)) - np.repeat(offsets[:-1], np.diff(offsets))
+    terms = mix_bits(mix_bits((positions * 256 + content + 1).astype(np.uint64)))
+    sums = np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])
+    return np.diff(sums[offsets]) + np.uint64(1)

@@ -21,3 +21,6 @@ class Parsing(BaseModel):
     length: int | None = None  # of a vector
     intensities: tuple[float, float] | None = None  # black and white, in images deeper than 8 bits
     revision: str | None = None  # of the pretrained encoder
+
+
+BY_CELL = Parsing(by_cell=True, lenient=True, finds_sentinels=False)

@@ -52,7 +52,7 @@ def without_extra_rows(sheet: Sheet, request: ReadRequest) -> Sheet:
             listed = np.array([*map(request.skips, sheet.rows.tolist(), _as_texts(sheet, None))])
             notices += listed_rows_notices(int(listed.sum()))
             dropped |= listed
-    if totals := _find_totals(sheet):
+    if not request.by_cell and (totals := _find_totals(sheet)):
         rows = join_limited([str(sheet.rows[each]) for each in totals], 5)
         notices.append(f"skipped {pluralize(len(totals), 'row')} of totals: {rows}.")
         dropped[totals] = True

@@ -32,6 +32,7 @@ class ReadRequest:
     label: str = ""
     expected: Sequence[str] = ()  # names by which the header is recognised
     verbatim: Sequence[str] = ()  # columns in which 1.10 is not 1.1
+    by_cell: bool = False  # whether no row may affect how another is read
 
     def renamed(self, name: str) -> str:
         exact = self.reading.rename.get(name)
@@ -57,7 +58,7 @@ class ReadRequest:
         return number in listed or f"{first} ".startswith(prefixes)
 
     def keeps_text(self, name: str) -> bool:
-        return column_key(name) in self._verbatim
+        return self.by_cell or column_key(name) in self._verbatim
 
     @cached_property
     def _verbatim(self) -> set[str]:

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 from fedgen_app.config.data import TaskName
-from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.columns.parsing import BY_CELL
 from fedgen_app.datasets.plan import PRIVATE, Plan, PlannedColumn
 from fedgen_app.datasets.table import Split
 
-BY_CELL = Parsing(by_cell=True, lenient=True, finds_sentinels=False)
 TYPES = ("number", "log", "category", "text")
 # No round is chosen, so the validation rows train too.
 FITTED_SPLITS: tuple[Split, ...] = ("train", "validation")

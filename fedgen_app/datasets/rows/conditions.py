@@ -7,9 +7,10 @@ import numpy as np
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import BOOLEANS, is_boolean_pair, value_key
+from fedgen_app.datasets.cells.column import ANSWERS
 from fedgen_app.datasets.cells.dates import read_dates
 from fedgen_app.datasets.cells.numbers import Flags
-from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.columns.parsing import BY_CELL, Parsing
 from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
 
 if TYPE_CHECKING:
@@ -24,19 +25,23 @@ def apply_rule(file: "SiteFile", rule: LabelRule, setting: str) -> tuple[Flags, 
     """Flag the rows that meet the rule, and those whose cell is missing."""
     rule.check(setting)
     file.require(rule.column, setting)
+    by_cell = file.data.by_cell
     if rule.is_dated:
-        values = file.column(rule.column).dates(in_utc=False)
+        values = file.column(rule.column, BY_CELL if by_cell else None).dates(in_utc=False)
         [bound] = read_dates([rule.operand]).by_order["ymd"]
         if np.isnan(bound):
             raise FedGenError(f"{setting}: '{rule.operand}' is no date. Write it as 2024-12-31.")
         return COMPARISONS[rule.operator](values, bound), np.isnan(values)
     if rule.bound is not None:
-        values = file.read(rule.column, "number", AS_WRITTEN)
+        values = file.read(rule.column, "number", BY_CELL if by_cell else AS_WRITTEN)
         return COMPARISONS[rule.operator](values, rule.bound), np.isnan(values)
     values = file.read(rule.column, "category")
     wanted, spellings = {value_key(each, file.data.match_case) for each in rule.values}, {*values}
     answers = (spellings | wanted) - {""}
-    if answers <= BOOLEANS.keys() and is_boolean_pair(answers):
+    if by_cell:
+        truths = {BOOLEANS[each] for each in wanted if each in ANSWERS}
+        wanted |= {each for each in ANSWERS if BOOLEANS[each] in truths}
+    elif answers <= BOOLEANS.keys() and is_boolean_pair(answers):
         wanted = {each for each in answers if BOOLEANS[each] in map(BOOLEANS.get, wanted)}
     is_listed = np.isin(values, np.array(sorted(wanted), dtype=object))
     return is_listed != (rule.operator in ("!=", "not in")), values == ""

@@ -27,7 +27,8 @@ class RecentFiles:
         from fedgen_app.datasets.files.read import read_source  # these bring pyarrow
         from fedgen_app.datasets.rows.site_file import SiteFile
 
-        if (reading := data.model_dump_json(exclude=APPLIED_AFTER_READING)) != self._reading:
+        reading = f"{data.by_cell} {data.model_dump_json(exclude=APPLIED_AFTER_READING)}"
+        if reading != self._reading:
             self._reading, self._files = reading, {}
         if (key := (source, site, *stat_files([source]))) not in self._files:
             self._files[key] = SiteFile.opened(read_source, source, data, site)

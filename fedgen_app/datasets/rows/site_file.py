@@ -46,6 +46,7 @@ def build_request(
         label.column,
         expected=[data.label, *names, *data.time, *outcome_columns(data), *features],
         verbatim=[*names, *verbatim, *([] if label.operator or is_time else [label.column])],
+        by_cell=data.by_cell,
     )
 
 
@@ -159,6 +160,7 @@ class SiteFile:
             "category": self._categories,
             "name": lambda column: column.texts(normalize_text, ONLY_BLANKS),
             "hash": Column.hashes,
+            "exact": Column.exact_hashes,
             "text": self._texts,
             "list": lambda column: self._convert_units(read_number_lists(column), column.name),
             "vector": lambda column: self._convert_units(read_vectors(column), column.name),
@@ -199,6 +201,9 @@ class SiteFile:
         from fedgen_app.datasets.cells.images import read_pixels
         from fedgen_app.datasets.encoders.pretrained import embed_images
 
+        if any(setting_for(column.name, site.recode, None) for _, site in self._sections):
+            # A run could otherwise have a real node open any image on its machine.
+            raise FedGenError(f"data.recode cannot change the paths in '{column.name}'. Remove it.")
         if model := self.data.image.model:
             return embed_images(column, self._encoder(model, column))
         return read_pixels(column, self.data.image.size)

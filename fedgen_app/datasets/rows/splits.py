@@ -6,14 +6,11 @@ Labels play no part, except that a series whose classes follow one another is cu
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.normalize import column_key
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.columns.roles import feature_keys, outcome_columns
 from fedgen_app.datasets.linking.links import Links
 from fedgen_app.datasets.overlap import mix_bits
 from fedgen_app.datasets.rows.examples import Examples
-from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import Indices
 
@@ -52,10 +49,12 @@ def split_by_hash(timeline: Timeline, examples: Examples, seed: int) -> Indices:
         groups, codes = timeline.groups
         return _by_quantile(_group_draws(groups, seed), data)[codes[examples.first_rows]]
     names = {key: name for file in records.files for key, name in file.sheet.names.items()}
-    outcomes = map(column_key, [LabelRule.parse(data.label, names).column, *outcome_columns(data)])
     hashes = np.zeros(len(examples), np.uint64)
-    for key in sorted({*feature_keys(data, names), *outcomes} & names.keys()):
-        hashes = mix_bits(hashes + records.read(names[key], "hash", examples.first_rows))
+    for key in sorted(names):
+        if all(file.column(names[key]).has_single_values for file in records.files):
+            cells = records.read(names[key], "exact", examples.first_rows)
+            # An empty cell adds nothing, since one row may bring a column that the others lack.
+            hashes += mix_bits(cells + np.uint64(derive_seed(0, key))) * (cells != 0)
     # Equal rows are numbered, which still leaves the set of all the others as it is.
     order, repeats = hashes.argsort(), np.empty(len(hashes), np.uint64)
     repeats[order] = np.arange(len(order)) - hashes[order].searchsorted(hashes[order])
