@@ -30,6 +30,11 @@ class Clinics(Runner):
         super().__init__(folder, base | {"training.learning-rate": 0.03})
         self.files = {name: folder / "sites" / f"{name}.csv" for name in frames}
 
+    def add(self, names):
+        for name in names:
+            self.files[name] = self.parent / "sites" / f"{name}.csv"
+            patients(seed=ord(name)).to_csv(self.files[name], index=False)
+
     def fleet(self, tap=None, offline=(), everywhere=None, **changes):
         configs = {
             name: {"client": name, "data": str(file), "share-scores": True}

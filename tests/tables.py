@@ -18,6 +18,8 @@ from fedgen_app.datasets.files.sheet import ReadRequest
 from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.sites import Sites
 
+ANY_SIZE = {"privacy.policy": {"min-rows": 1, "min-cell": 1}}
+
 
 def patients(rows=120, seed=0):
     """Return patients whose `outcome` follows from `dose` and `ward` together."""
@@ -74,7 +76,7 @@ class Read:
     """This reads some data as a run would, short of training."""
 
     def __init__(self, data, **others):
-        settings = load_settings({"data": data, **others})
+        settings = load_settings({"data": data, **others}, ANY_SIZE if "min-count" in data else {})
         self.sites = Sites(settings.data, settings.seed)
         found = inspect_sites(self.sites, settings)
         self.schema, raw = found.schema, settings.model.raw_windows

@@ -91,7 +91,9 @@ def test_the_docs_show_every_command_and_flag_and_no_other():
     shown = {}
     for page in PAGES:
         text = "".join(blocks(page, "(?:sh|text)")).replace("\n   ", " ")
-        for command, rest in re.findall(r"(?:^| )(fedgen (?:deploy )?[a-z]+)( .*)?$", text, re.M):
+        for command, rest in re.findall(
+            r"(?:^| )(fedgen (?:deploy |site )?[a-z]+)( .*)?$", text, re.M
+        ):
             shown.setdefault(command, set()).update(re.findall(r"--[\w-]+", rest))
     assert shown == {
         name: {flag for each in command.params for flag in each.opts if flag.startswith("--")}

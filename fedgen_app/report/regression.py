@@ -19,6 +19,7 @@ MIN_ROWS = 100  # for a verdict on the coverage
 SOURCES = {
     "held-out-sites": "They were set by the errors at held-out training sites.",
     "validation-rows": "They were set on validation rows, so at a new site they may be too narrow.",
+    "training-rows": "They were set on training rows, so at a new site they may be too narrow.",
     None: "No rows were left to set them by, so they span most training labels.",
 }
 

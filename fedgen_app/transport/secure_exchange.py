@@ -34,6 +34,7 @@ def sum_securely(
 ) -> list[Replies[Any]]:
     """Return the replies as `deliver` does, with each site's replaced by that of its cohort."""
     sums = [_sums_of(grid, batch) for batch in batches]
+    quorum = grid.federation.quorum_size(len(batches[-1].messages)) if needed is None else needed
     for attempts_left in reversed(range(attempts)):
         _wait(grid, sums[-1], needed)
         if not (opened := [each for each in chain(*sums) if each.may_retry and each.open()]):
@@ -41,8 +42,12 @@ def sum_securely(
         for each, replies in zip(opened, _send(grid, [e.masking() for e in opened]), strict=True):
             each.choose_survivors(replies)
         # Until a sum is unmasked, it may be begun again with a site that has come back.
-        if attempts_left and _wait(grid, sums[-1], needed, after_masking=True):
+        if is_retried := attempts_left and _wait(grid, sums[-1], needed, after_masking=True):
             opened = [each for each in opened if each.survivors and not each.lost]
+        # A sum short of the quorum is of no use, and could then never be taken over more sites.
+        if sum(len(each.survivors) for each in sums[-1]) < quorum and not is_retried:
+            for each in opened:
+                each.give_up(f"federation.quorum needs {quorum} sites, so no sum was unmasked")
         unmasking = [each for each in opened if each.survivors]
         for _ in range(2):
             if unmasking:
@@ -64,6 +69,7 @@ class _Sum:
     may_retry: bool = True
     survivors: dict[str, Masked] = field(default_factory=dict)
     total: Any = None
+    reason: str = TOO_FEW  # why it has no total, for the sites that are not at fault
 
     def present(self) -> list[str]:
         """Return the sites that could take part just now, each under its own `min-sites`."""
@@ -126,6 +132,9 @@ class _Sum:
         while unmet := [name for name, e in alive.items() if not e.terms.are_met_by(alive)]:
             alive = {name: alive[name] for name in alive if name not in unmet}
         self.survivors = alive if self.earlier in (None, sorted(alive)) else {}
+
+    def give_up(self, reason: str) -> None:
+        self.reason, self.survivors = reason if self.survivors else self.reason, {}
 
     def unmasking(self) -> Batch:
         first = next(iter(self.survivors.values()))
@@ -198,7 +207,7 @@ class _Sum:
     def left_out(self) -> dict[str, Error]:
         """Return why each site is not in the sum, which for some is only the absence of others."""
         is_waiting = any(each.code in (ABSENT, TIMED_OUT) for each in self.errors.values())
-        reason = summed_before(self.earlier) if self.earlier else TOO_FEW
+        reason = summed_before(self.earlier) if self.earlier else self.reason
         other = Error(ABSENT if is_waiting or self.earlier else FAILED, reason)
         inside = () if self.total is None else self.survivors
         return {n: self.errors.get(n, other) for n in self.messages if n not in inside}

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.audit.synthetic import Study, audit, masked, named, with_verdict
+from tests.tables import ANY_SIZE
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -257,7 +258,7 @@ def test_awkward_columns_cause_no_alarm(tmp_path, shares):
 def test_with_thin_evidence_a_shortcut_is_never_called_safe(tmp_path, rows):
     study = Study(rows)
     data = {"types": {"x": "category"}, "min-count": 5 if rows > 40 else 2}
-    features = study.audit(tmp_path, data, x=study.category(study.by_site(0.85, 0.95)))
+    features = study.audit(tmp_path, data, ANY_SIZE, x=study.category(study.by_site(0.85, 0.95)))
     assert features["x"]["verdict"] in ("shortcut", "unverified")
 
 

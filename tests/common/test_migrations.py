@@ -12,6 +12,7 @@ from fedgen_app.client_app import app as client_app
 from fedgen_app.common import migrations
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.server.protection import Protection
 from fedgen_app.server.request import RunRequest
 from fedgen_app.server.schema_agreement import connect
 from fedgen_app.transport.local_grid import LocalGrid
@@ -54,7 +55,8 @@ def test_a_resumed_run_does_not_compare_its_sites_with_references_that_it_never_
     progress = Checkpoint.read(stored / "afl/checkpoint.safetensors")
     settings = RunRequest.resumed(stored / "afl").settings
     assert progress.schema.references.columns["dose"].location
-    assert not connect(LocalGrid(client_app), settings, (), progress.schema).registry.references
+    grid = connect(LocalGrid(client_app), settings, Protection(), (), progress.schema)
+    assert not grid.registry.references
 
 
 def test_auto_is_pinned_to_the_network_that_it_meant():

@@ -101,7 +101,7 @@ def test_resolved_settings_read_back_the_same(config):
         ("model.options={sizes: {0: 1}}", "sections with text keys"),
         ("model.options.limit=.inf", "finite numbers"),
         ("strategy-options.since=2026-01-01", "Quote the rest"),
-        ("format-version=4", "Upgrade fedgen"),
+        ("format-version=5", "Upgrade fedgen"),
         ("evaluation.folds=1", "one fold would hold out every site"),
         ("threshold={recall: 0.9}", "{sensitivity: 0.9}"),
         ("threshold.precision=90", "{precision: 0.9}"),

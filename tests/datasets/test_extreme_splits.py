@@ -4,7 +4,7 @@ import pytest
 
 from fedgen_app.common.errors import FedGenError
 from tests.support import Runner
-from tests.tables import patients, write_sites
+from tests.tables import ANY_SIZE, patients, write_sites
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def split(tmp_path):
 
     def among(clients, alpha):
         partition = {"clients": clients, "method": "dirichlet", "alpha": alpha}
-        return run({"data": data | {"partition": partition}})
+        return run({"data": data | {"partition": partition}} | ANY_SIZE)
 
     return among
 

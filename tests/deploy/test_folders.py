@@ -178,7 +178,11 @@ def test_a_users_code_goes_with_those_who_need_it(deploy, tmp_path, monkeypatch)
     settings = load_settings(str(server.config))
     assert settings.strategy == f"{server.path}/code/plan.py:Mine"
     monkeypatch.chdir(node)
-    confined = NodeConfig.of(context_of(node)).confine(settings)
+    config = NodeConfig.of(context_of(node)).model_copy(update={"release_updates": True})
+    with pytest.raises(FedGenError, match="its node does not allow"):
+        config.confine(settings)
+    [entry] = re.findall(r'model is "(.+)"\. Read it', (node / "node.toml").read_text())
+    confined = config.model_copy(update={"allow": entry}).confine(settings)
     assert confined.model.name == f"{node}/code/pkg/nets.py:Net"
 
 

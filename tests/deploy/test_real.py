@@ -17,6 +17,7 @@ from fedgen_app.deploy.scaffold import add_node, create
 from fedgen_app.deploy.server_folder import ServerFolder
 from fedgen_app.engines.processes import free_port, supervised, wait_until
 from fedgen_app.engines.superlink import quiet_environment
+from tests.fleet import SECURE
 from tests.processes import PATIENCE, Watched, only_loopback  # noqa: F401  (a fixture)
 from tests.support import FEDGEN, Finished, blocks
 from tests.tables import patients, write_sites
@@ -36,8 +37,10 @@ def test_fedgen_then_lgfl_on_three_nodes_matches_the_simulation(tmp_path):
     config = {"data": data, "strategy": "lgfl", "rounds": 2, "personal": {"rounds": 1, "epochs": 9}}
     config |= {"lgfl.min-rows": 5, "training.learning-rate": 0.03, "device": "cpu"}
     config |= {"model.penalty": 100}  # which takes the fewest exchanges
+    config |= {"lgfl.election": "random"}
     (tmp_path / "my.yaml").write_text(format_yaml(config))
-    simulated = Finished(fedgen_app.run(tmp_path / "my.yaml", out=tmp_path / "simulated").folder)
+    fedgen_app.run(tmp_path / "my.yaml", SECURE, out=tmp_path / "simulated")
+    simulated = Finished(tmp_path / "simulated")
 
     init, trial = (each.split()[1:] for each in blocks("docs/deployment.md", "sh"))
     subprocess.run([FEDGEN, *init], cwd=tmp_path, check=True)
@@ -50,19 +53,19 @@ def test_fedgen_then_lgfl_on_three_nodes_matches_the_simulation(tmp_path):
     command = Watched(tmp_path, *trial, "--out", "out")
     assert command.wait() == 0, command.log.read_text()
     assert command.survivors() == []
-    assert set((tmp_path / "deployment").rglob("*")) == before
+    added = set((tmp_path / "deployment").rglob("*")) - before
+    assert all("__pycache__" in each.parts for each in added)
 
     deployed = Finished(tmp_path / "out")
     assert (deployed.hashes, deployed.metrics) == (simulated.hashes, simulated.metrics)
-    for key in ("expected_at_new_site", "gain_by_site", "calibration"):
+    for key in ("privacy", "gain_by_site", "calibration"):
         assert deployed.summary[key] == simulated.summary[key] is not None
     assert len(deployed.personal) == 3
     assert len({*deployed.hashes.values()}) > 1
     assert deployed.summary["verdicts"] == simulated.summary["verdicts"] != {}
     assert deployed.summary["personal"]["withheld"] == ["a", "b", "c"]
-    client_apps = [Path(each) for each in command.programs if "flwr-clientapp" in each]
-    homes = {each.parents[1].resolve() for each in client_apps}
-    assert homes == {(CLEAN if (CLEAN / ".ready").exists() else Path(sys.prefix)).resolve()}
+    assert not [each for each in command.programs if "flwr-clientapp" in each]
+    assert len([*(tmp_path / "out/sent").iterdir()]) == 3
 
 
 def test_only_listed_keys_get_in_and_nodes_cannot_submit(tmp_path):

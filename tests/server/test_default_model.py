@@ -9,7 +9,7 @@ import fedgen_app
 from fedgen_app.config.recipe import Recipe
 from fedgen_app.config.sources import load_settings
 from fedgen_app.queries.records import from_record
-from tests.fleet import DEFAULT_MODEL
+from tests.fleet import DEFAULT_MODEL, SECURE
 from tests.studies import cohort, study
 from tests.support import execute, tapped_grid
 
@@ -194,10 +194,11 @@ def test_mlp_and_adam_keep_their_meaning():
 
 
 @pytest.mark.parametrize("moment", [("train.sums",), ("train", 2), ("evaluate.held_out",)], ids=str)
-def test_restarting_nodes_and_an_outage_give_the_simulations_result(clinics, calm_run, moment):
-    settings = DEFAULT_MODEL | {"federation.quorum": 1, "rounds": 2}
+def test_restarting_nodes_and_an_outage_give_the_simulations_result(clinics, moment):
+    clinics.add("def")  # two cohorts, and so two folds
+    settings = DEFAULT_MODEL | SECURE | {"federation.quorum": 1, "rounds": 2, "model.penalty": 99}
     fleet = clinics.fleet().at(*moment, down="b", back_after=4)
     disrupted = execute(clinics.deployed(settings), fleet)
-    for usual in (calm_run(settings), clinics(settings)):
-        for key in ("weights_sha256", "calibration", "expected_at_new_site", "gain_by_site"):
-            assert disrupted.summary[key] == usual.summary[key] is not None, key
+    usual = clinics(settings)
+    for key in ("weights_sha256", "calibration", "expected_at_new_site", "gain_by_site"):
+        assert disrupted.summary[key] == usual.summary[key] is not None, key

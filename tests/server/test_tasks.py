@@ -20,7 +20,7 @@ from fedgen_app.config.names import STRATEGY_NAMES
 from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.queries.records import ROUND
 from fedgen_app.server.request import RunRequest
-from tests.fleet import NOWHERE, Fleet
+from tests.fleet import NOWHERE, SECURE, Fleet
 from tests.labels import EXAMPLES, example, example_data, lifetimes
 from tests.report.reading import Report
 from tests.studies import cohort, study
@@ -146,6 +146,7 @@ def test_real_nodes_and_a_resume_give_the_simulations_result(tmp_path, name):
     sites = list(whole.summary["clients"])
     nodes = {site: {"client": site, "data": example_data(name)["train"]} for site in sites}
     deployed = execute(run.request(NOWHERE | {"federation.clients": sites}), Fleet(tmp_path, nodes))
+    whole = run(SECURE)
     assert_same_model(deployed, whole)
     key = f"test_{whole.model.schema.task.headline_name}"
     assert deployed.summary[key] == pytest.approx(whole.summary[key], abs=1e-5)

@@ -11,6 +11,7 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
 from fedgen_app.queries.arrays import to_array, view_of
 from fedgen_app.queries.clients import ClientInfo
+from fedgen_app.server.protection import Protection
 from fedgen_app.server.schema_agreement import connect
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.envelope import pack, unpack
@@ -142,7 +143,7 @@ class SlowToConnect(LocalGrid):
 
 
 def test_the_registry_waits_for_every_node():
-    registry = connect(SlowToConnect(nodes=3, limit=3), load_settings()).registry
+    registry = connect(SlowToConnect(nodes=3, limit=3), load_settings(), Protection()).registry
     assert list(registry.clients) == [f"subject-{n:02d}" for n in range(1, 11)]
     assert len({*registry.node_of.values()}) == 3
 
@@ -151,7 +152,7 @@ def test_waiting_for_nodes_has_a_deadline():
     grid = SlowToConnect(nodes=3, limit=2)
     grid.polls = 2
     with pytest.raises(FedGenError, match="2 had answered, of 3 expected"):
-        connect(grid, load_settings("watch", {"federation.connect-timeout": 0.01}))
+        connect(grid, load_settings("watch", {"federation.connect-timeout": 0.01}), Protection())
 
 
 @pytest.mark.parametrize(
@@ -170,4 +171,4 @@ def test_misconfigured_nodes_are_told_the_fix(node_config, message):
         return app(query, context)
 
     with pytest.raises(FedGenError, match=message):
-        connect(LocalGrid(misconfigured, nodes=2), load_settings())
+        connect(LocalGrid(misconfigured, nodes=2), load_settings(), Protection())

@@ -29,12 +29,6 @@ from tests.support import EXAMPLES, assert_same_model, execute
 from tests.tables import patients
 
 
-def add_sites(clinics, names):
-    for name in names:
-        clinics.files[name] = clinics.parent / "sites" / f"{name}.csv"
-        patients(seed=ord(name)).to_csv(clinics.files[name], index=False)
-
-
 class Unmasked(list):
     """As a tap, this lists the sites of every sum that a node helped to unmask."""
 
@@ -91,7 +85,7 @@ def test_every_sum_leaves_masked_and_a_round_takes_one_more_exchange(clinics):
 
 
 def test_folds_hold_out_whole_cohorts_so_no_two_sums_overlap(clinics):
-    add_sites(clinics, "defg")
+    clinics.add("defg")
     summed = Unmasked()
     summary = execute(
         clinics.deployed(DEFAULT_MODEL | {"rounds": 1}), clinics.fleet(summed)
@@ -269,7 +263,7 @@ def test_a_site_that_is_added_later_does_not_count_until_it_is_accepted(clinics)
     """Or the server could make up a site, and have another summed with that alone."""
     homes = {name: {"state-dir": str(clinics.parent / name)} for name in "abcud"}
     execute(clinics.deployed({"rounds": 1}), clinics.fleet(**{n: homes[n] for n in "abcu"}))
-    add_sites(clinics, "d")
+    clinics.add("d")
     joined = execute(clinics.deployed({"rounds": 1}), clinics.fleet(**homes))
     assert joined.metrics[0]["trained"] == [*"abcd"]
     pair = {"rounds": 1, "data.skip-clients": ["b", "c"]}

@@ -25,6 +25,7 @@ from fedgen_app.training.batches import Rows
 from fedgen_app.training.trainer import Trainer
 from tests.strategies.personal.federation import CUTS, Study, asks, site
 from tests.support import EXAMPLES, PROJECT, Runner, execute, tapped_grid
+from tests.tables import ANY_SIZE
 
 
 @pytest.fixture(scope="module")
@@ -213,7 +214,7 @@ def test_a_run_resumes_with_a_renamed_site_and_without_an_unseen_one(study, tmp_
 
 def test_a_client_without_validation_rows_shows_its_weights_to_nobody(tmp_path):
     frames = {"a": site(0), "b": site(0, seed=1), "tiny": site(0, rows=3)}
-    personal = Study(tmp_path, frames)().summary["personal"]
+    personal = Study(tmp_path, frames)(ANY_SIZE).summary["personal"]
     assert personal["reviewers"] == {"a": ["b"], "b": ["a"], "tiny": []}
     assert personal["clients"]["tiny"]["note"] == "it has no validation rows"
 
