@@ -17,6 +17,7 @@ from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.differences.compare import build_references, compare
 from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_notices, shared_fractions
 from fedgen_app.datasets.plan import Plan, agree_plan
+from fedgen_app.datasets.pooling import round_weight
 from fedgen_app.datasets.questions import Findings, Question, merge_notices, raise_questions
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import SiteCheck, Sites, too_few_rows
@@ -105,7 +106,8 @@ def agree_schema(described: Description, plan: Plan, settings: Settings) -> Sche
     with wrap_errors("The sites' statistics do not fit together"):
         schema = Schema.agree([*described.exact.values()], plan, settings.data, settings.model)
     if schema.weights:
-        schema.weights = schema.weights[0], max(e.weight or 0 for e in described.by_site.values())
+        highest = max(each.weight or 0 for each in described.by_site.values())
+        schema.weights = schema.weights[0], round_weight(highest)
     if settings.calibrate and isinstance(schema.task, Classification):
         schema.task.decide_by(settings.training.class_weights)
     return schema

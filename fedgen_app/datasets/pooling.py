@@ -55,7 +55,7 @@ def outline(site: SiteStatistics, min_cell: int, with_checks: bool) -> SiteStati
     findings = site.findings if with_checks else Findings(questions=site.findings.questions)
     features = {name: coarse(each) for name, each in site.features.items()}
     changes = {"classes": counted(site.classes), "label": label, "findings": findings}
-    weight = site.weight and 1.0  # its mean comes with the sums
+    weight = site.weight and round_weight(site.weight)
     return SiteStatistics.model_validate(
         dict(site) | changes | {"features": features, "weight": weight}
     )
@@ -184,6 +184,12 @@ class Layout(BaseModel):
             if own.count and name in self.grids:
                 below = self.grids[name].rows_below([own.quantiles], [own.count])
             yield np.append(varies, below)
+
+
+def round_weight(mean: float) -> float:
+    """Round a site's mean weight up to two digits, so that it shows no single row's."""
+    unit = 10.0 ** (math.floor(math.log10(mean)) + 1 - DIGITS)
+    return math.ceil(round(mean / unit, 9)) * unit
 
 
 def _columns(site: SiteStatistics) -> dict[str, Statistics]:

@@ -76,7 +76,7 @@ def _scores(
     for client, request in requests:
         arrays = _arrays(request)
         design, (scale, shift) = _design(node, client, splits, arrays), arrays[CALIBRATION]
-        if scale.shape != (
+        if node.schema.task.has_classes and scale.shape != (
             node.schema.task.outputs,
         ):  # or the reply's length would follow the rows
             raise FedGenError("the request's model does not fit the task")

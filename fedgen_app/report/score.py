@@ -29,7 +29,7 @@ def score_answer(run: StoredRun) -> Content:
         )
     sites, notes = ranked_sites(run), task_report(run).score_notes()
     tested = [site for site in sites if site.unseen == run.has_unseen]
-    rows = pluralize(run.summary["test_rows"], run.noun)
+    rows = pluralize(run.summary.get("test_rows") or sum(site.rows for site in tested), run.noun)
     if is_private(run):
         rows = (
             f"about {run.summary['test_rows']:,} {'people' if run.settings.data.group else 'rows'}"

@@ -147,7 +147,7 @@ def test_real_nodes_and_a_resume_give_the_simulations_result(tmp_path, name):
     nodes = {site: {"client": site, "data": example_data(name)["train"]} for site in sites}
     deployed = execute(run.request(NOWHERE | {"federation.clients": sites}), Fleet(tmp_path, nodes))
     whole = run(SECURE)
-    assert_same_model(deployed, whole)
+    assert_same_model(deployed, whole, atol=2e-5)  # one node stacks its sites, and rounds otherwise
     key = f"test_{whole.model.schema.task.headline_name}"
     assert deployed.summary[key] == pytest.approx(whole.summary[key], abs=1e-5)
 

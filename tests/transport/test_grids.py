@@ -159,7 +159,11 @@ def test_waiting_for_nodes_has_a_deadline():
     ("node_config", "message"),
     [
         ({}, "--node-config"),
-        ({"partition-id": 0, "num-partitions": 2}, "Two nodes host subject-01"),
+        ({"partition-id": 0, "num-partitions": 2}, "add trust-server=true"),
+        (
+            {"partition-id": 0, "num-partitions": 2, "trust-server": True},
+            "Two nodes host subject-01",
+        ),
     ],
 )
 def test_misconfigured_nodes_are_told_the_fix(node_config, message):

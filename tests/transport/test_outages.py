@@ -194,7 +194,9 @@ def test_a_node_that_the_request_brings_down_is_not_asked_for_ever(clinics):
         return reply
 
     fleet._deliver = crashing
-    with pytest.raises(ResumableError, match="Only 2 clients finished round 1"):
+    with pytest.raises(
+        ResumableError, match=r"finished round 1\. a, c: federation\.quorum needs 3"
+    ):
         execute(clinics.deployed(EVERYONE), fleet)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,10 @@ class Grid(NamedTuple):
         shares = np.maximum.accumulate(below[:-1] / total).round(9)
         levels = np.arange(1, MAX_BINS) / MAX_BINS
         after = shares.searchsorted(levels).clip(1, POINTS - 1)
+        # Interpolating puts up to a bin's rows between two tied values, such as 0 and 1.
+        for low, high in pairwise(np.flatnonzero(np.diff(shares) >= TIED_SHARE) + 1):
+            if shares[high - 1] - shares[low] <= 1 / MAX_BINS:
+                after[(low < after) & (after < high)] = high
         gain = shares[after] - shares[after - 1]
         back = ((shares[after] - levels) / gain.clip(min=1e-9)).clip(0, 1) * (gain < TIED_SHARE)
         return list(((self.first + after - back.round(4)) * self.step).tolist())
