@@ -28,14 +28,16 @@ CONFIG = PLAIN | {
     "strategy": "lgfl",
     "rounds": 16,
     "personal": {"rounds": 3, "epochs": 3, "learning-rate": 0.01},
-    "lgfl": {"min-rows": 5, "patience": None},
+    "lgfl": {"min-rows": 5, "patience": None, "election": "random"},
+    "privacy.secure-aggregation": True,  # for the simulation
 }
 SECONDS_CUT_OFF = 15  # more, once the server has missed the node
 
 
 def await_work(node: Host) -> None:
-    while not node.processes("flwr-clientapp"):
-        time.sleep(0.05)
+    """Wait until its executor has forked for a message."""
+    while len(node.processes("launcher.executor")) < 2:
+        time.sleep(0.01)
 
 
 def hashes(files: list[Path]) -> dict[str, str]:

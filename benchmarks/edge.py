@@ -1,20 +1,22 @@
-"""What a round costs a real node, beside stock Flower FedAvg on the very same deployment.
+"""What a round costs a real node, beside stock Flower FedAvg on a like deployment.
 
 python benchmarks/edge.py [watch] [table]
 """
 
-import json
+import contextlib
 import re
 import sys
 import tempfile
+import threading
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
 
 import numpy as np
 import pandas as pd
-from hosts import CLEAN, SERVER_ADDRESS, Command, Host, hosts
+import psutil
+from hosts import SERVER_ADDRESS, Command, Host, hosts
 from runs import PLAIN, print_table
 
 from fedgen_app.config.data import WindowSettings
@@ -30,15 +32,9 @@ REPEATS = {"watch": 2, "table": 1}
 STOCK = Path(__file__).with_name("stock")
 OURS, PEER = "fedgen", "Stock FedAvg"
 
-# It stands in for Flower's program, to learn each process's exact peak and CPU time.
-METER = """#!{python} -S
-import os, sys, time
-began = time.time()
-pid = os.posix_spawn({program!r}, sys.argv, os.environ)
-_, _, used = os.wait4(pid, 0)
-with open("meter.jsonl", "a") as log:
-    print([began, used.ru_maxrss * 1024, used.ru_utime + used.ru_stime], file=log)
-"""
+# A site's launcher would refuse the stock app.
+STOCK_COMMAND = "exec flower-supernode"
+SAMPLE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ class Cost:
     cpu: float
     down: float
     up: float
-    peak: float  # of any message in the whole run
+    peak: float  # of all a node's processes together, in the whole run
     whole: float
 
 
@@ -85,13 +81,6 @@ def settings_for(work: Path, data: dict) -> Settings:
 
 
 def equip(folder: Path, sites: Sites, name: str, schema) -> None:
-    programs = folder / ".venv" / "bin"
-    programs.mkdir(parents=True)
-    for program in CLEAN.glob("bin/flower-*"):
-        (programs / program.name).symlink_to(program)
-    meter = METER.format(python=CLEAN / "bin/python", program=str(CLEAN / "bin/flwr-clientapp"))
-    (programs / "flwr-clientapp").write_text(meter)
-    (programs / "flwr-clientapp").chmod(0o700)
     for source in map(Path, sites.sources(name)):
         (folder / "data" / source.name).symlink_to(source)
     for split in ("train", "validation"):
@@ -100,50 +89,58 @@ def equip(folder: Path, sites: Sites, name: str, schema) -> None:
         np.savez(folder / f"{split}.npz", inputs=inputs, labels=labels)
 
 
+def usage(node: Host) -> tuple[float, float]:
+    """Return a node's CPU seconds so far, and its memory, in which a shared page counts once."""
+    seconds, own, shared = 0, 0, [0]
+    for process in node.processes():
+        with contextlib.suppress(psutil.Error):
+            seconds += sum(process.cpu_times()[:4])  # with those of children that have ended
+            memory = process.memory_full_info()
+            own, shared = own + memory.uss, [*shared, memory.rss - memory.uss]
+    return seconds, own + max(shared)
+
+
 def measure(nodes: list[Host], run: Command) -> Cost:
-    began, marks = time.time(), []
+    began, marks, peaks = time.time(), [], []
+
+    def sample() -> None:
+        while run.process.poll() is None:
+            peaks.append(usage(nodes[0])[1])
+            time.sleep(SAMPLE_SECONDS)
+
+    (sampler := threading.Thread(target=sample)).start()
     for line in run:
         if re.match(r"Round +\d+/", line):
-            marks.append((time.time(), np.mean([node.traffic() for node in nodes], axis=0)))
+            by_node = [(time.time(), usage(node)[0], *node.traffic()) for node in nodes]
+            marks.append(np.mean(by_node, axis=0))
     assert (run.finish(), len(marks)) == (0, ROUNDS)
-    whole = time.time() - began
-    time.sleep(3)  # for the last processes to end
-    (first, before), (last, after) = marks[0], marks[-1]
-    logs = [(node.folder / "meter.jsonl").read_text().splitlines() for node in nodes]
-    messages = np.array([json.loads(line) for log in logs for line in log])
-    messages = messages[messages[:, 0] > began]
-    # By messages in a round, since a line of the log may come after the next process has started.
-    during = messages[(messages[:, 0] > first) & (messages[:, 0] < last)]
-    per_round = round(len(during) / len(nodes) / (ROUNDS - 1))
-    down, up = (after - before) / (ROUNDS - 1)
-    cpu = during[:, 2].mean() * per_round
-    return Cost((last - first) / (ROUNDS - 1), cpu, down, up, messages[:, 1].max(), whole)
+    sampler.join()
+    return Cost(*(marks[-1] - marks[0]) / (ROUNDS - 1), max(peaks), time.time() - began)
 
 
 def compare(case: str, work: Path) -> None:
     settings = {"watch": watch, "table": table}[case](work)
-    deployed, sites = (
-        create(work / "deployment", settings, host=SERVER_ADDRESS),
-        Sites(settings.data, 0),
-    )
+    sites = Sites(settings.data, 0)
     schema = inspect_sites(sites, settings).schema
-    for name in sites.names:
-        equip(work / "deployment" / "nodes" / name, sites, name, schema)
+    deployed = {name: create(work / name, settings, host=SERVER_ADDRESS) for name in "ab"}
+    for folder in work.glob("?/nodes/*"):
+        equip(folder, sites, folder.name, schema)
+    for script in work.glob("b/nodes/*/start.sh"):
+        script.write_text(re.sub(r"exec python3 .*supernode", STOCK_COMMAND, script.read_text()))
     keys = f"rounds={ROUNDS} nodes={NODES} steps={STEPS} "
     keys += f"inputs={schema.row_shape[-1]} classes={len(schema.task.classes)}"
     stock = ["flwr", "run", STOCK, "fedgen", "--stream", "--run-config"]
     commands = {
-        OURS: ["fedgen", "deploy", "run", deployed.path],
-        PEER: [*stock, keys],
-        f"{PEER}, no validation": [*stock, f"{keys} validate=false"],
+        "a": {OURS: ["fedgen", "deploy", "run", deployed["a"].path]},
+        "b": {PEER: [*stock, keys], f"{PEER}, no validation": [*stock, f"{keys} validate=false"]},
     }
-    costs = {name: [] for name in commands}
-    with hosts(deployed) as (server, named):
-        nodes = list(named.values())
-        for _ in range(REPEATS[case]):
-            for name, command in commands.items():
-                costs[name].append(measure(nodes, Command(server, *command)))
-        idle = mean(sum(each.memory_info().rss for each in node.processes()) for node in nodes)
+    costs = defaultdict(list)
+    for folder in [*commands] * REPEATS[case]:
+        for log in work.glob(f"{folder}/**/output.log"):
+            log.unlink()
+        with hosts(deployed[folder]) as (server, nodes):
+            for name, command in commands[folder].items():
+                costs[name].append(measure([*nodes.values()], Command(server, *command)))
 
     def row(name: str) -> list[str]:
         own = Cost(*np.mean([list(vars(each).values()) for each in costs[name]], axis=0))
@@ -161,8 +158,7 @@ def compare(case: str, work: Path) -> None:
         ]
 
     heads = [case, "Round, s", "fedgen's share", "CPU, s", "Peak, MB", "Down and up, kB", "Run, s"]
-    print_table(heads, map(row, commands))
-    print(f"An idle SuperNode takes {idle / 1e6:.0f} MB besides.\n", flush=True)
+    print_table(heads, map(row, costs))
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class Host:
         found = []
         for process in psutil.Process(self.supervisor.pid).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
-                found += [process] * (named in " ".join(process.cmdline()[:2]))
+                found += [process] * (named in " ".join(process.cmdline()[:4]))
         return found
 
     def signal(self, number: int) -> None:
