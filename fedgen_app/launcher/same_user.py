@@ -6,6 +6,7 @@ Linux lists the owner of every TCP socket, so a server can look up who has conne
 import os
 import socket
 import sys
+from collections import deque
 from pathlib import Path
 
 from starlette.responses import PlainTextResponse
@@ -15,6 +16,7 @@ from fedgen_app.common.errors import FedGenError
 
 SOCKETS, SOCKETS_V6 = Path("/proc/net/tcp"), Path("/proc/net/tcp6")
 REFUSAL = "This port serves only the account that runs it."
+CONNECTIONS_KEPT = 256
 ATTEMPTS = 3  # the list is read in pieces, and may skip a socket while others come and go
 
 Address = tuple[str, int]
@@ -28,13 +30,23 @@ def require_socket_list() -> None:
 class SameUserOnly:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        self._admitted: deque[Address] = deque(maxlen=CONNECTIONS_KEPT)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A server may take `client` from a header, so the launchers turn that off.
-        if scope["type"] == "lifespan" or owner_of(scope["client"], scope["server"]) == os.getuid():
+        if scope["type"] == "lifespan" or self._admits(scope["client"], scope["server"]):
             await self._app(scope, receive, send)
         else:
             await PlainTextResponse(REFUSAL, 403)(scope, receive, send)
+
+    def _admits(self, client: Address, server: Address) -> bool:
+        """Look each connection up once, as that takes milliseconds."""
+        # Its requests share one object. An equal address may be another account's by now.
+        if any(client is each for each in self._admitted):
+            return True
+        if is_own := owner_of(client, server) == os.getuid():
+            self._admitted.append(client)
+        return is_own
 
 
 def is_own_port(address: str) -> bool:
