@@ -53,7 +53,7 @@ def private(name: str, config: Any, overrides: Overrides) -> dict[str, Any]:
             except fedgen_app.FedGenError as error:
                 found[str(epsilon)] = {"error": str(error)}
                 continue
-            exact = model.evaluate(rows)[key.removeprefix("test_")]
+            exact = model.evaluate(rows.dropna(subset=data["label"]))[key.removeprefix("test_")]
             found[str(epsilon)] = {"exact": exact, "reported": model.summary[key]}
     return found
 

@@ -88,10 +88,9 @@ def _queries(node: DeployedNode, name: str, is_secure: bool) -> Queries:
     if settings.privacy.epsilon:
         found += [private.HEADER, private.HISTOGRAMS, private.LETTERS, private.GRAM]
         found += [private.GRADIENT, private.FITTED_SCORES, private.TEST_SCORES]
-        return [
-            LIST_CLIENTS,
-            *([private.UNSEEN_SCORES] if is_unseen else found + [UNMASK] * is_secure),
-        ]
+        if is_unseen:
+            found = [private.UNSEEN_SCORES, *[private.TEST_SCORES] * is_secure]
+        return [LIST_CLIENTS, *found, *[UNMASK] * is_secure]
     recipe = Recipe.of(settings, 1 + settings.model.raw_windows, 1)
     found += [schema.PROFILE_COLUMNS, schema.SKETCH] * bool(settings.data.train)
     found += [*([schema.OUTLINE, schema.SCALING] if is_secure else [schema.DESCRIBE]), schema.CHECK]

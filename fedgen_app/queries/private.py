@@ -57,7 +57,9 @@ LETTERS = _noisy("query.letters", "counts of the letters in the names of the com
 GRAM = _noisy("train.noisy_gram", "the products of the inputs, clipped and summed")
 GRADIENT = _noisy("train.noisy_gradient", "the rows' gradients, clipped and summed")
 FITTED_SCORES = _noisy("evaluate.noisy_fit", "counts of the training rows by label and score")
-TEST_SCORES = _noisy("evaluate.noisy_test", "counts of the test rows by label and score")
+TEST_SCORES = _noisy(
+    "evaluate.noisy_test", "counts of the test rows by label and score", for_unseen_sites=True
+)
 UNSEEN_SCORES = _noisy(
     "evaluate.noisy_unseen",
     "counts of this site's rows by label and score",

@@ -1,7 +1,7 @@
 """Ask the sites for noisy sums, and keep the run's accounts so that it never asks for too many."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +14,17 @@ from fedgen_app.datasets.private.histograms import LONGEST_CLASS, SYMBOLS, Histo
 from fedgen_app.privacy.accounting import ROUNDING, cost_of, epsilon_of
 from fedgen_app.privacy.noise import noise_sharers
 from fedgen_app.queries.base import Query
-from fedgen_app.queries.private import HISTOGRAMS, LETTERS, SUMS, UNSEEN_SCORES, NoisyRequest
-from fedgen_app.server.protection import Protection
+from fedgen_app.queries.private import (
+    HISTOGRAMS,
+    LETTERS,
+    SUMS,
+    TEST_SCORES,
+    UNSEEN_SCORES,
+    NoisyRequest,
+)
+from fedgen_app.server.protection import Protection, deal_cohorts
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.exchange import Replies, ask
+from fedgen_app.transport.exchange import Batch, Replies, ask, exchange
 
 LAST_SHARE = 0.85  # of what is left, for a last sum. The rest lets a resume ask for it again.
 
@@ -59,19 +66,30 @@ class NoisySums:
         request, sites = request.model_copy(update={"cost": cost}), self.grid.training
         replies = ask(self.grid, query, dict.fromkeys(sites, request), size=size)
         replies.require(self.grid.federation.quorum_size(len(sites)), "gave its noisy sums")
-        sums = np.sum([each[SUMS] for each in replies.totals.values()], axis=0)
-        return sums, (_variance(list(map(len, replies.totals))) / cost) ** 0.5, replies
+        return *_total(replies, cost), replies
 
-    def ask_unseen(self, request: NoisyRequest, size: int) -> tuple[Replies[Arrays], float]:
-        """Return each unseen site's own sums, which are all that its budget is spent on."""
-        self._wait_for(self.grid.unseen)
+    def ask_unseen(
+        self, request: NoisyRequest, size: int, together: bool
+    ) -> tuple[Arrays, float, Replies[Arrays]]:
+        """Return the unseen sites' sums by name, or their secure sum under "", and its noise.
+
+        This is all that their budget is spent on.
+        """
+        grid, names = self.grid, sorted(self.grid.unseen)
+        self._wait_for(names)
         cost = LAST_SHARE * (self.total - self.protection.spent_unseen)
         self.protection.spent_unseen += cost
         self.protection.write()
-        requests = dict.fromkeys(
-            sorted(self.grid.unseen), request.model_copy(update={"cost": cost})
-        )
-        return ask(self.grid, UNSEEN_SCORES, requests, size=size), cost**-0.5
+        requests = dict.fromkeys(names, request.model_copy(update={"cost": cost}))
+        least = max(grid.policy_of(name).min_sites for name in names)
+        if not (together and grid.cohorts and len(names) > least):
+            replies = ask(grid, UNSEEN_SCORES, requests, size=size)
+            return {name: e[SUMS] for name, e in replies.by_client.items()}, cost**-0.5, replies
+        batch = Batch.of(grid, TEST_SCORES, requests, size=size)
+        cohorts = deal_cohorts(dict.fromkeys(names, 1), least=least + 1)
+        [replies] = exchange(grid, replace(batch, cohorts=cohorts))
+        total, noise = _total(replies, cost)
+        return {"": total} if replies.totals else {}, noise, replies
 
     def histograms(
         self, histograms: Sequence[Histogram], share: float, enough: float = 0
@@ -95,6 +113,11 @@ class NoisySums:
         """Return the share of the budget, or less if that brings the noise down to `enough`."""
         variance = _variance(list(map(len, self.grid.cohorts_of(self.grid.training))))
         return min(share * self.total, variance / enough**2 if enough else np.inf)
+
+
+def _total(replies: Replies[Arrays], cost: float) -> tuple[Array, float]:
+    sums = np.sum([each[SUMS] for each in replies.totals.values()], axis=0)
+    return sums, (_variance(list(map(len, replies.totals))) / cost) ** 0.5
 
 
 def _variance(cohorts: list[int]) -> float:

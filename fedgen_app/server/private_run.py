@@ -20,7 +20,7 @@ from fedgen_app.datasets.private.agreement import agree_privately
 from fedgen_app.models.state import CALIBRATION, CLOSED, MASKS, OPEN
 from fedgen_app.queries import private as queries
 from fedgen_app.queries.base import Empty
-from fedgen_app.queries.private import SUMS, NoisyRequest
+from fedgen_app.queries.private import NoisyRequest
 from fedgen_app.results.checkpoint import Checkpoint, Outcome
 from fedgen_app.results.strategy_state import StrategyState
 from fedgen_app.server import summary
@@ -29,7 +29,7 @@ from fedgen_app.server.noisy_sums import LAST_SHARE, NoisySums
 from fedgen_app.server.protection import protection_notices
 from fedgen_app.server.schema_agreement import publish
 from fedgen_app.tasks.classification import Classification
-from fedgen_app.tasks.private_scores import private_scores
+from fedgen_app.tasks.private_scores import noisy_platt_scaling, private_scores
 from fedgen_app.training.private_fit import MAX_GRAM_WIDTH, STEPS, Descent, Whitening
 from fedgen_app.transport.exchange import Replies, ask
 
@@ -158,10 +158,12 @@ class PrivateRun:
         calibration, counts = current, scores.counts(found, edges, noise)
         is_binary = task.has_classes and task.outputs == 2
         if counts and (task.has_intervals or (is_binary and run.settings.calibrate)):
-            calibration = np.array(task.recalibrate(counts, current))
             outcome.calibrated_on = "training-rows"
             if is_binary:
+                calibration = noisy_platt_scaling(found, edges, noise)
                 counts = scores.counts(found, edges * calibration[0, 1] + calibration[1, 1], noise)
+            else:
+                calibration = np.array(task.recalibrate(counts, current))
         rule = run.settings.threshold
         if not isinstance(rule, str | dict):
             outcome.threshold = rule
@@ -178,8 +180,10 @@ class PrivateRun:
             calibration, size = np.array(model.state.calibration), self.scores.size(edges)
             request = self._scoring(calibration, edges, model.threshold)
             if run.grid.unseen:
-                replies, noise = sums.ask_unseen(request, size)
-                found = {name: each[SUMS] for name, each in replies.by_client.items()}
+                # If they are like the training sites, each one's own noise would hide its rows.
+                typical = self.task.training_rows / len(run.grid.training)
+                are_small = typical < 2 * self.scores.fewest_rows(edges, sums.total**-0.5)
+                found, noise, replies = sums.ask_unseen(request, size, together=are_small)
                 if replies.missing and not found:
                     raise ResumableError(f"{UNTESTED} {list_reasons(replies.left_out)}")
             else:

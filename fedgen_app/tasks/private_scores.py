@@ -10,7 +10,7 @@ from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.tasks import residuals
 from fedgen_app.tasks.base import Task
 from fedgen_app.tasks.baselines import NAIVE
-from fedgen_app.tasks.calibration import SCALES
+from fedgen_app.tasks.calibration import SCALES, platt_scaling
 from fedgen_app.tasks.class_counts import log_odds
 from fedgen_app.tasks.classification import Classification
 from fedgen_app.tasks.numeric import as_tensor
@@ -47,6 +47,10 @@ class PrivateScores(ABC, Generic[Scored]):
         self, outputs: Array, targets: Array, shares: Array, edges: Array, threshold: float | None
     ) -> Array:
         """Return the sums, in which each row has a norm of at most its share."""
+
+    def fewest_rows(self, edges: Array, noise: float) -> float:
+        """Return about the fewest rows whose scores show through the noise."""
+        return float(FILLED * noise * self.size(edges) ** 0.5)
 
     @abstractmethod
     def counts(self, sums: Array, edges: Array, noise: float) -> Arrays | None:
@@ -92,7 +96,7 @@ class _Classes(PrivateScores[Classification]):
         confusion = (confusion / CONFUSION_SHARE**0.5).reshape(-1, classes)
         confusion[-1] *= confusion[-1] > FILLED * noise / CONFUSION_SHARE**0.5  # of no known class
         confusion = np.array([_whole(each, each.sum()) for each in confusion])
-        if (rows := confusion.sum()) < FILLED * noise * len(sums) ** 0.5:
+        if (rows := confusion.sum()) < self.fewest_rows(edges, noise):
             return None
         found, noise = found.reshape(len(self._ranked), 2, -1) / self._weight, noise / self._weight
         found = found * (found.sum(axis=1, keepdims=True) > 2 * noise)
@@ -203,7 +207,7 @@ class _Lifetimes(PrivateScores[Survival]):
         return np.bincount(cells, shares, self.size(edges))
 
     def counts(self, sums: Array, edges: Array, noise: float) -> Arrays | None:
-        if sums.sum() < FILLED * noise * len(sums) ** 0.5:
+        if sums.sum() < self.fewest_rows(edges, noise):
             return None
         sizes = np.concatenate([_whole(e, e.sum()) for e in sums.reshape(2 * len(edges) + 2, -1)])
         shape = 2, len(edges) + 1, len(self._times) + 1
@@ -223,6 +227,18 @@ class _Lifetimes(PrivateScores[Survival]):
 def private_scores(task: Task) -> PrivateScores[Task]:
     kinds = {"classification": _Classes, "regression": _Quantities, "survival": _Lifetimes}
     return kinds[task.name](task)
+
+
+def noisy_platt_scaling(sums: Array, edges: Array, noise: float) -> Array:
+    """Return the calibration of two classes. Counts cut off at 0 would flatten its slope."""
+    middles, weight = _middles(edges), (1 - CONFUSION_SHARE) ** 0.5
+    sides, risks = sums[-2 * len(middles) :].reshape(2, -1) / weight, sigmoid(middles)
+    # A bin counts for less where the noise outweighs the rows' own variance.
+    variances = sides.sum(axis=0).clip(min=0) * risks * (1 - risks)
+    sides = sides * variances / (variances + (noise / weight) ** 2)
+    others, own = (np.bincount(EDGES.searchsorted(middles), each, len(CENTRES)) for each in sides)
+    slope, intercept = platt_scaling(others, own)
+    return np.array([[slope, slope], [0, intercept]])
 
 
 def _whole(counts: Array, total: float) -> Array:

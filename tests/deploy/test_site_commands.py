@@ -69,7 +69,7 @@ def deployment(clinics):
             {"query.sketch", "evaluate.held_out", "evaluate.test_personal"},
         ),
         ({"model": {"name": "linear", "hidden": None}, "threshold": "f1"}, {"query.sketch"}),
-        (DEFAULT_MODEL | {"privacy.epsilon": 500}, {"evaluate.noisy_test"}),
+        (DEFAULT_MODEL | {"privacy.epsilon": 500}, {"evaluate.noisy_test", "query.unmask"}),
     ],
     ids=["lgfl", "linear", "private"],
 )

@@ -15,12 +15,15 @@ from fedgen_app.queries import private, schema
 from fedgen_app.queries.base import Empty, encode
 from fedgen_app.server import noisy_sums
 from fedgen_app.server.request import RunRequest
+from fedgen_app.tasks.private_scores import noisy_platt_scaling
 from fedgen_app.transport.jobs import Job, RunSpec, pack_jobs, unpack_outcomes
 from tests.fleet import PLAIN_SUMS
-from tests.privacy.studies import Hospitals
+from tests.privacy.studies import Hospitals, visits
 from tests.privacy.test_accounting import reference_epsilon
 from tests.report.reading import Report
 from tests.support import execute
+
+CLASSES = ["Très malade", "Well"]
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +71,7 @@ def test_each_task_comes_close_to_the_run_without_noise(tmp_path, task, metric, 
     if task == "quantity":
         assert exact["interval_coverage"] == pytest.approx(0.9, abs=0.04)
     if task == "classes":
-        assert finished.summary["classes"] == ["Très malade", "Well"]
+        assert finished.summary["classes"] == CLASSES
         assert exact["calibration_slope"] == pytest.approx(1, abs=0.2)
 
 
@@ -237,3 +240,34 @@ def test_an_unseen_site_that_releases_no_scores_sits_out(tmp_path, overrides):
     fleet = hospitals.fleet(u={"release-scores": False})
     summary = execute(hospitals.deployed(overrides), fleet).summary
     assert ([*summary["privacy"]["sitting_out"]], summary["test_sites"]) == (["u"], 3)
+
+
+def test_small_unseen_sites_are_tested_in_one_sum(tmp_path):
+    hospitals = Hospitals(tmp_path, rows=70)
+    for seed, name in enumerate("defghijklvwx", 4):
+        visits(seed, 70).to_csv(tmp_path / f"sites/{name}.csv", index=False)
+    summary = hospitals({"data.test-clients": [*"uvwx"], "data.classes": CLASSES}).summary
+    assert (summary["clients"], summary["test_sites"]) == ({}, 4)
+    assert summary["test_rows"] == pytest.approx(280, abs=40)
+
+
+def test_a_class_that_the_noise_made_up_is_dropped(tmp_path, monkeypatch):
+    def with_outlier(sums, histograms, *others):
+        found, noise = ask(sums, histograms, *others)
+        if histograms[-1].kind == "classes":
+            found[-1][0] = 6 * noise
+        return found, noise
+
+    ask = noisy_sums.NoisySums.histograms
+    monkeypatch.setattr(noisy_sums.NoisySums, "histograms", with_outlier)
+    assert Hospitals(tmp_path)({"rounds": 1}).summary["classes"] == CLASSES
+
+
+def test_noise_does_not_flatten_the_calibration():
+    generator, edges = np.random.default_rng(0), np.linspace(-9, 5, 57)
+    scores = generator.normal(-3, 1.3, 400_000)
+    events = generator.random(len(scores)) < 1 / (1 + np.exp(-scores))
+    exact = np.bincount(events * 58 + edges.searchsorted(scores), minlength=116) / 20
+    found = [noisy_platt_scaling(generator.normal(exact, 15), edges, 15) for _ in range(60)]
+    slope, intercept = np.mean(found, axis=0)[:, 1]
+    assert (slope, intercept - 3 * slope) == pytest.approx((1, -3), abs=0.04)

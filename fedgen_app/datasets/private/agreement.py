@@ -85,6 +85,8 @@ class _Agreement:
     sums: NoisySums
     data: DataSettings
     rows: float = 0
+    has_bins: bool = False  # with fewer rows, their weights' noise would cost more than they gain
+    doubtful: float = 0  # a class of fewer rows may be the noise's own, in one of so many buckets
     types: dict[str, str] = field(default_factory=dict)
     numbers: dict[str, Distribution] = field(default_factory=dict)
     buckets: dict[str, Array] = field(default_factory=dict)
@@ -97,15 +99,17 @@ class _Agreement:
             (rows, *found), noise = self.sums.histograms(asked, share)
             self.rows = float(rows[0])
             if self.rows > AMPLE_ROWS * noise:
+                self.has_bins = share == CLASSES_SHARES[0]
                 break
         if self.rows < MIN_ROWS * noise:
             raise FedGenError(f"The noise would hide all the data. {_too_few(self.rows, data)}")
+        self.doubtful = (CERTAIN + 3) * noise
         known = {class_bucket(name, data) for name in self._known_classes}
         return {
             bucket: max(count, 1)
             for counts in found
             for bucket, count in enumerate(counts.tolist())
-            if (bucket in known if known else count > (CERTAIN + 0.5) * noise)
+            if (bucket in known if known else count > (CERTAIN + 1) * noise)
         }
 
     def take_census(self, names: list[str]) -> None:
@@ -162,7 +166,10 @@ class _Agreement:
                 share = min(found.missing / self.rows, 0.99)
                 mean, scale = np.append(mean, share), np.append(scale, indicator_scale(share))
             flags = {"marks_missing": bool(found.missing), "compresses_tails": True}
-            yield Number(name=name, mean=mean.tolist(), scale=scale.tolist(), **flags)  # type: ignore[arg-type]
+            number = Number(name=name, mean=mean.tolist(), scale=scale.tolist(), **flags)  # type: ignore[arg-type]
+            if self.has_bins and not found.is_flag:
+                number.quantiles = found.quantiles().tolist()
+            yield number
 
     def task(self, name: TaskName, label: str, classes: dict[int, float]) -> AnyTask:
         data, rows = self.data, round(self.rows)
@@ -195,6 +202,8 @@ class _Agreement:
         if not names and len(buckets) > 1:
             enough = min(classes.values()) / 80  # which spells a name of 64 bytes
             names = spell(self.sums.letters(buckets, SPELLING_SHARE, enough)[0], buckets, data)
+            counts = (classes[each] for each in buckets)
+            names = [n for n, rows in zip(names, counts, strict=True) if n or rows > self.doubtful]
         if len(names) < 2 or None in names:
             raise FedGenError(
                 f"The noise hides which classes '{data.label}' has. List them in data.classes or, "
