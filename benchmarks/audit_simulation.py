@@ -11,13 +11,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fedgen_app.audit.binning import Binning
 from fedgen_app.audit.disclosure import shareable_rows
-from fedgen_app.audit.features import SCALAR
-from fedgen_app.audit.measure import measure, site_statistics
+from fedgen_app.audit.features import SCALAR, Features
+from fedgen_app.audit.reasons import SHORTCUT, UNVERIFIED
+from fedgen_app.audit.replies import site_statistics
 from fedgen_app.audit.sample import ONE_HOT, PLAIN, Sample
-from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, Overrides, decide_verdicts
+from fedgen_app.audit.verdicts import Overrides, run_audit
 
-MIN_COUNT, SIZES = 5, [SCALAR] * 5
+MIN_COUNT, SIZES, NUMBER = 5, [SCALAR] * 5, Binning(1, number=0)
 
 
 @dataclass(frozen=True)
@@ -116,17 +118,19 @@ def sample_of(design: Design, number: int, generator: np.random.Generator) -> Sa
     real += generator.normal(0, 0.7, (rows, 1))
     column = design.column(Site(number, labels, people, classes, generator))
     kept = shareable_rows(labels, people, np.ones(rows, dtype=bool), MIN_COUNT)
+    width = column.shape[1]
     blocks = min(max(rows // max(60, 15 * classes), 1), 4) if design.timed else 1
     return Sample(
         np.hstack([real, column], dtype=np.float32)[kept],
-        np.array([1, 1, 1, 1, column.shape[1]]),
-        np.array([PLAIN] * 4 + [ONE_HOT if column.shape[1] > 1 else PLAIN] * column.shape[1]),
+        np.array([1, 1, 1, 1, width]),
+        np.array([PLAIN] * 4 + [ONE_HOT if width > 1 else PLAIN] * width),
         labels[kept],
         np.bincount(labels[kept], minlength=classes),
         people[kept],
         (people if design.visits > 1 else people // int(rows**0.5))[kept],
         (np.arange(rows) * blocks // rows)[kept],
         MIN_COUNT,
+        [NUMBER] * 4 + [Binning(width, (0, width)) if width > 1 else NUMBER],
     )
 
 
@@ -138,8 +142,11 @@ def verdict_in(job: tuple[str, int]) -> str:
         answers = {name: site_statistics(stage, samples[name], request) for name in sites}
         return {name: reply for name, reply in answers.items() if reply}
 
-    found = measure(ask, list(samples), MIN_COUNT, SIZES)
-    *real, tested = (each.verdict for each in decide_verdicts(found, SIZES, Overrides()).reasons)
+    first = samples["0"]
+    described = list("abcdx"), first.widths.tolist(), SIZES, {}, design.classes
+    features = Features(*described, list(first.binnings), [0] * 5, {})
+    decision = run_audit(ask, list(samples), features, MIN_COUNT, Overrides(), seeks_leaks=False)
+    *real, tested = (each.verdict for each in decision.reasons)
     return "real" if SHORTCUT in real else tested
 
 

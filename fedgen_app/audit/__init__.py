@@ -1,3 +1,4 @@
 """The shortcut audit turns sites' statistics into verdicts. docs/audit.md gives the method."""
 
-PROFILE, SCATTER, TRIAL = STAGES = "profile", "scatter", "trial"
+STAGES = "tokens", "profile", "scatter", "trial", "histograms", "moments", "check"
+TOKENS, PROFILE, SCATTER, TRIAL, HISTOGRAMS, MOMENTS, CHECK = STAGES

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, VERDICTS
+from fedgen_app.audit.advice import ADAPT_COMMAND, describe_tokens
+from fedgen_app.audit.reasons import LEAK, SHORTCUT, UNVERIFIED, VERDICTS, Reason, shown
 from fedgen_app.common.formatting import format_table, join_limited, list_reasons, pluralize
 
 ROWS_SHOWN, EXPLANATIONS_SHOWN, NAMES_SHOWN, SITES_SHOWN = 30, 6, 8, 6
@@ -27,27 +28,43 @@ def brief_lines(report: Report) -> Iterator[str]:
 def full_lines(report: Report, everything: bool) -> Iterator[str]:
     """Yield the table and the evidence that `fedgen audit` prints."""
     features = list(report["features"].items())
-    shown = features if everything else features[:ROWS_SHOWN]
+    listed = features if everything else features[:ROWS_SHOWN]
     yield from (_headline(report), "")
     header = "Feature", "Verdict", "Mask", "Accuracy", "By site", "Site spread", "Time spread"
-    yield from format_table([(*header, "Cost"), *(_row(*each) for each in shown)])
-    if len(shown) < len(features):
-        yield f"  and {len(features) - len(shown):,} more, which --all lists."
+    yield from format_table([(*header, "Cost"), *(_row(*each) for each in listed)])
+    if len(listed) < len(features):
+        yield f"  and {len(features) - len(listed):,} more, which --all lists."
     yield from ("", *_wrap(LEGEND))
     yield from _explanations(report, everything)
-    if advice := unverified_advice(report["features"]):
+    for advice in advice_lines(report["features"]):
         yield from ("", *_wrap(advice))
 
 
-def unverified_advice(features: Mapping[str, Mapping[str, Any]]) -> str:
-    """Return advice on the unverified features that are in use and in neither trust nor drop."""
-    names = [
+def undecided(features: Mapping[str, Mapping[str, Any]], verdict: str) -> list[str]:
+    """Return the features with this verdict that are in use, and in neither trust nor drop."""
+    return [
         name
         for name, each in features.items()
-        if each["verdict"] == UNVERIFIED and not (each["masked"] or each["named_in"])
+        if each["verdict"] == verdict and not (each["masked"] or each["named_in"])
     ]
-    advice = "Name each in fedgen.trust if it will hold at a new site, or else in fedgen.drop."
-    return f"Unverified, and in use: {join_limited(names, NAMES_SHOWN)}. {advice}" if names else ""
+
+
+def advice_lines(features: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    """Yield the masked words and activities, and advice on the unverified features."""
+    for name, each in features.items():
+        if each["tokens"]:
+            yield f"Masked within {name}: {describe_tokens(each['tokens'], NAMES_SHOWN)}"
+    if not (names := undecided(features, UNVERIFIED)):
+        return
+    yield (
+        f"Unverified, and in use: {join_limited(names, NAMES_SHOWN)}. Name each in fedgen.trust if "
+        "it will hold at a new site, or else in fedgen.drop."
+    )
+    if constant := [name for name in names if features[name]["reason"] == Reason.SITE_CONSTANT]:
+        listed = join_limited(constant, NAMES_SHOWN)
+        yield f"Constant within each site, so the model can memorise sites: {listed}."
+    if any(features[name]["reference"] for name in names):
+        yield f"A new site can settle that from its own rows, without labels: {ADAPT_COMMAND}"
 
 
 def _wrap(text: str, indent: str = "") -> list[str]:
@@ -58,7 +75,8 @@ def _wrap(text: str, indent: str = "") -> list[str]:
 def _headline(report: Report) -> str:
     counts = Counter(each["verdict"] for each in report["features"].values())
     verdicts = [pluralize(counts.pop(SHORTCUT, 0), SHORTCUT)]
-    verdicts += [f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict]]
+    verdicts += [pluralize(counts.pop(LEAK), LEAK)] if counts[LEAK] else []
+    verdicts += [f"{counts[each]:,} {shown(each)}" for each in VERDICTS if counts[each]]
     rows, sites = pluralize(report["rows"], "row"), pluralize(len(report["sites"]), "site")
     left_out = f"\n  Left out {list_reasons(report['left_out'])}" if report["left_out"] else ""
     return f"Audit of {rows} at {sites}: {', '.join(verdicts)}.{left_out}"
@@ -71,7 +89,7 @@ def _row(name: str, entry: Mapping[str, Any]) -> tuple[str, ...]:
     rates = entry["by_site"].values()
     return (
         name,
-        entry["verdict"],
+        shown(entry["verdict"]),
         "closed" if entry["masked"] else "open",
         f"{entry['strength']:.0%}" if rates else "-",
         f"{100 * min(rates):.0f}-{max(rates):.0%}" if len(rates) > 1 else "-",
@@ -92,13 +110,13 @@ def _explanations(report: Report, everything: bool) -> Iterator[str]:
     notable = [
         (name, each)
         for name, each in report["features"].items()
-        if everything or each["verdict"] in (SHORTCUT, UNVERIFIED) or each["named_in"]
+        if everything or each["verdict"] in (LEAK, SHORTCUT, UNVERIFIED) or each["named_in"]
     ]
-    shown = notable if everything else notable[:EXPLANATIONS_SHOWN]
-    for name, each in shown:
+    listed = notable if everything else notable[:EXPLANATIONS_SHOWN]
+    for name, each in listed:
         state = "masked" if each["masked"] else "kept"
         override = f" by fedgen.{each['named_in']}" if each["named_in"] else ""
-        yield from ("", f"{name}: {each['verdict']}, {state}{override}")
+        yield from ("", f"{name}: {shown(each['verdict'])}, {state}{override}")
         yield from _wrap(" ".join([*each["evidence"], *_by_site(each["by_site"])]), indent="  ")
-    if len(shown) < len(notable):
-        yield from ("", f"'fedgen audit --all' explains {len(notable) - len(shown):,} more.")
+    if len(listed) < len(notable):
+        yield from ("", f"'fedgen audit --all' explains {len(notable) - len(listed):,} more.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgen_app.audit.sample import ratio
+from fedgen_app.audit.sample import Sample, ratio
 from fedgen_app.common.arrays import Array
 
 
@@ -90,6 +90,26 @@ def random_round(hits: Array, rows: Array, min_count: int, generator: np.random.
     absorbing = np.where(fewer.max(axis=0) >= min_count, largest, ratio(rows, rows.sum()))
     exact = fewer.sum(axis=0) >= min_count
     return hits + change - exact * absorbing * change.sum(axis=0)
+
+
+def rounded_histogram(
+    sample: Sample, codes: Array, bins: int, generator: np.random.Generator
+) -> Array:
+    """Count the rows in `[bins, classes]`, and round each cell of a few subjects without bias.
+
+    The rounding follows a running total, so rows move only to nearby cells. Its unit is as many
+    rows as only `min_count` subjects or more could fill.
+    """
+    cells, shape = codes * sample.classes + sample.labels, (bins, sample.classes)
+    counts = subjects = np.bincount(cells, minlength=bins * sample.classes)
+    unit, people = sample.min_count, sample.subjects + 1
+    if sample.has_repeats:
+        pairs = np.unique((people * len(counts) + cells)[people > 0])
+        subjects = np.bincount(pairs % len(counts), minlength=len(counts))
+        unit *= np.bincount(people[subjects[cells] < unit], minlength=1).max(initial=1)
+    small = np.where(subjects < sample.min_count, counts, 0).reshape(shape)
+    running = (small.cumsum(axis=0) + generator.integers(unit, size=sample.classes)) // unit
+    return counts.reshape(shape) - small + unit * np.diff(running, axis=0, prepend=0)
 
 
 def rounding_variance(expected: Array, min_count: int) -> Array:

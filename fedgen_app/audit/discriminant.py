@@ -26,7 +26,7 @@ class DiscriminantAnalysis:
         dof = max(1, sum(int(each.dof.sum()) for each in scatters))
         triangles = [triangle for each in scatters for triangle in each.triangles]
         folds = (np.array(triangles[first::FOLDS], dtype=np.float64) for first in range(FOLDS))
-        self.folds = [_symmetric(fold.sum(axis=0)) / dof for fold in folds if len(fold)]
+        self.folds = [symmetric(fold.sum(axis=0)) / dof for fold in folds if len(fold)]
         self.within = np.sum(self.folds, axis=0)
         # A model that serves all sites has their differences for noise, too.
         self.noise = self.within + RIDGE * np.eye(len(self.within))
@@ -116,7 +116,7 @@ def _submatrix(matrix: Array, columns: Array) -> Array:
     return matrix[np.ix_(columns, columns)]
 
 
-def _symmetric(triangle: Array) -> Array:
+def symmetric(triangle: Array) -> Array:
     size = int(np.sqrt(2 * len(triangle)))
     upper = np.zeros((size, size))
     upper[np.triu_indices(size)] = triangle

@@ -5,24 +5,35 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.audit.binning import EMPTY
 from fedgen_app.audit.disagreement import MIN_HIT_SPREAD, Disagreement
+from fedgen_app.audit.features import Features
+from fedgen_app.audit.follow_up import FollowUp, Support
+from fedgen_app.audit.leaks import Leak, Way
 from fedgen_app.audit.measure import FeatureStats, Measurements
-from fedgen_app.audit.verdicts import ALPHA, VERDICTS, Decision, Overrides, Reason
+from fedgen_app.audit.reasons import VERDICTS, Reason
+from fedgen_app.audit.reference import reference_of
+from fedgen_app.audit.screening import ALPHA
+from fedgen_app.audit.verdicts import Decision, Overrides, is_like_a_cause
 from fedgen_app.common.formatting import join_limited
 
 SITES_NAMED = 6
 _SUSPECT = "It predicts well, is unrelated to other features within a class, and"
 WHY = {
+    Reason.GIVES_AWAY: "It gives the answer away, so it may be known only after the outcome.",
     Reason.SITES_DISAGREE: f"{_SUSPECT} sites disagree about it.",
     Reason.DRIFTS: f"{_SUSPECT} its accuracy changes over time.",
     Reason.SITE_MARKER: "It marks the site: it predicts the label between sites, not within them.",
     Reason.NEAR_COPY: "It is a near-copy of a shortcut.",
     Reason.NO_EVIDENCE: f"{_SUSPECT} these rows cannot tell a shortcut from a cause.",
+    Reason.UNCONFIRMED: "Its accuracy differs, but that is weak evidence, and masking would cost.",
+    Reason.SITE_CONSTANT: "It is constant within each site, so a model can memorise sites by it.",
+    Reason.CURVED: "It predicts the label only along a curve, and was not compared between sites.",
     Reason.INDISPENSABLE: "It may be a shortcut, but too little else predicts the label.",
     Reason.TOO_FEW_ROWS: "Too few rows could take part to judge it, so only fedgen.drop masks it.",
     Reason.SITE_LEVEL: "It predicts the label between sites, not within them, and may be a cause.",
     Reason.CORROBORATED: "It is related to other features, as real measurements are.",
-    Reason.COMPOSITE: "It is many measurements under one name, and the audit does not look inside.",
+    Reason.COMPOSITE: "It is many measurements under one name, so it is never masked as a whole.",
     Reason.WEAK: "Within a site, and by itself, it is too weak to be suspected.",
     Reason.OUTRANKED: "So many features predict better that it was not examined closely.",
     Reason.NO_SIGNAL: "It shows no relation to the label by itself. A network may still use it.",
@@ -30,16 +41,28 @@ WHY = {
 }
 
 
-def build_report(
-    found: Measurements, decision: Decision, names: Sequence[str], overrides: Overrides
-) -> dict[str, Any]:
+RELATED_SHORTCUT = "It predicts well, and sites disagree widely about it, but not about the others."
+HOW = {
+    Way.ALONE: "Alone it reaches {score}",
+    Way.EMPTY: "Whether it is empty all but settles the label: alone it reaches {score}",
+    Way.PARTLY: "Some of its values settle the label, in {share:.0%} of one class's rows",
+    Way.TOGETHER: "With {partners} it reaches {score}",
+}
+
+
+def build_report(decision: Decision, features: Features, overrides: Overrides) -> dict[str, Any]:
     """Return the contents of `audit.json`, with features by verdict and then by accuracy."""
-    entries = {}
+    found, further, names, entries = decision.found, decision.further, features.names, {}
     for index, (name, reason) in enumerate(zip(names, decision.reasons, strict=True)):
         stats = found.features[index] if found.features else FeatureStats()
         relatedness = stats.relatedness
         group = relatedness.group if relatedness else ()
         copies = [names[other] for other in group if other != index]
+        support = further.support.get(group) or further.support.get((index,))
+        leak = further.leaks.get(index) if reason == Reason.GIVES_AWAY else None
+        why = [WHY[reason], *([_how(leak, index, features)] if leak else [])]
+        if reason == Reason.SITES_DISAGREE and relatedness and not relatedness.is_unrelated:
+            why = [RELATED_SHORTCUT]
         named_in = "trust" if index in overrides.trusted else None
         entries[name] = {
             "verdict": reason.verdict,
@@ -50,7 +73,14 @@ def build_report(
             "foretold": relatedness and relatedness.within_class_r2,
             "near_copies": copies,
             "cost": stats.cost,
-            "evidence": [WHY[reason], *_sentences(stats, found, reason, copies)],
+            "leak": leak and _describe_leak(leak, index, further, names),
+            "tokens": [],
+            "reference": reference_of(decision, index, support, features.classes),
+            "evidence": [
+                *why,
+                *_sentences(stats, found, reason, copies),
+                *(_further(support, further.rows) if support else ()),
+            ],
         }
 
     def rank(name: str) -> tuple[int, float]:
@@ -62,6 +92,34 @@ def build_report(
         "guessing": 1 / found.classes if found.classes else None,
         "features": {name: entries[name] for name in sorted(entries, key=rank)},
     }
+
+
+def _describe_leak(
+    leak: Leak, index: int, further: FollowUp, names: Sequence[str]
+) -> dict[str, Any]:
+    counts = further.curves[index].counts if index in further.curves else np.zeros(1)
+    empty = float(counts[EMPTY].sum() / max(counts.sum(), 1))
+    return {"way": leak.way.value, "with": _partners(leak, index, names), "empty": empty}
+
+
+def _partners(leak: Leak, index: int, names: Sequence[str]) -> list[str]:
+    return [names[other] for other in leak.group if other != index]
+
+
+def _how(leak: Leak, index: int, features: Features) -> str:
+    metric = "an R²" if features.are_bins else "an AUC"
+    partners = ", ".join(_partners(leak, index, features.names))
+    score = f"{metric} of {leak.score:.3f}"
+    how = HOW[leak.way].format(score=score, share=leak.score, partners=partners)
+    return f"{how}. A simple model of the other features has {metric} of {leak.rest:.3f}."
+
+
+def _further(support: Support, rows: int) -> Iterator[str]:
+    if is_like_a_cause(support, rows):
+        yield "Over all rows it is independent of the other features, as a cause can be."
+    if len(support.gains):
+        change = f"{'raises' if support.gains.sum() > 0 else 'lowers'} a simple model's R²"
+        yield f"At held-out training sites, masking {change} by {abs(support.gains.sum()):.3f}."
 
 
 def _disagreement(found: Disagreement | None, sites: list[str]) -> dict[str, Any]:

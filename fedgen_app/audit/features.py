@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fedgen_app.audit.binning import Binning
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.normalize import column_key
 
@@ -18,6 +19,9 @@ class Features:
     sizes: list[float]  # `SCALAR`, `SIGNAL` or `UNBOUNDED`
     left_out: dict[str, str]  # why each other column is no feature
     classes: int  # the task's strata
+    binnings: list[Binning | None]
+    tokens: list[int]  # how many of each one's first inputs say that a word or an activity occurs
+    activities: dict[str, list[str]]  # by feature, the names of those of an event log
     are_bins: bool = False  # whether those are bins of a quantity
 
     def resolve(self, trust: Iterable[str], drop: Iterable[str]) -> tuple[set[int], set[int]]:

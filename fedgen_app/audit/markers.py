@@ -18,18 +18,25 @@ EXPLAINED_WITHIN = 0.01
 ALPHA = 0.01
 MIN_LABEL_SHIFT = 0.002  # chi-square per row: two halves with rates of 48% and 52%
 SAME_LEVEL = 0.25  # sites' means that lie closer, in standard deviations, count as one
+MIN_SITES, RIDGE, MIN_HELD_OUT_R2 = 3, 0.05, 0.1
 
 
 @dataclass(frozen=True)
 class Marker:
     site_share: float  # how much of the feature the site accounts for
     label_shift: float  # the widest gap in a class's share between the sites that it distinguishes
+    generalises: bool  # whether it predicts the label rates of held-out sites
+
+
+def site_shares(pooled: Pooled) -> Array:
+    """Return the share of each feature's variance that lies between the sites."""
+    between = pooled.by_feature(pooled.between_sites)
+    return ratio(between * (between > ROUNDING), between + pooled.within_sites[0])
 
 
 def find_markers(pooled: Pooled) -> dict[int, Marker]:
     within, excess, error = pooled.within_sites
-    between = pooled.by_feature(pooled.between_sites)
-    site_share = ratio(between * (between > ROUNDING), between + within)
+    site_share = site_shares(pooled)
     # Values that each occur at one site, several to a site, mark it as well as a single one does.
     per_site = (pooled.widths - 1) / max(len(pooled.sampled) - 1, 1)
     adjusted = (site_share * np.where(pooled.is_category, per_site, 1).clip(min=1)).clip(max=1)
@@ -43,8 +50,27 @@ def find_markers(pooled: Pooled) -> dict[int, Marker]:
         means = pooled.site_means[:, spans[feature]]
         levels = np.unique(np.round(means / SAME_LEVEL), axis=0, return_inverse=True)[1]
         if shift := _label_shift(sum_by(levels.ravel(), pooled.class_rows)):
-            markers[int(feature)] = Marker(float(adjusted[feature]), shift)
+            markers[int(feature)] = Marker(
+                float(adjusted[feature]), shift, _generalises(means, pooled.class_rows)
+            )
     return markers
+
+
+def _generalises(means: Array, counts: Array) -> bool:
+    """Tell whether a ridge regression on the sites' means beats the others' mean label rates."""
+    if len(means) < MIN_SITES:
+        return False
+    rows = counts.sum(axis=1)
+    rates, weights = counts / rows[:, None], rows / rows.sum()
+    errors = []
+    for inputs in (means, means[:, :0]):
+        design = np.column_stack([np.ones(len(rows)), inputs])
+        ridge = RIDGE * np.diag([0, *[1] * inputs.shape[1]])
+        solved = np.linalg.solve(design.T * weights @ design + ridge, design.T * weights)
+        leverage = np.einsum("sc,cs->s", design, solved)
+        held_out = (rates - design @ (solved @ rates)) / (1 - leverage)[:, None]
+        errors.append(weights @ np.square(held_out).sum(axis=1))
+    return bool(errors[0] < (1 - MIN_HELD_OUT_R2) * errors[1])
 
 
 def _share_within_sites(counts: Array) -> float:

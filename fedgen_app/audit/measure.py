@@ -1,41 +1,44 @@
-"""Run the three exchanges: a site's reply to each, and the statistics that the server derives."""
+"""Run the three exchanges that screen every feature, and derive its statistics."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import TypeVar
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
 from fedgen_app.audit import PROFILE, SCATTER, TRIAL
 from fedgen_app.audit.disagreement import Disagreement, SiteComparison
 from fedgen_app.audit.discriminant import DiscriminantAnalysis
-from fedgen_app.audit.markers import Marker, find_markers
+from fedgen_app.audit.markers import MOSTLY_SITE, Marker, find_markers, site_shares
 from fedgen_app.audit.profiles import Pooled, Profile
 from fedgen_app.audit.relatedness import STRONGEST, Group, Relatedness, RelatednessTest
-from fedgen_app.audit.sample import Sample, starts_of
+from fedgen_app.audit.sample import starts_of
 from fedgen_app.audit.sketch import Scatter, Sketch
 from fedgen_app.audit.trials import Probes, Trial
-from fedgen_app.common.arrays import Arrays
+from fedgen_app.common.arrays import Array, Arrays
 
 # This sends a stage's request to the named sites, and leaves out any whose reply is empty.
 Ask = Callable[[str, Arrays, Sequence[str]], Mapping[str, Arrays]]
-Request = TypeVar("Request", Sketch, Probes)
 
 MAX_SLOPES = 8
-SITES_FOR_SCATTER = 200
+LARGEST_SITES = 200  # which alone send the larger replies
 
 
 @dataclass(frozen=True)
 class FeatureStats:
-    """Only the features in the sketch have more than the first four of these."""
+    """Only the features in the sketch have more than the first five of these."""
 
     constant: bool = False
     informative: bool = False
     marker: Marker | None = None
     explained: float = 0  # the share of its best input's variance that lies between the classes
+    site_share: float = 0  # and the share of its variance that lies between the sites
     disagreement: Disagreement | None = None
     relatedness: Relatedness | None = None  # its group is of features, not of indices in the sketch
     cost: float | None = None  # of masking it and any near-copies, in balanced accuracy
+
+    @property
+    def is_local(self) -> bool:
+        return self.site_share > MOSTLY_SITE
 
 
 @dataclass(frozen=True)
@@ -46,19 +49,9 @@ class Measurements:
     classes: int = 0
     balanced_rows: float = 0  # the effective sample size, as rows in equal classes
     accuracy: float = 0  # balanced, of a linear model of all the examined features
-
-
-def site_statistics(stage: str, sample: Sample, request: Arrays) -> Arrays:
-    """Return a site's reply, which is empty if it has too few rows to share anything."""
-    if not len(sample.labels):
-        return {}
-    if stage == PROFILE:
-        return vars(Profile.of(sample))
-    sketch = _from_arrays(Sketch, request)
-    if stage == SCATTER:
-        return vars(Scatter.of(sample, sketch, request["halve_above"].item()))
-    trial = Trial.of(sample, sketch, _from_arrays(Probes, request))
-    return vars(trial) if trial else {}
+    sketch: Sketch | None = None
+    class_indices: Array = field(default_factory=lambda: np.empty(0))  # those that sites reported
+    largest: list[str] = field(default_factory=list)
 
 
 def measure(ask: Ask, sites: Sequence[str], min_count: int, sizes: Sequence[float]) -> Measurements:
@@ -71,9 +64,9 @@ def measure(ask: Ask, sites: Sequence[str], min_count: int, sizes: Sequence[floa
     if not len(sketch.features):
         return Measurements(features, list(profiles), int(pooled.sampled.sum()), classes)
 
-    largest = sorted(profiles, key=lambda name: -profiles[name].sampled_rows.sum())
+    largest = sorted(profiles, key=lambda name: -profiles[name].sampled_rows.sum())[:LARGEST_SITES]
     request = asdict(sketch) | {"halve_above": pooled.sampled.sum().reshape(1) // 3}
-    if not (scatters := ask(SCATTER, request, largest[:SITES_FOR_SCATTER]).values()):
+    if not (scatters := ask(SCATTER, request, largest).values()):
         return Measurements()
     lda = DiscriminantAnalysis(pooled, sketch, [Scatter(**reply) for reply in scatters])
     # Tiny sites can share little of a text, but a network still learns from it.
@@ -103,14 +96,19 @@ def measure(ask: Ask, sites: Sequence[str], min_count: int, sizes: Sequence[floa
             cost=costs.get(index),
         )
     balanced = np.count_nonzero(rows) ** 2 / (1 / rows[rows > 0]).sum()
-    return Measurements(features, [*replies], int(rows.sum()), classes, balanced, accuracy)
+    totals = int(rows.sum()), classes, balanced, accuracy
+    return Measurements(features, [*replies], *totals, sketch, pooled.classes, largest)
 
 
 def _from_profiles(pooled: Pooled) -> list[FeatureStats]:
     markers, constant = find_markers(pooled), pooled.by_feature(pooled.noise) == 0
     explained = np.maximum.reduceat(pooled.explained, starts_of(pooled.widths))
     flags = zip(constant.tolist(), pooled.informative.tolist(), strict=True)
-    return [FeatureStats(*each, markers.get(at), explained[at]) for at, each in enumerate(flags)]
+    shares = site_shares(pooled)
+    return [
+        FeatureStats(*each, markers.get(at), explained[at], shares[at])
+        for at, each in enumerate(flags)
+    ]
 
 
 def _probes(
@@ -140,7 +138,3 @@ def _probes(
         lines,
         lda.means,
     )
-
-
-def _from_arrays(kind: type[Request], arrays: Arrays) -> Request:
-    return kind(**{each.name: arrays[each.name] for each in fields(kind)})

@@ -1,11 +1,14 @@
 """A sample holds a site's rows as the audit sees them. They stay at the site."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fedgen_app.audit.binning import Binning
 from fedgen_app.common.arrays import Array
 
 # An input may be a sequence's last reading, a category's value, or say that the feature is missing.
@@ -23,6 +26,8 @@ class Sample:
     clusters: Array  # rows that may depend on each other share a number
     blocks: Array  # each row's stretch of time, counted from 0
     min_count: int  # the fewest subjects behind a statistic that leaves the site
+    binnings: Sequence[Binning | None] = ()  # by feature
+    quantities: Array | None = None  # the labels, if the classes are only bins of them
 
     @property
     def classes(self) -> int:
@@ -32,6 +37,25 @@ class Sample:
     def cells(self) -> Array:
         """Number each row's pair of a block and a class."""
         return self.blocks * self.classes + self.labels
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        """Tell whether there are fewer subjects than rows."""
+        return len(np.unique(self.subjects[self.subjects >= 0])) < len(self.subjects)
+
+    def binning(self, feature: int) -> Binning:
+        binning = self.binnings[feature]
+        assert binning
+        return binning
+
+    def codes(self, feature: int) -> Array:
+        """Return each row's bin. Of a raw sequence, the last inputs are its latest step's."""
+        binning, end = self.binning(feature), self.widths[: feature + 1].sum()
+        return binning.codes(self.inputs[:, end - binning.width : end])
+
+    def generator(self) -> np.random.Generator:
+        """Seed from the order of the labels: the same on every node, and unknown to the server."""
+        return np.random.default_rng(zlib.crc32(self.cells.astype("<i8").tobytes()))
 
     def by_class(self) -> Iterator[Array]:
         """Yield the rows of each class that the site has."""

@@ -1,6 +1,5 @@
 """In the third exchange each site evaluates the pooled linear models on its own rows."""
 
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,8 +80,7 @@ class Trial:
         slopes.append(slopes_in(units[-1]) if shape[0] > 1 else slopes[0])
         rows = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
         counts = sum_by(cells, hits, rows.size).reshape(*shape, -1)
-        # From the order of the labels: the same on every node, and unknown to the server.
-        generator = np.random.default_rng(zlib.crc32(cells.astype("<i8").tobytes()))
+        generator = sample.generator()
         rounded = [random_round(*each, k, generator) for each in zip(counts, rows, strict=True)]
         joint_hits = sum_by(labels, np.column_stack(correct), shape[1])
         return cls(

@@ -1,17 +1,20 @@
 """Turn each kind of feature into the audit's inputs, which sites compute and the server checks."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fedgen_app.audit.binning import Binning
 from fedgen_app.audit.features import SCALAR, SIGNAL, UNBOUNDED, Features
 from fedgen_app.audit.sample import LATEST, MISSING, ONE_HOT, PLAIN, spans_of
 from fedgen_app.common.arrays import Array
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words
-from fedgen_app.datasets.features.numeric import Numeric, Signal, Vector
+from fedgen_app.datasets.features.mixed import Mixed
+from fedgen_app.datasets.features.numeric import Date, Number, Numeric, Signal, Vector
 from fedgen_app.datasets.features.summaries import LAST_INDEX, SUMMARIES
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.tasks.regression import Regression
@@ -66,8 +69,38 @@ def audit_features(schema: Schema) -> Features:
         sizes,
         schema.plan.left_out_reasons,
         classes,
+        [binning_of(each, bool(schema.steps)) for each in schema.features],
+        list(map(_count_tokens, schema.features)),
+        {each.name: each.values for each in schema.features if isinstance(each, Events)},
         isinstance(schema.task, Regression),
     )
+
+
+def binning_of(feature: Feature, raw: bool) -> Binning | None:
+    """Return how to bin the feature's inputs or, if it is `raw`, those of its last step."""
+    width = feature.width
+    missing = next(iter(_missing_input(feature)), None)
+    if isinstance(feature, Mixed):
+        number = binning_of(feature.number, raw)
+        return number and replace(number, width=width, one_hots=(feature.number.width, width))
+    if isinstance(feature, Category):
+        return Binning(width, (0, width), missing=missing)
+    if isinstance(feature, Events):
+        return Binning(width, (width - len(feature.values), width), is_latest=True)
+    if isinstance(feature, Words):
+        return Binning(width, is_text=True)
+    is_signal = isinstance(feature, Signal)
+    index = LAST_INDEX if is_signal and not raw else 0
+    if isinstance(feature, Number | Date | Signal) and (not index or width >= SUMMARIES):
+        centre, scale = feature.mean[index], feature.scale[index] or 1
+        return Binning(width, (0, 0), index, missing, centre, scale, is_latest=is_signal)
+    return None
+
+
+def _count_tokens(feature: Feature) -> int:
+    if isinstance(feature, Words):
+        return feature.buckets
+    return len(feature.values) if isinstance(feature, Events) and not feature.is_hashed else 0
 
 
 def _flat_chunks(feature: Feature, part: Any, steps: int | None, positions: int) -> list[Array]:

@@ -204,16 +204,20 @@ def audit(
     show_all: Annotated[bool, typer.Option("--all", help="Explain every feature.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Find which features are shortcuts, without training."""
+    """Find which features are shortcuts or leaks, without training."""
     from fedgen_app.audit import console
+    from fedgen_app.audit.reasons import LEAK
+    from fedgen_app.config.notes import leak_advice
     from fedgen_app.engines.audit import audit_locally
     from fedgen_app.results import folder
 
-    report = audit_locally(read_settings(config, assignments))
+    report = audit_locally(settings := read_settings(config, assignments))
     if as_json:
         _utf8_output().write(folder.as_json(report))
     else:
         print_lines(*console.full_lines(report, show_all))
+        if leaks := console.undecided(report["features"], LEAK):
+            print_lines("", *leak_advice(settings, leaks))
 
 
 @app.command()
@@ -247,6 +251,24 @@ def evaluate(
     model = Model(folder, warn)
     scores = model.evaluate(file, client, parse_assignments(assignments))
     print_lines(*([json.dumps(scores, indent=2)] if as_json else format_scores(model, scores)))
+
+
+@app.command()
+def adapt(
+    folder: FolderArgument,
+    file: Annotated[str, typer.Argument(help="The new site's rows. They need no labels.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the adapted model.")],
+    client: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A site, for its renames and units.")
+    ] = None,
+    assignments: SetOption = None,
+) -> None:
+    """Settle a model's doubtful features from a new site's own rows. Nothing is sent."""
+    from fedgen_app.config.sources import parse_assignments
+    from fedgen_app.inference.model import Model, format_findings
+
+    adapted = Model(folder, warn).adapt(file, out, client, parse_assignments(assignments))
+    print_lines(*format_findings(adapted))
 
 
 @app.command()

@@ -89,7 +89,7 @@ def migrate_summary(summary: Json) -> Json:
         "gain_by_site",
         "coefficients",
     )
-    added += ("privacy",)
+    added += ("privacy", "without_leaks")
     tested: tuple[str, ...] = (
         "auc_interval",
         "auc_interval_over",
@@ -119,7 +119,7 @@ def migrate_round(record: Json) -> Json:
 
 def migrate_audit(audit: Json) -> Json:
     for entry in audit["features"].values():
-        entry.setdefault("site_errors", {})
+        entry |= {"site_errors": {}, "leak": None, "tokens": [], "reference": None} | entry
         entry["evidence"] = [each for each in entry["evidence"] if not each.startswith("By site:")]
     return {"left_out": {}} | audit
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from markupsafe import Markup
 
-from fedgen_app.audit.verdicts import UNVERIFIED
+from fedgen_app.audit.reasons import UNVERIFIED
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.comparison.plan import ORACLE
 from fedgen_app.comparison.ranking import label

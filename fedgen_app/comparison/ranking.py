@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, variance
 
-from fedgen_app.audit.verdicts import SHORTCUT
+from fedgen_app.audit.reasons import SHORTCUT
 from fedgen_app.comparison.plan import ORACLE, swept_values
 from fedgen_app.comparison.results import Results
 from fedgen_app.comparison.table import Row

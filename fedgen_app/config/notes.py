@@ -6,6 +6,7 @@ from fedgen_app.common.formatting import join_limited
 from fedgen_app.config import names
 from fedgen_app.config.recipe import FITTED_NETWORKS, Recipe, start_risk
 from fedgen_app.config.settings import Settings
+from fedgen_app.config.yaml_text import format_inline
 
 NAMES_SHOWN = 3
 GUARDED_KEYS = ("unverified", "trust", "drop", "penalty", "l1", "l1-scope")
@@ -78,3 +79,19 @@ def settings_notes(settings: Settings, raw_windows: bool) -> Iterator[str]:
             yield "Note: over raw windows the paper's rule often masks real signals."
     elif fedgen.drop and strategy in names.STRATEGY_NAMES:
         yield f"Note: {strategy} has no masks and ignores fedgen.drop. Use data.ignore."
+
+
+def settling_lines(settings: Settings, names: Sequence[str]) -> tuple[str, str]:
+    """Return the lines of config that trust and that drop the features, beside those named now."""
+    trust, drop = settings.fedgen.trust, settings.fedgen.drop
+    return (
+        f"fedgen.trust: {format_inline([*trust, *names])}",
+        f"fedgen.drop: {format_inline([*drop, *names])}",
+    )
+
+
+def leak_advice(settings: Settings, leaks: Sequence[str]) -> Iterator[str]:
+    trust, drop = settling_lines(settings, leaks)
+    yield f"Gives the answer away: {join_limited(leaks, NAMES_SHOWN)}. Add one line to the config."
+    yield f"  If that is known only after the outcome:  {drop}"
+    yield f"  If that is known when you predict:        {trust}"

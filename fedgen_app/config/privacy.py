@@ -20,6 +20,7 @@ class Policy(Section):
     min_sites: Annotated[int, Field(ge=2)] = 2
     release_checks: bool = True
     release_audit: bool = True
+    release_words: bool = True
     release_scores: bool = True
     release_models: bool = True
 

@@ -4,7 +4,7 @@ Numbers and one-hot columns alike are standardised: FedGen compares the weights 
 features, and that is fair only when their inputs are on one scale.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -116,6 +116,14 @@ class Schema(BaseModel):
             for ours, theirs in zip(self.features, stored.features, strict=True)
             if isinstance(ours, Standardised) and isinstance(theirs, Standardised)
         )
+
+    def without_tokens(self, masked: Mapping[str, list[int]]) -> "Schema":
+        """Return the encoding in which these words or activities, by feature, count as absent."""
+        features = [
+            each.model_copy(update={"masked": masked[each.name]}) if each.name in masked else each
+            for each in self.features
+        ]
+        return self.model_copy(update={"features": features})
 
     def prepare(self, columns: Columns) -> "CompactRows":
         ready = prepare_numbers(self.features, columns)

@@ -21,7 +21,7 @@ from fedgen_app.node.release import PROTECTION, Asked, WithheldError, check_perm
 from fedgen_app.node.send_log import IN_THE_CLEAR
 from fedgen_app.privacy.accounting import cost_of
 from fedgen_app.queries import personal, private, schema, training
-from fedgen_app.queries.audit import AUDIT
+from fedgen_app.queries.audit import AUDIT, WORDS
 from fedgen_app.queries.base import Query, Release
 from fedgen_app.queries.clients import LIST_CLIENTS
 from fedgen_app.queries.secure import UNMASK
@@ -95,7 +95,7 @@ def _queries(node: DeployedNode, name: str, is_secure: bool) -> Queries:
     found += [schema.PROFILE_COLUMNS, schema.SKETCH] * bool(settings.data.train)
     found += [*([schema.OUTLINE, schema.SCALING] if is_secure else [schema.DESCRIBE]), schema.CHECK]
     if settings.global_strategy:
-        found += list(AUDIT.values()) * (
+        found += [*AUDIT.values(), WORDS] * (
             settings.global_strategy == "fedgen" and settings.fedgen.guard
         )
         found += [training.REGRESSION_SUMS] * recipe.exact_start

@@ -146,7 +146,8 @@ _NODE_CONFIG_COMMENTS = {
     "release-updates": "With true, the server may read this site's own updates, without secure\n"
     "# aggregation. Robust aggregation and strategies by import path need that.",
     "release-checks": "Rounded statistics and keyed hashes, to find other units and shared people.",
-    "release-audit": "Means by class and hit counts, which the shortcut audit compares.",
+    "release-audit": "Means, histograms and hit counts by class, which the audit compares.",
+    "release-words": "A common word of a text, if the audit masks it. With false it goes unnamed.",
     "release-scores": "This site's own test scores. With false, they count only in a sum.",
     "release-models": "Its personal model, encrypted for the sites that review it.",
     "review": "Whether to score other sites' personal models on these rows.",

@@ -11,8 +11,8 @@ from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.preflight import check_before_start
 from fedgen_app.node.simulated import sharing_sites
 from fedgen_app.server.protection import Protection
-from fedgen_app.server.schema_agreement import agree_schema, connect
-from fedgen_app.strategies.shortcut_audit import audit_sites
+from fedgen_app.server.schema_agreement import agree_schema, connect, publish
+from fedgen_app.strategies.shortcut_audit import audit_sites, audit_tokens, token_indices
 from fedgen_app.transport.local_grid import LocalGrid
 
 
@@ -26,5 +26,8 @@ def audit_locally(settings: Settings) -> dict[str, Any]:
     ):
         check_before_start(settings, sites)
         grid = connect(nodes, settings, Protection())
-        features = audit_features(agree_schema(grid, settings).schema)
-        return audit_sites(grid, features, settings.fedgen, settings.data.min_count)
+        schema = agree_schema(grid, settings).schema
+        terms = audit_features(schema), settings.fedgen, settings.data.min_count
+        if tokens := audit_tokens(grid, *terms):
+            publish(grid.registry, schema.without_tokens(token_indices(tokens)))
+        return audit_sites(grid, *terms, tokens)

@@ -35,13 +35,14 @@ class _MaskedNetwork(nn.Module):
         self.gates = nn.Buffer(torch.tensor(gates)[model.schema.feature_of])
         calibration = model.state.calibration
         self.calibration = None if calibration is None else nn.Buffer(torch.tensor(calibration))
+        self.adapted = model.adapted_outputs
 
     def forward(self, inputs: Tensor) -> Tensor:
         inputs, latest = _split(inputs, self.reads_latest)
         outputs = self.network(inputs * self.gates)
         if self.calibration is not None:
             outputs = calibrate(outputs, self.calibration)
-        return self.activation(outputs, latest)
+        return self.activation(self.adapted(inputs, outputs) if self.adapted else outputs, latest)
 
 
 def _split(inputs: Tensor, reads_latest: bool) -> tuple[Tensor, Tensor | None]:
@@ -72,7 +73,9 @@ def export_onnx(model: SavedModel, file: Path) -> None:
             inputs = _random_inputs(model, rows)
             [actual] = session.run(None, {INPUT: inputs.numpy()})
             inputs, latest = _split(inputs, model.schema.task.reads_latest)
-            expected = model.schema.task.activation(model.scorer.logits(inputs), latest).numpy()
+            outputs, adapted = model.scorer.logits(inputs), model.adapted_outputs
+            outputs = adapted(inputs, outputs) if adapted else outputs
+            expected = model.schema.task.activation(outputs, latest).numpy()
             difference = np.abs(actual - expected).max() / max(np.abs(expected).max(), 1)
             if not difference <= TOLERANCE:
                 raise FedGenError(

@@ -3,17 +3,22 @@
 import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.audit.advice import describe_finding
+from fedgen_app.audit.reasons import SHORTCUT, UNVERIFIED
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.formatting import join_limited, metric_title, pluralize
+from fedgen_app.datasets.table import select_rows
+from fedgen_app.inference import fallback
 from fedgen_app.inference.model_store import ModelStore
 from fedgen_app.inference.new_rows import NewRows
-from fedgen_app.results.folder import RunFolder
+from fedgen_app.results.folder import WITHOUT_LEAKS, RunFolder
 from fedgen_app.tasks.base import RowInfo
 
 if TYPE_CHECKING:
@@ -89,16 +94,47 @@ class Model:
                 f"No label is one of the model's classes ({join_limited(self.classes, 10)}); the "
                 f"first is '{labels[0]}'. Spell them as in training."
             )
-        info = RowInfo(naive=None if table.naive is None else task.encode_forecasts(table.naive))
-        return task.metrics(
-            task.counts(saved.logits(table.columns), targets, saved.threshold, info)
-        )
+        counts = []
+        for model, own in fallback.models_by_row(new):
+            naive = None if table.naive is None else task.encode_forecasts(table.naive[own])
+            outputs = model.logits(select_rows(table.columns, own))
+            counts.append(task.counts(outputs, targets[own], model.threshold, RowInfo(naive=naive)))
+        return task.metrics(task.total(counts)) | ({"adapted": True} if saved.adaptation else {})
+
+    def adapt(
+        self, rows: Any, out: str | Path, client: str | None = None, overrides: Overrides = None
+    ) -> "Model":
+        """Settle the doubtful features from a site's unlabelled rows, into the folder `out`."""
+        from fedgen_app.inference.adapt import adapt_model, reading_model
+        from fedgen_app.inference.adapted_folder import write_adapted
+
+        shipped, notices = self._store.model_for(None)
+        if shipped.adaptation:
+            raise FedGenError(f"{self.folder} is adapted already. Name the run that it came from.")
+        target = RunFolder.new(Path(out), "adapted")
+        if target.path.is_relative_to(self.folder) and RunFolder(self.folder).config.exists():
+            raise FedGenError(f"{out} is inside the run's folder, which must stay as it is.")
+        new = NewRows(reading_model(shipped), rows, client, overrides or {}, labelled=False)
+        for notice in [*notices, *new.check()]:
+            self._notify(notice)
+        audited = RunFolder(self.folder).read_audit().get("features", {})
+        doubtful = [
+            name
+            for name, each in audited.items()
+            if each["verdict"] in (SHORTCUT, UNVERIFIED) and not each["named_in"]
+        ]
+        write_adapted(adapt_model(shipped, new, doubtful), self.folder, target)
+        return Model(target.path, self._notify)
 
     def encode(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
     ) -> NDArray[np.float32]:
         """Return the inputs that the exported network takes."""
         new = self._read(rows, client, overrides, labelled=False)
+        if (leaks := self._saved.without_leaks) and any(
+            not model.without_leaks for model, _ in fallback.models_by_row(new)
+        ):
+            raise FedGenError(f"Rows lack {_names(leaks.features)}. {self._other_network}")
         inputs, latest = self._saved.schema.prepare(new.table.columns)[:], new.latest
         if latest is None:
             return inputs
@@ -114,28 +150,46 @@ class Model:
         saved, notices = self._store.model_for(client)
         for notice in notices:
             self._notify(notice)
+        if leaks := saved.without_leaks:
+            self._notify(f"This network needs {_names(leaks.features)}. {self._other_network}")
         personal = self._store.file_for(client).absolute().with_suffix(".onnx")
         default = personal if saved.record else self.folder / "model.onnx"
         target = Path(file).expanduser() if file else default
         export_onnx(saved, target)
         return target
 
+    @property
+    def _other_network(self) -> str:
+        return f"The one that needs no leak is in {self.folder / WITHOUT_LEAKS}."
+
     def _predict(self, new: NewRows, typed: bool) -> dict[str, NDArray[Any]]:
-        saved = new.model
-        task, outputs = new.task, saved.logits(new.table.columns)
-        if saved.reading.derive == "ever":  # what has happened needs no prediction
-            known = task.encode_targets(new.table.labels)
-            outputs[known >= 0] = CERTAIN * np.eye(task.outputs)[known[known >= 0]]
-        columns = task.predict(outputs, saved.threshold, typed, new.latest)
+        task, parts, places = new.task, [], []
+        for model, rows in fallback.models_by_row(new):
+            outputs = model.logits(select_rows(new.table.columns, rows))
+            if model.reading.derive == "ever":  # what has happened needs no prediction
+                known = task.encode_targets(new.table.labels[rows])
+                outputs[known >= 0] = CERTAIN * np.eye(task.outputs)[known[known >= 0]]
+            latest = None if new.latest is None else new.latest[rows]
+            parts.append(task.predict(outputs, model.threshold, typed, latest))
+            places.append(rows)
+        order = np.argsort(np.concatenate(places))
+        columns = {name: np.concatenate([each[name] for each in parts])[order] for name in parts[0]}
         identifiers = new.identifiers().items()
         return {name: each for name, each in identifiers if name not in columns} | columns
 
     def _read(self, rows: Any, client: str | None, overrides: Overrides, labelled: bool) -> NewRows:
         saved, notices = self._store.model_for(client)
         new = NewRows(saved, rows, client, overrides or {}, labelled)
-        for notice in [*notices, *new.check()]:
+        if unfilled := fallback.unfilled_leaks(new):
+            reduced, notice = fallback.fall_back(saved, unfilled, self.folder)
+            new, notices = replace(new, model=reduced), [*notices, notice]
+        for notice in [*notices, *new.check(), *fallback.row_notices(new)]:
             self._notify(notice)
         return new
+
+
+def _names(features: list[str]) -> str:
+    return join_limited(list(map(repr, features)), 6)
 
 
 def predicted_columns(
@@ -149,6 +203,20 @@ def format_scores(model: Model, metrics: dict[str, Any]) -> Iterator[str]:
     """Yield the lines that `fedgen evaluate` prints."""
     task = model._saved.schema.task
     rows = pluralize(metrics["rows"], model._saved.reading.noun)
+    if metrics.get("adapted"):
+        yield "These scores are of the adapted model, not of the model as shipped."
     yield f"{metric_title(task.headline_name)} on {rows}: {task.format_headline(metrics)}"
     yield from task.format_metrics(metrics)
     yield from task.format_details(metrics)
+
+
+def format_findings(adapted: Model) -> Iterator[str]:
+    """Yield the lines that `fedgen adapt` prints."""
+    saved = adapted._saved
+    assert saved.adaptation
+    yield f"Read {pluralize(saved.adaptation.rows, saved.reading.noun)}, and used no label."
+    for name, finding in saved.adaptation.findings.items():
+        yield f"'{name}' {describe_finding(finding)}"
+    if not saved.adaptation.findings:
+        yield "No feature was in doubt, so the model is unchanged."
+    yield f"Wrote {adapted.folder}"

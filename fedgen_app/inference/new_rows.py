@@ -91,6 +91,9 @@ class NewRows:
         """Return each example's last row, counted from 1, as rows such as totals are skipped."""
         return self._file.sheet.rows[self.examples.last_rows]
 
+    def has(self, name: str) -> bool:
+        return self._file.has(name)
+
     def identifiers(self) -> dict[str, NDArray[Any]]:
         """Return the columns by which a user can tell which row, window or trace each one is."""
         file, last = self._file, self.examples.last_rows
@@ -218,7 +221,8 @@ class NewRows:
         label = LabelRule.parse(self._data.label, sheet.names).column
         filtered = (LabelRule.parse(each).column for each in self._data.filter)
         needed = set(map(column_key, [label, *self._role_columns, *filtered]))
-        closed = {column_key(name) for name, gate in self.model.gates.items() if not gate} - needed
+        closed = {column_key(name) for name, gate in self.model.gates.items() if not gate}
+        closed -= {*needed, *map(column_key, self.model.reweighted)}
         names = [name for key, name in sheet.names.items() if key in closed]
         return replace(sheet, table=sheet.table.drop_columns(names))
 
@@ -231,7 +235,7 @@ class NewRows:
         return Timeline(Records.of(self._file), self._data)
 
     def _check_columns(self) -> None:
-        file, masked = self._file, self.model.suppressed
+        file, masked = self._file, [*self.model.suppressed, *self.model.reweighted]
         needed = [each.name for each in self._plan.columns if not each.optional]
         if absent := [name for name in needed if not file.has(name) and name not in masked]:
             used = set(map(column_key, self.model.schema.names))

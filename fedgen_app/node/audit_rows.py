@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedgen_app.audit.disclosure import in_large_cells, shareable_rows
-from fedgen_app.audit.quantities import without_label_within_bins
 from fedgen_app.audit.sample import Sample
-from fedgen_app.builders.audit_inputs import audited_inputs
+from fedgen_app.builders.audit_inputs import audited_inputs, binning_of
 from fedgen_app.common.arrays import Array
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.rows.clusters import cluster_rows, concatenate_known
@@ -32,7 +31,6 @@ class AuditRows:
     schema: Schema
     parts: list[list[Any]]  # by split, then by feature
     outline: Sample  # all but the inputs
-    quantities: Array | None  # the labels, if the classes are only bins of them
 
     @classmethod
     def of(cls, sites: Sites, client: str, schema: Schema, data: DataSettings) -> "AuditRows":
@@ -55,16 +53,14 @@ class AuditRows:
                 parts.append(schema.prepare(select_rows(table.columns, own)).parts)
         no_inputs = np.empty(0), np.empty(0), np.empty(0)
         outline = Sample(*no_inputs, labels, class_rows, units, clusters, blocks, data.min_count)
-        return cls(
-            schema, parts, outline, targets[rows, 0] if isinstance(task, Regression) else None
-        )
+        binnings = [binning_of(each, bool(schema.steps)) for each in schema.features]
+        quantities = targets[rows, 0] if isinstance(task, Regression) else None
+        return cls(schema, parts, replace(outline, binnings=binnings, quantities=quantities))
 
     def sample(self) -> Sample:
         if not self.parts:
             return self.outline
         inputs, widths, roles = audited_inputs(self.schema, self.parts)
-        if self.quantities is not None:
-            inputs = without_label_within_bins(inputs, self.quantities, self.outline.labels)
         return replace(self.outline, inputs=inputs, widths=widths, roles=roles)
 
 

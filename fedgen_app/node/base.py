@@ -44,7 +44,7 @@ class Node:
         if conflict := privacy_conflict(self.settings):
             raise FedGenError(conflict)
         self._run_id, self._run_spec = run_id, run_spec
-        self.audit_rows: dict[str, AuditRows] = {}  # by client, until the audit's last query
+        self.audit_rows: dict[str, AuditRows] = {}  # by client, until training begins
 
     @cached_property
     def sites(self) -> Sites:
@@ -110,6 +110,7 @@ class Node:
 
     @cached_property
     def runtime(self) -> "ClientRuntime":
+        self.audit_rows.clear()
         # It imports torch, which a message that only describes the data can do without.
         from fedgen_app.node.runtime import ClientRuntime
 

@@ -29,7 +29,7 @@ from fedgen_app.node.release import (
 )
 from fedgen_app.node.simulated import OWN_DATA, simulated_node
 from fedgen_app.queries import personal, private, schema, training
-from fedgen_app.queries.audit import AUDIT
+from fedgen_app.queries.audit import AUDIT, WORDS
 from fedgen_app.queries.base import Query, decode
 from fedgen_app.queries.clients import LIST_CLIENTS
 from fedgen_app.queries.records import ROUND
@@ -56,6 +56,7 @@ HANDLERS: dict[Query[Any, Any], str] = {
     training.TEST_TOGETHER: "evaluate_handlers:count_test",
     schema.CHECK: "schema_handlers:check",
     **{query: f"audit_handlers:{stage}" for stage, query in AUDIT.items()},
+    WORDS: "audit_handlers:words",
     training.TRAIN: "train_handler:train",
     training.VALIDATE: "evaluate_handlers:validate",
     training.COUNT_VALIDATION: "evaluate_handlers:count_validation",

@@ -5,7 +5,7 @@ from itertools import starmap
 
 import numpy as np
 
-from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, Reason
+from fedgen_app.audit.reasons import SHORTCUT, UNVERIFIED, Reason, shown
 from fedgen_app.common.arrays import Array
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.report import html
@@ -53,7 +53,7 @@ def evidence_section(run: StoredRun) -> Iterator[Content]:
 
 
 def _row(name: str, entry: Record) -> list[Content]:
-    verdict = entry["verdict"] + (", masked" if entry["masked"] else "")
+    verdict = shown(entry["verdict"]) + (", masked" if entry["masked"] else "")
     return [html.name(name), verdict, percent(entry["strength"]), entry["evidence"][0]]
 
 
@@ -89,11 +89,11 @@ def masks_figure(run: StoredRun) -> Content:
         return None
     # A custom strategy may have no masks in its first rounds.
     gates = np.array([r["gates"] if len(r["gates"]) else np.ones(len(names)) for r in run.rounds]).T
-    shown = order = np.lexsort([gates.mean(axis=1), gates[:, -1]])
+    listed = order = np.lexsort([gates.mean(axis=1), gates[:, -1]])
     if len(names) > MASKS_SHOWN:
-        shown = order[gates[order].min(axis=1) < max(SHADES)][:MASKS_SHOWN]
-    timelines = [_timeline(html.name(names[index]), gates[index]) for index in shown]
-    rest = np.setdiff1d(order, shown)
+        listed = order[gates[order].min(axis=1) < max(SHADES)][:MASKS_SHOWN]
+    timelines = [_timeline(html.name(names[index]), gates[index]) for index in listed]
+    rest = np.setdiff1d(order, listed)
     is_masked = gates[rest, -1] < SUPPRESSED_BELOW
     for group, state in ((rest[is_masked], "masked"), (rest[~is_masked], "in use")):
         if len(group):

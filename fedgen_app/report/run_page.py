@@ -13,6 +13,7 @@ from fedgen_app.report import (
     features,
     gains,
     html,
+    leaks,
     new_site,
     notices,
     personal,
@@ -34,6 +35,7 @@ GLOSSARY = {
     "Global model": "The one model that all training sites train together.",
     "Shortcut": "A feature that predicts the label at the training sites for a reason that will "
     "not hold at the next one, such as a device's model or a local habit of filling in a form.",
+    "Leak": "A column that gives the answer away, often because it is filled in afterwards.",
     "Audit": "A comparison of each feature between the training sites, made before training.",
     "Mask": "A gate in front of each feature, which can hide it from the model.",
 }
@@ -78,7 +80,9 @@ def describe_goal(settings: Settings) -> str:
 def _page(run: StoredRun) -> bytes:
     settings, task = run.settings, task_report(run)
     answers = [
+        leaks.adaptation_answer(run),
         score.score_answer(run),
+        leaks.leaks_answer(run),
         task.calibration_answer(),
         verdicts.masked_answer(run),
         verdicts.unverified_answer(run),

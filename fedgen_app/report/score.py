@@ -2,6 +2,7 @@
 
 from fedgen_app.common.formatting import format_score, metric_name, pluralize
 from fedgen_app.report.html import Content, answer, aside, code, p, strong
+from fedgen_app.report.leaks import without_leaks_note
 from fedgen_app.report.new_site import expected_note
 from fedgen_app.report.privacy import is_private
 from fedgen_app.report.sites import pooled_score, ranked_sites
@@ -41,15 +42,20 @@ def score_answer(run: StoredRun) -> Content:
         text = f"On {rows} that the training sites held out, its {metric_name(metric)} is {value}"
         result = p(text, _interval(run), ". ")
         if run.summary["expected_at_new_site"]:
-            return answer(QUESTION, expected_note(run, leads=True), result, notes)
+            return answer(
+                QUESTION, expected_note(run, leads=True), without_leaks_note(run), result, notes
+            )
         warning = p(strong("Not measured: every site took part in training."))
         risk = p("A new site may do much worse.")
-        return answer(QUESTION, warning, result, notes, risk, HOW_TO_MEASURE)
+        return answer(
+            QUESTION, warning, result, without_leaks_note(run), notes, risk, HOW_TO_MEASURE
+        )
     scope = f"on {rows} at {pluralize(count, 'site')} that took no part in training"
     few = f"With only {pluralize(count, 'unseen site')}, expect the next one to differ."
     return answer(
         QUESTION,
         p(strong(value, "big"), f" {metric_name(metric)}", _interval(run), f", {scope}."),
+        without_leaks_note(run),
         notes,
         _training_sites_note(run, score, pooled_score([s for s in sites if not s.unseen])),
         expected_note(run) or (aside(few) if count < FEW_SITES else None),

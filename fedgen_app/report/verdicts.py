@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from fedgen_app.audit.verdicts import SHORTCUT, UNVERIFIED, Reason
+from fedgen_app.audit.advice import ADAPT_COMMAND, describe_tokens
+from fedgen_app.audit.reasons import SHORTCUT, UNVERIFIED, Reason
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.report import html
 from fedgen_app.report.html import Content
@@ -20,6 +21,9 @@ REASONS: dict[str, str] = {
     Reason.NEAR_COPY: "is a near-copy of a shortcut",
     Reason.NO_EVIDENCE: "predicts the label well and is unrelated to the other features, as both "
     "a true cause and a leak can be",
+    Reason.GIVES_AWAY: "gives the answer away",
+    Reason.UNCONFIRMED: "predicts better at some sites or times, but a true cause could do that",
+    Reason.SITE_CONSTANT: "is constant within each site, so the model can memorise sites by it",
     Reason.INDISPENSABLE: "looks like a shortcut, but too little else predicts the label",
     Reason.TOO_FEW_ROWS: "has too little data to judge it by",
     Reason.SITE_LEVEL: "predicts the label's level at a site, which so few sites cannot verify",
@@ -32,12 +36,13 @@ PRIVATE_NOTE = (
     "The audit compares single sites, which differential privacy leaves too noisy. So only what "
     "fedgen.drop names is masked, and the model may rely on any other shortcut."
 )
-AUDIT_LIMITATION = "A shortcut that is correlated with the real features passes the audit."
+AUDIT_LIMITATION = "A shortcut that is closely correlated with the real features passes the audit."
 HOW_TO_DECIDE = (
     "Ask how each is recorded. If it will mean the same at a new site, name it in ",
     (html.code("fedgen.trust"), ". If not, name it in ", html.code("fedgen.drop")),
     " and run again.",
 )
+HOW_TO_ADAPT = "Or let each new site settle it from its own rows, without labels: "
 
 
 def why_masked(entry: Record) -> str:
@@ -87,11 +92,19 @@ def _masked(run: StoredRun) -> Content:
     subject: Content = "A feature like that"
     if len(found) < len(entries):
         subject = "Each of " if len(found) > 1 else "", html.names(found)
+    within = [
+        html.p(
+            "Masked within ", html.name(name), f": {describe_tokens(e['tokens'], html.NAMES_SHOWN)}"
+        )
+        for name, e in run.audited.items()
+        if e["tokens"]
+    ]
     none = "None." if trusted else f"None. The audit found no clear shortcut among {features}."
     return [
-        html.p(count if masked else none),
+        html.p(count if masked else "No whole column." if within else none),
         html.bullets(_explain(entries, why_masked)),
         found and html.p(subject, " is a shortcut: it is likely to mislead at a new site."),
+        within,
         trusted and html.p("Shortcuts that fedgen.trust keeps in use: ", html.names(trusted), "."),
     ]
 
@@ -117,6 +130,7 @@ def unverified_answer(run: StoredRun) -> Content:
         html.p(lead if entries else "None."),
         html.bullets(_explain(undecided, lambda entry: REASONS[entry["reason"]])),
         undecided and html.p(warning, HOW_TO_DECIDE),
+        undecided and html.p(HOW_TO_ADAPT, html.code(ADAPT_COMMAND)),
         trusted and html.p("In use, by fedgen.trust: ", html.names(trusted), "."),
         masked and html.p("Masked, and so harmless: ", html.names(masked), "."),
         html.aside(_limitations(run.audited)),
@@ -146,7 +160,7 @@ def _site_range(entry: Record) -> Content:
 def _limitations(audited: dict[str, Record]) -> Iterator[Content]:
     reasons = {name: entry["reason"] for name, entry in audited.items() if not entry["masked"]}
     if composite := [name for name in reasons if reasons[name] == Reason.COMPOSITE]:
-        yield "The audit does not look inside ", html.names(composite), ". "
+        yield "Of ", html.names(composite), ", the audit judges only any words and activities. "
     if skipped := list(reasons.values()).count(Reason.OUTRANKED):
         yield f"It did not examine {pluralize(skipped, 'weaker feature')} closely. "
     yield AUDIT_LIMITATION

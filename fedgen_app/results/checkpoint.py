@@ -71,6 +71,7 @@ class Checkpoint(ModelProgress):
     start: dict[str, Any] | None = None  # how the exact start was fitted
     folds: list[ModelProgress] = field(default_factory=list)
     outcome: Outcome | None = None
+    is_reduced: bool = False  # whether it trains again without some features, under given masks
 
     def chosen(self, model: ModelProgress) -> tuple[int, ModelState]:
         """Return the round that `deliver` names so far, and its model."""

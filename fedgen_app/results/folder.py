@@ -19,6 +19,7 @@ from fedgen_app.config.settings import Settings
 from fedgen_app.config.yaml_text import format_yaml
 
 SECONDS_FOR_LOCK = 5  # long enough for the server of a killed run to notice and exit
+WITHOUT_LEAKS, WITHOUT_UNVERIFIED = "without-leaks", "without-unverified"  # folders inside a run's
 
 
 class RunFolder:

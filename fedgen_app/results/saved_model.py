@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, InstanceOf, TypeAdapter
 
 from fedgen_app.builders.network import initial_network
+from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError, wrap_errors
 from fedgen_app.common.migrations import migrate_model
 from fedgen_app.config.data import DataSettings
@@ -20,11 +21,25 @@ from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.table import Columns
 from fedgen_app.models.state import CALIBRATION, ModelState
 from fedgen_app.queries.personal import PersonalRecord
+from fedgen_app.results.adaptation import Adaptation, AdaptedOutputs, Doubt
 from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.scores import SUPPRESSED_BELOW
 from fedgen_app.results.tensor_file import checksum, encode_tensors, read_tensors
 from fedgen_app.training.batches import LazyInputs
-from fedgen_app.training.scoring import Scorer
+from fedgen_app.training.scoring import Scorer, chunk_size
+
+REDUCED = "without_leaks", "without_unverified"
+
+
+@dataclass(frozen=True)
+class ReducedModel:
+    """This is the run's model, trained again without some features."""
+
+    features: list[str]
+    state: InstanceOf[ModelState]
+    threshold: float | None
+    beats_baseline: bool
+    always_filled: list[str] = field(default_factory=list)  # of those, in training
 
 
 @dataclass(frozen=True)
@@ -37,12 +52,17 @@ class SavedModel:
     threshold: float | None = None
     personalised: bool = False  # whether the run left clients with models of their own
     record: PersonalRecord | None = None  # if this is one of those
+    without_leaks: ReducedModel | None = None
+    without_unverified: ReducedModel | None = None  # and without leaks
+    doubts: list[Doubt] = field(default_factory=list)
+    adaptation: Adaptation | None = None
 
     def write(self, file: Path) -> None:
         write_atomic(file, self.to_bytes())
 
     def to_bytes(self) -> bytes:
-        header = _ADAPTER.dump_python(self, exclude={"state"}, by_alias=True)
+        states: Any = {"state": True} | {key: {"state"} for key in REDUCED}
+        header = _ADAPTER.dump_python(self, exclude=states, by_alias=True)
         if self.data:  # a model gets passed on, and need not reveal its training files' paths
             header["data"] |= {"train": [Path(each).name for each in self.data.train], "test": []}
         network = self.settings.network_for(len(self.schema.row_shape))
@@ -53,17 +73,29 @@ class SavedModel:
         header["calibration"] = (
             buffers.pop(CALIBRATION).tolist() if CALIBRATION in buffers else None
         )
-        return encode_tensors(replace(self.state, buffers=buffers), header)
+        groups: dict[str, Arrays] = {}
+        for key in REDUCED:
+            if reduced := getattr(self, key):
+                groups |= {key: reduced.state.learned, f"{key}_buffers": reduced.state.buffers}
+        return encode_tensors(replace(self.state, buffers=buffers), header, **groups)
 
     @classmethod
     def read(cls, file: Path) -> "SavedModel":
-        state, header, _ = read_tensors(file)
+        state, header, groups = read_tensors(file)
         if "model" not in header:
             raise FedGenError(f"{file} is not a delivered model. Name the run's folder.")
         with wrap_errors(f"{file} is damaged"):
             if calibration := header.get("calibration"):
                 state = state.calibrated(np.array(calibration))
+            for key in filter(header.get, REDUCED):
+                header[key]["state"] = ModelState.from_learned(
+                    groups[key], groups[f"{key}_buffers"]
+                )
             return _ADAPTER.validate_python(migrate_model(header) | {"state": state})
+
+    def reduced(self, model: ReducedModel) -> "SavedModel":
+        cleared: dict[str, Any] = dict.fromkeys([*REDUCED, "record"])
+        return replace(self, state=model.state, threshold=model.threshold, **cleared)
 
     @cached_property
     def reading(self) -> DataSettings:
@@ -84,7 +116,21 @@ class SavedModel:
         """Return the network's outputs as `[rows, outputs]`."""
         prepared = self.schema.prepare(columns)
         inputs = LazyInputs(prepared, np.arange(len(prepared)), torch.device("cpu"))
-        return self.scorer.logits(inputs).numpy()
+        outputs = self.scorer.logits(inputs)
+        if not self.adapted_outputs:
+            return outputs.numpy()
+        step = chunk_size(inputs[:1])
+        parts = (slice(start, start + step) for start in range(0, len(inputs), step))
+        return torch.cat([self.adapted_outputs(inputs[at], outputs[at]) for at in parts]).numpy()
+
+    @cached_property
+    def adapted_outputs(self) -> AdaptedOutputs | None:
+        return AdaptedOutputs(self.schema, self.adaptation) if self.adaptation else None
+
+    @property
+    def reweighted(self) -> list[str]:
+        """Return the features that the network does not see, and that adapting put back."""
+        return list(self.adaptation.tables) if self.adaptation else []
 
     @cached_property
     def gates(self) -> dict[str, float]:
@@ -96,11 +142,14 @@ class SavedModel:
 
     @cached_property
     def suppressed(self) -> list[str]:
-        return [name for name, gate in self.gates.items() if gate < SUPPRESSED_BELOW]
+        masked = (name for name, gate in self.gates.items() if gate < SUPPRESSED_BELOW)
+        return [name for name in masked if name not in self.reweighted]
 
     @property
     def sha256(self) -> str:
-        return checksum(self.state.learned | self.state.network_arrays)
+        tables = self.adaptation.tables if self.adaptation else {}
+        added = {f"adaptation/{name}": np.array(each) for name, each in tables.items()}
+        return checksum(self.state.learned | self.state.network_arrays | added)
 
 
 _ADAPTER = TypeAdapter(SavedModel)

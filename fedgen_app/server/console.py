@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedgen_app.audit.console import unverified_advice
+from fedgen_app.audit.console import advice_lines
 from fedgen_app.common.formatting import (
     format_score,
     join_limited,
@@ -17,7 +17,7 @@ from fedgen_app.common.formatting import (
     show_notices,
 )
 from fedgen_app.common.metrics import metric_of
-from fedgen_app.config.notes import recipe_notes, reviewer_notes, settings_notes
+from fedgen_app.config.notes import leak_advice, recipe_notes, reviewer_notes, settings_notes
 from fedgen_app.config.recipe import Recipe
 from fedgen_app.config.settings import Settings
 from fedgen_app.queries.clients import ClientInfo
@@ -112,10 +112,14 @@ def _named(key: str, score: float) -> str:
     )
 
 
-def show_result(summary: Mapping[str, Any], task: Task, folder: RunFolder) -> None:
+def show_result(
+    summary: Mapping[str, Any], task: Task, settings: Settings, folder: RunFolder
+) -> None:
     if summary["weights_sha256"]:
         _show_scores(summary, task)
         _show_masks(summary, folder.read_audit().get("features", {}))
+    if without := summary["without_leaks"]:
+        print_lines(*leak_advice(settings, without["features"]))
     _show_protection(summary["privacy"])
     if "personal" in summary:
         print_lines("", *personal_lines(summary["personal"], task.score_name))
@@ -149,6 +153,7 @@ def _show_scores(summary: Mapping[str, Any], task: Task) -> None:
     worst, score = summary["worst_client"], task.score_name
     print_lines(
         f"{metric_title(task.headline_name)} {scope}: {task.format_headline(metrics)}",
+        *_without_leaks(summary["without_leaks"], task),
         *task.format_metrics(metrics, summary["threshold"]),
     )
     if worst:
@@ -160,11 +165,22 @@ def _show_scores(summary: Mapping[str, Any], task: Task) -> None:
         metric = expected["metric"]
         mean, low, high = (format_score(metric, expected[key]) for key in ("score", "low", "high"))
         print_lines(f"Expected at a new site: {metric_name(metric)} {mean}, from {low} to {high}.")
+        if (without := summary["without_leaks"]) and (other := without["expected_at_new_site"]):
+            lower = format_score(other["metric"], other["score"])
+            print_lines(f"  Without {_names(without['features'])}: {lower}.")
     if gains := summary["gain_by_site"]:
         ahead, sites = sum(each["gain"] > 0 for each in gains.values()), len(gains)
         print_lines(f"Better than training alone at {ahead:,} of {pluralize(sites, 'site')}.")
     if summary["untested"]:
         print_lines(f"Could not test {list_reasons(summary['untested'])}")
+
+
+def _without_leaks(without: Mapping[str, Any] | None, task: Task) -> list[str]:
+    if not (without and without[f"test_{task.headline_name}"] is not None):
+        return []
+    metrics = {key.removeprefix("test_"): each for key, each in without.items()}
+    title, names = metric_title(task.headline_name), _names(without["features"])
+    return [f"{title} without {names}: {task.format_headline(metrics)}"]
 
 
 def _show_masks(summary: Mapping[str, Any], audited: Mapping[str, Any]) -> None:
@@ -174,5 +190,5 @@ def _show_masks(summary: Mapping[str, Any], audited: Mapping[str, Any]) -> None:
         print_lines("Every feature is masked, so the model can only guess. Lower fedgen.alpha.")
     elif summary["suppressed"] and not (audited or summary["privacy"]["epsilon"]):
         print_lines("Without the guard, masks close on what the model uses most, shortcut or not.")
-    if advice := unverified_advice(audited):
-        print_lines(advice)
+    for line in advice_lines(audited):
+        print_lines(line)

@@ -23,6 +23,7 @@ from fedgen_app.server.noisy_sums import NoisySums
 from fedgen_app.server.outcome import choose_threshold, decide_outcome
 from fedgen_app.server.private_run import PrivateRun, begin_privately
 from fedgen_app.server.protection import Protection, protection_notices
+from fedgen_app.server.reduced_models import train_reduced_models
 from fedgen_app.server.request import RunRequest
 from fedgen_app.server.resumption import read_checkpoint, reconnect
 from fedgen_app.server.schema_agreement import agree_schema, connect
@@ -59,7 +60,7 @@ def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
     else:
         results = _train_and_test(run)
     run.write(folder.summary.name, results)
-    console.show_result(results, progress.schema.task, folder)
+    console.show_result(results, progress.schema.task, settings, folder)
     write_and_announce(folder.report, lambda: write_report(folder))
 
 
@@ -69,7 +70,8 @@ def _train_and_test(run: RunFederation) -> dict[str, Any]:
     if run.settings.global_strategy:
         if not progress.outcome:
             _train(run, main)
-        metrics = _deliver_and_test(run, main)
+        without_leaks = train_reduced_models(run, _train)
+        metrics = _deliver_and_test(run, main) | {"without_leaks": without_leaks}
     else:  # there is no global model, so the strategy gives all the metrics
         progress.outcome = Outcome(0, {}, threshold=choose_threshold(run, main, progress.state))
         metrics = main.finalize(progress.state)
@@ -96,6 +98,7 @@ def _begin(grid: ClientGrid, settings: Settings) -> tuple[ClientGrid, Checkpoint
 def _train(run: RunFederation, main: ModelTraining) -> None:
     progress, folds = run.progress, SiteFolds(run)
     if not progress.seconds:
+        main.prepare()
         progress.start = folds.beside(main.initialize, ModelTraining.initialize)
         console.show_start(progress.start, run.recipe)
     while not _has_finished(run):

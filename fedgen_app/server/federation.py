@@ -8,11 +8,13 @@ from fedgen_app.builders.network import masked_initial_state, recipe_for
 from fedgen_app.common.arrays import Array
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.config.names import ADAPTING_STRATEGIES
+from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.state import ModelState
 from fedgen_app.results.checkpoint import Checkpoint, ModelProgress
 from fedgen_app.results.folder import RunFolder, as_json, as_json_line, write_atomic
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.strategy_state import StrategyState
+from fedgen_app.server.schema_agreement import publish
 from fedgen_app.strategies.lifecycle import Lifecycle
 from fedgen_app.transport.client_grid import ClientGrid
 
@@ -20,20 +22,33 @@ from fedgen_app.transport.client_grid import ClientGrid
 class RunFederation:
     """This implements `strategies.lifecycle.Federation`."""
 
+    is_fold = False
+
     def __init__(self, grid: ClientGrid, progress: Checkpoint, folder: RunFolder) -> None:
         self.grid, self.progress, self.folder = grid, progress, folder
-        self.settings, self.schema, self.path = progress.settings, progress.schema, folder.path
+        self.settings, self.path = progress.settings, folder.path
         self.features = audit_features(self.schema)
         self.recipe = recipe_for(self.settings, self.schema)
         self.score_name = self.schema.task.score_name
         self.hooks: list[tuple[ModelProgress, Lifecycle]] = []  # whose states a checkpoint saves
+        self.reduced: dict[str, Any] = {}  # the saved model's fields that `reduced_models.py` gives
+
+    @property
+    def schema(self) -> Schema:
+        return self.progress.schema
+
+    def mask_tokens(self, masked: dict[str, list[int]]) -> None:
+        if masked:
+            self.progress.schema = self.schema.without_tokens(masked)
+            publish(self.grid.registry, self.schema)
 
     def initial_model(self, masks: Array) -> ModelState:
         return masked_initial_state(self.settings.model, self.schema, self.settings.seed, masks)
 
     def saved_model(self, state: ModelState, threshold: float | None = None) -> SavedModel:
         settings, clients = self.settings, list(self.grid.nodes_by_name)
-        return SavedModel(settings.model, self.schema, state, settings.data, clients, threshold)
+        described = settings.data, clients, threshold
+        return SavedModel(settings.model, self.schema, state, *described, **self.reduced)
 
     @property
     def delivered(self) -> SavedModel:
@@ -66,6 +81,8 @@ class RunFederation:
 
 class FoldFederation(RunFederation):
     """A fold only measures, so it leaves no trace."""
+
+    is_fold = True
 
     def write(self, name: str, contents: dict[str, Any] | list[dict[str, Any]]) -> None:
         pass

@@ -20,7 +20,7 @@ class ModelTraining:
         self.progress, self.settings, is_fold = progress, run.settings, bool(progress.held_out)
         grid = SharedGrid(run.grid, progress.held_out)
         self.view = (FoldFederation if is_fold else RunFederation)(grid, run.progress, run.folder)
-        self.view.hooks = run.hooks
+        self.view.hooks, self.view.reduced = run.hooks, run.reduced
         strategy = build_strategy(run.settings, personal=not is_fold)
         self.hooks = hooks_of(strategy)
         if progress.strategy.attributes:
@@ -30,10 +30,16 @@ class ModelTraining:
         task, features = run.schema.task, len(run.features.names)
         self.loop = RoundLoop(grid, strategy, run.settings, run.recipe, task, features)
 
+    def prepare(self) -> None:
+        if not self.view.progress.is_reduced:
+            with self._calling("prepare"):
+                self.hooks.prepare(self.view)
+
     def initialize(self) -> dict[str, Any] | None:
         """Set the model that round 1 starts from, and say how any exact start was fitted."""
-        with self._calling("initialize"):
-            self.progress.state = self.hooks.initialize(self.view, self.progress.state)
+        if not self.view.progress.is_reduced:
+            with self._calling("initialize"):
+                self.progress.state = self.hooks.initialize(self.view, self.progress.state)
         if not self.view.recipe.exact_start:
             return None
         self.progress.state, facts = exact_start(self.view, self.progress.state)

@@ -31,6 +31,9 @@ class RunRequest:
     @classmethod
     def resumed(cls, path: Path) -> "RunRequest":
         folder = RunFolder.existing(path)
+        is_copy = folder.summary.is_file() and not folder.checkpoint.exists()
+        if is_copy and "adaptation" in folder.read_summary():
+            raise FedGenError(f"{folder.path} holds an adapted model, with no run to resume.")
         return cls(load_settings(str(folder.config)), folder, resume=True)
 
     @contextmanager

@@ -51,6 +51,7 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "calibrated_on": progress.outcome and progress.outcome.calibrated_on,
         "season": run.schema.plan.season or None,
         "expected_at_new_site": progress.outcome and progress.outcome.expected,
+        "without_leaks": None,
         "gain_by_site": None,
         "coefficients": None,
         "seconds_per_round": median(progress.seconds[1:] or progress.seconds or [0]),

@@ -18,7 +18,7 @@ Departures from the paper, each explained in docs/strategies.md:
 
 import logging
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, ConfigRecordValues, Message
@@ -32,7 +32,7 @@ from fedgen_app.queries.records import FEATURE_COUNT, L1_SCOPE, L1_STRENGTH, MAS
 from fedgen_app.strategies.averaging import Aggregated
 from fedgen_app.strategies.fedavg import FedAvg
 from fedgen_app.strategies.lifecycle import Federation, Lifecycle
-from fedgen_app.strategies.shortcut_audit import audit_sites
+from fedgen_app.strategies.shortcut_audit import audit_sites, audit_tokens, token_indices
 
 DEFAULT_PENALTY, DEFAULT_L1 = 1.0, 1e-5  # the paper's, while masks are learned
 
@@ -42,6 +42,16 @@ class FedGen(FedAvg, Lifecycle):
         """Take the keys of the `fedgen` section, with underscores for hyphens."""
         keys = {name.replace("_", "-"): value for name, value in settings.items()}
         self.settings = validate(FedGenSettings, keys, under="fedgen")
+        self.tokens: dict[str, list[dict[str, Any]]] = {}
+
+    def prepare(self, federation: Federation) -> None:
+        """Mask the words and activities that predict the label at some sites only."""
+        if self.settings.guard:
+            min_count = federation.settings.data.min_count
+            self.tokens = audit_tokens(
+                federation.grid, federation.features, self.settings, min_count
+            )
+            federation.mask_tokens(token_indices(self.tokens))
 
     def initialize(self, federation: Federation, model: ModelState) -> ModelState:
         """Set the masks by the audit or, without the guard, by `trust` and `drop` alone."""
@@ -49,7 +59,8 @@ class FedGen(FedAvg, Lifecycle):
         masks = np.full(len(features.names), settings.initial_mask, dtype=np.float32)
         if settings.guard:
             min_count = federation.settings.data.min_count
-            report = audit_sites(federation.grid, features, settings, min_count)
+            grid, seeks_leaks = federation.grid, not federation.is_fold
+            report = audit_sites(grid, features, settings, min_count, self.tokens, seeks_leaks)
             federation.write("audit.json", report)
             federation.show(*brief_lines(report))
             entries = report["features"]

@@ -30,6 +30,10 @@ class Federation(Protocol):
     features: Features
     score_name: str  # the task's
     path: Path  # of the run's folder
+    is_fold: bool
+
+    def mask_tokens(self, masked: dict[str, list[int]]) -> None:
+        """Take words or activities out of the encoding, by feature, during `prepare`."""
 
     def initial_model(self, masks: Array) -> ModelState:
         """Return untrained weights under these masks."""
@@ -49,6 +53,9 @@ class Federation(Protocol):
 
 class Lifecycle:
     """A strategy inherits from this, beside Flower's `Strategy`, to have its hooks called."""
+
+    def prepare(self, federation: Federation) -> None:
+        """Act on the encoding, which the folds share, once before `initialize`."""
 
     def initialize(self, federation: Federation, model: ModelState) -> ModelState:
         """Return the model that round 1 starts from. A run resumed after that round skips this."""

@@ -37,6 +37,9 @@ class Wrapper(Strategy, Lifecycle):
     def summary(self) -> None:
         self.base.summary()
 
+    def prepare(self, federation: Federation) -> None:
+        hooks_of(self.base).prepare(federation)
+
     def initialize(self, federation: Federation, model: ModelState) -> ModelState:
         return hooks_of(self.base).initialize(federation, model)
 

@@ -86,6 +86,7 @@ class Events(Categorical):
     """Events become a one-hot per step or, summarised, each value's count and the last value."""
 
     kind: Literal["events"] = "events"
+    masked: list[int] = []  # the values whose events count as absent
 
     @classmethod
     def describe(cls, values: Sequences, context: Context) -> Statistics:
@@ -106,7 +107,16 @@ class Events(Categorical):
         return np.zeros(inputs), np.ones(inputs)
 
     def prepare(self, values: Sequences, steps: int | None) -> Any:
-        return replace(values, values=self._codes(values.values))
+        coded = replace(values, values=self._codes(values.values))
+        if not self.masked:
+            return coded
+        if steps:  # the other columns' steps must stay in line
+            return replace(
+                coded, values=np.where(np.isin(coded.values, self.masked), UNKNOWN, coded.values)
+            )
+        owners, codes = coded.flat()
+        kept = ~np.isin(codes, self.masked)
+        return Sequences.packed(codes[kept], np.bincount(owners[kept], minlength=len(coded)))
 
     def expand(self, prepared: Sequences, steps: int | None) -> Inputs:
         if steps:

@@ -15,11 +15,17 @@ _WORD = re.compile(
 )
 
 
+def words_in(text: str) -> list[str]:
+    """Split a text into words. Saved models depend on these tokens."""
+    return _WORD.findall(text.casefold())
+
+
 class Words(Feature):
     """A text is a hashed bag of words, whose buckets are equal and together have length 1."""
 
     kind: Literal["words"] = "words"
     buckets: int
+    masked: list[int] = []  # the buckets whose words count as absent
 
     @classmethod
     def describe(cls, values: Values, context: Context) -> Statistics:
@@ -33,12 +39,13 @@ class Words(Feature):
     def width(self) -> int:
         return self.buckets
 
+    def bucket_of(self, word: str) -> int:
+        """Hash a word. Saved models depend on this hash."""
+        return zlib.crc32(word.encode()) % self.buckets
+
     def prepare(self, values: Values, steps: int | None) -> Any:
-        """Hash each text's words. Saved models depend on these tokens and this hash."""
-        bags = [
-            {zlib.crc32(word.encode()) % self.buckets for word in _WORD.findall(text.casefold())}
-            for text in values
-        ]
+        masked = set(self.masked)
+        bags = [set(map(self.bucket_of, words_in(text))) - masked for text in values]
         lengths = np.array([len(bag) for bag in bags], dtype=np.int64)
         buckets = np.fromiter((bucket for bag in bags for bucket in bag), np.int32)
         return Sequences.packed(buckets, lengths)

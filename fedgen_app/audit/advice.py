@@ -1,0 +1,52 @@
+"""Word the findings that need a decision, alike for the terminal and the report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fedgen_app.common.formatting import join_limited
+
+Entry = Mapping[str, Any]
+ADAPT_COMMAND = "fedgen adapt DIR FILE --out DIR2"
+SITES_SHOWN = 3
+RELATIONS = {
+    "holds": "holds here",
+    "noise": "is noise here",
+    "reversed": "is reversed here",
+    "too-few-rows": "cannot be judged from so few rows",
+    "dependent": "follows the other features here, so these rows cannot judge it",
+    "constant": "has one value here",
+    "absent": "is absent or empty here",
+    "untestable": "cannot be judged without labels",
+}
+USES = {
+    "kept": "The model uses it as it was trained to.",
+    "reweighted": "The model uses it as these rows show it.",
+    "left-out": "The model does without it.",
+}
+
+
+def describe_finding(finding: Entry) -> str:
+    """Say what `fedgen adapt` found, after the feature's name."""
+    relation, strength = finding["relation"], finding["strength"]
+    is_measured = relation in ("holds", "reversed")
+    size = f", with {abs(strength):.0%} of its strength in training" if is_measured else ""
+    is_decided = is_measured or relation == "noise" or finding["use"] == "kept"
+    caution = "" if is_decided else " That is the safe choice."
+    return f"{RELATIONS[relation]}{size}. {USES[finding['use']]}{caution}"
+
+
+def token_name(token: Entry) -> str:
+    return (
+        f"an unnamed word (hash {token['index']})" if token["name"] is None else repr(token["name"])
+    )
+
+
+def describe_tokens(tokens: Sequence[Entry], limit: int) -> str:
+    """Say which words or activities are masked, with the evidence on the clearest."""
+    ranked = sorted(tokens, key=lambda each: each["rates"][1] - each["rates"][0])
+    first, (high, low) = ranked[0], ranked[0]["rates"]
+    at, not_at = (join_limited(first[key], SITES_SHOWN) for key in ("predicts_at", "fails_at"))
+    return (
+        f"{join_limited(list(map(token_name, ranked)), limit)}. The first is in {high:.0%} of "
+        f"one class and {low:.0%} of another at {at}, and does not predict so at {not_at}."
+    )

@@ -1,0 +1,136 @@
+"""Follow the screening up: test its suspects with curves, given the others, and look for leaks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from fedgen_app.audit import CHECK, HISTOGRAMS, MOMENTS
+from fedgen_app.audit.checks import Check, Questions
+from fedgen_app.audit.curves import Curve, features_to_bin
+from fedgen_app.audit.features import UNBOUNDED, Features
+from fedgen_app.audit.invariance import Invariance, compare_slopes
+from fedgen_app.audit.leaks import Leak, LeakSearch
+from fedgen_app.audit.markers import ONLY_SITE
+from fedgen_app.audit.measure import Ask, Measurements
+from fedgen_app.audit.moments import Design, Moments, Regressions
+from fedgen_app.audit.relatedness import Group
+from fedgen_app.audit.sample import spans_of
+from fedgen_app.common.arrays import Array
+
+MAX_CHECKED = 8
+
+
+@dataclass(frozen=True)
+class Support:
+    """This is the further evidence on a suspect and its near-copies."""
+
+    correlation: float  # of its predictions with those of the features that are no suspects
+    expected: float  # the same, if it followed from the label alone
+    gains: Array  # in R², from masking it, at each fold of held-out sites
+    left: float  # the share of R² that the features that are no suspects have
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    rows: int = 0
+    curves: dict[int, Curve] = field(default_factory=dict)
+    support: dict[Group, Support] = field(default_factory=dict)
+    invariance: dict[int, Invariance] = field(default_factory=dict)
+    leaks: dict[int, Leak] = field(default_factory=dict)
+
+
+def follow_up(
+    ask: Ask,
+    found: Measurements,
+    features: Features,
+    suspects: Sequence[Group],
+    disputed: Collection[int],
+    seeks_leaks: bool,
+) -> FollowUp:
+    """Query the sites. The `disputed` are the suspects whose accuracy differs significantly."""
+    if not (found.sketch and (suspects or seeks_leaks)):
+        return FollowUp()
+    sketch, classes, doubted = found.sketch, found.class_indices, {*sum(suspects, ())}
+    curves = _fit_curves(ask, found, features, doubted)
+    design = Design.choose(curves, len(classes))
+    request = asdict(sketch) | asdict(design)
+    if not (moments := [Moments(**each) for each in ask(MOMENTS, request, found.largest).values()]):
+        return FollowUp()
+    fits = Regressions(moments, design.owners(sketch), classes)
+    support = {group: _support(fits, group, doubted) for group in suspects}
+
+    markers = {at for at, each in enumerate(found.features) if each.site_share > ONLY_SITE}
+    whole = [at for at, size in enumerate(features.sizes) if size == UNBOUNDED]
+    search = LeakSearch(curves, fits, whole, markers) if seeks_leaks else None
+    models = search.models if search else []
+    checked = [at for at in disputed if at in curves and _is_one_value(found, features, at)]
+    checked, asked = checked[:MAX_CHECKED], [] if fits.is_quantity else models
+    shape = (-1, len(fits.owners) + 1, len(classes))
+    questions = Questions(
+        classes,
+        np.array(checked, dtype=np.int64),
+        np.concatenate([np.empty((0, len(classes))), *(curves[at].log_odds for at in checked)]),
+        fits.discriminant(fits.others(doubted)),
+        np.reshape([fits.discriminant(each) for each in asked], shape),
+    )
+    replies = ask(CHECK, request | asdict(questions), found.sites) if checked or asked else {}
+    checks = {name: Check(**each) for name, each in replies.items()}
+    invariance = {at: _invariance(found, checks, at, place) for place, at in enumerate(checked)}
+    if fits.is_quantity:
+        scores = [1 - fits.unexplained(each, fits.pooled) for each in models]
+    else:
+        scores = _mean_areas(checks.values(), len(models))
+    return FollowUp(fits.rows, curves, support, invariance, search.judge(scores) if search else {})
+
+
+def _fit_curves(
+    ask: Ask, found: Measurements, features: Features, first: Collection[int]
+) -> dict[int, Curve]:
+    assert found.sketch
+    ranked = np.array(sorted(found.sketch.features, key=lambda at: at not in first))
+    binned = features_to_bin(ranked, features.binnings, features.classes)
+    replies = ask(HISTOGRAMS, {"binned": binned}, found.largest) if len(binned) else {}
+    if not replies:
+        return {}
+    counts = np.array([each["counts"][:, found.class_indices] for each in replies.values()])
+    binnings = {at: each for at in binned.tolist() if (each := features.binnings[at])}
+    spans = spans_of(np.array([each.count for each in binnings.values()]))
+    pairs = zip(binnings.items(), spans, strict=True)
+    return {at: Curve(binning, counts[:, span]) for (at, binning), span in pairs}
+
+
+def _is_one_value(found: Measurements, features: Features, index: int) -> bool:
+    """Tell whether the feature was judged by what its curve reads: for a sequence, only its end."""
+    relatedness, binning = found.features[index].relatedness, features.binnings[index]
+    return bool(binning and (not binning.is_latest or (relatedness and relatedness.by_latest)))
+
+
+def _support(fits: Regressions, group: Group, doubted: Collection[int]) -> Support:
+    rest, others = fits.others(doubted), {*doubted} - {*group}
+    without, having = (1 - fits.unexplained(e, fits.total) for e in (rest, fits.others(others)))
+    gains = fits.held_out_gains(group, others)
+    return Support(
+        *fits.correlations(fits.columns(group), rest), gains, without / max(having, 1e-9)
+    )
+
+
+def _invariance(
+    found: Measurements, checks: dict[str, Check], feature: int, place: int
+) -> Invariance:
+    accuracies = found.features[feature].disagreement
+    assert accuracies
+    sites = [at for at, name in enumerate(found.sites) if name in checks]
+    if not sites:
+        return Invariance(False, False, False)
+    slopes = [checks[found.sites[at]].slopes[:, place] for at in sites]
+    by_block = [accuracies.by_block[at] for at in sites]
+    return compare_slopes(slopes, accuracies.by_site[sites], by_block)
+
+
+def _mean_areas(checks: Collection[Check], models: int) -> list[float]:
+    """Average the sites' AUCs. Sites of one class each give none, which counts as a guess."""
+    areas = np.reshape([each.areas for each in checks], (-1, models + 1))
+    if not areas[:, -1].any():
+        return [0.5] * models
+    return list(np.average(areas[:, :-1], axis=0, weights=areas[:, -1]).tolist())

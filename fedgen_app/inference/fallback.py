@@ -1,0 +1,75 @@
+"""Use the model without leaks for rows that lack them, as the full model would be far off."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from fedgen_app.common.arrays import Array
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.formatting import join_limited, pluralize
+from fedgen_app.datasets.table import MIXED, Sequences, Values
+from fedgen_app.inference.new_rows import NewRows
+from fedgen_app.results.folder import WITHOUT_LEAKS
+from fedgen_app.results.saved_model import SavedModel
+
+NAMES_SHOWN = 6
+
+
+def unfilled_leaks(new: NewRows) -> list[str]:
+    """Return the leaks that the file lacks, or has no value in."""
+    names = new.model.without_leaks.features if new.model.without_leaks else []
+    if absent := [name for name in names if not new.has(name)]:
+        return absent
+    return [name for name in names if _is_empty(new.table.columns[name]).all()]
+
+
+def fall_back(model: SavedModel, unfilled: list[str], folder: Path) -> tuple[SavedModel, str]:
+    """Return the model without leaks and a notice, or raise if that model is of no use."""
+    assert model.without_leaks
+    names, without = _quoted(unfilled), _quoted(model.without_leaks.features)
+    problem = f"The rows have no value for {names}, which gave the answer away in training."
+    if not model.without_leaks.beats_baseline:
+        raise FedGenError(
+            f"{problem} The model without {without} is no better than the baseline. Can it be "
+            "known when you predict? If so, fill it in. If not, the other columns cannot predict "
+            "the label: add better ones and train again, or use that model all the same by naming "
+            f"the folder {shlex.quote(str(folder / WITHOUT_LEAKS))}."
+        )
+    return model.reduced(model.without_leaks), f"{problem} So the model without {without} is used."
+
+
+def models_by_row(new: NewRows) -> Iterator[tuple[SavedModel, Array]]:
+    """Yield each model with its rows. An empty cell means nothing where training had none."""
+    model, lacking = new.model, np.zeros(len(new.table), dtype=bool)
+    for name in model.without_leaks.always_filled if model.without_leaks else ():
+        lacking |= _is_empty(new.table.columns[name])
+    if not lacking.all():
+        yield model, np.flatnonzero(~lacking)
+    if model.without_leaks and lacking.any():
+        yield model.reduced(model.without_leaks), np.flatnonzero(lacking)
+
+
+def row_notices(new: NewRows) -> Iterator[str]:
+    for model, rows in models_by_row(new):
+        if model is not new.model and (reduced := new.model.without_leaks):
+            yield (
+                f"For {pluralize(len(rows), 'row')} with no {_quoted(reduced.always_filled)}, the "
+                f"model without {_quoted(reduced.features)} is used."
+                + ("" if reduced.beats_baseline else " It is no better than the baseline.")
+            )
+
+
+def _quoted(names: list[str]) -> str:
+    return join_limited(list(map(repr, names)), NAMES_SHOWN)
+
+
+def _is_empty(values: Values) -> Array:
+    if isinstance(values, Sequences):
+        rows, readings = values.flat()
+        return np.bincount(rows[~_is_empty(readings)], minlength=len(values)) == 0
+    if values.dtype == MIXED:
+        return _is_empty(values["number"]) & _is_empty(values["category"])
+    is_empty: Array = np.isnan(values) if values.dtype.kind == "f" else values == ""
+    return is_empty
