@@ -35,7 +35,7 @@ class Questions:
 
 @dataclass(frozen=True)
 class Check:
-    slopes: Array  # [blocks of time and then the site, suspects, KINDS, a slope and its weight]
+    slopes: Array  # [blocks of time and then the site, suspects, KINDS, as from `fit_slope`]
     areas: Array  # each model's AUC, and then their weight
 
     @classmethod
@@ -44,7 +44,7 @@ class Check:
         labels = np.searchsorted(asked.classes, sample.labels)
         kept = in_large_cells(sample.cells, sample.subjects, sample.min_count)
         units = [*(kept & (sample.blocks == each) for each in np.unique(sample.blocks[kept])), kept]
-        slopes = np.zeros((len(units), len(asked.suspects), len(KINDS), 2))
+        slopes = np.zeros((len(units), len(asked.suspects), len(KINDS), 3))
         others = columns @ asked.others[:-1] + asked.others[-1]
         bins = np.array([sample.binning(at).count for at in asked.suspects], dtype=np.int64)
         for index, span in enumerate(spans_of(bins)):
@@ -58,14 +58,15 @@ class Check:
         return cls(slopes, np.array([*(_auc(each, labels) for each in logits), weight], float))
 
 
-def fit_slope(scores: Array, labels: Array, clusters: Array) -> tuple[float, float]:
-    """Return the first term's slope and the inverse of its variance. `scores` are logits by term.
+def fit_slope(scores: Array, labels: Array, clusters: Array) -> tuple[float, float, float]:
+    """Return the first term's slope, and its precision with and without allowing for clusters.
 
-    With few rows the slope takes only one Newton step from 1, as a full fit would be biased.
+    `scores` are logits, by term. With few rows the slope takes only one Newton step from 1, as a
+    full fit would be biased.
     """
     present, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
     if len(present) < 2:
-        return 0, 0
+        return 0, 0, 0
     scores, terms = scores[:, present], scores.shape[2]
     scores = scores - scores.mean(axis=0)
     start = np.concatenate([np.ones(terms), np.log(counts / counts.mean())])
@@ -83,10 +84,14 @@ def fit_slope(scores: Array, labels: Array, clusters: Array) -> tuple[float, flo
     nuisance = np.linalg.solve((hessian + prior)[1:, 1:], hessian[1:, 0])
     information = hessian[0, 0] - hessian[0, 1:] @ nuisance
     if information < 1e-6:
-        return 0, 0
+        return 0, 0, 0
     efficient = gradients[:, 0] - gradients[:, 1:] @ nuisance
     clustered = np.square(sum_by(clusters, efficient - efficient.mean())).sum()
-    return fit[0] + efficient.sum() / information, information**2 / max(information, clustered)
+    return (
+        fit[0] + efficient.sum() / information,
+        information**2 / max(information, clustered),
+        information,
+    )
 
 
 def _derivatives(fit: Array, scores: Array, labels: Array) -> tuple[Array, Array]:

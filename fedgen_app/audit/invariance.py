@@ -12,6 +12,8 @@ from fedgen_app.common.arrays import Array
 CONFIRMING_Z = 1.65  # one-sided, since the accuracies say where the slope should be steeper
 ALPHA, STRICT_ALPHA = 0.01, 1e-4
 MIN_SPREAD, WIDE_SPREAD = 0.05, 0.2  # of the slopes, as a share of their mean
+# A few long episodes, such as a plant's faults, each show in other sensors. That proves nothing.
+MIN_PRECISION, CLUSTERED = 200, 2
 SHARED = 0.7  # of the slopes' differences, which the other features' must explain to excuse them
 
 
@@ -26,9 +28,13 @@ def compare_slopes(
     slopes: Sequence[Array], by_site: Array, by_block: Sequence[Array]
 ) -> Invariance:
     """Test each site's `Check.slopes` of one feature, beside its accuracies there."""
-    sites = _effects(np.array([each[-1] for each in slopes]), np.zeros(len(slopes), dtype=np.int64))
+    by_unit, in_blocks = np.array([e[-1] for e in slopes]), np.concatenate([e[:-1] for e in slopes])
+    _, precision, if_independent = in_blocks[:, ALONE].sum(axis=0)  # as a drift would cluster too
+    if precision < min(MIN_PRECISION, if_independent / CLUSTERED):
+        return Invariance(False, False, False)
+    sites = _effects(by_unit, np.zeros(len(slopes), dtype=np.int64))
     strata = np.repeat(np.arange(len(slopes)), [len(each) - 1 for each in slopes])
-    blocks = _effects(np.concatenate([each[:-1] for each in slopes]), strata)
+    blocks = _effects(in_blocks, strata)
     return Invariance(
         _confirms(sites, by_site),
         len(strata) == sum(map(len, by_block)) and _confirms(blocks, np.concatenate(by_block)),

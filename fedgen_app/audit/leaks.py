@@ -19,14 +19,15 @@ from fedgen_app.audit.sample import ratio
 from fedgen_app.common.arrays import Array
 
 QUANTITY_ERROR, BINARY_ERROR, MULTICLASS_ERROR, SET_ERROR = 0.15, 0.07, 0.04, 0.02
-MAX_SET, MAX_SETS = 4, 3
+MAX_SET = 4
 # Least squares explains only 64% of a class that is a threshold on a sum, and less of a rare one.
 MIN_SEPARATION = 4
 NEEDED = 2.5  # how many times a set's error grows without any one of its members
+EASY = 0.1  # where the others have less error, some of them will settle the label as a rule
 AHEAD, MIN_LEAD = 2.5, 0.005  # the others' error is so many times a leak's, and so much more
 # Some values may settle a part of a class, unless that class is the norm in any case.
 CERTAIN, MIN_COVERAGE, NORM = 0.99, 0.15, 0.75
-COMMON_VALUE = 0.05  # of the rows. The far tail of an honest number is often certain, too.
+MAX_CODES = 12  # of a number that counts so. The far tail of an honest one is often certain, too.
 MIN_ROWS = 20  # outside the commonest class
 
 
@@ -51,41 +52,43 @@ class LeakSearch:
     def __init__(
         self, curves: Mapping[int, Curve], fits: Regressions, whole: Collection[int], out: set[int]
     ) -> None:
-        """Features in `whole` count only by their curves, and those in `out` not at all."""
+        """Sequences and texts, in `whole`, count only by their curves, and `out` not at all."""
         self._fits, self._out = fits, out
         self._curves = {at: each for at, each in curves.items() if at not in out}
         self._linear = sorted(set(fits.owners.tolist()) - out - set(whole))
         self._singles = self._find_singles()
-        self._sets = self._find_sets()
+        self._set = self._find_set()
 
     @property
     def models(self) -> list[Array]:
-        """Return the columns of each set, and of the rest without the first so many of the sets."""
-        if not (self._singles or self._sets):
+        """Return the columns of all but the single leaks, of any set, and of all but both."""
+        if not (self._singles or self._set):
             return []
-        counts = range(len(self._sets) + 1)
-        taken = ({*self._out, *self._singles}.union(*self._sets[:count]) for count in counts)
-        return [*map(self._fits.columns, self._sets), *map(self._fits.others, taken)]
+        taken, fits = {*self._out, *self._singles}, self._fits
+        with_set = [fits.columns(self._set), fits.others({*taken, *self._set})] if self._set else []
+        return [fits.others(taken), *with_set]
 
     def judge(self, scores: Sequence[float]) -> dict[int, Leak]:
         """Return the leaks, given the R² or AUC of each of the `models`."""
-        found, count = dict[int, Leak](), 0
-        for group, score in zip(self._sets, scores, strict=False):
-            best = max((self._singles[at].score for at in group if at in self._singles), default=0)
-            if self._error(score) > min(SET_ERROR, self._error(best) / NEEDED):
-                break
-            found, count = dict.fromkeys(group, Leak(Way.TOGETHER, score, group)) | found, count + 1
-        if not (found := self._singles | found):
+        found, place = self._singles, 0
+        if self._set:
+            singles = [found[at] for at in self._set if at in found]
+            best = max((each.score for each in singles if each.way != Way.PARTLY), default=0)
+            if self._error(scores[1]) <= min(SET_ERROR, self._error(best) / NEEDED):
+                together = Leak(Way.TOGETHER, scores[1], self._set)
+                found, place = found | dict.fromkeys(self._set, together), 2
+        if not (found and (columns := len(self.models[place]))):
             return {}
-        rest = scores[len(self._sets) + count]
-        if not self._fits.is_quantity:
-            rest = self._without_optimism(rest, len(self.models[len(self._sets) + count]))
+        rest = scores[place]
+        rest = rest if self._fits.is_quantity else self._without_optimism(rest, columns)
 
-        def is_ahead(leak: Leak) -> bool:
-            needed = BINARY_ERROR if leak.way == Way.PARTLY else AHEAD * self._error(leak.score)
+        def is_ahead(feature: int, leak: Leak) -> bool:
+            own = self._singles.get(feature, leak)
+            is_whole = own.way in (Way.ALONE, Way.EMPTY)
+            needed = AHEAD * self._error(max(own.score, leak.score)) if is_whole else EASY
             return self._error(rest) >= needed + MIN_LEAD
 
-        ahead = {at: leak for at, leak in found.items() if is_ahead(leak)}
+        ahead = {at: leak for at, leak in found.items() if is_ahead(at, leak)}
         return {at: Leak(leak.way, leak.score, leak.group, rest) for at, leak in ahead.items()}
 
     def _without_optimism(self, auc: float, columns: int) -> float:
@@ -108,24 +111,20 @@ class LeakSearch:
         found = {at: _by_curve(curve, at) for at, curve in self._curves.items()}
         return {at: leak for at, leak in found.items() if leak}
 
-    def _find_sets(self) -> list[Group]:
-        """Grow the best pair greedily, prune it, and look again among the other features."""
-        sets: list[Group] = []
-        left, fits = self._linear, self._fits
-        while len(left) > 1 and len(sets) < MAX_SETS:
-            group = self._best_pair(left)
-            while len(group) < min(MAX_SET, len(left)) and self._unexplained(group) > SET_ERROR:
-                others = (at for at in left if at not in group)
-                group.append(min(others, key=lambda at: self._unexplained([*group, at])))
-            limit = self._unexplained(group) * (NEEDED if fits.is_quantity else 1.1)
-            for member in group[::-1]:
-                if self._unexplained(rest := [at for at in group if at != member]) <= limit:
-                    group = rest
-            if len(group) < 2 or not self._is_promising(group):
-                break
-            sets.append(tuple(sorted(group)))
-            left = [at for at in left if at not in group]
-        return sets
+    def _find_set(self) -> Group:
+        """Grow the best pair greedily, and then prune it."""
+        features = self._linear
+        if len(features) < 2:
+            return ()
+        group = self._best_pair(features)
+        while len(group) < min(MAX_SET, len(features)) and self._unexplained(group) > SET_ERROR:
+            others = (at for at in features if at not in group)
+            group.append(min(others, key=lambda at: self._unexplained([*group, at])))
+        limit = self._unexplained(group) * (NEEDED if self._fits.is_quantity else 1.1)
+        for member in group[::-1]:
+            if self._unexplained(rest := [at for at in group if at != member]) <= limit:
+                group = rest
+        return tuple(sorted(group)) if len(group) > 1 and self._is_promising(group) else ()
 
     def _is_promising(self, group: list[int]) -> bool:
         if self._fits.is_quantity:
@@ -153,7 +152,7 @@ def _by_curve(curve: Curve, feature: int) -> Leak | None:
         empty = ratio(counts[EMPTY], rows)
         return Leak(Way.EMPTY if np.ptp(empty) > 0.9 else Way.ALONE, curve.auc, (feature,))
     is_value = np.arange(len(counts)) < curve.binning.first_range
-    is_value |= counts.sum(axis=1) >= COMMON_VALUE * rows.sum()
+    is_value |= np.count_nonzero(counts[~is_value].any(axis=1)) <= MAX_CODES
     settled = ratio(is_value @ (counts * (curve.probabilities >= CERTAIN)), rows)
     coverage = float(settled[curve.shares < NORM].max())
     # Of many classes, an honest feature often settles one.

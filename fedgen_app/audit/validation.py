@@ -40,7 +40,7 @@ def validate_statistics(
         return "its statistics are of other features"
     if stage == TRIAL and max(abs(reply[key]).max() for key in ("hits", "joint_hits")) > 2 * rows:
         return "its statistics have more hits than rows"  # rounding adds only a few
-    if stage == CHECK and min(reply["slopes"][..., 1].min(initial=0), reply["areas"].min()) < 0:
+    if stage == CHECK and min(reply["slopes"][..., 1:].min(initial=0), reply["areas"].min()) < 0:
         return "its statistics have a negative weight"
     return None
 
@@ -59,7 +59,7 @@ def _shapes(stage: str, request: Arrays, reply: Arrays, features: Features) -> S
         return {"rows": (classes,), "means": (classes, width), "triangle": triangle}
     if stage == CHECK:
         units, suspects = max(len(reply.get("slopes", ())), 1), len(request["suspects"])
-        return {"slopes": (units, suspects, len(KINDS), 2), "areas": (len(request["models"]) + 1,)}
+        return {"slopes": (units, suspects, len(KINDS), 3), "areas": (len(request["models"]) + 1,)}
     if stage == PROFILE:
         return {
             **dict.fromkeys(["widths", "scatter", "class_scatter"], (len(widths),)),

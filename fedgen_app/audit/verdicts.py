@@ -1,7 +1,7 @@
 """Turn the evidence into verdicts, and verdicts and the user's overrides into masks.
 
 Masking an honest feature does harm at every site. So weak evidence masks one only if held-out
-training sites lose nothing by it. Strong evidence is not put to them, as they reward a shortcut
+training sites clearly gain by it. Strong evidence is not put to them, as they reward a shortcut
 that they all share.
 """
 
@@ -20,7 +20,8 @@ from fedgen_app.audit.screening import UNVERIFIED_SKILL, Screening, screen
 MIN_SKILL_LEFT = 0.12
 CAUSE_Z = 4
 MIN_LEFT = 0.5  # of R², without a shortcut that is related to the other features
-NEGLIGIBLE_LOSS = 0.001  # of R²
+NEGLIGIBLE_LOSS, MIN_GAIN = 0.001, 0.01  # of R²
+HELD_OUT_T = 2  # standard errors, over the folds of sites
 CURVED_AUC, CURVED_ROWS = 0.6, 200  # outside the commonest class
 
 
@@ -119,7 +120,9 @@ def _is_confirmed(group: Group, first: Screening, further: FollowUp) -> bool:
 
 
 def _masking_helps(support: Support | None) -> bool:
-    return bool(support and len(support.gains) and support.gains.sum() > 0)
+    if not (support and len(gains := support.gains)):
+        return False
+    return bool(gains.sum() > max(MIN_GAIN, HELD_OUT_T * gains.std(ddof=1) * math.sqrt(len(gains))))
 
 
 def _is_related_shortcut(group: Group, further: FollowUp) -> bool:
