@@ -39,6 +39,7 @@ def rows_of(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
         frame = table_of(name).drop(columns="moment")
         return frame.assign(site=frame.get("site", frame.index % 5)), SETTINGS.get(name, {})
     frame, keys = table_and_keys(name)
+    frame = frame.dropna(subset=keys["data.label"])
     unseen, label = frame["site"].isin(TASKS[name]["heldout_sites"]), frame[keys["data.label"]]
     kept = frame[[*keys["data.features"], "site"]]
     return kept.assign(label=label.astype(int), unseen=unseen), {}

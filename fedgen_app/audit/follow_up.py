@@ -126,7 +126,7 @@ def _invariance(
         return Invariance(False, False, False)
     slopes = [checks[found.sites[at]].slopes[:, place] for at in sites]
     by_block = [accuracies.by_block[at] for at in sites]
-    return compare_slopes(slopes, accuracies.by_site[sites], by_block)
+    return compare_slopes(slopes, accuracies.by_site[sites], by_block, found.classes)
 
 
 def _mean_areas(checks: Collection[Check], models: int) -> list[float]:

@@ -25,7 +25,7 @@ class Invariance:
 
 
 def compare_slopes(
-    slopes: Sequence[Array], by_site: Array, by_block: Sequence[Array]
+    slopes: Sequence[Array], by_site: Array, by_block: Sequence[Array], classes: int
 ) -> Invariance:
     """Test each site's `Check.slopes` of one feature, beside its accuracies there."""
     by_unit, in_blocks = np.array([e[-1] for e in slopes]), np.concatenate([e[:-1] for e in slopes])
@@ -36,8 +36,9 @@ def compare_slopes(
     strata = np.repeat(np.arange(len(slopes)), [len(each) - 1 for each in slopes])
     blocks = _effects(in_blocks, strata)
     return Invariance(
-        _confirms(sites, by_site),
-        len(strata) == sum(map(len, by_block)) and _confirms(blocks, np.concatenate(by_block)),
+        _confirms(sites, by_site, classes),
+        len(strata) == sum(map(len, by_block))
+        and _confirms(blocks, np.concatenate(by_block), classes),
         _differs_widely(sites),
     )
 
@@ -46,12 +47,16 @@ def _effects(slopes: Array, strata: Array) -> list[Effects]:
     return [Effects(each[0], each[1], strata).relative() for each in slopes.transpose(1, 2, 0)]
 
 
-def _confirms(effects: list[Effects], accuracies: Array) -> bool:
+def _confirms(effects: list[Effects], accuracies: Array, classes: int) -> bool:
     alone = effects[ALONE]
     slope, precision = alone.slope_on(accuracies)
     test, z = alone.q_test(np.inf), slope * np.sqrt(precision)
     size = z / np.sqrt(alone.weights.sum()) if precision else 0
     follows = z >= CONFIRMING_Z and size >= MIN_SPREAD
+    if classes > 2:  # then slopes say less than hits do, so they need only not contradict them
+        mean = np.clip(accuracies.mean(), 0.6, 0.95)
+        expected = 1 / (mean * (1 - mean) * np.log(mean * (classes - 1) / (1 - mean)))
+        follows = bool(precision) and not alone.fail_to_follow(accuracies, expected)
     differs = test.p_value < STRICT_ALPHA and test.spread >= WIDE_SPREAD
     return bool(follows or differs) and not _is_explained(effects)
 
