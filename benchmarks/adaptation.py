@@ -74,7 +74,8 @@ def measure(case: Case) -> dict[str, Any]:
         train.to_parquet(file := Path(folder, "train.parquet"), index=False)
         keys = {key: each for key, each in keys.items() if key.startswith("data.")}
         keys |= {"data.train": str(file), "data.client": "site", "data.label": "label"}
-        keys |= NO_EXTRAS | {"data.allow-shift": list(train.columns.drop("site"))}
+        keys |= NO_EXTRAS | {"evaluation.reduced-models": True}
+        keys |= {"data.allow-shift": list(train.columns.drop("site"))}
         kept = fedgen_app.run(keys, out=Path(folder, "run"))
         if kept.summary["verdicts"]["cue"] != "unverified":
             return {"case": case, "verdict": kept.summary["verdicts"]["cue"], "results": []}

@@ -5,6 +5,7 @@ python benchmarks/paper.py [PART]... [--out runs/paper]
 
 import argparse
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,12 @@ from paper_runs import BASELINES, NAMES, OURS, PRESETS, RIVALS, STRICT, TITLES, 
 from runs import NOTHING_INJECTED, PLAIN, print_table
 
 from fedgen_app.comparison.table import Row
+from fedgen_app.config.settings import Settings
 from fedgen_app.config.sources import load_settings
+from fedgen_app.datasets.sites import Sites
+from fedgen_app.inference.adapt import adapt_model
+from fedgen_app.results.folder import RunFolder
+from fedgen_app.results.saved_model import SavedModel
 
 # Test accuracies from the paper's Tables II to IV, in the order of our columns.
 TABLE_2 = {
@@ -109,6 +115,33 @@ def mixed(store: Store) -> None:
     show_masks(PRESETS, lines)
 
 
+def adapted(store: Store) -> None:
+    """Adapt guarded FedGen's model to each unseen site's rows, without their labels."""
+    lines: dict[str, list[str]] = {}
+    for layout, title in ((None, "One distribution"), ("mixed", "Both distributions")):
+        overrides = {"data.inject-layout": layout} if layout else {}
+        for preset in PRESETS:
+            store.outcomes(trials := trials_of([preset], ["fedgen"], overrides))
+            scores = [_accuracies(each.settings, store.folder.run_of(each)) for each in trials]
+            for name, own in zip(("as shipped", "adapted"), np.transpose(scores), strict=True):
+                cell = f"{own.mean():.1f} ± {own.std(ddof=1):.1f}"
+                lines.setdefault(f"{title}, {name}", []).append(cell)
+    print_table(["", *map(TITLES.get, PRESETS)], ([name, *row] for name, row in lines.items()))
+
+
+def _accuracies(settings: Settings, folder: RunFolder) -> np.ndarray:
+    shipped, hits = SavedModel.read(folder.model), []
+    with closing(Sites(settings.data, settings.seed)) as sites:
+        for name in filter(sites.is_held_out, sites.names):
+            table, task = sites.table(name, "test", shipped.schema.plan), shipped.schema.task
+            models, targets = (
+                (shipped, adapt_model(shipped, table)),
+                task.encode_targets(table.labels),
+            )
+            hits.append([task.row_scores(e.logits(table.columns), targets, None) for e in models])
+    return 100 * np.hstack(hits).mean(axis=1)
+
+
 def ablations(store: Store) -> None:
     lines = {
         name: by_preset(store, PRESETS, ["fedgen-paper"], **changes)["fedgen-paper"]
@@ -144,6 +177,7 @@ PARTS: dict[str, Callable[[Store], None]] = {
     "headline": headline,
     "rivals": rivals,
     "mixed": mixed,
+    "adapted": adapted,
     "ablations": ablations,
     "distributions": distributions,
     "natural": natural,

@@ -7,7 +7,7 @@ import pytest
 import typer
 from flwr.common.config import parse_config_args
 
-from fedgen_app.audit.verdicts import Reason
+from fedgen_app.audit.reasons import Reason
 from fedgen_app.cli import app
 from fedgen_app.common import limits
 from fedgen_app.config.keys import is_section, walk

@@ -29,7 +29,7 @@ def describe_finding(finding: Entry) -> str:
     """Say what `fedgen adapt` found, after the feature's name."""
     relation, strength = finding["relation"], finding["strength"]
     is_measured = relation in ("holds", "reversed")
-    size = f", with {abs(strength):.0%} of its strength in training" if is_measured else ""
+    size = f", with about {strength:.0%} of its strength in training" if is_measured else ""
     is_decided = is_measured or relation == "noise" or finding["use"] == "kept"
     caution = "" if is_decided else " That is the safe choice."
     return f"{RELATIONS[relation]}{size}. {USES[finding['use']]}{caution}"

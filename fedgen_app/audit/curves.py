@@ -8,23 +8,24 @@ import numpy as np
 from fedgen_app.audit.binning import Binning, rank_kernel
 from fedgen_app.audit.disclosure import rounded_histogram
 from fedgen_app.audit.sample import Sample, ratio
-from fedgen_app.common.arrays import Array
+from fedgen_app.common.arrays import Array, Arrays
 
 MAX_CELLS, MIN_FEATURES = 2**16, 8  # in one site's reply
-PSEUDO_COUNT = 2
+PSEUDO_COUNT, MIN_HALF_ROWS, USUAL_UNIT = 2, 30, 5
 MIN_BANDWIDTH, SCALING_STEPS = 0.004, 30
 
 
-def site_histograms(sample: Sample, features: Array) -> Array:
-    """Return `[bins, classes]`, with the features' bins end to end."""
+def site_histograms(sample: Sample, features: Array) -> Arrays:
+    """Return `[bins, classes]` with the features' bins end to end, and each one's rounding."""
     generator = sample.generator()
-    return np.concatenate(
-        [
+    counts, units = zip(
+        *(
             rounded_histogram(sample, sample.codes(at), sample.binning(at).count, generator)
             for at in features
-        ],
-        dtype=np.int32,
+        ),
+        strict=True,
     )
+    return {"counts": np.concatenate(counts, dtype=np.int32), "units": np.array(units)}
 
 
 def features_to_bin(ranked: Array, binnings: Sequence[Binning | None], classes: int) -> Array:
@@ -37,16 +38,18 @@ def features_to_bin(ranked: Array, binnings: Sequence[Binning | None], classes: 
 class Curve:
     """A curve holds one feature's counts as `[sites, bins, classes]`."""
 
-    def __init__(self, binning: Binning, counts: Array) -> None:
+    def __init__(self, binning: Binning, counts: Array, units: Array) -> None:
         self.binning, self._by_site = binning, counts
         self.counts = counts.sum(axis=0, dtype=np.float64)
+        # Where people have many rows each, the rounding is coarse and the counts say less.
+        self.unit = max(float(ratio(units @ counts.sum(axis=(1, 2)), self.counts.sum())), 1)
+        self.people = self.counts.sum(axis=0) / max(self.unit / USUAL_UNIT, 1)
         self.shares = (self.counts.sum(axis=0) + 1) / (self.counts.sum() + counts.shape[2])
 
     @cached_property
     def probabilities(self) -> Array:
         """Return each class's probability in each bin, over all sites."""
-        smooth = self._kernel @ self.counts + PSEUDO_COUNT * self.shares
-        return smooth / smooth.sum(axis=1, keepdims=True)
+        return self._smooth(self.counts)
 
     @cached_property
     def log_odds(self) -> Array:
@@ -71,17 +74,30 @@ class Curve:
 
     @cached_property
     def auc(self) -> float:
-        """Return the AUC of the feature alone, as a mean over each class against the rest."""
-        rows, areas = self.counts.sum(axis=1), []
-        for own, scores in zip(self.counts.T, self.probabilities.T, strict=True):
+        """Return the AUC of the feature alone, as a mean over each class against the rest.
+
+        A number's fine bins could memorise repeated rows, so half of the sites score the rest.
+        """
+        counts, fitted = self.counts, self.probabilities
+        halves = [self._by_site[first::2].sum(axis=0) for first in (0, 1)]
+        if self.binning.number is not None and np.sum(halves, axis=1).min() >= MIN_HALF_ROWS:
+            # Each half takes the label rates of all sites.
+            weighted = (half * self.counts.sum(axis=0) / half.sum(axis=0) / 2 for half in halves)
+            counts, fitted = np.vstack(halves[::-1]), np.vstack(list(map(self._smooth, weighted)))
+        rows, areas = counts.sum(axis=1), []
+        for own, scores in zip(counts.T, fitted.T, strict=True):
             if 0 < own.sum() < rows.sum():
                 areas.append(weighted_auc(scores, own, rows - own))
         return float(np.mean(areas or [0.5]))
 
+    def _smooth(self, counts: Array) -> Array:
+        smooth = self._kernel @ counts + PSEUDO_COUNT * self.shares
+        return smooth / smooth.sum(axis=1, keepdims=True)
+
     @cached_property
     def _kernel(self) -> Array:
         # The rarest class says how finely the curve can be drawn.
-        rarest = max(self.counts.sum() * self.shares.min(), 1)
+        rarest = max(self.people.min(), 1)
         bandwidth = max(self.shares.min() / np.sqrt(rarest), MIN_BANDWIDTH)
         return rank_kernel(self.binning, self.counts.sum(axis=1), bandwidth)
 

@@ -94,11 +94,11 @@ def random_round(hits: Array, rows: Array, min_count: int, generator: np.random.
 
 def rounded_histogram(
     sample: Sample, codes: Array, bins: int, generator: np.random.Generator
-) -> Array:
+) -> tuple[Array, int]:
     """Count the rows in `[bins, classes]`, and round each cell of a few subjects without bias.
 
-    The rounding follows a running total, so rows move only to nearby cells. Its unit is as many
-    rows as only `min_count` subjects or more could fill.
+    The rounding follows a running total, so rows move only to nearby cells. Its unit, which
+    is returned too, is as many rows as only `min_count` subjects or more could fill.
     """
     cells, shape = codes * sample.classes + sample.labels, (bins, sample.classes)
     counts = subjects = np.bincount(cells, minlength=bins * sample.classes)
@@ -106,10 +106,11 @@ def rounded_histogram(
     if sample.has_repeats:
         pairs = np.unique((people * len(counts) + cells)[people > 0])
         subjects = np.bincount(pairs % len(counts), minlength=len(counts))
-        unit *= np.bincount(people[subjects[cells] < unit], minlength=1).max(initial=1)
+        most = np.bincount(people[(subjects[cells] < unit) & (people > 0)]).max(initial=1)
+        unit *= 2 ** int(np.ceil(np.log2(most)))
     small = np.where(subjects < sample.min_count, counts, 0).reshape(shape)
     running = (small.cumsum(axis=0) + generator.integers(unit, size=sample.classes)) // unit
-    return counts.reshape(shape) - small + unit * np.diff(running, axis=0, prepend=0)
+    return counts.reshape(shape) - small + unit * np.diff(running, axis=0, prepend=0), unit
 
 
 def rounding_variance(expected: Array, min_count: int) -> Array:

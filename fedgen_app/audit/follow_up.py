@@ -97,8 +97,10 @@ def _fit_curves(
     counts = np.array([each["counts"][:, found.class_indices] for each in replies.values()])
     binnings = {at: each for at in binned.tolist() if (each := features.binnings[at])}
     spans = spans_of(np.array([each.count for each in binnings.values()]))
-    pairs = zip(binnings.items(), spans, strict=True)
-    return {at: Curve(binning, counts[:, span]) for (at, binning), span in pairs}
+    parts = zip(
+        binnings, spans, np.array([each["units"] for each in replies.values()]).T, strict=True
+    )
+    return {at: Curve(binnings[at], counts[:, span], units) for at, span, units in parts}
 
 
 def _is_one_value(found: Measurements, features: Features, index: int) -> bool:

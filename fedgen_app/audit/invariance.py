@@ -10,6 +10,7 @@ from fedgen_app.audit.heterogeneity import Effects
 from fedgen_app.common.arrays import Array
 
 CONFIRMING_Z = 1.65  # one-sided, since the accuracies say where the slope should be steeper
+REVERSED_Z = 4
 ALPHA, STRICT_ALPHA = 0.01, 1e-4
 MIN_SPREAD, WIDE_SPREAD = 0.05, 0.2  # of the slopes, as a share of their mean
 # A few long episodes, such as a plant's faults, each show in other sensors. That proves nothing.
@@ -32,11 +33,13 @@ def compare_slopes(
     _, precision, if_independent = in_blocks[:, ALONE].sum(axis=0)  # as a drift would cluster too
     if precision < min(MIN_PRECISION, if_independent / CLUSTERED):
         return Invariance(False, False, False)
+    z = by_unit[:, :OTHERS, 0] * np.sqrt(by_unit[:, :OTHERS, 1])
+    is_reversed = bool((z > REVERSED_Z).all(axis=1).any() and (z < -REVERSED_Z).all(axis=1).any())
     sites = _effects(by_unit, np.zeros(len(slopes), dtype=np.int64))
     strata = np.repeat(np.arange(len(slopes)), [len(each) - 1 for each in slopes])
     blocks = _effects(in_blocks, strata)
     return Invariance(
-        _confirms(sites, by_site, classes),
+        is_reversed or _confirms(sites, by_site, classes),
         len(strata) == sum(map(len, by_block))
         and _confirms(blocks, np.concatenate(by_block), classes),
         _differs_widely(sites),

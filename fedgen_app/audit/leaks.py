@@ -28,7 +28,9 @@ AHEAD, MIN_LEAD = 2.5, 0.005  # the others' error is so many times a leak's, and
 # Some values may settle a part of a class, unless that class is the norm in any case.
 CERTAIN, MIN_COVERAGE, NORM = 0.99, 0.15, 0.75
 MAX_CODES = 12  # of a number that counts so. The far tail of an honest one is often certain, too.
-MIN_ROWS = 20  # outside the commonest class
+SURE_AUC = 0.9  # which sampling error must not put in doubt
+MIN_ROWS = 20  # in a class that is not the commonest
+MIN_UNITS = 10  # of the rounding, in the rows that are settled
 
 
 class Way(StrEnum):
@@ -146,9 +148,14 @@ class LeakSearch:
 
 def _by_curve(curve: Curve, feature: int) -> Leak | None:
     counts, rows = curve.counts, curve.counts.sum(axis=0)
-    if rows.sum() - rows.max() < MIN_ROWS:
+    rarer = max(np.sort(curve.people)[:-1].mean(), 1)
+    error = np.sqrt(max(curve.auc * (1 - curve.auc), 1 / rarer) / rarer)
+    if rarer < MIN_ROWS:
         return None
-    if 2 * (1 - curve.auc) <= (BINARY_ERROR if len(rows) == 2 else MULTICLASS_ERROR):
+    if (
+        2 * (1 - curve.auc) <= (BINARY_ERROR if len(rows) == 2 else MULTICLASS_ERROR)
+        and curve.auc - 2 * error >= SURE_AUC
+    ):
         empty = ratio(counts[EMPTY], rows)
         return Leak(Way.EMPTY if np.ptp(empty) > 0.9 else Way.ALONE, curve.auc, (feature,))
     is_value = np.arange(len(counts)) < curve.binning.first_range
@@ -157,4 +164,5 @@ def _by_curve(curve: Curve, feature: int) -> Leak | None:
     coverage = float(settled[curve.shares < NORM].max())
     # Of many classes, an honest feature often settles one.
     is_leak = coverage >= MIN_COVERAGE and len(rows) == 2
+    is_leak &= (settled * rows)[curve.shares < NORM].max() >= MIN_UNITS * curve.unit
     return Leak(Way.PARTLY, coverage, (feature,)) if is_leak else None

@@ -29,7 +29,7 @@ def site_statistics(stage: str, sample: Sample, request: Arrays) -> Arrays:
     if stage == TOKENS:
         return vars(TokenCounts.of(sample, request["tokens"]))
     if stage == HISTOGRAMS:
-        return {"counts": site_histograms(sample, request["binned"])}
+        return site_histograms(sample, request["binned"])
     if stage == MOMENTS:
         return vars(Moments.of(sample, read(Sketch), read(Design)))
     if stage == CHECK:

@@ -12,7 +12,7 @@ from fedgen_app.common.arrays import Arrays
 Shapes = dict[str, tuple[int, ...]]
 
 ROW_COUNTS = ("class_rows", "sampled_rows", "dof", "rows")
-WHOLE_NUMBERS = (*ROW_COUNTS, "widths", "roles", "pairs", "counts", "present")
+WHOLE_NUMBERS = (*ROW_COUNTS, "widths", "roles", "pairs", "counts", "units", "present")
 NEVER_NEGATIVE = (*WHOLE_NUMBERS, "variance", "scatter", "class_scatter", "squares")
 
 
@@ -51,7 +51,8 @@ def _shapes(stage: str, request: Arrays, reply: Arrays, features: Features) -> S
         return {"rows": (classes,), "present": (classes, sum(features.tokens))}
     if stage == HISTOGRAMS:
         binnings = (features.binnings[at] for at in request["binned"])
-        return {"counts": (sum(each.count for each in binnings if each), classes)}
+        bins = [each.count for each in binnings if each]
+        return {"counts": (sum(bins), classes), "units": (len(bins),)}
     if stage == MOMENTS:
         curved = len(request["curved"]) * request["curves"].shape[1]
         width = int(request["columns"].sum()) + curved + features.are_bins

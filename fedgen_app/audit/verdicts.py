@@ -20,9 +20,9 @@ from fedgen_app.audit.screening import UNVERIFIED_SKILL, Screening, screen
 MIN_SKILL_LEFT = 0.12
 CAUSE_Z = 4
 MIN_LEFT = 0.5  # of R², without a shortcut that is related to the other features
-NEGLIGIBLE_LOSS, MIN_GAIN = 0.001, 0.01  # of R²
+NEGLIGIBLE_LOSS, MIN_GAIN = 0.005, 0.01  # of R²
 HELD_OUT_T = 2  # standard errors, over the folds of sites
-CURVED_AUC, CURVED_ROWS = 0.6, 200  # outside the commonest class
+CURVED_AUC, CURVED_ROWS = 0.6, 100  # in each class
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,7 @@ def _weigh(
     for [index] in related:
         reasons[index] = Reason.SITES_DISAGREE
     for index, curve in further.curves.items():
-        rows = curve.counts.sum(axis=0)
-        is_curved = curve.auc >= CURVED_AUC and rows.sum() - rows.max() >= CURVED_ROWS
+        is_curved = curve.auc >= CURVED_AUC and curve.people.min() >= CURVED_ROWS
         if is_curved and reasons[index] == Reason.NO_SIGNAL and not found.features[index].is_local:
             reasons[index] = Reason.CURVED
     for index in further.leaks:

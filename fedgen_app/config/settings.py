@@ -139,6 +139,7 @@ class AggregationSettings(Section):
 class EvaluationSettings(Section):
     folds: Annotated[int, Field(ge=0, le=20)] = 3
     local_models: bool = True
+    reduced_models: bool = True
 
     @pydantic.field_validator("folds")
     @classmethod

@@ -124,3 +124,15 @@ def rows_by_code(codes: Indices, count: int) -> list[Indices]:
     """Return, for each code below `count`, the rows that hold it, in order."""
     ends = np.cumsum(np.bincount(codes, minlength=count))
     return np.split(np.argsort(codes, kind="stable"), ends[:-1])
+
+
+def is_empty(values: Values) -> NDArray[np.bool_]:
+    """Flag the rows of a column of numbers, words or sequences that have no value."""
+    if isinstance(values, Sequences):
+        rows, readings = values.flat()
+        values = np.bincount(rows[~is_empty(readings)], minlength=len(values)) == 0
+    elif values.dtype == MIXED:
+        values = is_empty(values["number"]) & is_empty(values["category"])
+    else:
+        values = np.isnan(values) if values.dtype.kind == "f" else values == ""
+    return np.asarray(values)

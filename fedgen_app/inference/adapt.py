@@ -1,5 +1,6 @@
 """Settle a model's doubtful features from a new site's unlabelled rows. Nothing leaves the site."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,8 @@ from scipy.special import softmax
 
 from fedgen_app.audit.binning import EMPTY
 from fedgen_app.common.arrays import Array
-from fedgen_app.datasets.table import select_rows
+from fedgen_app.datasets.table import Table, is_empty, select_rows
 from fedgen_app.inference.class_relations import estimate_for_classes
-from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.inference.relations import (
     Estimate,
     Relation,
@@ -33,10 +33,10 @@ def reading_model(shipped: SavedModel) -> SavedModel:
     return replace(_base_of(shipped), adaptation=Adaptation(0, {}, tables))
 
 
-def adapt_model(shipped: SavedModel, new: NewRows, untestable: list[str]) -> SavedModel:
+def adapt_model(shipped: SavedModel, table: Table, untestable: Sequence[str] = ()) -> SavedModel:
     """Return the model for the site. The `untestable` features stay as they were shipped."""
     site, reduced = (
-        _Site(_base_of(shipped), new),
+        _Site(_base_of(shipped), table),
         shipped.without_unverified or shipped.without_leaks,
     )
     in_use = [each.name for each in shipped.doubts if each.name not in shipped.suppressed]
@@ -47,10 +47,10 @@ def adapt_model(shipped: SavedModel, new: NewRows, untestable: list[str]) -> Sav
     useful = _representatives(doubts, estimates)
     adds_nothing = {*useful} <= {*in_use} or not site.can_reweight
     if adds_nothing and all(estimates[name].is_as_trained for name in in_use if doubts):
-        model, adaptation = shipped, Adaptation(len(new.table), {})
+        model, adaptation = shipped, Adaptation(len(table), {})
     else:
         tables, scale = site.combine({name: estimates[name] for name in useful})
-        model, adaptation = site.base, Adaptation(len(new.table), {}, tables, scale)
+        model, adaptation = site.base, Adaptation(len(table), {}, tables, scale)
     model = replace(model, adaptation=adaptation, doubts=[], without_unverified=None)
     left_out = [name for name in model.suppressed if name not in shipped.suppressed]
     others = dict.fromkeys([*untestable, *(each.name for each in shipped.doubts), *left_out])
@@ -85,19 +85,22 @@ def _representatives(doubts: list[Doubt], estimates: dict[str, Estimate]) -> lis
 class _Site:
     """A site holds a sample of the new rows, with the outputs of the model without any doubts."""
 
-    def __init__(self, base: SavedModel, new: NewRows) -> None:
-        self.base, self._new, schema = base, new, base.schema
-        count = min(len(new.table), MAX_ROWS, MAX_VALUES // int(np.prod(schema.row_shape)))
-        rows = np.arange(count) * len(new.table) // count
-        columns, task = select_rows(new.table.columns, rows), schema.task
+    def __init__(self, base: SavedModel, table: Table) -> None:
+        self.base, schema = base, base.schema
+        count = min(len(table), MAX_ROWS, MAX_VALUES // int(np.prod(schema.row_shape)))
+        rows = np.arange(count) * len(table) // count
+        columns, task = select_rows(table.columns, rows), schema.task
         self._outputs = base.logits(columns).astype(np.float64)
         self._inputs = schema.prepare(columns)[:].reshape(count, -1, schema.row_shape[-1])[:, -1]
         self._feature_of = np.array(schema.names)[schema.feature_of]
+        self._empty = {e.name for e in base.doubts if is_empty(columns[e.name]).all()}
         self._values: dict[str, Array] = {}  # by feature, the number that each bin stands for
         if task.has_classes:
             self._predicted = softmax(self._outputs, axis=1)
         else:
-            latest = None if new.latest is None else new.latest[rows]
+            latest = None
+            if isinstance(task, Regression) and task.reads_latest:
+                latest = task.starting_values(table.latest, len(table))[rows]
             predicted = task.predict(self._outputs, None, latest=latest)
             self._predicted = predicted.get("risk", predicted["prediction"])[:, None]
 
@@ -110,7 +113,7 @@ class _Site:
     def estimate(self, doubt: Doubt) -> Estimate:
         binning, trained = binning_for(self.base.schema, doubt.name), np.array(doubt.likelihoods)
         codes = self._codes(doubt.name)
-        if not self._new.has(doubt.name) or (codes == EMPTY).all():
+        if doubt.name in self._empty or (codes == EMPTY).all():
             return Estimate(Relation.ABSENT)
         if len(codes) < MIN_ROWS:
             return Estimate(Relation.TOO_FEW_ROWS)

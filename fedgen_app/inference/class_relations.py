@@ -12,7 +12,7 @@ likelihood shows label shift and miscalibration, and the mix of the rows themsel
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import linear_sum_assignment, minimize
 from scipy.special import chdtrc, log_softmax, softmax
 
 from fedgen_app.audit.binning import Binning
@@ -25,7 +25,8 @@ SHIFT_PRIOR, LOG_SCALE_PRIOR = 0.5, 0.2  # standard deviations
 MIN_GROUP_ROWS, ROWS_PER_RANGE, MIN_RANGES, MAX_RANGES = 10, 125, 4, 12
 ALPHA, STRICT_ALPHA = 0.01, 0.001
 CLEAR = 3  # a difference of log likelihoods
-AS_TRAINED = 0.1  # how far the strength may lie from that in training
+AS_TRAINED, NEAR = 0.1, 0.3  # how far the strength may lie from that in training
+SAME_SHAPE = 0.8  # the correlation of two tables
 
 
 @dataclass(frozen=True)
@@ -46,21 +47,31 @@ def estimate_for_classes(logits: Array, codes: Array, binning: Binning, trained:
     noise = float(np.log(rows[groups] / len(groups)).sum())
     held, free = _fit(logits, groups, expected, True), _fit(logits, groups, expected, False)
     dof = (np.count_nonzero(rows) - 1) * (logits.shape[1] - 1)
-    strength = _strength(free.table, expected) / _strength(expected, expected)
+    strength = _strength(free.table, expected)
     gain_over_held = 2 * (free.likelihood - held.likelihood)
     fits_as_trained = chdtrc(dof + len(rows) - 1, max(gain_over_held, 0)) > ALPHA
-    is_related = chdtrc(dof, max(2 * (free.likelihood - noise), 0)) < STRICT_ALPHA
     # The bins' shares that `noise` fits gain it half a unit each by chance.
     if fits_as_trained and held.likelihood > noise - len(rows) / 2 + CLEAR:
-        table = _logits(trained + 1e-3 * trained.mean(axis=1, keepdims=True) + 1e-5)
-        return Estimate(Relation.HOLDS, 1, True, table, held.scale, held.shift)
-    if not is_related:
-        return Estimate(Relation.TOO_FEW_ROWS if fits_as_trained else Relation.NOISE, strength)
-    relation = Relation.HOLDS if strength > 0 else Relation.REVERSED
+        return Estimate(Relation.HOLDS, 1, True, _weakened(trained, 1), held.scale, held.shift)
+    if chdtrc(dof, max(2 * (free.likelihood - noise), 0)) >= STRICT_ALPHA:
+        return Estimate(Relation.TOO_FEW_ROWS if fits_as_trained else Relation.NOISE)
+
+    # The trained table is better known than the fitted one, which also takes up the model's own
+    # confusions. So it is used if it fits under some order of the classes.
+    order = linear_sum_assignment(free.table.T @ _votes(expected), maximize=True)[1]
+    is_reordered = (order != np.arange(len(order))).mean() >= 0.5
+    relation = Relation.REVERSED if strength < 0 or is_reordered else Relation.HOLDS
+    size = _strength(free.table, expected[:, order]) if is_reordered else strength
+    shapes = [(e - e.mean(axis=1, keepdims=True)).ravel() for e in (free.table, expected[:, order])]
+    if abs(size - 1) <= NEAR and np.corrcoef(*shapes)[0, 1] >= SAME_SHAPE:
+        fit, table = (
+            _fit(logits, groups, expected[:, order], True),
+            _weakened(trained[:, order], size),
+        )
+        is_as_trained = relation == Relation.HOLDS and abs(size - 1) <= AS_TRAINED
+        return Estimate(relation, size, is_as_trained, table, fit.scale, fit.shift)
     table = _interpolate(_logits(free.table) * (rows > 0)[:, None], group_of, codes, binning)
-    return Estimate(
-        relation, strength, abs(strength - 1) < AS_TRAINED, table, free.scale, free.shift
-    )
+    return Estimate(relation, abs(size), False, table, free.scale, free.shift)
 
 
 def _groups(codes: Array, binning: Binning) -> Array:
@@ -101,10 +112,22 @@ def _fit(logits: Array, groups: Array, start: Array, is_fixed: bool) -> _Fit:
     return evaluate(best.x)[0]
 
 
+def _votes(trained: Array) -> Array:
+    return ratio(trained, trained.sum(axis=1, keepdims=True))
+
+
 def _strength(table: Array, trained: Array) -> float:
-    """Return how far, on average, a row's bin points to its own class by the trained table."""
-    votes = ratio(trained, trained.sum(axis=1, keepdims=True))
-    return float(np.sum((table - table.mean(axis=1, keepdims=True)) * votes))
+    """Return how far a row's bin points to its own class by the `trained` table, as a share."""
+    own, full = (
+        np.sum((e - e.mean(axis=1, keepdims=True)) * _votes(trained)) for e in (table, trained)
+    )
+    return float(own / full)
+
+
+def _weakened(trained: Array, strength: float) -> Array:
+    """Go halfway to the measured strength, since a worse model makes a feature look weaker too."""
+    share = min((1 + strength) / 2, 0.999)
+    return _logits(share * trained + (1 - share) * trained.mean(axis=1, keepdims=True) + 1e-5)
 
 
 def _logits(table: Array) -> Array:

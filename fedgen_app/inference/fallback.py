@@ -9,7 +9,7 @@ import numpy as np
 from fedgen_app.common.arrays import Array
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import join_limited, pluralize
-from fedgen_app.datasets.table import MIXED, Sequences, Values
+from fedgen_app.datasets.table import is_empty
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.results.folder import WITHOUT_LEAKS
 from fedgen_app.results.saved_model import SavedModel
@@ -22,7 +22,7 @@ def unfilled_leaks(new: NewRows) -> list[str]:
     names = new.model.without_leaks.features if new.model.without_leaks else []
     if absent := [name for name in names if not new.has(name)]:
         return absent
-    return [name for name in names if _is_empty(new.table.columns[name]).all()]
+    return [name for name in names if is_empty(new.table.columns[name]).all()]
 
 
 def fall_back(model: SavedModel, unfilled: list[str], folder: Path) -> tuple[SavedModel, str]:
@@ -44,7 +44,7 @@ def models_by_row(new: NewRows) -> Iterator[tuple[SavedModel, Array]]:
     """Yield each model with its rows. An empty cell means nothing where training had none."""
     model, lacking = new.model, np.zeros(len(new.table), dtype=bool)
     for name in model.without_leaks.always_filled if model.without_leaks else ():
-        lacking |= _is_empty(new.table.columns[name])
+        lacking |= is_empty(new.table.columns[name])
     if not lacking.all():
         yield model, np.flatnonzero(~lacking)
     if model.without_leaks and lacking.any():
@@ -63,13 +63,3 @@ def row_notices(new: NewRows) -> Iterator[str]:
 
 def _quoted(names: list[str]) -> str:
     return join_limited(list(map(repr, names)), NAMES_SHOWN)
-
-
-def _is_empty(values: Values) -> Array:
-    if isinstance(values, Sequences):
-        rows, readings = values.flat()
-        return np.bincount(rows[~_is_empty(readings)], minlength=len(values)) == 0
-    if values.dtype == MIXED:
-        return _is_empty(values["number"]) & _is_empty(values["category"])
-    is_empty: Array = np.isnan(values) if values.dtype.kind == "f" else values == ""
-    return is_empty

@@ -123,7 +123,7 @@ class Model:
             for name, each in audited.items()
             if each["verdict"] in (SHORTCUT, UNVERIFIED) and not each["named_in"]
         ]
-        write_adapted(adapt_model(shipped, new, doubtful), self.folder, target)
+        write_adapted(adapt_model(shipped, new.table, doubtful), self.folder, target)
         return Model(target.path, self._notify)
 
     def encode(

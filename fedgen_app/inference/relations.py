@@ -10,7 +10,9 @@ from fedgen_app.audit.binning import Binning
 from fedgen_app.common.arrays import Array
 
 ALPHA, Z = 0.001, 3.3
-MAX_DEPENDENCE = 0.1  # the share of a feature's variance that others explain, given the prediction
+# The share of a feature's variance that the others may explain, given the prediction. A model of
+# several classes confuses some of them in ways that its own inputs foretell.
+MAX_DEPENDENCE, MAX_DEPENDENCE_OF_SEVERAL = 0.1, 0.25
 ROWS_PER_COLUMN, MAX_COLUMNS = 20, 100
 AS_TRAINED = 0.15
 MAX_WEIGHT = 0.95  # of the features against the model without them
@@ -30,7 +32,7 @@ class Relation(StrEnum):
 @dataclass(frozen=True)
 class Estimate:
     relation: Relation
-    strength: float | None = None  # as a share of that in training, and negative if reversed
+    strength: float | None = None  # as a share of that in training
     is_as_trained: bool = False
     table: Array | None = None  # [bins, outputs]: what to add to the outputs
     scale: float = 1  # of the outputs before that
@@ -52,10 +54,10 @@ def estimate_by_correlation(predicted: Array, scores: Array, in_training: float)
     if not (scores.std() > 1e-9 and predicted.std() > 0):
         return Estimate(Relation.CONSTANT)
     correlation, margin = np.corrcoef(predicted, scores)[0, 1], Z / np.sqrt(len(scores))
-    strength = float(correlation / in_training)
+    strength = abs(float(correlation / in_training))
     if abs(correlation) < margin:
         is_ruled_out = correlation + margin < in_training
-        return Estimate(Relation.NOISE if is_ruled_out else Relation.TOO_FEW_ROWS, strength)
+        return Estimate(Relation.NOISE if is_ruled_out else Relation.TOO_FEW_ROWS)
     relation = Relation.HOLDS if correlation > 0 else Relation.REVERSED
     return Estimate(relation, strength, correlation + margin / 2 > (1 - AS_TRAINED) * in_training)
 
@@ -96,7 +98,8 @@ def depends_on_others(values: Array, predictions: Array, others: Array) -> bool:
         return False
     noise = left / dof + 1e-12
     share = (explained - added * noise) / (explained + left)
-    return bool(share > MAX_DEPENDENCE and fdtrc(added, dof, explained / added / noise) < ALPHA)
+    allowed = MAX_DEPENDENCE_OF_SEVERAL if predictions.shape[1] > 2 else MAX_DEPENDENCE
+    return bool(share > allowed and fdtrc(added, dof, explained / added / noise) < ALPHA)
 
 
 def _residuals(values: Array, inputs: Array) -> tuple[Array, int]:

@@ -46,6 +46,8 @@ def train_reduced_models(run: RunFederation, train: Train) -> dict[str, Any] | N
     ]
     scores: dict[str, Any] | None = None
     in_use = len(run.schema.names) - len(run.delivered.suppressed)
+    if not run.settings.evaluation.reduced_models:
+        return None
     if 0 < len(leaks) < in_use:
         reduced, training = _train_without(run, leaks, WITHOUT_LEAKS, train)
         filled = [name for name in leaks if kept[name]["leak"]["empty"] < OFTEN_EMPTY]

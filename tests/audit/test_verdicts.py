@@ -94,11 +94,11 @@ def test_a_drift_is_caught_with_one_or_two_sites_but_only_with_a_clock(tmp_path,
     assert study.audit(tmp_path, {"ignore": "day"}, **columns)["x"]["verdict"] == "unverified"
 
 
-@pytest.mark.parametrize("other", [0.95, 1])
-def test_a_change_in_only_one_class_is_caught(tmp_path, other):
+@pytest.mark.parametrize(("other", "verdict"), [(0.95, "shortcut"), (1, "leak")])
+def test_a_change_in_only_one_class_is_caught(tmp_path, other, verdict):
     study = Study()
     column = study.category(np.where(study.label, study.by_site(0.55, 0.9), other))
-    assert masked(study.audit(tmp_path, x=column)) == {"x"}
+    assert with_verdict(study.audit(tmp_path, x=column), verdict) == {"x"}
 
 
 def test_a_relation_that_cancels_out_between_two_sites_is_caught(tmp_path):
@@ -134,7 +134,7 @@ MARKERS = {
     "category": lambda study: named(study.site),
     "two to a site": lambda study: named(2 * study.site + (study.noise() > 0)),
     "number in no order": lambda study: study.by_site(3.0, 1.0, 4.0, 2.0),
-    "noisy": lambda study: study.by_site(0, 3, 2, 1) + study.noise() / 3,
+    "noisy": lambda study: study.by_site(2, 1, 3, 0) + study.noise() / 3,
     "missing-value code": lambda study: np.where(study.site == 1, -999, study.noise()),
 }
 MILD = ((0.6, 0.4), (0.4, 0.6), (0.45, 0.55), (0.55, 0.45))
