@@ -57,7 +57,7 @@ def follow_up(
     request = asdict(sketch) | asdict(design)
     if not (moments := [Moments(**each) for each in ask(MOMENTS, request, found.largest).values()]):
         return FollowUp()
-    fits = Regressions(moments, design.owners(sketch), classes)
+    fits = Regressions(moments, sketch, design, classes)
     support = {group: _support(fits, group, doubted) for group in suspects}
 
     markers = {at for at, each in enumerate(found.features) if each.site_share > ONLY_SITE}

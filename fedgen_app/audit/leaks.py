@@ -19,14 +19,15 @@ from fedgen_app.audit.sample import ratio
 from fedgen_app.common.arrays import Array
 
 QUANTITY_ERROR, BINARY_ERROR, MULTICLASS_ERROR, SET_ERROR = 0.15, 0.07, 0.04, 0.02
-MAX_SET = 4
+MAX_SET, MIN_SET_ROWS = 4, 50
 # Least squares explains only 64% of a class that is a threshold on a sum, and less of a rare one.
 MIN_SEPARATION = 4
 NEEDED = 2.5  # how many times a set's error grows without any one of its members
 EASY = 0.1  # where the others have less error, some of them will settle the label as a rule
 AHEAD, MIN_LEAD = 2.5, 0.005  # the others' error is so many times a leak's, and so much more
 # Some values may settle a part of a class, unless that class is the norm in any case.
-CERTAIN, MIN_COVERAGE, NORM = 0.99, 0.15, 0.75
+CERTAIN = {0.99: 0.15, 0.997: 0.05}  # from a purity to the share of the class that it needs
+NORM = 0.75
 MAX_CODES = 12  # of a number that counts so. The far tail of an honest one is often certain, too.
 SURE_AUC = 0.9  # which sampling error must not put in doubt
 MIN_ROWS = 20  # in a class that is not the commonest
@@ -76,7 +77,7 @@ class LeakSearch:
         if self._set:
             singles = [found[at] for at in self._set if at in found]
             best = max((each.score for each in singles if each.way != Way.PARTLY), default=0)
-            if self._error(scores[1]) <= min(SET_ERROR, self._error(best) / NEEDED):
+            if self._error(scores[1]) <= min(SET_ERROR, self._error(best) / NEEDED - MIN_LEAD):
                 together = Leak(Way.TOGETHER, scores[1], self._set)
                 found, place = found | dict.fromkeys(self._set, together), 2
         if not (found and (columns := len(self.models[place]))):
@@ -116,7 +117,7 @@ class LeakSearch:
     def _find_set(self) -> Group:
         """Grow the best pair greedily, and then prune it."""
         features = self._linear
-        if len(features) < 2:
+        if len(features) < 2 or np.sort(self._fits.class_rows)[:-1].sum() < MIN_SET_ROWS:
             return ()
         group = self._best_pair(features)
         while len(group) < min(MAX_SET, len(features)) and self._unexplained(group) > SET_ERROR:
@@ -152,17 +153,25 @@ def _by_curve(curve: Curve, feature: int) -> Leak | None:
     error = np.sqrt(max(curve.auc * (1 - curve.auc), 1 / rarer) / rarer)
     if rarer < MIN_ROWS:
         return None
-    if (
-        2 * (1 - curve.auc) <= (BINARY_ERROR if len(rows) == 2 else MULTICLASS_ERROR)
-        and curve.auc - 2 * error >= SURE_AUC
-    ):
+    allowed = BINARY_ERROR if len(rows) == 2 else MULTICLASS_ERROR
+    if 2 * (1 - curve.auc) <= allowed and curve.auc - 2 * error >= SURE_AUC:
         empty = ratio(counts[EMPTY], rows)
         return Leak(Way.EMPTY if np.ptp(empty) > 0.9 else Way.ALONE, curve.auc, (feature,))
+    # Of many classes, an honest feature often settles one.
+    coverage = _settled_share(curve) if len(rows) == 2 else 0
+    return Leak(Way.PARTLY, coverage, (feature,)) if coverage else None
+
+
+def _settled_share(curve: Curve) -> float:
+    """Return the largest share of a class that some values, or being filled in at all, settle."""
+    counts, rows = curve.counts, curve.counts.sum(axis=0)
     is_value = np.arange(len(counts)) < curve.binning.first_range
     is_value |= np.count_nonzero(counts[~is_value].any(axis=1)) <= MAX_CODES
-    settled = ratio(is_value @ (counts * (curve.probabilities >= CERTAIN)), rows)
-    coverage = float(settled[curve.shares < NORM].max())
-    # Of many classes, an honest feature often settles one.
-    is_leak = coverage >= MIN_COVERAGE and len(rows) == 2
-    is_leak &= (settled * rows)[curve.shares < NORM].max() >= MIN_UNITS * curve.unit
-    return Leak(Way.PARTLY, coverage, (feature,)) if is_leak else None
+    shares = [0.0]
+    for cells in (counts[is_value], (rows - counts[EMPTY])[None]):
+        purity = (cells + curve.shares) / (cells.sum(axis=1, keepdims=True) + 1)
+        for certain, needed in CERTAIN.items():
+            settled = (cells * (purity >= certain)).sum(axis=0) * (curve.shares < NORM)
+            is_enough = (settled >= needed * rows) & (settled >= MIN_UNITS * curve.unit)
+            shares += ratio(settled, rows)[is_enough].tolist()
+    return max(shares)

@@ -17,7 +17,9 @@ from fedgen_app.audit.sketch import Sketch
 from fedgen_app.common.arrays import Array
 
 CURVE_COLUMNS, MAX_CURVED_CLASSES = 96, 5
-RIDGE, JITTER = 1e-4, 1e-9  # as shares of a column's variance, and absolute
+# The ridge penalty grows with the columns. A few must resolve a small difference of two dates, and
+# many include rare ones, whose variance the sites' small cells hide.
+RIDGE_COLUMNS, CURVE_VARIANCE, TINY = 2000, 0.05, 1e-9
 FOLDS, MIN_SITES = 10, 3
 
 
@@ -76,8 +78,12 @@ class Regressions:
     The targets are the quantity, or else an indicator of each class.
     """
 
-    def __init__(self, sites: Sequence[Moments], owners: Array, classes: Array) -> None:
-        self.owners, width = owners, len(owners)
+    def __init__(
+        self, sites: Sequence[Moments], sketch: Sketch, design: Design, classes: Array
+    ) -> None:
+        self.owners = design.owners(sketch)
+        width = len(self.owners)
+        self._variances = np.where(np.arange(width) < sketch.columns.sum(), 1, CURVE_VARIANCE)
         self.is_quantity = sites[0].means.shape[1] > width
         folds = (sites[first::FOLDS] for first in range(min(FOLDS, len(sites))))
         self._folds = [reduce(np.add, (self._scatter(e, classes) for e in fold)) for fold in folds]
@@ -108,7 +114,7 @@ class Regressions:
         """Return the logits' weights, `[design columns, classes]`, with the intercepts last."""
         centre, within = self._class_means.mean(axis=0), self._within[np.ix_(columns, columns)]
         offsets = self._class_means - centre
-        noise = within + np.diag(RIDGE * (np.diag(within) + offsets.var(axis=0)[columns]) + JITTER)
+        noise = within + self._ridge(columns)
         weights = np.zeros(offsets.T.shape)
         weights[columns] = np.linalg.solve(noise, offsets.T[columns])
         return np.vstack([weights, -(weights.T * (centre + offsets / 2)).sum(axis=1)])
@@ -160,9 +166,12 @@ class Regressions:
         offsets = means - rows @ means / rows.sum()
         return scatter + offsets.T * rows @ offsets
 
+    def _ridge(self, columns: Array) -> Array:
+        return np.diag(self._variances[columns] * (len(columns) / RIDGE_COLUMNS) ** 2)
+
     def _fit(self, columns: Array, scatter: Array) -> Array:
         gram = scatter[np.ix_(columns, columns)]
-        ridge = np.diag(RIDGE * np.diag(self.pooled)[columns] + JITTER)
+        ridge = self.rows * self._ridge(columns)
         return np.linalg.solve(gram + ridge, scatter[np.ix_(columns, self._targets)])
 
     def _error(self, columns: Array, weights: Array, scatter: Array) -> float:
@@ -171,7 +180,7 @@ class Regressions:
         return self._spread(scatter) - float(saved)
 
     def _spread(self, scatter: Array) -> float:
-        return max(float(np.diag(scatter)[self._targets].sum()), JITTER)
+        return max(float(np.diag(scatter)[self._targets].sum()), TINY)
 
 
 def _pool(sites: Sequence[Moments]) -> Moments:

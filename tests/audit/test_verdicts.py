@@ -134,7 +134,7 @@ MARKERS = {
     "category": lambda study: named(study.site),
     "two to a site": lambda study: named(2 * study.site + (study.noise() > 0)),
     "number in no order": lambda study: study.by_site(3.0, 1.0, 4.0, 2.0),
-    "noisy": lambda study: study.by_site(2, 1, 3, 0) + study.noise() / 3,
+    "noisy": lambda study: study.by_site(3, 1, 4, 2) + study.noise() / 3,
     "missing-value code": lambda study: np.where(study.site == 1, -999, study.noise()),
 }
 MILD = ((0.6, 0.4), (0.4, 0.6), (0.45, 0.55), (0.55, 0.45))
