@@ -68,7 +68,8 @@ def test_a_whole_run_sends_nothing_that_was_not_released(clinics, monkeypatch):
         execute(clinics.deployed(DEFAULT_MODEL | settings), clinics.fleet(everywhere=SHOWING))
     assert list(map(id, sent)) == [id(outcome) for _, outcome in passed]
     unused = {query.name for query in set(declared()) - dict(passed).keys()}
-    assert unused <= {"query.sketch", "evaluate.test_together"}
+    by_data = {"query.sketch", "query.audit_tokens", "query.audit_words", "query.audit_check"}
+    assert unused <= {*by_data, "evaluate.test_together"}
 
 
 @pytest.mark.parametrize("shares", [True, False])
