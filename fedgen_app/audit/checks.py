@@ -53,6 +53,8 @@ class Check:
                 for kind, terms in enumerate([[own], [own, others], [others]]):
                     scores = np.stack(terms, axis=2)[rows]
                     unit[index, kind] = fit_slope(scores, labels[rows], sample.clusters[rows])
+        if sample.has_groups:  # whose errors hold, while an episode may outlast a stretch of time
+            slopes[..., 2] = slopes[..., 1]
         weight = len(labels) - np.bincount(labels).max()
         logits = (columns @ each[:-1] + each[-1] for each in asked.models)
         return cls(slopes, np.array([*(_auc(each, labels) for each in logits), weight], float))

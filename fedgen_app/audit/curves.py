@@ -12,6 +12,7 @@ from fedgen_app.common.arrays import Array, Arrays
 
 MAX_CELLS, MIN_FEATURES = 2**16, 8  # in one site's reply
 PSEUDO_COUNT, MIN_HALF_ROWS, USUAL_UNIT = 2, 30, 5
+MIN_AUC, MIN_CLASS_ROWS = 0.6, 100
 MIN_BANDWIDTH, SCALING_STEPS = 0.004, 30
 
 
@@ -89,6 +90,10 @@ class Curve:
             if 0 < own.sum() < rows.sum():
                 areas.append(weighted_auc(scores, own, rows - own))
         return float(np.mean(areas or [0.5]))
+
+    @property
+    def predicts(self) -> bool:
+        return self.auc >= MIN_AUC and bool(self.people.min() >= MIN_CLASS_ROWS)
 
     def _smooth(self, counts: Array) -> Array:
         smooth = self._kernel @ counts + PSEUDO_COUNT * self.shares

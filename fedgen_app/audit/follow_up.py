@@ -1,14 +1,15 @@
 """Follow the screening up: test its suspects with curves, given the others, and look for leaks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from fedgen_app.audit import CHECK, HISTOGRAMS, MOMENTS
 from fedgen_app.audit.checks import Check, Questions
 from fedgen_app.audit.curves import Curve, features_to_bin
-from fedgen_app.audit.features import SCALAR, Features
+from fedgen_app.audit.features import SCALAR, UNBOUNDED, Features
 from fedgen_app.audit.invariance import Invariance, compare_slopes
 from fedgen_app.audit.leaks import Leak, LeakSearch
 from fedgen_app.audit.markers import ONLY_SITE
@@ -16,9 +17,10 @@ from fedgen_app.audit.measure import Ask, Measurements
 from fedgen_app.audit.moments import Design, Moments, Regressions
 from fedgen_app.audit.relatedness import Group
 from fedgen_app.audit.sample import spans_of
+from fedgen_app.audit.screening import Screening
 from fedgen_app.common.arrays import Array
 
-MAX_CHECKED = 8
+MAX_CHECKED, MIN_R2 = 8, 0.01
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Support:
     expected: float  # the same, if it followed from the label alone
     gains: Array  # in R², from masking it, at each fold of held-out sites
     left: float  # the share of R² that the features that are no suspects have
+    unique: dict[int, float]  # by member, what it adds to the other members, as a share of its R²
 
 
 @dataclass(frozen=True)
@@ -41,31 +44,43 @@ class FollowUp:
 
 
 def follow_up(
-    ask: Ask,
-    found: Measurements,
-    features: Features,
-    suspects: Sequence[Group],
-    disputed: Collection[int],
-    seeks_leaks: bool,
+    ask: Ask, found: Measurements, features: Features, first: Screening, seeks_leaks: bool
 ) -> FollowUp:
-    """Query the sites. The `disputed` are the suspects whose accuracy differs significantly."""
+    """Query the sites. Without `seeks_leaks`, ask only for what the masks depend on."""
+    suspects, disputed = (
+        [*first.markers, *first.disputed, *first.related],
+        [*first.disputed, *first.related],
+    )
     if not (found.sketch and (suspects or seeks_leaks)):
         return FollowUp()
-    sketch, classes, doubted = found.sketch, found.class_indices, {*sum(suspects, ())}
+    sketch, classes = found.sketch, found.class_indices
+    doubted = {*chain(*suspects, *first.unverified)}
     curves = _fit_curves(ask, found, features, doubted)
     design = Design.choose(curves, len(classes))
     request = asdict(sketch) | asdict(design)
     if not (moments := [Moments(**each) for each in ask(MOMENTS, request, found.largest).values()]):
         return FollowUp()
-    fits = Regressions(moments, sketch, design, classes)
-    support = {group: _support(fits, group, doubted) for group in suspects}
+    weak = {at for at, each in enumerate(found.features) if not each.informative} - doubted
+    weak -= {
+        at
+        for at in weak
+        if features.sizes[at] == UNBOUNDED or (at in curves and curves[at].predicts)
+    }
+    fits = Regressions(moments, sketch, design, classes, weak)
+    unverified = sorted(first.unverified, key=lambda group: first.strengths[group[0]])
+    if 1 - fits.unexplained(fits.others(doubted), fits.total) < MIN_R2:
+        # Nothing else predicts, so the weaker half has to serve as the other features.
+        unverified = unverified[len(unverified) // 2 :]
+        doubted = {*chain(*suspects, *unverified)}
+    support = {group: _support(fits, group, doubted) for group in [*suspects, *unverified]}
 
     markers = {at for at, each in enumerate(found.features) if each.site_share > ONLY_SITE}
     whole = [at for at, size in enumerate(features.sizes) if size != SCALAR]
     whole += [at for at, each in enumerate(features.binnings) if each and each.is_latest]
-    search = LeakSearch(curves, fits, whole, markers) if seeks_leaks else None
+    is_sought = seeks_leaks or first.related  # a leak is not masked for being related
+    search = LeakSearch(curves, fits, whole, markers) if is_sought else None
     models = search.models if search else []
-    checked = [at for at in disputed if at in curves and _is_one_value(found, features, at)]
+    checked = [at for at in chain(*disputed) if at in curves and _is_one_value(found, features, at)]
     checked, asked = checked[:MAX_CHECKED], [] if fits.is_quantity else models
     shape = (-1, len(fits.owners) + 1, len(classes))
     questions = Questions(
@@ -110,11 +125,16 @@ def _is_one_value(found: Measurements, features: Features, index: int) -> bool:
 
 
 def _support(fits: Regressions, group: Group, doubted: Collection[int]) -> Support:
-    rest, others = fits.others(doubted), {*doubted} - {*group}
-    without, having = (1 - fits.unexplained(e, fits.total) for e in (rest, fits.others(others)))
-    gains = fits.held_out_gains(group, others)
+    def r2(columns: Array) -> float:
+        return 1 - fits.unexplained(columns, fits.total)
+
+    own, rest, others = fits.columns(group), fits.others(doubted), {*doubted} - {*group}
+    added = {at: r2(own) - r2(fits.columns({*group} - {at})) for at in group}
     return Support(
-        *fits.correlations(fits.columns(group), rest), gains, without / max(having, 1e-9)
+        *fits.correlations(own, rest),
+        fits.held_out_gains(group, others),
+        r2(rest) / max(r2(fits.others(others)), MIN_R2),
+        {at: gain / max(r2(fits.columns([at])), MIN_R2) for at, gain in added.items()},
     )
 
 

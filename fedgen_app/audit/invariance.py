@@ -14,7 +14,7 @@ REVERSED_Z = 4
 ALPHA, STRICT_ALPHA = 0.01, 1e-4
 MIN_SPREAD, WIDE_SPREAD = 0.05, 0.2  # of the slopes, as a share of their mean
 # A few long episodes, such as a plant's faults, each show in other sensors. That proves nothing.
-MIN_PRECISION, CLUSTERED = 200, 2
+MIN_PRECISION, CLUSTERED = 500, 1.5
 SHARED = 0.7  # of the slopes' differences, which the other features' must explain to excuse them
 
 
@@ -30,14 +30,14 @@ def compare_slopes(
 ) -> Invariance:
     """Test each site's `Check.slopes` of one feature, beside its accuracies there."""
     by_unit, in_blocks = np.array([e[-1] for e in slopes]), np.concatenate([e[:-1] for e in slopes])
-    _, precision, if_independent = in_blocks[:, ALONE].sum(axis=0)  # as a drift would cluster too
-    if precision < min(MIN_PRECISION, if_independent / CLUSTERED):
+    strata = np.repeat(np.arange(len(slopes)), [len(each) - 1 for each in slopes])
+    blocks = _effects(in_blocks, strata)
+    # A steady drift makes a site's rows look clustered too.
+    if _is_episodic(in_blocks) or (_is_episodic(by_unit) and not _is_steady(blocks[ALONE])):
         return Invariance(False, False, False)
     z = by_unit[:, :OTHERS, 0] * np.sqrt(by_unit[:, :OTHERS, 1])
     is_reversed = bool((z > REVERSED_Z).all(axis=1).any() and (z < -REVERSED_Z).all(axis=1).any())
     sites = _effects(by_unit, np.zeros(len(slopes), dtype=np.int64))
-    strata = np.repeat(np.arange(len(slopes)), [len(each) - 1 for each in slopes])
-    blocks = _effects(in_blocks, strata)
     return Invariance(
         is_reversed or _confirms(sites, by_site, classes),
         len(strata) == sum(map(len, by_block))
@@ -48,6 +48,16 @@ def compare_slopes(
 
 def _effects(slopes: Array, strata: Array) -> list[Effects]:
     return [Effects(each[0], each[1], strata).relative() for each in slopes.transpose(1, 2, 0)]
+
+
+def _is_episodic(slopes: Array) -> bool:
+    _, precision, if_independent = slopes[:, ALONE].sum(axis=0)
+    return bool(precision < min(MIN_PRECISION, if_independent / CLUSTERED))
+
+
+def _is_steady(blocks: Effects) -> bool:
+    trend = blocks.trend_test(np.inf)
+    return trend.p_value < ALPHA and trend.spread >= SHARED * blocks.q_test(np.inf).spread
 
 
 def _confirms(effects: list[Effects], accuracies: Array, classes: int) -> bool:

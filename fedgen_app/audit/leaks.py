@@ -19,9 +19,11 @@ from fedgen_app.audit.sample import ratio
 from fedgen_app.common.arrays import Array
 
 QUANTITY_ERROR, BINARY_ERROR, MULTICLASS_ERROR, SET_ERROR = 0.15, 0.07, 0.04, 0.02
+SET_AUC_ERROR = 0.006
 MAX_SET, MIN_SET_ROWS = 4, 50
 # Least squares explains only 64% of a class that is a threshold on a sum, and less of a rare one.
 MIN_SEPARATION = 4
+SYNERGY = 1.2  # the terms of a sum separate the classes better together. Symptoms only add up.
 NEEDED = 2.5  # how many times a set's error grows without any one of its members
 EASY = 0.1  # where the others have less error, some of them will settle the label as a rule
 AHEAD, MIN_LEAD = 2.5, 0.005  # the others' error is so many times a leak's, and so much more
@@ -77,12 +79,13 @@ class LeakSearch:
         if self._set:
             singles = [found[at] for at in self._set if at in found]
             best = max((each.score for each in singles if each.way != Way.PARTLY), default=0)
-            if self._error(scores[1]) <= min(SET_ERROR, self._error(best) / NEEDED - MIN_LEAD):
+            allowed = SET_ERROR if self._fits.is_quantity else SET_AUC_ERROR
+            if self._error(scores[1]) <= min(allowed, self._error(best) / NEEDED - MIN_LEAD):
                 together = Leak(Way.TOGETHER, scores[1], self._set)
                 found, place = found | dict.fromkeys(self._set, together), 2
-        if not (found and (columns := len(self.models[place]))):
+        if not (found and {*self._fits.owners.tolist()} - {*found, *self._out}):
             return {}
-        rest = scores[place]
+        rest, columns = scores[place], len(self.models[place])
         rest = rest if self._fits.is_quantity else self._without_optimism(rest, columns)
 
         def is_ahead(feature: int, leak: Leak) -> bool:
@@ -132,7 +135,8 @@ class LeakSearch:
     def _is_promising(self, group: list[int]) -> bool:
         if self._fits.is_quantity:
             return self._unexplained(group) <= SET_ERROR
-        return self._fits.separation(self._fits.columns(group)) >= MIN_SEPARATION
+        whole, *parts = map(self._fits.separation, map(self._fits.columns, [group, *zip(group)]))
+        return whole >= max(MIN_SEPARATION, SYNERGY * sum(parts))
 
     def _best_pair(self, features: list[int]) -> list[int]:
         """Try all pairs of columns, as neither end of a duration need say anything by itself."""

@@ -19,7 +19,7 @@ from fedgen_app.common.arrays import Array
 CURVE_COLUMNS, MAX_CURVED_CLASSES = 96, 5
 # The ridge penalty grows with the columns. A few must resolve a small difference of two dates, and
 # many include rare ones, whose variance the sites' small cells hide.
-RIDGE_COLUMNS, CURVE_VARIANCE, TINY = 2000, 0.05, 1e-9
+RIDGE_COLUMNS, MIN_RIDGE, CURVE_VARIANCE, TINY = 1100, 1e-6, 0.05, 1e-9
 FOLDS, MIN_SITES = 10, 3
 
 
@@ -79,11 +79,17 @@ class Regressions:
     """
 
     def __init__(
-        self, sites: Sequence[Moments], sketch: Sketch, design: Design, classes: Array
+        self,
+        sites: Sequence[Moments],
+        sketch: Sketch,
+        design: Design,
+        classes: Array,
+        weak: Collection[int] = (),
     ) -> None:
-        self.owners = design.owners(sketch)
+        self.owners, self._weak = design.owners(sketch), list(weak)
         width = len(self.owners)
-        self._variances = np.where(np.arange(width) < sketch.columns.sum(), 1, CURVE_VARIANCE)
+        self._linear = sketch.columns.sum()
+        self._variances = np.where(np.arange(width) < self._linear, 1, CURVE_VARIANCE)
         self.is_quantity = sites[0].means.shape[1] > width
         folds = (sites[first::FOLDS] for first in range(min(FOLDS, len(sites))))
         self._folds = [reduce(np.add, (self._scatter(e, classes) for e in fold)) for fold in folds]
@@ -103,7 +109,8 @@ class Regressions:
         return np.flatnonzero(np.isin(self.owners, list(features)))
 
     def others(self, features: Collection[int]) -> Array:
-        return np.flatnonzero(~np.isin(self.owners, list(features)))
+        """Return the other features' columns, but for the weak ones, which would only overfit."""
+        return np.flatnonzero(~np.isin(self.owners, [*features, *self._weak]))
 
     def unexplained(self, columns: Array, scatter: Array) -> float:
         """Return 1 - R², adjusted for the number of columns."""
@@ -145,6 +152,7 @@ class Regressions:
         of the label the first is zero.
         """
         total, targets = self.total, self._targets
+        rest = rest[rest < self._linear]  # a curve's noise follows the label, and so would `own`
         first, second = self._fit(own, total), self._fit(rest, total)
         inverse = np.linalg.pinv(total[np.ix_(targets, targets)], rcond=1e-6, hermitian=True)
         explained = total[np.ix_(own, targets)] @ inverse @ total[np.ix_(targets, rest)]
@@ -167,7 +175,7 @@ class Regressions:
         return scatter + offsets.T * rows @ offsets
 
     def _ridge(self, columns: Array) -> Array:
-        return np.diag(self._variances[columns] * (len(columns) / RIDGE_COLUMNS) ** 2)
+        return np.diag(self._variances[columns] * (MIN_RIDGE + (len(columns) / RIDGE_COLUMNS) ** 3))
 
     def _fit(self, columns: Array, scatter: Array) -> Array:
         gram = scatter[np.ix_(columns, columns)]

@@ -6,13 +6,13 @@ import numpy as np
 
 from fedgen_app.audit.follow_up import Support
 from fedgen_app.audit.reasons import Reason
-from fedgen_app.audit.verdicts import Decision, is_like_a_cause
+from fedgen_app.audit.verdicts import Decision
 
 DOUBTFUL = {
     *(Reason.SITES_DISAGREE, Reason.DRIFTS, Reason.NEAR_COPY),
     *(Reason.NO_EVIDENCE, Reason.UNCONFIRMED, Reason.GIVES_AWAY),
 }
-MIN_EXPECTED = 0.05  # below which the other features say too little of the label to judge it by
+MIN_Z = 4
 DIGITS = 5
 
 
@@ -23,7 +23,8 @@ def reference_of(
     curve = decision.further.curves.get(index)
     if not (curve and support and decision.reasons[index] in DOUBTFUL):
         return None
-    if is_like_a_cause(support, decision.further.rows) or support.expected < MIN_EXPECTED:
+    # A cause need not correlate with the other features at all, and would look like noise.
+    if support.correlation < max(support.expected / 2, MIN_Z / np.sqrt(decision.further.rows)):
         return None
     rows = curve.counts.sum(axis=1, keepdims=True)
     joint = np.repeat(rows, classes, axis=1)

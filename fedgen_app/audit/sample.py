@@ -28,6 +28,7 @@ class Sample:
     min_count: int  # the fewest subjects behind a statistic that leaves the site
     binnings: Sequence[Binning | None] = ()  # by feature
     quantities: Array | None = None  # the labels, if the classes are only bins of them
+    has_groups: bool = False  # whether the clusters are known people, and no stretches of time
 
     @property
     def classes(self) -> int:

@@ -72,6 +72,10 @@ def screen(found: Measurements, sizes: Sequence[float]) -> Screening:
         (at,) for at in others if sizes[at] == SCALAR and _differs_widely(features[at], skills[at])
     ]
     strengths = list(map(_typical_skill, features, skills))
+    if found.classes > 2:  # a flag's skill score is its correlation with two classes
+        strengths = [
+            max(e, math.sqrt(f.explained)) for e, f in zip(strengths, features, strict=True)
+        ]
     disputed = sorted(significant, key=groups.index)
     return Screening(reasons, strengths, markers, disputed, related, unverified)
 

@@ -18,11 +18,11 @@ from fedgen_app.audit.relatedness import Group
 from fedgen_app.audit.screening import UNVERIFIED_SKILL, Screening, screen
 
 MIN_SKILL_LEFT = 0.12
-CAUSE_Z = 4
+CAUSE_Z, RELATED_Z, LITTLE_LEFT = 4, 3, 0.25
 MIN_LEFT = 0.5  # of R², without a shortcut that is related to the other features
 NEGLIGIBLE_LOSS, MIN_GAIN = 0.005, 0.01  # of R²
 HELD_OUT_T = 2  # standard errors, over the folds of sites
-CURVED_AUC, CURVED_ROWS = 0.6, 100  # in each class
+MAX_UNIQUE = 0.1  # of a near-copy
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,7 @@ def run_audit(
     if not found.features:
         return Decision(found, [Reason.TOO_FEW_ROWS] * len(features.sizes), {*overrides.dropped})
     first = screen(found, features.sizes)
-    disputed = sum([*first.disputed, *first.related], ())
-    suspects = [*first.markers, *first.disputed, *first.related]
-    is_needed = bool(first.related) or seeks_leaks  # a leak is not masked for being related
-    suspects += first.unverified if suspects or seeks_leaks else []
-    further = follow_up(ask, found, features, suspects, disputed, is_needed)
+    further = follow_up(ask, found, features, first, seeks_leaks)
     reasons, maskable = _weigh(found, first, further, features.are_bins)
     masked = _choose_masks(found, features, reasons, maskable, overrides)
     return Decision(found, reasons, masked, further)
@@ -81,21 +77,35 @@ def _weigh(
         if is_quantity or _may_be_real(found, further, index):
             is_constant = found.features[index].site_share > ONLY_SITE
             reasons[index] = Reason.SITE_CONSTANT if is_constant else Reason.SITE_LEVEL
-    for group in first.disputed:
+    disputed = [_without_sources(group, first, further) for group in first.disputed]
+    for index in {*sum(first.disputed, ())}.difference(*disputed):
+        reasons[index] = Reason.CORROBORATED
+    for group, kept in zip(first.disputed, disputed, strict=True):
         if not (_is_confirmed(group, first, further) or _masking_helps(further.support.get(group))):
-            for index in group:
+            for index in kept:
                 reasons[index] = Reason.UNCONFIRMED
     related = [group for group in first.related if _is_related_shortcut(group, further)]
     for [index] in related:
         reasons[index] = Reason.SITES_DISAGREE
     for index, curve in further.curves.items():
-        is_curved = curve.auc >= CURVED_AUC and curve.people.min() >= CURVED_ROWS
-        if is_curved and reasons[index] == Reason.NO_SIGNAL and not found.features[index].is_local:
+        if (
+            reasons[index] == Reason.NO_SIGNAL
+            and curve.predicts
+            and not found.features[index].is_local
+        ):
             reasons[index] = Reason.CURVED
     for index in further.leaks:
         if reasons[index].verdict != SHORTCUT:
             reasons[index] = Reason.GIVES_AWAY
-    return reasons, [*first.markers, *first.disputed, *related, *first.unverified]
+    return reasons, [*first.markers, *disputed, *related, *first.unverified]
+
+
+def _without_sources(group: Group, first: Screening, further: FollowUp) -> Group:
+    """Leave out a real feature that is only mixed into a shortcut. A copy would add nothing."""
+    unique = support.unique if (support := further.support.get(group)) else {}
+    copies = (at for at in group if first.reasons[at] == Reason.NEAR_COPY)
+    real = [at for at in copies if unique.get(at, 0) > MAX_UNIQUE]
+    return tuple(at for at in group if at not in real) or group
 
 
 def _may_be_real(found: Measurements, further: FollowUp, index: int) -> bool:
@@ -112,10 +122,15 @@ def _is_confirmed(group: Group, first: Screening, further: FollowUp) -> bool:
     support = further.support.get(group)
     if max(first.strengths[index] for index in group) < UNVERIFIED_SKILL:
         return False
-    if support and is_like_a_cause(support, further.rows):
+    if support and (is_like_a_cause(support, further.rows) or _stands_alone(support, further.rows)):
         return False
     tested = [each for index in group if (each := further.invariance.get(index))]
     return not tested or any(each.by_site or each.over_time for each in tested)
+
+
+def _stands_alone(support: Support, rows: int) -> bool:
+    """Tell whether the others are too weak to show that a feature follows from the label."""
+    return support.left < LITTLE_LEFT and support.correlation * math.sqrt(rows) < RELATED_Z
 
 
 def _masking_helps(support: Support | None) -> bool:
@@ -125,11 +140,12 @@ def _masking_helps(support: Support | None) -> bool:
 
 
 def _is_related_shortcut(group: Group, further: FollowUp) -> bool:
-    """Ask for much, since real measurements are related too: some held-out site must gain."""
+    """Ask for much, since real measurements are related too."""
     support, slopes = further.support.get(group), further.invariance.get(group[0])
     if not (support and slopes and slopes.differs_widely) or group[0] in further.leaks:
         return False
-    is_spare = support.left >= MIN_LEFT and (support.gains > 0).any()
+    gains = support.gains  # some held-out site must lose far less by masking than the others do
+    is_spare = support.left >= MIN_LEFT and len(gains) and gains.max() > min(gains.mean() / 2, 0)
     return bool(is_spare and not is_like_a_cause(support, further.rows))
 
 

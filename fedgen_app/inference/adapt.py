@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtri, softmax
+from scipy.stats import rankdata
 
 from fedgen_app.audit.binning import EMPTY
 from fedgen_app.common.arrays import Array
@@ -102,7 +103,8 @@ class _Site:
             if isinstance(task, Regression) and task.reads_latest:
                 latest = task.starting_values(table.latest, len(table))[rows]
             predicted = task.predict(self._outputs, None, latest=latest)
-            self._predicted = predicted.get("risk", predicted["prediction"])[:, None]
+            ranks = rankdata(predicted.get("risk", predicted["prediction"]))
+            self._predicted = ndtri(ranks / (count + 1))[:, None]  # as risks are often skewed
 
     @property
     def can_reweight(self) -> bool:

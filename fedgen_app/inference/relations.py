@@ -82,6 +82,9 @@ def depends_on_others(values: Array, predictions: Array, others: Array) -> bool:
 
     Then it is not independent of them within a class, and may only echo them.
     """
+    allowed = MAX_DEPENDENCE_OF_SEVERAL if predictions.shape[1] > 2 else MAX_DEPENDENCE
+    if predictions.shape[1] == 1:  # a feature's mean may bend with the prediction
+        predictions = np.hstack([predictions, predictions**2, np.tanh(2 * predictions)])
     limit = min(len(values) // ROWS_PER_COLUMN, MAX_COLUMNS)
     others = others[:, others.std(axis=0) > 0]
     if others.shape[1] > limit:  # the columns that correlate most, chosen on rows of their own
@@ -98,7 +101,6 @@ def depends_on_others(values: Array, predictions: Array, others: Array) -> bool:
         return False
     noise = left / dof + 1e-12
     share = (explained - added * noise) / (explained + left)
-    allowed = MAX_DEPENDENCE_OF_SEVERAL if predictions.shape[1] > 2 else MAX_DEPENDENCE
     return bool(share > allowed and fdtrc(added, dof, explained / added / noise) < ALPHA)
 
 

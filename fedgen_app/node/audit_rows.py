@@ -55,7 +55,8 @@ class AuditRows:
         outline = Sample(*no_inputs, labels, class_rows, units, clusters, blocks, data.min_count)
         binnings = [binning_of(each, bool(schema.steps)) for each in schema.features]
         quantities = targets[rows, 0] if isinstance(task, Regression) else None
-        return cls(schema, parts, replace(outline, binnings=binnings, quantities=quantities))
+        outline = replace(outline, binnings=binnings, quantities=quantities)
+        return cls(schema, parts, replace(outline, has_groups=tables[0].by_people))
 
     def sample(self) -> Sample:
         if not self.parts:

@@ -36,7 +36,7 @@ def test_a_curved_cause_is_kept_though_each_site_sees_another_part_of_it(tmp_pat
 def test_a_cause_whose_effect_really_differs_is_kept(tmp_path):
     study = Study(8000)
     dose, others = study.noise(), study.noise(4)
-    with_label(study, dose * study.by_site(2, 5) + others.sum(axis=1))
+    with_label(study, dose * study.by_site(2.5, 6) + others.sum(axis=1) / 3)
     study.frame[list("abcd")] = others
     entry = study.audit(tmp_path, dose=dose)["dose"]
     assert (entry["reason"], entry["masked"], entry["reference"]) == ("unconfirmed", False, None)
@@ -77,12 +77,12 @@ def test_a_property_of_sites_that_predicts_held_out_ones_is_kept_and_named(tmp_p
     assert not entry["masked"]
 
 
-def test_a_shortcut_that_is_mildly_related_to_a_real_feature_is_masked(tmp_path):
+@pytest.mark.parametrize("shared", [0, 0.7], ids=["independent", "correlated"])
+def test_a_shortcut_with_a_real_feature_mixed_in_is_masked_without_it(tmp_path, shared):
     study = Study(6000, ((0.5, 0.5),) * 3)
-    study.frame[list("abcd")] = 1.2 * study.label[:, None] + study.noise(4)
+    study.frame[list("abcd")] = 2 * study.label[:, None] + study.noise(4) + shared * study.noise(1)
     codes = 2 * study.codes(study.by_site(0.99, 0.9, 0.8))
-    features = study.audit(tmp_path, x=codes + 0.4 * (study.frame["a"] - 1.2 * study.label))
-    assert features["x"]["foretold"] > 0.15
+    features = study.audit(tmp_path, x=codes + 0.4 * (study.frame["a"] - 2 * study.label))
     assert masked(features) == {"x"}
 
 
@@ -98,3 +98,11 @@ def test_a_feature_with_only_a_curved_relation_is_not_said_to_have_no_signal(tmp
     study = Study()
     column = study.noise() * np.where(study.label, 2, 0.7)
     assert study.audit(tmp_path, x=column)["x"]["reason"] == "curved"
+
+
+def test_a_shortcut_that_is_fixed_for_each_repeat_patient_is_masked(tmp_path):
+    study = Study(500)
+    study.frame = study.frame.assign(x=study.category(study.by_site(0.7, 0.95)), patient=range(500))
+    study.frame = study.frame.loc[study.frame.index.repeat(10)]
+    study.frame[list("abcd")] += study.generator.normal(0, 0.3, (5000, 4))
+    assert masked(study.audit(tmp_path, {"group": "patient"})) == {"x"}

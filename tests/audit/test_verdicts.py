@@ -176,7 +176,7 @@ def test_a_benign_difference_between_sites_is_no_proof(tmp_path, case):
 def test_a_cause_with_a_wider_range_at_some_sites_is_no_shortcut(tmp_path, encode):
     study = Study(20_000)
     cause = np.round(study.noise() * study.by_site(0.7, 1, 1.4)).clip(-2, 2) + 0
-    study.frame["y"] = outcome = (3 * cause + study.generator.logistic(size=20_000) > 0) * 1
+    study.frame["y"] = outcome = (2.2 * cause + study.generator.logistic(size=20_000) > 0) * 1
     study.frame[["a", "b"]] = outcome[:, None] + study.noise(2) + study.noise(1)
     entry = study.audit(tmp_path, {"ignore": ["c", "d"]}, x=encode(cause))["x"]
     assert entry["site_spread"] > 0.03

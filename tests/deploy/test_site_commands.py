@@ -77,10 +77,11 @@ def test_the_preview_lists_all_that_the_run_then_sends(deployment, overrides, sp
     previews = {name: deployment.preview(name, overrides) for name in "au"}
     assert "has sent nothing" in deployment.site("a", "log")
     deployment.run(overrides)
+    by_data = {f"query.audit_{each}" for each in ("tokens", "words", "check")}
     for name, text in previews.items():
         listed = {*re.findall(r"^  (\S+)\n +Holds", text, re.MULTILINE)}
         sent = {each.query for each in send_log.read(deployment.nodes / name / "state")}
-        assert sent <= listed <= sent | spared
+        assert sent <= listed <= sent | spared | by_data
 
 
 def test_the_preview_names_the_values_that_would_leave_and_no_other(deployment):

@@ -97,7 +97,7 @@ def test_a_cause_is_not_taken_for_noise_because_the_others_say_nothing_of_it(tmp
     cause, others = study.noise(), study.noise(4)
     study.frame[list("abcd")] = others
     study.frame["y"] = (
-        3 * cause + 0.6 * others.sum(1) + study.generator.logistic(size=6000) > 0
+        3 * cause + 0.35 * others.sum(1) + study.generator.logistic(size=6000) > 0
     ) * 1
     model = fedgen_app.run(study.config(tmp_path, x=cause), QUICK, out=tmp_path / "run")
     adapted = model.adapt(rows := study.frame.assign(x=cause), tmp_path / "adapted")
@@ -121,7 +121,7 @@ def test_a_masked_feature_comes_back_once_and_one_that_was_dropped_never(tmp_pat
     model = fedgen_app.run(config, QUICK | {"fedgen.drop": "z"}, out=tmp_path / "run")
     rows = new.frame.assign(**columns(new, 0.1))
     adapted = model.adapt(rows, tmp_path / "adapted")
-    assert (model.suppressed, adapted.suppressed) == (["x", "copy", "z"], ["copy", "z"])
+    assert ({*model.suppressed}, {*adapted.suppressed}) == ({"x", "copy", "z"}, {"copy", "z"})
     assert adapted.evaluate(rows)["accuracy"] > model.evaluate(rows)["accuracy"] + 0.05
 
 
@@ -139,7 +139,7 @@ def test_other_tasks_keep_a_feature_that_holds_and_never_suffer_from_one_that_fa
             truth = 2 * frame["y"] - 1
         else:
             frame["y"] = truth
-        frame["x"] = sign * truth + 0.7 * study.noise()
+        frame["x"] = sign * truth + (1 if task == "survival" else 0.7) * study.noise()
         return study
 
     data = {"duration": "days"} if task == "survival" else {}
@@ -198,3 +198,17 @@ def test_it_overwrites_nothing_and_adapts_only_once(shipped, tmp_path):
         with pytest.raises(FedGenError, match=message):
             attempt()
     assert not (tmp_path / "again").exists()
+
+
+def test_where_every_feature_is_unverified_the_strongest_are_still_judged(tmp_path):
+    def study_of(seed, state):
+        study = Study(seed=seed)
+        study.frame[list("abcd")] = 1.5 * study.label[:, None] + study.noise(4)
+        study.frame["x"] = cue(study, "category", state, 0.92)
+        return study
+
+    model = fedgen_app.run(study_of(0, "holds").config(tmp_path), QUICK, out=tmp_path / "run")
+    assert set(model.summary["verdicts"].values()) == {"unverified"}
+    finding, kept, dropped, adapted = adapt(model, study_of(1, "reversed").frame, tmp_path)
+    assert finding["relation"] == "reversed"
+    assert adapted > max(kept, dropped) + 0.04

@@ -34,6 +34,7 @@ def model(tmp_path_factory):
     data["test-clients"] = "new"
     data["sites"] = {"b": {"rename": {"half": "dose"}, "factors": {"dose": 2}}}
     config = {"data": data, "threshold": "f1", "training": {"steps": 8}, "fedgen": {"alpha": 0}}
+    config["fedgen"]["trust"] = ["dose", "ward"]  # which settle the label
     trained = fedgen_app.run(config, out=folder / "out")
     shutil.rmtree(folder / "sites")
     return trained

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from flwr.app import Array
 
+from fedgen_app.audit import STAGES
 from fedgen_app.client_app import app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.public.watch import Watch
@@ -31,8 +32,9 @@ class Counting(LocalGrid):
 def test_a_round_is_one_message_to_each_node(run):
     grid = Counting(nodes=2)
     run(grid=grid)
-    _clients, _statistics, profile, scatter, trial, *rounds, last, counts, test = grid.pushes
-    assert [len(each) for each in (profile, scatter, trial)] == [2, 2, 2]
+    _clients, _statistics, *others, last, counts, test = grid.pushes
+    audit, rounds = others[:-3], others[-3:]
+    assert audit == [[[f"query.audit_{stage}"]] * 2 for stage in STAGES[1 : len(audit) + 1]]
     assert rounds == [[["train"]] * 2, [["evaluate", "train"]] * 2, [["evaluate", "train"]] * 2]
     assert [last, counts, test] == [[[f"evaluate{kind}"]] * 2 for kind in ("", ".counts", ".test")]
 

@@ -48,4 +48,4 @@ def test_a_checkpoint_before_personalisation_resumes_keeps_its_progress(run):
 def test_a_checkpoint_keeps_nothing_that_the_next_round_works_out(run, strategy):
     state = Checkpoint.read(run({"strategy": strategy, "rounds": 1}).folder.checkpoint).strategy
     assert not state.arrays
-    assert state.attributes.keys() <= {"agreement", "rate", "sent"}
+    assert state.attributes.keys() <= {"agreement", "rate", "sent", "tokens"}
