@@ -145,6 +145,7 @@ SMALL_IMAGES = {"data.image.size": 16, "training.steps": 10}
 SETTINGS: dict[str, dict[str, Any]] = {
     # Its hospitals really differ in what their ECGs find.
     "heart": {"data.types": HEART_CATEGORIES, "data.allow-shift": ["restecg"], "training.steps": 5},
+    "water": {"data.allow-shift": ["pH", "Leit", "Redox", "Cl", "Cl_2", "Trueb"]},  # by its events
     "bpic": {"data.types": {"parts": "category"}},
     **dict.fromkeys(["cifar10", "cifar100", "fairface"], SMALL_IMAGES),
 }

@@ -18,7 +18,8 @@ from fedgen_app.audit.slopes import MIN_ROWS
 from fedgen_app.common.arrays import Array
 
 ALONE, GIVEN_OTHERS, OTHERS = KINDS = range(3)
-NEWTON_STEPS, MAX_STEP = 12, 1.0
+MAX_LOGIT = 6  # so that a linear model's outliers do not decide a fit
+NEWTON_STEPS, TOLERANCE = 25, 0.01
 PRECISION = 0.25  # of a weak prior, which keeps a fit finite where the classes separate
 
 
@@ -46,6 +47,7 @@ class Check:
         units = [*(kept & (sample.blocks == each) for each in np.unique(sample.blocks[kept])), kept]
         slopes = np.zeros((len(units), len(asked.suspects), len(KINDS), 3))
         others = columns @ asked.others[:-1] + asked.others[-1]
+        others = (others - others.max(axis=1, keepdims=True)).clip(min=-MAX_LOGIT)
         bins = np.array([sample.binning(at).count for at in asked.suspects], dtype=np.int64)
         for index, span in enumerate(spans_of(bins)):
             own = asked.log_odds[span][sample.codes(asked.suspects[index])]
@@ -75,13 +77,22 @@ def fit_slope(scores: Array, labels: Array, clusters: Array) -> tuple[float, flo
     prior = np.diag([PRECISION] * terms + [PRECISION / 100] * len(present))
     free = slice(int(len(labels) - counts.max() < MIN_ROWS), None)
     fit = start.copy()
+    fit[:terms][free] = 0  # from where Newton's method does not overshoot
+
+    def loss(at: Array) -> float:
+        logs = log_softmax(scores @ at[:terms] + at[terms:], axis=1)[np.arange(len(labels)), labels]
+        return float((at - start) @ prior @ (at - start) / 2 - logs.sum())
+
     for _ in range(NEWTON_STEPS):
         gradients, hessian = _derivatives(fit, scores, labels)
-        gradient = gradients.sum(axis=0) - prior @ (fit - start)
-        step = np.linalg.solve((hessian + prior)[free, free], gradient[free])
-        fit[free] += step / max(np.abs(step).max() / MAX_STEP, 1)
-        if np.abs(step).max() < 1e-2:
+        gradient, step = gradients.sum(axis=0) - prior @ (fit - start), np.zeros_like(fit)
+        step[free] = np.linalg.solve((hessian + prior)[free, free], gradient[free])
+        if step @ gradient < TOLERANCE:
             break
+        current = loss(fit)
+        while loss(fit + step) > current:
+            step /= 2
+        fit += step
     gradients, hessian = _derivatives(fit, scores, labels)
     nuisance = np.linalg.solve((hessian + prior)[1:, 1:], hessian[1:, 0])
     information = hessian[0, 0] - hessian[0, 1:] @ nuisance

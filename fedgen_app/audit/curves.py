@@ -40,7 +40,7 @@ class Curve:
     """A curve holds one feature's counts as `[sites, bins, classes]`."""
 
     def __init__(self, binning: Binning, counts: Array, units: Array) -> None:
-        self.binning, self._by_site = binning, counts
+        self.binning, self.by_site = binning, counts
         self.counts = counts.sum(axis=0, dtype=np.float64)
         # Where people have many rows each, the rounding is coarse and the counts say less.
         self.unit = max(float(ratio(units @ counts.sum(axis=(1, 2)), self.counts.sum())), 1)
@@ -58,7 +58,7 @@ class Curve:
 
         This is iterative proportional fitting of a model with effects of the bin and of the site.
         """
-        counts, effects = self._by_site.astype(np.float64), self.probabilities / self.shares
+        counts, effects = self.by_site.astype(np.float64), self.probabilities / self.shares
         by_site, rows = counts.sum(axis=1), counts.sum(axis=2, keepdims=True)
         rates, prior = by_site.copy(), PSEUDO_COUNT * self.shares
 
@@ -80,7 +80,7 @@ class Curve:
         A number's fine bins could memorise repeated rows, so half of the sites score the rest.
         """
         counts, fitted = self.counts, self.probabilities
-        halves = [self._by_site[first::2].sum(axis=0) for first in (0, 1)]
+        halves = [self.by_site[first::2].sum(axis=0) for first in (0, 1)]
         if self.binning.number is not None and np.sum(halves, axis=1).min() >= MIN_HALF_ROWS:
             # Each half takes the label rates of all sites.
             weighted = (half * self.counts.sum(axis=0) / half.sum(axis=0) / 2 for half in halves)

@@ -23,6 +23,7 @@ class Features:
     tokens: list[int]  # how many of each one's first inputs say that a word or an activity occurs
     activities: dict[str, list[str]]  # by feature, the names of those of an event log
     are_bins: bool = False  # whether those are bins of a quantity
+    positive: int | None = None  # of two classes, the outcome that is looked for
 
     def resolve(self, trust: Iterable[str], drop: Iterable[str]) -> tuple[set[int], set[int]]:
         """Return the indices of the features in `fedgen.trust`, and of those in `fedgen.drop`."""

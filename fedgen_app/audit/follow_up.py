@@ -78,7 +78,7 @@ def follow_up(
     whole = [at for at, size in enumerate(features.sizes) if size != SCALAR]
     whole += [at for at, each in enumerate(features.binnings) if each and each.is_latest]
     is_sought = seeks_leaks or first.related  # a leak is not masked for being related
-    search = LeakSearch(curves, fits, whole, markers) if is_sought else None
+    search = LeakSearch(curves, fits, whole, markers, features.positive) if is_sought else None
     models = search.models if search else []
     checked = [at for at in chain(*disputed) if at in curves and _is_one_value(found, features, at)]
     checked, asked = checked[:MAX_CHECKED], [] if fits.is_quantity else models

@@ -27,13 +27,14 @@ SYNERGY = 1.2  # the terms of a sum separate the classes better together. Sympto
 NEEDED = 2.5  # how many times a set's error grows without any one of its members
 EASY = 0.1  # where the others have less error, some of them will settle the label as a rule
 AHEAD, MIN_LEAD = 2.5, 0.005  # the others' error is so many times a leak's, and so much more
-# Some values may settle a part of a class, unless that class is the norm in any case.
+# Some values may settle a part of the positive class, unless it is the norm, or of a rare one.
+# Honest features often rule an outcome out.
 CERTAIN = {0.99: 0.15, 0.997: 0.05}  # from a purity to the share of the class that it needs
-NORM = 0.75
+NORM, RARE = 0.75, 0.35
 MAX_CODES = 12  # of a number that counts so. The far tail of an honest one is often certain, too.
 SURE_AUC = 0.9  # which sampling error must not put in doubt
 MIN_ROWS = 20  # in a class that is not the commonest
-MIN_UNITS = 10  # of the rounding, in the rows that are settled
+MIN_UNITS = 5  # of the rounding, in the exceptions that the sites' label rates would give
 
 
 class Way(StrEnum):
@@ -55,10 +56,15 @@ class LeakSearch:
     """A search names candidates, and then judges them by the scores of its `models`."""
 
     def __init__(
-        self, curves: Mapping[int, Curve], fits: Regressions, whole: Collection[int], out: set[int]
+        self,
+        curves: Mapping[int, Curve],
+        fits: Regressions,
+        whole: Collection[int],
+        out: set[int],
+        positive: int | None,
     ) -> None:
         """Sequences and texts, in `whole`, count only by their curves, and `out` not at all."""
-        self._fits, self._out = fits, out
+        self._fits, self._out, self._positive = fits, out, positive
         self._curves = {at: each for at, each in curves.items() if at not in out}
         self._linear = sorted(set(fits.owners.tolist()) - out - set(whole))
         self._singles = self._find_singles()
@@ -114,7 +120,7 @@ class LeakSearch:
             errors = {at: self._unexplained([at]) for at in self._linear}
             small = {at: error for at, error in errors.items() if error <= QUANTITY_ERROR}
             return {at: Leak(Way.ALONE, 1 - error, (at,)) for at, error in small.items()}
-        found = {at: _by_curve(curve, at) for at, curve in self._curves.items()}
+        found = {at: _by_curve(curve, at, self._positive) for at, curve in self._curves.items()}
         return {at: leak for at, leak in found.items() if leak}
 
     def _find_set(self) -> Group:
@@ -151,7 +157,7 @@ class LeakSearch:
         return owners[list(np.unravel_index(explained.argmax(), r.shape))].tolist()
 
 
-def _by_curve(curve: Curve, feature: int) -> Leak | None:
+def _by_curve(curve: Curve, feature: int, positive: int | None) -> Leak | None:
     counts, rows = curve.counts, curve.counts.sum(axis=0)
     rarer = max(np.sort(curve.people)[:-1].mean(), 1)
     error = np.sqrt(max(curve.auc * (1 - curve.auc), 1 / rarer) / rarer)
@@ -162,20 +168,26 @@ def _by_curve(curve: Curve, feature: int) -> Leak | None:
         empty = ratio(counts[EMPTY], rows)
         return Leak(Way.EMPTY if np.ptp(empty) > 0.9 else Way.ALONE, curve.auc, (feature,))
     # Of many classes, an honest feature often settles one.
-    coverage = _settled_share(curve) if len(rows) == 2 else 0
+    coverage = _settled_share(curve, positive) if len(rows) == 2 else 0
     return Leak(Way.PARTLY, coverage, (feature,)) if coverage else None
 
 
-def _settled_share(curve: Curve) -> float:
+def _settled_share(curve: Curve, positive: int | None) -> float:
     """Return the largest share of a class that some values, or being filled in at all, settle."""
     counts, rows = curve.counts, curve.counts.sum(axis=0)
     is_value = np.arange(len(counts)) < curve.binning.first_range
     is_value |= np.count_nonzero(counts[~is_value].any(axis=1)) <= MAX_CODES
-    shares = [0.0]
-    for cells in (counts[is_value], (rows - counts[EMPTY])[None]):
+    shares, is_eligible = [0.0], curve.shares < np.where(np.arange(2) == positive, NORM, RARE)
+    by_site, at_sites = curve.by_site, curve.by_site.sum(axis=1)
+    others = 1 - ratio(at_sites, at_sites.sum(axis=1, keepdims=True))
+    for own in (by_site[:, is_value], (at_sites - by_site[:, EMPTY])[:, None]):
+        cells = own.sum(axis=0)
         purity = (cells + curve.shares) / (cells.sum(axis=1, keepdims=True) + 1)
+        # A value of a site that has only one class is pure, and says nothing.
+        exceptions = own.sum(axis=2).T @ others
         for certain, needed in CERTAIN.items():
-            settled = (cells * (purity >= certain)).sum(axis=0) * (curve.shares < NORM)
-            is_enough = (settled >= needed * rows) & (settled >= MIN_UNITS * curve.unit)
+            is_pure = (purity >= certain) * is_eligible
+            settled, expected = (cells * is_pure).sum(axis=0), (exceptions * is_pure).sum(axis=0)
+            is_enough = (settled >= needed * rows) & (expected >= MIN_UNITS * curve.unit)
             shares += ratio(settled, rows)[is_enough].tolist()
     return max(shares)

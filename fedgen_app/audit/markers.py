@@ -50,9 +50,9 @@ def find_markers(pooled: Pooled) -> dict[int, Marker]:
         means = pooled.site_means[:, spans[feature]]
         levels = np.unique(np.round(means / SAME_LEVEL), axis=0, return_inverse=True)[1]
         if shift := _label_shift(sum_by(levels.ravel(), pooled.class_rows)):
-            markers[int(feature)] = Marker(
-                float(adjusted[feature]), shift, _generalises(means, pooled.class_rows)
-            )
+            is_shared = not pooled.is_category[feature] or levels.max() + 1 < len(means)
+            generalises = is_shared and _generalises(means, pooled.class_rows)
+            markers[int(feature)] = Marker(float(adjusted[feature]), shift, generalises)
     return markers
 
 

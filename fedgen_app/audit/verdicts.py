@@ -22,7 +22,7 @@ CAUSE_Z, RELATED_Z, LITTLE_LEFT = 4, 3, 0.25
 MIN_LEFT = 0.5  # of R², without a shortcut that is related to the other features
 NEGLIGIBLE_LOSS, MIN_GAIN = 0.005, 0.01  # of R²
 HELD_OUT_T = 2  # standard errors, over the folds of sites
-MAX_UNIQUE = 0.1  # of a near-copy
+MAX_UNIQUE = 0.25  # of a near-copy
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from fedgen_app.datasets.features.summaries import LAST_INDEX, SUMMARIES
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.tasks.regression import Regression
 
-CHUNK_SIZE = 2**22
+CHUNK_SIZE, EVENT = 2**22, 1
 CLIP_AT = 5  # standard deviations, so that an outlier counts for little
 IMAGE_SIDE, RAW_SUMMARIES = 8, 4
 MAX_FLAG_EVENTS = 12  # kinds of them, or one and a half per class: more make a log, and not a flag
@@ -73,6 +73,7 @@ def audit_features(schema: Schema) -> Features:
         list(map(_count_tokens, schema.features)),
         {each.name: each.values for each in schema.features if isinstance(each, Events)},
         isinstance(schema.task, Regression),
+        getattr(schema.task, "positive", EVENT),
     )
 
 

@@ -101,3 +101,13 @@ def test_a_number_that_only_identifies_repeat_patients_is_no_leak(tmp_path):
     study.frame[list("abcd")] += study.generator.normal(size=(3600, 4))
     for data in ({"group": "patient"}, {"ignore": "patient", "split": "random"}):
         assert not with_verdict(study.audit(tmp_path, data), "leak")
+
+
+def test_a_value_that_rules_the_outcome_out_or_marks_a_site_of_one_class_is_no_leak(tmp_path):
+    study = Study()
+    assert not with_verdict(
+        study.audit(tmp_path, x=(study.noise() > 0) & (study.label == 0)), "leak"
+    )
+    study = Study(shares=[(0, 1), *[(0.6, 0.4)] * 3])
+    unrecorded = np.where(study.site, study.noise(), np.nan)
+    assert not with_verdict(study.audit(tmp_path, x=unrecorded), "leak")
