@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 from fedgen_app.audit.curves import weighted_auc
 from fedgen_app.audit.disclosure import in_large_cells
 from fedgen_app.audit.moments import Design
-from fedgen_app.audit.sample import Sample, spans_of, sum_by
+from fedgen_app.audit.sample import Sample, centred, ratio, spans_of, sum_by
 from fedgen_app.audit.sketch import Sketch
 from fedgen_app.audit.slopes import MIN_ROWS
 from fedgen_app.common.arrays import Array
@@ -57,9 +57,18 @@ class Check:
                     unit[index, kind] = fit_slope(scores, labels[rows], sample.clusters[rows])
         if sample.has_groups:  # whose errors hold, while an episode may outlast a stretch of time
             slopes[..., 2] = slopes[..., 1]
+        elif sample.blocks.any():  # labels that come in long runs show such episodes, too
+            slopes[..., 2] = np.maximum(slopes[..., 2], slopes[..., 1] * _label_runs(sample))
         weight = len(labels) - np.bincount(labels).max()
         logits = (columns @ each[:-1] + each[-1] for each in asked.models)
         return cls(slopes, np.array([*(_auc(each, labels) for each in logits), weight], float))
+
+
+def _label_runs(sample: Sample) -> float:
+    """Return the square root of the labels' design effect, which is 1 for independent rows."""
+    residuals = centred(np.eye(sample.classes)[sample.labels], np.zeros_like(sample.labels))
+    clustered = np.square(sum_by(sample.clusters, residuals)).sum()
+    return float(np.sqrt(ratio(clustered, np.square(residuals).sum())))
 
 
 def fit_slope(scores: Array, labels: Array, clusters: Array) -> tuple[float, float, float]:
