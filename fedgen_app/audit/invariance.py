@@ -51,8 +51,11 @@ def _effects(slopes: Array, strata: Array) -> list[Effects]:
 
 
 def _is_episodic(slopes: Array) -> bool:
-    _, precision, if_independent = slopes[:, ALONE].sum(axis=0)
-    return bool(precision < min(MIN_PRECISION, if_independent / CLUSTERED))
+    _, precision, if_independent = slopes[slopes[:, ALONE, 1] > 0, ALONE].T
+    if not 0 < precision.sum() < MIN_PRECISION:
+        return False
+    effects = if_independent.sum() / precision.sum(), np.median(if_independent / precision)
+    return bool(max(effects) >= CLUSTERED)
 
 
 def _is_steady(blocks: Effects) -> bool:

@@ -14,7 +14,7 @@ MOSTLY_SITE, ONLY_SITE = 0.5, 0.98
 # Within sites a marker keeps less than this share of its pooled relation to the label,
 LEFT_WITHIN = 0.25
 # and the label explains less than this share of its variance.
-EXPLAINED_WITHIN = 0.01
+EXPLAINED_WITHIN, RULED_OUT = 0.01, 0.005
 ALPHA = 0.01
 MIN_LABEL_SHIFT = 0.002  # chi-square per row: two halves with rates of 48% and 52%
 SAME_LEVEL = 0.25  # sites' means that lie closer, in standard deviations, count as one
@@ -26,6 +26,7 @@ class Marker:
     site_share: float  # how much of the feature the site accounts for
     label_shift: float  # the widest gap in a class's share between the sites that it distinguishes
     generalises: bool  # whether it predicts the label rates of held-out sites
+    may_matter: bool  # whether the rows are too few to rule out an effect within sites
 
 
 def site_shares(pooled: Pooled) -> Array:
@@ -52,7 +53,8 @@ def find_markers(pooled: Pooled) -> dict[int, Marker]:
         if shift := _label_shift(sum_by(levels.ravel(), pooled.class_rows)):
             is_shared = not pooled.is_category[feature] or levels.max() + 1 < len(means)
             generalises = is_shared and _generalises(means, pooled.class_rows)
-            markers[int(feature)] = Marker(float(adjusted[feature]), shift, generalises)
+            may_matter = is_shared and (excess + 2 * error > RULED_OUT * within)[feature]
+            markers[int(feature)] = Marker(float(adjusted[feature]), shift, generalises, may_matter)
     return markers
 
 

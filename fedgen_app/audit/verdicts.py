@@ -115,7 +115,8 @@ def _may_be_real(found: Measurements, further: FollowUp, index: int) -> bool:
         return True
     is_related = bool(stats.relatedness and not stats.relatedness.is_unrelated)
     helps = bool(support and support.gains.sum() < -NEGLIGIBLE_LOSS)
-    return stats.site_share <= ONLY_SITE and (is_related or helps)
+    may_matter = bool(stats.marker and stats.marker.may_matter)
+    return stats.site_share <= ONLY_SITE and (is_related or helps or may_matter)
 
 
 def _is_confirmed(group: Group, first: Screening, further: FollowUp) -> bool:
