@@ -17,12 +17,14 @@ RELATIONS = {
     "constant": "has one value here",
     "absent": "is absent or empty here",
     "untestable": "cannot be judged without labels",
+    "leak": "gives the answer away, and no rows can show when it is known",
 }
 USES = {
     "kept": "The model uses it as it was trained to.",
     "reweighted": "The model uses it as these rows show it.",
     "left-out": "The model does without it.",
 }
+CANNOT_USE = "The model does without it, as a near-copy counts or the task allows no reweighting."
 
 
 def describe_finding(finding: Entry) -> str:
@@ -30,6 +32,8 @@ def describe_finding(finding: Entry) -> str:
     relation, strength = finding["relation"], finding["strength"]
     is_measured = relation in ("holds", "reversed")
     size = f", with about {strength:.0%} of its strength in training" if is_measured else ""
+    if is_measured and finding["use"] == "left-out":
+        return f"{RELATIONS[relation]}{size}. {CANNOT_USE}"
     is_decided = is_measured or relation == "noise" or finding["use"] == "kept"
     caution = "" if is_decided else " That is the safe choice."
     return f"{RELATIONS[relation]}{size}. {USES[finding['use']]}{caution}"

@@ -9,7 +9,7 @@ import numpy as np
 from fedgen_app.audit import CHECK, HISTOGRAMS, MOMENTS
 from fedgen_app.audit.checks import Check, Questions
 from fedgen_app.audit.curves import Curve, features_to_bin
-from fedgen_app.audit.features import SCALAR, UNBOUNDED, Features
+from fedgen_app.audit.features import UNBOUNDED, Features
 from fedgen_app.audit.invariance import Invariance, compare_slopes
 from fedgen_app.audit.leaks import Leak, LeakSearch
 from fedgen_app.audit.markers import ONLY_SITE
@@ -75,10 +75,8 @@ def follow_up(
     support = {group: _support(fits, group, doubted) for group in [*suspects, *unverified]}
 
     markers = {at for at, each in enumerate(found.features) if each.site_share > ONLY_SITE}
-    whole = [at for at, size in enumerate(features.sizes) if size != SCALAR]
-    whole += [at for at, each in enumerate(features.binnings) if each and each.is_latest]
     is_sought = seeks_leaks or first.related  # a leak is not masked for being related
-    search = LeakSearch(curves, fits, whole, markers, features.positive) if is_sought else None
+    search = LeakSearch(curves, fits, features, markers) if is_sought else None
     models = search.models if search else []
     checked = [at for at in chain(*disputed) if at in curves and _is_one_value(found, features, at)]
     checked, asked = checked[:MAX_CHECKED], [] if fits.is_quantity else models

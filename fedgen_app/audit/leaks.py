@@ -13,6 +13,7 @@ from scipy.special import ndtr, ndtri
 
 from fedgen_app.audit.binning import EMPTY
 from fedgen_app.audit.curves import Curve
+from fedgen_app.audit.features import UNBOUNDED, Features
 from fedgen_app.audit.moments import Regressions
 from fedgen_app.audit.relatedness import Group
 from fedgen_app.audit.sample import ratio
@@ -56,17 +57,16 @@ class LeakSearch:
     """A search names candidates, and then judges them by the scores of its `models`."""
 
     def __init__(
-        self,
-        curves: Mapping[int, Curve],
-        fits: Regressions,
-        whole: Collection[int],
-        out: set[int],
-        positive: int | None,
+        self, curves: Mapping[int, Curve], fits: Regressions, features: Features, out: set[int]
     ) -> None:
-        """Sequences and texts, in `whole`, count only by their curves, and `out` not at all."""
-        self._fits, self._out, self._positive = fits, out, positive
+        """Leave `out` those features. A text counts only by its curve, and a sequence in no set."""
+        self._fits, self._out, self._positive = fits, out, features.positive
         self._curves = {at: each for at, each in curves.items() if at not in out}
-        self._linear = sorted(set(fits.owners.tolist()) - out - set(whole))
+        examined = sorted(set(fits.owners.tolist()) - out)
+        self._bounded = [at for at in examined if features.sizes[at] < UNBOUNDED]
+        self._scalars = [
+            at for at in self._bounded if (e := features.binnings[at]) and not e.is_latest
+        ]
         self._singles = self._find_singles()
         self._set = self._find_set()
 
@@ -117,7 +117,7 @@ class LeakSearch:
 
     def _find_singles(self) -> dict[int, Leak]:
         if self._fits.is_quantity:
-            errors = {at: self._unexplained([at]) for at in self._linear}
+            errors = {at: self._unexplained([at]) for at in self._bounded}
             small = {at: error for at, error in errors.items() if error <= QUANTITY_ERROR}
             return {at: Leak(Way.ALONE, 1 - error, (at,)) for at, error in small.items()}
         found = {at: _by_curve(curve, at, self._positive) for at, curve in self._curves.items()}
@@ -125,7 +125,7 @@ class LeakSearch:
 
     def _find_set(self) -> Group:
         """Grow the best pair greedily, and then prune it."""
-        features = self._linear
+        features = self._scalars
         if len(features) < 2 or np.sort(self._fits.class_rows)[:-1].sum() < MIN_SET_ROWS:
             return ()
         group = self._best_pair(features)

@@ -13,7 +13,10 @@ MIN_ROWS = 20  # in each of two classes, for a site to be judged
 MIN_GAP, MIN_LOG_ODDS, MIN_Z = 0.2, 1.4, 5
 LEFT, ABSENT = 0.25, 0.05  # where it does not, what is left of its log odds ratio or of its rate
 MIN_SHARE = 0.1  # of the rows, at the sites where it does not
-MAX_TOKENS = 64  # more are the sites' own vocabularies, such as languages
+MAX_TOKENS = 64
+# A token may be absent only because a site has another word for it, or another language.
+SAME_VOCABULARY = 0.5  # the cosine of two groups of sites' rates, over the other tokens
+MIN_LEFT, SIGNAL_Z = 0.1, 3  # the other tokens' squared distance between the classes
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class TokenFinding:
     predicts_at: list[int]  # the sites' indices
     fails_at: list[int]
     rates: tuple[float, float]  # in the two classes, at the site where they differ most
+    pair: list[int]  # those classes
+    is_absent: bool  # whether it fails only by not occurring
 
 
 def find_tokens(rows: Array, present: Array, min_count: int) -> list[TokenFinding]:
@@ -60,13 +65,37 @@ def find_tokens(rows: Array, present: Array, min_count: int) -> list[TokenFindin
         pair = [int(own.argmax()), int(own.argmin())]
         sites = np.flatnonzero(is_large[:, pair].all(axis=1))
         counts = present[sites, :, token][:, pair]
-        if finding := _judge(token, sites, rows[sites][:, pair], counts, min_count):
+        if finding := _judge(token, pair, sites, rows[sites][:, pair], counts, min_count):
             found.append(finding)
-    return found if len(found) <= MAX_TOKENS else []
+    others = np.delete(present, [each.token for each in found], axis=2)
+    kept = [
+        each for each in found if not (each.is_absent and _may_be_honest(each, found, rows, others))
+    ]
+    return kept if len(kept) <= MAX_TOKENS else []
+
+
+def _may_be_honest(
+    token: TokenFinding, found: list[TokenFinding], rows: Array, others: Array
+) -> bool:
+    """Tell whether the sites that lack a token speak differently, or little else predicts."""
+    here, there = (
+        others[sites].sum(axis=(0, 1), dtype=float) for sites in (token.predicts_at, token.fails_at)
+    )
+    if here @ there <= SAME_VOCABULARY * np.linalg.norm(here) * np.linalg.norm(there):
+        return True
+    has_synonym = any(
+        each.pair == token.pair and {*each.predicts_at} <= {*token.fails_at} for each in found
+    )
+    sizes, counts = rows[:, token.pair].sum(axis=0), others[:, token.pair].sum(axis=0)
+    rate = counts.sum(axis=0) / sizes.sum()
+    distances = ratio(np.square(np.diff(counts / sizes[:, None], axis=0)[0]), rate * (1 - rate))
+    left = distances[distances > SIGNAL_Z**2 * (1 / sizes).sum()].sum()
+    # What only one site writes is of no use at the next, whatever it stands for.
+    return (has_synonym and len(token.predicts_at) > 1) or bool(left < MIN_LEFT)
 
 
 def _judge(
-    token: int, sites: Array, rows: Array, present: Array, min_count: int
+    token: int, pair: list[int], sites: Array, rows: Array, present: Array, min_count: int
 ) -> TokenFinding | None:
     hidden = max(min_count / 2, 0.5)  # what a count of 0 may stand for
     has, lacks = np.maximum(present, hidden), np.maximum(rows - present, hidden)
@@ -85,4 +114,6 @@ def _judge(
     if rows[fails].sum() < MIN_SHARE * rows.sum():
         return None
     high, low = rates[np.where(predicts, gaps, 0).argmax()].tolist()
-    return TokenFinding(token, sites[predicts].tolist(), sites[fails].tolist(), (high, low))
+    is_absent = bool((rates[fails].max(axis=1) < ABSENT * gap).all())
+    where = sites[predicts].tolist(), sites[fails].tolist()
+    return TokenFinding(token, *where, (high, low), pair, is_absent)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from fedgen_app.audit.reasons import LEAK
 from fedgen_app.common import formatting
 from fedgen_app.common.errors import FedGenError, resumable
 from fedgen_app.common.formatting import list_reasons, pluralize, print_lines
@@ -29,6 +30,12 @@ def compare(trials: Sequence[Trial], out: Path | None, jobs: int, by_site: bool 
         folder.write_plan(trials)
         outcomes, failures = run_trials(trials, folder, jobs, files)
         _write_tables(outcomes, folder)
+        verdicts = (each for _, run in outcomes if run for each in run["verdicts"].items())
+        if leaks := sorted({name for name, verdict in verdicts if verdict == LEAK}):
+            names = formatting.join_limited(leaks, 8)
+            print_lines(
+                f"Gives the answer away: {names}. Add it to data.ignore, unless it is honest."
+            )
         write_and_announce(folder.report, lambda: write_reports(folder, overwrite=False))
     if failures:
         count = pluralize(len(failures), "run")

@@ -1,6 +1,5 @@
 """Settle a model's doubtful features from a new site's unlabelled rows. Nothing leaves the site."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ from scipy.stats import rankdata
 
 from fedgen_app.audit.binning import EMPTY
 from fedgen_app.common.arrays import Array
+from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.table import Table, is_empty, select_rows
 from fedgen_app.inference.class_relations import estimate_for_classes
 from fedgen_app.inference.relations import (
@@ -22,6 +22,7 @@ from fedgen_app.inference.relations import (
 )
 from fedgen_app.results.adaptation import Adaptation, Doubt, binning_for
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.tasks.classification import Classification
 from fedgen_app.tasks.regression import Regression
 from fedgen_app.tasks.residuals import NORMAL_MARGIN
 
@@ -30,40 +31,43 @@ MIN_ROWS, MAX_ROWS, MAX_VALUES = 200, 20_000, 2**25
 
 def reading_model(shipped: SavedModel) -> SavedModel:
     """Return the model by which to read the rows: every doubtful column, and none required."""
-    tables: dict[str, Any] = {each.name: [] for each in shipped.doubts}
+    if shipped.doubts is None:
+        raise FedGenError(
+            "This model has no record of its doubtful features. Name the folder of a run of this "
+            "release, with strategy: fedgen, the audit and evaluation.reduced-models, or train one."
+        )
+    tables: dict[str, Any] = {each.name: [] for each in shipped.doubts if each.likelihoods}
     return replace(_base_of(shipped), adaptation=Adaptation(0, {}, tables))
 
 
-def adapt_model(shipped: SavedModel, table: Table, untestable: Sequence[str] = ()) -> SavedModel:
-    """Return the model for the site. The `untestable` features stay as they were shipped."""
-    site, reduced = (
-        _Site(_base_of(shipped), table),
-        shipped.without_unverified or shipped.without_leaks,
-    )
-    in_use = [each.name for each in shipped.doubts if each.name not in shipped.suppressed]
+def adapt_model(shipped: SavedModel, table: Table) -> SavedModel:
+    site, doubts = _Site(_base_of(shipped), table), shipped.doubts or []
+    reduced = shipped.without_unverified or shipped.without_leaks
+    leaks = shipped.without_leaks.features if shipped.without_leaks else []
+    judged = [each for each in doubts if each.likelihoods]
+    in_use = {each.name for each in judged} - {*shipped.suppressed}
     # Without a useful model of the other features, nothing can stand in for the labels.
-    has_base = bool(reduced and reduced.beats_baseline and {*in_use} <= {*reduced.features})
-    doubts = shipped.doubts if has_base or not in_use else []
-    estimates = {each.name: site.estimate(each) for each in doubts}
-    useful = _representatives(doubts, estimates)
-    adds_nothing = {*useful} <= {*in_use} or not site.can_reweight
-    if adds_nothing and all(estimates[name].is_as_trained for name in in_use if doubts):
+    if not (reduced.beats_baseline and in_use <= {*reduced.features} if reduced else not in_use):
+        judged, in_use = [], set()
+    estimates = {each.name: Estimate(Relation.UNTESTABLE) for each in doubts}
+    estimates |= {each.name: site.estimate(each) for each in judged}
+    for name in leaks:  # one that holds in these rows may still be unknown in the next
+        if estimates[name].relation not in (Relation.NOISE, Relation.REVERSED):
+            estimates[name] = Estimate(Relation.LEAK, is_as_trained=True)
+    useful = _representatives(judged, estimates)
+    adds_nothing = {*useful} <= in_use or not site.can_reweight
+    if adds_nothing and all(estimates[name].is_as_trained for name in in_use):
         model, adaptation = shipped, Adaptation(len(table), {})
     else:
         tables, scale = site.combine({name: estimates[name] for name in useful})
         model, adaptation = site.base, Adaptation(len(table), {}, tables, scale)
-    model = replace(model, adaptation=adaptation, doubts=[], without_unverified=None)
-    left_out = [name for name in model.suppressed if name not in shipped.suppressed]
-    others = dict.fromkeys([*untestable, *(each.name for each in shipped.doubts), *left_out])
-    for name, each in (dict.fromkeys(others, Estimate(Relation.UNTESTABLE)) | estimates).items():
+    model = replace(model, adaptation=adaptation, without_unverified=None, personalised=False)
+    for name, each in estimates.items():
         use = "reweighted" if name in adaptation.tables else "kept"
         use = "left-out" if name in model.suppressed else use
-        adaptation.findings[name] = {
-            "relation": each.relation.value,
-            "strength": each.strength,
-            "use": use,
-        }
-    return replace(model, personalised=False)
+        finding = {"relation": each.relation.value, "strength": each.strength, "use": use}
+        adaptation.findings[name] = finding
+    return replace(model, doubts=None)
 
 
 def _base_of(shipped: SavedModel) -> SavedModel:
@@ -94,7 +98,7 @@ class _Site:
         self._outputs = base.logits(columns).astype(np.float64)
         self._inputs = schema.prepare(columns)[:].reshape(count, -1, schema.row_shape[-1])[:, -1]
         self._feature_of = np.array(schema.names)[schema.feature_of]
-        self._empty = {e.name for e in base.doubts if is_empty(columns[e.name]).all()}
+        self._columns = columns
         self._values: dict[str, Array] = {}  # by feature, the number that each bin stands for
         if task.has_classes:
             self._predicted = softmax(self._outputs, axis=1)
@@ -115,14 +119,15 @@ class _Site:
     def estimate(self, doubt: Doubt) -> Estimate:
         binning, trained = binning_for(self.base.schema, doubt.name), np.array(doubt.likelihoods)
         codes = self._codes(doubt.name)
-        if doubt.name in self._empty or (codes == EMPTY).all():
+        if is_empty(self._columns[doubt.name]).all() or (codes == EMPTY).all():
             return Estimate(Relation.ABSENT)
         if len(codes) < MIN_ROWS:
             return Estimate(Relation.TOO_FEW_ROWS)
         votes = (trained + 1e-6) / (trained + 1e-6).sum(axis=1, keepdims=True)
         scores = votes @ np.arange(trained.shape[1])
-        if self.base.schema.task.has_classes:
-            found = estimate_for_classes(self._outputs, codes, binning, trained)
+        if isinstance(task := self.base.schema.task, Classification):
+            shares = np.divide(task.class_rows, task.training_rows)
+            found = estimate_for_classes(self._outputs, shares, codes, binning, trained)
         else:
             found = estimate_by_correlation(self._predicted[:, 0], scores[codes], doubt.correlation)
             self._values[doubt.name] = bin_scores(binning, scores, codes)
@@ -141,6 +146,8 @@ class _Site:
         first = next(iter(estimates))
         if self.base.schema.task.has_classes:
             tables = {name: np.array(each.table) for name, each in estimates.items()}
+            for table in tables.values():
+                table[EMPTY] = 0  # a cell may be empty later for another reason than now
             scale, shift = estimates[first].scale, estimates[first].shift
         else:
             means, lower, upper = self._outputs.T

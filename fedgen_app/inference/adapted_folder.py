@@ -5,7 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedgen_app.report.run_page import write_report
-from fedgen_app.results.folder import RunFolder, as_json, wrap_write_errors, write_atomic
+from fedgen_app.results.folder import (
+    WITHOUT_LEAKS,
+    RunFolder,
+    as_json,
+    wrap_write_errors,
+    write_atomic,
+)
 from fedgen_app.results.saved_model import SavedModel
 
 
@@ -16,6 +22,9 @@ def write_adapted(model: SavedModel, source: Path, target: RunFolder) -> None:
     with wrap_write_errors(target.path):
         target.path.mkdir(parents=True, exist_ok=True)
         model.write(target.model)
+        if model.without_leaks:
+            (reduced := RunFolder(target.path / WITHOUT_LEAKS)).path.mkdir()
+            model.reduced(model.without_leaks).write(reduced.model)
         if not run.summary.is_file():
             return
         adaptation = {"rows": model.adaptation.rows, "features": model.adaptation.findings}

@@ -6,10 +6,10 @@ class, then P(bin | row) is the sum over classes of P(class | row) * P(bin | cla
 factor can be fitted by maximum likelihood.
 
 Unlike there, the model's logits may be scaled and shifted, under a prior. The shape of that
-likelihood shows label shift and miscalibration, and the mix of the rows themselves plays no part.
+likelihood shows label shift and miscalibration.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment, minimize
@@ -20,7 +20,7 @@ from fedgen_app.audit.sample import ratio, sum_by
 from fedgen_app.common.arrays import Array
 from fedgen_app.inference.relations import Estimate, Relation
 
-PSEUDO_COUNT = 2
+PSEUDO_COUNT, EM_STEPS = 2, 50
 SHIFT_PRIOR, LOG_SCALE_PRIOR = 0.5, 0.2  # standard deviations
 MIN_GROUP_ROWS, ROWS_PER_RANGE, MIN_RANGES, MAX_RANGES = 10, 125, 4, 12
 ALPHA, STRICT_ALPHA = 0.01, 0.001
@@ -37,13 +37,39 @@ class _Fit:
     shift: Array
 
 
-def estimate_for_classes(logits: Array, codes: Array, binning: Binning, trained: Array) -> Estimate:
-    """Judge one feature. `trained` has P(bin | class) at the training sites."""
+def estimate_for_classes(
+    logits: Array, shares: Array, codes: Array, binning: Binning, trained: Array
+) -> Estimate:
+    """Judge one feature. Training had the class `shares`, and `trained` as P(bin | class).
+
+    The mix of the rows suggests a label shift, but other patients would change it too. So that
+    shift is believed only if the feature's trained relation then fits better.
+    """
+    shift = _label_shift(logits, shares)
+    plain, shifted = (_estimate(logits + each, codes, binning, trained) for each in (0, shift))
+    if shifted[1] <= plain[1]:
+        return plain[0]
+    found = shifted[0]
+    return replace(found, shift=found.shift + found.scale * shift)
+
+
+def _label_shift(logits: Array, shares: Array) -> Array:
+    """Return the shift of the logits that EM gives (Saerens, Latinne and Decaestecker 2002)."""
+    shift = np.zeros_like(shares)
+    for _ in range(EM_STEPS):
+        shift = np.log((softmax(logits + shift, axis=1).mean(axis=0) + 1e-3) / (shares + 1e-3))
+    return shift
+
+
+def _estimate(
+    logits: Array, codes: Array, binning: Binning, trained: Array
+) -> tuple[Estimate, float]:
+    """Return an estimate, and the likelihood of the trained table if that is what it uses."""
     group_of = _groups(codes, binning)
     groups, expected = group_of[codes], sum_by(group_of, trained) + 1e-3
     rows, expected = np.bincount(groups, minlength=len(expected)), expected / expected.sum(axis=0)
     if np.count_nonzero(rows) < 2:
-        return Estimate(Relation.CONSTANT)
+        return Estimate(Relation.CONSTANT), -np.inf
     noise = float(np.log(rows[groups] / len(groups)).sum())
     held, free = _fit(logits, groups, expected, True), _fit(logits, groups, expected, False)
     dof = (np.count_nonzero(rows) - 1) * (logits.shape[1] - 1)
@@ -52,9 +78,10 @@ def estimate_for_classes(logits: Array, codes: Array, binning: Binning, trained:
     fits_as_trained = chdtrc(dof + len(rows) - 1, max(gain_over_held, 0)) > ALPHA
     # The bins' shares that `noise` fits gain it half a unit each by chance.
     if fits_as_trained and held.likelihood > noise - len(rows) / 2 + CLEAR:
-        return Estimate(Relation.HOLDS, 1, True, _weakened(trained, 1), held.scale, held.shift)
+        found = Estimate(Relation.HOLDS, 1, True, _weakened(trained, 1), held.scale, held.shift)
+        return found, held.likelihood
     if chdtrc(dof, max(2 * (free.likelihood - noise), 0)) >= STRICT_ALPHA:
-        return Estimate(Relation.TOO_FEW_ROWS if fits_as_trained else Relation.NOISE)
+        return Estimate(Relation.TOO_FEW_ROWS if fits_as_trained else Relation.NOISE), -np.inf
 
     # The trained table is better known than the fitted one, which also takes up the model's own
     # confusions. So it is used if it fits under some order of the classes.
@@ -69,9 +96,9 @@ def estimate_for_classes(logits: Array, codes: Array, binning: Binning, trained:
             _weakened(trained[:, order], size),
         )
         is_as_trained = relation == Relation.HOLDS and abs(size - 1) <= AS_TRAINED
-        return Estimate(relation, size, is_as_trained, table, fit.scale, fit.shift)
+        return Estimate(relation, size, is_as_trained, table, fit.scale, fit.shift), fit.likelihood
     table = _interpolate(_logits(free.table) * (rows > 0)[:, None], group_of, codes, binning)
-    return Estimate(relation, abs(size), False, table, free.scale, free.shift)
+    return Estimate(relation, abs(size), False, table, free.scale, free.shift), -np.inf
 
 
 def _groups(codes: Array, binning: Binning) -> Array:

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.audit.advice import describe_finding
-from fedgen_app.audit.reasons import SHORTCUT, UNVERIFIED
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.formatting import join_limited, metric_title, pluralize
 from fedgen_app.datasets.table import select_rows
@@ -117,13 +116,7 @@ class Model:
         new = NewRows(reading_model(shipped), rows, client, overrides or {}, labelled=False)
         for notice in [*notices, *new.check()]:
             self._notify(notice)
-        audited = RunFolder(self.folder).read_audit().get("features", {})
-        doubtful = [
-            name
-            for name, each in audited.items()
-            if each["verdict"] in (SHORTCUT, UNVERIFIED) and not each["named_in"]
-        ]
-        write_adapted(adapt_model(shipped, new.table, doubtful), self.folder, target)
+        write_adapted(adapt_model(shipped, new.table), self.folder, target)
         return Model(target.path, self._notify)
 
     def encode(

@@ -34,12 +34,13 @@ from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import ONLY_BLANKS, SiteFile, build_request
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.statistics import describe_table
-from fedgen_app.datasets.table import Indices, Table
+from fedgen_app.datasets.table import Indices, Table, is_empty
 from fedgen_app.inference.frames import lost_by_pandas
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.tasks.base import Task
 from fedgen_app.tasks.regression import Regression
 
+OFTEN_EMPTY = 0.2
 Section = TypeVar("Section", bound=ReadSettings)
 
 
@@ -123,6 +124,10 @@ class NewRows:
         for name in [each for each in schema.names if not (each in unused or self._file.has(each))]:
             found.notices.append(f"'{name}' is absent, so it counts as missing. Check its name.")
             unused.add(name)
+        leaks = self.model.without_leaks.features if self.model.without_leaks else []
+        for name in {*leaks, *self.model.reweighted} - unused - failed:  # the model can do without
+            if is_empty(self.table.columns[name]).mean() > OFTEN_EMPTY:
+                unused.add(name)
         compared = [each for each in plan.columns if each.name not in unused | failed]
         plan = plan.model_copy(update={"columns": compared})
         table = replace(self.examples.table(plan, self._data), interval=self._timeline.interval)

@@ -27,6 +27,7 @@ class Relation(StrEnum):
     CONSTANT = "constant"
     ABSENT = "absent"
     UNTESTABLE = "untestable"
+    LEAK = "leak"
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from fedgen_app.datasets.features.media import Words, words_in
 from fedgen_app.datasets.table import Table
 from fedgen_app.node.audit_rows import AuditRows
 from fedgen_app.node.base import Node, Requests
+from fedgen_app.node.release import WithheldError
 from fedgen_app.queries.audit import Buckets, NamedBuckets
 
 COMMON = 0.1  # of one class's rows. So a server cannot list a vocabulary by asking for every hash.
@@ -34,6 +35,8 @@ tokens, profile, scatter, trial, histograms, moments, check = (
 
 
 def words(node: Node, _: Context, requests: Requests[Buckets]) -> Iterator[NamedBuckets]:
+    if not node.policy.release_audit:
+        raise WithheldError("its policy has release-audit = false")
     texts = [each for each in node.schema.features if isinstance(each, Words)]
     for client, request in requests:
         table, asked = node.sites.table(client, "train", node.schema.plan), request.by_feature

@@ -38,7 +38,9 @@ def leaks_answer(run: StoredRun) -> Content:
         return None
     trust, drop = settling_lines(run.settings, undecided)
     fallback = "Until then, rows that lack a value get the model without, with a note."
-    if not (run.summary["without_leaks"] or {}).get("beats_baseline"):
+    if not (without := run.summary["without_leaks"]):
+        fallback = "No model was trained without, so predictions need a value."
+    elif not without["beats_baseline"]:
         fallback = "The other columns do no better than the baseline, so rows must have a value."
     return html.answer(
         QUESTION,

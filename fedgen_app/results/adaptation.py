@@ -19,8 +19,8 @@ class Doubt:
     """This says how a doubtful feature related to the label at the training sites."""
 
     name: str
-    likelihoods: list[list[float]]  # of each bin, given each class
-    correlation: float  # with the other features' prediction
+    likelihoods: list[list[float]] | None = None  # of each bin by class, if rows can judge it
+    correlation: float = 0  # with the other features' prediction
     near_copies: list[str] = field(default_factory=list)
 
 

@@ -54,7 +54,7 @@ class SavedModel:
     record: PersonalRecord | None = None  # if this is one of those
     without_leaks: ReducedModel | None = None
     without_unverified: ReducedModel | None = None  # and without leaks
-    doubts: list[Doubt] = field(default_factory=list)
+    doubts: list[Doubt] | None = None  # if the model can be adapted
     adaptation: Adaptation | None = None
 
     def write(self, file: Path) -> None:

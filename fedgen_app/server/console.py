@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedgen_app.audit.console import advice_lines
+from fedgen_app.audit.console import advice_lines, undecided
+from fedgen_app.audit.reasons import LEAK
 from fedgen_app.common.formatting import (
     format_score,
     join_limited,
@@ -117,9 +118,9 @@ def show_result(
 ) -> None:
     if summary["weights_sha256"]:
         _show_scores(summary, task)
-        _show_masks(summary, folder.read_audit().get("features", {}))
-    if without := summary["without_leaks"]:
-        print_lines(*leak_advice(settings, without["features"]))
+        _show_masks(summary, audited := folder.read_audit().get("features", {}))
+        if leaks := undecided(audited, LEAK):
+            print_lines(*leak_advice(settings, leaks))
     _show_protection(summary["privacy"])
     if "personal" in summary:
         print_lines("", *personal_lines(summary["personal"], task.score_name))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgen_app.audit.reasons import LEAK
+from fedgen_app.audit.reasons import LEAK, SHORTCUT, UNVERIFIED
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.models.state import CLOSED
 from fedgen_app.results.adaptation import Doubt
@@ -23,7 +23,10 @@ from fedgen_app.server.federation import RunFederation
 from fedgen_app.server.model_training import ModelTraining
 
 # What a model must reach, at held-out sites or else on validation rows, to beat the baseline.
-USEFUL = {"auc": 0.55, "c_index": 0.55, "r2": 0.02}
+BASELINES, MARGINS = (
+    {"auc": 0.5, "c_index": 0.5, "r2": 0},
+    {"auc": 0.05, "c_index": 0.05, "r2": 0.02},
+)
 OFTEN_EMPTY = 0.02
 NAMES_SHOWN = 8
 Train = Callable[[RunFederation, ModelTraining], None]
@@ -31,23 +34,20 @@ Train = Callable[[RunFederation, ModelTraining], None]
 
 def train_reduced_models(run: RunFederation, train: Train) -> dict[str, Any] | None:
     """Give the run its reduced models. Return the scores without leaks, if there are any."""
-    audited = {
-        name: entry
-        for name, entry in run.folder.read_audit().get("features", {}).items()
-        if not entry["named_in"]
-    }
+    features = run.folder.read_audit().get("features", {})
+    audited = {name: entry for name, entry in features.items() if not entry["named_in"]}
     kept = {name: entry for name, entry in audited.items() if not entry["masked"]}
     leaks = [name for name in kept if kept[name]["verdict"] == LEAK]
     unverified = [name for name in kept if kept[name]["reference"] and name not in leaks]
+    if not features or ((leaks or unverified) and not run.settings.evaluation.reduced_models):
+        return None
     run.reduced["doubts"] = [
-        Doubt(name, **entry["reference"], near_copies=entry["near_copies"])
+        Doubt(name, **entry["reference"] or {}, near_copies=entry["near_copies"])
         for name, entry in audited.items()
-        if entry["reference"]
+        if entry["verdict"] in (SHORTCUT, UNVERIFIED) or name in leaks
     ]
     scores: dict[str, Any] | None = None
     in_use = len(run.schema.names) - len(run.delivered.suppressed)
-    if not run.settings.evaluation.reduced_models:
-        return None
     if 0 < len(leaks) < in_use:
         reduced, training = _train_without(run, leaks, WITHOUT_LEAKS, train)
         filled = [name for name in leaks if kept[name]["leak"]["empty"] < OFTEN_EMPTY]
@@ -91,12 +91,15 @@ def _train_without(
 def _describe(reduced: RunFederation, training: ModelTraining, names: list[str]) -> ReducedModel:
     model, task, outcome = reduced.delivered, reduced.schema.task, reduced.progress.outcome
     assert outcome
-    if outcome.expected and outcome.expected["metric"] == task.headline_name:
+    name = task.headline_name
+    if outcome.expected and outcome.expected["metric"] == name:
         score = outcome.expected["score"]
     else:
         counts = training.loop.count_validation(len(reduced.progress.seconds), model.state)
-        score = task.headline(task.total(counts)) if counts else None
-    beats_baseline = score is None or bool(score >= USEFUL[task.headline_name])
+        metrics = task.metrics(task.total(counts)) if counts else {}
+        score, interval = metrics.get(name), metrics.get(f"{name}_interval")
+        score = interval[0] if interval and interval[0] <= BASELINES[name] else score
+    beats_baseline = score is None or bool(score >= BASELINES[name] + MARGINS[name])
     return ReducedModel(names, model.state, model.threshold, beats_baseline)
 
 

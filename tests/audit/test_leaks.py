@@ -111,3 +111,14 @@ def test_a_value_that_rules_the_outcome_out_or_marks_a_site_of_one_class_is_no_l
     study = Study(shares=[(0, 1), *[(0.6, 0.4)] * 3])
     unrecorded = np.where(study.site, study.noise(), np.nan)
     assert not with_verdict(study.audit(tmp_path, x=unrecorded), "leak")
+
+
+def test_a_column_that_holds_a_forecasts_next_value_is_named(tmp_path):
+    study = Study(4000)
+    following = study.frame.assign(y=study.noise()).groupby("site")["y"]
+    study.frame["y"] = following.transform(lambda own: own.rolling(2, 1).sum())
+    ahead = study.frame.groupby("site")["y"].shift(-1) + study.noise() / 20
+    data = {"time": "t", "window": {"length": 6, "horizon": 1}}
+    assert with_verdict(study.audit(tmp_path, data, ahead=ahead, t=range(4000)), "leak") == {
+        "ahead"
+    }

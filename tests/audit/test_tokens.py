@@ -100,3 +100,22 @@ def test_an_activity_is_masked_without_the_rest_of_its_log(tmp_path, model):
 def test_sites_with_other_classes_do_not_disagree_about_a_word_that_two_classes_share():
     rows = np.array([[200, 0, 200], [200, 200, 0]])
     assert not find_tokens(rows, (rows * [0.8, 0.8, 0.05])[..., None], 5)
+
+
+@pytest.mark.parametrize("case", ["languages", "synonyms", "nothing else", "own stamps"])
+def test_a_word_that_other_sites_lack_is_masked_only_if_it_is_no_honest_word(tmp_path, case):
+    study = Study(2400)
+    group = study.site if case == "own stamps" else study.site // 2
+    shared = np.array(["dull", "fine"])[study.codes(0.5 if case == "nothing else" else 0.7)]
+    has = study.codes(0.9) * (group == 0 if case == "nothing else" else 1)
+    rows = zip(group, has, shared, study.generator.integers(0, 50, (2400, 6)), strict=True)
+    texts = [
+        " ".join(
+            [f"broken{own}" * on, word, *(f"w{own * (case == 'languages')}x{e}" for e in tail)]
+        )
+        for own, on, word, tail in rows
+    ]
+    entry = study.audit(tmp_path, {"features": ["note"], "types": {"note": "text"}}, note=texts)[
+        "note"
+    ]
+    assert names(entry) == ({f"broken{at}" for at in range(4)} if case == "own stamps" else set())

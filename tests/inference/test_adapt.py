@@ -212,3 +212,22 @@ def test_where_every_feature_is_unverified_the_strongest_are_still_judged(tmp_pa
     finding, kept, dropped, adapted = adapt(model, study_of(1, "reversed").frame, tmp_path)
     assert finding["relation"] == "reversed"
     assert adapted > max(kept, dropped) + 0.04
+
+
+@pytest.mark.parametrize("kind", ["category", "number"])
+@pytest.mark.parametrize("state", ["holds", "noise", "reversed"])
+def test_a_site_where_the_outcome_is_ten_times_rarer(shipped, tmp_path, kind, state):
+    rows = site(kind, 2, state, shares=[0.95, 0.05])
+    if state == "noise":  # with the values' shares of training
+        rows["x"] = site(kind, 2, state)["x"]
+    _, kept, dropped, adapted = adapt(shipped(kind, 2), rows, tmp_path)
+    assert adapted >= max(kept, dropped) - 0.01
+
+
+@pytest.mark.parametrize("change", [{"strategy": "fedavg"}, {"evaluation.reduced-models": False}])
+def test_a_model_that_cannot_be_adapted_does_not_pass_for_one_without_doubts(tmp_path, change):
+    study = Study(1000)
+    config = study.config(tmp_path, x=study.category(0.88))
+    model = fedgen_app.run(config, QUICK | change, out=tmp_path / "run")
+    with pytest.raises(FedGenError, match="no record of its doubtful features"):
+        model.adapt(site("category", 2, "reversed"), tmp_path / "adapted")

@@ -61,10 +61,11 @@ def test_each_line_of_config_that_it_prints_settles_the_question(trained, tmp_pa
     assert len(lines) == 2
 
 
-@pytest.mark.parametrize("change", ["absent", "empty", "one row"])
+@pytest.mark.parametrize("change", ["absent", "empty", "one row", "one code"])
 def test_without_the_column_the_other_model_predicts_and_says_so(trained, tmp_path, change):
     _, rows, model, dropped = trained
     rows = rows.drop(columns=LEAK) if change == "absent" else rows.assign(**{LEAK: np.nan})
+    rows = rows.assign(**{LEAK: 205}) if change == "one code" else rows
     rows = rows[:1] if change == "one row" else rows
     copy = fedgen_app.load(shutil.copy(model.folder / "model.safetensors", tmp_path))
     with pytest.warns(UserWarning, match=f"the model without '{LEAK}' is used"):
@@ -77,8 +78,8 @@ def test_without_the_column_the_other_model_predicts_and_says_so(trained, tmp_pa
 
 def test_a_row_gets_the_same_prediction_among_rows_that_have_the_column(trained):
     _, rows, model, dropped = trained
-    lacks = np.arange(len(rows)) % 10 == 0
-    with pytest.warns(UserWarning, match="For 40 rows with no"):
+    lacks = np.arange(len(rows)) % 5 < 3
+    with pytest.warns(UserWarning, match="For 240 rows with no"):
         predicted = model.predict(rows.assign(**{LEAK: rows[LEAK].mask(lacks)}))
     pd.testing.assert_frame_equal(predicted[lacks], dropped.predict(rows)[lacks], atol=1e-6)
     pd.testing.assert_frame_equal(predicted[~lacks], model.predict(rows)[~lacks], atol=1e-6)
@@ -90,7 +91,7 @@ def test_if_the_other_columns_predict_nothing_it_stops_and_asks(tmp_path):
     study.frame["y"] = study.frame["a"] + study.frame["b"]
     model = fedgen_app.run(study.config(tmp_path), {"rounds": 1}, out=tmp_path / "run")
     assert "no better than the baseline" in Report(model.folder).answer("away")
-    with pytest.raises(FedGenError, match=r"no value for 'b'.*no better than the baseline"):
+    with pytest.raises(FedGenError, match=r"for 'b', which.*no better than the baseline"):
         model.predict(study.frame.drop(columns="b"))
     assert (
         len(fedgen_app.load(model.folder / "without-leaks").predict(study.frame[["c", "d"]]))
@@ -127,3 +128,20 @@ def test_real_nodes_train_both_models_under_secure_aggregation(clinics, strategy
     assert run.summary["privacy"]["secure_aggregation"]
     assert run.summary["without_leaks"]["features"] == ["ward"]
     assert 0.6 < run.summary["without_leaks"]["test_auc"] < run.summary["test_auc"]
+
+
+def test_an_open_case_is_not_cleared_because_another_row_has_the_column(tmp_path):
+    study = Study(1600)
+    rows = study.frame.assign(died=np.where(study.label, 5 + study.noise(), np.nan))
+    model = fedgen_app.run(study.config(tmp_path, died=rows["died"]), QUICK, out=tmp_path / "run")
+    open_cases, closed = rows[study.label == 0][:5], rows[study.label == 1][:1]
+    adapted, mixed = model.adapt(rows, tmp_path / "adapted"), pd.concat([open_cases, closed])
+    with pytest.warns(UserWarning, match="gave the answer away"):
+        alone, beside, after = (
+            model.predict(open_cases),
+            model.predict(mixed),
+            adapted.predict(mixed),
+        )
+    pd.testing.assert_frame_equal(after, beside)
+    pd.testing.assert_frame_equal(beside[:5], alone, atol=1e-6)
+    assert adapted.summary["adaptation"]["features"]["died"]["relation"] == "leak"
