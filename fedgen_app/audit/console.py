@@ -117,6 +117,7 @@ def _explanations(report: Report, everything: bool) -> Iterator[str]:
         state = "masked" if each["masked"] else "kept"
         override = f" by fedgen.{each['named_in']}" if each["named_in"] else ""
         yield from ("", f"{name}: {shown(each['verdict'])}, {state}{override}")
-        yield from _wrap(" ".join([*each["evidence"], *_by_site(each["by_site"])]), indent="  ")
+        by_site = [] if each["leak"] else _by_site(each["by_site"])
+        yield from _wrap(" ".join([*each["evidence"], *by_site]), indent="  ")
     if len(listed) < len(notable):
         yield from ("", f"'fedgen audit --all' explains {len(notable) - len(listed):,} more.")

@@ -63,6 +63,9 @@ def build_report(decision: Decision, features: Features, overrides: Overrides) -
         why = [WHY[reason], *([_how(leak, index, features)] if leak else [])]
         if reason == Reason.SITES_DISAGREE and relatedness and not relatedness.is_unrelated:
             why = [RELATED_SHORTCUT]
+        if not leak:  # of which linear statistics say little
+            why += _sentences(stats, found, reason, copies)
+            why += _further(support, further.rows) if support else ()
         named_in = "trust" if index in overrides.trusted else None
         entries[name] = {
             "verdict": reason.verdict,
@@ -76,11 +79,7 @@ def build_report(decision: Decision, features: Features, overrides: Overrides) -
             "leak": leak and _describe_leak(leak, index, further, names),
             "tokens": [],
             "reference": reference_of(decision, index, support, features.classes),
-            "evidence": [
-                *why,
-                *_sentences(stats, found, reason, copies),
-                *(_further(support, further.rows) if support else ()),
-            ],
+            "evidence": why,
         }
 
     def rank(name: str) -> tuple[int, float]:

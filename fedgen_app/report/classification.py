@@ -41,7 +41,7 @@ class ClassificationReport(TaskReport):
         "Balanced accuracy": "The mean recall over classes, so a rare class counts like any other.",
         TaskReport.feature_metric: "That of a classifier that sees only that feature.",
         "Unrelated to other features": "Within a class, the other features explain little of this "
-        "one's variance. A leak is often like that, and a true cause can be.",
+        "one's variance. A shortcut is often like that, and a true cause can be.",
         "AUC": "The probability that a row of a class scores higher for that class than a row of "
         "another class does. Guessing gets 0.5.",
         "Brier score": "The mean squared error of the probabilities. Lower is better.",

@@ -1,5 +1,7 @@
 """These answers say which columns give the answer away, and what adapting to a site found."""
 
+from markupsafe import Markup
+
 from fedgen_app.audit.advice import describe_finding
 from fedgen_app.audit.reasons import LEAK
 from fedgen_app.common.formatting import format_score, metric_name, pluralize
@@ -10,6 +12,7 @@ from fedgen_app.report.stored import StoredRun
 
 QUESTION = "Does a column give the answer away?"
 ADAPTED_QUESTION = "How was the model adapted to this site?"
+NEW_LINE = Markup("<br>")
 
 
 def without_leaks_note(run: StoredRun) -> Content:
@@ -24,7 +27,7 @@ def without_leaks_note(run: StoredRun) -> Content:
     return html.p(
         html.strong(format_score(metric, score), "big"),
         (f" {metric_name(metric)} without ", html.names(without["features"])),
-        f", which {gives} the answer away.",
+        f", which {gives} the answer away. All other figures are of the full model.",
     )
 
 
@@ -48,8 +51,8 @@ def leaks_answer(run: StoredRun) -> Content:
         undecided
         and [
             html.p("The data cannot show when a column is filled in. Add one line and run again."),
-            html.p("If it is known only after the outcome: ", html.code(drop)),
-            html.p("If it is known when you predict: ", html.code(trust)),
+            html.p("If it is known only after the outcome:", NEW_LINE, html.code(drop)),
+            html.p("If it is known when you predict:", NEW_LINE, html.code(trust)),
             html.aside(fallback),
         ],
         trusted and html.p("Known in time, by fedgen.trust: ", html.names(trusted), "."),

@@ -20,7 +20,7 @@ REASONS: dict[str, str] = {
     Reason.SITE_MARKER: "only identifies the site that the data came from",
     Reason.NEAR_COPY: "is a near-copy of a shortcut",
     Reason.NO_EVIDENCE: "predicts the label well and is unrelated to the other features, as both "
-    "a true cause and a leak can be",
+    "a true cause and a shortcut can be",
     Reason.GIVES_AWAY: "gives the answer away",
     Reason.UNCONFIRMED: "predicts better at some sites or times, but a true cause could do that",
     Reason.SITE_CONSTANT: "is constant within each site, so the model can memorise sites by it",

@@ -55,6 +55,13 @@ def hostile_names(out):
     fedgen_app.run(hostile_config(out), out=out)
 
 
+def hostile_leak_adapted(out):
+    frame = made_up(SITES, 400, classes=CLASSES).rename(columns={"stamp": SCRIPT})
+    frame[LEAK] = frame.outcome
+    model = fedgen_app.run(config_for(frame, out, SITES[-1:]), out=out.with_suffix(".shipped"))
+    model.adapt(frame, out)
+
+
 def thousand_sites(out):
     sites = [f"clinic-{number}" for number in range(1000)]
     federation = {"participation": 0.5}
@@ -122,6 +129,7 @@ CASES = [
     prices_by_least_squares,
     survival,
     hostile_names,
+    hostile_leak_adapted,
     thousand_sites,
     odds_ratios_at_forty_sites,
     five_thousand_features,
