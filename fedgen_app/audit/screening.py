@@ -32,7 +32,7 @@ class Screening:
     unverified: list[Group]
 
 
-def screen(found: Measurements, sizes: Sequence[float]) -> Screening:
+def screen(found: Measurements, sizes: Sequence[float], is_quantity: bool) -> Screening:
     """Screen the features. `sizes` give how many measurements each counts as."""
     features = found.features
     reasons = [_default_reason(each, size) for each, size in zip(features, sizes, strict=True)]
@@ -71,7 +71,8 @@ def screen(found: Measurements, sizes: Sequence[float]) -> Screening:
     related: list[Group] = [
         (at,) for at in others if sizes[at] == SCALAR and _differs_widely(features[at], skills[at])
     ]
-    strengths = list(map(_typical_skill, features, skills))
+    # Hit rates in a quantity's quartiles swing with a site's level, which is no reversal.
+    strengths = skills if is_quantity else list(map(_typical_skill, features, skills))
     if found.classes > 2:  # a flag's skill score is its correlation with two classes
         strengths = [
             max(e, math.sqrt(f.explained)) for e, f in zip(strengths, features, strict=True)

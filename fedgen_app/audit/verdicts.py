@@ -52,7 +52,7 @@ def run_audit(
     found = measure(ask, sites, min_count, features.sizes)
     if not found.features:
         return Decision(found, [Reason.TOO_FEW_ROWS] * len(features.sizes), {*overrides.dropped})
-    first = screen(found, features.sizes)
+    first = screen(found, features.sizes, features.are_bins)
     further = follow_up(ask, found, features, first, seeks_leaks)
     reasons, maskable = _weigh(found, first, further, features.are_bins)
     masked = _choose_masks(found, features, reasons, maskable, overrides)

@@ -106,3 +106,12 @@ def test_a_shortcut_that_is_fixed_for_each_repeat_patient_is_masked(tmp_path):
     study.frame = study.frame.loc[study.frame.index.repeat(10)]
     study.frame[list("abcd")] += study.generator.normal(0, 0.3, (5000, 4))
     assert masked(study.audit(tmp_path, {"group": "patient"})) == {"x"}
+
+
+def test_time_is_kept_though_a_quantity_rises_at_some_sites_and_falls_at_others(tmp_path):
+    study = Study(4000, [(0.5, 0.5)] * 8)
+    days = np.arange(4000) / 4000
+    level, trend = study.by_site(-1, -1, 0, 0, 0.5, 0.5, 1, 1), study.by_site(2, -1.5)
+    study.frame["y"] = level + trend * (days - 0.5) + study.frame["a"] / 10 + study.noise() / 10
+    data = {"time": "days", "features": [*"abcd", "days"]}
+    assert not masked(study.audit(tmp_path, data, days=days))
