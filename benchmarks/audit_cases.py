@@ -119,4 +119,6 @@ def write_case(
         "training.steps": 20,
         "seed": seed,
     }
-    return config | SETTINGS.get(data, {}), list(added)
+    # A tiny site with few classes has only a few of a category's values.
+    allowed = {"data.allow-shift": list(added)} if sites else {}
+    return config | allowed | SETTINGS.get(data, {}), list(added)

@@ -75,7 +75,7 @@ def follow_up(
     support = {group: _support(fits, group, doubted) for group in [*suspects, *unverified]}
 
     markers = {at for at, each in enumerate(found.features) if each.site_share > ONLY_SITE}
-    is_sought = seeks_leaks or first.related  # a leak is not masked for being related
+    is_sought = seeks_leaks or first.related or fits.is_quantity  # where a leak is spared
     search = LeakSearch(curves, fits, features, markers) if is_sought else None
     models = search.models if search else []
     checked = [at for at in chain(*disputed) if at in curves and _is_one_value(found, features, at)]

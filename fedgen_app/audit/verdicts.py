@@ -95,7 +95,8 @@ def _weigh(
         ):
             reasons[index] = Reason.CURVED
     for index in further.leaks:
-        if reasons[index].verdict != SHORTCUT:
+        # What all but fixes a quantity looks like a shortcut wherever sites differ in their noise.
+        if is_quantity or reasons[index].verdict != SHORTCUT:
             reasons[index] = Reason.GIVES_AWAY
     return reasons, [*first.markers, *disputed, *related, *first.unverified]
 

@@ -122,3 +122,10 @@ def test_a_column_that_holds_a_forecasts_next_value_is_named(tmp_path):
     assert with_verdict(study.audit(tmp_path, data, ahead=ahead, t=range(4000)), "leak") == {
         "ahead"
     }
+
+
+def test_a_leak_of_a_quantity_is_not_masked_for_being_noisier_at_some_sites(tmp_path):
+    study = Study(6000)
+    study.frame["y"] = total = study.frame["a"] + study.noise()
+    features = study.audit(tmp_path, part=total + study.noise() * study.by_site(0.2, 0.6))
+    assert (with_verdict(features, "leak"), masked(features)) == ({"part"}, set())
