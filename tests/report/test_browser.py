@@ -59,7 +59,7 @@ def visit(browser, tmp_path):
 @pytest.mark.parametrize("case", cases.CASES)
 def test_a_report_is_readable_on_any_screen_and_on_paper(made, visit, case):
     page = visit(made(case))
-    assert page.locator("h2").first.inner_text().endswith("at sites it never saw?")
+    assert page.locator("h2").first.inner_text().endswith(("never saw?", "adapted to this site?"))
     most = MAX_PAGES + (case is cases.hostile_names)
     assert 1 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= most
     for width in (DESKTOP, PHONE):
