@@ -107,7 +107,6 @@ if __name__ == "__main__":
     parser.add_argument("--record", type=Path, default=Path("runs/adaptation.jsonl"))
     options = parser.parse_args()
     cases = list(product(options.names, ["category", "number"], [options.draws]))
-    options.record.parent.mkdir(exist_ok=True)
     outcomes = recorded(measure, cases, options.record, lambda each: tuple(each["case"]))
     for each in cases:
         if not outcomes[each]["results"]:

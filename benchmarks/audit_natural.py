@@ -170,7 +170,6 @@ if __name__ == "__main__":
     groups = [each for each in groups if each[0] in (options.names or [each[0]])]
     cases = [[(*each, seed) for seed in range(options.draws)] for each in groups]
     record = options.record or Path(f"runs/{options.part}.jsonl")
-    record.parent.mkdir(exist_ok=True)
     flat = [case for own in cases for case in own]
     results = recorded(measure, flat, record, lambda each: tuple(each["case"]))
     print_table(heads, (row([results[case] for case in own]) for own in cases))

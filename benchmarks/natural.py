@@ -149,7 +149,6 @@ if __name__ == "__main__":
         for hospital in (HOSPITALS if name == "heart" else [""])
         for seed in range(options.seeds)
     ]
-    options.record.parent.mkdir(exist_ok=True)
     results = recorded(measure, cases, options.record, lambda each: tuple(each["case"]))
     tables = {name: [results[each] for each in cases if each[0] == name] for name in options.names}
     score_table(tables)

@@ -57,6 +57,7 @@ def recorded(
     run_of: Callable[[Summary], Hashable],
 ) -> dict[Hashable, Summary]:
     """Outcomes by run. Each is added to the file `record`, and none that is there is repeated."""
+    record.parent.mkdir(exist_ok=True)
     lines = record.read_text().splitlines() if record.exists() else []
     known = {run_of(each): each for each in map(json.loads, lines)}
     missing = [run for run in dict.fromkeys(runs) if run not in known]

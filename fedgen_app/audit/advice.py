@@ -27,6 +27,15 @@ USES = {
 CANNOT_USE = "The model does without it, as a near-copy counts or the task allows no reweighting."
 
 
+def undecided(features: Mapping[str, Entry], verdict: str) -> list[str]:
+    """Return the features with this verdict that are in use, and in neither trust nor drop."""
+    return [
+        name
+        for name, each in features.items()
+        if each["verdict"] == verdict and not (each["masked"] or each["named_in"])
+    ]
+
+
 def describe_finding(finding: Entry) -> str:
     """Say what `fedgen adapt` found, after the feature's name."""
     relation, strength = finding["relation"], finding["strength"]

@@ -60,9 +60,14 @@ class Binning:
         return codes
 
 
+def mid_ranks(rows: Array) -> Array:
+    """Return the share of the rows that lies below the middle of each range."""
+    return np.asarray((rows.cumsum() - rows / 2) / max(rows.sum(), 1))
+
+
 def rank_kernel(binning: Binning, rows: Array, bandwidth: float) -> Array:
     """Return the weights that smooth over the ranges whose `rows` are close in rank."""
     kernel, first = np.eye(binning.count), binning.first_range
-    ranks = (rows[first:].cumsum() - rows[first:] / 2) / max(rows[first:].sum(), 1)
+    ranks = mid_ranks(rows[first:])
     kernel[first:, first:] = np.exp(-np.square((ranks[:, None] - ranks) / bandwidth) / 2)
     return kernel

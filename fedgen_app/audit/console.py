@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fedgen_app.audit.advice import ADAPT_COMMAND, describe_tokens
+from fedgen_app.audit.advice import ADAPT_COMMAND, describe_tokens, undecided
 from fedgen_app.audit.reasons import LEAK, SHORTCUT, UNVERIFIED, VERDICTS, Reason, shown
 from fedgen_app.common.formatting import format_table, join_limited, list_reasons, pluralize
 
@@ -38,15 +38,6 @@ def full_lines(report: Report, everything: bool) -> Iterator[str]:
     yield from _explanations(report, everything)
     for advice in advice_lines(report["features"]):
         yield from ("", *_wrap(advice))
-
-
-def undecided(features: Mapping[str, Mapping[str, Any]], verdict: str) -> list[str]:
-    """Return the features with this verdict that are in use, and in neither trust nor drop."""
-    return [
-        name
-        for name, each in features.items()
-        if each["verdict"] == verdict and not (each["masked"] or each["named_in"])
-    ]
 
 
 def advice_lines(features: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:

@@ -47,10 +47,8 @@ def follow_up(
     ask: Ask, found: Measurements, features: Features, first: Screening, seeks_leaks: bool
 ) -> FollowUp:
     """Query the sites. Without `seeks_leaks`, ask only for what the masks depend on."""
-    suspects, disputed = (
-        [*first.markers, *first.disputed, *first.related],
-        [*first.disputed, *first.related],
-    )
+    disputed = [*first.disputed, *first.related]
+    suspects = [*first.markers, *disputed]
     if not (found.sketch and (suspects or seeks_leaks)):
         return FollowUp()
     sketch, classes = found.sketch, found.class_indices

@@ -5,7 +5,7 @@ certainty. A leak has a small error, and far less than all the other features ha
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
@@ -100,8 +100,7 @@ class LeakSearch:
             needed = AHEAD * self._error(max(own.score, leak.score)) if is_whole else EASY
             return self._error(rest) >= needed + MIN_LEAD
 
-        ahead = {at: leak for at, leak in found.items() if is_ahead(at, leak)}
-        return {at: Leak(leak.way, leak.score, leak.group, rest) for at, leak in ahead.items()}
+        return {at: replace(leak, rest=rest) for at, leak in found.items() if is_ahead(at, leak)}
 
     def _without_optimism(self, auc: float, columns: int) -> float:
         """Correct the AUC of a model on its own rows, by the bias of the Mahalanobis distance."""

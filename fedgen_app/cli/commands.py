@@ -206,6 +206,7 @@ def audit(
 ) -> None:
     """Find which features are shortcuts or leaks, without training."""
     from fedgen_app.audit import console
+    from fedgen_app.audit.advice import undecided
     from fedgen_app.audit.reasons import LEAK
     from fedgen_app.config.notes import leak_advice
     from fedgen_app.engines.audit import audit_locally
@@ -216,7 +217,7 @@ def audit(
         _utf8_output().write(folder.as_json(report))
     else:
         print_lines(*console.full_lines(report, show_all))
-        if leaks := console.undecided(report["features"], LEAK):
+        if leaks := undecided(report["features"], LEAK):
             print_lines("", *leak_advice(settings, leaks))
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment, minimize
 from scipy.special import chdtrc, log_softmax, softmax
 
-from fedgen_app.audit.binning import Binning
+from fedgen_app.audit.binning import Binning, mid_ranks
 from fedgen_app.audit.sample import ratio, sum_by
 from fedgen_app.common.arrays import Array
 from fedgen_app.inference.relations import Estimate, Relation
@@ -105,10 +105,8 @@ def _groups(codes: Array, binning: Binning) -> Array:
     """Merge rare values into one group, and the ranges into a few with equally many rows."""
     rows, first = np.bincount(codes, minlength=binning.count), binning.first_range
     values = np.where(rows[:first] >= MIN_GROUP_ROWS, np.arange(first), -1)
-    total = rows[first:].sum()
-    count = np.clip(total // ROWS_PER_RANGE, MIN_RANGES, MAX_RANGES)
-    ranks = (rows[first:].cumsum() - rows[first:] / 2) / max(total, 1)
-    ranges = first + np.minimum(ranks * count, count - 1).astype(np.int64)
+    count = np.clip(rows[first:].sum() // ROWS_PER_RANGE, MIN_RANGES, MAX_RANGES)
+    ranges = first + np.minimum(mid_ranks(rows[first:]) * count, count - 1).astype(np.int64)
     return np.unique(np.concatenate([values, ranges]), return_inverse=True)[1]
 
 

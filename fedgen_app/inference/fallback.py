@@ -40,7 +40,7 @@ def _is_unfilled(values: Values) -> bool:
 def fall_back(model: SavedModel, unfilled: list[str], folder: Path) -> tuple[SavedModel, str]:
     """Return the model without leaks and a notice, or raise if that model is of no use."""
     assert model.without_leaks
-    names, without = _quoted(unfilled), _quoted(model.without_leaks.features)
+    names, without = quoted(unfilled), quoted(model.without_leaks.features)
     problem = f"The rows have no value, or always the same, for {names}, which gave the answer "
     problem += "away in training."
     if not model.without_leaks.beats_baseline:
@@ -70,11 +70,11 @@ def row_notices(new: NewRows) -> Iterator[str]:
     for model, rows in models_by_row(new):
         if model is not new.model and (reduced := new.model.without_leaks):
             yield (
-                f"For {pluralize(len(rows), 'row')} with no value for {_quoted(reduced.features)}, "
+                f"For {pluralize(len(rows), 'row')} with no value for {quoted(reduced.features)}, "
                 "which gave the answer away in training, the model without that is used."
                 + ("" if reduced.beats_baseline else " That model is no better than the baseline.")
             )
 
 
-def _quoted(names: list[str]) -> str:
+def quoted(names: list[str]) -> str:
     return join_limited(list(map(repr, names)), NAMES_SHOWN)

@@ -127,7 +127,7 @@ class Model:
         if (leaks := self._saved.without_leaks) and any(
             not model.without_leaks for model, _ in fallback.models_by_row(new)
         ):
-            raise FedGenError(f"Rows lack {_names(leaks.features)}. {self._other_network}")
+            raise FedGenError(f"Rows lack {fallback.quoted(leaks.features)}. {self._other_network}")
         inputs, latest = self._saved.schema.prepare(new.table.columns)[:], new.latest
         if latest is None:
             return inputs
@@ -144,7 +144,9 @@ class Model:
         for notice in notices:
             self._notify(notice)
         if leaks := saved.without_leaks:
-            self._notify(f"This network needs {_names(leaks.features)}. {self._other_network}")
+            self._notify(
+                f"This network needs {fallback.quoted(leaks.features)}. {self._other_network}"
+            )
         personal = self._store.file_for(client).absolute().with_suffix(".onnx")
         default = personal if saved.record else self.folder / "model.onnx"
         target = Path(file).expanduser() if file else default
@@ -179,10 +181,6 @@ class Model:
         for notice in [*notices, *new.check(), *fallback.row_notices(new)]:
             self._notify(notice)
         return new
-
-
-def _names(features: list[str]) -> str:
-    return join_limited(list(map(repr, features)), 6)
 
 
 def predicted_columns(

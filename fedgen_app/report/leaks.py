@@ -2,7 +2,7 @@
 
 from markupsafe import Markup
 
-from fedgen_app.audit.advice import describe_finding
+from fedgen_app.audit.advice import describe_finding, undecided
 from fedgen_app.audit.reasons import LEAK
 from fedgen_app.common.formatting import format_score, metric_name, pluralize
 from fedgen_app.config.notes import settling_lines
@@ -34,12 +34,10 @@ def without_leaks_note(run: StoredRun) -> Content:
 def leaks_answer(run: StoredRun) -> Content:
     leaks = {name: entry for name, entry in run.audited.items() if entry["verdict"] == LEAK}
     trusted = [name for name, entry in leaks.items() if entry["named_in"] == "trust"]
-    undecided = [
-        name for name, entry in leaks.items() if not (entry["named_in"] or entry["masked"])
-    ]
-    if not (undecided or trusted):
+    names = undecided(leaks, LEAK)
+    if not (names or trusted):
         return None
-    trust, drop = settling_lines(run.settings, undecided)
+    trust, drop = settling_lines(run.settings, names)
     fallback = "Until then, rows that lack a value get the model without, with a note."
     if not (without := run.summary["without_leaks"]):
         fallback = "No model was trained without, so predictions need a value."
@@ -47,8 +45,8 @@ def leaks_answer(run: StoredRun) -> Content:
         fallback = "The other columns do no better than the baseline, so rows must have a value."
     return html.answer(
         QUESTION,
-        html.bullets([(html.name(name), ": ", leaks[name]["evidence"][1]) for name in undecided]),
-        undecided
+        html.bullets([(html.name(name), ": ", leaks[name]["evidence"][1]) for name in names]),
+        names
         and [
             html.p("The data cannot show when a column is filled in. Add one line and run again."),
             html.p("If it is known only after the outcome:", NEW_LINE, html.code(drop)),

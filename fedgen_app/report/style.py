@@ -32,7 +32,7 @@ article h2 { font-size: 1.05rem; margin: 0; }
 .big { font-size: 2.2rem; line-height: 1.2; margin-right: .2rem; }
 .badge { font-size: .75rem; font-weight: 400; padding: 0 .45em; white-space: nowrap;
   color: var(--soft); border: 1px solid; border-radius: 1em; }
-.badge.shortcut, .badge.leak { color: var(--red); }
+.badge.shortcut { color: var(--red); }
 .badge.unverified, .badge.unseen { color: var(--orange); }
 
 .scroll { overflow-x: auto; margin: .5rem 0; }

@@ -125,7 +125,9 @@ class SavedModel:
 
     @cached_property
     def adapted_outputs(self) -> AdaptedOutputs | None:
-        return AdaptedOutputs(self.schema, self.adaptation) if self.adaptation else None
+        if not (self.adaptation and self.adaptation.tables):
+            return None
+        return AdaptedOutputs(self.schema, self.adaptation)
 
     @property
     def reweighted(self) -> list[str]:

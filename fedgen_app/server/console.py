@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedgen_app.audit.console import advice_lines, undecided
+from fedgen_app.audit.advice import undecided
+from fedgen_app.audit.console import advice_lines
 from fedgen_app.audit.reasons import LEAK
 from fedgen_app.common.formatting import (
     format_score,

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.audit.advice import undecided
 from fedgen_app.audit.reasons import LEAK, SHORTCUT, UNVERIFIED
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.models.state import CLOSED
@@ -37,7 +38,7 @@ def train_reduced_models(run: RunFederation, train: Train) -> dict[str, Any] | N
     features = run.folder.read_audit().get("features", {})
     audited = {name: entry for name, entry in features.items() if not entry["named_in"]}
     kept = {name: entry for name, entry in audited.items() if not entry["masked"]}
-    leaks = [name for name in kept if kept[name]["verdict"] == LEAK]
+    leaks = undecided(features, LEAK)
     unverified = [name for name in kept if kept[name]["reference"] and name not in leaks]
     if not features or ((leaks or unverified) and not run.settings.evaluation.reduced_models):
         return None
