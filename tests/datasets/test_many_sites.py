@@ -72,20 +72,25 @@ def test_packed_statistics_come_back_as_they_were():
 
 
 def test_a_further_site_takes_little_memory_for_each_column(tmp_path):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 200))).add_prefix("x")
-    data = write_sites(tmp_path, all=frame.assign(outcome=["a", "b"] * 500))
-
-    def bytes_held(clients):
+    def bytes_freed(clients, columns):
+        """What is freed with the sites leaves out the caches, which depend on earlier tests."""
+        values = np.random.default_rng(0).normal(size=(1000, columns))
+        frame = pd.DataFrame(values).add_prefix("x").assign(outcome=["a", "b"] * 500)
+        data = write_sites(tmp_path, all=frame)
         tracemalloc.start()
         read = Read(data | {"partition": {"clients": clients}})
+        assert len(read.statistics) == clients
         gc.collect()
         held, _ = tracemalloc.get_traced_memory()
+        del read
+        gc.collect()
+        left, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert len(read.statistics) == clients
-        return held
+        return held - left
 
-    few, many = [bytes_held(clients) for clients in (10, 10, 40)][1:]  # the first fills caches
-    assert (many - few) / 30 / 200 < 100
+    narrow, wide = ((bytes_freed(40, each) - bytes_freed(10, each)) / 30 for each in (20, 220))
+    assert narrow < 16_000
+    assert (wide - narrow) / 200 < 80
 
 
 def test_rows_that_are_no_larger_expanded_do_not_count_against_the_memory_limit(tmp_path):
