@@ -76,4 +76,6 @@ class _Lookup(nn.Module):
         if binning.one_hots[1] > binning.one_hots[0]:
             is_on = (inputs[:, slice(*binning.one_hots)] > 0).float()
             codes = torch.where(is_on.amax(dim=1) > 0, 1 + is_on.argmax(dim=1), codes)
+        if binning.missing is not None and binning.number is None:
+            codes = torch.where(codes == 1 + binning.missing, EMPTY, codes)
         return self.table[codes]

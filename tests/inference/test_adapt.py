@@ -8,10 +8,15 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
 
 import fedgen_app
 from fedgen_app.cli import app
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.datasets.features.categorical import Category
+from fedgen_app.datasets.schema import Schema
+from fedgen_app.results.adaptation import Adaptation, AdaptedOutputs
+from fedgen_app.tasks.classification import Classification
 from tests.audit.synthetic import Study, named
 from tests.report.reading import Report
 
@@ -160,6 +165,14 @@ def test_the_adapted_model_is_exported_whole(shipped, tmp_path, kind):
     session = onnxruntime.InferenceSession(adapted.export())
     [exported] = session.run(None, {"inputs": adapted.encode(rows)})
     np.testing.assert_allclose(exported[:, 1], adapted.predict(rows)["probability_1"], atol=1e-4)
+
+
+def test_an_empty_cell_of_a_category_says_nothing():
+    ward = Category(name="ward", values=["", "a"], mean=[0.1, 0.6], scale=[0.3, 0.5])
+    schema = Schema(task=Classification(classes=["no", "yes"]), features=[ward], steps=None)
+    layer = AdaptedOutputs(schema, Adaptation(0, {}, {"ward": [[0, 0], [0, 5], [0, 1]]}))
+    inputs = schema.prepare({"ward": np.array(["", "a", "unseen"], dtype=object)})[:]
+    assert layer(torch.from_numpy(inputs), torch.zeros(3, 2))[:, 1].tolist() == [0, 1, 0]
 
 
 def test_the_command_sends_nothing_reads_no_label_and_leaves_the_run_alone(
