@@ -279,12 +279,16 @@ def export(
         Path | None, typer.Option(metavar="FILE", help="[default: DIR/model.onnx]")
     ] = None,
     client: ClientOption = None,
+    raw_columns: Annotated[
+        bool,
+        typer.Option("--raw-columns", help="Take one input per column, as your files have it."),
+    ] = False,
 ) -> None:
-    """Write a run's network as ONNX, checked against onnxruntime."""
+    """Write a run's model as ONNX, checked against onnxruntime."""
     from fedgen_app.inference.model import Model
 
-    file = Model(folder, warn).export(out, client)
-    print_lines(f"Wrote {file}. onnxruntime gives the same probabilities.")
+    file = Model(folder, warn).export(out, client, raw_columns)
+    print_lines(f"Wrote {file}. onnxruntime gives the same predictions.")
 
 
 def _utf8_output() -> TextIO:

@@ -134,8 +134,13 @@ class Model:
         column = np.broadcast_to(latest, (1, *inputs.shape[:-1][::-1])).T
         return np.concatenate([inputs, column], axis=-1, dtype=np.float32)
 
-    def export(self, file: str | Path | None = None, client: str | None = None) -> Path:
-        """Write the network as ONNX. By default it goes beside its safetensors file."""
+    def export(
+        self, file: str | Path | None = None, client: str | None = None, raw_columns: bool = False
+    ) -> Path:
+        """Write the model as ONNX, by default beside its safetensors file.
+
+        With `raw_columns` the graph takes the user's columns, and encodes them itself.
+        """
         from fedgen_app.inference.export import export_onnx
 
         if client and client not in (known := self._saved.clients):
@@ -143,15 +148,27 @@ class Model:
         saved, notices = self._store.model_for(client)
         for notice in notices:
             self._notify(notice)
-        if leaks := saved.without_leaks:
+        if not raw_columns and (leaks := saved.without_leaks):
             self._notify(
                 f"This network needs {fallback.quoted(leaks.features)}. {self._other_network}"
             )
         personal = self._store.file_for(client).absolute().with_suffix(".onnx")
         default = personal if saved.record else self.folder / "model.onnx"
         target = Path(file).expanduser() if file else default
-        export_onnx(saved, target)
+        export_onnx(saved, target, raw_columns=raw_columns, client=client)
         return target
+
+    def as_estimator(self, client: str | None = None) -> Any:
+        """Return the model as a fitted scikit-learn classifier or regressor."""
+        from fedgen_app.inference.estimator import estimator_for
+
+        saved, notices = self._store.model_for(client)
+        for notice in notices:
+            self._notify(notice)
+        return estimator_for(self, saved, client)
+
+    def __sklearn_tags__(self) -> Any:
+        raise FedGenError("Give scikit-learn model.as_estimator(), whose predictions are arrays.")
 
     @property
     def _other_network(self) -> str:
