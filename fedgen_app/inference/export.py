@@ -1,112 +1,43 @@
-"""Export the network as ONNX: encoded inputs in, predictions out, with masks and calibration."""
+"""Export a model as one ONNX file, which takes either encoded inputs or raw columns."""
 
-import contextlib
-import io
 import json
-import logging
-import warnings
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import torch
-from torch import Tensor, nn
 
 from fedgen_app.common.errors import FedGenError, requires_extra, wrap_errors
 from fedgen_app.common.migrations import TENSORS_FORMAT
+from fedgen_app.inference.onnx_network import check_network, network_to_onnx
 from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.training.scoring import calibrate
-
-INPUT = "inputs"
-TOLERANCE = 1e-4
-ROWS_CHECKED = (1, 37)  # neither is the count that the exporter sees
+from fedgen_app.tasks.classification import Classification
 
 
-class _MaskedNetwork(nn.Module):
-    def __init__(self, model: SavedModel) -> None:
-        super().__init__()
-        self.network = model.scorer.network
-        self.activation, self.reads_latest = (
-            model.schema.task.activation,
-            model.schema.task.reads_latest,
-        )
-        gates = [model.gates.get(name, 1.0) for name in model.schema.names]
-        self.gates = nn.Buffer(torch.tensor(gates)[model.schema.feature_of])
-        calibration = model.state.calibration
-        self.calibration = None if calibration is None else nn.Buffer(torch.tensor(calibration))
-        self.adapted = model.adapted_outputs
+def export_onnx(
+    model: SavedModel, file: Path, raw_columns: bool = False, client: str | None = None
+) -> None:
+    """Write the model to `file`, but only if onnxruntime gives the same outputs.
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        inputs, latest = _split(inputs, self.reads_latest)
-        outputs = self.network(inputs * self.gates)
-        if self.calibration is not None:
-            outputs = calibrate(outputs, self.calibration)
-        return self.activation(self.adapted(inputs, outputs) if self.adapted else outputs, latest)
-
-
-def _split(inputs: Tensor, reads_latest: bool) -> tuple[Tensor, Tensor | None]:
-    """Return the network's inputs, and the label's latest value, which follows them."""
-    return (inputs[..., :-1], inputs.flatten(1)[:, -1]) if reads_latest else (inputs, None)
-
-
-def export_onnx(model: SavedModel, file: Path) -> None:
-    """Write the model to `file`, but only if onnxruntime gives PyTorch's outputs."""
+    Raw columns are named and converted as in the files of `client`.
+    """
     with requires_extra("onnx", "Exporting"):
         import onnx
-        import onnxruntime
+        import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401  (torch's exporter needs it)
 
     if file.suffix.lower() != ".onnx":
         raise FedGenError(f"{file} does not end in .onnx. Name a file such as model.onnx.")
     with wrap_errors(f"The model {model.settings.name} cannot be written as ONNX"):
-        graph = _to_onnx(model)
+        if raw_columns:
+            from fedgen_app.inference.onnx_columns.assembly import raw_columns_to_onnx
+
+            graph = raw_columns_to_onnx(model, client)
+        else:
+            check_network(model, graph := network_to_onnx(model))
+        task = model.schema.task
         metadata = {
             "format_version": TENSORS_FORMAT,
             "schema": model.schema.model_dump(),
             "threshold": model.threshold,
+            "columns": task.classes if isinstance(task, Classification) else task.columns,
         }
         onnx.helper.set_model_props(graph, {"fedgen": json.dumps(metadata)})
-        content = graph.SerializeToString()
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        for rows in ROWS_CHECKED:
-            inputs = _random_inputs(model, rows)
-            [actual] = session.run(None, {INPUT: inputs.numpy()})
-            inputs, latest = _split(inputs, model.schema.task.reads_latest)
-            outputs, adapted = model.scorer.logits(inputs), model.adapted_outputs
-            outputs = adapted(inputs, outputs) if adapted else outputs
-            expected = model.schema.task.activation(outputs, latest).numpy()
-            difference = np.abs(actual - expected).max() / max(np.abs(expected).max(), 1)
-            if not difference <= TOLERANCE:
-                raise FedGenError(
-                    f"onnxruntime's outputs differ from PyTorch's by {difference:.2g}, so "
-                    "nothing was written. Does the network branch on its inputs, or draw at random?"
-                )
-    write_atomic(file, content)
-
-
-def _to_onnx(model: SavedModel) -> Any:
-    # The exporter logs verbosely.
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-        warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            _MaskedNetwork(model).eval(),
-            (_random_inputs(model, 3),),
-            input_names=[INPUT],
-            output_names=[model.schema.task.export_name],
-            dynamic_shapes=({0: "rows"},),
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    graph = program.model_proto
-    for node in graph.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
-    return graph
-
-
-def _random_inputs(model: SavedModel, rows: int) -> Tensor:
-    *axes, width = model.schema.row_shape
-    width += model.schema.task.reads_latest
-    return torch.randn(rows, *axes, width, generator=torch.Generator().manual_seed(rows))
+    write_atomic(file, graph.SerializeToString())

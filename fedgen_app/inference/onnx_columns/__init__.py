@@ -1,0 +1,1 @@
+"""Read and encode a table's raw columns inside an ONNX graph, as `predict` does in Python."""
