@@ -86,7 +86,7 @@ def test_a_date_is_read_as_in_a_file_or_else_flagged(order):
     read = [*days, "2024-02-29", "2023-02-29", "1900-02-29", "2000-02-29", "2024-04-31"]
     read += ["0000-00-00", "2024-13-01", "0001-01-01", "2024/3/7", " 7.3.2024 ", "2024-03-07 9:05"]
     read += [f"2024-03-07T{time}" for time in ("23:59:58.25", "10:00Z", "01:00+05:30", "25:00")]
-    read += ["2024-03-07 20:15:00-08:00"]
+    read += ["2024-03-07 20:15:00-08:00", "20240307", "20241301", "2024-03", "10:30"]
     ordered, others = ["07/03/2024", "7-13-2024 10:30"], ["7 March 2024", "07/03/24", "soon", ""]
     seconds, flags = computed(lambda t: parse_dates(t, order), texts := read + ordered + others)
     read += ordered if order else []

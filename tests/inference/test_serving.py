@@ -111,11 +111,18 @@ def untidy():
     rows, generator = clinic(300, seed=1).astype(str), np.random.default_rng(2)
     odd = {
         "site": ["EAST ", "elsewhere"],
-        "dose": ["1234.5", "-412.25"],
+        "dose": ["134.5", "-9999"],
         "ward": [" SU\u0308D", "A+B  (OLD)", "aab old", "01,50", "n/a", "TBD", "s", "never seen"],
         "grade": ["LOW ", "2.0"],
         "smoker": ["TRUE", " n", "1.0", "perhaps", "-"],
-        "seen": ["2023-05-01", "2040-01-01T10:00:00+02:00", "31.12.2022", "2023-02-30", "unknown"],
+        "seen": [
+            "2023-05-01",
+            "2040-01-01T10:00:00+02:00",
+            "31.12.2022",
+            "2023-02-30",
+            "1900-01-01",
+            "unknown",
+        ],
         "level": ["Haemolysed", "clotted", "<4.5", "5,25", "none"],
         "weight": ["80", "71.5KG"],
         "share": ["7 %"],
@@ -133,7 +140,7 @@ def served(session, rows):
         if column.type == "tensor(string)":
             feeds[column.name] = cells.to_numpy()
         elif len(column.shape) == 2:
-            feeds[column.name] = np.array([json.loads(each or "[NaN, NaN]") for each in cells])
+            feeds[column.name] = np.reshape([json.loads(e or "[NaN, NaN]") for e in cells], (-1, 2))
         else:
             feeds[column.name] = pd.to_numeric(cells).to_numpy(float)
     return session.run(None, feeds)
@@ -167,6 +174,7 @@ def test_an_untidy_file_gets_the_predictions_of_predict(session, model, tmp_path
     assert model.summary["without_leaks"]["features"] == [LEAK]
     probabilities, classes = assert_serves_the_file(session, model, rows, tmp_path)
     assert (classes != np.array(model.classes)[probabilities.argmax(axis=1)]).any()  # the threshold
+    assert served(session, rows[:0])[0].shape == (0, 2)
     for row in (0, 1):
         np.testing.assert_allclose(served(session, rows[row:][:1])[0][0], probabilities[row], 1e-4)
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +25,7 @@ from fedgen_app.inference.onnx_columns.graph import INT64, Value
 from fedgen_app.inference.onnx_columns.inputs import RawColumn, Section
 from fedgen_app.inference.onnx_columns.numbers import parse_numbers
 from fedgen_app.inference.onnx_columns.patterns import in_any_case, spellings_of
+from fedgen_app.inference.onnx_columns.sentinels import are_placeholder_dates, sentinels_of
 from fedgen_app.inference.onnx_columns.strings import distinct, look_up, matches
 
 
@@ -104,7 +104,7 @@ class CellReader:
     def _plain_numbers(self, given: Value) -> Value:
         column = self.column
         markers = read_numbers(pa.array(column.markers, pa.string()))
-        return _without(given, [*markers.with_mark(column.reading.decimal), *column.sentinels])
+        return _without(given, [*markers.with_mark(column.reading.decimal), *sentinels_of(column)])
 
     def _converted(self, numbers: Value) -> Value:
         for section in self.column.sections:
@@ -137,13 +137,15 @@ class CellReader:
         is_wrong = matches(texts, [r".*\d.*"]) & ~is_readable if is_lenient else seconds.is_nan()
         seconds += self._stop(is_wrong & ~is_missing, "no date such as 2024-12-31 23:59")
         markers = read_dates(column.markers).by_order[order or "dmy"]
-        return Cells(_without(is_missing.where(np.nan, seconds), [*markers, *column.sentinels]))
+        if column.has_sentinels:
+            is_missing |= are_placeholder_dates(seconds, column)
+        return Cells(_without(is_missing.where(np.nan, seconds), [*markers, *sentinels_of(column)]))
 
     def _numbers_and_words(self, texts: Value) -> Cells:
         column, parsing = self.column, self.column.parsing
         parsed = parse_numbers(texts, parsing.unit, column.reading.decimal)
         is_missing = self._are_missing(texts, MISSING_AMONG_NUMBERS)
-        numbers = _without(is_missing.where(np.nan, parsed.values), column.sentinels)
+        numbers = _without(is_missing.where(np.nan, parsed.values), sentinels_of(column))
         is_wrong = parsed.is_unsupported if parsing.lenient else parsed.values.is_nan()
         codes = has_category = None
         if isinstance(feature := column.feature, Mixed):
@@ -176,5 +178,8 @@ class CellReader:
 
 def _without(numbers: Value, codes: Iterable[float]) -> Value:
     """Replace these codes, and the numbers that are too large to compute with, by NaN."""
-    are_equal = (numbers.equals(each) for each in codes if not np.isnan(each))
-    return reduce(or_, are_equal, abs(numbers) > MAX_MAGNITUDE).where(np.nan, numbers)
+    is_lost = abs(numbers) > MAX_MAGNITUDE
+    if listed := [float(each) for each in codes]:
+        are_equal = numbers.apply("Unsqueeze", [-1]).equals(listed)
+        is_lost |= are_equal.apply("ReduceMax", [-1], keepdims=0)
+    return is_lost.where(np.nan, numbers)

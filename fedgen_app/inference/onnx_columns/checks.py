@@ -11,6 +11,7 @@ from fedgen_app.inference.fallback import models_by_row, quoted
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.inference.onnx_columns.inputs import RawInputs
 from fedgen_app.inference.onnx_columns.probes import feeds_of, probe_rows
+from fedgen_app.inference.onnx_columns.sentinels import sentinels_of
 from fedgen_app.inference.onnx_network import TOLERANCE, UNSTABLE, open_session
 from fedgen_app.results.saved_model import SavedModel
 
@@ -22,10 +23,10 @@ class Probe:
         rows = probe_rows(inputs)
         self._model, self._feeds = model, feeds_of(rows)
         self._new = NewRows(model, rows, client, {}, labelled=False)
-        # A graph knows the sentinels of training, and cannot look for more among the rows.
+        # Among made-up rows, `predict` might take any odd value for a sentinel.
         [file] = self._new.examples.records.files
         for column in inputs.columns:
-            file.column(column.feature.name).cache_sentinels([], len(file.sheet))
+            file.column(column.feature.name).cache_sentinels(sentinels_of(column), len(file.sheet))
         self.encoded: Array = model.schema.prepare(self._new.table.columns)[:]
 
     def check_encoding(self, graph: Any) -> None:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from fedgen_app.datasets.table import DAY
-from fedgen_app.inference.onnx_columns.graph import DOUBLE, INT64, Value
+from fedgen_app.inference.onnx_columns.graph import DOUBLE, INT64, STRING, Value
 from fedgen_app.inference.onnx_columns.strings import full_match, join, remove, split, words
 
 DAYS_TO_1970 = 719_468  # from the first of March in the year 0
-_TIME = r"(?:[T ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?)?"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?"
 _YEAR_FIRST = r"\d{4}(?:-\d\d?-|/\d\d?/|\.\d\d?\.)\d\d?"
 _DOTTED = r"\d\d?\.\d\d?\.\d{4}"  # no locale puts the month first here
 _YEAR_LAST = r"\d\d?(?:-\d\d?-|/\d\d?/)\d{4}"
@@ -16,8 +16,10 @@ _YEAR_LAST = r"\d\d?(?:-\d\d?-|/\d\d?/)\d{4}"
 def parse_dates(texts: Value, order: str | None) -> tuple[Value, Value]:
     """Return the seconds, or NaN, and flag the texts in a format that the graph can read."""
 
+    texts = _as_iso(texts)
+
     def have_format(day: str) -> Value:
-        return full_match(texts, f" *{day}{_TIME} *")
+        return full_match(texts, f" *{day}(?:[T ]{_TIME})? *")
 
     year_first, is_dotted = have_format(_YEAR_FIRST), have_format(_DOTTED)
     is_readable = year_first | is_dotted
@@ -35,6 +37,19 @@ def parse_dates(texts: Value, order: str | None) -> tuple[Value, Value]:
         month, day = keeps_order.where(month, day), keeps_order.where(day, month)
     days = _days(year_first.where(first, third), month, day)
     return days * float(DAY) + _seconds(time), is_readable
+
+
+def _as_iso(texts: Value) -> Value:
+    """Rewrite 20241231, a month alone and a time of day alone."""
+    [word] = words(texts, 1, filler="0")
+    is_compact = full_match(texts, r" *(?:19|20)\d{6}(?:\.0)? *")
+    number = is_compact.where(word, "0").cast(DOUBLE).cast(INT64)
+    parts = number / 10_000, (number / 100).apply("Mod", 100), number.apply("Mod", 100)
+    year, month, day = (each.cast(STRING) for each in parts)
+    texts = is_compact.where(join(year, "-", month, "-", day), texts)
+    texts = full_match(texts, r" *(?:19|20)\d\d-\d\d *").where(join(word, "-01"), texts)
+    on_first_day = join(texts.graph.constant("1970-01-01 "), word)
+    return full_match(texts, f" *{_TIME} *").where(on_first_day, texts)
 
 
 def _days(year: Value, month: Value, day: Value) -> Value:

@@ -11,6 +11,8 @@ from fedgen_app.config.data import EVERY_COLUMN, DataSettings, ReadSettings
 from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Category
+from fedgen_app.datasets.features.mixed import Mixed
+from fedgen_app.datasets.features.numeric import Numeric
 from fedgen_app.datasets.files.sheet import ReadRequest
 from fedgen_app.datasets.plan import PlannedColumn
 from fedgen_app.results.saved_model import SavedModel
@@ -59,9 +61,15 @@ class RawColumn:
         return [*self.reading.missing.get(EVERY_COLUMN, []), *own]
 
     @property
-    def sentinels(self) -> list[float]:
+    def number(self) -> Numeric:
+        number = self.feature.number if isinstance(self.feature, Mixed) else self.feature
+        assert isinstance(number, Numeric)
+        return number
+
+    @property
+    def has_sentinels(self) -> bool:
         are_real = setting_for(self.feature.name, self.reading.missing, None) == []
-        return [] if are_real or not self.parsing.finds_sentinels else [*self.parsing.sentinels]
+        return self.parsing.finds_sentinels and not are_real
 
     @property
     def fills_down(self) -> bool:

@@ -61,7 +61,7 @@ def _character(character: str) -> str:
     """Return the pattern of a character, with its accents composed wholly, partly or not at all."""
     if character == " ":
         return _GAP
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     forms = {
         unicodedata.normalize("NFC", base + "".join(order[:composed])) + "".join(order[composed:])
         for order in permutations(marks)

@@ -11,8 +11,9 @@ from fedgen_app.common.normalize import BOOLEANS, THOUSANDS
 from fedgen_app.datasets.cells.measurements import PERCENT
 from fedgen_app.datasets.features.categorical import Category
 from fedgen_app.datasets.features.mixed import Mixed
-from fedgen_app.datasets.features.numeric import CLIP_AT, Numeric
+from fedgen_app.datasets.features.numeric import CLIP_AT
 from fedgen_app.inference.onnx_columns.inputs import RawColumn, RawInputs
+from fedgen_app.inference.onnx_columns.sentinels import sentinels_of
 
 MIN_ROWS, MAX_VALUES = 64, 100  # of a vocabulary
 ORDINARY_PER_ODD = 3  # with fewer, `predict` might infer a unit from the odd cells
@@ -64,7 +65,7 @@ def _odd_cells(column: RawColumn, generator: np.random.Generator) -> list[Any]:
     elif column.type != "category":
         extremes = np.outer([-2 * CLIP_AT, -7, 7, 2 * CLIP_AT], np.ones(_length(column)))
         cells = _cells_at(column, extremes)
-        cells += _written(column, np.outer(column.sentinels, np.ones(_length(column))))
+        cells += _written(column, np.outer(sentinels_of(column), np.ones(_length(column))))
         known = [each for each in known if not THOUSANDS.fullmatch(each)]  # ambiguous on its own
     if column.is_string:
         respelt = [f" {unicodedata.normalize('NFD', each.upper())} " for each in known]
@@ -75,20 +76,14 @@ def _odd_cells(column: RawColumn, generator: np.random.Generator) -> list[Any]:
     return [*_written(column, np.outer([np.nan, *codes], np.ones(_length(column)))), *cells]
 
 
-def _number_of(column: RawColumn) -> Numeric:
-    number = column.feature.number if isinstance(column.feature, Mixed) else column.feature
-    assert isinstance(number, Numeric)
-    return number
-
-
 def _length(column: RawColumn) -> int:
-    number = _number_of(column)
+    number = column.number
     return number.width - number.marks_missing if column.type == "vector" else 1
 
 
 def _cells_at(column: RawColumn, scores: Array) -> list[Any]:
     """Return the cells that lie so many standard deviations from the mean."""
-    number, length = _number_of(column), _length(column)
+    number, length = column.number, _length(column)
     values = scores * number.scale[:length] + number.mean[:length]
     if column.type == "date":
         return _written(column, values.clip(*DATE_RANGE))

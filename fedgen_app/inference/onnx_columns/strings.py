@@ -13,7 +13,7 @@ MAX_PATTERN_LENGTH = 20_000  # RE2 limits the memory of a compiled pattern
 def distinct(texts: Value) -> tuple[Value, Value]:
     """Return the distinct texts and each row's index into them, so each is parsed only once."""
     values, _, indices = texts.graph.add_many("Unique", 3, texts)
-    return values, indices
+    return values.apply("Concat", [""], axis=0), indices  # splitting no text gives no pieces
 
 
 def full_match(texts: Value, pattern: str) -> Value:
