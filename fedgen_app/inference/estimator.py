@@ -1,5 +1,6 @@
 """Present a trained model as a fitted scikit-learn estimator, for its metrics and inspection."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.formatting import join_limited
+from fedgen_app.datasets.table import select_rows
+from fedgen_app.inference.fallback import models_by_row
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.tasks.life_tables import concordance
@@ -35,9 +38,13 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
     """
 
     def __init__(self, model: "Model", saved: SavedModel, client: str | None) -> None:
-        self.model, self.saved, self.client = model, saved, client
+        self.folder, self.saved, self.client = model.folder, saved, client
         self.feature_names_in_ = np.array(saved.schema.names, dtype=object)
         self.n_features_in_ = len(self.feature_names_in_)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what the model has cached, such as its network, which may not pickle."""
+        return {**super().__getstate__(), "saved": replace(self.saved)}
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -49,7 +56,7 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         client = f", client={self.client!r}" if self.client else ""
-        return f"{type(self).__name__}({str(self.model.folder)!r}{client})"
+        return f"{type(self).__name__}({str(self.folder)!r}{client})"
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {}
@@ -58,18 +65,22 @@ class FittedEstimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _columns(self, rows: Any) -> Arrays:
-        """Return the columns of `Model.predict`, with exactly one value for each row."""
+        """Return the task's columns, with exactly one value for each row."""
         frame = self._as_frame(rows)
         new = NewRows(self.saved, frame, self.client, {}, labelled=False)
         if (reduced := self.saved.without_leaks) and not all(map(new.has, reduced.features)):
             new = NewRows(self.saved.reduced(reduced), frame, self.client, {}, labelled=False)
-        columns, kept = self.model._predict(new, typed=True), new.row_numbers - 1
-        if len(kept) == len(frame):
-            return columns
+        kept, parts, places = new.row_numbers - 1, [], []
+        for model, own in models_by_row(new):
+            outputs = model.logits(select_rows(new.table.columns, own))
+            parts.append(new.task.predict(outputs, model.threshold, typed=True))
+            places.append(kept[own])
         # Rows that look like units or totals beside the others are data here.
-        skipped = np.setdiff1d(np.arange(len(frame)), kept)
-        others, order = self._columns(frame.iloc[skipped]), np.argsort([*kept, *skipped])
-        return {name: np.concatenate([columns[name], others[name]])[order] for name in columns}
+        if len(skipped := np.setdiff1d(np.arange(len(frame)), kept)):
+            parts.append(self._columns(frame.iloc[skipped]))
+            places.append(skipped)
+        order = np.argsort(np.concatenate(places))
+        return {name: np.concatenate([each[name] for each in parts])[order] for name in parts[0]}
 
     def _as_frame(self, rows: Any) -> pd.DataFrame:
         if isinstance(rows, pd.DataFrame) and any(isinstance(each, str) for each in rows.columns):

@@ -279,12 +279,14 @@ def test_the_classifier_is_fitted_and_scores_as_the_model_does(model, labelled):
     assert metrics.roc_auc_score(labels, calibrated.predict_proba(rows)[:, 1]) == auc
 
 
-def test_a_leak_that_is_held_constant_still_counts(model, labelled):
+def test_a_leak_counts_when_it_is_held_constant_and_not_where_it_is_empty(model, labelled):
     rows, grid = labelled[0].assign(**{LEAK: 100.0}), {LEAK: [10.0, 210.0]}
     [[soon, late]] = partial_dependence(
         model.as_estimator(), rows, [LEAK], custom_values=grid
     ).average
     assert soon > 0.9 > 0.1 > late
+    rows[LEAK] = np.resize([np.nan, 10, 210], len(rows))
+    assert model.as_estimator().predict(rows).tolist() == model.predict(rows)["prediction"].tolist()
 
 
 def test_the_regressor_takes_arrays_and_can_be_inspected(homes):
