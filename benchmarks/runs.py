@@ -20,7 +20,7 @@ Overrides = dict[str, Any]
 Summary = dict[str, Any]
 
 NO_EXTRAS: Overrides = {"evaluation.folds": 0, "evaluation.local-models": False}
-NO_EXTRAS |= {"evaluation.reduced-models": False}
+NO_EXTRAS |= {"evaluation.reduced-models": False, "evaluation.importance": False}
 # The papers' protocol: a plain network for a fixed number of rounds, and its last model as it is.
 PLAIN: Overrides = {"model.name": "mlp-or-cnn", "rounds": 10, "patience": None}
 PLAIN |= NO_EXTRAS | {"deliver": "last", "calibrate": False}

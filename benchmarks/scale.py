@@ -38,7 +38,8 @@ def write_table(folder: Path, rows: int, files: int, categories: int, extension:
         write(pa.table(columns), folder / f"part-{file}.{extension}")
     config = f"data: {{train: '*.{extension}', label: outcome, client: site}}\n"
     config += "fedgen: {guard: false}\n"  # audit_cost.py times the audit
-    config += "model: mlp\ncalibrate: false\nevaluation: {folds: 0, local-models: false}\n"
+    config += "model: mlp\ncalibrate: false\n"
+    config += "evaluation: {folds: 0, local-models: false, importance: false}\n"
     (folder / "config.yaml").write_text(config)
 
 

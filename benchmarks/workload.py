@@ -42,7 +42,7 @@ def write_workload(folder: Path, sizes: Sequence[int] = W100) -> Path:
         "data: {train: all.parquet, test: unseen.parquet, label: label, client: client}\n"
         f"training: {{epochs: 1, batch-size: {BATCH_SIZE}, learning-rate: {LEARNING_RATE}}}\n"
         "strategy: fedavg\ndevice: cpu\nmodel: mlp\nrounds: 10\ndeliver: last\n"
-        "calibrate: false\nevaluation: {folds: 0, local-models: false}\n"
+        "calibrate: false\nevaluation: {folds: 0, local-models: false, importance: false}\n"
     )
     return config
 

@@ -22,9 +22,9 @@ PROJECT = Path(__file__).parents[1]
 FEDGEN = Path(sysconfig.get_path("scripts")) / "fedgen"
 EXAMPLES = "tests.examples"
 
-# Without the folds, the sites' own models and the reduced ones, which have tests of their own.
+# Without the folds, the sites' own models, the reduced ones and importance, which are tested apart.
 NO_EXTRAS = {"evaluation.folds": 0, "evaluation.local-models": False}
-NO_EXTRAS |= {"evaluation.reduced-models": False}
+NO_EXTRAS |= {"evaluation.reduced-models": False, "evaluation.importance": False}
 # A small network trained by rounds alone, for tests of what surrounds the model.
 PLAIN = NO_EXTRAS | {"model.name": "mlp", "deliver": "last"}
 # Subjects 1 to 3 train and subject 8 is held out, with a third of the windows.

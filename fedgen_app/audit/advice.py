@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.formatting import join_limited, pluralize
+from fedgen_app.common.metrics import metric_of
 
 Entry = Mapping[str, Any]
 ADAPT_COMMAND = "fedgen adapt DIR FILE --out DIR2"
@@ -46,6 +47,17 @@ def describe_finding(finding: Entry) -> str:
     is_decided = is_measured or relation == "noise" or finding["use"] == "kept"
     caution = "" if is_decided else " That is the safe choice."
     return f"{RELATIONS[relation]}{size}. {USES[finding['use']]}{caution}"
+
+
+def describe_fit(fit: Entry, noun: str) -> str:
+    """Say what `fedgen adapt` did with a site's labels."""
+    rows, metric = pluralize(fit["rows"], f"labelled {noun}"), metric_of(fit["metric"])
+    done = "Recalibrated and fine-tuned" if fit["fine_tuned"] else "Recalibrated"
+    why = "" if fit["fine_tuned"] else " Fine-tuning brought no clear gain."
+    before, after = metric.format(fit["before"]), metric.format(fit["after"])
+    return (
+        f"{done} on {rows}.{why} Cross-validated, the {metric.name} goes from {before} to {after}."
+    )
 
 
 def token_name(token: Entry) -> str:

@@ -227,14 +227,17 @@ def predict(
     file: FileArgument,
     client: ClientOption = None,
     assignments: SetOption = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each feature's contribution.")
+    ] = False,
 ) -> None:
     """Apply a run's model to a file, and print CSV."""
     from fedgen_app.config.sources import parse_assignments
     from fedgen_app.inference.csv_text import write_csv
     from fedgen_app.inference.model import Model, predicted_columns
 
-    columns = predicted_columns(Model(folder, warn), file, client, parse_assignments(assignments))
-    write_csv(columns, _utf8_output())
+    model, overrides = Model(folder, warn), parse_assignments(assignments)
+    write_csv(predicted_columns(model, file, client, overrides, explain), _utf8_output())
 
 
 @app.command()
@@ -247,29 +250,31 @@ def evaluate(
 ) -> None:
     """Score a run's model on a new site's labelled file."""
     from fedgen_app.config.sources import parse_assignments
-    from fedgen_app.inference.model import Model, format_scores
+    from fedgen_app.inference.model import Model, score_lines
 
     model = Model(folder, warn)
     scores = model.evaluate(file, client, parse_assignments(assignments))
-    print_lines(*([json.dumps(scores, indent=2)] if as_json else format_scores(model, scores)))
+    print_lines(*([json.dumps(scores, indent=2)] if as_json else score_lines(model, scores)))
 
 
 @app.command()
 def adapt(
     folder: FolderArgument,
-    file: Annotated[str, typer.Argument(help="The new site's rows. They need no labels.")],
+    file: Annotated[
+        str, typer.Argument(help="The new site's rows. Labels are used if it has any.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the adapted model.")],
     client: Annotated[
         str | None, typer.Option(metavar="NAME", help="A site, for its renames and units.")
     ] = None,
     assignments: SetOption = None,
 ) -> None:
-    """Settle a model's doubtful features from a new site's own rows. Nothing is sent."""
+    """Adapt a model to a new site's own rows, with or without labels. Nothing is sent."""
     from fedgen_app.config.sources import parse_assignments
-    from fedgen_app.inference.model import Model, format_findings
+    from fedgen_app.inference.model import Model, adaptation_lines
 
     adapted = Model(folder, warn).adapt(file, out, client, parse_assignments(assignments))
-    print_lines(*format_findings(adapted))
+    print_lines(*adaptation_lines(adapted))
 
 
 @app.command()

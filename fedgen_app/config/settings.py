@@ -140,6 +140,7 @@ class EvaluationSettings(Section):
     folds: Annotated[int, Field(ge=0, le=20)] = 3
     local_models: bool = True
     reduced_models: bool = True
+    importance: bool = True
 
     @pydantic.field_validator("folds")
     @classmethod

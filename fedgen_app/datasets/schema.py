@@ -36,6 +36,8 @@ class Schema(BaseModel):
     plan: Plan = Plan()
     weights: tuple[float, float] | None = None  # the mean of `data.weight`, and the highest site's
     references: References = References()  # against which other rows are compared
+    # If the encoding is an earlier run's, these features describe the training rows as they are.
+    latest_features: list[Annotated[AnyFeature, Field(discriminator="kind")]] = []
 
     @model_validator(mode="before")
     @classmethod

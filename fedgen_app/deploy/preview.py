@@ -103,6 +103,7 @@ def _queries(node: DeployedNode, name: str, is_secure: bool) -> Queries:
         found += [training.VALIDATE, training.COUNT_VALIDATION]
         found += [training.COUNT_HELD_OUT] * bool(settings.evaluation.folds)
         found += [training.INFORMATION] * (not recipe.rounds)
+        found += [training.CONTRIBUTIONS] * settings.evaluation.importance
         found += [training.TEST, *[training.TEST_LOCAL] * settings.evaluation.local_models]
         is_alone = node.policy.release_scores and node.row_counts(name)["test"] >= node.min_cell
         found += [training.TEST_TOGETHER] * (not is_alone)

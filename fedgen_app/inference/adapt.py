@@ -1,163 +1,66 @@
-"""Settle a model's doubtful features from a new site's unlabelled rows. Nothing leaves the site."""
+"""Adapt a model to a new site: settle its doubtful features, and fit it to any labels."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from scipy.special import ndtri, softmax
-from scipy.stats import rankdata
 
-from fedgen_app.audit.binning import EMPTY
-from fedgen_app.common.arrays import Array
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.table import Table, is_empty, select_rows
-from fedgen_app.inference.class_relations import estimate_for_classes
-from fedgen_app.inference.relations import (
-    Estimate,
-    Relation,
-    bin_scores,
-    depends_on_others,
-    estimate_by_correlation,
-    linear_update,
-)
-from fedgen_app.results.adaptation import Adaptation, Doubt, binning_for
+from fedgen_app.inference import fallback
+from fedgen_app.inference.doubts import reading_model, settle_doubts, with_findings
+from fedgen_app.inference.fitting import Fitted, fit_to_site, why_unfit
+from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.tasks.classification import Classification
-from fedgen_app.tasks.regression import Regression
-from fedgen_app.tasks.residuals import NORMAL_MARGIN
 
-MIN_ROWS, MAX_ROWS, MAX_VALUES = 200, 20_000, 2**25
+Read = Callable[[SavedModel, bool], NewRows]  # for a model, and with or without labels
 
 
-def reading_model(shipped: SavedModel) -> SavedModel:
-    """Return the model by which to read the rows: every doubtful column, and none required."""
+def adapt_model(shipped: SavedModel, read: Read) -> tuple[SavedModel, list[str]]:
+    """Return the adapted model, and the notices on the rows."""
+    new = read(reading_model(shipped), False)
+    notices = new.check()
+    settled = settle_doubts(shipped, new.table)
+    problem = "These rows have no labels"
+    if new.has_labels:
+        notices += (labelled := read(new.model, True)).check()
+        if not (why := why_unfit(labelled, np.arange(len(labelled.table)))):
+            return _fit_better(shipped, settled, read), notices
+        problem = f"The labels were not used, as {why}"
+        notices.append(f"{problem}.")
     if shipped.doubts is None:
         raise FedGenError(
-            "This model has no record of its doubtful features. Name the folder of a run of this "
-            "release, with strategy: fedgen, the audit and evaluation.reduced-models, or train one."
+            f"{problem}, and this model has no record of its doubtful features. Give labelled "
+            "rows, or train with strategy: fedgen, the audit and evaluation.reduced-models."
         )
-    tables: dict[str, Any] = {each.name: [] for each in shipped.doubts if each.likelihoods}
-    return replace(_base_of(shipped), adaptation=Adaptation(0, {}, tables))
+    return settled, notices
 
 
-def adapt_model(shipped: SavedModel, table: Table) -> SavedModel:
-    site, doubts = _Site(_base_of(shipped), table), shipped.doubts or []
-    reduced = shipped.without_unverified or shipped.without_leaks
-    leaks = shipped.without_leaks.features if shipped.without_leaks else []
-    judged = [each for each in doubts if each.likelihoods]
-    in_use = {each.name for each in judged} - {*shipped.suppressed}
-    # Without a useful model of the other features, nothing can stand in for the labels.
-    if not (reduced.beats_baseline and in_use <= {*reduced.features} if reduced else not in_use):
-        judged, in_use = [], set()
-    estimates = {each.name: Estimate(Relation.UNTESTABLE) for each in doubts}
-    estimates |= {each.name: site.estimate(each) for each in judged}
-    for name in leaks:  # one that holds in these rows may still be unknown in the next
-        if estimates[name].relation not in (Relation.NOISE, Relation.REVERSED):
-            estimates[name] = Estimate(Relation.LEAK, is_as_trained=True)
-    useful = _representatives(judged, estimates)
-    adds_nothing = {*useful} <= in_use or not site.can_reweight
-    if adds_nothing and all(estimates[name].is_as_trained for name in in_use):
-        model, adaptation = shipped, Adaptation(len(table), {})
-    else:
-        tables, scale = site.combine({name: estimates[name] for name in useful})
-        model, adaptation = site.base, Adaptation(len(table), {}, tables, scale)
-    model = replace(model, adaptation=adaptation, without_unverified=None, personalised=False)
-    for name, each in estimates.items():
-        use = "reweighted" if name in adaptation.tables else "kept"
-        use = "left-out" if name in model.suppressed else use
-        finding = {"relation": each.relation.value, "strength": each.strength, "use": use}
-        adaptation.findings[name] = finding
-    return replace(model, doubts=None)
+def _fit_better(shipped: SavedModel, settled: SavedModel, read: Read) -> SavedModel:
+    """Fit both models, since labels can show what the unlabelled rows had to play safe on."""
+    assert settled.adaptation
+    fits = [_fit(read(settled, True))]
+    if settled.sha256 != shipped.sha256:
+        start = replace(shipped, adaptation=replace(settled.adaptation, tables={}, scale=1))
+        new = read(with_findings(start, settled.adaptation.findings), True)
+        # A leak would win on these rows, and may still be unknown in the next.
+        if not (new.absent or shipped.without_leaks):
+            fits.append(_fit(new))
+    best = min(fits, key=lambda each: each.loss)
+    assert best.model.adaptation
+    return replace(best.model, adaptation=replace(best.model.adaptation, fit=best.facts))
 
 
-def _base_of(shipped: SavedModel) -> SavedModel:
-    reduced = shipped.without_unverified or shipped.without_leaks
-    return shipped.reduced(reduced) if reduced else shipped
-
-
-def _representatives(doubts: list[Doubt], estimates: dict[str, Estimate]) -> list[str]:
-    """Return the features that say something, without near-copies, which would count twice."""
-    related = (Relation.HOLDS, Relation.REVERSED)
-    chosen: list[str] = []
-    for doubt in sorted(
-        doubts, key=lambda e: -abs((estimates[e.name].strength or 0) * e.correlation)
-    ):
-        if estimates[doubt.name].relation in related and not {*doubt.near_copies} & {*chosen}:
-            chosen.append(doubt.name)
-    return chosen
-
-
-class _Site:
-    """A site holds a sample of the new rows, with the outputs of the model without any doubts."""
-
-    def __init__(self, base: SavedModel, table: Table) -> None:
-        self.base, schema = base, base.schema
-        count = min(len(table), MAX_ROWS, MAX_VALUES // int(np.prod(schema.row_shape)))
-        rows = np.arange(count) * len(table) // count
-        columns, task = select_rows(table.columns, rows), schema.task
-        self._outputs = base.logits(columns).astype(np.float64)
-        self._inputs = schema.prepare(columns)[:].reshape(count, -1, schema.row_shape[-1])[:, -1]
-        self._feature_of = np.array(schema.names)[schema.feature_of]
-        self._columns = columns
-        self._values: dict[str, Array] = {}  # by feature, the number that each bin stands for
-        if task.has_classes:
-            self._predicted = softmax(self._outputs, axis=1)
-        else:
-            latest = None
-            if isinstance(task, Regression) and task.reads_latest:
-                latest = task.starting_values(table.latest, len(table))[rows]
-            predicted = task.predict(self._outputs, None, latest=latest)
-            ranks = rankdata(predicted.get("risk", predicted["prediction"]))
-            self._predicted = ndtri(ranks / (count + 1))[:, None]  # as risks are often skewed
-
-    @property
-    def can_reweight(self) -> bool:
-        task = self.base.schema.task
-        is_plain = isinstance(task, Regression) and not (task.power or task.changes)
-        return task.has_classes or (is_plain and task.outputs == 1)
-
-    def estimate(self, doubt: Doubt) -> Estimate:
-        binning, trained = binning_for(self.base.schema, doubt.name), np.array(doubt.likelihoods)
-        codes = self._codes(doubt.name)
-        if is_empty(self._columns[doubt.name]).all() or (codes == EMPTY).all():
-            return Estimate(Relation.ABSENT)
-        if len(codes) < MIN_ROWS:
-            return Estimate(Relation.TOO_FEW_ROWS)
-        votes = (trained + 1e-6) / (trained + 1e-6).sum(axis=1, keepdims=True)
-        scores = votes @ np.arange(trained.shape[1])
-        if isinstance(task := self.base.schema.task, Classification):
-            shares = np.divide(task.class_rows, task.training_rows)
-            found = estimate_for_classes(self._outputs, shares, codes, binning, trained)
-        else:
-            found = estimate_by_correlation(self._predicted[:, 0], scores[codes], doubt.correlation)
-            self._values[doubt.name] = bin_scores(binning, scores, codes)
-        is_open = ~np.isin(self._feature_of, self.base.suppressed)
-        is_related = found.relation in (Relation.HOLDS, Relation.REVERSED)
-        if is_related and depends_on_others(
-            votes[codes], self._predicted, self._inputs[:, is_open]
-        ):
-            return Estimate(Relation.DEPENDENT)
-        return found
-
-    def combine(self, estimates: dict[str, Estimate]) -> tuple[dict[str, Any], float]:
-        """Return each feature's table, of which the first has the shift, and the scale."""
-        if not (estimates and self.can_reweight):
-            return {}, 1
-        first = next(iter(estimates))
-        if self.base.schema.task.has_classes:
-            tables = {name: np.array(each.table) for name, each in estimates.items()}
-            for table in tables.values():
-                table[EMPTY] = 0  # a cell may be empty later for another reason than now
-            scale, shift = estimates[first].scale, estimates[first].shift
-        else:
-            means, lower, upper = self._outputs.T
-            variance = (np.mean(upper - lower) / 2 / NORMAL_MARGIN) ** 2
-            values = np.column_stack([self._values[name][self._codes(name)] for name in estimates])
-            scale, weights, shift = linear_update(means, variance, values)
-            pairs = zip(estimates, weights, strict=True)
-            tables = {name: weight * self._values[name][:, None] for name, weight in pairs}
-        tables[first] = tables[first] + shift
-        return {name: each.tolist() for name, each in tables.items()}, float(scale)
-
-    def _codes(self, name: str) -> Array:
-        return binning_for(self.base.schema, name).codes(self._inputs[:, self._feature_of == name])
+def _fit(new: NewRows) -> Fitted:
+    """Fit the model to the rows that it would predict, and any without leaks to all of them."""
+    model = new.model
+    if not (leaks := model.without_leaks):
+        return fit_to_site(model, new, np.arange(len(new.table)))
+    is_unfilled = fallback.unfilled_leaks(new)
+    without = replace(new, model=model.reduced(leaks))
+    reduced = fit_to_site(without.model, without, np.arange(len(without.table)))
+    leaks = replace(leaks, state=reduced.model.state, threshold=reduced.model.threshold)
+    model = replace(model, without_leaks=leaks)
+    for each, rows in () if is_unfilled else fallback.models_by_row(new):
+        if each is new.model and not why_unfit(new, rows):
+            return fit_to_site(model, new, rows)
+    return replace(reduced, model=model)

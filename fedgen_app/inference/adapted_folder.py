@@ -28,7 +28,7 @@ def write_adapted(model: SavedModel, source: Path, target: RunFolder) -> None:
         if not run.summary.is_file():
             return
         adaptation = {"rows": model.adaptation.rows, "features": model.adaptation.findings}
-        adaptation |= {"weights_sha256": model.sha256}
+        adaptation |= {"labels": model.adaptation.fit, "weights_sha256": model.sha256}
         summary = run.read_summary() | {"adaptation": adaptation}
         write_atomic(target.summary, as_json(summary).encode())
         for file in (run.config, run.metrics, run.audit, run.candidates):

@@ -5,19 +5,21 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.audit.advice import describe_finding
 from fedgen_app.common.errors import FedGenError, suggest
-from fedgen_app.common.formatting import join_limited, metric_title, pluralize
+from fedgen_app.common.formatting import join_limited
 from fedgen_app.datasets.table import select_rows
-from fedgen_app.inference import fallback
+from fedgen_app.inference import console, fallback
+from fedgen_app.inference.drift import Drift, drift_notice, measure_drift
+from fedgen_app.inference.explanation import explanation_columns
 from fedgen_app.inference.model_store import ModelStore
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.results.folder import WITHOUT_LEAKS, RunFolder
+from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.tasks.base import RowInfo
 
 if TYPE_CHECKING:
@@ -68,13 +70,20 @@ class Model:
         return dict(json.loads(file.read_text(encoding="utf-8")))
 
     def predict(
-        self, rows: Any, client: str | None = None, overrides: Overrides = None
+        self,
+        rows: Any,
+        client: str | None = None,
+        overrides: Overrides = None,
+        explain: bool = False,
     ) -> "DataFrame":
-        """Return `prediction` and the task's other columns, for every row, window or trace."""
+        """Return `prediction` and the task's other columns, for every row, window or trace.
+
+        `explain` adds each feature's contribution, and the base value that they start from.
+        """
         import pandas as pd
 
-        new = self._read(rows, client, overrides, labelled=False)
-        frame = pd.DataFrame(self._predict(new, typed=True))
+        new = self._read_to_predict(rows, client, overrides)
+        frame = pd.DataFrame(self._predict(new, typed=True, explain=explain))
         reading = self._saved.reading
         if isinstance(rows, pd.DataFrame) and not (reading.window.length or reading.case):
             frame.index = rows.index[new.row_numbers - 1]
@@ -83,7 +92,7 @@ class Model:
     def evaluate(
         self, rows: Any, client: str | None = None, overrides: Overrides = None
     ) -> dict[str, Any]:
-        """Return the task's metrics, on rows that have labels."""
+        """Return the task's metrics on rows that have labels, and their `drift`."""
         new = self._read(rows, client, overrides, labelled=True)
         saved = new.model
         task, table, labels = saved.schema.task, new.table, new.table.labels
@@ -98,13 +107,18 @@ class Model:
             naive = None if table.naive is None else task.encode_forecasts(table.naive[own])
             outputs = model.logits(select_rows(table.columns, own))
             counts.append(task.counts(outputs, targets[own], model.threshold, RowInfo(naive=naive)))
-        return task.metrics(task.total(counts)) | ({"adapted": True} if saved.adaptation else {})
+        metrics = task.metrics(task.total(counts)) | {"drift": measure_drift(new)}
+        return metrics | ({"adapted": True} if self._saved.adaptation else {})
+
+    def drift(self, rows: Any, client: str | None = None, overrides: Overrides = None) -> Drift:
+        """Return the columns that have drifted since training. The rows need no labels."""
+        return measure_drift(self._read(rows, client, overrides, labelled=False))
 
     def adapt(
         self, rows: Any, out: str | Path, client: str | None = None, overrides: Overrides = None
     ) -> "Model":
-        """Settle the doubtful features from a site's unlabelled rows, into the folder `out`."""
-        from fedgen_app.inference.adapt import adapt_model, reading_model
+        """Adapt the model to a site's rows, which may have labels, into the folder `out`."""
+        from fedgen_app.inference.adapt import adapt_model
         from fedgen_app.inference.adapted_folder import write_adapted
 
         shipped, notices = self._store.model_for(None)
@@ -113,10 +127,14 @@ class Model:
         target = RunFolder.new(Path(out), "adapted")
         if target.path.is_relative_to(self.folder) and RunFolder(self.folder).config.exists():
             raise FedGenError(f"{out} is inside the run's folder, which must stay as it is.")
-        new = NewRows(reading_model(shipped), rows, client, overrides or {}, labelled=False)
-        for notice in [*notices, *new.check()]:
+
+        def read(model: SavedModel, labelled: bool) -> NewRows:
+            return NewRows(model, rows, client, overrides or {}, labelled)
+
+        adapted, found = adapt_model(shipped, read)
+        for notice in dict.fromkeys([*notices, *found]):
             self._notify(notice)
-        write_adapted(adapt_model(shipped, new.table), self.folder, target)
+        write_adapted(adapted, self.folder, target)
         return Model(target.path, self._notify)
 
     def encode(
@@ -167,14 +185,17 @@ class Model:
             self._notify(notice)
         return estimator_for(self, saved, client)
 
-    def __sklearn_tags__(self) -> Any:
+    def fit(self, *_: Any) -> NoReturn:
+        """Refuse with the fix, since this is what scikit-learn looks for in an estimator."""
         raise FedGenError("Give scikit-learn model.as_estimator(), whose predictions are arrays.")
+
+    score = __sklearn_tags__ = fit
 
     @property
     def _other_network(self) -> str:
         return f"The one that needs no leak is in {self.folder / WITHOUT_LEAKS}."
 
-    def _predict(self, new: NewRows, typed: bool) -> dict[str, NDArray[Any]]:
+    def _predict(self, new: NewRows, typed: bool, explain: bool = False) -> dict[str, NDArray[Any]]:
         task, parts, places = new.task, [], []
         for model, rows in fallback.models_by_row(new):
             outputs = model.logits(select_rows(new.table.columns, rows))
@@ -183,11 +204,19 @@ class Model:
                 outputs[known >= 0] = CERTAIN * np.eye(task.outputs)[known[known >= 0]]
             latest = None if new.latest is None else new.latest[rows]
             parts.append(task.predict(outputs, model.threshold, typed, latest))
+            if explain:
+                parts[-1] |= explanation_columns(model, new, rows, outputs)
             places.append(rows)
         order = np.argsort(np.concatenate(places))
         columns = {name: np.concatenate([each[name] for each in parts])[order] for name in parts[0]}
         identifiers = new.identifiers().items()
         return {name: each for name, each in identifiers if name not in columns} | columns
+
+    def _read_to_predict(self, rows: Any, client: str | None, overrides: Overrides) -> NewRows:
+        new = self._read(rows, client, overrides, labelled=False)
+        if drift := measure_drift(new):
+            self._notify(drift_notice(drift))
+        return new
 
     def _read(self, rows: Any, client: str | None, overrides: Overrides, labelled: bool) -> NewRows:
         saved, notices = self._store.model_for(client)
@@ -201,30 +230,16 @@ class Model:
 
 
 def predicted_columns(
-    model: Model, file: str, client: str | None, overrides: Overrides
+    model: Model, file: str, client: str | None, overrides: Overrides, explain: bool
 ) -> dict[str, NDArray[Any]]:
     """Predict for the command, which writes classes as the files do and need not load pandas."""
-    return model._predict(model._read(file, client, overrides, labelled=False), typed=False)
+    new = model._read_to_predict(file, client, overrides)
+    return model._predict(new, typed=False, explain=explain)
 
 
-def format_scores(model: Model, metrics: dict[str, Any]) -> Iterator[str]:
-    """Yield the lines that `fedgen evaluate` prints."""
-    task = model._saved.schema.task
-    rows = pluralize(metrics["rows"], model._saved.reading.noun)
-    if metrics.get("adapted"):
-        yield "These scores are of the adapted model, not of the model as shipped."
-    yield f"{metric_title(task.headline_name)} on {rows}: {task.format_headline(metrics)}"
-    yield from task.format_metrics(metrics)
-    yield from task.format_details(metrics)
+def score_lines(model: Model, metrics: dict[str, Any]) -> Iterator[str]:
+    return console.format_scores(model._saved, metrics)
 
 
-def format_findings(adapted: Model) -> Iterator[str]:
-    """Yield the lines that `fedgen adapt` prints."""
-    saved = adapted._saved
-    assert saved.adaptation
-    yield f"Read {pluralize(saved.adaptation.rows, saved.reading.noun)}, and used no label."
-    for name, finding in saved.adaptation.findings.items():
-        yield f"'{name}' {describe_finding(finding)}"
-    if not saved.adaptation.findings:
-        yield "No feature was in doubt, so the model is unchanged."
-    yield f"Wrote {adapted.folder}"
+def adaptation_lines(adapted: Model) -> list[str]:
+    return [*console.format_findings(adapted._saved), f"Wrote {adapted.folder}"]

@@ -33,7 +33,7 @@ from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import ONLY_BLANKS, SiteFile, build_request
 from fedgen_app.datasets.rows.timeline import Timeline
-from fedgen_app.datasets.statistics import describe_table
+from fedgen_app.datasets.statistics import SiteStatistics, describe_table
 from fedgen_app.datasets.table import Indices, Table, is_empty
 from fedgen_app.inference.frames import lost_by_pandas
 from fedgen_app.results.saved_model import SavedModel
@@ -41,6 +41,7 @@ from fedgen_app.tasks.base import Task
 from fedgen_app.tasks.regression import Regression
 
 OFTEN_EMPTY = 0.2
+ROWS_DESCRIBED = 20_000
 Section = TypeVar("Section", bound=ReadSettings)
 
 
@@ -131,8 +132,7 @@ class NewRows:
         compared = [each for each in plan.columns if each.name not in unused | failed]
         plan = plan.model_copy(update={"columns": compared})
         table = replace(self.examples.table(plan, self._data), interval=self._timeline.interval)
-        # Nothing leaves this machine, so a statistic may rest on a single row.
-        data = self._data.model_copy(update={"min_count": 1})
+        data = self._describing
         statistics = describe_table(table, data, bool(schema.steps), plan)
         statistics.classes.pop("", None)
         statistics.people = self._count_people()
@@ -142,6 +142,48 @@ class NewRows:
         raise_questions(found.questions, data.allow_shift, as_flags=True)
         notices = [*sheet.notices, *self._timeline.notices, *found.notices, *self._outside_filter()]
         return [f"{sheet.source}: {notice}" for notice in notices]
+
+    @property
+    def statistics_as_trained(self) -> SiteStatistics:
+        """Describe the columns in use as the training sites did, on a sample of many rows."""
+        schema, count = self.model.schema, min(len(self.examples), ROWS_DESCRIBED)
+        used = [each for each in self._plan.columns if each.name not in self.model.suppressed]
+        plan = self._plan.model_copy(update={"columns": used, "robust": schema.plan.robust})
+        sample = self.examples[np.arange(count) * len(self.examples) // count]
+        table = sample.table(plan, self._data)
+        return describe_table(table, self._describing, bool(schema.steps), plan)
+
+    @property
+    def independent_rows(self) -> int:
+        """Count the examples, or fewer if they are of the same people or share readings."""
+        count = self.separate_examples
+        return min(count, self._count_people() or count, ROWS_DESCRIBED)
+
+    @property
+    def separate_examples(self) -> int:
+        """Count the traces or rows, or the windows that would fit without sharing readings."""
+        apart = len(self.examples.records) // (self._data.window.length or 1)
+        return max(min(len(np.unique(self.examples.starts)), apart), 1)
+
+    @property
+    def people(self) -> NDArray[Any] | None:
+        """Return a hash of each example's person or case, if a column names them."""
+        names = [*self._data.group[-1:], *self.model.schema.plan.groups, *self._data.case[-1:]]
+        name = next(filter(self.has, names), None)
+        return None if name is None else self._file.read(name, "hash")[self.examples.last_rows]
+
+    @property
+    def has_labels(self) -> bool:
+        data, names = self._data, self._file.sheet.names
+        needed = [LabelRule.parse(data.label, names).column, data.duration]
+        if data.derive != "remaining-time" and not all(map(self.has, filter(None, needed))):
+            return False
+        return bool(len(self._timeline.examples(self._plan, labelled=True)))
+
+    @property
+    def _describing(self) -> DataSettings:
+        """Let a statistic rest on a single row, since nothing leaves this machine."""
+        return self._data.model_copy(update={"min_count": 1})
 
     def _outside_filter(self) -> list[str]:
         """Say how many rows to predict are of a kind that training left out."""
@@ -239,10 +281,16 @@ class NewRows:
     def _timeline(self) -> Timeline:
         return Timeline(Records.of(self._file), self._data)
 
-    def _check_columns(self) -> None:
-        file, masked = self._file, [*self.model.suppressed, *self.model.reweighted]
+    @property
+    def absent(self) -> list[str]:
+        """Return the columns that the model needs and the file lacks."""
+        masked = [*self.model.suppressed, *self.model.reweighted]
         needed = [each.name for each in self._plan.columns if not each.optional]
-        if absent := [name for name in needed if not file.has(name) and name not in masked]:
+        return [name for name in needed if not self.has(name) and name not in masked]
+
+    def _check_columns(self) -> None:
+        file = self._file
+        if absent := self.absent:
             used = set(map(column_key, self.model.schema.names))
             others = [name for key, name in file.sheet.names.items() if key not in used]
             match = closest(absent[0], others)

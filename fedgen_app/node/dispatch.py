@@ -64,6 +64,7 @@ HANDLERS: dict[Query[Any, Any], str] = {
     training.COUNT_HELD_OUT: "evaluate_handlers:count_held_out",
     training.REGRESSION_SUMS: "regression_handlers:sums",
     training.INFORMATION: "regression_handlers:information",
+    training.CONTRIBUTIONS: "contribution_handler:contributions",
     training.TEST_LOCAL: "local_model:train_and_test",
     personal.ENROL: "personal.context:enrol",
     personal.ADAPT: "personal.author:adapt",

@@ -105,4 +105,4 @@ def _like(sent: Any, mean: Any, record: str) -> Any:
 
 UPDATES, SCORES = _Means(NARROW, "update"), _Means(WIDE, "validation")
 VALIDATION_COUNTS, TEST_COUNTS = _Counts(WIDE, "calibration"), _Counts(WIDE, "test")
-FIT = Summation(WIDE, "fit")
+FIT, CONTRIBUTIONS = Summation(WIDE, "fit"), _AtModel(WIDE, "contributions")

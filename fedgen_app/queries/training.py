@@ -66,6 +66,15 @@ def _validate_information(request: Arrays, reply: Arrays, client: ClientInfo) ->
     return _check_sums(reply, {"hessian": square, "scatter": square, "sizes": (2,)})
 
 
+def _validate_contributions(
+    request: RecordDict, reply: Arrays, client: ClientInfo, shapes: Mapping[str, tuple[int, ...]]
+) -> str | None:
+    if problem := _check_sums(reply, shapes):
+        return problem
+    is_valid = reply["moments"][0].min() > 0 and reply["rows"].min(initial=0) >= 0
+    return None if is_valid else "its counts are impossible"
+
+
 def _check_sums(reply: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> str | None:
     if {name: values.shape for name, values in reply.items()} != shapes:
         return "its sums are not of the shapes that were asked for"
@@ -160,6 +169,16 @@ INFORMATION: Query[Arrays, Arrays] = Query(
     _validate_information,
     contents="for the coefficients' intervals: products of inputs and of gradients, summed",
     summation=summation.FIT,
+)
+CONTRIBUTIONS: Query[RecordDict, Arrays] = Query(
+    "evaluate.contributions",
+    Release.SUM,
+    RecordDict,
+    dict,
+    _validate_contributions,
+    contents="for the report: each feature's contributions to the training rows' predictions, "
+    "summed over all rows and over each range or value that has min-cell of them",
+    summation=summation.CONTRIBUTIONS,
 )
 
 

@@ -2,7 +2,7 @@
 
 from markupsafe import Markup
 
-from fedgen_app.audit.advice import describe_finding, undecided
+from fedgen_app.audit.advice import describe_finding, describe_fit, undecided
 from fedgen_app.audit.reasons import LEAK
 from fedgen_app.common.formatting import format_score, metric_name, pluralize
 from fedgen_app.config.notes import settling_lines
@@ -60,16 +60,19 @@ def leaks_answer(run: StoredRun) -> Content:
 def adaptation_answer(run: StoredRun) -> Content:
     if not (adaptation := run.summary.get("adaptation")):
         return None
-    found = adaptation["features"].items()
+    found, fit = adaptation["features"].items(), adaptation["labels"]
     return html.answer(
         ADAPTED_QUESTION,
-        html.p(f"From {pluralize(adaptation['rows'], run.noun)} without labels."),
+        html.p(
+            f"From {pluralize(adaptation['rows'], run.noun)}{'' if fit else ' without labels'}."
+        ),
         html.bullets([(html.name(name), " ", describe_finding(each)) for name, each in found]),
-        None if found else html.p("No feature was in doubt, so the model is unchanged."),
+        fit and html.p(describe_fit(fit, run.noun)),
+        None if found or fit else html.p("No feature was in doubt, so the model is unchanged."),
         html.p(
             html.strong("All else on this page is of the model as shipped. "),
             (
-                "Once the site has labels, ",
+                "On other labelled rows of the site, ",
                 html.code("fedgen evaluate"),
                 " scores the adapted one.",
             ),

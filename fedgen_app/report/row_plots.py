@@ -1,11 +1,12 @@
 """These plots have one row per name: estimates with error bars, or states over rounds."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, starmap
 
 from fedgen_app.common.formatting import format_score
-from fedgen_app.common.metrics import metric_of
+from fedgen_app.common.metrics import format_quantity, metric_of
 from fedgen_app.report.axes import Axis, drawing_area, legend, legend_dot, legend_line
 from fedgen_app.report.html import Content, aside, tag
 from fedgen_app.report.plots import Plot
@@ -50,6 +51,22 @@ def plot_intervals(estimates: Iterable[Estimate], axis: Axis, mark: float | None
         return _row(each.label, marks, format_score(each.metric, each.value))
 
     return [*map(row, estimates), _footer(axis)]
+
+
+def plot_bars(bars: Iterable[tuple[Content, float]], axis: Axis) -> Content:
+    """Draw each value as a bar from zero, which the axis must cover."""
+
+    digits = 3 - math.ceil(math.log10(axis.high - axis.low))
+
+    def row(label: Content, value: float) -> Content:
+        low, high = sorted(map(axis.position, (0, value)))
+        bar = tag(
+            "rect", x=f"{low:g}%", y="20%", width=f"{high - low:g}%", height="60%", class_="shade2"
+        )
+        text = format_quantity(float(f"{round(value, digits):.3g}") + 0.0)
+        return _row(label, [map(axis.vline, axis.ticks), bar, axis.vline(0, "rule")], text)
+
+    return [*starmap(row, bars), _footer(axis)]
 
 
 def plot_sites(

@@ -13,6 +13,7 @@ from fedgen_app.report import (
     features,
     gains,
     html,
+    importance,
     leaks,
     new_site,
     notices,
@@ -95,6 +96,7 @@ def _page(run: StoredRun) -> bytes:
     ]
     sections: dict[str, html.Content] = {
         coefficients.effect_of(run).heading: coefficients.coefficients_section(run),
+        "What the model relies on": importance.importance_section(run),
         "Features": [features.evidence_section(run), features.masks_figure(run)],
         "Learning curves": training.curves_section(run),
         "Sites": sites.sites_section(run),

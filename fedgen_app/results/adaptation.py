@@ -30,6 +30,7 @@ class Adaptation:
     findings: dict[str, dict[str, Any]]  # by feature, as in `summary.json`
     tables: dict[str, list[list[float]]] = field(default_factory=dict)  # `[bins, outputs]`
     scale: float = 1  # of the reduced model's outputs
+    fit: dict[str, Any] | None = None  # to labelled rows, as in `summary.json`
 
 
 def binning_for(schema: Schema, name: str) -> Binning:
@@ -52,8 +53,7 @@ class AdaptedOutputs(nn.Module):
         )
 
     def forward(self, inputs: Tensor, outputs: Tensor) -> Tensor:
-        last_step = inputs.flatten(1, -2)[:, -1] if inputs.ndim > 2 else inputs
-        own = self.scale * outputs[:, : self.width] + sum(term(last_step) for term in self.terms)
+        own = self.scale * outputs[:, : self.width] + sum(term(inputs) for term in self.terms)
         return torch.cat([own, outputs[:, self.width :]], dim=1)
 
 
@@ -67,7 +67,8 @@ class _Lookup(nn.Module):
         self.table = nn.Buffer(torch.tensor(table, dtype=torch.float32))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        binning, inputs = self.binning, inputs[:, self.span]
+        last_step = inputs.flatten(1, -2)[:, -1] if inputs.ndim > 2 else inputs
+        binning, inputs = self.binning, last_step[:, self.span]
         codes = torch.full_like(inputs[:, 0], EMPTY, dtype=torch.int64)
         if binning.number is not None:
             codes = binning.first_range + (inputs[:, binning.number, None] > self.edges).sum(dim=1)

@@ -25,7 +25,8 @@ from fedgen_app.results.adaptation import Adaptation, AdaptedOutputs, Doubt
 from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.scores import SUPPRESSED_BELOW
 from fedgen_app.results.tensor_file import checksum, encode_tensors, read_tensors
-from fedgen_app.training.batches import LazyInputs
+from fedgen_app.training.attribution import Explainer
+from fedgen_app.training.batches import Inputs, LazyInputs
 from fedgen_app.training.scoring import Scorer, chunk_size
 
 REDUCED = "without_leaks", "without_unverified"
@@ -56,6 +57,7 @@ class SavedModel:
     without_unverified: ReducedModel | None = None  # and without leaks
     doubts: list[Doubt] | None = None  # if the model can be adapted
     adaptation: Adaptation | None = None
+    is_threshold_tuned: bool = False
 
     def write(self, file: Path) -> None:
         write_atomic(file, self.to_bytes())
@@ -114,8 +116,13 @@ class SavedModel:
 
     def logits(self, columns: Columns) -> NDArray[np.float32]:
         """Return the network's outputs as `[rows, outputs]`."""
+        return self.logits_of(self.inputs(columns))
+
+    def inputs(self, columns: Columns) -> LazyInputs:
         prepared = self.schema.prepare(columns)
-        inputs = LazyInputs(prepared, np.arange(len(prepared)), torch.device("cpu"))
+        return LazyInputs(prepared, np.arange(len(prepared)), torch.device("cpu"))
+
+    def logits_of(self, inputs: Inputs) -> NDArray[np.float32]:
         outputs = self.scorer.logits(inputs)
         if not self.adapted_outputs:
             return outputs.numpy()
@@ -128,6 +135,13 @@ class SavedModel:
         if not (self.adaptation and self.adaptation.tables):
             return None
         return AdaptedOutputs(self.schema, self.adaptation)
+
+    @property
+    def explainer(self) -> Explainer:
+        if not (adapted := self.adapted_outputs):
+            return Explainer(self.scorer, self.schema.task)
+        added = dict(zip(map(self.schema.names.index, self.reweighted), adapted.terms, strict=True))
+        return Explainer(self.scorer, self.schema.task, added, adapted.scale)
 
     @property
     def reweighted(self) -> list[str]:

@@ -18,6 +18,7 @@ from fedgen_app.results.folder import RunFolder
 from fedgen_app.server import console, summary
 from fedgen_app.server.coefficients import coefficient_table
 from fedgen_app.server.federation import RunFederation
+from fedgen_app.server.importance import feature_importance
 from fedgen_app.server.model_training import ModelTraining
 from fedgen_app.server.noisy_sums import NoisySums
 from fedgen_app.server.outcome import choose_threshold, decide_outcome
@@ -159,6 +160,8 @@ def _deliver_and_test(run: RunFederation, main: ModelTraining) -> dict[str, Any]
         metrics["best"] = summary.describe_best(run, best, kept)
     if run.recipe.network == "linear" and progress.start:
         metrics["coefficients"] = coefficient_table(run)
+    if run.settings.evaluation.importance:
+        metrics["importance"] = feature_importance(run)
     from_strategy = main.finalize(model.state)
 
     tested = main.loop.test(rounds, model.state, model.threshold)

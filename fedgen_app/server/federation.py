@@ -48,7 +48,8 @@ class RunFederation:
     def saved_model(self, state: ModelState, threshold: float | None = None) -> SavedModel:
         settings, clients = self.settings, list(self.grid.nodes_by_name)
         described = settings.data, clients, threshold
-        return SavedModel(settings.model, self.schema, state, *described, **self.reduced)
+        fields: dict[str, Any] = self.reduced | {"is_threshold_tuned": settings.tunes_threshold}
+        return SavedModel(settings.model, self.schema, state, *described, **fields)
 
     @property
     def delivered(self) -> SavedModel:

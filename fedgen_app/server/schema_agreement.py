@@ -64,7 +64,7 @@ def schema_under(plan: Plan, grid: ClientGrid, settings: Settings) -> Schema:
 
 def publish(registry: ClientRegistry, schema: Schema) -> None:
     """Send the schema with every later message, and its references to nodes that come late."""
-    without_references = schema.model_dump_json(exclude={"references"})
+    without_references = schema.model_dump_json(exclude={"references", "latest_features"})
     registry.run_spec = replace(registry.run_spec, schema=without_references)
     # An old run has means and scales alone, which are too little to refuse a site.
     if schema.references.classes.sites or schema.references.label:

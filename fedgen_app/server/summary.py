@@ -54,6 +54,7 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "without_leaks": None,
         "gain_by_site": None,
         "coefficients": None,
+        "importance": None,
         "seconds_per_round": median(progress.seconds[1:] or progress.seconds or [0]),
         "stacking": progress.stacking,
         "weights_sha256": None,

@@ -126,6 +126,16 @@ class Task(Protocol):
     def activation(self, outputs: "Tensor", latest: "Tensor | None" = None) -> "Tensor":
         """Return what the exported ONNX graph gives: the numeric columns of `predict`."""
 
+    @property
+    def explained_name(self) -> str:
+        """Return what `explained_output` gives, in words."""
+
+    def explained_classes(self, outputs: Array, threshold: float | None) -> Array:
+        """Return the class whose score is explained in each row, or zeros if there are none."""
+
+    def explained_output(self, outputs: "Tensor", classes: "Tensor", latest: "Tensor") -> "Tensor":
+        """Return the number that contributions add up to. `latest` is encoded as targets are."""
+
     def predict(
         self,
         outputs: Array,

@@ -155,6 +155,21 @@ class Classification(BaseModel):
     def activation(self, outputs: "Tensor", latest: "Tensor | None" = None) -> "Tensor":
         return outputs.softmax(dim=1)
 
+    @property
+    def explained_name(self) -> str:
+        if self.positive is None:
+            return "the logit of the predicted class, less the mean of the other classes'"
+        return f"the log-odds of '{self.classes[self.positive]}'"
+
+    def explained_classes(self, outputs: Array, threshold: float | None) -> Array:
+        if self.positive is None:
+            return self.predicted(outputs, threshold)
+        return np.full(len(outputs), self.positive)
+
+    def explained_output(self, outputs: "Tensor", classes: "Tensor", latest: "Tensor") -> "Tensor":
+        own = outputs.gather(1, classes[:, None])[:, 0]
+        return own - (outputs.sum(dim=1) - own) / (self.outputs - 1)
+
     def predict(
         self,
         outputs: Array,

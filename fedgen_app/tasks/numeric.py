@@ -72,6 +72,9 @@ class NumericTask(BaseModel, ABC):
     def constant_outputs(self, class_weights: Sequence[float] | None) -> Array:
         return np.zeros(self.outputs)
 
+    def explained_classes(self, outputs: Array, threshold: float | None) -> Array:
+        return np.zeros(len(outputs), dtype=np.int64)
+
     def predict(
         self,
         outputs: Array,

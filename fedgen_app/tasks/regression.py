@@ -116,6 +116,13 @@ class Regression(NumericTask):
         standardised = None if latest is None else (latest[:, None] - self.centre) / self.scale
         return self._bounds(outputs, standardised).flatten(1) * self.scale + self.centre
 
+    @property
+    def explained_name(self) -> str:
+        return "the prediction"
+
+    def explained_output(self, outputs: "Tensor", classes: "Tensor", latest: "Tensor") -> "Tensor":
+        return self._predicted(outputs, latest[:, None])[:, 0] * self.scale + self.centre
+
     def row_scores(self, outputs: Array, targets: Array, threshold: float | None) -> Array:
         predicted = self._predicted(as_tensor(outputs), as_tensor(targets[:, -1:])).numpy()
         return np.abs(predicted - targets[:, :-1]).mean(axis=1) * self.scale

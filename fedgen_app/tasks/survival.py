@@ -116,6 +116,13 @@ class Survival(NumericTask):
         probabilities = (-self._cumulative(outputs, self.survival_times)).exp()
         return torch.cat([mean, self._risks(outputs), probabilities], dim=1)
 
+    @property
+    def explained_name(self) -> str:
+        return "the logarithm of the relative risk"
+
+    def explained_output(self, outputs: "Tensor", classes: "Tensor", latest: "Tensor") -> "Tensor":
+        return self._risks(outputs)[:, 0].log()
+
     def row_scores(self, outputs: Array, targets: Array, threshold: float | None) -> Array:
         errors = self._brier_terms(self._survival(outputs), targets)
         return integral(errors, targets[:, 2 + len(self.times) :] > 0)

@@ -90,7 +90,7 @@ UNSAFE = {
 @pytest.mark.parametrize("relation", UNSAFE)
 def test_where_the_rows_cannot_tell_it_does_without_the_feature(shipped, tmp_path, relation):
     model, rows = shipped("category", 2), UNSAFE[relation]()
-    adapted = model.adapt(rows, tmp_path / "adapted")
+    adapted = model.adapt(rows.drop(columns="y"), tmp_path / "adapted")
     assert adapted.summary["adaptation"]["features"]["x"]["relation"] == relation
     assert "That is the safe choice" in Report(adapted.folder).answer("adapted")
     dropped = fedgen_app.load(model.folder / "without-unverified")
@@ -105,7 +105,7 @@ def test_a_cause_is_not_taken_for_noise_because_the_others_say_nothing_of_it(tmp
         3 * cause + 0.35 * others.sum(1) + study.generator.logistic(size=6000) > 0
     ) * 1
     model = fedgen_app.run(study.config(tmp_path, x=cause), QUICK, out=tmp_path / "run")
-    adapted = model.adapt(rows := study.frame.assign(x=cause), tmp_path / "adapted")
+    adapted = model.adapt(rows := study.frame.assign(x=cause, y=None), tmp_path / "adapted")
     finding = adapted.summary["adaptation"]["features"]["x"]
     assert (finding["relation"], finding["use"]) == ("untestable", "kept")
     pd.testing.assert_frame_equal(adapted.predict(rows), model.predict(rows))
@@ -125,7 +125,7 @@ def test_a_masked_feature_comes_back_once_and_one_that_was_dropped_never(tmp_pat
     config = study.config(tmp_path, **columns(study, study.by_site(0.8, 0.92)))
     model = fedgen_app.run(config, QUICK | {"fedgen.drop": "z"}, out=tmp_path / "run")
     rows = new.frame.assign(**columns(new, 0.1))
-    adapted = model.adapt(rows, tmp_path / "adapted")
+    adapted = model.adapt(rows.drop(columns="y"), tmp_path / "adapted")
     assert ({*model.suppressed}, {*adapted.suppressed}) == ({"x", "copy", "z"}, {"copy", "z"})
     assert adapted.evaluate(rows)["accuracy"] > model.evaluate(rows)["accuracy"] + 0.05
 
@@ -152,7 +152,7 @@ def test_other_tasks_keep_a_feature_that_holds_and_never_suffer_from_one_that_fa
     dropped, key = fedgen_app.load(model.folder / "without-unverified"), "c_index" if data else "r2"
     for state, sign in {"holds": 1, "noise": 0, "reversed": -1}.items():
         new, allowed = rows(1, sign).frame, {"data.allow-shift": "x"}
-        adapted = model.adapt(new, tmp_path / state, overrides=allowed)
+        adapted = model.adapt(new.drop(columns="y"), tmp_path / state, overrides=allowed)
         assert adapted.summary["adaptation"]["features"]["x"]["relation"] == state
         *others, own = (e.evaluate(new, overrides=allowed)[key] for e in (model, dropped, adapted))
         assert own >= max(others) + (0.05 if (state, task) == ("reversed", "regression") else -0.01)
@@ -175,9 +175,7 @@ def test_an_empty_cell_of_a_category_says_nothing():
     assert layer(torch.from_numpy(inputs), torch.zeros(3, 2))[:, 1].tolist() == [0, 1, 0]
 
 
-def test_the_command_sends_nothing_reads_no_label_and_leaves_the_run_alone(
-    shipped, tmp_path, capsys, monkeypatch
-):
+def test_the_command_sends_nothing_and_leaves_the_run_alone(shipped, tmp_path, capsys, monkeypatch):
     run, rows = shipped("category", 2).folder, site("category", 2, "reversed")
     assert "fedgen adapt" in Report(run).answer("unverified")
     before = {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
@@ -190,7 +188,8 @@ def test_the_command_sends_nothing_reads_no_label_and_leaves_the_run_alone(
     one, other = (
         json.loads((tmp_path / e / "summary.json").read_text()) for e in ("with", "without")
     )
-    assert one == other
+    assert one["adaptation"]["features"] == other["adaptation"]["features"]
+    assert (one["adaptation"]["labels"]["rows"], other["adaptation"]["labels"]) == (2000, None)
     assert one["test_auc"] == json.loads(before[run / "summary.json"])["test_auc"]
     assert "of the model as shipped" in Report(tmp_path / "with").answer("adapted")
     app(["evaluate", str(tmp_path / "with"), str(tmp_path / "with.csv")], standalone_mode=False)
@@ -243,4 +242,4 @@ def test_a_model_that_cannot_be_adapted_does_not_pass_for_one_without_doubts(tmp
     config = study.config(tmp_path, x=study.category(0.88))
     model = fedgen_app.run(config, QUICK | change, out=tmp_path / "run")
     with pytest.raises(FedGenError, match="no record of its doubtful features"):
-        model.adapt(site("category", 2, "reversed"), tmp_path / "adapted")
+        model.adapt(site("category", 2, "reversed").drop(columns="y"), tmp_path / "adapted")

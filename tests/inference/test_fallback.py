@@ -135,7 +135,8 @@ def test_an_open_case_is_not_cleared_because_another_row_has_the_column(tmp_path
     rows = study.frame.assign(died=np.where(study.label, 5 + study.noise(), np.nan))
     model = fedgen_app.run(study.config(tmp_path, died=rows["died"]), QUICK, out=tmp_path / "run")
     open_cases, closed = rows[study.label == 0][:5], rows[study.label == 1][:1]
-    adapted, mixed = model.adapt(rows, tmp_path / "adapted"), pd.concat([open_cases, closed])
+    adapted = model.adapt(rows.drop(columns="y"), tmp_path / "adapted")
+    mixed = pd.concat([open_cases, closed])
     with pytest.warns(UserWarning, match="gave the answer away"):
         alone, beside, after = (
             model.predict(open_cases),
@@ -145,3 +146,7 @@ def test_an_open_case_is_not_cleared_because_another_row_has_the_column(tmp_path
     pd.testing.assert_frame_equal(after, beside)
     pd.testing.assert_frame_equal(beside[:5], alone, atol=1e-6)
     assert adapted.summary["adaptation"]["features"]["died"]["relation"] == "leak"
+    sicker = pd.concat([rows, *[rows[study.label == 1]] * 3])
+    with pytest.warns(UserWarning, match="gave the answer away"):
+        fitted = model.adapt(sicker, tmp_path / "fitted").predict(open_cases)
+    assert (fitted["probability_1"] > alone["probability_1"] + 0.05).all()

@@ -69,7 +69,8 @@ def test_evaluate_gives_the_runs_metrics(model, tmp_path, capsys):
     NEW.to_parquet(file := tmp_path / "f.parquet")
     app(["evaluate", str(model.folder), str(file), "--json"], standalone_mode=False)
     scores = json.loads(capsys.readouterr().out)
-    assert scores == {key: model.summary[f"test_{key}"] for key in scores} == model.evaluate(NEW)
+    assert scores == model.evaluate(NEW)
+    assert scores == {key: model.summary.get(f"test_{key}") for key in scores} | {"drift": {}}
     sick = NEW.replace({"outcome": {"ill": "sick"}})
     with pytest.raises(FedGenError, match=r"--set 'data\.recode\.outcome={sick: ill}'"):
         model.evaluate(sick)
