@@ -20,8 +20,12 @@ def run(
     engine: str = "local",
     nodes: int | None = None,
     gpu_share: float = 0,
+    start_from: str | Path | Model | None = None,
 ) -> Model:
     """Train as `fedgen run` does. `config` may be a mapping; `overrides` has dotted keys."""
+    if start_from:
+        folder = start_from.folder if isinstance(start_from, Model) else start_from
+        overrides = {**(overrides or {}), "from": folder}
     settings = load_settings(config if isinstance(config, Mapping) else str(config), overrides)
     request = RunRequest.fresh(settings, Path(out) if out else None)
     launch(request, engine, nodes, gpu_share)

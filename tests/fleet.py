@@ -44,6 +44,12 @@ class Clinics(Runner):
         }
         return Fleet(self.parent / f"nodes-{self.count}", configs | changes, tap, offline)
 
+    @staticmethod
+    def restarted(fleet):
+        """Return the same nodes, with their state, for another of Flower's runs."""
+        configs = {name: fleet._contexts[node].node_config for name, node in fleet.nodes.items()}
+        return Fleet(fleet.folder, configs)
+
     def deployed(self, overrides=None):
         """Return a request by a server that has none of the files."""
         waiting = {"federation.clients": list(self.files), "federation.connect-timeout": 0.3}

@@ -11,7 +11,7 @@ from fedgen_app.common.arrays import Array
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.state import ModelState
-from fedgen_app.models.wide_deep import WideDeep
+from fedgen_app.models.wide_deep import ADDITIVE, WideDeep
 from fedgen_app.training import pooled_fit
 from fedgen_app.training.pooled_fit import Ask, Fit, SiteRows, fit_pooled
 
@@ -29,15 +29,18 @@ def fit_start(
     settings: Settings,
     schema: Schema,
     reader: Reader,
+    is_correction: bool = False,
 ) -> tuple[ModelState, Fit]:
     """Return the state with the fitted weights. `ask` must apply the state's masks.
 
-    `reader` is whoever reads each of the sums that `ask` returns.
+    `reader` is whoever reads each of the sums that `ask` returns. A correction is added to the
+    state's own additive model, whose outputs `ask` must use as an offset.
     """
     inputs, penalty, task = schema.row_shape[-1], settings.model.penalty, schema.task
     sloped = task.sloped_outputs
     start = np.zeros((design_width(network, inputs) + 1, task.outputs))
-    start[-1] = task.constant_outputs(task.class_weights(settings.training.class_weights))
+    if not is_correction:
+        start[-1] = task.constant_outputs(task.class_weights(settings.training.class_weights))
     if isinstance(network, WideDeep):
         # A Hessian of few rows says much about each, and at home it costs more than it saves.
         gram_rows = {"site": len(start), "server": max(inputs, MIN_GRAM_ROWS)}.get(reader, 0)
@@ -48,6 +51,9 @@ def fit_start(
     else:
         penalty = penalty or pooled_fit.NO_PENALTY
         fit = fit_pooled(ask, sites, start, penalty, pooled_fit.EXACT, sloped=sloped)
+    if is_correction:
+        corrected = (state.buffers[ADDITIVE] + fit.weights).astype(np.float32)
+        return replace(state, buffers=state.buffers | {ADDITIVE: corrected}), fit
     return with_fitted(network, state, fit.weights, fit.squares), fit
 
 

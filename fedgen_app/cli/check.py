@@ -12,7 +12,7 @@ from fedgen_app.datasets.questions import raise_questions
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.statistics import SiteStatistics
-from fedgen_app.engines.preflight import check_code
+from fedgen_app.engines.preflight import check_code, continuation_for
 
 SITES_SHOWN, COLUMNS_SHOWN, CLASSES_SHOWN, VALUES_SHOWN = 12, 60, 20, 5
 WIDEST_NAME = 32
@@ -23,7 +23,7 @@ def report(settings: Settings, show_all: bool) -> Iterator[str]:
     """Yield the lines to print. Long lists are truncated unless `show_all` is set."""
     check_code(settings)
     sites = Sites(settings.data, settings.seed, device=settings.device)
-    inspection = inspect_sites(sites, settings, strict=False)
+    inspection = inspect_sites(sites, settings, False, continuation_for(settings, sites))
     schema, questions, data = inspection.schema, inspection.questions, settings.data
     if any(each.is_located for each in questions):  # some site cannot be shown
         raise_questions(questions, data.allow_shift)

@@ -13,7 +13,7 @@ import typer
 import typer.core
 
 from fedgen_app.cli import deploy, site
-from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption, read_settings
+from fedgen_app.cli.options import ConfigArgument, FromOption, OutOption, SetOption, read_settings
 from fedgen_app.common.errors import FedGenError, resumable
 from fedgen_app.common.formatting import escape_controls, print_lines, warn
 
@@ -56,18 +56,24 @@ GpuShareOption = Annotated[
 
 @app.command()
 def run(
-    config: ConfigArgument = "watch",
+    config: Annotated[
+        str | None,
+        typer.Argument(help="A YAML file, or a preset. [default: that of --from, or else watch]"),
+    ] = None,
     assignments: SetOption = None,
     out: OutOption = None,
+    earlier: FromOption = None,
     engine: EngineOption = Engine.LOCAL,
     nodes: NodesOption = None,
     gpu_share: GpuShareOption = 0,
 ) -> None:
     """Train a model, and test it at sites it never saw."""
     from fedgen_app.engines.launch import launch
+    from fedgen_app.results.folder import RunFolder
     from fedgen_app.server.request import RunRequest
 
-    request = RunRequest.fresh(read_settings(config, assignments), out)
+    config = config or (str(RunFolder.existing(earlier).config) if earlier else "watch")
+    request = RunRequest.fresh(read_settings(config, assignments, earlier), out)
     with resumable(request.folder.config):
         launch(request, engine, nodes, gpu_share)
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedgen_app.cli.options import ConfigArgument, OutOption, SetOption, read_settings
+from fedgen_app.cli.options import ConfigArgument, FromOption, OutOption, SetOption, read_settings
 from fedgen_app.common.errors import resumable
 from fedgen_app.common.formatting import join_limited, print_lines
 
@@ -116,6 +116,7 @@ def run(
     ] = None,
     assignments: SetOption = None,
     out: OutOption = None,
+    earlier: FromOption = None,
 ) -> None:
     """Train on the deployment. Run this on the server, while that is up."""
     from fedgen_app.deploy.server_folder import ServerFolder
@@ -124,7 +125,9 @@ def run(
     from fedgen_app.server.request import RunRequest
 
     server = ServerFolder.existing(folder)
-    settings = server.read().apply_to(read_settings(config or str(server.config), assignments))
+    settings = server.read().apply_to(
+        read_settings(config or str(server.config), assignments, earlier)
+    )
     request = RunRequest(settings, RunFolder.new(out, settings.strategy, server.runs))
     with resumable(request.folder.config, *server.resume_options(request.folder.path)):
         submit(request, server)

@@ -17,10 +17,18 @@ OutOption = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="A new or empty folder. [default: a new one in runs/]"),
 ]
+FromOption = Annotated[
+    Path | None,
+    typer.Option("--from", metavar="DIR", help="Start from that run's model, encoding and masks."),
+]
 
 
-def read_settings(config: str, assignments: list[str] | None) -> "Settings":
+def read_settings(
+    config: str, assignments: list[str] | None, earlier: Path | None = None
+) -> "Settings":
     """Load a config, and apply the `--set` assignments to it."""
     from fedgen_app.config.sources import load_settings, parse_assignments
 
-    return load_settings(config, parse_assignments(assignments))
+    return load_settings(
+        config, parse_assignments(assignments) | ({"from": earlier} if earlier else {})
+    )

@@ -56,6 +56,7 @@ def privacy_conflict(settings: Settings) -> str | None:
         "is for real sites and labels, without data.partition, inject or label-noise": (
             data.partition.clients or data.inject or data.label_noise
         ),
+        "cannot start from an earlier model, which has no such guarantee": settings.from_,
         "has no budget for track.test": settings.track.test,
     }
     return next(

@@ -22,7 +22,7 @@ SITE = re.compile(rf"data\.sites\.(.+?)\.(?:{'|'.join(keys_of(ReadSettings))})(?
 NAMES = re.compile(
     r"data\.(train|test|label|classes|positive|client|(test|skip)-clients|group|time|features"
     r"|duration|weight|filter|ignore|recording|case|allow-shift|(text|image)\.revision|sites\.\*)"
-    r"|fedgen\.(trust|drop)|federation\.clients"
+    r"|from|fedgen\.(trust|drop)|federation\.clients"
     r"|data\.(sites\..+\.)?(columns|fill-down|sheet|encoding|missing|(rename|missing|recode)\..+)"
     r"|(data\.types|data\.(sites\..+\.)?(factors|offsets)|training\.class-weights)\.\*"
 )

@@ -169,6 +169,7 @@ class Settings(Section):
     data: DataSettings
     model: Annotated[ModelSettings, Field(validate_default=True)] = ModelSettings()
     strategy: StrategyName = "fedgen"
+    from_: Annotated[str | None, Field(alias="from", min_length=1)] = None
     rounds: Count = 100
     patience: Count | None = 10
     deliver: Literal["best", "last"] = "best"
@@ -251,6 +252,8 @@ class Settings(Section):
                 f"{self.global_strategy} has its own way to weigh updates, which "
                 "aggregation.method would cancel. Use aggregation.clip-norm instead."
             )
+        if self.strategy == "local" and self.from_:
+            raise ValueError("local has no global model, so it cannot start from one.")
         if self.strategy == "local" and self.tunes_threshold:
             raise ValueError("local has no global model to choose a threshold for. Give a number.")
         return self

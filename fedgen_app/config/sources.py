@@ -138,6 +138,8 @@ def _to_layer(values: Mapping[str, Any], folder: Path) -> Layer:
     for section in map(layer.get, ADAPTING_STRATEGIES):
         if isinstance(section, dict) and isinstance(section.get("base"), str):
             section["base"] = plugins.resolve(section["base"], folder)
+    if "from" in layer:
+        layer["from"] = _resolve_path(layer["from"], folder)
     model, training = layer.get("model"), layer.get("training")
     if isinstance(model, dict) and isinstance(model.get("name"), str):
         layer["model"] = model | {"name": plugins.resolve(model["name"], folder)}

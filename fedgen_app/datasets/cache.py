@@ -59,6 +59,15 @@ def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
     return entry
 
 
+def write_private(file: Path, content: bytes) -> None:
+    """Write an entry that never expires. Its name must follow from its content."""
+    file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if not file.exists():
+        partial = file.with_suffix(f".{os.getpid()}.partial")
+        partial.write_bytes(content)
+        partial.replace(file)
+
+
 def _write_once(entry: Path, write: Callable[[Path], None]) -> None:
     """Write a missing entry atomically, by way of a partial one."""
     if entry.exists():

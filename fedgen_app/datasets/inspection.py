@@ -14,6 +14,7 @@ from fedgen_app.common.formatting import list_reasons
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.columns.notices import schema_notices
 from fedgen_app.datasets.columns.profiles import ColumnReport
+from fedgen_app.datasets.continuation import Continuation
 from fedgen_app.datasets.differences.compare import build_references, compare
 from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_notices, shared_fractions
 from fedgen_app.datasets.plan import Plan, agree_plan
@@ -63,7 +64,9 @@ class Inspection:
     warnings: list[str]  # those notices that may explain a bad score
 
 
-def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -> Inspection:
+def inspect(
+    sites: SiteQueries, settings: Settings, questions: list[Question], earlier: Continuation | None
+) -> Inspection:
     """Agree the schema and check the sites, collecting `questions` to ask them all at once."""
     data = settings.data
     try:
@@ -72,10 +75,11 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
         plan, new = agree_plan(reports, data, lambda names: shared_fractions(sites.sketch(names)))
         questions += new
         plan = plan.without_codes() if settings.model.name == "linear" else plan
+        plan = earlier.extend_plan(plan, data) if earlier else plan
         described = sites.describe(plan)
         findings = {name: each.findings for name, each in described.by_site.items()}
         questions += [each for site in findings.values() for each in site.questions]
-        schema = agree_schema(described, plan, settings)
+        schema = agree_schema(described, plan, settings, earlier)
     except FedGenError as error:
         if not isinstance(error, ResumableError):  # it may only follow from what was asked
             raise_questions(questions, data.allow_shift)
@@ -84,10 +88,12 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
     schema.references = build_references(schema, (statistics or described.exact).values())
     found = {name: Findings(notices=each.notices) for name, each in findings.items()}
     # Partitioned clients are one site, and the built-in data is known to be sound.
-    if len(statistics) > 1 and data.train and not data.partition.clients:
+    if (len(statistics) > 1 or earlier) and data.train and not data.partition.clients:
+        references = earlier.references_for(schema) if earlier else schema.references
+        usual = schema.model_copy(update={"references": references})
         for name, each in statistics.items():
             asked = {question.column for question in each.findings.questions}
-            found[name].extend(compare(schema, each, data, name, unused=asked))
+            found[name].extend(compare(usual, each, data, name, unused=asked))
     questions += [each for site in found.values() for each in site.questions]
     checks = sites.check(schema, only_unseen=bool(questions))
     questions += [each for site in checks.values() for each in site.findings.questions]
@@ -98,13 +104,17 @@ def inspect(sites: SiteQueries, settings: Settings, questions: list[Question]) -
     notices = overlaps + merge_notices({name: each.notices for name, each in found.items()})
     warnings = overlaps + merge_notices({name: each.warnings for name, each in found.items()})
     notices = [*schema_notices(schema, described.exact), *notices]
+    notices += earlier.notices(schema) if earlier else []
     return Inspection(schema, questions, notices, warnings)
 
 
-def agree_schema(described: Description, plan: Plan, settings: Settings) -> Schema:
+def agree_schema(
+    described: Description, plan: Plan, settings: Settings, earlier: Continuation | None = None
+) -> Schema:
     check_consistent(described.by_site)
     with wrap_errors("The sites' statistics do not fit together"):
         schema = Schema.agree([*described.exact.values()], plan, settings.data, settings.model)
+    schema = earlier.extend_schema(schema, settings.data) if earlier else schema
     if schema.weights:
         highest = max(each.weight or 0 for each in described.by_site.values())
         schema.weights = schema.weights[0], round_weight(highest)
@@ -113,11 +123,13 @@ def agree_schema(described: Description, plan: Plan, settings: Settings) -> Sche
     return schema
 
 
-def inspect_sites(sites: Sites, settings: Settings, strict: bool = True) -> Inspection:
+def inspect_sites(
+    sites: Sites, settings: Settings, strict: bool = True, earlier: Continuation | None = None
+) -> Inspection:
     """Inspect files that are on this machine, where a question may quote their cells."""
     local = _InProcessQueries(sites, settings)
     local.leave_out_tiny_sites()
-    found = inspect(local, settings, local.questions)
+    found = inspect(local, settings, local.questions, earlier)
     if strict:
         raise_questions(found.questions, settings.data.allow_shift)
     if local.sitting_out:

@@ -57,6 +57,13 @@ def hash_floats(values: NDArray[np.float64]) -> Hashes:
     return np.fmin(copy, np.inf, out=copy).view(np.uint64)
 
 
+def number_repeats(hashes: Hashes) -> Hashes:
+    """Return how many equal hashes come before each."""
+    order, repeats = hashes.argsort(kind="stable"), np.empty(len(hashes), np.uint64)
+    repeats[order] = np.arange(len(order)) - hashes[order].searchsorted(hashes[order])
+    return repeats
+
+
 def mix_bits(bits: Hashes) -> Hashes:
     """Spread every bit over the whole word, so that sums of hashes seldom collide."""
     mixed = (bits ^ (bits >> np.uint64(31))) * GOLDEN_RATIO

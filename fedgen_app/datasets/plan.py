@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from statistics import median, median_low
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fedgen_app.common.errors import FedGenError, closest, suggest
 from fedgen_app.common.formatting import join_limited
@@ -52,6 +52,13 @@ class PlannedColumn(BaseModel):
     parsing: Parsing | None = None
 
 
+class EarlierSite(BaseModel):
+    """This says how a site can tell the rows that an earlier model trained on."""
+
+    record: Annotated[str, Field(pattern="^[0-9a-f]*$")] = ""  # the name of its `SplitRecord`
+    fingerprint: str = ""  # of its files, if those would be split as they were
+
+
 class Plan(BaseModel):
     """The plan says which columns become features, how each is read and how rows are split."""
 
@@ -70,6 +77,7 @@ class Plan(BaseModel):
     counters: list[str] = []  # features that differ in every row, and so would hide a copy
     timestamps: list[str] = []  # date columns, features or not, that may order a series
     split_by_hash: bool = False  # of each row or person, so that no other row affects its split
+    earlier: dict[str, EarlierSite] | None = None  # by name, if the run continues another
 
     @property
     def left_out_reasons(self) -> dict[str, str]:

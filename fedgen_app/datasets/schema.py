@@ -108,6 +108,9 @@ class Schema(BaseModel):
 
     def encodes_like(self, stored: "Schema") -> bool:
         """Tell whether both encode alike, to within rounding, which differs between machines."""
+        if stored.latest_features:  # its encoding and its task are an earlier run's
+            update = {"features": stored.latest_features, "task": self.task}
+            stored = stored.model_copy(update=update)
         widths = [(each.name, each.width) for each in self.features]
         stored_widths = [(each.name, each.width) for each in stored.features]
         if not self.task.matches(stored.task) or widths != stored_widths:
@@ -122,7 +125,11 @@ class Schema(BaseModel):
     def without_tokens(self, masked: Mapping[str, list[int]]) -> "Schema":
         """Return the encoding in which these words or activities, by feature, count as absent."""
         features = [
-            each.model_copy(update={"masked": masked[each.name]}) if each.name in masked else each
+            each.model_copy(
+                update={"masked": sorted({*getattr(each, "masked", ()), *masked[each.name]})}
+            )
+            if each.name in masked
+            else each
             for each in self.features
         ]
         return self.model_copy(update={"features": features})

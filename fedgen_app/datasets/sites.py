@@ -39,6 +39,7 @@ class SiteCheck(BaseModel):
     rows: dict[str, NonNegativeInt] = {}  # by split, now that linked rows stay together
     findings: Findings = Findings()
     sketches: dict[str, Sketch] = {}
+    split_record: str = ""
 
 
 def too_few_rows(counts: Mapping[Split, int], held_out: bool, settings: Settings) -> str | None:
@@ -184,6 +185,11 @@ class Sites:
                 identities = self._files.identities(name, held_out, schema.plan)
                 found.sketches = {column: sketch(each, key) for column, each in identities.items()}
         return found
+
+    def record_splits(self, name: str, plan: Plan) -> str:
+        """Store a training client's splits for a later update, and return the record's name."""
+        is_fixed = self._settings.dataset or self.is_held_out(name)
+        return "" if is_fixed else self._files.record_splits(name, plan)
 
     def _describe(
         self, name: str, plan: Plan, raw_windows: bool, schema: Schema | None = None

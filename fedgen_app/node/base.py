@@ -142,6 +142,9 @@ class Node:
             by_row["weights"] = (table.weights / weights[0]).astype("float32")
         return self.schema.prepare(table.columns), by_row
 
+    def split_record(self, client: str) -> str:
+        return self.sites.record_splits(client, self.schema.plan)
+
     def encode_all_splits(self, client: str) -> None:
         for split, rows in self.row_counts(client).items():
             if rows:
@@ -178,6 +181,7 @@ class Node:
             notices=self.sites.notices(name),
             fingerprint=fingerprint(name),
             is_final=bool(self._run_spec.schema or self.settings.data.dataset),
+            split_record=self.split_record(name) if self._run_spec.schema else "",
         )
 
     def _late_questions(self, name: str) -> list[Question]:

@@ -112,6 +112,10 @@ class DeployedNode(Node):
         key = [*self._cache_key, self._run_spec.schema or self._plan.split_by_hash, "rows"]
         return dict(cached_json(key, partial(super().row_counts, client)))
 
+    def split_record(self, client: str) -> str:
+        key = [*self._cache_key, self._run_spec.schema, "split record"]
+        return str(cached_json(key, partial(super().split_record, client)))
+
     def encode(self, client: str, split: Split) -> Encoded:
         # A cell may name an image, which can change unnoticed, so those are kept for one run.
         run = any(each.type == "image" for each in self.schema.plan.columns) and self._run_id

@@ -7,8 +7,9 @@ from flwr.app import Context
 
 from fedgen_app.audit.disclosure import shareable_rows
 from fedgen_app.common.arrays import Array, Arrays
-from fedgen_app.models.state import MASKS
+from fedgen_app.models.state import MASKS, ModelState
 from fedgen_app.node.base import Node, Requests
+from fedgen_app.queries.training import OFFSET
 
 
 def sums(node: Node, _: Context, requests: Requests[Arrays]) -> Iterator[Arrays]:
@@ -21,7 +22,10 @@ def sums(node: Node, _: Context, requests: Requests[Arrays]) -> Iterator[Arrays]
 def sums_at(node: Node, client: str, request: Arrays, hidden: Array | None = None) -> Arrays:
     rows, validates = node.runtime.rows, node.row_counts(client)["validation"]
     validation = rows.of(client, "validation") if validates else None
-    regression = node.runtime.regression(request.get(MASKS))
+    offset = {k.removeprefix(OFFSET): each for k, each in request.items() if k.startswith(OFFSET)}
+    regression = node.runtime.regression(
+        request.get(MASKS), ModelState(offset, {}) if offset else None
+    )
     return regression.at(request, rows.of(client, "train"), validation, hidden)
 
 

@@ -54,16 +54,21 @@ class ClientRuntime:
     def train_config(self, config: Mapping[str, Any]) -> TrainConfig:
         return read_train_config(self.recipe.training, config, self._network, self._schema)
 
-    def regression(self, masks: Array | None) -> RegressionSums:
+    def regression(self, masks: Array | None, offset: ModelState | None = None) -> RegressionSums:
         """Return the sums of the part of the network that is fitted exactly, under these masks."""
         network, task = self._network, self._schema.task
         gates = None if masks is None else torch.tensor(masks, device=self.device)[None]
+        trained = Scorer.of(network, self._feature_of, offset) if offset else None
 
         def design(inputs: torch.Tensor) -> torch.Tensor:
             gated = Scorer(network, self._feature_of, gates).gated(inputs)
-            return network.basis(gated) if isinstance(network, WideDeep) else gated
+            columns = network.basis(gated) if isinstance(network, WideDeep) else gated
+            return (
+                columns if trained is None else torch.cat([columns, trained.logits(gated)], dim=1)
+            )
 
-        return RegressionSums(task, design, task.class_weights(self.recipe.training.class_weights))
+        weights = task.class_weights(self.recipe.training.class_weights)
+        return RegressionSums(task, design, weights, has_offset=trained is not None)
 
     def adapt(
         self, start: ModelState, states: States, method: PersonalizationConfig, number: int

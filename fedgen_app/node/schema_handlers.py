@@ -84,6 +84,8 @@ def check(node: Node, context: Context, requests: Requests[CheckRequest]) -> Ite
             node.log(result.findings.questions)
             if not node.policy.release_checks:
                 result.findings = Findings(questions=node.shareable(result.findings.questions))
+            if not result.findings.questions:
+                result.split_record = node.split_record(client)
             if request.encode and not result.findings.questions:
                 node.encode_all_splits(client)
             yield result

@@ -14,6 +14,7 @@ class ClientInfo(BaseModel):
     notices: list[str] = []  # on how its files were read
     fingerprint: str = ""  # of its files
     is_final: bool = True  # whether `rows` are split under the agreed plan
+    split_record: str = ""  # the name under which the site keeps its rows' splits
 
     def may_have(self, split: str) -> bool:
         return self.rows.get(split, 1) > 0

@@ -17,6 +17,7 @@ from fedgen_app.queries.base import Query, Release
 from fedgen_app.queries.clients import ClientInfo
 from fedgen_app.tasks.base import Task
 
+OFFSET = "offset/"  # begins the keys of a model whose outputs a regression adds to
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 

@@ -22,6 +22,7 @@ from fedgen_app.report import (
     score,
     sites,
     training,
+    update,
     verdicts,
 )
 from fedgen_app.report.stored import StoredRun
@@ -83,6 +84,7 @@ def _page(run: StoredRun) -> bytes:
     answers = [
         leaks.adaptation_answer(run),
         score.score_answer(run),
+        update.update_answer(run),
         leaks.leaks_answer(run),
         task.calibration_answer(),
         verdicts.masked_answer(run),
@@ -96,6 +98,7 @@ def _page(run: StoredRun) -> bytes:
     ]
     sections: dict[str, html.Content] = {
         coefficients.effect_of(run).heading: coefficients.coefficients_section(run),
+        "Against the earlier model": update.update_section(run),
         "What the model relies on": importance.importance_section(run),
         "Features": [features.evidence_section(run), features.masks_figure(run)],
         "Learning curves": training.curves_section(run),

@@ -58,6 +58,19 @@ class Outcome:
     expected: dict[str, Any] | None = None  # at a new site
 
 
+@dataclass(frozen=True)
+class Lineage:
+    """An update keeps this of the run that it started from, whose folder may go meanwhile."""
+
+    run: str
+    weights_sha256: str
+    rounds: int  # that its model has behind it
+    expected: dict[str, Any] | None  # at a new site
+    masked: dict[str, dict[str, Any]]  # the audit's entries, of features masked whole or in part
+    named: list[str]  # the features whose mask a setting decided
+    changes: dict[str, Any]
+
+
 @dataclass(kw_only=True)
 class Checkpoint(ModelProgress):
     settings: Settings
@@ -72,6 +85,7 @@ class Checkpoint(ModelProgress):
     folds: list[ModelProgress] = field(default_factory=list)
     outcome: Outcome | None = None
     is_reduced: bool = False  # whether it trains again without some features, under given masks
+    lineage: Lineage | None = None
 
     def chosen(self, model: ModelProgress) -> tuple[int, ModelState]:
         """Return the round that `deliver` names so far, and its model."""

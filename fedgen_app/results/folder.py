@@ -30,6 +30,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.model = self.path / "model.safetensors"
         self.best = self.path / "best.safetensors"
+        self.earlier = self.path / "earlier.safetensors"
         self.summary = self.path / "summary.json"
         self.audit = self.path / "audit.json"
         self.protection = self.path / "privacy.json"
@@ -95,7 +96,7 @@ class RunFolder:
         """Remove a run that failed before its first checkpoint, so that it blocks no retry."""
         if not self.checkpoint.exists():
             with suppress(OSError):
-                for file in (self.metrics, self.audit, self.protection, self.config):
+                for file in (self.metrics, self.audit, self.protection, self.earlier, self.config):
                     file.unlink(missing_ok=True)
                 for folder in self._new:
                     folder.rmdir()

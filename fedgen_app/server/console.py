@@ -1,6 +1,6 @@
 """A run prints plain lines, which read the same in a terminal and in Flower's log stream."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -156,6 +156,7 @@ def _show_scores(summary: Mapping[str, Any], task: Task) -> None:
     print_lines(
         f"{metric_title(task.headline_name)} {scope}: {task.format_headline(metrics)}",
         *_without_leaks(summary["without_leaks"], task),
+        *_earlier(summary["earlier"], task),
         *task.format_metrics(metrics, summary["threshold"]),
     )
     if worst:
@@ -175,6 +176,15 @@ def _show_scores(summary: Mapping[str, Any], task: Task) -> None:
         print_lines(f"Better than training alone at {ahead:,} of {pluralize(sites, 'site')}.")
     if summary["untested"]:
         print_lines(f"Could not test {list_reasons(summary['untested'])}")
+
+
+def _earlier(earlier: Mapping[str, Any] | None, task: Task) -> Iterator[str]:
+    if not earlier:
+        return
+    if (score := earlier[f"test_{task.headline_name}"]) is not None:
+        yield f"The earlier model has {format_score(task.headline_name, score)} on the same rows."
+    if earlier["kept"]:
+        yield "No further training lowered the validation loss, so its weights are kept."
 
 
 def _without_leaks(without: Mapping[str, Any] | None, task: Task) -> list[str]:

@@ -14,6 +14,7 @@ from fedgen_app.config.settings import Settings
 from fedgen_app.models.build import find_network
 from fedgen_app.report.run_page import write_and_announce, write_report
 from fedgen_app.results.checkpoint import Checkpoint, Outcome
+from fedgen_app.results.earlier_run import EarlierRun
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.server import console, summary
 from fedgen_app.server.coefficients import coefficient_table
@@ -29,6 +30,7 @@ from fedgen_app.server.request import RunRequest
 from fedgen_app.server.resumption import read_checkpoint, reconnect
 from fedgen_app.server.schema_agreement import agree_schema, connect
 from fedgen_app.server.site_folds import SiteFolds
+from fedgen_app.server.update import compare_with_earlier, keeps_earlier_weights
 from fedgen_app.strategies.registry import build_strategy
 from fedgen_app.transport.client_grid import ClientGrid
 
@@ -43,13 +45,15 @@ def _run(nodes: Grid, settings: Settings, folder: RunFolder) -> None:
     if is_import_path(settings.model.name):
         find_network(settings.model.name, settings.model.arguments)
     protection = Protection.of(folder)
-    if progress := read_checkpoint(folder, settings):
+    progress = read_checkpoint(folder, settings)
+    earlier = EarlierRun.of(settings) if settings.from_ and not progress else None
+    if progress:
         grid = reconnect(nodes, progress, protection)
     elif settings.privacy.epsilon:
         grid = connect(nodes, settings, protection)
         progress = begin_privately(NoisySums(grid, settings.privacy, protection), settings)
     else:
-        grid, progress = _begin(connect(nodes, settings, protection), settings)
+        grid, progress = _begin(connect(nodes, settings, protection), settings, folder, earlier)
     grid.registry.run_spec = replace(grid.registry.run_spec, stacking=progress.stacking)
     # A round's line waits for its validation, which comes with the next round if there is any.
     folder.truncate_metrics(max(len(progress.seconds) - (not settings.privacy.epsilon), 0))
@@ -79,13 +83,22 @@ def _train_and_test(run: RunFederation) -> dict[str, Any]:
     return summary.describe_run(run) | metrics
 
 
-def _begin(grid: ClientGrid, settings: Settings) -> tuple[ClientGrid, Checkpoint]:
-    agreed, data = agree_schema(grid, settings), settings.data
+def _begin(
+    grid: ClientGrid, settings: Settings, folder: RunFolder, earlier: EarlierRun | None
+) -> tuple[ClientGrid, Checkpoint]:
+    continued = earlier.continuation(grid.training, grid.unseen) if earlier else None
+    agreed, data, lineage = agree_schema(grid, settings, continued), settings.data, None
     if not any(client.may_have("test") for client in grid.clients.values()):
         fix = "lower data.window.length" if data.window.length else "raise data.test-share"
+        why = ""
+        if earlier:
+            why, fix = " that the earlier model surely did not train on", "new rows in data.test"
         raise FedGenError(
-            f"No client has a {data.noun} to test on. Give data.test-clients, or {fix}."
+            f"No client has a {data.noun} to test on{why}. Give data.test-clients, or {fix}."
         )
+    if earlier and continued:
+        earlier.carried_over(agreed.schema, continued).write(folder.earlier)
+        lineage = earlier.lineage(continued.changes(agreed.schema))
     return grid, Checkpoint(
         settings=settings,
         schema=agreed.schema,
@@ -93,6 +106,7 @@ def _begin(grid: ClientGrid, settings: Settings) -> tuple[ClientGrid, Checkpoint
         stacking=stacking_for(settings, agreed.schema),
         notices=[*protection_notices(grid, settings), *agreed.notices],
         warnings=agreed.warnings,
+        lineage=lineage,
     )
 
 
@@ -158,7 +172,7 @@ def _deliver_and_test(run: RunFederation, main: ModelTraining) -> dict[str, Any]
             kept = run.saved_model(best.state, choose_threshold(run, main, best.state))
         kept.write(run.folder.best)
         metrics["best"] = summary.describe_best(run, best, kept)
-    if run.recipe.network == "linear" and progress.start:
+    if run.recipe.network == "linear" and progress.start and not keeps_earlier_weights(run):
         metrics["coefficients"] = coefficient_table(run)
     if run.settings.evaluation.importance:
         metrics["importance"] = feature_importance(run)
@@ -166,6 +180,8 @@ def _deliver_and_test(run: RunFederation, main: ModelTraining) -> dict[str, Any]
 
     tested = main.loop.test(rounds, model.state, model.threshold)
     metrics |= summary.test_metrics(run, tested)
+    if run.earlier:
+        metrics["earlier"] = compare_with_earlier(run, main.loop, tested)
     sites = [name for name in tested.alone.by_client if name not in run.grid.unseen]
     if run.settings.evaluation.local_models and sites and len(run.grid.training) > 1:
         alone = main.loop.test_local(rounds, model.state, model.threshold, sites)

@@ -1,6 +1,7 @@
 """The experiment and a strategy's hooks share this view of a run under way."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from fedgen_app.builders.audit_inputs import audit_features
@@ -36,6 +37,11 @@ class RunFederation:
     @property
     def schema(self) -> Schema:
         return self.progress.schema
+
+    @cached_property
+    def earlier(self) -> SavedModel | None:
+        """Return the model that an update starts from, under this run's encoding."""
+        return SavedModel.read(self.folder.earlier) if self.progress.lineage else None
 
     def mask_tokens(self, masked: dict[str, list[int]]) -> None:
         if masked:

@@ -1,8 +1,10 @@
 """Train one global model: the run's own, or that of a fold, which holds some sites out."""
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
+from fedgen_app.builders.warm_start import revived
 from fedgen_app.common.errors import wrap_errors
 from fedgen_app.models.state import ModelState
 from fedgen_app.results.best import Best, update_best
@@ -10,9 +12,12 @@ from fedgen_app.results.checkpoint import ModelProgress
 from fedgen_app.server.exact_start import exact_start
 from fedgen_app.server.federation import FoldFederation, RunFederation
 from fedgen_app.server.round_loop import RoundLoop, RoundResult, Validation
+from fedgen_app.server.update import earlier_state
 from fedgen_app.strategies.lifecycle import hooks_of
 from fedgen_app.strategies.registry import build_strategy
 from fedgen_app.transport.lockstep import SharedGrid
+
+CLEAR_GAIN, ROUNDING = 1e-3, 1e-4  # as shares of the loss
 
 
 class ModelTraining:
@@ -40,9 +45,13 @@ class ModelTraining:
         if not self.view.progress.is_reduced:
             with self._calling("initialize"):
                 self.progress.state = self.hooks.initialize(self.view, self.progress.state)
+        # A fold starts afresh, since the earlier model has seen the sites that it holds out.
+        continues = bool(self.view.progress.lineage) and not self.view.is_fold
+        if continues:
+            self._start_from_earlier()
         if not self.view.recipe.exact_start:
             return None
-        self.progress.state, facts = exact_start(self.view, self.progress.state)
+        self.progress.state, facts = exact_start(self.view, self.progress.state, continues)
         return facts
 
     def run_round(self, number: int) -> RoundResult:
@@ -61,6 +70,17 @@ class ModelTraining:
     def finalize(self, model: ModelState) -> dict[str, Any]:
         with self._calling("finalize"):
             return self.hooks.finalize(self.view, model)
+
+    def _start_from_earlier(self) -> None:
+        """Make the earlier model the best so far, which later ones must beat on validation rows."""
+        fresh = self.progress.state
+        state = earlier_state(self.view, fresh)
+        validation = self.loop.validate(0, state)
+        # A linear fit to the same rows ties with it, and only that one has intervals.
+        factor = 1 + (ROUNDING if self.view.recipe.network == "linear" else -CLEAR_GAIN)
+        by_site = {name: (n, factor * loss) for name, (n, loss) in validation.by_site.items()}
+        self._keep_if_best(0, state, replace(validation, by_site=by_site))
+        self.progress.state = revived(state, fresh)
 
     def _keep_if_best(self, number: int, state: ModelState, validation: Validation) -> None:
         suppressed, best = self.view.saved_model(state).suppressed, self.progress.best

@@ -2,7 +2,9 @@
 
 from functools import partial
 
-from fedgen_app.common.arrays import Arrays
+import numpy as np
+
+from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.metrics import metric_of
 from fedgen_app.models.state import ModelState
 from fedgen_app.results.checkpoint import Outcome
@@ -38,6 +40,10 @@ def decide_outcome(run: RunFederation, main: ModelTraining, folds: SiteFolds) ->
         )
         outcome.round, outcome.expected, held_out = 0, at_start, without_rounds
         counts = count()
+    # Folds start afresh, so they stand for an update only once they have trained as long.
+    is_ahead = bool(progress.lineage and (rounds < progress.lineage.rounds or not held_out))
+    if progress.lineage and is_ahead:
+        outcome.expected, held_out = progress.lineage.expected, []
     source = "validation-rows"
     if task.has_intervals and (sites := [each for fold in held_out for each in fold.values()]):
         counts, source = task.total(sites), "held-out-sites"
@@ -45,6 +51,8 @@ def decide_outcome(run: RunFederation, main: ModelTraining, folds: SiteFolds) ->
         current = progress.delivered.calibration
         calibration = task.recalibrate(counts, current)
         if calibration is not None and calibration is not current:
+            if task.has_intervals and is_ahead and run.earlier:
+                calibration = _no_narrower(calibration, run.earlier.state.calibration)
             outcome.calibration, outcome.calibrated_on = calibration.tolist(), source
     outcome.threshold = choose_threshold(run, main, progress.delivered)
 
@@ -71,6 +79,13 @@ def choose_threshold(run: RunFederation, main: ModelTraining, state: ModelState)
 def _count_validation(run: RunFederation, main: ModelTraining, state: ModelState) -> Arrays | None:
     counts = main.loop.count_validation(len(run.progress.seconds), state)
     return run.schema.task.total(counts) if counts else None
+
+
+def _no_narrower(calibration: Array, earlier: Array | None) -> Array:
+    """Keep the wider of each margin, as the earlier ones may come from held-out sites."""
+    if earlier is None:
+        return calibration
+    return np.where(np.abs(earlier) > np.abs(calibration), earlier, calibration)
 
 
 def _memorises_sites(trained: Estimate, start: Estimate) -> bool:

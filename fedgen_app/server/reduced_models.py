@@ -77,6 +77,11 @@ def _train_without(
         assert masks is not None
         state = run.initial_model(np.where(np.isin(run.schema.names, names), CLOSED, masks))
         shared: dict[str, Any] = {"schema": run.schema, "stacking": run.progress.stacking}
+        earlier = run.earlier and getattr(run.earlier, subfolder.replace("-", "_"))
+        if run.earlier and earlier and {*earlier.features} == {*names} and run.progress.lineage:
+            folder.path.mkdir(exist_ok=True)
+            run.earlier.reduced(earlier).write(folder.earlier)
+            shared["lineage"] = replace(run.progress.lineage, expected=None)
         progress = Checkpoint(settings=settings, state=state, is_reduced=True, **shared)
     reduced = RunFederation(run.grid, progress, folder)
     training = ModelTraining(reduced, progress)

@@ -40,6 +40,12 @@ class RunRequest:
     def claimed(self) -> Iterator["RunRequest"]:
         """Claim the folder, and yield a request to resume it. A new run that fails frees it."""
         if not self.resume:
+            if (earlier := self.settings.from_) and self.folder.path.is_relative_to(
+                Path(earlier).resolve()
+            ):
+                raise FedGenError(
+                    f"{self.folder.path} is inside the earlier run, which must stay as it is."
+                )
             self.folder.claim(self.settings)
         try:
             yield replace(self, resume=True)

@@ -14,6 +14,7 @@ from fedgen_app.common.formatting import list_reasons
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets import inspection
 from fedgen_app.datasets.columns.profiles import ColumnReport
+from fedgen_app.datasets.continuation import Continuation
 from fedgen_app.datasets.overlap import Sketches
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.pooling import Layout
@@ -49,9 +50,11 @@ def connect(
     return grid
 
 
-def agree_schema(grid: ClientGrid, settings: Settings) -> inspection.Inspection:
+def agree_schema(
+    grid: ClientGrid, settings: Settings, earlier: Continuation | None = None
+) -> inspection.Inspection:
     """Agree the schema, or raise the questions that keep the sites from agreeing."""
-    found = inspection.inspect(_RemoteSites(grid, settings), settings, [])
+    found = inspection.inspect(_RemoteSites(grid, settings), settings, [], earlier)
     raise_questions(found.questions, settings.data.allow_shift)
     from_clients = [notice for client in grid.clients.values() for notice in client.notices]
     return replace(found, notices=[*dict.fromkeys(from_clients), *found.notices])
@@ -142,6 +145,7 @@ class _RemoteSites:
         for client in grid.clients.values():
             if (found := replies.by_client.get(client.name)) and found.rows:
                 client.rows, client.is_final = {**found.rows}, True
+                client.split_record = found.split_record
         return replies.by_client
 
     def _ask(

@@ -38,6 +38,8 @@ class SiteFolds:
             cohorts = {each[0]: each for each in grid.cohorts_of([n for n in rows if rows[n]])}
             sizes = {first: sum(rows[n] or 0 for n in names) for first, names in cohorts.items()}
             count, least = run.settings.evaluation.folds, 2 if grid.cohorts else MIN_SITES
+            if progress.lineage and run.recipe.rounds < progress.lineage.rounds:
+                count = 0  # they could not catch up with the earlier model
             firsts = deal_folds(sizes, count) if count and len(sizes) >= least else []
             dealt = [[name for first in fold for name in cohorts[first]] for fold in firsts]
             progress.folds = [ModelProgress(state=progress.state, held_out=each) for each in dealt]

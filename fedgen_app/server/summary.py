@@ -55,6 +55,7 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "gain_by_site": None,
         "coefficients": None,
         "importance": None,
+        "earlier": None,
         "seconds_per_round": median(progress.seconds[1:] or progress.seconds or [0]),
         "stacking": progress.stacking,
         "weights_sha256": None,
@@ -72,7 +73,8 @@ def validation_metrics(run: RunFederation) -> dict[str, Any]:
     assert outcome
     by_round = {0: (progress.start or {}).get("validation", {}).get(score)}
     by_round |= {progress.best.round: progress.best.score} if progress.best else {}
-    by_round[len(progress.seconds)] = outcome.validation.get(score)
+    if not (progress.lineage and progress.best and progress.best.round == outcome.round):
+        by_round[len(progress.seconds)] = outcome.validation.get(score)
     return {"delivered_round": outcome.round, f"validation_{score}": by_round[outcome.round]}
 
 

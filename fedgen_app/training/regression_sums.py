@@ -4,7 +4,8 @@ Weights are `[inputs + 1, outputs]`, with the intercepts last. Sums have the wei
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ class RegressionSums:
     task: Task
     design: Callable[[Tensor], Tensor]  # from inputs to the regression's columns
     class_weights: Sequence[float] | None
+    has_offset: bool = False  # whether the design ends in outputs that the regression's add to
 
     def at(
         self, request: Arrays, train: Rows, validation: Rows | None, hidden: Array | None = None
@@ -34,6 +36,8 @@ class RegressionSums:
         `hidden` flags the training rows whose inputs must not show in the derivatives. `loss` is
         the one that those belong to, and `training` the loss of the rows as they are.
         """
+        if self.has_offset:
+            return self._at_offset(request, train, validation, hidden)
         weights = torch.from_numpy(request["weights"])
         count, width, outputs = weights.shape
         side_by_side = weights.transpose(0, 1).reshape(width, -1)
@@ -81,6 +85,20 @@ class RegressionSums:
             unfinished, done = by_cluster[-1], done + len(columns)
         sums = {"hessian": hessian.numpy(), "scatter": scatter.addr(unfinished, unfinished).numpy()}
         return sums | {"sizes": np.array([len(rows), int(codes[-1]) + 1], dtype=np.float64)}
+
+    def _at_offset(self, request: Arrays, *rows: Any) -> Arrays:
+        """Give the offset's columns a fixed weight of 1, and leave them out of the sums."""
+        (count, width, outputs), given = request["weights"].shape, request["weights"]
+        fixed = np.broadcast_to(np.eye(outputs, dtype=given.dtype), (count, outputs, outputs))
+        weights = np.concatenate([given[:, :-1], fixed, given[:, -1:]], axis=1)
+        sums = replace(self, has_offset=False).at(request | {"weights": weights}, *rows)
+        free = np.append(np.arange(width - 1), -1)
+        indices: Any = {
+            "gradient": (slice(None), free),
+            "diagonal": free,
+            "gram": np.ix_(free, free),
+        }
+        return {name: each[indices.get(name, ...)] for name, each in sums.items()}
 
     def _loss(self, rows: Rows | None, side_by_side: Tensor) -> Tensor:
         total = torch.zeros(side_by_side.shape[1] // self.task.outputs, dtype=torch.float64)

@@ -204,7 +204,7 @@ class LinkFinder:
             elif kind == "mixed":
                 yield hash_floats(self._table.columns[name]["number"]), False
             elif kind not in ("number", "date"):
-                yield hash_texts(list(_contents(self._table.columns[name]))), kind != "events"
+                yield hash_texts(list(row_contents(self._table.columns[name]))), kind != "events"
 
     @cached_property
     def _points(self) -> Points:
@@ -258,7 +258,7 @@ def _may_be_birth_dates(name: str, ordered: NDArray[np.float64]) -> bool:
     return bool(decades > 1 or _BIRTH_NAME.search(column_key(name)))
 
 
-def _contents(values: Values) -> Iterator[Any]:
+def row_contents(values: Values) -> Iterator[Any]:
     """Yield each row's list, vector or pixels as bytes, which are empty if it is missing."""
     if not isinstance(values, Sequences):
         return (b"" if np.isnan(row.flat[0]) else row.tobytes() for row in values)

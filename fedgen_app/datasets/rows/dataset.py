@@ -22,12 +22,14 @@ from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes
 from fedgen_app.datasets.plan import UNPLANNED, Plan, is_same_plan, rename_questions
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.rows.clients import FileClients, SingleClientFiles
+from fedgen_app.datasets.rows.earlier_splits import EarlierSplits
 from fedgen_app.datasets.rows.examples import Examples, feature_kind
 from fedgen_app.datasets.rows.label_values import read_weights
 from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.rows.site_file import SiteFile
+from fedgen_app.datasets.rows.split_record import NEW
 from fedgen_app.datasets.rows.splits import split_by_hash, split_examples, split_readings
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import SPLITS, Indices, Kind, Split, Table
@@ -64,6 +66,7 @@ class _Splits:
     notices: list[str] = field(default_factory=list)
     units: Indices | None = None  # by row of the client, if some rows are linked
     by_people: bool = False
+    by_row: Indices | None = None  # each of the client's rows' split, if it trains
 
 
 class FileDataset:
@@ -91,6 +94,7 @@ class FileDataset:
         self._clients: dict[str, _Client] = {}
         self._splits: dict[tuple[Hashable, ...], _Splits] = {}
         self._pool: tuple[Plan, Links, Indices, Indices] | None = None
+        self._earlier: EarlierSplits | None = None
         self.clients = list(self._layout.records)
         self.unseen = self._layout.unseen
 
@@ -188,8 +192,15 @@ class FileDataset:
         """Return each of an unseen site's examples' person, if a column names them."""
         if not (self._data.group or plan.groups or self._data.derive):
             return None
-        own = self._client(client)
-        return LinkFinder(own.timeline, own.examples(plan), plan).links().units
+        examples = self._split(client, True, plan).examples["test"]
+        return LinkFinder(self._client(client).timeline, examples, plan).links().units
+
+    def record_splits(self, client: str, plan: Plan) -> str:
+        """Store which rows a training client uses for what, and return the record's name."""
+        by_row = self._split(client, False, plan).by_row
+        if by_row is None or self._layout.pool:  # a partition deals the rows anew when they change
+            return ""
+        return self._earlier_splits(plan).record(client, self._client(client).timeline, by_row)
 
     def close(self) -> None:
         if self._shared:
@@ -233,15 +244,15 @@ class FileDataset:
     def _split(self, client: str, held_out: bool, plan: Plan) -> _Splits:
         own = self._client(client)
         known = self._splits.get(
-            key := (client, plan.linked, plan.split_by_hash, own.labelling(plan))
+            key := (client, plan.linked, plan.split_by_hash, not plan.earlier, own.labelling(plan))
         )
-        if known and (not plan.linked or is_same_plan(known.plan, plan)):
+        if known and (not (plan.linked or plan.earlier) or is_same_plan(known.plan, plan)):
             return known
         examples = own.examples(plan)
         if held_out or not len(examples):
-            found = _Splits(plan, dict.fromkeys(SPLITS, examples[:0]) | {"test": examples})
+            found = self._split_unseen(client, plan)
         else:
-            found = self._split_training(own, plan)
+            found = self._split_training(client, plan)
         is_tiny = plan.split_by_hash and len(examples)  # and so sits out
         if not (len(found.examples["test" if held_out else "train"]) or is_tiny):
             notices = " ".join(dict.fromkeys(own.timeline.notices))
@@ -278,7 +289,30 @@ class FileDataset:
             "Lower data.prefix" if self._data.derive and self._data.prefix else "Check data.label"
         )
 
-    def _split_training(self, own: _Client, plan: Plan) -> _Splits:
+    def _earlier_splits(self, plan: Plan) -> EarlierSplits:
+        if not (self._earlier and is_same_plan(self._earlier.plan, plan)):
+            self._earlier = EarlierSplits(plan)
+        return self._earlier
+
+    def _split_unseen(self, client: str, plan: Plan) -> _Splits:
+        own, noun, notices = self._client(client), self._data.noun, list[str]()
+        examples = own.examples(plan)
+        if plan.earlier and len(examples):
+            seen = self._earlier_splits(plan).were_seen(own.timeline, examples)
+            if seen.all():
+                raise FedGenError(
+                    f"The earlier model learnt from every {noun} of {client}, so it cannot test. "
+                    "Add it to data.skip-clients, or train on it."
+                )
+            if seen.any():
+                examples, count = examples[~seen], pluralize(int(seen.sum()), noun)
+                notices.append(f"left out {count} that the earlier model learnt from.")
+        return _Splits(
+            plan, dict.fromkeys(SPLITS, examples[:0]) | {"test": examples}, None, notices
+        )
+
+    def _split_training(self, client: str, plan: Plan) -> _Splits:
+        own = self._client(client)
         timeline, examples, data = own.timeline, own.examples(plan), self._data
         if plan.split_by_hash:
             assigned = split_by_hash(timeline, examples, self._seed)
@@ -286,19 +320,28 @@ class FileDataset:
             groups = timeline.groups[1] if data.group else None
             return _Splits(plan, by_split, units=groups, by_people=bool(data.group))
         finder = LinkFinder(timeline, examples, plan)
-        if self._layout.pool and plan.linked and not (data.window.length or data.case):
-            links, assigned = self._split_as_pool(own, plan)
-        elif data.window.length:
+        earlier, notices = self._earlier_splits(plan), list[str]()
+        if data.window.length:
             links = finder.links()
-            parts = split_readings(timeline, examples, links, self._seed)
-            examples = timeline.examples(plan, labelled=True, parts=parts)
-            assigned = parts[examples.first_rows]
+            by_row = split_readings(timeline, examples, links, self._seed)
+            if plan.earlier:
+                by_row, notices = earlier.of_readings(client, timeline, by_row)
+            examples = timeline.examples(plan, labelled=True, parts=by_row)
+            assigned = by_row[examples.first_rows]
         else:
-            links = finder.links()
-            assigned = split_examples(timeline, examples, links, self._seed)
+            if self._layout.pool and plan.linked and not data.case:
+                links, assigned = self._split_as_pool(own, plan)
+            else:
+                links = finder.links()
+                assigned = split_examples(timeline, examples, links, self._seed)
+            if plan.earlier:
+                assigned, notices = earlier.of_examples(client, timeline, examples, links, assigned)
+            by_row = np.full(len(timeline.records), NEW, np.int8)
+            by_row[examples.first_rows] = np.where(assigned < 0, NEW, assigned)
         splits = {split: examples[assigned == index] for index, split in enumerate(SPLITS)}
         # The hashes are kept only if finding the links has computed them already.
-        found = _Splits(plan, splits, vars(finder).get("row_hashes"), links.notices)
+        found = _Splits(plan, splits, vars(finder).get("row_hashes"), [*links.notices, *notices])
+        found.by_row = by_row.astype(np.int8)
         people = len(np.unique(links.units[links.shared])) if links.shared.any() else 0
         train_share = 1 - data.test_share - data.validation_share
         needed = PEOPLE_PER_MIN_COUNT * data.min_count / train_share

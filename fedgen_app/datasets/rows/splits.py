@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.linking.links import Links
-from fedgen_app.datasets.overlap import mix_bits
+from fedgen_app.datasets.overlap import mix_bits, number_repeats
 from fedgen_app.datasets.rows.examples import Examples
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import Indices
@@ -31,10 +31,10 @@ def split_examples(timeline: Timeline, examples: Examples, links: Links, seed: i
         # A person's rows go with the first of them, unless that leaves too few to test on.
         splits = _by_rank(_earliest(timeline.times[rows], units), data)
         if not links.shared.any() or _is_balanced(splits, data):
-            return _without_overlap(splits, links)
+            return without_overlap(splits, links)
     elif links.order is not None:
         ranks = _earliest(links.order.argsort().astype(np.float64), units)
-        return _without_overlap(_in_order(ranks, examples, data)[units], links)
+        return without_overlap(_in_order(ranks, examples, data)[units], links)
     if links.people is not None and 2 * links.shared.sum() > len(rows):
         return _by_person(links, data, seed)
     if not links.shared.any():  # the shuffled numbers are their own ranks
@@ -56,9 +56,7 @@ def split_by_hash(timeline: Timeline, examples: Examples, seed: int) -> Indices:
             # An empty cell adds nothing, since one row may bring a column that the others lack.
             hashes += mix_bits(cells + np.uint64(derive_seed(0, key))) * (cells != 0)
     # Equal rows are numbered, which still leaves the set of all the others as it is.
-    order, repeats = hashes.argsort(), np.empty(len(hashes), np.uint64)
-    repeats[order] = np.arange(len(order)) - hashes[order].searchsorted(hashes[order])
-    salted = mix_bits(hashes + np.uint64(derive_seed(seed, "split"))) + repeats
+    salted = mix_bits(hashes + np.uint64(derive_seed(seed, "split"))) + number_repeats(hashes)
     return _by_quantile(mix_bits(mix_bits(salted)) / 2.0**64, data)
 
 
@@ -136,7 +134,7 @@ def _earliest(keys: Numbers, units: Indices) -> Numbers:
     return earliest[units]
 
 
-def _without_overlap(splits: Indices, links: Links) -> Indices:
+def without_overlap(splits: Indices, links: Links) -> Indices:
     """Leave out each window that shares readings with one in an earlier split."""
     one, other = links.overlaps
     later = np.where(splits[one] > splits[other], one, other)[splits[one] != splits[other]]

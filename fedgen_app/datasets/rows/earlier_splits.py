@@ -1,0 +1,126 @@
+"""Carry an earlier run's splits over, so that a row that it learnt from is never a test row."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen_app.datasets.fingerprint import fingerprint, stat_files
+from fedgen_app.datasets.linking.links import Links
+from fedgen_app.datasets.plan import EarlierSite, Plan
+from fedgen_app.datasets.rows.examples import Examples
+from fedgen_app.datasets.rows.split_record import NEW, Recipe, RowKeys, SplitRecord
+from fedgen_app.datasets.rows.splits import without_overlap
+from fedgen_app.datasets.rows.timeline import Timeline
+from fedgen_app.datasets.table import SPLITS, Indices
+
+TRAIN, TEST = SPLITS.index("train"), SPLITS.index("test")
+BEYOND_CHANCE, NEARLY_ALL = 3, 0.8  # a factor on the share of rows that match, and a share
+UNRECOGNISED = (
+    "the {0}s that the earlier model trained on cannot be told from new ones, as the record of "
+    "them, or a column, is gone. So none of its {0}s is a test {0}."
+)
+ALL_NEW = "none of its {0}s was in the earlier run, so all count as new."
+
+
+@dataclass(frozen=True)
+class EarlierSplits:
+    """These are the records of the plan's earlier sites that this machine has."""
+
+    plan: Plan
+
+    def of_examples(
+        self, site: str, timeline: Timeline, examples: Examples, links: Links, splits: Indices
+    ) -> tuple[Indices, list[str]]:
+        """Return the splits of rows or traces in place of the given ones, and any notice."""
+        data = timeline.data
+        is_in_order = links.order is not None or bool(data.time and not data.group)
+        units = None if is_in_order and not links.shared.any() else links.units
+        found, notices = self._carry_over(site, timeline, splits, examples.first_rows, units)
+        return without_overlap(np.minimum(found, splits) if is_in_order else found, links), notices
+
+    def of_readings(
+        self, site: str, timeline: Timeline, splits: Indices
+    ) -> tuple[Indices, list[str]]:
+        """Return the splits of a recording's rows in place of the given ones, and any notice."""
+        units = timeline.groups[1] if timeline.data.group else timeline.sequence_ids
+        are_whole = len(np.unique(units * NEW + splits)) == len(np.unique(units))
+        rows = np.arange(len(splits))
+        return self._carry_over(site, timeline, splits, rows, units if are_whole else None)
+
+    def _carry_over(
+        self, site: str, timeline: Timeline, splits: Indices, rows: Indices, units: Indices | None
+    ) -> tuple[Indices, list[str]]:
+        """Return the splits of these rows, and any notice. Those of a unit stay together.
+
+        Without `units` the split follows time, so a row may move on from testing to training.
+        """
+        noun, known = timeline.data.noun, (self.plan.earlier or {}).get(site)
+        if known and not self._recognises(site, timeline):
+            if self._is_unchanged(known, timeline):
+                return splits, []
+            return np.where(splits == TEST, TRAIN, splits), [UNRECOGNISED.format(noun)]
+        before, count = self._found_anywhere(timeline, with_label=False), len(timeline.records)
+        if own := self._records.get(site):
+            kinds = (each for keys in self._keys(timeline, own.recipes) for each in keys.kinds)
+            before = np.where((found := own.find(kinds, count)) == NEW, before, found)
+        before = before[rows]
+        notices = [ALL_NEW.format(noun)] if known and (before == NEW).all() else []
+        if units is None:
+            return np.minimum(splits, before), notices
+        by_unit = np.full(units.max() + 1, NEW)
+        np.minimum.at(by_unit, units, before)
+        return np.where((by_unit[units] == NEW) | (splits < 0), splits, by_unit[units]), notices
+
+    def were_seen(self, timeline: Timeline, examples: Examples) -> NDArray[np.bool_]:
+        """Flag an unseen site's examples that have a row from which the earlier model learnt."""
+        is_seen = self._found_anywhere(timeline, with_label=True) < TEST
+        counts = np.append(0, is_seen[examples.order].cumsum())
+        return np.asarray(counts[examples.starts + examples.lengths] > counts[examples.starts])
+
+    def record(self, site: str, timeline: Timeline, splits: Indices) -> str:
+        """Store each row's split with those of the site's earlier rows, and return their name."""
+        recipe = Recipe.of(timeline, self.plan)
+        [keys] = self._keys(timeline, [recipe])
+        earlier = [self._records[site]] if self._recognises(site, timeline) else []
+        return SplitRecord.joined([*earlier, SplitRecord.of(recipe, keys, splits)]).write()
+
+    def _found_anywhere(self, timeline: Timeline, with_label: bool) -> Indices:
+        """Return each row's split at any site, unless as many rows would be equal by chance."""
+        record, rows = self._all, len(timeline.records)
+        found = np.full(rows, NEW)
+        for keys in self._keys(timeline, record.recipes):
+            if keys.contents is None:
+                continue
+            splits = record.find([keys.contents], rows)
+            if with_label and keys.numbered is not None:
+                splits[record.find([keys.numbered], rows) == NEW] = NEW
+            # Rows of different sites coincide about as often as those of one site do.
+            by_chance = (1 - len(np.unique(keys.contents)) / rows) * len(record.keys) / rows
+            if np.mean(splits < NEW) > min(BEYOND_CHANCE * by_chance, NEARLY_ALL):
+                found = np.minimum(found, splits)
+        return found
+
+    def _recognises(self, site: str, timeline: Timeline) -> bool:
+        own = self._records.get(site)
+        return own is not None and all(each.kinds for each in self._keys(timeline, own.recipes))
+
+    def _keys(self, timeline: Timeline, recipes: list[Recipe]) -> list[RowKeys]:
+        return [RowKeys.of(timeline, self.plan, each) for each in recipes]
+
+    @staticmethod
+    def _is_unchanged(known: EarlierSite, timeline: Timeline) -> bool:
+        sources = [file.sheet.source for file in timeline.records.files]
+        return known.fingerprint == fingerprint(stat_files(sources))
+
+    @cached_property
+    def _records(self) -> dict[str, SplitRecord]:
+        sites = (self.plan.earlier or {}).items()
+        found = {name: SplitRecord.read(each.record) for name, each in sites if each.record}
+        return {name: record for name, record in found.items() if record}
+
+    @cached_property
+    def _all(self) -> SplitRecord:
+        """Join the records, since a row may have moved to another site's file."""
+        return SplitRecord.joined(self._records.values())
