@@ -16,7 +16,7 @@ def check_against_schema(settings: Settings, schema: Schema) -> None:
         raise FedGenError(
             "fedsr keeps a distribution for each class, so it needs classes. Try fediir."
         )
-    if settings.personal.metric != "accuracy" and not schema.task.has_classes:
+    if settings.personal.metric == "balanced-accuracy" and not schema.task.has_classes:
         raise FedGenError("personal.metric is for classes. Remove it.")
     if settings.global_strategy == "fedgen":
         audit_features(schema).resolve(settings.fedgen.trust, settings.fedgen.drop)

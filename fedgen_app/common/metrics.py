@@ -36,6 +36,7 @@ _METRICS = {
     "r2": Metric("R²", ".3f", low=-math.inf),
     "mae": Metric("MAE", "", lower_is_better=True, high=math.inf),
     "rmse": Metric("RMSE", "", lower_is_better=True, high=math.inf),
+    "brier": Metric("Brier score", ".4f", lower_is_better=True, high=2),
     "c_index": Metric("C-index", ".3f"),
     # Weighting for censoring can take a few rows' mean above 1.
     "integrated_brier": Metric("integrated Brier score", ".3f", True, high=math.inf),

@@ -41,6 +41,9 @@ def migrate_config(config: Json) -> Json:
     if (version := config.get("format-version")) not in (1, 2, 3):
         return config
     defaults: Json = {"privacy": {"policy": {"min-rows": 1, "min-cell": 1}}}
+    defaults["lgfl"] = {"refits": [], "distillation": 0, "standard-errors": 0}
+    defaults["lgfl"]["election"] = "least-similar"
+    defaults["personal"] = {"metric": "accuracy"}
     if version < 3:
         defaults |= {"rounds": 10, "deliver": "last", "calibrate": False}
         defaults |= {"model": {"name": "auto"}, "evaluation": {"folds": 0, "local-models": False}}
@@ -100,6 +103,10 @@ def migrate_summary(summary: Json) -> Json:
     tested += ("baselines",)
     summary = dict.fromkeys([*added, *(f"test_{key}" for key in tested)]) | summary
     summary = {"deliver": "last", "delivered_round": summary["rounds_completed"]} | summary
+    if personal := summary.get("personal"):
+        personal |= {"site_metric": None, "selected_by": None} | personal
+        for client in personal["clients"].values():
+            client |= dict.fromkeys(("site_metric", "refit", "standard_error", "reason")) | client
     return summary if "task" in summary else _summary_with_task(summary)
 
 

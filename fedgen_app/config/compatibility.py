@@ -19,7 +19,7 @@ def reads_single_updates(settings: Settings) -> str | None:
         f"aggregation.method {aggregation.method} reads": aggregation.method != "mean",
         "aggregation.clip-norm reads": aggregation.clip_norm,
         "track.dissimilarity reads": settings.track.dissimilarity,
-        "lgfl, unless it has lgfl.election=random, reads": (
+        "lgfl.election=least-similar reads": (
             settings.strategy == "lgfl" and settings.lgfl.election != "random"
         ),
     }

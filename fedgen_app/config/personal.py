@@ -1,6 +1,6 @@
 """Define the settings of the strategies that give each client a personal model."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
@@ -10,14 +10,16 @@ from fedgen_app.config.strategies import STRATEGIES, register
 RANDOM_REVIEWERS, ELECTED_REVIEWERS = 10, 5
 PERSONALIZED = "fedgen_app.strategies.personalized:Personalized"
 
-Metric = Literal["accuracy", "balanced-accuracy"]
+Metric = Literal["brier", "accuracy", "balanced-accuracy"]
+Refit = Literal["alone", "intercept", "last-layer"]
+REFITS: tuple[Refit, ...] = get_args(Refit)  # in the order of their rounds
 
 
 class PersonalSettings(section.Section):
     rounds: section.Count = 8
     epochs: section.Count | None = None
     learning_rate: section.Positive | None = None
-    metric: Metric = "accuracy"
+    metric: Metric | None = None
 
 
 class AdaptationSettings(section.Section):
@@ -56,10 +58,13 @@ class LGFLSettings(AdaptationSettings):
     alpha: section.NonNegative = 0.5
     beta: section.NonNegative = 0.5
     blends: Annotated[list[section.BelowOne], Field(max_length=20)] = [0.0, 0.25, 0.5, 0.75]
+    refits: list[Refit] = [*REFITS]
+    distillation: section.NonNegative = 1.0
+    standard_errors: section.NonNegative = 1.0
     floor: section.Share = 0.0
     patience: section.Count | None = 3
     enough: section.Positive | None = None
-    election: Literal["least-similar", "random"] = "least-similar"
+    election: Literal["least-similar", "random"] = "random"
     reviewers: section.Count | None = None
     max_load: Annotated[float, Field(ge=1, le=1e6)] = 1.2
     min_rows: section.Count = 10

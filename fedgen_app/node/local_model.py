@@ -1,7 +1,7 @@
 """Train a model on one site's rows alone, to show what the site gains by joining.
 
-It gets the federation's network, masks, exact start, optimiser, stopping rule and calibration, and
-never leaves the site. Only its counts on the site's test rows do.
+It gets the federation's network, masks, exact start, optimiser, stopping rule and calibration.
+Only its counts on the site's test rows leave the site, unless LGFL makes it a candidate.
 """
 
 import math
@@ -12,7 +12,7 @@ from flwr.app import Context, RecordDict
 
 from fedgen_app.builders.exact_start import fit_start
 from fedgen_app.builders.network import initial_state, masked_initial_state, recipe_for
-from fedgen_app.common.arrays import Arrays
+from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.formatting import format_score, metric_name, print_lines
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.models.state import MASKS, ModelState
@@ -41,25 +41,29 @@ def train_and_test(
     node: Node, context: Context, requests: Requests[RecordDict]
 ) -> Iterator[Arrays]:
     """Train for at most as many rounds as the federation did, and reply with the test counts."""
-    settings, schema, runtime = node.settings, node.schema, node.runtime
+    schema, runtime = node.schema, node.runtime
     for request, clients in by_request(requests):
         config, federated = config_in(request), model_in(request)[1]
-        masks, threshold = federated.masks, config.get(THRESHOLD)
-        arguments = settings.model, schema, settings.seed
-        start = (
-            initial_state(*arguments) if masks is None else masked_initial_state(*arguments, masks)
-        )
-        for first in range(0, len(clients), CLIENTS_AT_ONCE):
-            names = clients[first : first + CLIENTS_AT_ONCE]
-            for name, state in _train(node, names, start, config[ROUND]).items():
-                if runtime.recipe.recalibrates and node.row_counts(name)["validation"]:
-                    [counts] = runtime.counts(state, [name], "validation")
-                    state = state.calibrated(schema.task.recalibrate(counts, state.calibration))
-                [alone] = runtime.counts(state, [name], "test", threshold)
-                if not is_simulated(context):  # the site's owner need not take the server's word
-                    [joined] = runtime.counts(federated, [name], "test", threshold)
-                    _show_gain(schema.task, joined, alone)
-                yield alone
+        threshold = config.get(THRESHOLD)
+        for name, state in train_alone(node, clients, federated.masks, config[ROUND]):
+            if runtime.recipe.recalibrates and node.row_counts(name)["validation"]:
+                [counts] = runtime.counts(state, [name], "validation")
+                state = state.calibrated(schema.task.recalibrate(counts, state.calibration))
+            [alone] = runtime.counts(state, [name], "test", threshold)
+            if not is_simulated(context):  # the site's owner need not take the server's word
+                [joined] = runtime.counts(federated, [name], "test", threshold)
+                _show_gain(schema.task, joined, alone)
+            yield alone
+
+
+def train_alone(
+    node: Node, clients: list[str], masks: Array | None, rounds: int
+) -> Iterator[tuple[str, ModelState]]:
+    """Yield each client with the model that its own rows give, before any recalibration."""
+    arguments = node.settings.model, node.schema, node.settings.seed
+    start = initial_state(*arguments) if masks is None else masked_initial_state(*arguments, masks)
+    for first in range(0, len(clients), CLIENTS_AT_ONCE):
+        yield from _train(node, clients[first : first + CLIENTS_AT_ONCE], start, rounds).items()
 
 
 def _show_gain(task: Task, federated: Arrays, alone: Arrays) -> None:

@@ -20,14 +20,13 @@ from fedgen_app.models.wide_deep import WideDeep
 from fedgen_app.node.encoded import EncodedRows, Encoder
 from fedgen_app.node.ray_worker import gpu_share
 from fedgen_app.node.train_config import read_train_config
-from fedgen_app.queries.personal import PersonalizationConfig
 from fedgen_app.tasks.base import RowInfo
 from fedgen_app.training.adaptation import freeze_body
 from fedgen_app.training.batches import Rows
 from fedgen_app.training.devices import choose_device, make_deterministic, row_capacity
 from fedgen_app.training.layers import StackedFn, stacked_forward
 from fedgen_app.training.regression_sums import RegressionSums
-from fedgen_app.training.scoring import PoolOutputs, Scorer, stratified_means
+from fedgen_app.training.scoring import PoolOutputs, Scorer
 from fedgen_app.training.stacking import Stacking, can_stack, is_chain
 from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer
 
@@ -71,22 +70,27 @@ class ClientRuntime:
         return RegressionSums(task, design, weights, has_offset=trained is not None)
 
     def adapt(
-        self, start: ModelState, states: States, method: PersonalizationConfig, number: int
+        self,
+        start: ModelState,
+        states: States,
+        rows: Mapping[str, Rows],
+        config: TrainConfig,
+        head_only: bool,
+        number: int,
     ) -> States:
         """Train each client on from its own state. There is no mask rule, so masks stay fixed."""
         trainer = self.trainer
-        if method.head_only:
+        if head_only:
             inputs = torch.zeros(2, *self._schema.row_shape, device=self.device)
             head = freeze_body(deepcopy(self._network), inputs)
             # A network of one layer is all head.
             stacking = trainer.stacking if can_stack(head) else "lone"
             trainer = Trainer(head, self._feature_of, stacking, trainer.gpu_share)
-        train_config, seed = self.train_config(method.training), self._settings.seed
         jobs = [
-            ClientJob(self.rows.of(name, "train"), derive_seed(seed, "adapt", number, name), state)
+            ClientJob(rows[name], derive_seed(self._settings.seed, "adapt", number, name), state)
             for name, state in states.items()
         ]
-        results = dict(trainer.train(start, jobs, train_config))
+        results = dict(trainer.train(start, jobs, config))
         return {client: results[index].state for index, client in enumerate(states)}
 
     def score(self, state: ModelState, clients: list[str], split: Split) -> Iterator[PoolOutputs]:
@@ -110,27 +114,11 @@ class ClientRuntime:
         mean, highest = self._schema.weights
         return min(max(round(float(rows.weights.sum()) * mean / highest), 1), len(rows))
 
-    def mean_scores(
-        self,
-        states: list[ModelState],
-        clients: list[str],
-        split: Split,
-        threshold: float | None,
-        balanced: bool,
-    ) -> list[list[float]]:
-        """Return the task's score by client, then by state. The states share their masks."""
-        task, means = self._schema.task, []
-        for outputs, targets in self._outputs_of(states, clients, split):
-            repeated = targets.repeat(len(states), axis=0)
-            scores = task.row_scores(outputs.reshape(len(repeated), -1), repeated, threshold)
-            strata = task.stratify(targets) if balanced else np.zeros(len(targets))
-            means.append(stratified_means(scores.reshape(len(targets), -1), strata))
-        return means
-
     def _score(self, scorer: Scorer, clients: list[str], split: Split) -> Iterator[PoolOutputs]:
         return scorer.score([self.rows.of(client, split) for client in clients], self._pooled)
 
-    def _outputs_of(self, states: list[ModelState], clients: list[str], split: Split) -> Outputs:
+    def outputs_of(self, states: list[ModelState], clients: list[str], split: Split) -> Outputs:
+        """Return outputs as `[rows, states, outputs]`. The states share their masks."""
         if self._twin:
             scorer = Scorer.of_stack(self._twin, self._feature_of, states)
             return _by_client(self._score(scorer, clients, split))

@@ -5,6 +5,7 @@
 data:
   train: public://cifar100-vectors/train.parquet
   label: fine_label
+  task: classification
   partition: {clients: 20, method: dirichlet, alpha: 0.3}
   scaling: standard
   split: random

@@ -1,20 +1,21 @@
 """In personalisation's queries, models and reviews are payloads sealed for their readers."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import BaseModel, Field
 
-from fedgen_app.config.personal import Metric
+from fedgen_app.config.personal import Metric, Refit
 from fedgen_app.config.section import Share
 from fedgen_app.privacy.identity import PublicKey, SignedKey
 from fedgen_app.queries.base import Query, Release, WithPayloads
-from fedgen_app.training.selection import Choice, SelectionRule
+from fedgen_app.training.selection import Choice, Reason, SelectionRule
 
 # The one payload of a request to enrol, and of an author's reply. Others go by their author's name.
 MODEL = "model"
 
 Hex = Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
 Score = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+TestScores = tuple[float, float | None]  # the task's score, and its metric for single sites
 
 
 class PersonalizationConfig(BaseModel):
@@ -24,7 +25,8 @@ class PersonalizationConfig(BaseModel):
     training: dict[str, int | float] = {}  # as in a strategy's training config
     head_only: bool = False
     from_scratch: bool = False
-    metric: Metric = "accuracy"
+    distillation: float = 0
+    metric: Metric = "accuracy"  # if there are classes
     rule: SelectionRule = SelectionRule()
     min_rows: int = 1
 
@@ -91,6 +93,15 @@ class ScorePair(BaseModel):
 
     personal: Score
     start: Score
+    # By the task's metric for single sites, if the rows are enough for it.
+    site_personal: Score | None = None
+    site_start: Score | None = None
+
+    @classmethod
+    def of(cls, personal: TestScores, start: TestScores) -> Self:
+        return cls(
+            personal=personal[0], start=start[0], site_personal=personal[1], site_start=start[1]
+        )
 
 
 class Candidate(BaseModel):
@@ -100,6 +111,8 @@ class Candidate(BaseModel):
     share: Share
     rho: Score
     gamma: Score | None
+    refit: Refit | None = None
+    standard_error: Score | None = None
 
 
 class PersonalRecord(BaseModel):
@@ -107,6 +120,7 @@ class PersonalRecord(BaseModel):
 
     client: str
     choice: Choice
+    reason: Reason | None = None
     rounds_adapted: int
     left_out: list[Exclusion]
     own_test: ScorePair | None = None

@@ -1,11 +1,11 @@
 """These parts of a report show what personal models gain at their site, and lose at others."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from fedgen_app.common.formatting import pluralize
-from fedgen_app.common.metrics import Metric
+from fedgen_app.common.metrics import Metric, metric_of
 from fedgen_app.report import html
+from fedgen_app.report.advice import advice_table, describe_choice, selection_metric
 from fedgen_app.report.axes import Axis, legend, legend_dot, legend_line
 from fedgen_app.report.html import Content
 from fedgen_app.report.plots import Plot, Point
@@ -27,20 +27,22 @@ def personal_answer(run: StoredRun) -> Content:
 
 
 def _summarize(run: StoredRun) -> Iterator[Content]:
-    personal, models = run.personal, {"Personal": run.personal}
-    if personal["global"]:
-        models["Global"] = personal["global"]
-    rows = [
-        [text, *(run.metric.format(scores[scope]) for scores in models.values())]
-        for scope, text in SCOPES.items()
-        if personal[scope] is not None
-    ]
-    yield rows and html.table([f"Mean {run.metric.name}", *models], rows)
+    personal = run.personal
+    for metric, scores in _by_metric(run, personal):
+        models = {"Personal": scores} | ({"Global": scores["global"]} if scores["global"] else {})
+        rows = [
+            [text, *(metric.format(each[scope]) for each in models.values())]
+            for scope, text in SCOPES.items()
+            if scores[scope] is not None
+        ]
+        yield rows and html.table([f"Mean {metric.name}", *models], rows)
     if personal["global"] and (clients := personal["clients"].values()):
-        by_share = {0: "the global model", 1: "a fully adapted model"}
-        kept = Counter(by_share.get(client["share"], "a blend of the two") for client in clients)
-        choices = ", ".join(f"{count:,} kept {model}" for model, count in kept.most_common())
-        yield html.p(f"Each site adapted the global model to its own data. Of them, {choices}.")
+        own = sum(client["round"] > 0 for client in clients)
+        yield html.p(
+            f"Of {pluralize(len(clients), 'site')}, {own:,} should use a personal model and ",
+            f"{len(clients) - own:,} the global one. ",
+            html.tag("a", "See which, and why.", href="#personal-models"),
+        )
     if withheld := personal["withheld"]:
         yield html.aside(
             ("Scores stay private at ", html.names(withheld), ". A site shows them here "),
@@ -53,14 +55,15 @@ def _summarize(run: StoredRun) -> Iterator[Content]:
 def personal_section(run: StoredRun) -> Iterator[Content]:
     if not (clients := run.personal.get("clients")):
         return
+    yield advice_table(run)
     yield html.p(
         "A model that adapts to one site gains there, and forgets some of what others need."
     )
     yield _trade_off_figure(clients, run.metric)
-    floor = run.settings.lgfl.floor
+    floor, metric = run.settings.lgfl.floor, selection_metric(run)
     ranked = sorted(clients, key=lambda name: -run.metric.merit(_drop_at_others(clients[name])))
     figures = [
-        _candidates_figure(name, clients[name], run.candidates[name], floor, run.metric)
+        _candidates_figure(name, clients[name], run.candidates[name], floor, metric)
         for name in ranked
         if run.candidates.get(name) and clients[name]["gamma"] is not None
     ]
@@ -68,7 +71,7 @@ def personal_section(run: StoredRun) -> Iterator[Content]:
         yield html.p(
             "Each site chose among its candidates by their scores on its own validation ",
             f"{run.noun}s, and on those of other sites that reviewed them. ",
-            "Down and to the left" if run.metric.lower_is_better else "Up and to the right",
+            "Down and to the left" if metric.lower_is_better else "Up and to the right",
             " is better. Those that gave up most come first.",
         )
         floor_key = [(legend_line("rule"), "The worst allowed (lgfl.floor)")] if floor else []
@@ -77,16 +80,24 @@ def personal_section(run: StoredRun) -> Iterator[Content]:
     if more := figures[SITES_SHOWN:]:
         yield html.details(pluralize(len(more), "more site"), html.cards(more, "small"))
     scores = ["Own site, global", "Own site, personal", "Others, global", "Others, personal"]
-    table = html.table(
-        ["Site", "Kept", *scores], (_row(name, clients[name], run.metric) for name in ranked)
-    )
-    yield html.details(f"Every site's choice and test {run.metric.name}", table)
+    by_site = [_by_metric(run, clients[name]) for name in ranked]
+    for column in zip(*by_site, strict=True):
+        rows = (_row(name, own, shown) for name, (shown, own) in zip(ranked, column, strict=True))
+        title = f"Every site's test {column[0][0].name}"
+        yield html.details(title, html.table(["Site", *scores], rows))
+
+
+def _by_metric(run: StoredRun, scores: Record) -> list[tuple[Metric, Record]]:
+    """Return the scores by the task's metric for single sites, and then by its score."""
+    ranking = run.site_metric_name != run.score_name and run.personal["site_metric"]
+    first = [(metric_of(run.site_metric_name), scores["site_metric"])] if ranking else []
+    return [*first, (run.metric, scores)]
 
 
 def _row(name: str, client: Record, metric: Metric) -> list[Content]:
     models = client["global"] or {}, client
     scores = (metric.format(model.get(scope)) for scope in ("own", "others") for model in models)
-    return [html.name(name), _describe_choice(client), *scores]
+    return [html.name(name), *scores]
 
 
 def _trade_off_figure(clients: dict[str, Record], metric: Metric) -> Content:
@@ -130,7 +141,7 @@ def _candidates_figure(
         plot.dot(start, "hollow plain", 4 if client["share"] else 7),  # or the chosen one hides it
         plot.dot((client["rho"], client["gamma"]), "chosen", 4.5),
     )
-    return html.figure(html.name(name), drawn, html.aside("Kept ", _describe_choice(client)))
+    return html.figure(html.name(name), drawn, html.aside("Kept ", describe_choice(client)))
 
 
 def _plot(points: list[Point], x_title: str, y_title: str, metric: Metric) -> Plot:
@@ -147,9 +158,3 @@ def _point(scores: Record | None) -> Point | None:
 def _drop_at_others(client: Record) -> float:
     start, end = _point(client["global"]), _point(client)
     return start[1] - end[1] if start and end else 0
-
-
-def _describe_choice(client: Record) -> str:
-    model = f"its round {client['round']}" if client["round"] else "the global model"
-    blend = f"a {client['share']:.0%} blend of " if 0 < client["share"] < 1 else ""
-    return blend + model + (f", as {client['note']}" if client["note"] else "")

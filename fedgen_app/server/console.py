@@ -124,7 +124,9 @@ def show_result(
             print_lines(*leak_advice(settings, leaks))
     _show_protection(summary["privacy"])
     if "personal" in summary:
-        print_lines("", *personal_lines(summary["personal"], task.score_name))
+        print_lines(
+            "", *personal_lines(summary["personal"], task.score_name, task.site_metric_name)
+        )
     print_lines(f"Results: {folder.path}")
 
 

@@ -7,6 +7,9 @@ updates were least like its own.
 
 Departures from the paper, each explained in docs/personal.md:
 - The global model, and blends of it with each round's weights, are candidates too (`blends`).
+- The first rounds are cheap refits (`refits`), and later ones are distilled (`distillation`).
+- A gain at home is discounted by its uncertainty (`standard-errors`).
+- A candidate must not clearly trail the model that the client trains alone.
 - A candidate must keep a share of the global model's score with the reviewers (`floor`).
 - No client reviews much more than its share (`max-load`).
 """

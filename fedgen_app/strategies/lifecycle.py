@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from fedgen_app.audit.features import Features
 from fedgen_app.common.arrays import Array
+from fedgen_app.config.recipe import Recipe
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import ModelState
 from fedgen_app.transport.client_grid import ClientGrid
@@ -28,6 +29,7 @@ class Federation(Protocol):
     grid: ClientGrid
     settings: Settings
     features: Features
+    recipe: Recipe
     score_name: str  # the task's
     path: Path  # of the run's folder
     is_fold: bool

@@ -15,6 +15,7 @@ from typing import Any
 from flwr.serverapp.strategy import Strategy
 
 from fedgen_app.common.formatting import print_lines
+from fedgen_app.config.personal import REFITS
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import ModelState
 from fedgen_app.queries.personal import PersonalizationConfig
@@ -37,14 +38,15 @@ class Personalized(Wrapper):
 
     def __init__(self, base: Strategy, settings: Settings) -> None:
         super().__init__(base)
-        self.settings, self.method = settings, personal_method(settings)
+        self.settings = settings
         self.loop: PersonalLoop | None = None
         self._stored: PersonalizationState | None = None
 
     def finalize(self, federation: Federation, model: ModelState) -> dict[str, Any]:
         """Run the rounds of adaptation and review, and have each client select its model."""
         summary = super().finalize(federation, model)
-        stored, method = self._stored or PersonalizationState(), self.method
+        stored = self._stored or PersonalizationState()
+        method = personal_method(self.settings, federation.recipe.exact_start)
         if self._stored:
             print_lines(f"Resuming after personal round {len(stored.seconds)}.")
         loop = self.loop = PersonalLoop(federation, method, self.choose_reviewers, stored)
@@ -65,7 +67,9 @@ class Personalized(Wrapper):
         if progress.simulated and not results.unfinished:
             shutil.rmtree(RunFolder(federation.path).personal_work, ignore_errors=True)
         federation.write("candidates.jsonl", list_candidates(results))
-        personal = summary["personal"] = summarise_personal(progress, method, results)
+        personal = summary["personal"] = summarise_personal(
+            progress, method, results, federation.score_name
+        )
         if method.from_scratch:  # there is no global model, so runs are ranked by the clients' own
             key, seconds = "unseen" if results.unseen else "own", progress.seconds
             summary[f"test_{federation.score_name}"] = personal[key]
@@ -90,22 +94,36 @@ class Personalized(Wrapper):
         return {}
 
 
-def personal_method(settings: Settings) -> PersonalizationConfig:
-    personal, lgfl = settings.personal, settings.lgfl
-    name, metric = settings.adaptation, personal.metric
+def personal_method(settings: Settings, exact_start: bool) -> PersonalizationConfig:
+    personal, lgfl, name = settings.personal, settings.lgfl, settings.adaptation
+    is_reviewed = settings.strategy == "lgfl"
+    # With classes, `floor` and `enough` are stated as accuracies.
+    metric = personal.metric or (
+        "accuracy" if is_reviewed and (lgfl.floor or lgfl.enough) else "brier"
+    )
     if name == "local":  # as much training as a client does in a federation
         return PersonalizationConfig(rounds=settings.rounds, from_scratch=True, metric=metric)
     rule = SelectionRule()
-    if settings.strategy == "lgfl":
-        terms = lgfl.model_dump(include={"alpha", "beta", "floor", "patience", "enough"})
-        rule = SelectionRule(reviewed=True, blends=tuple(lgfl.blends), **terms)
+    if is_reviewed:
+        terms = {"alpha", "beta", "floor", "patience", "enough", "standard_errors"}
+        # Training alone is a cheap refit only where the model has an exact fit.
+        refits = [
+            each for each in REFITS if each in lgfl.refits and (exact_start or each != "alone")
+        ]
+        rule = SelectionRule(
+            reviewed=True,
+            blends=tuple(lgfl.blends),
+            refits=tuple(refits),
+            **{key: getattr(lgfl, key) for key in terms},
+        )
     rate = personal.learning_rate or settings.training.learning_rate / RATE_DIVISOR
     training = {"learning-rate": rate} | personal.model_dump(include={"epochs"}, exclude_none=True)
     return PersonalizationConfig(
-        rounds=personal.rounds,
+        rounds=len(rule.refits) + personal.rounds,
         training=training
         | ({PROXIMAL_MU: settings.ditto.proximal_weight} if name == "ditto" else {}),
         head_only=name == "finetune" and settings.finetune.layers == "head",
+        distillation=lgfl.distillation if is_reviewed else 0,
         metric=metric,
         rule=rule,
         min_rows=lgfl.min_rows,

@@ -194,7 +194,7 @@ def test_a_model_whose_logits_are_not_its_heads_is_refused(run, strategy):
 
 @pytest.mark.parametrize("base", ["fediir", "fedsr"])
 def test_lgfl_elects_by_the_model_and_not_by_what_comes_beside_it(run, base):
-    lgfl = {"base": base, "reviewers": 1, "min-rows": 1}
+    lgfl = {"base": base, "election": "least-similar", "reviewers": 1, "min-rows": 1}
     assert len(run({"strategy": "lgfl", "lgfl": lgfl, "personal.rounds": 1}).personal) == 3
 
 

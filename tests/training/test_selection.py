@@ -103,3 +103,27 @@ def test_a_client_stops_when_patience_runs_out_or_its_model_is_good_enough():
 def test_rounds_without_reviews_use_up_no_patience():
     unreviewed = HISTORY | {3: Scores([0.5] * 3), 4: Scores([0.5] * 3)}
     assert not reviewed(patience=1).should_stop(unreviewed)
+
+
+def test_a_gain_within_its_standard_error_keeps_the_global_model():
+    history = {1: Scores([0.5, 0.6, 0.7], {"a": [0.5, 0.5, 0.45]}, errors=[0, 0.08, 0.16])}
+    cases = {0: ((1, 1.0), "better"), 1: ((1, 0.5), "better"), 2: ((0, 0.0), "within-noise")}
+    for count, expected in cases.items():
+        rule = reviewed(standard_errors=count)
+        assert (chosen(rule, history), rule.reason(history)) == expected
+    errors = {1: Scores([0.5, 0.4, 0.3], {"a": [0.5, 0.5, 0.55]}, errors=[0, 0.08, 0.16])}
+    assert chosen(reviewed(standard_errors=1, lower_is_better=True), errors) == (1, 0.5)
+
+
+def test_what_trails_training_alone_is_ruled_out_unless_the_floor_leaves_nothing_else():
+    history = {1: Scores([0.5, 0.6, 0.9], {"a": [0.8, 0.6, 0.2]}, behind=[True, True, False])}
+    assert (chosen(reviewed(), history), reviewed().reason(history)) == ((1, 1.0), "better-alone")
+    assert chosen(reviewed(floor=0.7), history) == (0, 0.0)
+
+
+def test_refits_use_up_no_patience():
+    history = {number: Scores([0.9, 0.5, 0.5], {"a": [0.9, 0.5, 0.5]}) for number in (1, 2, 3)}
+    rule = reviewed(patience=2, refits=("intercept", "last-layer"))
+    assert rule.reason(history) == "no-better"
+    assert not rule.should_stop(history)
+    assert rule.should_stop(history | {4: history[1]})

@@ -83,7 +83,7 @@ def test_a_newcomer_at_a_resume_joins_the_personal_rounds_that_are_left(clinics)
         execute(request, fleet.at(personal.ADAPT.name, 3, down="ab"))
     clients = resume(request, fleet).summary["personal"]["clients"]
     rounds = {name: each["rounds_adapted"] for name, each in clients.items()}
-    assert rounds == {"a": 3, "b": 3, "c": 1}
+    assert rounds == {"a": 5, "b": 5, "c": 3}
 
 
 def test_a_client_is_expected_however_it_is_spelt(clinics):
@@ -154,7 +154,7 @@ def test_a_node_that_comes_during_personalisation_gets_reviewers_and_a_model(cli
     fleet = clinics.fleet(offline="c", a={"max-reviews": 1}).at(personal.ADAPT.name, 1, up="c")
     results = execute(clinics.deployed({"strategy": "lgfl"}), fleet).summary["personal"]
     assert results["reviewers"] == {"a": ["b"], "b": ["a"], "c": ["b"]}
-    assert (results["clients"]["c"]["rounds_adapted"], results["unfinished"]) == (2, [])
+    assert (results["clients"]["c"]["rounds_adapted"], results["unfinished"]) == (4, [])
 
 
 def test_a_run_resumes_without_a_node_that_is_gone(clinics):

@@ -11,30 +11,30 @@ from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.node.base import Node
-from fedgen_app.node.local_model import fit_alone
 from fedgen_app.node.personal.context import SCORE, PersonalizationContext, Requests
 from fedgen_app.node.personal.history import AdaptationHistory
+from fedgen_app.node.personal.proposals import Proposer
 from fedgen_app.privacy.sealing import seal, unseal
 from fedgen_app.queries import personal as queries
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.training.adaptation import blend, diff_state
 from fedgen_app.training.selection import NO_VALIDATION, Scores
 
+FORGONE = 0.1  # of what training alone gains at home, the share that a candidate may give up
+
 
 def adapt(node: Node, context: Context, requests: Requests) -> Iterator[queries.Adapted]:
     """Adapt for one more round at each client that has not met its stopping rule."""
     run = PersonalizationContext(node, context, requests)
     authors = {client: _Author(run, client, request) for client, request in requests}
-    states = {
-        client: blend(run.start.state, each.history.changes.get(each.history.last_round, {}))
+    active = {
+        client: each.history
         for client, each in authors.items()
         if not (run.method.rule.should_stop(each.notes.scores) or each.has_selected())
     }
-    if run.method.from_scratch and run.round == 1 and node.runtime.recipe.exact_start:
-        states = {client: fit_alone(node, client, state) for client, state in states.items()}
-    adapted = node.runtime.adapt(run.start.state, states, run.method, run.round)
+    adapted = Proposer(run).propose(active)
     for client, author in authors.items():
-        reply = queries.Adapted(stopped=client not in adapted)
+        reply = queries.Adapted(stopped=client not in active)
         if client in adapted:
             changes = diff_state(run.start.state, adapted[client])
             author.add_round(changes)
@@ -81,14 +81,30 @@ class _Author:
     def add_round(self, changes: Arrays) -> None:
         if not all(np.isfinite(values).all() for values in changes.values()):
             raise FedGenError("its weights are not finite; try a lower learning-rate")
-        run, history, own_scores = self.run, self.history, list[float]()
+        run, history = self.run, self.history
         if not self.rule.reviewed:  # then no later review can make an earlier round the best
             history.keep_weights(self.rule.choose(self.notes.scores).round, history.last_round)
-        if run.node.row_counts(self.client)["validation"]:
-            blends = [blend(run.start.state, changes, share) for share in self.rule.shares]
-            [own_scores] = run.score(blends, [self.client], "validation")
-        self.notes.scores[run.round] = Scores(own_scores)
         history.changes[run.round] = changes
+        can_validate = run.node.row_counts(self.client)["validation"]
+        self.notes.scores[run.round] = self._own_scores(changes) if can_validate else Scores([])
+
+    def _own_scores(self, changes: Arrays) -> Scores:
+        run, start, count = self.run, self.run.start.state, len(self.rule.shares)
+        states = [blend(start, changes, share) for share in self.rule.shares]
+        alone = self.history.changes.get(self.rule.round_of("alone"))
+        states += [] if alone is None else [blend(start, alone)]
+        [found] = run.validate(states, [self.client])
+        means = found.means
+        errors = found.standard_errors(0)[:count] if self.rule.standard_errors else []
+        if alone is None:
+            return Scores(means, errors=errors)
+        pairs = zip(means[:count], found.standard_errors(count), strict=False)
+        least = means[count] + FORGONE * (means[0] - means[count])
+        behind = [
+            run.metric.merit(least - mean) > self.rule.standard_errors * error
+            for mean, error in pairs
+        ]
+        return Scores(means[:count], errors=errors, behind=behind)
 
     def best_model(self) -> SavedModel:
         run, client, scores = self.run, self.client, self.notes.scores
@@ -101,10 +117,11 @@ class _Author:
         record = queries.PersonalRecord(
             client=client, choice=choice, rounds_adapted=len(scores), left_out=self.notes.left_out
         )
+        record.reason = self.rule.reason(scores)
         record.candidates = [queries.Candidate(**vars(c)) for c in self.rule.candidates(scores)]
         if rows["test"] >= run.node.min_cell:
-            [[personal, start]] = run.score([state, run.start.state], [client], "test")
-            record.own_test = queries.ScorePair(personal=personal, start=start)
+            [personal], [start] = (run.test(each, [client]) for each in (state, run.start.state))
+            record.own_test = queries.ScorePair.of(personal, start)
         if not run.simulated:
             print_lines(f"{client} keeps {choice}, in {run.folder.path}")
             for e in record.left_out:

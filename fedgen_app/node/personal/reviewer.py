@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from flwr.app import Context
@@ -12,6 +13,7 @@ from safetensors.numpy import load
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError, describe_error
 from fedgen_app.datasets.table import Split
+from fedgen_app.models.state import ModelState
 from fedgen_app.node.base import Node
 from fedgen_app.node.personal.context import SCORE, PersonalizationContext, Requests
 from fedgen_app.privacy.sealing import seal, unseal
@@ -23,7 +25,7 @@ from fedgen_app.training.adaptation import blend
 class _Result:
     """One reviewer has either scores or an error for each author."""
 
-    scores: dict[str, list[float]] = field(default_factory=dict)
+    scores: dict[str, list[Any]] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
 
 
@@ -47,7 +49,7 @@ def score_peers(node: Node, context: Context, requests: Requests) -> Iterator[Pe
     run = PersonalizationContext(node, context, requests)
     for result in _score_all(run, requests, "test", [1.0]).values():
         pairs = result.scores.items()
-        scores = {author: ScorePair(start=start, personal=own) for author, (start, own) in pairs}
+        scores = {author: ScorePair.of(own, start) for author, (start, own) in pairs}
         yield PeerScores(scores=scores, errors=result.errors)
 
 
@@ -68,11 +70,11 @@ def _score_all(
                 accepted += 1
 
     start, active = run.start.state, sorted(set().union(*reviewers.values()))
-    global_scores = dict(zip(active, run.score([start], active, split), strict=True))
+    global_scores = dict(zip(active, _score(run, [start], active, split), strict=True))
     for (author, payload), names in reviewers.items():
         try:
             changes = _unseal_changes(run, author, payload)
-            scores = run.score([blend(start, changes, each) for each in shares], names, split)
+            scores = _score(run, [blend(start, changes, each) for each in shares], names, split)
         except FedGenError as error:
             for name in names:
                 results[name].errors[author] = f"the model is of no use: {describe_error(error)}"
@@ -80,6 +82,14 @@ def _score_all(
         for name, own in zip(names, scores, strict=True):
             results[name].scores[author] = global_scores[name] + own
     return results
+
+
+def _score(
+    run: PersonalizationContext, states: list[ModelState], names: list[str], split: Split
+) -> list[list[Any]]:
+    if split == "validation":
+        return run.review(states, names)
+    return [[each] for each in run.test(states[0], names)]
 
 
 def _unseal_changes(run: PersonalizationContext, author: str, payload: bytes) -> Arrays:

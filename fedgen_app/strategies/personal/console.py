@@ -12,6 +12,8 @@ from fedgen_app.strategies.personal.summary import ALL_CLIENTS
 
 NAMES_SHOWN = 3
 
+Scores = Mapping[str, Any]
+
 
 def opening_lines(progress: PersonalizationState, method: PersonalizationConfig) -> Iterator[str]:
     reviewers, rounds = progress.reviewers, pluralize(method.rounds, "round")
@@ -37,6 +39,8 @@ def round_line(
 ) -> str:
     number, total = len(progress.seconds), method.rounds
     parts = [f"Personal round {number:>{len(str(total))}}/{total}", f"{adapted} trained"]
+    if refit := method.rule.refit_in(number):  # which a client may skip
+        parts[1] = f"refit: {refit}"
     if method.rule.reviewed:
         parts.append(pluralize(reviews, "review"))
     if stopped := len(progress.reviewers) - len(progress.adapting):
@@ -53,24 +57,15 @@ def show_exclusions(exclusions: Sequence[Exclusion]) -> None:
         print_lines(f"  Left out {list_reasons(reasons)}")
 
 
-def personal_lines(personal: Mapping[str, Any], score_name: str) -> Iterator[str]:
+def personal_lines(personal: Mapping[str, Any], score_name: str, site_metric: str) -> Iterator[str]:
     """Yield the lines that describe `personal` of `summary.json`."""
     clients = personal["clients"]
     others = "other clients" if personal["scope"] == ALL_CLIENTS else "consenting reviewers"
     headings = {"own": "own rows", "others": others, "unseen": "unseen sites"}
-    if keys := [key for key in headings if personal[key] is not None]:
-        models = {"personal models": personal, "global model": personal["global"]}
-        rows = [
-            [name, *(formatting.format_score(score_name, scores[key]) for key in keys)]
-            for name, scores in models.items()
-            if scores
-        ]
-        counts = [sum(each[key] is not None for each in clients.values()) for key in keys]
-        if min(counts) < len(clients):
-            rows.append(["clients with a score", *map(str, counts)])
-        title = formatting.metric_name(score_name)
-        yield f"Test {title}, as the mean of {pluralize(len(clients), 'client')}:"
-        yield from formatting.format_table([["", *(headings[key] for key in keys)], *rows])
+    if site_metric != score_name:
+        by_client = [each["site_metric"] for each in clients.values()]
+        yield from _score_table(site_metric, personal["site_metric"], by_client, headings)
+    yield from _score_table(score_name, personal, [*clients.values()], headings)
     if clients and personal["global"]:
         kinds = {0: "the global model", 1: "adapted weights"}
         kept = Counter(kinds.get(each["share"], "a blend") for each in clients.values())
@@ -86,3 +81,21 @@ def personal_lines(personal: Mapping[str, Any], score_name: str) -> Iterator[str
         )
     if personal["node_folder"]:
         yield f"Each node keeps its models under its personal-dir, in {personal['node_folder']}"
+
+
+def _score_table(
+    metric: str, means: Scores, clients: Sequence[Scores], headings: Mapping[str, str]
+) -> Iterator[str]:
+    if not (keys := [key for key in headings if means[key] is not None]):
+        return
+    rows = [
+        [name, *(formatting.format_score(metric, scores[key]) for key in keys)]
+        for name, scores in {"personal models": means, "global model": means["global"]}.items()
+        if scores
+    ]
+    counts = [sum(each[key] is not None for each in clients) for key in keys]
+    if min(counts) < len(clients):
+        rows.append(["clients with a score", *map(str, counts)])
+    title = formatting.metric_name(metric)
+    yield f"Test {title}, as the mean of {pluralize(len(clients), 'client')}:"
+    yield from formatting.format_table([["", *(headings[key] for key in keys)], *rows])

@@ -13,18 +13,23 @@ SCORE_KEYS = ("own", "others", "unseen")
 
 
 def summarise_personal(
-    progress: PersonalizationState, method: PersonalizationConfig, results: PersonalResults
+    progress: PersonalizationState,
+    method: PersonalizationConfig,
+    results: PersonalResults,
+    score_name: str,
 ) -> dict[str, Any]:
     """Return the summary. In each mean every client counts alike, however many rows it has."""
     records = {name: record for name, record in results.records.items() if record}
     clients = {name: _client_scores(name, each, results) for name, each in records.items()}
-    baselines = [each["global"] for each in clients.values()]
-    overall = _means(clients.values()) | {"global": _means(baselines)}
+    overall = _overall(clients.values())
+    overall["site_metric"] = _overall([each["site_metric"] for each in clients.values()])
     if method.from_scratch:  # its start is an untrained network
         for scores in (overall, *clients.values()):
-            scores["global"] = None
+            scores["global"] = scores["site_metric"]["global"] = None
+    selected_by = method.metric.replace("-", "_") if score_name == "accuracy" else score_name
     exclusions = dict.fromkeys([*progress.left_out, *results.refused])  # a resume may repeat one
     return overall | {
+        "selected_by": selected_by,
         "scope": ALL_CLIENTS if progress.simulated else CONSENTING,
         "clients": clients,
         "withheld": [name for name in results.records if name not in records],
@@ -51,12 +56,22 @@ def _client_scores(name: str, record: PersonalRecord, results: PersonalResults) 
     for tester, tested in results.tested.items():
         if name in tested.scores:
             found["unseen" if tester in results.unseen else "others"].append(tested.scores[name])
+
+    def means(field: str) -> dict[str, float | None]:
+        return {key: _mean(getattr(each, field) for each in found[key]) for key in SCORE_KEYS}
+
     return {
-        **{key: _mean(each.personal for each in found[key]) for key in SCORE_KEYS},
-        "global": {key: _mean(each.start for each in found[key]) for key in SCORE_KEYS},
+        **means("personal"),
+        "global": means("start"),
+        "site_metric": means("site_personal") | {"global": means("site_start")},
         **vars(record.choice),
+        "reason": record.reason,
         "rounds_adapted": record.rounds_adapted,
     }
+
+
+def _overall(clients: Collection[Mapping[str, Any]]) -> dict[str, Any]:
+    return _means(clients) | {"global": _means([each["global"] for each in clients])}
 
 
 def _means(clients: Collection[Mapping[str, Any]]) -> dict[str, Any]:

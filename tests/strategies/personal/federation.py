@@ -15,6 +15,9 @@ from tests.support import PLAIN, Runner, tapped_grid
 from tests.tables import write_sites
 
 CUTS = {"a": -0.9, "b": -0.7, "c": 0.7, "d": 0.9}
+# Plain fine-tuning judged by accuracy, in which every round is alike and scores are easy to check.
+ROUNDS_ONLY = {"lgfl.refits": [], "lgfl.distillation": 0, "lgfl.standard-errors": 0}
+ROUNDS_ONLY |= {"personal.metric": "accuracy"}
 
 
 def site(cut, rows=300, seed=0):
@@ -24,13 +27,14 @@ def site(cut, rows=300, seed=0):
 
 
 class Study(Runner):
-    def __init__(self, folder, frames=None):
+    def __init__(self, folder, frames=None, rounds_only=True):
         frames = frames or {name: site(cut, seed=ord(name)) for name, cut in CUTS.items()}
         self.frames = frames
         base = PLAIN | {"data": write_sites(folder / "sites", **frames), "model.hidden": [8]}
         base |= {"strategy": "lgfl", "rounds": 3, "training.learning-rate": 0.03, "device": "cpu"}
         base |= {"personal": {"rounds": 3, "learning-rate": 0.03}}
-        base |= {"lgfl": {"election": "random", "patience": None, "alpha": 0.6, "beta": 0.4}}
+        base |= {"lgfl": {"patience": None, "alpha": 0.6, "beta": 0.4}}
+        base |= ROUNDS_ONLY if rounds_only else {}
         super().__init__(folder, base)
 
 

@@ -12,6 +12,7 @@ from fedgen_app.training.objectives import Proximal
 from fedgen_app.training.scoring import stratified_means
 from fedgen_app.training.trainer import ClientJob, TrainConfig
 from tests.examples import Normalised
+from tests.strategies.personal.federation import ROUNDS_ONLY
 from tests.support import EXAMPLES
 from tests.training.cases import TASK, train
 
@@ -109,6 +110,7 @@ def test_a_network_with_buffers_of_every_kind_is_blended(study):
 def test_personal_models_do_not_relearn_masked_shortcuts(run):
     hard = {"personal": {"rounds": 4, "learning-rate": 0.01, "epochs": 5}, "lgfl.min-rows": 1}
     hard |= {"fedgen.drop": ["injected-watch-model", "injected-strap"], "lgfl.blends": []}
+    hard |= ROUNDS_ONLY
     masked = run(hard | {"strategy": "lgfl", "lgfl.base": "fedgen"})
     unmasked = run(hard | {"strategy": "lgfl", "lgfl.base": "fedavg"})
     for model in masked.personal.values():
