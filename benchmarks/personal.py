@@ -17,24 +17,25 @@ from runs import print_table
 SEEDS = range(3)
 IMAGES = ("cifar10", "cifar100", "fairface")
 OURS: Config = {"strategy": "lgfl"}
-FINE_TUNING: Config = {"strategy": "finetune"}
 RATE = "personal.learning-rate"
-PAPER = OURS | {"lgfl.blends": [], RATE: 0.0001}
+BY_ACCURACY: Config = {"personal.metric": "accuracy"}
+FINE_TUNING = BY_ACCURACY | {"strategy": "finetune"}
+PLAIN_ROUNDS: Config = {"lgfl.refits": [], "lgfl.distillation": 0, "lgfl.standard-errors": 0}
+PAPER = OURS | BY_ACCURACY | PLAIN_ROUNDS | {"lgfl.blends": [], RATE: 0.0001}
+ELECTED: Config = {"lgfl.election": "least-similar"}
 METHODS: dict[str, Config] = {
-    "Local only": {"strategy": "local"},
+    "Local only": BY_ACCURACY | {"strategy": "local"},
     "Fine-tuning": FINE_TUNING,
     "Fine-tuning, tuned for the mean": FINE_TUNING | {RATE: 0.0001},
-    "Ditto": {"strategy": "ditto", RATE: 0.001},
-    "LGFL": PAPER | {"lgfl.election": "random"},
-    "LGFL with election": PAPER | {"lgfl.max-load": 1000},
+    "Ditto": BY_ACCURACY | {"strategy": "ditto", RATE: 0.001},
+    "LGFL": PAPER,
+    "LGFL with election": PAPER | ELECTED | {"lgfl.max-load": 1000},
     "Ours": OURS,
-    "Ours, 10 random reviewers": OURS | {"lgfl.election": "random"},
 }
 ONLY_ON_CIFAR10: dict[str, Config] = {
-    "Ours, floor 0.95": OURS | {"lgfl.floor": 0.95},
+    "Ours, 5 elected reviewers": OURS | ELECTED,
+    "Fine-tuning, by the Brier score": {"strategy": "finetune"},
     "Fine-tuning the head": FINE_TUNING | {"finetune.layers": "head", RATE: 0.001},
-    "Fine-tuning, untuned": FINE_TUNING | {RATE: 0.003},
-    "Ours, untuned": OURS | {RATE: 0.003},
 }
 BY_GROUP = ("Local only", "Fine-tuning", "LGFL", "LGFL with election", "Ours")
 ON_HAR = {

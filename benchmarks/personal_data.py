@@ -1,9 +1,11 @@
 """The data sets of the personalisation benchmark, as configs. The image tasks are presets.
 
 Each CIFAR set is cut in two: the presets' 30,000 images to measure on, and the other 20,000 to tune
-on. So no image that chose a setting is ever a test row. docs/personal-results.md credits the data.
+on. Each table is cut by site, and those that its task.yaml holds out are the ones to tune on. So no
+row that chose a setting is ever a test row. docs/personal-results.md credits the data.
 """
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,6 +24,10 @@ from fedgen_app.datasets.public.location import local_pattern
 
 Config = dict[str, Any]
 
+TABLES = (
+    *("gusto", "stroke_ist", "icu2012_table", "occupancy"),
+    *("bike_sharing", "parkinsons_telemonitoring", "tcga_brca"),
+)
 UNSEEN_FACES = 5_000
 RACES = "East Asian,Indian,Black,White,Middle Eastern,Latino,Southeast Asian".split(",")  # noqa: SIM905
 
@@ -85,6 +91,23 @@ def har(work: Path, seed: int, clean: bool = False) -> Config:
     }
 
 
+def natural(work: Path, seed: int, name: str, tuning: bool) -> Config:
+    """The default model on a table's own sites. The seed draws any random split of their rows."""
+    folder = Path(os.environ["FEDGEN_DATA"], name)
+    task = yaml.safe_load((folder / "task.yaml").read_text())
+
+    def part() -> pa.Table:
+        rows = pd.read_parquet(folder / task["file"])
+        is_held_out = rows[task["site"]].astype(str).isin(map(str, task["heldout_sites"]))
+        return pa.Table.from_pandas(rows[is_held_out == tuning], preserve_index=False)
+
+    named = ("label", "duration", "features", "group", "time")
+    data = {key: task[key] for key in named if key in task}
+    data |= {"client": task["site"], "allow-shift": [*task["features"], task["label"]]}
+    data["train"] = _written(part, work / f"{name}{'-tuning' * tuning}.parquet")
+    return {"data": data, "evaluation": {"folds": 0, "reduced-models": False}}
+
+
 CONFIGS: dict[str, Callable[[Path, int], Config]] = {
     "cifar10": lambda work, seed: _preset("cifar10"),
     "cifar100": lambda work, seed: _preset("cifar100"),
@@ -93,4 +116,6 @@ CONFIGS: dict[str, Callable[[Path, int], Config]] = {
     "har-clean": partial(har, clean=True),
     "cifar10-tuning": cifar10_tuning,
     "cifar100-tuning": cifar100_tuning,
+    **{name: partial(natural, name=name, tuning=False) for name in TABLES},
+    **{f"{name}-tuning": partial(natural, name=name, tuning=True) for name in TABLES},
 }

@@ -65,7 +65,7 @@ class Metered(LocalGrid):
 def _global_model(work: Path, name: str, config: Config, base: str) -> tuple[Checkpoint, int]:
     """Trained once, by a run whose own personalisation is thrown away. Also its bytes."""
     folder, meter = RunFolder(work / name), work / f"{name}.bytes"
-    cheap = {"base": base, "election": "least-similar", "reviewers": 1}
+    cheap = {"base": base, "election": "least-similar", "reviewers": 1, "refits": []}
     with FileLock(work / f"{name}.lock"):
         if not meter.exists():
             settings = load_settings(
@@ -105,7 +105,9 @@ def outcome_of(work: Path, run: Run) -> Outcome:
     # The last two exchanges carry models for testing, which is no part of a method.
     method = {personal.ENROL.name, personal.ADAPT.name, personal.REVIEW.name}
     sent = {"global": before, "personal": sum(grid.sent[each] for each in method)}
-    kept = {key: summary[key] for key in ("personal", "suppressed", "injected")}
+    kept = {
+        key: summary[key] for key in ("personal", "suppressed", "injected", "task", "gain_by_site")
+    }
     return {"run": run, "bytes": sent, "groups": groups, **kept}
 
 
