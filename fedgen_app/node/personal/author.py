@@ -21,6 +21,7 @@ from fedgen_app.training.adaptation import blend, diff_state
 from fedgen_app.training.selection import NO_VALIDATION, Scores
 
 FORGONE = 0.1  # of what training alone gains at home, the share that a candidate may give up
+NEGLIGIBLE = 0.005  # a shortfall that counts for nothing, however certain it is
 
 
 def adapt(node: Node, context: Context, requests: Requests) -> Iterator[queries.Adapted]:
@@ -98,12 +99,13 @@ class _Author:
         errors = found.standard_errors(0)[:count] if self.rule.standard_errors else []
         if alone is None:
             return Scores(means, errors=errors)
-        pairs = zip(means[:count], found.standard_errors(count), strict=False)
-        least = means[count] + FORGONE * (means[0] - means[count])
-        behind = [
-            run.metric.merit(least - mean) > self.rule.standard_errors * error
-            for mean, error in pairs
-        ]
+        own, best = np.array(means[:count]), means[count]
+        unit = 1 if run.metric.spec else means[0]  # an error in the label's unit has no fixed scale
+        slack = max(FORGONE * run.metric.merit(best - means[0]), NEGLIGIBLE * unit)
+        noise = self.rule.standard_errors * np.array(found.standard_errors(count)[:count])
+        behind = (
+            (own - best if run.metric.lower_is_better else best - own) > slack + noise
+        ).tolist()
         return Scores(means[:count], errors=errors, behind=behind)
 
     def best_model(self) -> SavedModel:

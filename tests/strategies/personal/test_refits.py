@@ -13,6 +13,7 @@ from fedgen_app.common.migrations import migrate_config
 from fedgen_app.config.sources import load_settings
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.models.state import read_state
+from fedgen_app.node.personal.context import PersonalizationContext
 from fedgen_app.queries.personal import REVIEW
 from fedgen_app.server.request import RunRequest
 from fedgen_app.strategies.personalized import personal_method
@@ -172,6 +173,26 @@ def test_validation_rows_of_one_class_do_not_judge_a_model_trained_alone(tmp_pat
     tried = {name: any(each["refit"] == "alone" for each in lines[name]) for name in frames}
     assert tried == {"a": True, "b": True, "flat": False}
     assert finished.summary["personal"]["clients"]["flat"]["site_metric"]["own"] is None
+
+
+@pytest.mark.parametrize(("start", "is_behind"), [(0.001, False), (0.1, True)])
+def test_only_a_shortfall_that_matters_rules_a_candidate_out(
+    tmp_path, monkeypatch, start, is_behind
+):
+    """Alone, every row scores perfectly at home. The reviewers prefer the global model."""
+
+    def validate(run, states, names):
+        scores = np.tile(np.linspace(start, 0, 5)[[0, 1, 2, 3, 4, 4][: len(states)]], (9, 1))
+        return [RowScores(scores, np.zeros(9))]
+
+    def review(run, states, names):
+        return [[0.1 if each is run.start.state else 0.9 for each in states]] * len(names)
+
+    monkeypatch.setattr(PersonalizationContext, "validate", validate)
+    monkeypatch.setattr(PersonalizationContext, "review", review)
+    finished = default_model(tmp_path, {"a": site(0), "b": site(1)}, lgfl={"refits": ["alone"]})
+    reason = finished.summary["personal"]["clients"]["a"]["reason"]
+    assert reason == ("better-alone" if is_behind else "no-better")
 
 
 @pytest.mark.parametrize("refit", ["alone", "last-layer"])
