@@ -61,10 +61,15 @@ class EarlierSplits:
             if self._is_unchanged(known, timeline):
                 return splits, []
             return np.where(splits == TEST, TRAIN, splits), [UNRECOGNISED.format(noun)]
-        before, count = self._found_anywhere(timeline, with_label=False), len(timeline.records)
+        before = self._found_anywhere(timeline, with_label=False)
         if own := self._records.get(site):
-            kinds = (each for keys in self._keys(timeline, own.recipes) for each in keys.kinds)
-            before = np.where((found := own.find(kinds, count)) == NEW, before, found)
+            keys = self._keys(timeline, own.recipes)
+            # The surer key decides, since rows with equal features may have been split apart.
+            for kinds in ([e.contents for e in keys], [e.numbered for e in keys]):
+                found = own.find((each for each in kinds if each is not None), len(before))
+                before = np.where(found == NEW, before, found)
+            people = own.find((each for e in keys for each in e.identifiers), len(before))
+            before = np.where(before == NEW, people, before)
         before = before[rows]
         notices = [ALL_NEW.format(noun)] if known and (before == NEW).all() else []
         if units is None:
