@@ -16,7 +16,7 @@ from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.tasks.life_tables import concordance
 
 try:
-    from sklearn.base import (  # type: ignore[import-untyped]
+    from sklearn.base import (
         BaseEstimator,
         ClassifierMixin,
         RegressorMixin,
