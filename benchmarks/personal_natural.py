@@ -18,7 +18,7 @@ from runs import print_table
 from fedgen_app.common.metrics import metric_of
 from fedgen_app.tasks.registry import TASKS
 
-SEEDS, TUNING_SEEDS = range(5), (10, 11)
+SEEDS, TUNING_SEEDS = range(3), (10, 11)
 QUICK: Config = {"evaluation.local-models": False}
 METHODS: dict[str, Config] = {
     "lgfl": {"strategy": "lgfl"},

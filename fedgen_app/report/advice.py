@@ -9,6 +9,7 @@ from fedgen_app.report.html import Content
 from fedgen_app.report.stored import Record, StoredRun
 
 SITES_SHOWN = 25
+SLIGHT = 0.01  # of the global model's score
 REFITS = {
     "alone": "the model trained on its rows alone",
     "intercept": "its own intercept",
@@ -35,7 +36,7 @@ def advice_table(run: StoredRun) -> Iterator[Content]:
         f"Each site chose by the {metric.name} on validation {run.noun}s, where ",
         f"{'lower' if metric.lower_is_better else 'higher'} is better. ",
         html.code("fedgen predict DIR FILE --client SITE"),
-        " uses its choice. A site that is not listed and did not train uses the global model.",
+        " uses its choice. A site that did not train uses the global model.",
     )
     headers = ["Site", "Use", "Why"]
     yield html.table(headers, rows[:SITES_SHOWN])
@@ -71,4 +72,9 @@ def _why(client: Record, candidates: list[Record] | None, metric: Metric) -> str
         return f"{metric.format(client[key])} against {metric.format(candidates[0][key])}"
 
     reviewed = "" if client["gamma"] is None else f", and {against('gamma')} at its reviewers"
-    return f"{reason} It scores {against('rho')} for the global model here{reviewed}.".lstrip()
+    scores = f"It scores {against('rho')} for the global model here{reviewed}."
+    start = candidates[0]
+    pairs = [(client[key], start[key]) for key in ("rho", "gamma") if client[key] is not None]
+    if all(abs(own - shared) < SLIGHT * shared for own, shared in pairs):
+        scores += " The global model would do nearly as well."
+    return f"{reason} {scores}".lstrip()

@@ -1,6 +1,7 @@
 """These parts of a report show what personal models gain at their site, and lose at others."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.metrics import Metric, metric_of
@@ -13,6 +14,7 @@ from fedgen_app.report.row_plots import MAX_ROWS
 from fedgen_app.report.stored import Record, StoredRun
 
 SITES_SHOWN = 12
+MAX_LABEL_LENGTH = 4  # of tick labels that fit side by side in a small plot
 SCOPES = {
     "own": "At its own site",
     "others": "At other training sites",
@@ -59,7 +61,11 @@ def personal_section(run: StoredRun) -> Iterator[Content]:
     yield html.p(
         "A model that adapts to one site gains there, and forgets some of what others need."
     )
-    yield _trade_off_figure(clients, run.metric)
+    # With many classes, what a site gains shows in its accuracy and hardly in its AUC.
+    lead = -1 if len(run.summary.get("classes") or ()) > 2 else 0
+    shown = {name: _by_metric(run, client)[lead][1] for name, client in clients.items()}
+    figure = _trade_off_figure(shown, _by_metric(run, run.personal)[lead][0])
+    yield figure or _trade_off_figure(clients, run.metric)
     floor, metric = run.settings.lgfl.floor, selection_metric(run)
     ranked = sorted(clients, key=lambda name: -run.metric.merit(_drop_at_others(clients[name])))
     figures = [
@@ -82,7 +88,7 @@ def personal_section(run: StoredRun) -> Iterator[Content]:
     scores = ["Own site, global", "Own site, personal", "Others, global", "Others, personal"]
     by_site = [_by_metric(run, clients[name]) for name in ranked]
     for column in zip(*by_site, strict=True):
-        rows = (_row(name, own, shown) for name, (shown, own) in zip(ranked, column, strict=True))
+        rows = (_row(name, own, by) for name, (by, own) in zip(ranked, column, strict=True))
         title = f"Every site's test {column[0][0].name}"
         yield html.details(title, html.table(["Site", *scores], rows))
 
@@ -146,7 +152,10 @@ def _candidates_figure(
 
 def _plot(points: list[Point], x_title: str, y_title: str, metric: Metric) -> Plot:
     xs, ys = zip(*points, strict=True)
-    return Plot(Axis.of_metric(xs, x_title, metric), Axis.of_metric(ys, y_title, metric))
+    across = Axis.of_metric(xs, x_title, metric)
+    if max(map(len, across.ticks.values())) > MAX_LABEL_LENGTH:
+        across = replace(across, ticks=dict([*across.ticks.items()][::2]))
+    return Plot(across, Axis.of_metric(ys, y_title, metric))
 
 
 def _point(scores: Record | None) -> Point | None:
