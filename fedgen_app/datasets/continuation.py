@@ -52,7 +52,9 @@ class Continuation:
         plan = fresh.model_copy(update=kept | {"columns": columns, "earlier": self.sites})
         # The same files give the same split only if the same columns link their rows.
         if plan.model_dump(include=OF_THE_SPLIT) != earlier.model_dump(include=OF_THE_SPLIT):
-            plan.earlier = {name: EarlierSite(record=e.record) for name, e in self.sites.items()}
+            plan.earlier = {
+                n: e.model_copy(update={"fingerprint": ""}) for n, e in self.sites.items()
+            }
         return plan
 
     def extend_schema(self, fresh: Schema, data: DataSettings) -> Schema:
@@ -65,7 +67,11 @@ class Continuation:
     def references_for(self, schema: Schema) -> References:
         """Return the earlier references where there are any, to show a unit that all changed."""
         earlier, kept = self.schema.references, self._kept_features(schema)
-        columns = {name: each for name, each in earlier.columns.items() if name in kept}
+        columns = {
+            n: e.model_copy(update={"is_earlier": True})
+            for n, e in earlier.columns.items()
+            if n in kept
+        }
         changes = {
             key: getattr(earlier, key) for key in ("label", "interval") if getattr(earlier, key)
         }

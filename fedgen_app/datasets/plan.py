@@ -57,6 +57,7 @@ class EarlierSite(BaseModel):
 
     record: Annotated[str, Field(pattern="^[0-9a-f]*$")] = ""  # the name of its `SplitRecord`
     fingerprint: str = ""  # of its files, if those would be split as they were
+    is_gone: bool = False  # then its rows may be back under another site's name
 
 
 class Plan(BaseModel):

@@ -1,11 +1,13 @@
 """Adapt a model to a new site: settle its doubtful features, and fit it to any labels."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.inference import fallback
 from fedgen_app.inference.doubts import reading_model, settle_doubts, with_findings
 from fedgen_app.inference.fitting import Fitted, fit_to_site, why_unfit
@@ -45,6 +47,13 @@ def _fit_better(shipped: SavedModel, settled: SavedModel, read: Read) -> SavedMo
         # A leak would win on these rows, and may still be unknown in the next.
         if not (new.absent or shipped.without_leaks):
             fits.append(_fit(new))
+    if all(each.was_reversed for each in fits) and not read(settled, True).may_shift_label:
+        label = shlex.quote(f"data.allow-shift={LabelRule.parse(shipped.reading.label).column}")
+        raise FedGenError(
+            "The model ranks these rows clearly worse than chance, as it would if their labels "
+            "were coded the other way round. If they are, set them right, as with data.recode. If "
+            f"they are right, add --set {label}"
+        )
     best = min(fits, key=lambda each: each.loss)
     assert best.model.adaptation
     return replace(best.model, adaptation=replace(best.model.adaptation, fit=best.facts))

@@ -17,6 +17,7 @@ from fedgen_app.tasks.classification import Classification
 from fedgen_app.training.refit import Refit, RefitRows
 from fedgen_app.training.scoring import chunk_size
 
+CHANCE = 0.5  # of an AUC or a C-index
 FOLDS, MIN_ROWS, MAX_ROWS = 5, 20, 20_000
 MAX_NUMBERS = 2**23  # in the columns to fine-tune on, times the outputs
 
@@ -26,6 +27,7 @@ class Fitted:
     model: SavedModel
     loss: float  # the mean, cross-validated
     facts: dict[str, Any]  # as in `summary.json`
+    was_reversed: bool  # whether the model ranked the rows clearly worse than chance
 
 
 def why_unfit(new: NewRows, rows: Array) -> str | None:
@@ -74,11 +76,15 @@ def fit_to_site(model: SavedModel, new: NewRows, rows: Array) -> Fitted:
         assert measured is not None
         parts = calibration[:, : task.outputs], measured[:, task.outputs :]
         fitted = replace(fitted, state=fitted.state.calibrated(np.hstack(parts)))
-    metric = "brier" if task.has_classes else task.score_name
+    is_mean = task.has_intervals and not task.reads_latest  # which the absolute error misjudges
+    metric = "brier" if task.has_classes else "rmse" if is_mean else task.score_name
     before, after = (task.metrics(each)[metric] for each in counts)
     facts = {"rows": count, "slope": refit.slope, "fine_tuned": refit.weights is not None}
     facts |= {"metric": metric, "before": before, "after": after}  # type: ignore[dict-item]
-    return Fitted(fitted, float(found.losses.mean()), facts)
+    interval = not task.has_intervals and task.metrics(counts[0])[f"{task.headline_name}_interval"]
+    return Fitted(
+        fitted, float(found.losses.mean()), facts, bool(interval and interval[1] < CHANCE)
+    )
 
 
 def _columns(model: SavedModel, layer: LastLayer | None, new: NewRows, rows: Array) -> Array:

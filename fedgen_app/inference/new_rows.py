@@ -148,6 +148,8 @@ class NewRows:
         """Describe the columns in use as the training sites did, on a sample of many rows."""
         schema, count = self.model.schema, min(len(self.examples), ROWS_DESCRIBED)
         used = [each for each in self._plan.columns if each.name not in self.model.suppressed]
+        if self._data.derive and not self.labelled:  # training saw every prefix, and these are one
+            used = [each for each in used if not each.per_step]
         plan = self._plan.model_copy(update={"columns": used, "robust": schema.plan.robust})
         sample = self.examples[np.arange(count) * len(self.examples) // count]
         table = sample.table(plan, self._data)
@@ -171,6 +173,11 @@ class NewRows:
         names = [*self._data.group[-1:], *self.model.schema.plan.groups, *self._data.case[-1:]]
         name = next(filter(self.has, names), None)
         return None if name is None else self._file.read(name, "hash")[self.examples.last_rows]
+
+    @property
+    def may_shift_label(self) -> bool:
+        label = LabelRule.parse(self._data.label).column
+        return column_key(label) in map(column_key, self._data.allow_shift)
 
     @property
     def has_labels(self) -> bool:

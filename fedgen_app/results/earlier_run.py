@@ -55,14 +55,17 @@ class EarlierRun:
 
     def continuation(self, training: Collection[str], unseen: Collection[str]) -> Continuation:
         """Return what the sites need to go on from this run, given who trains and tests now."""
-        sites = dict(self._sites)
+        sites = {
+            n: e.model_copy(update={"is_gone": n not in training}) for n, e in self._sites.items()
+        }
         if seen := [name for name in unseen if name in sites]:
             raise FedGenError(
                 f"The earlier model trained at {join_limited(seen, 4)}, which therefore cannot be "
                 f"an unseen site. Take it out of data.test-clients, {START_AFRESH}."
             )
         # The rows of a site that left no record may be back under another name.
-        if any(not each.record and name not in training for name, each in sites.items()):
+        is_dealt = self.progress.settings.data.partition.clients
+        if any(not each.record and (each.is_gone or is_dealt) for each in sites.values()):
             sites = dict.fromkeys(training, EarlierSite()) | sites
         return Continuation(self.model.schema, self.progress.settings.data, sites)
 
@@ -91,6 +94,8 @@ class EarlierRun:
     def lineage(self, changes: dict[str, Any]) -> Lineage:
         summary, before = self.folder.read_summary(), self.progress.lineage
         audited = self.folder.read_audit().get("features", {})
+        # A mask outlasts a run that did without its column.
+        absent = {n: e for n, e in (before.masked if before else {}).items() if n not in audited}
         named = [
             *self.progress.settings.fedgen.drop,
             *(n for n in audited if audited[n]["named_in"]),
@@ -100,9 +105,8 @@ class EarlierRun:
             weights_sha256=self.model.sha256,
             rounds=summary["delivered_round"] + (before.rounds if before else 0),
             expected=summary["expected_at_new_site"],
-            masked={
-                name: each for name, each in audited.items() if each["masked"] or each["tokens"]
-            },
+            masked=absent
+            | {name: each for name, each in audited.items() if each["masked"] or each["tokens"]},
             named=[
                 name
                 for name in self.model.schema.names

@@ -94,7 +94,7 @@ def _begin(
         if earlier:
             why, fix = " that the earlier model surely did not train on", "new rows in data.test"
         raise FedGenError(
-            f"No client has a {data.noun} to test on{why}. Give data.test-clients, or {fix}."
+            f"No client has any {data.noun} to test on{why}. Give data.test-clients, or {fix}."
         )
     if earlier and continued:
         earlier.carried_over(agreed.schema, continued).write(folder.earlier)

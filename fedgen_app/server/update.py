@@ -22,7 +22,10 @@ def continued_masks(run: RunFederation, fresh: Array | None) -> Array | None:
         return fresh
     fedgen = run.settings.fedgen
     trusted, _ = run.features.resolve(fedgen.trust, fedgen.drop)
-    is_open_to_change = np.isin(names, [*lineage.named, *lineage.changes["new_columns"]])
+    new, entries = lineage.changes["new_columns"], lineage.masked.items()
+    back = [name for name, e in entries if name in new and e["masked"] and not e["named_in"]]
+    earlier = np.where(np.isin(names, back), np.float32(CLOSED), earlier)
+    is_open_to_change = np.isin(names, [*{*lineage.named, *new} - {*back}])
     is_open_to_change[list(trusted)] = True
     fresh = np.full(len(names), OPEN, np.float32) if fresh is None else fresh
     masks = np.where(is_open_to_change | (fresh == CLOSED), fresh, earlier)

@@ -52,9 +52,11 @@ class Run(Read):
         shutil.rmtree(folder / "sites", ignore_errors=True)
         ignored = {} if "time" in data else {"ignore": "n"}
         super().__init__(write_sites(folder / "sites", **frames) | ignored | data, seed=seed)
-        self.plan = self.schema.plan.model_copy(update={"earlier": earlier and earlier.known})
+        sites = (earlier.known if earlier else {}).items()
+        known = {n: e.model_copy(update={"is_gone": n not in frames}) for n, e in sites}
+        self.plan = self.schema.plan.model_copy(update={"earlier": known})
         self.frames = frames
-        self.known = {
+        self.known = known | {
             name: EarlierSite(record=self.sites.record_splits(name, self.plan))
             for name in self.sites.training
         }
@@ -124,6 +126,30 @@ def test_a_site_whose_record_is_lost_gives_no_test_rows(tmp_path):
     (cache_folder() / "splits" / f"{earlier.known['a'].record}.safetensors").unlink()
     update = Run(tmp_path, {}, earlier, a=pd.concat([plain(410), plain(190, 1)]))
     assert [len(update.used(split)) for split in SPLITS] == [540, 60, 0]
+    renamed = Run(tmp_path, {}, earlier, b=plain(410))
+    later = Run(tmp_path, {}, Run(tmp_path, {}, earlier, a=plain(190, 1)), a=plain(410))
+    assert renamed.used("test", "b") == later.used("test") == set()
+
+
+EDITS = {
+    "a column gone": (plain, lambda f: f.drop(columns="z"), {}),
+    "a column rounded": (plain, lambda f: f.round({"y": 1}), {}),
+    "single precision": (plain, lambda f: f.astype(dict.fromkeys("xyz", "float32")), {}),
+    "a new factor": (plain, lambda f: f, {"factors": {"x": 2}}),
+    "all new factors": (plain, lambda f: f, {"factors": dict.fromkeys("xyz", 2)}),
+    "few distinct rows": (coarse, lambda f: f, {"split": "random"}),
+    "people edited": (visits, lambda f: f.round(1), {"group": "person"}),
+}
+
+
+@pytest.mark.parametrize("site", ["a", "renamed"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_it_holds_when_cells_or_settings_have_changed(tmp_path, edit, site):
+    make, change, data = EDITS[edit]
+    earlier = Run(tmp_path, {key: data[key] for key in data.keys() - {"factors"}}, a=make(400))
+    update = Run(tmp_path, data, earlier, **{site: change(pd.concat([make(400), make(200, 1)]))})
+    assert not update.used("test", site) & earlier.learnt()
+    assert (len(update.used("test", site)) > 40) == (edit != "all new factors")
 
 
 def test_rows_that_are_equal_by_chance_are_not_taken_for_copies(tmp_path):

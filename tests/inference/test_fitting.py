@@ -17,7 +17,7 @@ from tests.report.reading import Report
 ERRORS = {
     "binary": "brier",
     "classes": "brier",
-    "regression": "mae",
+    "regression": "rmse",
     "survival": "integrated_brier",
 }
 RANKINGS = {"binary": "auc", "classes": "auc", "regression": "r2", "survival": "c_index"}
@@ -70,6 +70,14 @@ def test_an_effect_that_differs_here_is_learnt(trained, task, network, tmp_path)
     assert after[RANKINGS[task]] > before[RANKINGS[task]] + 0.1
     assert after[ERRORS[task]] == pytest.approx(facts["after"], rel=0.2)
     assert adapted.suppressed == ["shoe"]
+
+
+def test_labels_that_seem_swapped_are_asked_about(trained, tmp_path):
+    rows = labelled(people(300, 3), truth=lambda frame: -risk(frame))
+    with pytest.raises(fedgen_app.FedGenError, match=r"other way round.*data\.allow-shift=y"):
+        trained().adapt(rows, tmp_path / "adapted")
+    adapted = trained().adapt(rows, tmp_path / "adapted", overrides={"data.allow-shift": "y"})
+    assert adapted.evaluate(rows)["auc"] > 0.7
 
 
 def test_without_priors_it_is_logistic_recalibration(monkeypatch):

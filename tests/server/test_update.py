@@ -88,7 +88,7 @@ def test_a_few_new_rows_alone_do_not_make_it_forget(tmp_path):
     write_sites(tmp_path / "sites", **few)
     updated, afresh = run({"from": earlier.folder.path}).summary, run().summary
     assert updated["test_auc"] > earlier.summary["test_auc"] - 0.004 > afresh["test_auc"]
-    assert "none of its rows was in the earlier run" in " ".join(updated["notices"])
+    assert "few or none of its rows are known" in " ".join(updated["notices"])
 
 
 def test_a_column_that_is_gone_is_named(first, tmp_path):
@@ -96,7 +96,8 @@ def test_a_column_that_is_gone_is_named(first, tmp_path):
     updated = Runner(tmp_path, BRIEF | {"data": data})({"from": first.folder.path})
     assert updated.summary["earlier"]["dropped_columns"] == ["shoe"]
     assert updated.summary["test_auc"] > first.summary["test_auc"] - 0.01
-    assert list(updated.summary["clients"]) == ["u"]  # the others' rows cannot be recognised
+    for name, scores in first.summary["clients"].items():
+        assert updated.summary["clients"][name]["test_rows"] == scores["test_rows"]
 
 
 def test_a_mask_stays_though_the_new_rows_hide_the_shortcut_until_it_is_trusted(tmp_path):
@@ -107,10 +108,22 @@ def test_a_mask_stays_though_the_new_rows_hide_the_shortcut_until_it_is_trusted(
     kept = fedgen_app.run(config, brief, out=tmp_path / "kept", start_from=earlier)
     assert earlier.suppressed == kept.suppressed == ["x"]
     assert "The earlier run masked it" in Report(kept.folder).text
+    ignored = brief | {"data.ignore": "x"}
+    without = fedgen_app.run(config, ignored, out=tmp_path / "without", start_from=kept)
+    back = fedgen_app.run(config, brief, out=tmp_path / "back", start_from=without)
+    assert back.suppressed == ["x"]
     trust = brief | {"fedgen.trust": "x"}
     opened = fedgen_app.run(config, trust, out=tmp_path / "opened", start_from=kept.folder)
     assert opened.suppressed == []
     assert opened.summary["test_auc"] > kept.summary["test_auc"] + 0.05
+
+
+def test_rows_that_a_partition_deals_anew_are_not_tested_on(tmp_path):
+    labelled(people(900)).to_csv(file := tmp_path / "rows.csv", index=False)
+    run = Runner(tmp_path, BRIEF | {"data": {"train": str(file), "label": "y"}})
+    earlier = run({"data.partition.clients": 3}).folder.path
+    with pytest.raises(FedGenError, match="surely did not train on"):
+        run({"data.partition.clients": 5, "from": earlier})
 
 
 def test_the_model_without_leaks_goes_on_too(tmp_path):
@@ -132,7 +145,10 @@ REFUSED = {
     "model.name was wide-deep": (lambda f: f, {"model.name": "mlp"}),
     "data.label was y": (lambda f: f, {"data.label": "ward"}),
     "trained at a, which therefore cannot be": (lambda f: f, {"data.test-clients": ["a"]}),
-    "data.sites.a.factors.height: 100": (lambda f: f.assign(height=f.height / 100), {}),
+    "in the earlier run.*data.sites.a.factors.height: 100": (
+        lambda f: f.assign(height=f.height / 100),
+        {},
+    ),
     "cannot start from an earlier model": (lambda f: f, {"privacy.epsilon": 3}),
     "local has no global model": (lambda f: f, {"strategy": "local"}),
 }

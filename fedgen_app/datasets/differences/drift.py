@@ -23,7 +23,8 @@ from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
 
 MIN_EFFECT, ALPHA = 0.3, 0.01  # the second is for all the comparisons of a file together
-MIN_SPREAD_RATIO, MIN_ROWS = 2, 10
+MIN_SPREAD_RATIO, MIN_SHARE_CHANGE = 2, 0.05
+MIN_ROWS, MIN_VALUES_FOR_SPREAD = 10, 200
 ZERO_AND_ONE = 0b110  # as `Statistics.codes`
 SPREAD_ERROR = 1.1  # of the logarithm of the range between the outer octiles, times the rows' root
 
@@ -108,6 +109,7 @@ def _share_change(
     """Compare with the nearest training share, which may be up to `margin` above `usual`."""
     nearest = float(np.clip(here, usual, min(usual + max(margin, 0), 1)))
     size = 2 * abs(math.asin(min(here, 1) ** 0.5) - math.asin(min(nearest, 1) ** 0.5))
+    size *= abs(here - nearest) >= MIN_SHARE_CHANGE
     return Change(f"{what} in {here:.0%} of {noun}, against {nearest:.0%} in training", size)
 
 
@@ -137,7 +139,8 @@ def _number_changes(
         yield Change(text, float(sizes[index]))
     # Tied octiles say nothing of the spread.
     octiles = own.quantiles, reference.quantiles
-    if isinstance(feature, Number) and all(len({*each}) == 7 for each in octiles):
+    has_spread = isinstance(feature, Number) and own.count >= MIN_VALUES_FOR_SPREAD
+    if has_spread and all(len({*each}) == 7 for each in octiles):
         ratio = float(np.ptp(own.quantiles) / np.ptp(reference.quantiles))
         size = abs(math.log(ratio)) / SPREAD_ERROR
         size *= not 1 / MIN_SPREAD_RATIO < ratio < MIN_SPREAD_RATIO

@@ -266,6 +266,8 @@ class NumberComparison:
 
     @property
     def _where(self) -> str:
+        if self.reference.is_earlier:
+            return "in the earlier run"
         return "at the other sites" if self.trains else "in training"
 
 

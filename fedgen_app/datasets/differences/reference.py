@@ -95,6 +95,7 @@ class Reference(BaseModel):
     codes: int = 0  # as in `Statistics`, if at least half of the sites have the same
     unnamed: float = 1  # the greatest share of a site's values that were too rare to name
     vocabulary: Vocabulary = Vocabulary()
+    is_earlier: bool = False  # whether it is of the run that an update starts from
 
     @classmethod
     def of(cls, sites: Sequence[Statistics], rows: Sequence[int], kind: Kind) -> "Reference":

@@ -291,7 +291,7 @@ class FileDataset:
 
     def _earlier_splits(self, plan: Plan) -> EarlierSplits:
         if not (self._earlier and is_same_plan(self._earlier.plan, plan)):
-            self._earlier = EarlierSplits(plan)
+            self._earlier = EarlierSplits(plan, isinstance(self._layout, FileClients))
         return self._earlier
 
     def _split_unseen(self, client: str, plan: Plan) -> _Splits:

@@ -10,7 +10,8 @@ from fedgen_app.datasets.fingerprint import fingerprint, stat_files
 from fedgen_app.datasets.linking.links import Links
 from fedgen_app.datasets.plan import EarlierSite, Plan
 from fedgen_app.datasets.rows.examples import Examples
-from fedgen_app.datasets.rows.split_record import NEW, Recipe, RowKeys, SplitRecord
+from fedgen_app.datasets.rows.row_keys import MIN_DISTINCT, Recipe, RowKeys, distinct
+from fedgen_app.datasets.rows.split_record import NEW, SplitRecord
 from fedgen_app.datasets.rows.splits import without_overlap
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import SPLITS, Indices
@@ -19,9 +20,10 @@ TRAIN, TEST = SPLITS.index("train"), SPLITS.index("test")
 BEYOND_CHANCE, NEARLY_ALL = 3, 0.8  # a factor on the share of rows that match, and a share
 UNRECOGNISED = (
     "the {0}s that the earlier model trained on cannot be told from new ones, as the record of "
-    "them, or a column, is gone. So none of its {0}s is a test {0}."
+    "them is gone, or their columns have changed. So none of its {0}s is a test {0}."
 )
-ALL_NEW = "none of its {0}s was in the earlier run, so all count as new."
+HARDLY_ANY = 0.1
+ALL_NEW = "few or none of its {0}s are known from the earlier run. The others count as new."
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class EarlierSplits:
     """These are the records of the plan's earlier sites that this machine has."""
 
     plan: Plan
+    has_all_sites: bool  # as a simulation's machine does, and a real node does not
 
     def of_examples(
         self, site: str, timeline: Timeline, examples: Examples, links: Links, splits: Indices
@@ -57,21 +60,24 @@ class EarlierSplits:
         Without `units` the split follows time, so a row may move on from testing to training.
         """
         noun, known = timeline.data.noun, (self.plan.earlier or {}).get(site)
-        if known and not self._recognises(site, timeline):
-            if self._is_unchanged(known, timeline):
+        if not self._recognises(site, timeline):
+            if known and self._is_unchanged(known, timeline):
                 return splits, []
             return np.where(splits == TEST, TRAIN, splits), [UNRECOGNISED.format(noun)]
         before = self._found_anywhere(timeline, with_label=False)
-        if own := self._records.get(site):
-            keys = self._keys(timeline, own.recipes)
+        for record in filter(None, [self._of_gone_sites, self._records.get(site)]):
+            keys = self._keys(timeline, record.recipes)
             # The surer key decides, since rows with equal features may have been split apart.
-            for kinds in ([e.contents for e in keys], [e.numbered for e in keys]):
-                found = own.find((each for each in kinds if each is not None), len(before))
-                before = np.where(found == NEW, before, found)
-            people = own.find((each for e in keys for each in e.identifiers), len(before))
-            before = np.where(before == NEW, people, before)
+            for kinds in (
+                (each for own in keys for each in own.identifiers),
+                (each for own in keys for each in own.contents.values()),
+                (own.numbered for own in keys if own.numbered is not None),
+            ):
+                found = record.find(kinds, len(before))
+                is_surer = (found < NEW) & (record is not self._of_gone_sites)
+                before = np.where(is_surer, found, np.minimum(found, before))
         before = before[rows]
-        notices = [ALL_NEW.format(noun)] if known and (before == NEW).all() else []
+        notices = [ALL_NEW.format(noun)] if known and np.mean(before < NEW) < HARDLY_ANY else []
         if units is None:
             return np.minimum(splits, before), notices
         by_unit = np.full(units.max() + 1, NEW)
@@ -86,30 +92,39 @@ class EarlierSplits:
 
     def record(self, site: str, timeline: Timeline, splits: Indices) -> str:
         """Store each row's split with those of the site's earlier rows, and return their name."""
-        recipe = Recipe.of(timeline, self.plan)
-        [keys] = self._keys(timeline, [recipe])
-        earlier = [self._records[site]] if self._recognises(site, timeline) else []
-        return SplitRecord.joined([*earlier, SplitRecord.of(recipe, keys, splits)]).write()
+        recipe, keys = RowKeys.to_record(timeline, self.plan)
+        parts, known = [SplitRecord.of(recipe, keys, splits)], (self.plan.earlier or {}).get(site)
+        if site in self._records:
+            parts.append(self._records[site])
+        elif known and not self._is_unchanged(known, timeline):
+            return ""  # a record without the earlier rows would pass them off as new
+        return SplitRecord.joined(parts).write()
 
     def _found_anywhere(self, timeline: Timeline, with_label: bool) -> Indices:
         """Return each row's split at any site, unless as many rows would be equal by chance."""
         record, rows = self._all, len(timeline.records)
         found = np.full(rows, NEW)
         for keys in self._keys(timeline, record.recipes):
-            if keys.contents is None:
-                continue
-            splits = record.find([keys.contents], rows)
-            if with_label and keys.numbered is not None:
-                splits[record.find([keys.numbered], rows) == NEW] = NEW
-            # Rows of different sites coincide about as often as those of one site do.
-            by_chance = (1 - len(np.unique(keys.contents)) / rows) * len(record.keys) / rows
-            if np.mean(splits < NEW) > min(BEYOND_CHANCE * by_chance, NEARLY_ALL):
-                found = np.minimum(found, splits)
+            for contents in (e for e in keys.contents.values() if distinct(e) >= MIN_DISTINCT):
+                splits = record.find([contents], rows)
+                if with_label and keys.numbered is not None:
+                    splits[record.find([keys.numbered], rows) == NEW] = NEW
+                # Rows of different sites coincide about as often as those of one site do.
+                by_chance = (1 - distinct(contents)) * len(record.keys) / rows
+                if np.mean(splits < NEW) > min(BEYOND_CHANCE * by_chance, NEARLY_ALL):
+                    found = np.minimum(found, splits)
         return found
 
     def _recognises(self, site: str, timeline: Timeline) -> bool:
-        own = self._records.get(site)
-        return own is not None and all(each.kinds for each in self._keys(timeline, own.recipes))
+        """Tell whether the site can find the rows of every earlier site that it may stand for."""
+        earlier = self.plan.earlier or {}
+        if site in earlier:
+            record = self._records.get(site)
+        else:
+            gone = {name for name, each in earlier.items() if each.is_gone}
+            is_whole = not self.has_all_sites or gone <= self._records.keys()
+            record = self._of_gone_sites if is_whole else None
+        return record is not None and all(e.kinds for e in self._keys(timeline, record.recipes))
 
     def _keys(self, timeline: Timeline, recipes: list[Recipe]) -> list[RowKeys]:
         return [RowKeys.of(timeline, self.plan, each) for each in recipes]
@@ -129,3 +144,8 @@ class EarlierSplits:
     def _all(self) -> SplitRecord:
         """Join the records, since a row may have moved to another site's file."""
         return SplitRecord.joined(self._records.values())
+
+    @cached_property
+    def _of_gone_sites(self) -> SplitRecord:
+        sites = self.plan.earlier or {}
+        return SplitRecord.joined(e for name, e in self._records.items() if sites[name].is_gone)

@@ -17,6 +17,7 @@ from fedgen_app.common.normalize import (
     setting_for,
     value_key,
 )
+from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import EVERY_COLUMN, DataSettings, ReadSettings
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.lists import read_number_lists, read_token_lists, read_vectors
@@ -115,6 +116,13 @@ class SiteFile:
     def is_converted(self, name: str) -> bool:
         changed = (each for _, site in self._sections for each in (*site.factors, *site.offsets))
         return column_key(name) in map(column_key, changed)
+
+    def conversions(self, name: str) -> str:
+        """Return a hash of the settings that change the column's cells, or "" if none does."""
+        tables = ((e.recode, e.factors, e.offsets, e.missing) for _, e in self._sections)
+        own = ([setting_for(name, table, None) for table in each] for each in tables)
+        changes = [each for each in own if any(each)]
+        return str(derive_seed(0, repr(changes))) if changes else ""
 
     def cached(self, key: Hashable, compute: Callable[[], Values]) -> Values:
         """Compute a value once, since many clients may share a file."""

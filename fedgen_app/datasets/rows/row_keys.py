@@ -1,0 +1,149 @@
+"""Hash a site's rows in several ways, so that a later run knows them though the files changed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from fedgen_app.common.arrays import factorize
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.normalize import name_key
+from fedgen_app.common.seeds import derive_seed
+from fedgen_app.datasets.linking.links import row_contents
+from fedgen_app.datasets.overlap import Hashes, hash_floats, hash_texts, mix_bits, number_repeats
+from fedgen_app.datasets.plan import Plan, PlannedColumn
+from fedgen_app.datasets.rows.label_values import read_labels
+from fedgen_app.datasets.rows.records import Records
+from fedgen_app.datasets.rows.timeline import Timeline
+from fedgen_app.datasets.table import MIXED, Values
+
+MIN_DISTINCT = 0.95  # of a site's rows, for equal values to mean the same row
+READINGS_HASHED = 8  # in a row, since a single reading often comes again
+PARTS = 3  # of the features. A key without one part outlasts a change to any one column.
+
+
+class Recipe(BaseModel):
+    """This says by which columns a site's rows were hashed."""
+
+    features: list[PlannedColumn]
+    conversions: dict[str, str]  # of those features whose cells the settings change
+    identifiers: list[str]
+    # The part that each key of the contents leaves out, or `PARTS` for none.
+    contents: list[int] = [*range(PARTS + 1)]
+
+
+@dataclass(frozen=True)
+class RowKeys:
+    """Each array has a key for every row of a site's files, or 0."""
+
+    contents: dict[int, Hashes]  # of the features, by the part that is left out
+    numbered: Hashes | None  # of the features and the label, with equal rows numbered
+    identifiers: list[Hashes]
+
+    @classmethod
+    def to_record(cls, timeline: Timeline, plan: Plan) -> tuple[Recipe, "RowKeys"]:
+        """Return the keys that tell these rows apart, and the recipe that finds them again."""
+        data, records = timeline.data, timeline.records
+        read = (each for each in plan.columns if each.type not in ("elapsed", "clock"))
+        features = [e for e in read if _has(records, e.name) and e.name not in plan.counters]
+        people = dict.fromkeys([*data.group[-1:], *data.case[-1:], *plan.identifiers])
+        recipe = Recipe(
+            features=features,
+            conversions={e.name: how for e in features if (how := _conversions(records, e.name))},
+            identifiers=[name for name in people if _has(records, name)],
+        )
+        keys = cls.of(timeline, plan, recipe)
+        kept = [part for part, each in keys.contents.items() if distinct(each) >= MIN_DISTINCT]
+        recipe.contents = kept[:PARTS]
+        contents = {part: keys.contents[part] for part in recipe.contents}
+        return recipe, cls(contents, keys.numbered, keys.identifiers)
+
+    @classmethod
+    def of(cls, timeline: Timeline, plan: Plan, recipe: Recipe) -> "RowKeys":
+        """Leave out the keys whose columns the files lack, or that are now read otherwise."""
+        records, data = timeline.records, timeline.data
+        names = [name for name in recipe.identifiers if _has(records, name)]
+        ids = [_salted(records.read(name, "hash"), name) for name in names]
+        parts, lost = np.zeros((PARTS + 1, len(records)), np.uint64), set()
+        for index, column in enumerate(recipe.features):
+            is_alike = _conversions(records, column.name) == recipe.conversions.get(column.name, "")
+            if is_alike and (hashes := _column_hashes(records, column)) is not None:
+                parts[index % PARTS] += mix_bits(hashes ^ _salt(column.name))
+            else:
+                lost.add(index % PARTS)
+        total = parts.sum(axis=0)
+        kept = [part for part in recipe.contents if lost <= {part}]
+        contents = {part: _in_context(total - parts[part], timeline) for part in kept}
+        if lost or data.case:
+            return cls(contents, None, ids)
+        repeated = _in_context(total, timeline)
+        if not data.window.length:
+            repeated = mix_bits(repeated + _hashes(read_labels(records, plan)))
+        return cls(contents, mix_bits(repeated + number_repeats(repeated)), ids)
+
+    @property
+    def kinds(self) -> list[Hashes]:
+        numbered = [] if self.numbered is None else [self.numbered]
+        return [*self.contents.values(), *numbered, *self.identifiers]
+
+
+def distinct(hashes: Hashes) -> float:
+    """Return the share of the hashes that repeat no other."""
+    return (1 + np.count_nonzero(np.diff(np.sort(hashes)))) / len(hashes)
+
+
+def _in_context(hashes: Hashes, timeline: Timeline) -> Hashes:
+    """Add an event's case, or a reading's predecessors, as single ones are often alike."""
+    data = timeline.data
+    if data.case:
+        hashes = hashes + timeline.records.read(data.case[-1], "hash")
+    elif data.window.length:
+        ordered, hashes = hashes[timeline.order], np.zeros_like(hashes)
+        for lag in range(READINGS_HASHED):
+            hashes[timeline.order] += np.roll(ordered, lag) * np.uint64(2 * lag + 1)
+    return mix_bits(hashes)
+
+
+def _has(records: Records, name: str) -> bool:
+    return any(file.has(name) for file in records.files)
+
+
+def _conversions(records: Records, name: str) -> str:
+    return "".join(sorted({file.conversions(name) for file in records.files}))
+
+
+def _salt(text: str) -> np.uint64:
+    return np.uint64(derive_seed(0, name_key(text)))
+
+
+def _salted(hashes: Hashes, name: str) -> Hashes:
+    return mix_bits(hashes ^ _salt(name)) * (hashes != 0)
+
+
+def _column_hashes(records: Records, column: PlannedColumn) -> Hashes | None:
+    if not _has(records, column.name):
+        return None
+    # An encoder's numbers differ between devices, and a cell's text does not.
+    is_text = column.type in ("text", "image")
+    if is_text and all(file.column(column.name).has_single_values for file in records.files):
+        return records.read(column.name, "hash")
+    try:
+        return _hashes(records.read(column.name, column.type, None, column.parsing))
+    except FedGenError:
+        return None
+
+
+def _hashes(values: Values) -> Any:
+    if not isinstance(values, np.ndarray) or (values.ndim > 1 and values.shape[1] > 2):
+        return hash_texts([*row_contents(values)])
+    if values.ndim > 1:  # a quantity, or a duration and its event
+        return sum(mix_bits(_hashes(each)) for each in values.T)
+    if values.dtype == MIXED:
+        return _hashes(values["number"]) + _hashes(values["category"])
+    if values.dtype == object:
+        distinct, codes = factorize(values)
+        return hash_texts([*distinct])[codes]
+    # In single precision, since programs that save a file differ in the later digits.
+    with np.errstate(over="ignore"):
+        return hash_floats(values.astype(np.float32).astype(np.float64))
