@@ -5,7 +5,7 @@ READY := .venv/.ready
 NODE := .venv/node
 NODE_READY := $(NODE)/.ready
 
-.PHONY: run test lint generate setup node-setup
+.PHONY: run test gpu lint generate setup node-setup
 
 # Passes options on, as in: make run ARGS="--set strategy=fedavg"
 run: $(READY)
@@ -15,6 +15,14 @@ run: $(READY)
 # anew, which is quicker with bytecode.
 test: $(READY)
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# The tests that need a GPU, then the benchmarks. It stops at once if PyTorch finds none.
+DEVICE ?= cuda
+gpu: $(READY)
+	$(BIN)/python -c "from fedgen_app.training.devices import choose_device; choose_device('$(DEVICE)')"
+	$(BIN)/pytest tests/training/test_devices.py
+	$(BIN)/python benchmarks/stacking.py $(DEVICE) 10
+	$(BIN)/python benchmarks/speed.py $(DEVICE)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -15,11 +15,12 @@ import torch
 from plain import BATCH_SIZE, LEARNING_RATE, plain_round
 from torch import nn
 
+from fedgen_app.common.determinism import make_deterministic
 from fedgen_app.models.networks import CNN, GRU, MLP, ImageCNN
 from fedgen_app.models.state import read_state
 from fedgen_app.tasks.classification import Classification
 from fedgen_app.training.batches import LocalWork, Rows
-from fedgen_app.training.devices import choose_device, make_deterministic
+from fedgen_app.training.devices import choose_device
 from fedgen_app.training.stacking import Stacking, choose_stacking, count_inputs
 from fedgen_app.training.trainer import ClientJob, TrainConfig, Trainer
 

@@ -10,6 +10,7 @@ import torch
 
 from fedgen_app.builders.network import initial_network, recipe_for
 from fedgen_app.common.arrays import Array, Arrays
+from fedgen_app.common.determinism import make_deterministic
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.settings import Settings
@@ -23,7 +24,7 @@ from fedgen_app.node.train_config import read_train_config
 from fedgen_app.tasks.base import RowInfo
 from fedgen_app.training.adaptation import freeze_body
 from fedgen_app.training.batches import Rows
-from fedgen_app.training.devices import choose_device, make_deterministic, row_capacity
+from fedgen_app.training.devices import choose_device, row_capacity
 from fedgen_app.training.layers import StackedFn, stacked_forward
 from fedgen_app.training.regression_sums import RegressionSums
 from fedgen_app.training.scoring import PoolOutputs, Scorer

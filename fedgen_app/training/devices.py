@@ -1,6 +1,5 @@
-"""Choose the device, size the work to its memory, and make it deterministic."""
+"""Choose the device, size the work to its memory, and seed it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,11 +17,14 @@ SHARE_FOR_STACK, SHARE_FOR_ROWS = 1 / 8, 1 / 4
 
 
 def choose_device(name: str) -> torch.device:
-    """Return the named device or, for `auto`, the first available of CUDA, MPS and the CPU."""
+    """Return the named device or, for `auto`, CUDA if it is available and else the CPU.
+
+    MPS must be named. It has no double precision, and PyTorch promises no repeatable results there.
+    """
     cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
     available = {"cuda": cuda, "mps": mps, "cpu": True}
     if name == "auto":
-        name = next(kind for kind in available if available[kind])
+        name = "cuda" if cuda else "cpu"
     if not available[name]:
         raise FedGenError(
             f"device is '{name}', but PyTorch {torch.__version__} finds no such device here. "
@@ -52,13 +54,6 @@ def keep_freed_memory() -> None:
     glibc keeps freed blocks up to the size of the largest that it has seen, within 32 MiB.
     """
     np.empty(31 * 2**20, dtype=np.uint8)
-
-
-def make_deterministic(device: torch.device) -> None:
-    """Avoid CUDA's fastest kernels, which add in no fixed order whatever the seed."""
-    if device.type == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
 
 
 @contextmanager

@@ -137,7 +137,7 @@ class RegressionSums:
         size = max(1, NUMBERS_AT_ONCE // max(weights.shape))
         for start in range(0, len(rows if order is None else order), size):
             chunk = slice(start, start + size) if order is None else order[start : start + size]
-            design = self.design(rows.inputs[chunk])
+            design = self.design(rows.inputs[chunk]).cpu()
             columns = weights.new_ones(len(design), len(weights))
             columns[:, :-1] = design
             yield columns, *self._targets(rows, chunk, columns)

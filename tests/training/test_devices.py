@@ -3,25 +3,31 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import fedgen_app
+from fedgen_app.common.determinism import make_deterministic
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.models.networks import MLP
 from fedgen_app.training import devices
 from fedgen_app.training.batches import LocalWork, Rows
 from fedgen_app.training.trainer import ClientJob, Trainer
+from tests.tables import patients, three_sites
 from tests.training import cases
 from tests.training.cases import FEATURE_OF, NETWORKS, OBJECTIVES, make_config, make_state, train
 
-ACCELERATOR = devices.choose_device("auto")
+ACCELERATOR = devices.choose_device("mps" if torch.backends.mps.is_available() else "auto")
 needs_accelerator = pytest.mark.skipif(ACCELERATOR.type == "cpu", reason="no accelerator")
 needs_cuda = pytest.mark.skipif(ACCELERATOR.type != "cuda", reason="no CUDA device")
 PATHS = [("mlp", "fused"), *((kind, "batched") for kind in ("mlp", "cnn", "image-cnn", "gru"))]
 PATHS += [("cnn", "lone")]
 EVERY_PART = OBJECTIVES["fedgen"] | OBJECTIVES["fedprox"] | OBJECTIVES["weighted-classes"]
+TASKS = {"classification": {}, "regression": {"label": "cost", "task": "regression"}}
+TASKS |= {"survival": {"label": "cost > 0", "duration": "dose"}}
 TRANSFERS = {"_to_copy", "copy_", "lift_fresh"}
 NEED_VALUES = {"_local_scalar_dense", "nonzero", "equal", "masked_select", "_unique2"}
 
@@ -45,6 +51,11 @@ class TransferCounter(TorchDispatchMode):
         target = keywords.get("device") if name == "_to_copy" else None
         used |= {target.type} if target else set()
         if used - {"cpu"}:
+            # Only a CPU tensor that is converted as it leaves may hold doubles.
+            kept = tensors[1:] if tensors and tensors[0].is_cpu and target else tensors
+            made = keywords.get("dtype") or (tensors[0].dtype if target else None)
+            dtypes = {made, *(each.dtype for each in kept if each.ndim)}
+            assert torch.float64 not in dtypes, f"{name} needs double precision, which MPS lacks"
             self.on_device[name] += 1
             self.transfers += len(used) > 1 or name in {"lift_fresh", *NEED_VALUES}
         if used == {"meta", "cpu"} and tensors[0].is_meta and target:
@@ -101,6 +112,60 @@ def test_a_rivals_terms_and_reports_keep_to_the_device(run, monkeypatch, strateg
     assert counter.on_device["nll_loss_backward"] > 0
 
 
+@pytest.fixture(params=TASKS)
+def default_recipe(request, tmp_path):
+    """Return a config that reaches the audit, the exact start, the folds and the report's sums."""
+    data = three_sites(tmp_path) | TASKS[request.param]
+    return {"data": data, "rounds": 1, "training": {"steps": 2}, "deliver": "last"}
+
+
+def test_the_default_recipe_needs_no_doubles_on_the_device(default_recipe, monkeypatch, tmp_path):
+    monkeypatch.setattr("fedgen_app.node.runtime.choose_device", lambda _: torch.device("meta"))
+    with TransferCounter() as counter:
+        fedgen_app.run(default_recipe, {"strategy": "fedavg"}, out=tmp_path / "out")
+    assert counter.on_device["addcdiv_"] > 0
+
+
+@needs_accelerator
+def test_the_default_recipe_gives_the_cpus_model(default_recipe, tmp_path):
+    there, here = (
+        fedgen_app.run(default_recipe, {"device": each}, out=tmp_path / each)
+        for each in (ACCELERATOR.type, "cpu")
+    )
+    assert there.summary["gates"] == here.summary["gates"]
+    rows = patients()
+    found, expected = (pd.DataFrame(each.predict(rows)) for each in (there, here))
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.fixture
+def tf32_allowed():
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.allow_tf32, matmul.allow_tf32
+    cudnn.allow_tf32 = matmul.allow_tf32 = True
+    yield
+    cudnn.allow_tf32, matmul.allow_tf32 = before
+
+
+def test_cuda_is_set_to_full_precision_and_a_fixed_order(tf32_allowed, monkeypatch):
+    calls = []
+    monkeypatch.setattr("os.environ", {})
+    monkeypatch.setattr(torch, "use_deterministic_algorithms", lambda on, **_: calls.append(on))
+    make_deterministic(torch.device("cuda"))
+    assert calls == [True]
+    assert not torch.backends.cudnn.allow_tf32
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
+@needs_cuda
+def test_products_on_cuda_keep_single_precision(tf32_allowed):
+    make_deterministic(ACCELERATOR)
+    rows = torch.randn(64, 256, 32, generator=torch.Generator().manual_seed(0))
+    for product in (lambda x: x.mT @ x, lambda x: torch.conv1d(x, x[..., :3])):
+        found = product(rows.to(ACCELERATOR)).cpu().double()
+        torch.testing.assert_close(found, product(rows.double()), atol=2e-3, rtol=1e-5)
+
+
 def test_stacks_and_rows_are_sized_by_a_gpus_free_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2**30, 2**34))
     cuda = torch.device("cuda")
@@ -132,13 +197,13 @@ def test_an_accelerator_agrees_with_the_cpu(kind, stacking, optimizer, tolerance
 @needs_cuda
 @pytest.mark.parametrize(("kind", "stacking"), PATHS)
 def test_a_seed_fixes_the_result_on_cuda(kind, stacking):
-    devices.make_deterministic(ACCELERATOR)
+    make_deterministic(ACCELERATOR)
     first, second = (train_on(ACCELERATOR, kind, stacking, LocalWork(8))[0] for _ in range(2))
     np.testing.assert_equal(first.state.learned, second.state.learned)
 
 
 @pytest.mark.parametrize(
-    ("cuda", "mps", "chosen"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
+    ("cuda", "mps", "chosen"), [(True, True, "cuda"), (False, True, "cpu"), (False, False, "cpu")]
 )
 def test_auto_takes_the_best_device_present(monkeypatch, cuda, mps, chosen):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)

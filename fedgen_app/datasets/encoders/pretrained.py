@@ -147,6 +147,8 @@ def _image_model(encoder: Encoder) -> tuple[Any, Any]:
 def _device(name: str) -> str:
     import torch
 
+    from fedgen_app.common.determinism import make_deterministic
+
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     choices = [*filter(present.get, present), "cpu"]
     if name not in ("auto", *choices):
@@ -154,7 +156,8 @@ def _device(name: str) -> str:
             f"device is '{name}', but PyTorch {torch.__version__} finds no such device here. "
             "Set device to 'auto' or 'cpu'."
         )
-    return choices[0] if name == "auto" else name
+    make_deterministic(torch.device(chosen := choices[0] if name == "auto" else name))
+    return chosen
 
 
 def _load(setting: str, encoder: Encoder, load: Callable[..., Any], **options: Any) -> Any:
