@@ -21,7 +21,9 @@ from fedgen_app.datasets.features.base import Inputs, Reports, Standardised
 from fedgen_app.datasets.features.blocks import prepare_numbers
 from fedgen_app.datasets.features.media import Pixels
 from fedgen_app.datasets.features.mixed import Mixed
+from fedgen_app.datasets.features.packed import by_columns
 from fedgen_app.datasets.label_statistics import agree_regression, agree_survival
+from fedgen_app.datasets.memory_maps import stored
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.statistics import FEATURES, AnyFeature, SiteStatistics
 from fedgen_app.datasets.table import Columns, Indices
@@ -57,14 +59,14 @@ class Schema(BaseModel):
     ) -> "Schema":
         task, lags = _agree_task(sites, plan, data, model), {c.name: c.lags for c in plan.columns}
         lengths = (each.longest for site in sites for each in site.features.values())
+        by_column = by_columns([site.features for site in sites])
         steps = (max(lengths, default=0) or None) if model.raw_windows else None
         rows = [site.rows for site in sites]
         features, left_out = [], dict(plan.left_out)
         for name, kind in sites[0].kinds.items():
-            statistics = [site.features[name] for site in sites]
             reports = Reports(
                 name,
-                statistics,
+                by_column(name),
                 rows,
                 data,
                 steps,
@@ -135,9 +137,14 @@ class Schema(BaseModel):
         return self.model_copy(update={"features": features})
 
     def prepare(self, columns: Columns) -> "CompactRows":
-        ready = prepare_numbers(self.features, columns)
+        names, block = prepare_numbers(self.features, columns)
+        if len(names) == len(self.features):
+            return CompactRows(self, [*block[..., None]], block.T)
+        ready = dict(zip(names, block[..., None], strict=True))
         parts = [
-            ready[each.name] if each.name in ready else each.prepare(columns[each.name], self.steps)
+            ready[each.name]
+            if each.name in ready
+            else stored(each.prepare(columns[each.name], self.steps), len(self.features))
             for each in self.features
         ]
         return CompactRows(self, parts)
@@ -172,6 +179,7 @@ class CompactRows:
 
     schema: Schema
     parts: list[Any]
+    inputs: Inputs | None = None  # all of them, if the parts are the columns of one array
 
     def __len__(self) -> int:
         return len(self.parts[0])
@@ -179,9 +187,13 @@ class CompactRows:
     @property
     def nbytes(self) -> int:
         """Return the size of the array parts. Sequences share their values with the file."""
+        if self.inputs is not None:
+            return self.inputs.nbytes
         return sum(getattr(part, "nbytes", 0) for part in self.parts)
 
     def __getitem__(self, rows: Indices | slice) -> Inputs:
+        if self.inputs is not None:
+            return self.inputs[rows].copy()
         pairs = zip(self.schema.features, self.parts, strict=True)
         blocks = [feature.expand(part[rows], self.schema.steps) for feature, part in pairs]
         shape = max((block.shape[:-1] for block in blocks), key=len)

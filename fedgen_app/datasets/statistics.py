@@ -1,8 +1,9 @@
 """A training site sends the server these statistics of its training rows, and never a row."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Annotated, get_args
 
 from pydantic import AfterValidator, BaseModel, Field, PlainSerializer
@@ -17,7 +18,7 @@ from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
-from fedgen_app.datasets.features.packed import PackedStatistics, interned_mapping
+from fedgen_app.datasets.features.packed import PackedStatistics, interned_mapping, unpacked
 from fedgen_app.datasets.label_statistics import LabelStatistics, describe_labels
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.questions import Findings
@@ -39,7 +40,7 @@ class SiteStatistics(BaseModel):
     features: Annotated[
         Mapping[str, Statistics],
         AfterValidator(PackedStatistics),
-        PlainSerializer(dict, return_type=dict[str, Statistics]),
+        PlainSerializer(unpacked, return_type=dict[str, Statistics]),
     ]
     people: int | None = None  # their number, if each is known to have several rows
     interval: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None  # as in a Table
@@ -57,7 +58,11 @@ class SiteStatistics(BaseModel):
             label and not label.is_valid(self.rows)
         ):
             return "its statistics of the label are impossible"
-        for name, stats in self.features.items():
+        names: Iterable[str] = self.features
+        if isinstance(self.features, PackedStatistics):
+            names = compress(names, (~self.features.scalars.are_valid(self.rows)).tolist())
+        for name in names:
+            stats = self.features[name]
             wrong_width = self.kinds[name] == "number" and len(stats.mean) != bool(stats.count)
             if wrong_width or not stats.is_valid(self.rows):
                 return f"its statistics of '{name}' are impossible"
@@ -66,7 +71,10 @@ class SiteStatistics(BaseModel):
 
 def check_consistent(sites: Mapping[str, SiteStatistics]) -> None:
     """Check that each column has one kind at all sites, and one width at all that have values."""
-    for name in dict.fromkeys(name for site in sites.values() for name in site.kinds):
+    distinct = {id(site.kinds): site.kinds for site in sites.values()}.values()  # they are interned
+    for name in dict.fromkeys(name for kinds in distinct for name in kinds):
+        if all(kinds.get(name) == "number" for kinds in distinct):
+            continue
         by_kind, by_width = defaultdict(list), defaultdict(list)
         for client, site in sites.items():
             by_kind[f"a {site.kinds.get(name, 'gap')}"].append(client)
@@ -90,7 +98,8 @@ def describe_table(
     people = table.groups if table.by_people else None
     has_classes = plan.task == "classification"
     lagged = {each.name: replace(context, lags=each.lags) for each in plan.columns if each.lags}
-    return SiteStatistics(
+    has_only_numbers = bool(numbers) and len(numbers) == len(table.kinds)
+    found = SiteStatistics(
         rows=len(table),
         classes=shareable_classes(
             table.labels, data, plan.label_keeps_zeros, people if data.derive else None
@@ -106,5 +115,9 @@ def describe_table(
             name: numbers.get(name)
             or FEATURES[kind].describe(table.columns[name], lagged.get(name, context))
             for name, kind in table.kinds.items()
+            if not has_only_numbers
         },
     )
+    if has_only_numbers:  # they are packed already
+        found.features = numbers
+    return found

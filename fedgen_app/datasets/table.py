@@ -1,5 +1,6 @@
 """A table holds a client's examples, before encoding."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 DAY = 86_400  # dates are held as seconds since 1970
+MAX_BLOCK_CELLS = 2**20  # a larger table goes column by column, so that it is not held twice
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -91,6 +93,21 @@ class LazyColumns(Columns):
         return len(self._loaders)
 
 
+class BlockColumns(Columns):
+    """These columns can read several of their numbers at once, which is quicker for few rows."""
+
+    @abstractmethod
+    def block(self, names: Sequence[str]) -> NDArray[np.float64]:
+        """Return number columns as `[columns, rows]`."""
+
+
+def stack_columns(columns: Columns, names: Sequence[str]) -> NDArray[np.float64]:
+    """Return a copy of number columns as `[columns, rows]`."""
+    if isinstance(columns, BlockColumns):
+        return columns.block(names)
+    return np.array([columns[name] for name in names], dtype=np.float64)
+
+
 @dataclass(frozen=True)
 class Table:
     """A column is one feature, and a row is one example: a file's row, a window or a trace."""
@@ -118,6 +135,10 @@ class Table:
 
 def select_rows(columns: Columns, rows: Indices) -> Columns:
     return LazyColumns({name: partial(lambda name: columns[name][rows], name) for name in columns})
+
+
+def select_columns(columns: Columns, names: Sequence[str]) -> Columns:
+    return LazyColumns({name: partial(columns.__getitem__, name) for name in names})
 
 
 def rows_by_code(codes: Indices, count: int) -> list[Indices]:

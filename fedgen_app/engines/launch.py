@@ -1,6 +1,8 @@
 """Carry out a request on this machine, with either engine."""
 
-from contextlib import closing
+import gc
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.rows.recent import RecentFiles
@@ -12,6 +14,7 @@ from fedgen_app.server.request import RunRequest
 
 DEFAULT_NODES = {"local": 1, "ray": 2}
 SMALLEST_GPU_SHARE = 0.01
+ALLOCATIONS_PER_SCAN = 20_000
 
 
 def launch(
@@ -30,6 +33,7 @@ def launch(
         )
     settings, nodes, on_ray = request.settings, nodes or DEFAULT_NODES[engine], engine == "ray"
     with (
+        _rare_garbage_collection(),
         request.claimed() as request,  # first of all, so that even an early kill can be resumed
         closing(
             Sites(settings.data, settings.seed, shared=on_ray, files=files, device=settings.device)
@@ -51,6 +55,17 @@ def launch(
             from fedgen_app.engines.local import run_locally
 
             run_locally(request, sites, nodes)
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Scan for cycles less often. Imports and clients make millions of objects, which all stay."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], ALLOCATIONS_PER_SCAN))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _require_gpu() -> None:

@@ -86,7 +86,7 @@ class WideDeep(nn.Module):
     ) -> None:
         super().__init__()
         self.basis, self.hidden_dropout = Basis(inputs), rates[1]
-        widths = [len(self.basis.sources), *hidden]
+        self._widths = widths = [len(self.basis.sources), *hidden]
         self.layers = nn.ModuleList(nn.Linear(*each) for each in pairwise([*widths, outputs]))
         for parameter in self.layers[-1].parameters():
             nn.init.zeros_(parameter)
@@ -109,10 +109,10 @@ class WideDeep(nn.Module):
 
     def dropout(self, depth: int, offsets: Tensor) -> Tensor:
         """Return the factors on the inputs of a layer, as `[..., units]`."""
-        width = self.get_submodule(f"layers.{depth}").in_features
-        masks = self.patterns[min(depth, 1)].unfold(0, width, 1)  # type: ignore[arg-type]
+        width = self._widths[depth]
+        masks = self.patterns[min(depth, 1)].unfold(0, width, 1)
         rows = (offsets.flatten() + depth * LAYER_SHIFT) % OFFSETS
-        return masks[rows].view(*offsets.shape, -1)
+        return masks.index_select(0, rows).view(*offsets.shape, -1)
 
     def with_additive(self, state: ModelState, weights: Array, squares: Array) -> ModelState:
         """Set the additive model, and scale each of the network's inputs by its importance there.

@@ -20,7 +20,10 @@ def to_array(values: NDArray[Any]) -> Array:
     """Return the same as `Array(values)`."""
     if not ((name := PLAIN_TYPES.get(values.dtype)) and values.flags.c_contiguous):
         return Array(values)
-    return Array(name, values.shape, NUMPY, b"".join([_header(name, values.shape), values.data]))
+    array = Array.__new__(Array)  # its constructor takes longer to tell its three forms apart
+    data = b"".join([_header(name, values.shape), values.data])
+    vars(array).update(dtype=name, shape=values.shape, stype=NUMPY, data=data, is_dirty=True)
+    return array
 
 
 def view_of(array: Array) -> NDArray[Any]:

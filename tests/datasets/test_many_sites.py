@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -13,17 +14,30 @@ from hypothesis import strategies as st
 
 from fedgen_app.config.data import DataSettings
 from fedgen_app.config.settings import ModelSettings
-from fedgen_app.datasets.features import blocks
+from fedgen_app.datasets import memory_maps
+from fedgen_app.datasets.differences import compare
+from fedgen_app.datasets.features import blocks, packed
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.features.packed import PackedStatistics
+from fedgen_app.datasets.files.singles import widen
+from fedgen_app.datasets.linking import duplicates, links
 from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.rows import row_keys
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
 from fedgen_app.datasets.table import Table
 from fedgen_app.node.encoded import EncodedRows
-from tests.tables import Read, three_sites, write_sites
+from tests.tables import Read, patients, three_sites, write_sites
 
 DATA = DataSettings.model_validate({"train": "*.csv", "label": "y", "classes": ["a", "b"]})
+
+IMPOSSIBLE = [{"missing": 1.5}, {"missing": -1}, {"count": 10}, {"outliers": 10}, {"codes": 2**16}]
+IMPOSSIBLE += [
+    {"mean": [np.inf]},
+    {"variance": [-1]},
+    {"quantiles": [1, 2]},
+    {"quantiles": [np.inf]},
+]
 
 
 def numbers(rows, seed):
@@ -48,12 +62,81 @@ def test_a_block_of_numbers_gives_exactly_what_each_column_would(rows, seed, pla
         statistics = describe_table(table, DATA, False, plan).model_dump_json()
         return statistics, schema.prepare(table.columns)[:].tobytes()
 
-    assert "plain" in blocks.prepare_numbers(schema.features, table.columns)
+    assert "plain" in blocks.prepare_numbers(schema.features, table.columns)[0]
     fast = read()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "MAX_CELLS", 0)
-        assert not blocks.prepare_numbers(schema.features, table.columns)
+        patch.setattr(blocks, "MAX_BLOCK_CELLS", 0)
+        assert not blocks.prepare_numbers(schema.features, table.columns)[0]
         assert read() == fast
+
+
+@pytest.fixture
+def crowd(tmp_path):
+    """Return 40 sites in one file, of which some have gaps, outliers, a constant or a shift."""
+    frame = pd.DataFrame(dict(numbers(2400, 0).columns)).assign(site=np.arange(2400) % 40)
+    frame["flag"], frame["outcome"] = frame.index % 7 % 2, np.where(frame.plain > 0, "a", "b")
+    frame.loc[frame.site == 3, "plain"] += 4
+    frame.loc[frame.site == 4, "gappy"] = np.nan
+    frame.loc[frame.site == 5, "far"] = 1e9
+    return write_sites(tmp_path, all=frame) | {"client": "site", "allow-shift": [*frame]}
+
+
+def as_read(data):
+    read = Read(data)
+    records = [read.sites.record_splits(name, read.schema.plan) for name in read.sites.names]
+    return read.schema.model_dump_json(), read.notices, read.encoded().tobytes(), records
+
+
+def test_arrays_over_sites_and_columns_give_exactly_what_loops_would(crowd, monkeypatch):
+    fast = as_read(crowd)
+    assert "distribution shift" in fast[1]
+    monkeypatch.setattr(packed, "MIN_STACKED_SITES", 99)
+    monkeypatch.setattr(compare, "_alike_numbers", lambda *_: [])
+    for module in (blocks, links, row_keys):
+        monkeypatch.setattr(module, "MAX_BLOCK_CELLS", 0)
+    assert as_read(crowd) == fast
+
+
+def test_a_mapped_table_gives_exactly_what_one_in_memory_would(tmp_path, monkeypatch):
+    patients(300).to_parquet(tmp_path / "a.parquet", row_group_size=100)
+    data = {"train": str(tmp_path / "a.parquet"), "label": "outcome"}
+    in_memory = as_read(data)
+    monkeypatch.setattr(memory_maps, "MIN_MAPPED_CELLS", 1)
+    monkeypatch.setattr(memory_maps, "MIN_MAP_BYTES", 5000)
+    monkeypatch.setattr(duplicates, "ROWS_AT_ONCE", 64)
+    assert as_read(data) == in_memory
+    assert not memory_maps.stored(np.ones(9), 1).flags.owndata
+
+
+def test_a_table_stays_in_memory_if_the_cache_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FEDGEN_CACHE", str(tmp_path / "file"))
+    monkeypatch.setattr(memory_maps, "_latest", [])
+    assert memory_maps.stored(values := np.ones(9), memory_maps.MIN_MAPPED_CELLS) is values
+
+
+def test_singles_widen_to_their_shortest_decimals():
+    generator = np.random.default_rng(0)
+    parts = [generator.integers(2**32, size=50_000, dtype=np.uint32).view(np.float32)]
+    parts += [generator.normal(size=50_000), 2.0 ** np.arange(-149, 128), np.arange(-999, 999) / 64]
+    cells = pa.concat_arrays([*(pa.array(e.astype("f")) for e in parts), pa.nulls(1, pa.float32())])
+    printed = cells.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    np.testing.assert_array_equal(widen(cells).to_numpy(), printed)
+
+
+@pytest.mark.parametrize(
+    "change",
+    IMPOSSIBLE,
+    ids=str,
+)
+def test_impossible_statistics_are_refused_when_packed(change):
+    def problem(**fields):
+        features = {"x": Statistics(**{"count": 9, "mean": [0], "variance": [1]} | fields)}
+        site = SiteStatistics(rows=9, classes={}, kinds={"x": "number"}, features=features)
+        return site.validation_error(Plan())
+
+    assert not problem()
+    assert "impossible" in problem(**change)
 
 
 def test_packed_statistics_come_back_as_they_were():

@@ -26,7 +26,10 @@ def read_columns(
 
     `known_words` are those that a model has for its mixed columns. Without it, any will do.
     """
-    findings, failed = Findings(), set()
+    findings, failed = Findings(), set[str]()
+    if len(records.pieces) == 1 and records.files[0].is_plain_under is plan:
+        return findings, failed
+    is_plain = True  # so far nothing depends on the rows, and no other client need look again
     for planned in (each for each in plan.columns if each.type not in ("elapsed", "clock")):
         for file, rows in records.pieces:
             try:
@@ -37,6 +40,7 @@ def read_columns(
                 findings.questions.append(Question.from_error(error, planned.name))
                 failed.add(planned.name)
                 continue
+            is_plain &= not (column.unreadable or planned.type == "image")
             if column.unreadable:
                 findings.extend(_check_unreadable(file, rows, planned, column, known_words))
             if column.unit:
@@ -44,6 +48,9 @@ def read_columns(
             if planned.type == "image" and not column.is_absent:
                 findings.questions += _check_bit_depth(file, rows, planned, column)
             findings.notices += _value_notices(planned, column)
+    if is_plain and not (findings.questions or findings.notices):
+        for file in records.files:
+            file.is_plain_under = plan
     return findings, failed
 
 

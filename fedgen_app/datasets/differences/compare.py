@@ -4,7 +4,8 @@ Rows that seem to be in another unit or coding raise a question, and rows that m
 population a notice. Only their statistics are needed, so this runs wherever those are.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from itertools import compress
 from statistics import median_low
 
 import numpy as np
@@ -14,13 +15,22 @@ from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.datasets.differences.categories import class_keys, compare_classes, compare_values
 from fedgen_app.datasets.differences.numbers import MANY_ROWS, NumberComparison, is_alike
-from fedgen_app.datasets.differences.reference import Location, Reference, References, Vocabulary
+from fedgen_app.datasets.differences.reference import (
+    Location,
+    Reference,
+    References,
+    Vocabulary,
+    spreads_of,
+)
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.features.categorical import UNKNOWN, Categorical, Category
+from fedgen_app.datasets.features.packed import PackedStatistics, by_columns
+from fedgen_app.datasets.features.robust import Matrix
+from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
-from fedgen_app.datasets.table import Table
+from fedgen_app.datasets.table import Kind, Table
 from fedgen_app.tasks.base import Task
 
 ALL_MISSING, SELDOM_MISSING, MIN_EMPTY_ROWS, ALPHA = 0.9, 0.5, 3, 1e-3
@@ -33,11 +43,9 @@ def build_references(schema: Schema, sites: Collection[SiteStatistics]) -> Refer
     classes = [{key: each[name] for key, name in class_keys(each).items()} for each in counts]
     labels = [site.label.numbers for site in sites if site.label]
     intervals = [site.interval for site in sites if site.interval]
+    by_column = by_columns([site.features for site in sites])
     return References(
-        columns={
-            name: Reference.of([site.features[name] for site in sites], rows, kinds[name])
-            for name in schema.names
-        },
+        columns={name: Reference.of(by_column(name), rows, kinds[name]) for name in schema.names},
         classes=Vocabulary.of(classes, must_be_equal=True),
         label=Reference.of(labels, rows, "number") if labels else None,
         interval=median_low(intervals) if 2 * len(intervals) > len(sites) else None,
@@ -55,11 +63,12 @@ def compare(
     """Compare a training site or, with `new_rows`, rows that the model was not trained on."""
     references, found, trains = schema.references, Findings(), new_rows is None
     planned = {column.name for column in schema.plan.columns} or set(schema.names)
-    columns = dict(own.features)
+    alike = _alike_numbers(own, references) if trains else []
+    columns = {name: own.features[name] for name in own.features.keys() - alike}
     compared = planned.intersection(columns).difference(unused, schema.plan.groups)
-    varying = [bool(each.variance[0]) for each in columns.values() if each.count]
+    varying = [True] * len(alike) + [bool(e.variance[0]) for e in columns.values() if e.count]
     others_vary = 2 * sum(varying) > len(varying)
-    for feature in schema.features:
+    for feature in schema.features if compared else ():
         name, reference = feature.name, references.columns.get(feature.name)
         if name not in compared or not reference:
             continue
@@ -89,6 +98,27 @@ def compare(
     allowed = set(map(column_key, data.allow_shift))
     found.questions = [each for each in found.questions if column_key(each.column) not in allowed]
     return found.at_site(site)
+
+
+def _alike_numbers(own: SiteStatistics, references: References) -> list[str]:
+    """List a training site's numbers that are mostly filled in and `is_alike`, all at once."""
+    if not isinstance(own.features, PackedStatistics) or [*own.features] != [*own.kinds]:
+        return []
+    stats, (centres, spreads, codes) = own.features.scalars, _usual_numbers(references, own.kinds)
+    is_plain = (stats.counts > 0) & (stats.missing < ALL_MISSING) & (stats.outliers == 0)
+    is_near = (np.abs(stats.mean - centres) < spreads / 2) & (stats.codes == codes)
+    is_as_wide = (spreads / 2 < (own_spreads := spreads_of(stats))) & (own_spreads < 2 * spreads)
+    return list(compress(own.kinds, (is_plain & is_near & is_as_wide).tolist()))
+
+
+@memoise_last
+def _usual_numbers(references: References, kinds: Mapping[str, Kind]) -> Matrix:
+    """Return the columns' centres, spreads and codes, with zeros where one is not a number."""
+    usual = np.zeros((3, len(kinds)))
+    for index, (name, kind) in enumerate(kinds.items()):
+        if kind == "number" and (each := references.columns.get(name)) and each.location:
+            usual[:, index] = each.location.centre, each.location.spread, each.codes
+    return usual
 
 
 def _check_label_unit(

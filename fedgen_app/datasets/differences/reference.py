@@ -1,5 +1,6 @@
 """References describe what is usual at the training sites, by medians that no odd site moves."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median_low
@@ -9,12 +10,14 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedgen_app.datasets.features.base import Statistics
-from fedgen_app.datasets.features.robust import pool_quantiles
+from fedgen_app.datasets.features.packed import Scalars
+from fedgen_app.datasets.features.robust import Matrix, pool_quantiles
 from fedgen_app.datasets.features.summaries import MEAN_INDEX, STD_INDEX
 from fedgen_app.datasets.table import Kind
 
 MAD_TO_DEVIATION, OUTER_OCTILE = 1.4826, 1.15  # of a normal variable
 SITES_COMPARED, VALUES_KEPT = 30, 200
+SITES_POOLED = 500  # for the octiles, which more sites would hardly change
 MOSTLY = 0.8
 
 
@@ -99,6 +102,9 @@ class Reference(BaseModel):
 
     @classmethod
     def of(cls, sites: Sequence[Statistics], rows: Sequence[int], kind: Kind) -> "Reference":
+        if isinstance(sites, Scalars) and kind == "number" and sites.counts.all():
+            return cls._of_scalars(sites)
+        sites = list(sites)
         found = cls(most_missing=max(each.missing for each in sites))
         if kind in ("category", "events", "mixed"):
             found.vocabulary = Vocabulary.of([each.counts for each in sites])
@@ -127,12 +133,33 @@ class Reference(BaseModel):
             lowest = (each.quantiles[0] for each in numeric if each.quantiles)
             found.calmest = min(lowest, default=None)
         elif kind != "date":
-            counts = [each.count for each in numeric]
-            found.quantiles = pool_quantiles([each.quantiles for each in numeric], counts)
+            found.quantiles = _octiles(numeric)
             votes = Counter(each.codes for each in numeric)
             codes = min(votes, key=lambda each: (-votes[each], each))
             found.codes = codes if 2 * votes[codes] >= len(numeric) else 0
         return found
+
+    @classmethod
+    def _of_scalars(cls, sites: Scalars) -> "Reference":
+        """Give what `of` gives for a number that every site has, by operations on arrays."""
+        centres, spreads = sites.mean, spreads_of(sites)
+        varied = np.flatnonzero(spreads) if spreads.any() else np.arange(len(sites))
+        ranked = varied[np.argsort((np.abs(centres) + spreads)[varied], kind="stable")]
+        middle = Location.of(sites[ranked[(len(ranked) - 1) // 2]], "number")
+        ratios = np.abs(np.log(spreads[varied] / middle.spread)) if middle.spread else np.zeros(1)
+        shares = sites.outliers / (sites.counts + sites.outliers)
+        codes, votes = np.unique(sites.codes, return_counts=True)
+        return cls(
+            most_missing=sites.missing.max(),
+            location=middle,
+            sites=len(sites),
+            between=MAD_TO_DEVIATION * _median_low(np.abs(centres - middle.centre)),
+            spread_varies=MAD_TO_DEVIATION * _median_low(ratios),
+            constant_sites=len(sites) - int(np.count_nonzero(spreads)),
+            outliers=(_median_low(shares), shares.max()),
+            quantiles=_octiles(sites),
+            codes=int(codes[votes.argmax()]) if 2 * votes.max() >= len(sites) else 0,
+        )
 
 
 class References(BaseModel):
@@ -140,6 +167,20 @@ class References(BaseModel):
     classes: Vocabulary = Vocabulary()
     label: Reference | None = None  # of a quantity or a duration
     interval: float | None = None  # between the readings of a window
+
+
+def spreads_of(scalars: Scalars) -> Matrix:
+    """Return each entry's `Location.spread`."""
+    return np.where(scalars.variance > (1e-9 * scalars.mean) ** 2, np.sqrt(scalars.variance), 0)
+
+
+def _octiles(sites: Sequence[Statistics]) -> list[float]:
+    sample = list(sites[:: math.ceil(len(sites) / SITES_POOLED)])
+    return pool_quantiles([each.quantiles for each in sample], [each.count for each in sample])
+
+
+def _median_low(values: Matrix) -> float:
+    return float(np.sort(values)[(len(values) - 1) // 2])
 
 
 def shares_of(counts: dict[str, int]) -> dict[str, float]:

@@ -4,6 +4,7 @@ Each input is standardised by the mean and standard deviation of its values with
 A missing value becomes the mean. If a training site had any, one more input says which they are.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Literal, Self
@@ -13,8 +14,15 @@ import numpy as np
 from fedgen_app.datasets.features import base
 from fedgen_app.datasets.features import summaries as windows
 from fedgen_app.datasets.features.base import Context, Inputs, Reports, Standardised, Statistics
+from fedgen_app.datasets.features.packed import Scalars
 from fedgen_app.datasets.features.quantile_grid import Grid
-from fedgen_app.datasets.features.robust import MAX_BINS, Matrix, moments, quantiles
+from fedgen_app.datasets.features.robust import (
+    MAX_BINS,
+    Matrix,
+    moments,
+    padded_quantiles,
+    quantiles,
+)
 from fedgen_app.datasets.table import DAY, Sequences, Values
 
 # In standard deviations. One outlier must not overflow the network.
@@ -42,7 +50,9 @@ class Numeric(Standardised):
 
     @classmethod
     def agree(cls, reports: Reports) -> Self | None:
-        scaling = _scaling(reports, [site.missing for site in reports.sites])
+        sites = reports.sites
+        missing = sites.missing if isinstance(sites, Scalars) else [site.missing for site in sites]
+        scaling = _scaling(reports, missing)
         return cls(name=reports.name, **scaling) if scaling else None
 
     def prepare(self, values: Values, steps: int | None) -> Any:
@@ -69,7 +79,8 @@ class Number(Numeric):
 
     @classmethod
     def describe(cls, values: Values, context: Context) -> Statistics:
-        return describe_block(np.array([values], dtype=np.float64), context)[0]
+        [found] = describe_block(np.array([values], dtype=np.float64), context).shared()
+        return found
 
 
 class Vector(Numeric):
@@ -173,33 +184,36 @@ def bounded(standardised: Matrix, compresses_tails: bool, clip_at: float) -> Inp
     return inputs
 
 
-def describe_block(block: Matrix, context: Context) -> list[Statistics]:
-    """Describe each number column of `[columns, rows]`."""
+def describe_block(block: Matrix, context: Context) -> Scalars:
+    """Describe each number column of `[columns, rows]`. One with a count of 0 is withheld."""
     ordered, min_count = np.sort(block, axis=1), context.data.min_count
     found = moments(block, ordered, context.robust, hide_rare=min_count > 1)
     is_by_row = context.groups is None
     by_subject = ordered if is_by_row else np.sort(block[:, context.first_rows], axis=1)
-    edges, largest = quantiles(by_subject, min_count), ordered[range(len(block)), found.count - 1]
-    may_be_codes = (ordered[:, 0] >= -1) & (largest < base.CODE_BITS - 1)
-    columns = zip(*(each.tolist() for each in vars(found).values()), strict=True)
-    results = []
-    for index, (count, outliers, mean, variance) in enumerate(columns):
-        results.append(own := Statistics(missing=1 - count / block.shape[1]))
-        if count - outliers < min_count:
-            continue
-        if is_by_row or context.may_share(~np.isnan(block[index]), min(outliers, min_count)):
-            own.count, own.outliers = count - outliers, outliers
-            own.mean, own.variance, own.quantiles = [mean], [variance], edges[index]
-            own.codes = _codes(ordered[index, :count], min_count) if may_be_codes[index] else 0
-    return results
+    counts, codes = found.count - found.outliers, np.zeros(len(block))
+    for index in () if is_by_row else np.flatnonzero(counts >= min_count):
+        beyond = min(found.outliers[index], min_count)
+        counts[index] *= context.may_share(~np.isnan(block[index]), beyond)
+    counts[counts < min_count] = 0
+    largest = ordered[np.arange(len(block)), found.count - 1]
+    may_be_codes = (ordered[:, 0] >= -1) & (largest < base.CODE_BITS - 1) & (counts > 0)
+    for index in np.flatnonzero(may_be_codes):
+        codes[index] = _codes(ordered[index, : found.count[index]], min_count)
+    missing, edges = 1 - found.count / block.shape[1], padded_quantiles(by_subject, min_count)
+    fields = [missing, counts, found.outliers, codes, found.mean, found.variance, edges]
+    return Scalars(np.column_stack(fields))
 
 
-def pool(parts: list[Statistics]) -> tuple[int, Matrix, Matrix]:
+def pool(parts: Sequence[Statistics]) -> tuple[int, Matrix, Matrix]:
     """Return the count, mean and variance of all the parts' values together."""
-    counts, means = [part.count for part in parts], np.array([part.mean for part in parts])
+    if isinstance(parts, Scalars):
+        counts, means, within = parts.counts, parts.mean[:, None], parts.variance[:, None]
+    else:
+        counts, means = np.array([part.count for part in parts]), np.array([p.mean for p in parts])
+        within = np.array([part.variance for part in parts])
     mean = np.average(means, axis=0, weights=counts)
-    variances = np.array([part.variance for part in parts]) + (means - mean) ** 2
-    return sum(counts), mean, np.average(variances, axis=0, weights=counts)
+    variance = np.average(within + (means - mean) ** 2, axis=0, weights=counts)
+    return int(counts.sum()), mean, variance
 
 
 def pool_octiles(parts: list[Statistics]) -> list[float]:
@@ -255,8 +269,10 @@ def _describe_readings(values: Sequences, context: Context) -> Statistics:
     return Statistics(missing=missing, count=count, mean=mean.tolist(), variance=variance.tolist())
 
 
-def _scaling(reports: Reports, missing: list[float]) -> dict[str, Any]:
-    if not (sites := [site for site in reports.sites if site.count]):
+def _scaling(reports: Reports, missing: Matrix | list[float]) -> dict[str, Any]:
+    sites = reports.sites
+    sites = sites[sites.counts > 0] if isinstance(sites, Scalars) else [s for s in sites if s.count]
+    if not sites:
         return {}
     _, mean, variance = pool(sites)
     # A constant input has a spread of rounding error, which must not be magnified.

@@ -1,17 +1,21 @@
 """Store the column statistics of thousands of sites compactly, or they outweigh the rows."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from math import isnan
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgen_app.common import limits
-from fedgen_app.datasets.features.base import Statistics
-from fedgen_app.datasets.features.robust import MAX_BINS
+from fedgen_app.datasets.features.base import CODE_BITS, Statistics
+from fedgen_app.datasets.features.robust import MAX_BINS, Matrix
 
 Value = TypeVar("Value", bound=Hashable)
+
+FIELDS, MIN_STACKED_SITES = 6 + MAX_BINS - 1, 32
+_PLACEHOLDER, _PADDING = Statistics(mean=[0], variance=[0]), [np.nan] * (MAX_BINS - 1)
 
 
 @lru_cache(maxsize=2 * limits.COLUMNS)
@@ -29,32 +33,46 @@ def _as_dict(items: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
     return dict(items)
 
 
+@lru_cache(maxsize=16)
+def _positions(*names: str) -> dict[str, int]:
+    return {name: index for index, name in enumerate(names)}
+
+
 class PackedStatistics(Mapping[str, Statistics]):
     """This mapping stores the statistics of each scalar column as one row of an array."""
 
     def __init__(self, by_name: Mapping[str, Statistics]) -> None:
-        self._indices = interned_mapping({name: index for index, name in enumerate(by_name)})
+        self._indices = _positions(*by_name)
         self._others = {name: each for name, each in by_name.items() if not _is_scalar(each)}
-        placeholder = Statistics(mean=[0], variance=[0])
-        scalars = [placeholder if name in self._others else by_name[name] for name in by_name]
-        width = max((len(each.quantiles) for each in scalars), default=0)
-        rows = [
-            [each.missing, each.count, each.outliers, each.codes, *each.mean, *each.variance]
-            + each.quantiles
-            + [np.nan] * (width - len(each.quantiles))
-            for each in scalars
-        ]
-        self._array = np.array(rows)
+        values: list[float] = []
+        for name, each in by_name.items():
+            own = _PLACEHOLDER if name in self._others else each
+            values += own.missing, own.count, own.outliers, own.codes, own.mean[0], own.variance[0]
+            values += own.quantiles
+            values += _PADDING[len(own.quantiles) :]
+        self._array = _trimmed(np.fromiter(values, float, len(values)).reshape(-1, FIELDS))
+
+    @classmethod
+    def of_scalars(cls, names: Sequence[str], scalars: "Scalars") -> "PackedStatistics":
+        if not scalars.counts.all():
+            return cls(dict(zip(names, scalars.shared(), strict=True)))
+        packed = cls({})
+        packed._indices, packed._array = _positions(*names), _trimmed(scalars._array)
+        return packed
 
     def __getitem__(self, name: str) -> Statistics:
         if name in self._others:
             return self._others[name]
-        row = self._array[self._indices[name]].tolist()
-        missing, count, outliers, codes, mean, variance, *edges = row
-        quantiles = [each for each in edges if not isnan(each)] if isnan(sum(edges)) else edges
-        return Statistics(
-            missing, int(count), [mean], [variance], {}, 0, 0, int(outliers), quantiles, int(codes)
-        )
+        return _unpack(self._array[self._indices[name]].tolist())
+
+    def unpacked(self) -> dict[str, Statistics]:
+        rows = map(_unpack, self._array.tolist())
+        return dict(zip(self._indices, rows, strict=True)) | self._others
+
+    @property
+    def scalars(self) -> "Scalars":
+        """Return an entry for each column. One that is not scalar has a count of 0."""
+        return Scalars(self._array)
 
     def __contains__(self, name: object) -> bool:
         return name in self._indices
@@ -66,7 +84,77 @@ class PackedStatistics(Mapping[str, Statistics]):
         return len(self._indices)
 
 
+class Scalars(Sequence[Statistics]):
+    """These are the statistics of many scalar columns or sites, with an array for each field."""
+
+    def __init__(self, array: Matrix) -> None:
+        self._array, self.quantiles = array, array[:, 6:]  # with NaN for padding
+        self.missing, self.counts, self.outliers, self.codes, self.mean, self.variance = array.T[:6]
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = self._array[index]
+        return _unpack(rows.tolist()) if rows.ndim == 1 else Scalars(rows)
+
+    def __iter__(self) -> Iterator[Statistics]:
+        return map(_unpack, self._array.tolist())
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def shared(self) -> list[Statistics]:
+        """Return the entries, of which one with a count of 0 tells only what is missing."""
+        return [each if each.count else Statistics(missing=each.missing) for each in self]
+
+    def are_valid(self, rows: int) -> NDArray[np.bool_]:
+        """Flag the entries that have values and pass `Statistics.is_valid`."""
+        edges = np.isfinite(self.quantiles).sum(axis=1)
+        return np.asarray(
+            np.isfinite(self._array[:, :6]).all(axis=1)
+            & (edges + np.isnan(self.quantiles).sum(axis=1) == self.quantiles.shape[1])
+            & (edges & (edges + 1) == 0)  # 0, 1, 3 or 7
+            & (self.missing <= 1)
+            & (self.missing >= 0)
+            & (self.variance >= 0)
+            & (self.codes < 2**CODE_BITS)
+            & (self.counts > 0)
+            & (np.maximum(self.counts, self.outliers) <= rows)
+        )
+
+
+def by_columns(sites: Sequence[Mapping[str, Statistics]]) -> Callable[[str], Sequence[Statistics]]:
+    """Return a function that gives one column's statistics at every site."""
+    packed = [each for each in sites if isinstance(each, PackedStatistics)]
+    indices = packed[0]._indices if len(packed) == len(sites) >= MIN_STACKED_SITES else {}
+    if not indices or any(each._indices is not indices for each in packed):
+        return lambda name: [site[name] for site in sites]
+    stacked = np.full((len(indices), len(packed), max(e._array.shape[1] for e in packed)), np.nan)
+    for site, each in enumerate(packed):
+        stacked[:, site, : each._array.shape[1]] = each._array
+    others = {name for each in packed for name in each._others}
+    return lambda name: (
+        [site[name] for site in sites] if name in others else Scalars(stacked[indices[name]])
+    )
+
+
+def unpacked(features: Mapping[str, Statistics]) -> dict[str, Statistics]:
+    return features.unpacked() if isinstance(features, PackedStatistics) else dict(features)
+
+
+def _trimmed(array: Matrix) -> Matrix:
+    """Drop the padding that every column has."""
+    used = np.flatnonzero(~np.isnan(array[:, 6:]).all(axis=0))
+    return array[:, : 6 + used.max(initial=-1) + 1].copy()
+
+
+def _unpack(row: list[float]) -> Statistics:
+    missing, count, outliers, codes, mean, variance, *edges = row
+    quantiles = [each for each in edges if not isnan(each)] if isnan(sum(edges)) else edges
+    return Statistics(
+        missing, int(count), [mean], [variance], {}, 0, 0, int(outliers), quantiles, int(codes)
+    )
+
+
 def _is_scalar(stats: Statistics) -> bool:
     is_single = len(stats.mean) == len(stats.variance) == 1 and len(stats.quantiles) < MAX_BINS
-    is_exact = all(0 <= each < 2**53 for each in (stats.count, stats.outliers, stats.codes))
+    is_exact = 0 <= stats.count | stats.outliers | stats.codes < 2**53
     return is_single and is_exact and not (stats.counts or stats.longest or stats.average_length)

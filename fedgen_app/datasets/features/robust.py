@@ -64,8 +64,14 @@ def quantiles(ordered: Matrix, min_count: int) -> list[list[float]]:
     Each is the mean of `min_count` neighbouring values. No value is in two, and the smallest and
     largest are in none.
     """
+    padded = padded_quantiles(ordered, min_count)
+    return [each[~np.isnan(each)].tolist() for each in padded]
+
+
+def padded_quantiles(ordered: Matrix, min_count: int) -> Matrix:
+    """Return the `quantiles` as `[columns, 7]`, with NaN after each column's last."""
     count = _present_count(ordered)
-    found: list[list[float]] = [[] for _ in count]
+    found = np.full((len(count), MAX_BINS - 1), np.nan)
     for bins in (MAX_BINS, 4, 2):
         is_finest = (count < 2 * bins * min_count) | (bins == MAX_BINS)
         if not len(columns := np.flatnonzero((count >= bins * min_count) & is_finest)):
@@ -75,9 +81,7 @@ def quantiles(ordered: Matrix, min_count: int) -> list[list[float]]:
         # Beside a run of equal values, the mean would show the one that differs.
         middle = near[..., min_count // 2]
         is_tied = (near == middle[..., None]).sum(axis=2) >= max(min_count - SOLVABLE, 2)
-        values = np.where(is_tied, middle, near.mean(axis=2)).tolist()
-        for column, own in zip(columns, values, strict=True):
-            found[column] = own
+        found[columns, : bins - 1] = np.where(is_tied, middle, near.mean(axis=2))
     return found
 
 

@@ -146,6 +146,7 @@ def _read_columns(
             for part, cells in leaves:
                 for chunk in cells.chunks:
                     builder.add(part, chunk)
+                builder.close_column(part, rows, len(schema))
         except UnicodeError:
             raise FedGenError(
                 f"{source}: column '{name}' holds text that is not "

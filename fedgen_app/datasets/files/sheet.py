@@ -16,6 +16,8 @@ from fedgen_app.common.normalize import column_key, normalize_text
 from fedgen_app.config.data import ReadSettings
 from fedgen_app.datasets.cells import numbers
 from fedgen_app.datasets.cells.numbers import DecimalMark, Numbers
+from fedgen_app.datasets.files.singles import widen
+from fedgen_app.datasets.memory_maps import is_large, stored
 from fedgen_app.datasets.table import Indices
 
 UNNAMED = "unnamed-"
@@ -115,6 +117,7 @@ class SheetBuilder:
         self.source, self.request = source, request
         self.notices: list[str] = []
         self._chunks: dict[str, list[pa.Array]] = {}
+        self._closed: set[str] = set()
         self.marks: set[DecimalMark] = set()
 
     def name_columns(self, header: Sequence[str]) -> list[str]:
@@ -157,10 +160,10 @@ class SheetBuilder:
             return
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
-        if _is_numeric(cells.type):
-            # A cast through text makes a float32's 0.1 equal the 0.1 of a CSV file or a config.
-            exact = cells.cast(pa.string()) if cells.type == pa.float32() else cells
-            doubles = exact.cast(pa.float64(), safe=False)
+        if cells.type == pa.float32():
+            cells = widen(cells)
+        elif _is_numeric(cells.type):
+            doubles = cells.cast(pa.float64(), safe=False)
             too_long = pa.types.is_integer(cells.type) and numbers.may_have_lost_digits(doubles)
             cells = cells.cast(pa.string()) if too_long else doubles
         elif _is_read_as_text(cells.type):
@@ -172,11 +175,20 @@ class SheetBuilder:
                 self.marks |= marks
         self._chunks.setdefault(name, []).append(cells)
 
+    def close_column(self, name: str, rows: int, columns: int) -> None:
+        """Take a whole column out of memory, if it has numbers and the table is large."""
+        chunks = self._chunks.get(name, [])
+        is_numeric = chunks and all(chunk.type == DOUBLE for chunk in chunks)
+        if is_numeric and is_large(rows, columns) and name not in self._closed:
+            self._chunks[name] = [pa.array(stored(pa.chunked_array(chunks).to_numpy(), columns))]
+            self._closed.add(name)
+
     def finish(self, rows: Any, defaults_to_point: bool = True) -> Sheet:
         if not len(rows):
             raise FedGenError(f"{self.source} has no rows. Leave it out, or export it again.")
-        columns = {}
+        columns, width = {}, len(self._chunks)
         for name in list(self._chunks):
+            self.close_column(name, len(rows), width)
             column = self._concatenate(name, self._chunks.pop(name))
             # A separator at the end of each line makes a column without a name or a value.
             if not (name.startswith(UNNAMED) and _is_empty(column)):

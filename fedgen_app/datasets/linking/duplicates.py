@@ -16,7 +16,7 @@ ROWS_PROBED, NEIGHBOURS, LARGEST_CLUSTER = 40, 48, 32
 MIN_COLUMNS, MIN_ROWS = 3, 60
 # A gap of this size has a p-value of exp(-8) at each neighbour, and must show in so many probes.
 SIGNIFICANT_GAP, CLUSTERED_SHARE = 8, 0.2
-LEAF_ROWS, TREES = 2_048, 4
+LEAF_ROWS, TREES, ROWS_AT_ONCE = 2_048, 4, 2**15
 
 
 def exact_duplicates(rows: Hashes, columns: Iterable[tuple[Hashes, bool]]) -> Edges:
@@ -61,8 +61,11 @@ def _cluster_radius(points: Points) -> float | None:
     exponential variable, where r[j] is the distance to the j-th neighbour (Levina and Bickel 2004).
     """
     probes = points[np.linspace(0, len(points) - 1, ROWS_PROBED).astype(int)]
-    nearest = np.partition(_squared_distances(probes, points), NEIGHBOURS, axis=1)
-    radii = np.sqrt(np.sort(nearest[:, : NEIGHBOURS + 1].clip(min=1e-8), axis=1)[:, 1:])
+    nearest = np.empty((len(probes), 0), np.float32)
+    for start in range(0, len(points), ROWS_AT_ONCE):
+        distances = _squared_distances(probes, points[start : start + ROWS_AT_ONCE])
+        nearest = np.partition(np.hstack([nearest, distances]), NEIGHBOURS)[:, : NEIGHBOURS + 1]
+    radii = np.sqrt(np.sort(nearest.clip(min=1e-8), axis=1)[:, 1:])
     steps = np.log(radii[:, 1:] / radii[:, :-1]).clip(max=3) * np.arange(1, NEIGHBOURS)
     typical_step = float(np.median(steps[:, LARGEST_CLUSTER:].mean(axis=1)))
     dimension = min(1 / max(typical_step, 1e-6), points.shape[1])

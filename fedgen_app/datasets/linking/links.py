@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, lru_cache
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,24 @@ from fedgen_app.datasets.linking.attributes import shared_attributes
 from fedgen_app.datasets.linking.duplicates import Points, exact_duplicates, near_duplicates
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, components, edges_between_equal
 from fedgen_app.datasets.linking.series import bursts, is_series, overlapping_windows
+from fedgen_app.datasets.memo import memoise_last
+from fedgen_app.datasets.memory_maps import empty_array
 from fedgen_app.datasets.overlap import Hashes, hash_floats, hash_texts, mix_bits
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.rows.examples import Examples
 from fedgen_app.datasets.rows.timeline import Timeline
-from fedgen_app.datasets.table import DAY, Indices, Sequences, Table, Values
+from fedgen_app.datasets.table import (
+    DAY,
+    MAX_BLOCK_CELLS,
+    Columns,
+    Indices,
+    Kind,
+    Sequences,
+    Table,
+    Values,
+    select_columns,
+    stack_columns,
+)
 
 COLUMNS_COMPARED, ROWS_SAMPLED, MIN_VALUES = 32, 64, 8
 MIN_PEOPLE, MIN_UNITS = 3, 10
@@ -85,11 +98,11 @@ class LinkFinder:
     def row_hashes(self) -> Hashes:
         """Hash each row's features, less any dates and counters among them."""
         hashes = np.zeros(len(self.examples), dtype=np.uint64)
-        numbers = [self._numbers[name] for name in self._table.kinds if name in self._numbers]
+        numbers = [*filter({*self._numbers}.__contains__, self._table.kinds)]
         weights = mix_bits(np.arange(1, len(numbers) + 1, dtype=np.uint64)) | np.uint64(1)
         size = max(1, CELLS_IN_CACHE // len(hashes))
         for start in range(0, len(numbers), size):
-            bits = hash_floats(np.array(numbers[start : start + size]))
+            bits = hash_floats(stack_columns(self._numbers, numbers[start : start + size]))
             bits ^= bits >> np.uint64(32)
             hashes += np.einsum("i,ij->j", weights[start : start + size], bits)
         for column, _ in self._other_hashes():
@@ -174,13 +187,14 @@ class LinkFinder:
         return self.examples.table(self.plan, self.timeline.data)
 
     @cached_property
-    def _numbers(self) -> dict[str, NDArray[np.float64]]:
+    def _numbers(self) -> Columns:
         """Return the number columns that are no counters, in the file's order."""
-        [(file, _), *_] = self.timeline.records.pieces
-        positions = {key: index for index, key in enumerate(file.sheet.names)}
-        names = [name for name in self._of_kind("number") if name not in self.plan.counters]
-        names.sort(key=lambda name: positions.get(column_key(name), 0))
-        return {name: self._table.columns[name] for name in names}
+        columns, header = self._table.columns, self.timeline.records.files[0].sheet.names
+        planned, in_file = _number_names(self.plan, self._table.kinds, header)
+        if not 0 < len(planned) * len(self.examples) <= MAX_BLOCK_CELLS:
+            return select_columns(columns, in_file)
+        by_name = dict(zip(planned, stack_columns(columns, planned), strict=True))
+        return {name: by_name[name] for name in in_file}
 
     def _of_kind(self, *kinds: str) -> list[str]:
         return [name for name, kind in self._table.kinds.items() if kind in kinds]
@@ -209,23 +223,16 @@ class LinkFinder:
     @cached_property
     def _points(self) -> Points:
         """Standardise the columns that have many values. Few make clusters of their own."""
-        columns = list(self._numbers.values())[: 4 * COLUMNS_COMPARED]
-        for name in self._of_kind("vector"):
-            columns += list(self._table.columns[name].T[:COLUMNS_COMPARED])
+        vectors = (self._table.columns[n].T[:COLUMNS_COMPARED] for n in self._of_kind("vector"))
+        columns = chain(islice(self._numbers.values(), 4 * COLUMNS_COMPARED), *vectors)
         step = max(1, len(self.examples) // ROWS_SAMPLED)
-        varied = (each for each in columns if len({*each[::step].tolist()} - {0}) >= MIN_VALUES)
-        block = np.array(list(islice(varied, COLUMNS_COMPARED)))
-        if not len(block):
-            return np.zeros((len(self.examples), 0), dtype=np.float32)
-        # By a sample's quantiles, since one outlier would take all of a column's weight.
-        sample = np.sort(block[:, :: max(1, step // 4)], axis=1)
-        last = np.maximum(np.isfinite(sample).sum(axis=1, keepdims=True) - 1, 0)
-        low, middle, high = np.take_along_axis(sample, last * [1, 5, 9] // 10, axis=1).T[..., None]
-        block -= middle
-        block *= 2.5 / np.where(high > low, high - low, np.inf)
-        points = block.clip(-5, 5, out=block).astype(np.float32)
-        points[np.isnan(points)] = 0
-        return points.T
+        varied = (each for each in columns if _has_many_values(each[::step]))
+        chosen, done = islice(varied, COLUMNS_COMPARED), 0
+        points = empty_array((COLUMNS_COMPARED, len(self.examples)), np.float32)
+        while block := [*islice(chosen, max(1, MAX_BLOCK_CELLS // max(points.shape[1], 1)))]:
+            points[done : done + len(block)] = _standardised(np.array(block), max(1, step // 4))
+            done += len(block)
+        return points[:done].T
 
     def _windows(self) -> Iterator[NDArray[np.float64]]:
         """Yield what could be windows: a list column, or columns such as t1, t2 and t3."""
@@ -235,11 +242,12 @@ class LinkFinder:
                 yield np.asarray(lists, dtype=np.float64)
             elif len(lengths := np.unique(lists.lengths[lists.lengths > 0])) == 1:
                 yield lists.last(int(lengths[0]), np.nan)
-        stems = defaultdict(list)
-        for name, values in self._numbers.items():
-            stems[_DIGITS.sub("", name)].append(values)
-        if stems:
-            yield np.array(max(stems.values(), key=len)).T
+        if names := _most_with_one_stem(*self._numbers):
+            windows = empty_array((len(names), len(self.examples)), np.float64)
+            size = max(1, MAX_BLOCK_CELLS // len(self.examples))
+            for at in range(0, len(names), size):
+                windows[at : at + size] = stack_columns(self._numbers, names[at : at + size])
+            yield windows.T
 
     def _timestamps(self) -> Iterator[tuple[str, NDArray[np.float64]]]:
         parsings = {each.name: each.parsing for each in self.plan.columns if each.type == "date"}
@@ -250,6 +258,42 @@ class LinkFinder:
                 # A column that never exceeds a day holds only times of day.
                 if np.isnan(times).mean() < 0.1 and np.nanmax(np.abs(times)) > DAY:
                     yield name, times
+
+
+@memoise_last
+def _number_names(
+    plan: Plan, kinds: Mapping[str, Kind], header: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
+    """List the number columns that are no counters, in the plan's order and in the file's."""
+    positions = {key: index for index, key in enumerate(header)}
+    names = [name for name in kinds if kinds[name] == "number" and name not in plan.counters]
+    return names, sorted(names, key=lambda name: positions.get(column_key(name), 0))
+
+
+@lru_cache(maxsize=1)
+def _most_with_one_stem(*names: str) -> list[str]:
+    stems = defaultdict(list)
+    for name in names:
+        stems[_DIGITS.sub("", name)].append(name)
+    return max(stems.values(), key=len, default=[])
+
+
+def _has_many_values(values: NDArray[np.float64]) -> bool:
+    """Look at the first few values before all, since those mostly settle it."""
+    parts = (values[:MIN_VALUES], values)
+    return any(len({0, *each.tolist()}) > MIN_VALUES for each in parts)
+
+
+def _standardised(block: NDArray[np.float64], step: int) -> Points:
+    """Scale `[columns, rows]` by a sample's quantiles, or an outlier would take all the weight."""
+    sample = np.sort(block[:, ::step], axis=1)
+    last = np.maximum(np.isfinite(sample).sum(axis=1, keepdims=True) - 1, 0)
+    low, middle, high = np.take_along_axis(sample, last * [1, 5, 9] // 10, axis=1).T[..., None]
+    block -= middle
+    block *= 2.5 / np.where(high > low, high - low, np.inf)
+    points = block.clip(-5, 5, out=block).astype(np.float32)
+    points[np.isnan(points)] = 0
+    return points
 
 
 def _may_be_birth_dates(name: str, ordered: NDArray[np.float64]) -> bool:

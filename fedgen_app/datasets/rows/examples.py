@@ -1,7 +1,8 @@
 """Examples are single rows, windows of a recording or traces, and give each feature's values."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedgen_app.common.arrays import factorize
 from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.rows.forecasts import clock
 from fedgen_app.datasets.rows.label_values import Labels, has_label
@@ -16,9 +18,9 @@ from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.times import read_times
 from fedgen_app.datasets.table import (
     MIXED,
+    BlockColumns,
     Indices,
     Kind,
-    LazyColumns,
     Sequences,
     Table,
     Values,
@@ -75,11 +77,16 @@ class Examples:
         return np.array_equal(self.last_rows, np.arange(len(self.records)))
 
     def table(self, plan: Plan, data: DataSettings, groups: Indices | None = None) -> Table:
-        kinds = {column.name: feature_kind(column, data) for column in plan.columns}
-        loaders = {c.name: partial(self._values, c, kinds[c.name]) for c in plan.columns}
-        return Table(LazyColumns(loaders), kinds, self.labels, groups, naive=self.naive)
+        columns = _ExampleColumns(self, layout := _layout(plan, data))
+        return Table(columns, layout.kinds, self.labels, groups, naive=self.naive)
 
-    def _values(self, column: PlannedColumn, kind: Kind) -> Values:
+    def block(self, columns: Sequence[PlannedColumn]) -> NDArray[np.float64]:
+        """Return columns of the kind `number` as `[columns, examples]`."""
+        if self._are_rows and all(column.type != "elapsed" for column in columns):
+            return self.records.read_block(columns, self.last_rows)
+        return np.array([self.values(column, "number") for column in columns], dtype=np.float64)
+
+    def values(self, column: PlannedColumn, kind: Kind) -> Values:
         if column.type == "elapsed":
             times = self.records.gather(read_times, self.order)
             log_gaps = np.log1p(np.diff(times, prepend=times[:1]).clip(min=0))
@@ -93,6 +100,37 @@ class Examples:
         if self._are_rows or kind not in ("number", "mixed", "date", "category", "words"):
             return read(None if self._are_all_rows else self.last_rows)
         return last_present(read(self.order), self.starts, self.lengths)
+
+
+class _Layout:
+    """This looks up a plan's columns by name, once for all clients."""
+
+    def __init__(self, plan: Plan, data: DataSettings) -> None:
+        self.columns = {column.name: column for column in plan.columns}
+        self.kinds = {column.name: feature_kind(column, data) for column in plan.columns}
+        self.select = cache(lambda *names: [self.columns[name] for name in names])
+
+
+_layout = memoise_last(_Layout)
+
+
+class _ExampleColumns(BlockColumns):
+    """This mapping builds a column on each access, so that a large table is not held twice."""
+
+    def __init__(self, examples: Examples, layout: _Layout) -> None:
+        self._examples, self._layout = examples, layout
+
+    def __getitem__(self, name: str) -> Values:
+        return self._examples.values(self._layout.columns[name], self._layout.kinds[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layout.columns)
+
+    def __len__(self) -> int:
+        return len(self._layout.columns)
+
+    def block(self, names: Sequence[str]) -> NDArray[np.float64]:
+        return self._examples.block(self._layout.select(*names))
 
 
 def feature_kind(column: PlannedColumn, data: DataSettings) -> Kind:

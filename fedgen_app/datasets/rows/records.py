@@ -12,6 +12,7 @@ from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import Choices
 from fedgen_app.common.normalize import name_key
 from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.plan import PlannedColumn
 from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.table import Indices, Sequences, Values
 
@@ -52,6 +53,16 @@ class Records:
         self, name: str, kind: str, rows: Indices | None = None, parsing: Parsing | None = None
     ) -> Values:
         return self.gather(lambda file: file.read(name, kind, parsing), rows)
+
+    def read_block(
+        self, columns: Sequence[PlannedColumn], rows: Indices | None = None
+    ) -> NDArray[np.float64]:
+        """Read columns of numbers as `[columns, rows]`."""
+        if len(self.pieces) > 1:
+            return np.array([self.read(c.name, c.type, rows, c.parsing) for c in columns], float)
+        [(file, own)] = self.pieces
+        chosen = own if rows is None else own[rows]
+        return np.array([values[chosen] for values in file.read_planned(columns)], float)
 
     def identify(self, columns: Sequence[str], setting: str) -> tuple[list[str], Indices]:
         """Return the distinct values of `columns` taken together, and each row's index in them."""

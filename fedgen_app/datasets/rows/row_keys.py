@@ -1,5 +1,7 @@
 """Hash a site's rows in several ways, so that a later run knows them though the files changed."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +10,18 @@ from pydantic import BaseModel
 
 from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.common.normalize import name_key
+from fedgen_app.common.normalize import column_key, name_key
 from fedgen_app.common.seeds import derive_seed
+from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.linking.links import row_contents
+from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.overlap import Hashes, hash_floats, hash_texts, mix_bits, number_repeats
 from fedgen_app.datasets.plan import Plan, PlannedColumn
+from fedgen_app.datasets.rows.examples import NUMERIC
 from fedgen_app.datasets.rows.label_values import read_labels
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.timeline import Timeline
-from fedgen_app.datasets.table import MIXED, Values
+from fedgen_app.datasets.table import MAX_BLOCK_CELLS, MIXED, Indices, Values
 
 MIN_DISTINCT = 0.95  # of a site's rows, for equal values to mean the same row
 READINGS_HASHED = 8  # in a row, since a single reading often comes again
@@ -32,6 +37,10 @@ class Recipe(BaseModel):
     # The part that each key of the contents leaves out, or `PARTS` for none.
     contents: list[int] = [*range(PARTS + 1)]
 
+    @property
+    def text(self) -> str:
+        return _as_json(self.features, self.conversions, self.identifiers, *self.contents)
+
 
 @dataclass(frozen=True)
 class RowKeys:
@@ -44,18 +53,10 @@ class RowKeys:
     @classmethod
     def to_record(cls, timeline: Timeline, plan: Plan) -> tuple[Recipe, "RowKeys"]:
         """Return the keys that tell these rows apart, and the recipe that finds them again."""
-        data, records = timeline.data, timeline.records
-        read = (each for each in plan.columns if each.type not in ("elapsed", "clock"))
-        features = [e for e in read if _has(records, e.name) and e.name not in plan.counters]
-        people = dict.fromkeys([*data.group[-1:], *data.case[-1:], *plan.identifiers])
-        recipe = Recipe(
-            features=features,
-            conversions={e.name: how for e in features if (how := _conversions(records, e.name))},
-            identifiers=[name for name in people if _has(records, name)],
-        )
+        recipe = _full_recipe(plan, timeline.data, _header(timeline.records))
         keys = cls.of(timeline, plan, recipe)
         kept = [part for part, each in keys.contents.items() if distinct(each) >= MIN_DISTINCT]
-        recipe.contents = kept[:PARTS]
+        recipe = recipe.model_copy(update={"contents": kept[:PARTS]})
         contents = {part: keys.contents[part] for part in recipe.contents}
         return recipe, cls(contents, keys.numbered, keys.identifiers)
 
@@ -66,7 +67,15 @@ class RowKeys:
         names = [name for name in recipe.identifiers if _has(records, name)]
         ids = [_salted(records.read(name, "hash"), name) for name in names]
         parts, lost = np.zeros((PARTS + 1, len(records)), np.uint64), set()
-        for index, column in enumerate(recipe.features):
+        indices, numbers, salts = _plain_numbers(recipe, _header(records))
+        others = dict(enumerate(recipe.features))
+        if 0 < len(numbers) * len(records) <= MAX_BLOCK_CELLS:
+            with suppress(FedGenError):
+                block = mix_bits(_hash_numbers(records.read_block(numbers)) ^ salts)
+                for part in range(PARTS):
+                    parts[part] = block[indices % PARTS == part].sum(axis=0)
+                others = {index: others[index] for index in others.keys() - indices.tolist()}
+        for index, column in others.items():
             is_alike = _conversions(records, column.name) == recipe.conversions.get(column.name, "")
             if is_alike and (hashes := _column_hashes(records, column)) is not None:
                 parts[index % PARTS] += mix_bits(hashes ^ _salt(column.name))
@@ -93,6 +102,39 @@ def distinct(hashes: Hashes) -> float:
     return (1 + np.count_nonzero(np.diff(np.sort(hashes)))) / len(hashes)
 
 
+@memoise_last
+def _full_recipe(plan: Plan, data: DataSettings, header: dict[str, str]) -> Recipe:
+    read = (each for each in plan.columns if each.type not in ("elapsed", "clock"))
+    features = [e for e in read if column_key(e.name) in header and e.name not in plan.counters]
+    people = dict.fromkeys([*data.group[-1:], *data.case[-1:], *plan.identifiers])
+    return Recipe(
+        features=features,
+        conversions={e.name: how for e in features if (how := header[column_key(e.name)])},
+        identifiers=[name for name in people if column_key(name) in header],
+    )
+
+
+@memoise_last
+def _plain_numbers(
+    recipe: Recipe, header: dict[str, str]
+) -> tuple[Indices, list[PlannedColumn], Hashes]:
+    """Return the numbers that are read as the recipe has them, with their indices and salts."""
+    found = {
+        index: each
+        for index, each in enumerate(recipe.features)
+        if each.type in NUMERIC
+        and header.get(column_key(each.name)) == recipe.conversions.get(each.name, "")
+    }
+    salts = np.array([_salt(each.name) for each in found.values()], np.uint64)
+    return np.array([*found]), [*found.values()], salts[:, None]
+
+
+@memoise_last
+def _as_json(features: Any, conversions: Any, identifiers: Any, *contents: int) -> str:
+    fields = {"conversions": conversions, "identifiers": identifiers, "contents": contents}
+    return json.dumps({"features": [each.model_dump() for each in features], **fields})
+
+
 def _in_context(hashes: Hashes, timeline: Timeline) -> Hashes:
     """Add an event's case, or a reading's predecessors, as single ones are often alike."""
     data = timeline.data
@@ -107,6 +149,18 @@ def _in_context(hashes: Hashes, timeline: Timeline) -> Hashes:
 
 def _has(records: Records, name: str) -> bool:
     return any(file.has(name) for file in records.files)
+
+
+def _header(records: Records) -> dict[str, str]:
+    """Map each column's key to its conversions. Clients of the same files share the result."""
+
+    def build() -> dict[str, str]:
+        names = {key: name for file in records.files for key, name in file.sheet.names.items()}
+        return {key: _conversions(records, name) for key, name in names.items()}
+
+    sources = (file.sheet.source for file in records.files)
+    header: dict[str, str] = records.files[0].cached(("header", *sources), build)
+    return header
 
 
 def _conversions(records: Records, name: str) -> str:
@@ -144,6 +198,10 @@ def _hashes(values: Values) -> Any:
     if values.dtype == object:
         distinct, codes = factorize(values)
         return hash_texts([*distinct])[codes]
-    # In single precision, since programs that save a file differ in the later digits.
+    return _hash_numbers(values)
+
+
+def _hash_numbers(values: Values) -> Hashes:
+    """Hash in single precision, since programs that save a file differ in the later digits."""
     with np.errstate(over="ignore"):
         return hash_floats(values.astype(np.float32).astype(np.float64))

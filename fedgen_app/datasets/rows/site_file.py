@@ -1,6 +1,6 @@
 """Read one file's columns as values, with its site's settings applied. Each is parsed once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,7 @@ from fedgen_app.datasets.table import MIXED, Sequences, Values
 
 if TYPE_CHECKING:
     from fedgen_app.datasets.encoders.pretrained import Encoder
+    from fedgen_app.datasets.plan import Plan, PlannedColumn
 
 ONLY_BLANKS = frozenset({""})  # NA may be North America
 
@@ -59,8 +60,10 @@ class SiteFile:
         self.site = site
         self.reading = data.reading_at(site)
         self.device = "auto"  # for a pretrained encoder
+        self.is_plain_under: Plan | None = None  # a plan whose columns gave no finding
         self._values: dict[Hashable, Values] = {}
         self._columns_read: dict[Hashable, Column] = {}
+        self._planned: tuple[Sequence[PlannedColumn], list[Values]] = (), []
         self.sheet = apply_fill_down(sheet, self.reading.fill_down)
         for rows, section in self._sections:
             self.sheet = apply_recode(self.sheet, section.recode, rows)
@@ -107,6 +110,12 @@ class SiteFile:
             self._values[key] = self._readers[kind](column)
             self._columns_read[key] = column
         return self._values[key]
+
+    def read_planned(self, columns: Sequence["PlannedColumn"]) -> list[Values]:
+        """Read these columns. Every client of the file asks for the very same sequence."""
+        if self._planned[0] is not columns:
+            self._planned = columns, [self.read(c.name, c.type, c.parsing) for c in columns]
+        return self._planned[1]
 
     def parsed_column(self, name: str, kind: str, parsing: Parsing | None) -> Column:
         """Return the column with what reading it has shown, such as its sentinels."""
@@ -155,7 +164,7 @@ class SiteFile:
             sheet, table=sheet.table.filter(kept), rows=sheet.rows[kept], notices=notices
         )
         self._sections = [(rows[kept], section) for rows, section in self._sections]
-        self._values, self._columns_read = {}, {}
+        self._values, self._columns_read, self._planned = {}, {}, ((), [])
 
     @cached_property
     def _readers(self) -> dict[str, Callable[[Column], Values]]:

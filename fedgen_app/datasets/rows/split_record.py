@@ -6,9 +6,11 @@ which is a hash of the whole record.
 
 import hashlib
 import json
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +50,7 @@ class SplitRecord:
         splits = np.concatenate([each.splits for each in parts], dtype=np.int8, casting="unsafe")
         order = np.lexsort((splits, keys))
         order = order[np.diff(keys[order], prepend=np.uint64(0)) != 0]
-        recipes = {each.model_dump_json(): each for part in parts for each in part.recipes}
+        recipes = {each.text: each for part in parts for each in part.recipes}
         return cls([*recipes.values()], keys[order], splits[order])
 
     def find(self, keys: Iterable[Hashes], rows: int) -> Indices:
@@ -61,7 +63,7 @@ class SplitRecord:
 
     def write(self) -> str:
         """Return the record's name, or nothing if the cache cannot be written."""
-        recipes = json.dumps([each.model_dump() for each in self.recipes]).encode()
+        recipes = _compressed(*(each.text for each in self.recipes))
         arrays = {"keys": self.keys, "splits": self.splits}
         content = save(arrays | {"recipes": np.frombuffer(recipes, np.uint8)})
         name = hashlib.sha256(content).hexdigest()[:32]
@@ -73,11 +75,18 @@ class SplitRecord:
     @classmethod
     def read(cls, name: str) -> "SplitRecord | None":
         """Return None for a record that this machine does not have."""
-        with suppress(OSError, SafetensorError):
+        with suppress(OSError, SafetensorError, zlib.error):
             arrays = load_file(_file(name))
-            recipes = map(Recipe.model_validate, json.loads(arrays["recipes"].tobytes()))
+            text = zlib.decompress(arrays["recipes"].tobytes())
+            recipes = map(Recipe.model_validate, json.loads(text))
             return cls([*recipes], arrays["keys"], arrays["splits"])
         return None
+
+
+@lru_cache(maxsize=1)
+def _compressed(*recipes: str) -> bytes:
+    """Compress the recipes, which would otherwise be most of a small site's record."""
+    return zlib.compress(f"[{', '.join(recipes)}]".encode())
 
 
 def _file(name: str) -> Path:
