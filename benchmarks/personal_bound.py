@@ -25,9 +25,7 @@ INTERCEPT_SCALE = 10  # so that a race's intercept is nearly free
 
 
 def vectors(faces: pd.DataFrame) -> np.ndarray:
-    return np.vstack(
-        faces.drop(columns=["gender", "race", "site"], errors="ignore").squeeze(axis=1)
-    )
+    return faces.drop(columns=["gender", "race", "site"], errors="ignore").to_numpy()
 
 
 def with_race(values: np.ndarray, races: np.ndarray, scale: float) -> sparse.csr_matrix:

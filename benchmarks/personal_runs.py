@@ -7,6 +7,7 @@ import contextlib
 import io
 import json
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -81,7 +82,8 @@ def _by_race(work: Path, folder: Path, clients: Iterable[str]) -> dict[str, list
     faces = unseen_faces(work)
     model, found = fedgen_app.load(folder), {}
     for client in [*clients, *[None] * RunFolder(folder).model.exists()]:
-        right = model.predict(faces, client)["prediction"] == faces["gender"]
+        with warnings.catch_warnings(action="ignore"):  # of outliers, in hundreds of columns
+            right = model.predict(faces, client)["prediction"] == faces["gender"]
         found[client or "global"] = right.groupby(faces["race"]).mean().tolist()
     return found
 

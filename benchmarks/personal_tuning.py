@@ -8,22 +8,20 @@ from itertools import product
 from pathlib import Path
 from statistics import fmean
 
+from personal import BY_ACCURACY, ELECTED, FINE_TUNING, OURS, PAPER
 from personal_runs import Run, outcomes_of
 from runs import print_table
 
 DATA, SEEDS = ("cifar10-tuning", "cifar100-tuning"), (10, 11)
 RATES = (0.003, 0.001, 0.0003, 0.0001)
-LGFL = {"strategy": "lgfl", "lgfl.patience": 3}
-ELECTED, RANDOM = {"lgfl.election": "least-similar"}, {"lgfl.election": "random"}
 METHODS = {
-    "Fine-tuning": {"strategy": "finetune"},
-    "Ours, 5 elected": LGFL | ELECTED,
-    "Ours, 10 random": LGFL | RANDOM,
-    "The paper's LGFL": LGFL | RANDOM | {"lgfl.blends": []},
-    "Fine-tuning the head": {"strategy": "finetune", "finetune.layers": "head"},
-    "Ditto, lambda 0.1": {"strategy": "ditto", "ditto.lambda": 0.1},
-    "Ditto, lambda 1": {"strategy": "ditto", "ditto.lambda": 1},
-    "Ours, 5 elected, no early stop": LGFL | ELECTED | {"lgfl.patience": None},
+    "Fine-tuning": FINE_TUNING,
+    "Ours": OURS,
+    "Ours, 5 elected": OURS | ELECTED,
+    "The paper's LGFL": PAPER,
+    "Fine-tuning the head": FINE_TUNING | {"finetune.layers": "head"},
+    "Ditto, lambda 0.1": BY_ACCURACY | {"strategy": "ditto", "ditto.lambda": 0.1},
+    "Ditto, lambda 1": BY_ACCURACY | {"strategy": "ditto", "ditto.lambda": 1},
 }
 
 

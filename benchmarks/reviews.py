@@ -21,7 +21,7 @@ from fedgen_app.strategies.personal.election import Reviewers
 from fedgen_app.strategies.personal.loop import PersonalLoop
 
 LGFL = {"strategy": "lgfl", "rounds": 1, "personal.rounds": 8, "lgfl.patience": None}
-LGFL |= {"lgfl.refits": [], "lgfl.reviewers": 5}  # so that the rounds are alike
+LGFL |= {"lgfl.refits": [], "lgfl.reviewers": 5, "personal.metric": "accuracy"}  # as the loop does
 
 
 def review_plainly(
