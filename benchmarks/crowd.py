@@ -17,14 +17,16 @@ from workload import FEATURES, TEST_ROWS, TRAINING_SHARE, summary_of, write_work
 from fedgen_app.server import console
 
 ROWS, SETTLED = 64, 3  # by which round all that is ever kept has been made
-HEADS = ["Clients", "Before round 1 ends, s", "Round, s", "Peak, GB", "Table, GB", "Encoded, GB"]
+HEADS = ["Clients", "Before round 1 ends, s", "Of the processor, s", "Round, s", "Peak, GB"]
+HEADS += ["Table, GB", "Encoded, GB"]
 
 
 def measure(config: Path, clients: int, overrides: dict[str, Any]) -> list[str]:
-    started, marks = time.perf_counter(), []
+    started, marks, processor = time.perf_counter(), [], []
 
     def note(*_: object) -> None:
         marks.append((time.perf_counter() - started, psutil.Process().memory_info().rss))
+        processor.append(time.process_time())
 
     with mock.patch.object(console, "show_round", note):
         seconds = summary_of(config, overrides)["seconds_per_round"]
@@ -36,6 +38,7 @@ def measure(config: Path, clients: int, overrides: dict[str, Any]) -> list[str]:
     return [
         f"{clients:,}",
         f"{marks[0][0]:.0f}",
+        f"{processor[0]:.0f}",
         f"{seconds:.2f}",
         *(f"{each / 1e9:.2f}" for each in (peak, table, encoded, peak - table - encoded)),
         f"{held[0]:.3f}, {held[len(held) // 2]:.3f}, {held[-1]:.3f}",

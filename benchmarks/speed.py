@@ -1,7 +1,7 @@
 """Seconds per round on W100, beside other simulators, and with clients of uneven sizes.
 
 pip install pfl==0.6.0
-python benchmarks/speed.py [in-process] [ray] [uneven] [gpu]
+python benchmarks/speed.py [in-process] [ray] [uneven] [cuda | mps]
 """
 
 import json
@@ -25,7 +25,7 @@ from fedgen_app.engines.flwr_cli import app_folder
 ROUNDS, REPEATS, CORES = 12, 3, os.cpu_count() or 1
 SAME_ACCURACY = 0.01  # between any two runs. They differ only in how they shuffle.
 FEDGEN = {"strategy": "fedgen"}
-DEVICES = ("cuda", "cpu")
+DEVICE_ROUNDS = 4  # few, so that `make gpu` stays short
 SIZES = {
     "Even": W100,
     "Spread evenly in the logarithm": np.geomspace(1, 100, 100),
@@ -37,7 +37,7 @@ Contender = Callable[[], Outcome]
 
 
 def in_process(config: Path, overrides: dict[str, Any]) -> Outcome:
-    return _outcome(summary_of(config, overrides | {"rounds": ROUNDS}))
+    return _outcome(summary_of(config, {"rounds": ROUNDS} | overrides))
 
 
 def under_flwr_run(config: Path, cpus_per_worker: int) -> Outcome:
@@ -115,7 +115,7 @@ def race_uneven(folder: Path) -> None:
     race(contenders, same_work=False)
 
 
-def race_devices(folder: Path) -> None:
+def race_devices(accelerator: str, folder: Path) -> None:
     config = write_workload(folder)
     raw = FEDAVG | NOTHING_INJECTED
     for name, job in {
@@ -123,12 +123,18 @@ def race_devices(folder: Path) -> None:
         "watch, CNN": ("watch", raw | {"model.name": "cnn"}),
         "watch, GRU": ("watch", raw | {"model.name": "gru"}),
     }.items():
-        on = {each: partial(in_process, job[0], job[1] | {"device": each}) for each in DEVICES}
-        race({f"{name}, {device}": run for device, run in on.items()}, same_work=False)
+        contenders: dict[str, Contender] = {
+            f"{name}, {device}": partial(
+                in_process, job[0], job[1] | {"device": device, "rounds": DEVICE_ROUNDS}
+            )
+            for device in (accelerator, "cpu")
+        }
+        race(contenders, same_work=False)
 
 
 if __name__ == "__main__":
     races = {"in-process": race_in_process, "ray": race_on_ray, "uneven": race_uneven}
+    on_devices = {each: partial(race_devices, each) for each in ("cuda", "mps")}
     for chosen in sys.argv[1:] or races:
         with tempfile.TemporaryDirectory() as work:
-            (races | {"gpu": race_devices})[chosen](Path(work))
+            (races | on_devices)[chosen](Path(work))
