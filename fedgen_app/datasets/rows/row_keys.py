@@ -15,6 +15,7 @@ from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.linking.links import row_contents
 from fedgen_app.datasets.memo import memoise_last
+from fedgen_app.datasets.memory_maps import empty_array
 from fedgen_app.datasets.overlap import Hashes, hash_floats, hash_texts, mix_bits, number_repeats
 from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.rows.examples import NUMERIC
@@ -66,7 +67,8 @@ class RowKeys:
         records, data = timeline.records, timeline.data
         names = [name for name in recipe.identifiers if _has(records, name)]
         ids = [_salted(records.read(name, "hash"), name) for name in names]
-        parts, lost = np.zeros((PARTS + 1, len(records)), np.uint64), set()
+        parts, lost = empty_array((PARTS + 1, len(records)), np.uint64), set()
+        parts[:] = 0
         indices, numbers, salts = _plain_numbers(recipe, _header(records))
         others = dict(enumerate(recipe.features))
         if 0 < len(numbers) * len(records) <= MAX_BLOCK_CELLS:
@@ -83,7 +85,9 @@ class RowKeys:
                 lost.add(index % PARTS)
         total = parts.sum(axis=0)
         kept = [part for part in recipe.contents if lost <= {part}]
-        contents = {part: _in_context(total - parts[part], timeline) for part in kept}
+        for part in kept:  # in place, as a large site's keys are most of its memory
+            parts[part] = _in_context(total - parts[part], timeline)
+        contents = {part: parts[part] for part in kept}
         if lost or data.case:
             return cls(contents, None, ids)
         repeated = _in_context(total, timeline)

@@ -35,23 +35,22 @@ class SplitRecord:
     @classmethod
     def of(cls, recipe: Recipe, keys: RowKeys, splits: Indices) -> "SplitRecord":
         """Record the rows whose split is given. The others have `NEW`."""
-        parts = [
-            cls([recipe], e[kept], splits[kept])
-            for e in keys.kinds
-            for kept in [(e != 0) & (splits < NEW)]
-        ]
-        return cls.joined(parts)
+        kinds, kept = keys.kinds, [(e != 0) & (splits < NEW) for e in keys.kinds]
+        if not kinds:
+            return cls.joined([])
+        found = np.concatenate([each[own] for each, own in zip(kinds, kept, strict=True)])
+        return cls([recipe], *_earliest(found, np.concatenate([splits[own] for own in kept])))
 
     @classmethod
     def joined(cls, parts: Iterable["SplitRecord"]) -> "SplitRecord":
         """Keep the earliest split of each key, which is training if it ever trained."""
+        if len(parts := list(parts)) == 1:
+            return parts[0]
         parts = [cls([], np.empty(0, np.uint64), np.empty(0, np.int8)), *parts]
         keys = np.concatenate([each.keys for each in parts])
-        splits = np.concatenate([each.splits for each in parts], dtype=np.int8, casting="unsafe")
-        order = np.lexsort((splits, keys))
-        order = order[np.diff(keys[order], prepend=np.uint64(0)) != 0]
+        splits = np.concatenate([each.splits for each in parts])
         recipes = {each.text: each for part in parts for each in part.recipes}
-        return cls([*recipes.values()], keys[order], splits[order])
+        return cls([*recipes.values()], *_earliest(keys, splits))
 
     def find(self, keys: Iterable[Hashes], rows: int) -> Indices:
         """Return each row's earliest recorded split."""
@@ -81,6 +80,16 @@ class SplitRecord:
             recipes = map(Recipe.model_validate, json.loads(text))
             return cls([*recipes], arrays["keys"], arrays["splits"])
         return None
+
+
+def _earliest(keys: Hashes, splits: Any) -> tuple[Hashes, Any]:
+    """Return the distinct keys with each one's least split. This sorts `keys` in place."""
+    splits = splits.astype(np.int8)[keys.argsort()]
+    keys.sort()
+    if not (repeats := keys[1:] == keys[:-1]).any():
+        return keys, splits
+    firsts = np.flatnonzero(np.append(True, ~repeats))
+    return keys[firsts], np.minimum.reduceat(splits, firsts)
 
 
 @lru_cache(maxsize=1)
