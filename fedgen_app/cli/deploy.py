@@ -131,3 +131,55 @@ def run(
     request = RunRequest(settings, RunFolder.new(out, settings.strategy, server.runs))
     with resumable(request.folder.config, *server.resume_options(request.folder.path)):
         submit(request, server)
+
+
+@app.command()
+def status(folder: ServerArgument) -> None:
+    """Show each site's last contact, each run's round, and what it is waiting for."""
+    from fedgen_app.deploy.server_folder import ServerFolder
+    from fedgen_app.deploy.status import status_lines
+
+    lines, is_up = status_lines(ServerFolder.existing(folder))
+    print_lines(*lines)
+    if not is_up:
+        raise typer.Exit(1)
+
+
+@app.command()
+def stop(folder: ServerArgument) -> None:
+    """Stop the runs under way, which otherwise resume by themselves."""
+    from fedgen_app.deploy.server_folder import ServerFolder
+    from fedgen_app.deploy.upkeep import stop_runs
+
+    server = ServerFolder.existing(folder)
+    commands = [["fedgen", "resume", str(e), *server.resume_options(e)] for e in stop_runs(server)]
+    lines = [f"Stopped. To continue: {shlex.join(each)}" for each in commands]
+    print_lines(*lines or ["No run is under way."])
+
+
+@app.command()
+def remove(
+    folder: ServerArgument,
+    client: Annotated[str, typer.Argument(metavar="NAME", help="The site.")],
+) -> None:
+    """Revoke a site's key for good, and wait for that site no more."""
+    from fedgen_app.deploy.server_folder import ServerFolder
+    from fedgen_app.deploy.upkeep import remove_node
+
+    name = remove_node(ServerFolder.existing(folder), client)
+    print_lines(f"Removed {name}. A running server revokes its key within seconds.")
+
+
+@app.command()
+def renew(
+    folder: ServerArgument,
+    authority: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder with ca.key. [default: beside the server's]"),
+    ] = None,
+) -> None:
+    """Renew the certificates for ten years. The sites' keys stay as they are."""
+    from fedgen_app.deploy.server_folder import ServerFolder
+    from fedgen_app.deploy.upkeep import renew_certificates
+
+    print_lines(*renew_certificates(ServerFolder.existing(folder), authority))

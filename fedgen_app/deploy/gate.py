@@ -56,7 +56,8 @@ def upstream_client(address: str, authority: Path) -> httpx.AsyncClient:
         base_url=f"https://{address}",
         verify=ssl.create_default_context(cafile=authority),
         timeout=60,
-        limits=httpx.Limits(keepalive_expiry=2),  # before the SuperLink closes an idle connection
+        # Each node holds one for its poll. An idle one expires before the SuperLink closes it.
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
         trust_env=False,
     )
 

@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -11,15 +12,19 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from fedgen_app.common.errors import wrap_errors
+
 VALID_FOR = timedelta(days=3650)
 CLOCK_SKEW = timedelta(days=1)
 
 PrivateKey = ec.EllipticCurvePrivateKey
 
 
-def make_certificates(hosts: Sequence[str]) -> tuple[tuple[str, str], tuple[str, str]]:
+def make_certificates(
+    hosts: Sequence[str], authority_key: PrivateKey | None = None
+) -> tuple[tuple[str, str], tuple[str, str]]:
     """Return the authority's and then the server's certificate and private key, in PEM."""
-    authority_key, server_key = _new_key(), _new_key()
+    authority_key, server_key = authority_key or _new_key(), _new_key()
     usage = x509.KeyUsage(
         digital_signature=False,
         content_commitment=False,
@@ -48,6 +53,22 @@ def make_certificates(hosts: Sequence[str]) -> tuple[tuple[str, str], tuple[str,
         return certificate.decode(), _private_pem(key, PrivateFormat.PKCS8)
 
     return as_pem(authority, authority_key), as_pem(server, server_key)
+
+
+def load_authority(key: Path, certificate: Path) -> PrivateKey:
+    """Return the authority's private key, or raise if it did not sign the certificate."""
+    found = serialization.load_pem_private_key(key.read_bytes(), None)
+    signed = x509.load_pem_x509_certificate(certificate.read_bytes())
+    if not (isinstance(found, PrivateKey) and found.public_key() == signed.public_key()):
+        raise ValueError("it belongs to another deployment")
+    return found
+
+
+def expiry_of(*certificates: Path) -> datetime:
+    """Return when the first of the certificates expires."""
+    with wrap_errors("A certificate is damaged. Run 'fedgen deploy renew'"):
+        loaded = [x509.load_pem_x509_certificate(each.read_bytes()) for each in certificates]
+    return min(each.not_valid_after_utc for each in loaded)
 
 
 def make_node_key() -> tuple[str, str]:

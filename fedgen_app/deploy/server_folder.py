@@ -16,6 +16,7 @@ from fedgen_app.config.section import Section
 from fedgen_app.config.settings import Settings
 from fedgen_app.deploy.keys import public_key_pem
 from fedgen_app.results.folder import wrap_write_errors, write_atomic
+from fedgen_app.transport.flower_internals.control import Control
 
 MANIFEST = "deployment.toml"
 CONNECTION = "fedgen"
@@ -137,6 +138,10 @@ class ServerFolder:
         """Return the server's folder that has `run` among its runs, if there is one."""
         folder = cls(run.parent.parent)
         return folder if folder.manifest.is_file() and run.parent == folder.runs else None
+
+    def control(self) -> Control:
+        self.require(self.authority)
+        return Control(f"{LOOPBACK}:{self.read().control_port}", self.authority.read_bytes())
 
     def resume_options(self, run: Path) -> list[str]:
         return [] if run.parent == self.runs else ["--deployment", str(self.path)]

@@ -42,7 +42,7 @@ def run_trial(request: RunRequest, deployed: ServerFolder) -> None:
     with _started(deployed, settings) as (server, nodes):
         count = pluralize(len(nodes), "SuperNode")
         print_lines(f"A SuperLink and {count} are up, with TLS and keys.")
-        submit(request, server)
+        submit(request, server, resumes=False)
         # A trial's nodes are deleted, so their models are saved as a simulation's, with its paths.
         for node in nodes:
             if (log := node.state / send_log.FILE).exists():

@@ -8,7 +8,6 @@ from pathlib import Path
 import tomli_w
 
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.server.request import RUN_KEYS, RunRequest
 
 PACKAGE = Path(__file__).parents[1]
@@ -29,11 +28,7 @@ def flwr(
 
 
 def write_run_config(request: RunRequest, scratch: Path) -> Path:
-    keys = {"resume": str(request.folder.path)}
-    if not request.resume:
-        config = scratch / "settings.yaml"
-        config.write_text(format_yaml(request.settings.model_dump()), encoding="utf-8")
-        keys = {"config": str(config), "out": str(request.folder.path)}
+    keys = {"resume": str(request.folder.path)}  # which was claimed, and has the config
     file = scratch / "run-config.toml"
     file.write_text(tomli_w.dumps(keys), encoding="utf-8")
     return file

@@ -1,7 +1,8 @@
 """Run `flower-superlink` with its port closed to other accounts. It takes that command's flags."""
 
+from fedgen_app.launcher.long_polls import LongPolls
 from fedgen_app.launcher.same_user import SameUserOnly
-from fedgen_app.transport.flower_internals import run_superlink
+from fedgen_app.transport.flower_internals.servers import run_superlink
 
 if __name__ == "__main__":
-    run_superlink(SameUserOnly)
+    run_superlink(lambda app: SameUserOnly(LongPolls(app)))

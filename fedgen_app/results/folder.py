@@ -1,5 +1,6 @@
 """Manage a run's folder. No run overwrites another's, and a stored file is whole or absent."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -34,6 +35,7 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self.audit = self.path / "audit.json"
         self.protection = self.path / "privacy.json"
+        self.waiting = self.path / "waiting.txt"
         self.report = self.path / "report.html"
         self.candidates = self.path / "candidates.jsonl"
         self.personal = self.path / "personal"
@@ -86,6 +88,23 @@ class RunFolder:
                 self._lock.unlink()
             lock.release()
 
+    def is_locked(self) -> bool:
+        """Tell whether a process is carrying out this run."""
+        with suppress(OSError), self._lock.open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def record_wait(self, what: str) -> None:
+        """Say what the run is waiting for, or that it is not. A full disk must not matter."""
+        with suppress(OSError):
+            if not what:
+                self.waiting.unlink(missing_ok=True)
+            elif not (self.waiting.exists() and self.waiting.read_text("utf-8") == what):
+                self.waiting.write_text(what, "utf-8")
+
     def claim(self, settings: Settings) -> None:
         """Write the config into the empty folder, after which the run can be resumed."""
         with self.locked():
@@ -96,7 +115,14 @@ class RunFolder:
         """Remove a run that failed before its first checkpoint, so that it blocks no retry."""
         if not self.checkpoint.exists():
             with suppress(OSError):
-                for file in (self.metrics, self.audit, self.protection, self.earlier, self.config):
+                for file in (
+                    self.metrics,
+                    self.waiting,
+                    self.audit,
+                    self.protection,
+                    self.earlier,
+                    self.config,
+                ):
                     file.unlink(missing_ok=True)
                 for folder in self._new:
                     folder.rmdir()
@@ -159,11 +185,13 @@ def _partial(file: Path) -> Path:
     return file.with_name(f"{file.name}.partial")
 
 
-def write_atomic(file: Path, content: bytes) -> None:
+def write_atomic(file: Path, content: bytes, mode: int = 0o666) -> None:
     partial = _partial(file)
     with wrap_write_errors(file):
         try:
-            with partial.open("wb") as stream:
+            with open(
+                partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)
+            ) as stream:
                 stream.write(content)
                 stream.flush()
                 os.fsync(stream.fileno())

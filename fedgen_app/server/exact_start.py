@@ -43,7 +43,8 @@ def exact_start(
         replies = ask(grid, REGRESSION_SUMS, asked)
         left_out.update(replies.left_out)
         # A cohort that loses a site cannot go on, but the rounds can start from a rough fit.
-        if next(steps) and grid.cohorts and run.recipe.rounds and len(replies.messages) < needed:
+        may_go_on = next(steps) and grid.cohorts and run.recipe.rounds and needed < len(counts)
+        if may_go_on and len(replies.messages) < needed:
             return {}
         replies.require(needed, "could fit the starting model")
         return {first_of[names[0]]: each for names, each in replies.totals.items()}

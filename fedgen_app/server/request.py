@@ -16,6 +16,8 @@ from fedgen_app.config.sources import DEFAULT_PRESET, load_settings, parse_value
 from fedgen_app.results.folder import RunFolder
 
 RUN_KEYS = ("config", "out", "resume")
+# One of these opens the details that Flower keeps of a run that ended with a message.
+CAN_RESUME, CANNOT_RESUME = "It can resume:", "It cannot go on:"
 
 
 @dataclass(frozen=True)

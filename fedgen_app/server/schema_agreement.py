@@ -9,7 +9,7 @@ from flwr.serverapp import Grid
 
 from fedgen_app.builders.schema_checks import check_against_schema
 from fedgen_app.common.arrays import Array
-from fedgen_app.common.errors import FedGenError, ResumableError
+from fedgen_app.common.errors import FedGenError, ResumableError, WriteError
 from fedgen_app.common.formatting import list_reasons
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets import inspection
@@ -24,10 +24,11 @@ from fedgen_app.datasets.sites import SiteCheck
 from fedgen_app.datasets.statistics import check_consistent
 from fedgen_app.queries import schema as queries
 from fedgen_app.queries.base import Query, Reply, Request
+from fedgen_app.results.folder import RunFolder
 from fedgen_app.server.protection import Protection, excuse_unscorable, protect
 from fedgen_app.transport.client_grid import ClientGrid
 from fedgen_app.transport.exchange import Replies, ask
-from fedgen_app.transport.jobs import RunSpec
+from fedgen_app.transport.jobs import CANNOT_WRITE, RunSpec
 from fedgen_app.transport.registry import ClientRegistry, Clients
 from fedgen_app.transport.waiting import wait_for_nodes
 
@@ -42,6 +43,8 @@ def connect(
     """Wait for the nodes and list their clients. A resumed run passes its `known` and `schema`."""
     run_spec = RunSpec(settings.model_dump_json(), run=protection.run)
     registry = ClientRegistry(nodes, run_spec, settings.federation, known)
+    if protection.file:
+        registry.on_wait = RunFolder(protection.file.parent).record_wait
     if schema:
         publish(registry, schema)
     wait_for_nodes(registry, settings.data)
@@ -161,4 +164,7 @@ def _require_valid(replies: Replies[Any], verb: str) -> None:
     """Stop for a site with bad data, while nothing is lost. One that is away may join later."""
     missing = replies.missing | replies.withheld
     if failed := {name: why for name, why in replies.left_out.items() if name not in missing}:
-        raise FedGenError(f"Not every site could {verb} its data. {list_reasons(failed)}")
+        is_full = all(replies.errors[name].code == CANNOT_WRITE for name in failed)
+        raise (WriteError if is_full else FedGenError)(
+            f"Not every site could {verb} its data. {list_reasons(failed)}"
+        )

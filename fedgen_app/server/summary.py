@@ -107,9 +107,9 @@ def scored_sites(run: RunFederation, tested: Tested) -> list[Arrays]:
 def test_metrics(run: RunFederation, tested: Tested) -> dict[str, Any]:
     untested = tested.alone.left_out | tested.together.left_out
     if not (scored := scored_sites(run, tested)):
-        raise (ResumableError if tested.alone.missing | tested.together.missing else FedGenError)(
-            f"The model is saved, but it could not be tested. {list_reasons(untested)}"
-        )
+        raise (
+            ResumableError if tested.alone.may_pass or tested.together.may_pass else FedGenError
+        )(f"The model is saved, but it could not be tested. {list_reasons(untested)}")
     if pooled := list(tested.together.by_client):
         run.note(
             f"The test rows of {join_limited(pooled, 4)} count only in the total, as they are too "

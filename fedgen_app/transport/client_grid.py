@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from flwr.app import Error, Message
+from flwr.app import Error, Message, MessageType
 
 from fedgen_app.common.errors import FedGenError, describe_error
 from fedgen_app.common.formatting import join_limited, print_lines
@@ -13,14 +13,14 @@ from fedgen_app.config.privacy import Policy
 from fedgen_app.privacy.identity import SignedKey
 from fedgen_app.transport.flower_internals import FIRST_NODE_ID, UNREACHABLE, assign_message_id
 from fedgen_app.transport.jobs import ABSENT, FAILED, Job, Outcome, pack_jobs, unpack_outcomes
-from fedgen_app.transport.polling_grid import PollingGrid, pause
-from fedgen_app.transport.registry import ClientRegistry
+from fedgen_app.transport.polling_grid import WAIT_SHOWN, PollingGrid, pause
+from fedgen_app.transport.registry import TIMEOUTS_UNTIL_LOST, ClientRegistry
 
 OFFLINE = "its node is offline"
 NAMES_SHOWN = 6
-# A node with so many overdue replies gets no more work, or it would never catch up. A reply may
-# also be lost, so it stops counting after so many times `round-timeout`.
-MAX_OVERDUE, TIMEOUTS_UNTIL_LOST = 2, 3
+LOST = "its request or its reply was lost on the way"
+MAX_OVERDUE = 2  # a node with so many overdue replies gets no more work, or it would never catch up
+FIRST_PROBE_SECONDS, PROBE_GROWTH = 10, 1.5
 
 
 class ClientGrid(PollingGrid):
@@ -33,6 +33,8 @@ class ClientGrid(PollingGrid):
         self._in_flight: dict[str, tuple[int, list[Message]]] = {}  # by the id of their envelope
         self._arrived: dict[str, Message] = {}  # by the id of the message that they answer
         self._overdue: dict[str, tuple[int, float]] = {}  # a node, and when its reply is lost
+        self._probes: dict[str, int] = {}  # the node that each went to
+        self._probe_at, self._is_wait_shown = float(FIRST_PROBE_SECONDS), False
         self._refusals: set[str] = set()
         self.cohorts: list[list[str]] = []  # of training sites, if sums are secure
         # Clients that missed the start have been waited for already.
@@ -111,13 +113,18 @@ class ClientGrid(PollingGrid):
         return message_ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        for reply in self._inner.pull_messages(list(self._in_flight)) if self._in_flight else ():
+        awaited = [*self._in_flight, *self._probes] if self._in_flight else []
+        replies = list(self._inner.pull_messages(awaited)) if awaited else []
+        for reply in replies:
             # A dead node's error comes from the SuperLink, so its sender does not name the node.
             if sent := self._in_flight.pop(reply.metadata.reply_to_message_id, None):
                 node, enclosed = sent
                 self._deliver(enclosed, _outcomes(reply, len(enclosed)))
                 # A node answers in order, so it has nothing older left to do.
                 self._overdue = {key: e for key, e in self._overdue.items() if e[0] != node}
+        for reply in replies:
+            if probed := self._probes.pop(reply.metadata.reply_to_message_id, None):
+                self._give_up_on(probed)
         return [self._arrived.pop(each) for each in message_ids if each in self._arrived]
 
     def refresh(self) -> None:
@@ -129,9 +136,10 @@ class ClientGrid(PollingGrid):
         for stale in self._inner.pull_messages(list(overdue)) if overdue else ():
             overdue.pop(stale.metadata.reply_to_message_id, None)
         self._overdue, self._in_flight, self._arrived = overdue, {}, {}
+        self._probes, self._probe_at = {}, FIRST_PROBE_SECONDS
 
         known = set(registry.node_of)
-        for refusal in set(registry.refresh()) - self._refusals:
+        for refusal in set(map(str, registry.refresh())) - self._refusals:
             self._refusals.add(refusal)
             print_lines(f"Refused a node: {refusal}")
         for name in sorted(registry.node_of.keys() - known):
@@ -154,10 +162,47 @@ class ClientGrid(PollingGrid):
                 seconds = max(self._deadlines[client] for client in awaited) - started
                 names = join_limited([self.clients[client].name for client in awaited], NAMES_SHOWN)
                 print_lines(f"Waiting up to {seconds:.0f} s for {names} to come back.")
+                self._show_wait(f"for {names} to come back")
                 announced = True
             pause(started)
             self.refresh()
+        self._show_wait("")
         return back
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> list[Message]:
+        replies = super().send_and_receive(messages, timeout=timeout)
+        self._show_wait("")
+        return replies
+
+    def _while_waiting(self, seconds: float) -> None:
+        """Probe the nodes that owe a reply. They answer in order, so that shows a lost message."""
+        if seconds < WAIT_SHOWN or not (self._in_flight and self.registry.has_own_data):
+            return
+        owed = [each for _, enclosed in self._in_flight.values() for each in enclosed]
+        names = sorted({self.clients[each.metadata.dst_node_id].name for each in owed})
+        kind = owed[-1].metadata.message_type
+        self._show_wait(f"for {join_limited(names, NAMES_SHOWN)} to answer {kind}")
+        if seconds >= self._probe_at:
+            self._probe_at, empty = PROBE_GROWTH * seconds, pack_jobs(self.registry.run_spec, [])
+            nodes = sorted({node for node, _ in self._in_flight.values()})
+            probes = [self.registry.message(empty, each, MessageType.QUERY) for each in nodes]
+            self._inner.push_messages(probes)
+            self._probes |= {e.metadata.message_id: e.metadata.dst_node_id for e in probes}
+
+    def _give_up_on(self, node: int) -> None:
+        for key in [key for key, each in self._in_flight.items() if each[0] == node]:
+            # Its reply may have come since it was last looked for.
+            late = next(iter(self._inner.pull_messages([key])), None)
+            enclosed = self._in_flight.pop(key)[1]
+            lost = [Error(ABSENT, LOST)] * len(enclosed)
+            self._deliver(enclosed, _outcomes(late, len(enclosed)) if late else lost)
+
+    def _show_wait(self, what: str) -> None:
+        if what or self._is_wait_shown:
+            self.registry.on_wait(what)
+        self._is_wait_shown = bool(what)
 
     def _pack(self, node: int, messages: list[Message]) -> tuple[Message, list[Message]]:
         """Return the node's envelope, and its messages in the order of their answers."""
@@ -171,7 +216,8 @@ class ClientGrid(PollingGrid):
             jobs.append(Job(group[0].metadata.message_type, group[0].content, names))
         category = jobs[-1].message_type.partition(".")[0]
         enclosed = [message for group in groups.values() for message in group]
-        return Message(pack_jobs(self.registry.run_spec, jobs), node, category), enclosed
+        content = pack_jobs(self.registry.run_spec, jobs)
+        return self.registry.message(content, node, category), enclosed
 
     def _deliver(self, messages: list[Message], outcomes: Sequence[Outcome]) -> None:
         for message, outcome in zip(messages, outcomes, strict=True):

@@ -13,7 +13,7 @@ from fedgen_app.queries.base import Query, Reply, decode, encode
 from fedgen_app.queries.clients import ClientInfo
 from fedgen_app.queries.records import ROUND
 from fedgen_app.transport.client_grid import ClientGrid
-from fedgen_app.transport.jobs import ABSENT, FAILED, TIMED_OUT, WITHHELD
+from fedgen_app.transport.jobs import ABSENT, CANNOT_WRITE, FAILED, TIMED_OUT, WITHHELD
 
 MAX_ATTEMPTS = 3  # or a node that this very request crashes would be asked for ever
 
@@ -38,6 +38,11 @@ class Replies(Generic[Reply]):
         return {name for name, each in self.errors.items() if each.code in (ABSENT, TIMED_OUT)}
 
     @property
+    def may_pass(self) -> bool:
+        """Tell whether a client failed for a cause that may pass: an outage or a full disk."""
+        return any(each.code in (ABSENT, TIMED_OUT, CANNOT_WRITE) for each in self.errors.values())
+
+    @property
     def withheld(self) -> set[str]:
         """Return the clients whose policies keep this reply at their sites."""
         return {name for name, each in self.errors.items() if each.code == WITHHELD}
@@ -49,7 +54,7 @@ class Replies(Generic[Reply]):
 
     def quorum_error(self, count: int, needed: int, did: str) -> FedGenError:
         few = f"Only {pluralize(count, 'client')} {did}, and federation.quorum needs {needed}."
-        kind = ResumableError if self.missing else FedGenError
+        kind = ResumableError if self.may_pass else FedGenError
         return kind(f"{few if count else f'No client {did}.'} {list_reasons(self.left_out)}")
 
 

@@ -1,4 +1,4 @@
-"""An envelope packs many messages' contents into a JSON manifest and a single array of bytes.
+"""An envelope packs many messages' contents into a JSON manifest and a single string of bytes.
 
 Flower's cost grows with the number of messages and arrays, far more than with their bytes.
 """
@@ -11,6 +11,7 @@ from typing import Any
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
 KINDS: dict[str, Any] = {"array": ArrayRecord, "config": ConfigRecord, "metric": MetricRecord}
+MAX_INLINE = 4 * 2**20  # an array takes three more requests on each hop, but Flower cuts it up
 
 
 def pack(header: Any, contents: Sequence[RecordDict]) -> RecordDict:
@@ -39,14 +40,17 @@ def pack(header: Any, contents: Sequence[RecordDict]) -> RecordDict:
         for content in contents
     ]
     manifest = json.dumps([header, described, [len(chunk) for chunk in chunks]])
-    data = b"".join(chunks)
+    if len(data := b"".join(chunks)) <= MAX_INLINE:
+        return RecordDict({"manifest": ConfigRecord({"json": manifest, "bytes": data})})
     payload = ArrayRecord({"bytes": Array("uint8", (len(data),), "raw", data)})
     return RecordDict({"manifest": ConfigRecord({"json": manifest}), "payload": payload})
 
 
 def unpack(envelope: RecordDict) -> tuple[Any, list[RecordDict]]:
     header, described, lengths = json.loads(str(envelope.config_records["manifest"]["json"]))
-    payload = envelope.array_records["payload"]["bytes"].data
+    payload: Any = envelope.config_records["manifest"].get("bytes")
+    if payload is None:
+        payload = envelope.array_records["payload"]["bytes"].data
     chunks = [payload[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
 
     def restore(value: Any) -> Any:

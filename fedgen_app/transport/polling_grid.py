@@ -10,11 +10,14 @@ from flwr.serverapp import Grid
 from fedgen_app.transport.flower_internals import Run
 
 MIN_PAUSE, MAX_PAUSE = 0.005, 0.5
+WAIT_SHOWN = 2  # seconds, after which `fedgen deploy status` says what a run waits for
 
 
-def pause(since: float) -> None:
+def pause(since: float, asked: float | None = None) -> None:
     """Sleep for a tenth of the wait so far: prompt for quick replies, quiet for slow ones."""
-    time.sleep(min(max((time.monotonic() - since) / 10, MIN_PAUSE), MAX_PAUSE))
+    now = time.monotonic()
+    # A poll that was `asked` some time ago has been held by the server, and was pause enough.
+    time.sleep(max(min(max((now - since) / 10, MIN_PAUSE), MAX_PAUSE) - (now - (asked or now)), 0))
 
 
 class PollingGrid(Grid):
@@ -47,8 +50,13 @@ class PollingGrid(Grid):
         message_ids = list(self.push_messages(messages))
         replies: dict[str, Message] = {}
         while True:
+            asked = time.monotonic()
             for reply in self.pull_messages([each for each in message_ids if each not in replies]):
                 replies[reply.metadata.reply_to_message_id] = reply
             if len(replies) == len(message_ids) or time.monotonic() >= deadline:
                 return [replies[each] for each in message_ids if each in replies]
-            pause(started)
+            self._while_waiting(time.monotonic() - started)
+            pause(started, asked)
+
+    def _while_waiting(self, seconds: float) -> None:
+        pass

@@ -3,13 +3,13 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from flwr.app import Error, Message
+from flwr.app import DEFAULT_TTL, Error, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.errors import FedGenError, WriteError
 from fedgen_app.common.formatting import print_lines
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.settings import FederationSettings
@@ -17,11 +17,14 @@ from fedgen_app.privacy.identity import SignedKey
 from fedgen_app.queries.base import decode
 from fedgen_app.queries.clients import LIST_CLIENTS, ClientInfo, NodeReport
 from fedgen_app.transport.flower_internals import UNREACHABLE
-from fedgen_app.transport.jobs import RunSpec, pack_jobs, unpack_outcomes
+from fedgen_app.transport.jobs import CANNOT_WRITE, RunSpec, pack_jobs, unpack_outcomes
 
 # A key that is registered with this before a client's name serves that client alone.
 KEY_NAME_PREFIX = "fedgen client "
 RETRY_SECONDS = 60
+
+ASK_AGAIN_SECONDS = 60
+TIMEOUTS_UNTIL_LOST = 3  # times `round-timeout`, after which a late reply no longer counts
 
 Clients = Sequence[ClientInfo]
 
@@ -34,6 +37,7 @@ class ClientRegistry:
     ) -> None:
         self.grid, self.run_spec, self.federation = grid, spec, federation
         self.references = ""
+        self.on_wait: Callable[[str], None] = lambda what: None  # is told "" once a wait is over
         self.clients = {client.name: client for client in known}
         self.node_of: dict[str, int] = {}  # by client name
         self.reports: dict[int, NodeReport] = {}  # of the nodes that were admitted
@@ -48,7 +52,7 @@ class ClientRegistry:
     @property
     def unanswered(self) -> set[int]:
         """Return the connected nodes that have yet to list their clients."""
-        return self.online & set(self._pending.values())
+        return (self.online - self.reports.keys()) & set(self._pending.values())
 
     @property
     def sitting_out(self) -> dict[str, str]:
@@ -61,10 +65,15 @@ class ClientRegistry:
     def keys(self) -> list[SignedKey]:
         return [each.key for each in self.reports.values() if each.key]
 
+    def message(self, content: RecordDict, node: int, kind: str) -> Message:
+        """Address a real node. The message lasts as long as anything waits for its reply."""
+        waits = TIMEOUTS_UNTIL_LOST * self.federation.round_timeout, self.federation.connect_timeout
+        return Message(content, node, kind, ttl=DEFAULT_TTL + max(waits))
+
     def report_of(self, client: str) -> NodeReport | None:
         return self.reports.get(self.node_of.get(client, -1))
 
-    def refresh(self) -> list[str]:
+    def refresh(self) -> list[FedGenError]:
         """Query new nodes, admit those that have answered, and return refusals. Do not wait."""
         self.online = set(self.grid.get_node_ids())
         self._query_new_nodes()
@@ -79,7 +88,7 @@ class ClientRegistry:
                 try:
                     self._admit(node, _read_report(reply, node))
                 except FedGenError as refusal:
-                    refusals.append(str(refusal))
+                    refusals.append(refusal)
         return refusals
 
     def _query_new_nodes(self) -> None:
@@ -87,10 +96,13 @@ class ClientRegistry:
         unknown = sorted(self.online - self.reports.keys())
         if nodes := [node for node in unknown if now >= self._ask_after.get(node, -math.inf)]:
             run_spec = replace(self.run_spec, references=self.references)
-            queries = [Message(pack_jobs(run_spec, []), n, LIST_CLIENTS.name) for n in nodes]
+            queries = [self.message(pack_jobs(run_spec, []), n, LIST_CLIENTS.name) for n in nodes]
             accepted = set(self.grid.push_messages(queries))
             for node, query in zip(nodes, queries, strict=True):
-                self._ask_after[node] = now + self.federation.connect_timeout
+                # The query may be lost, and the node be there all the same.
+                self._ask_after[node] = now + min(
+                    self.federation.connect_timeout, ASK_AGAIN_SECONDS
+                )
                 if query.metadata.message_id in accepted:
                     self._pending[query.metadata.message_id] = node
 
@@ -183,7 +195,7 @@ def _read_report(reply: Message, node: int) -> NodeReport:
     try:
         [outcome] = unpack_outcomes(reply.content)
         if isinstance(outcome, Error):
-            raise FedGenError(outcome.reason)
+            raise (WriteError if outcome.code == CANNOT_WRITE else FedGenError)(outcome.reason)
         return decode(NodeReport, outcome)
     except (LookupError, TypeError, ValueError):
         raise FedGenError(f"Node {node} gave an unreadable list of its clients.") from None

@@ -9,7 +9,7 @@ from fedgen_app.common.formatting import join_limited, list_reasons, print_lines
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.queries.clients import ClientInfo
-from fedgen_app.transport.polling_grid import pause
+from fedgen_app.transport.polling_grid import WAIT_SHOWN, pause
 from fedgen_app.transport.registry import ClientRegistry
 
 QUIET_SECONDS = 15
@@ -24,16 +24,22 @@ def wait_for_nodes(registry: ClientRegistry, data: DataSettings) -> None:
     expected = [name for name in federation.clients or known if name_key(name) not in skipped]
     while True:
         if refusals := registry.refresh():
-            raise FedGenError("\n".join(dict.fromkeys(refusals)))
+            can_pass = all(isinstance(each, ResumableError) for each in refusals)
+            raise (ResumableError if can_pass else FedGenError)(
+                "\n".join(dict.fromkeys(map(str, refusals)))
+            )
         present = set(map(name_key, [*registry.node_of, *registry.sitting_out]))
         waited = time.monotonic() - started
         missing = sorted({name for name in expected if name_key(name) not in present})
         if _all_connected(registry, missing) or waited >= federation.connect_timeout:
             break
+        if waited > WAIT_SHOWN:
+            registry.on_wait(f"for sites to connect. {_status(registry, missing)}".rstrip("."))
         if waited > QUIET_SECONDS and missing and shown != _status(registry, missing):
             shown = _status(registry, missing)
             print_lines(f"Waiting up to {federation.connect_timeout - waited:.0f} s more. {shown}")
         pause(started)
+    registry.on_wait("")
 
     trains = any(not client.held_out for client in registry.clients.values())
     if registry.sitting_out and not (trains or missing):

@@ -1,0 +1,102 @@
+"""Run Flower's own SuperLink and SuperNode, with a guard around their ports and shorter waits."""
+
+import importlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import httpx
+
+from fedgen_app.transport.flower_internals import pull_promptly
+
+Guard = Callable[[Any], Any]  # wraps a web app
+Send = Callable[[], httpx.Response]
+
+HEARTBEAT_SECONDS = 15  # a node is missed after two of these
+MIN_PAUSE, MIN_POLL_SECONDS = 0.002, 0.1
+
+
+def run_superlink(guard: Guard) -> None:
+    """Do as `flower-superlink`, but end if its SuperExec does, as no run could start then."""
+    from flwr.superlink import main
+    from flwr.superlink.cli import flower_superlink as command
+
+    module: Any = importlib.import_module(getattr(command, "__module__", command.__name__))
+    startup = module.SuperLinkLifespan.startup
+
+    def watch(lifespan: Any) -> None:
+        lifespan.superexec_process.wait()
+        time.sleep(1)
+        if lifespan.superexec_process:  # which a shutdown clears
+            os._exit(1)
+
+    def start_and_watch(lifespan: Any) -> None:
+        startup(lifespan)
+        threading.Thread(target=watch, args=[lifespan], daemon=True).start()
+
+    module.SuperLinkLifespan.startup = start_and_watch
+    _guard(main, guard)
+    module.flower_superlink()
+
+
+def run_supernode(
+    guard: Guard,
+    on_start: Callable[[str], None],
+    on_task: Callable[[], None],
+    on_request: Callable[[httpx.Request, Send], httpx.Response],
+) -> None:
+    """Do as `flower-supernode`, but leave its tasks to whatever `on_start` starts for its port.
+
+    `on_request` carries out each request to the SuperLink.
+    """
+    from flwr.supercore import heartbeat
+    from flwr.supernode import fleet_http_connection, main, start_client_internal
+    from flwr.supernode.cli import flower_supernode
+
+    command: Any = importlib.import_module(flower_supernode.__module__)
+    loop, connection = vars(start_client_internal), vars(fleet_http_connection)
+    start, pull = command.start_client_internal, loop["_pull_and_store_message"]
+    times = {"asked": 0.0, "received": time.monotonic()}
+
+    def start_without_superexec(**options: Any) -> None:
+        on_start(options["runtime_api_address"])
+        start(**options | {"isolation": "process"})
+
+    def pull_and_announce(**options: Any) -> Any:
+        times["asked"] = time.monotonic()
+        if (run := pull(**options)) is not None:
+            times["received"] = time.monotonic()
+            on_task()
+        return run
+
+    def sleep(seconds: float) -> None:
+        """Flower waits half a second for a reply, and three after finding no message."""
+        now = time.monotonic()
+        pause = MIN_PAUSE + (now - times["received"]) / 20
+        if seconds >= 1:  # a long poll has done the waiting already
+            pause = min(pause + MIN_POLL_SECONDS, seconds) - (now - times["asked"])
+        time.sleep(min(max(pause, 0), seconds))
+
+    class Interceptor(connection["NodeAuthHttpInterceptor"]):  # type: ignore[misc]
+        def intercept(self, context: Any, call_next: Any) -> httpx.Response:
+            return on_request(context.request, partial(super().intercept, context, call_next))
+
+    _guard(main, guard)
+    pull_promptly(loop)
+    command.start_client_internal = start_without_superexec
+    loop.update(time=SimpleNamespace(sleep=sleep), _pull_and_store_message=pull_and_announce)
+    connection.update(NodeAuthHttpInterceptor=Interceptor)
+    for module in (connection, vars(heartbeat)):
+        module.update(HEARTBEAT_DEFAULT_INTERVAL=HEARTBEAT_SECONDS)
+    flower_supernode()
+
+
+def _guard(module: Any, guard: Guard) -> None:
+    # Or uvicorn would let a header say which socket a request came from.
+    os.environ["FORWARDED_ALLOW_IPS"] = ""
+    create_app = module.create_app
+    module.create_app = lambda *values, **named: guard(create_app(*values, **named))
