@@ -108,7 +108,7 @@ class Follower:
                 time.sleep(FIRST_PAUSE)
             if not self.pending.file.exists():
                 return RunState(STOPPED, "")
-            # Not in /tmp, which a service does not share, and where a killed command would leave it.
+            # Not in /tmp, where a killed command would leave it.
             with tempfile.TemporaryDirectory(dir=self.server.state, prefix="request-") as scratch:
                 self._run = control.start(app_folder(Path(scratch)), {"resume": str(folder.path)})
             for text in control.output(self._run):

@@ -44,9 +44,9 @@ def carry_out(request: httpx.Request, send: Callable[[], httpx.Response]) -> htt
 
 
 def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:
-    while error and not isinstance(error, ssl.SSLCertVerificationError):
-        error = error.__cause__ or error.__context__
-    return error
+    if error is None or isinstance(error, ssl.SSLCertVerificationError):
+        return error
+    return _certificate_error(error.__cause__ or error.__context__)
 
 
 def _certificate_advice(error: ssl.SSLCertVerificationError) -> str:

@@ -56,6 +56,7 @@ def run_supernode(
     from flwr.supercore import heartbeat
     from flwr.supernode import fleet_http_connection, main, start_client_internal
     from flwr.supernode.cli import flower_supernode
+    from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
     command: Any = importlib.import_module(flower_supernode.__module__)
     loop, connection = vars(start_client_internal), vars(fleet_http_connection)
@@ -81,7 +82,7 @@ def run_supernode(
             pause = min(pause + MIN_POLL_SECONDS, seconds) - (now - times["asked"])
         time.sleep(min(max(pause, 0), seconds))
 
-    class Interceptor(connection["NodeAuthHttpInterceptor"]):  # type: ignore[misc]
+    class Interceptor(NodeAuthHttpInterceptor):
         def intercept(self, context: Any, call_next: Any) -> httpx.Response:
             return on_request(context.request, partial(super().intercept, context, call_next))
 
