@@ -10,12 +10,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from hosts import Command, Host
 from runs import print_table
 from workload import summary_of, write_workload
 
 from fedgen_app.engines.processes import supervised
 from fedgen_app.engines.superlink import isolated_environment
+from tests.hosts import Command, Host
 
 HEAD, OTHER, PORT = "10.77.0.1", "10.77.0.2", 6379
 SETTINGS = {"strategy": "lgfl", "model": "witness.py:network", "rounds": 6, "personal.rounds": 2}

@@ -1,9 +1,10 @@
 """What a round costs a real node, beside stock Flower FedAvg on a like deployment.
 
-python benchmarks/edge.py [watch] [table]
+PYTHONPATH=. python benchmarks/edge.py [watch] [table] [job]
 """
 
 import contextlib
+import json
 import re
 import sys
 import tempfile
@@ -16,7 +17,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
-from hosts import SERVER_ADDRESS, Command, Host, hosts
 from runs import PLAIN, print_table
 
 from fedgen_app.config.data import WindowSettings
@@ -26,10 +26,11 @@ from fedgen_app.datasets.inspection import inspect_sites
 from fedgen_app.datasets.public.watch import Watch
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.deploy.scaffold import create
+from tests.hosts import SERVER_ADDRESS, Command, Host, hosts
 
-ROUNDS, STEPS, NODES, TABLE_ROWS = 8, 20, 3, 200_000
-REPEATS = {"watch": 2, "table": 1}
+ROUNDS, STEPS, NODES, TABLE_ROWS = 6, 20, 3, 200_000
 STOCK = Path(__file__).with_name("stock")
+PUMPS = Path(__file__).parents[1] / "examples" / "pumps"
 OURS, PEER = "fedgen", "Stock FedAvg"
 
 # A site's launcher would refuse the stock app.
@@ -125,19 +126,20 @@ def compare(case: str, work: Path) -> None:
     deployed = {name: create(work / name, settings, host=SERVER_ADDRESS) for name in "ab"}
     for folder in work.glob("?/nodes/*"):
         equip(folder, sites, folder.name, schema)
+    for policy in work.glob("a/nodes/*/node.toml"):
+        policy.write_text(policy.read_text().replace("updates = false", "updates = true"))
     for script in work.glob("b/nodes/*/start.sh"):
         script.write_text(re.sub(r"exec python3 .*supernode", STOCK_COMMAND, script.read_text()))
     keys = f"rounds={ROUNDS} nodes={NODES} steps={STEPS} "
     keys += f"inputs={schema.row_shape[-1]} classes={len(schema.task.classes)}"
     stock = ["flwr", "run", STOCK, "fedgen", "--stream", "--run-config"]
+    ours = ["fedgen", "deploy", "run", deployed["a"].path]
     commands = {
-        "a": {OURS: ["fedgen", "deploy", "run", deployed["a"].path]},
-        "b": {PEER: [*stock, keys], f"{PEER}, no validation": [*stock, f"{keys} validate=false"]},
+        "a": {OURS: ours, f"{OURS}, plain sums": [*ours, "--set=privacy.secure-aggregation=false"]},
+        "b": {PEER: [*stock, keys]},
     }
     costs = defaultdict(list)
-    for folder in [*commands] * REPEATS[case]:
-        for log in work.glob(f"{folder}/**/output.log"):
-            log.unlink()
+    for folder in commands:
         with hosts(deployed[folder]) as (server, nodes):
             for name, command in commands[folder].items():
                 costs[name].append(measure([*nodes.values()], Command(server, *command)))
@@ -145,23 +147,46 @@ def compare(case: str, work: Path) -> None:
     def row(name: str) -> list[str]:
         own = Cost(*np.mean([list(vars(each).values()) for each in costs[name]], axis=0))
         ratios = [
-            f"{a.seconds / b.seconds:.2f}" for a, b in zip(costs[OURS], costs[name], strict=True)
+            f"{a.seconds / b.seconds:.3f}" for a, b in zip(costs[name], costs[PEER], strict=True)
         ]
         return [
             name,
-            f"{own.seconds:.1f}",
-            "" if name == OURS else ", ".join(ratios),
-            f"{own.cpu:.1f}",
+            f"{own.seconds:.2f}",
+            "" if name == PEER else ", ".join(ratios),
+            f"{own.cpu:.2f}",
             f"{max(each.peak for each in costs[name]) / 1e6:.0f}",
             f"{own.down / 1e3:.0f} and {own.up / 1e3:.0f}",
             f"{own.whole:.0f}",
         ]
 
-    heads = [case, "Round, s", "fedgen's share", "CPU, s", "Peak, MB", "Down and up, kB", "Run, s"]
+    heads = [
+        case,
+        "Round, s",
+        "Share of stock's",
+        "CPU, s",
+        "Peak, MB",
+        "Down and up, kB",
+        "Run, s",
+    ]
     print_table(heads, map(row, costs))
 
 
+def whole_job(work: Path) -> None:
+    """Time a default run on the pumps example, from the command to the report."""
+    data = {"train": f"{PUMPS}/sites/*.csv", "test": f"{PUMPS}/west.csv", "label": "outcome"}
+    settings = load_settings({"data": data, "data.sites.east.factors.pressure": 0.06895})
+    deployed = create(work / "deployment", settings, host=SERVER_ADDRESS)
+    for file in [*PUMPS.glob("sites/*.csv"), PUMPS / "west.csv"]:
+        (work / "deployment/nodes" / file.stem / "data" / file.name).symlink_to(file)
+    with hosts(deployed) as (server, _):
+        began, out = time.time(), deployed.runs / "job"
+        assert not Command(server, "fedgen", "deploy", "run", deployed.path, "--out", out).finish()
+        seconds, summary = time.time() - began, json.loads((out / "summary.json").read_text())
+    row = f"{seconds:.0f}", summary["rounds_completed"], f"{summary['seconds_per_round']:.2f}"
+    print_table(["Default job at four sites, s", "Rounds", "Round, s"], [row])
+
+
 if __name__ == "__main__":
-    for case in sys.argv[1:] or REPEATS:
+    for case in sys.argv[1:] or ["watch", "table", "job"]:
         with tempfile.TemporaryDirectory() as work:
-            compare(case, Path(work))
+            whole_job(Path(work)) if case == "job" else compare(case, Path(work))

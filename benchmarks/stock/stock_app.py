@@ -50,7 +50,6 @@ def accuracy(model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> fl
 def main(grid: Grid, context: Context) -> None:
     config = context.run_config
     strategy = FedAvg(
-        fraction_evaluate=float(config["validate"]),
         min_train_nodes=config["nodes"],
         min_available_nodes=config["nodes"],
     )

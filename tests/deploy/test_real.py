@@ -93,7 +93,7 @@ def test_only_listed_keys_get_in_and_nodes_cannot_submit(tmp_path):
         refused, own_log = starting(stranger, "--port", free_port())
         with refused as node:
             node.wait(PATIENCE)
-        assert "Failed to initialize the connection" in own_log.read_text()
+        assert "The server refuses this site's key" in own_log.read_text()
         assert "SuperNode ID" not in own_log.read_text()
 
         # What the operator's connection may do at the control port, it may not at the public one.

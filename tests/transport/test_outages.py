@@ -9,7 +9,7 @@ from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.queries import personal
 from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.server.request import RunRequest
-from fedgen_app.transport import registry, waiting
+from fedgen_app.transport import client_grid, registry, waiting
 from tests.fleet import PLAIN_SUMS, SECURE, SHOWING
 from tests.support import execute
 from tests.tables import patients
@@ -281,3 +281,42 @@ def test_the_checkpoint_names_the_clients_in_the_order_of_their_ids(clinics):
     fleet = clinics.fleet(offline="a").at("train", 1, up="a")
     folder = execute(clinics.deployed({"federation.clients": []}), fleet).folder
     assert [each.name for each in Checkpoint.read(folder.checkpoint).members] == [*"bcua"]
+
+
+@pytest.mark.parametrize("kind", ["train", "query.unmask"])
+def test_a_message_that_is_lost_on_the_way_is_noticed_and_sent_again(
+    clinics, calm_run, monkeypatch, kind
+):
+    monkeypatch.setattr(client_grid, "WAIT_SHOWN", 0)
+    monkeypatch.setattr(client_grid, "FIRST_PROBE_SECONDS", 0.05)
+    fleet, request, waits = clinics.fleet(), clinics.deployed(EVERYONE), []
+    pull, lost = fleet.pull_messages, []
+
+    def lose_one(message_ids):
+        replies = list(pull(message_ids))
+        if (("c", kind) in fleet.asked) and not lost:
+            lost.append(replies.pop())
+        waits.append(request.folder.waiting.exists() and request.folder.waiting.read_text())
+        return replies
+
+    monkeypatch.setattr(fleet, "pull_messages", lose_one)
+    finished = execute(request, fleet)
+    assert f"for c to answer {kind}" in waits
+    assert (finished.sha256, finished.metrics) == (
+        calm_run(EVERYONE).sha256,
+        calm_run(EVERYONE).metrics,
+    )
+    assert not request.folder.waiting.exists()
+
+
+def test_a_message_lasts_as_long_as_the_run_waits_for_it(clinics, monkeypatch):
+    fleet, lives, days = clinics.fleet(), [], 3 * 86_400
+    push = fleet.push_messages
+
+    def noting(messages):
+        lives.extend(each.metadata.ttl for each in messages)
+        return push(messages)
+
+    monkeypatch.setattr(fleet, "push_messages", noting)
+    execute(clinics.deployed({"federation.round-timeout": days, "rounds": 1}), fleet)
+    assert min(lives) > days

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -19,31 +19,45 @@ from fedgen_app.engines.superlink import quiet_environment
 
 SERVER_ADDRESS = "10.77.0.1"
 SECONDS_TO_RESTART = 10  # as in the systemd units
+DISK = "size=200m"
 CLEAN = Path(sys.prefix) / "node"  # from `make node-setup`
 
 
 class Host:
-    def __init__(self, folder: Path, running: contextlib.ExitStack) -> None:
+    def __init__(
+        self, folder: Path, running: contextlib.ExitStack, disks: Sequence[str] = ()
+    ) -> None:
+        """Each of `disks` is a subfolder that becomes a small file system of its own."""
         self.folder, self.log = folder, folder / "output.log"
         self.environment = quiet_environment(folder / "state" / "flower")
         # The namespace lasts as long as this does, which ends with our end of its input.
         holder = subprocess.Popen(
-            ["unshare", "--net", "sh", "-c", "echo; exec cat"],
+            ["unshare", "--net", "--mount", "sh", "-c", "echo; exec cat"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
         running.enter_context(holder).stdout.readline()
         self.namespace, self._running = holder.pid, running
         self.ip("link set lo up")
+        self.disks = [folder / each for each in disks]
+        for each in self.disks:
+            subprocess.run(
+                self.inside("mount", "-t", "tmpfs", "-o", DISK, "none", each), check=True
+            )
 
     def inside(self, *command: object) -> list[str]:
-        return ["nsenter", "--target", str(self.namespace), "--net", *map(str, command)]
+        shared = ["--net", "--mount", f"--wd={Path.cwd()}"]
+        return ["nsenter", "--target", str(self.namespace), *shared, *map(str, command)]
+
+    def path(self, file: Path) -> Path:
+        """Return the path by which this process finds one of the host's files."""
+        return Path(f"/proc/{self.namespace}/root{file}")
 
     def ip(self, *commands: str) -> None:
         for command in commands:
             subprocess.run(self.inside("ip", *command.split()), check=True)
 
-    def start(self) -> None:
+    def start(self, restart_seconds: float) -> None:
         """And start again whenever it ends, as its unit would have it."""
         over = threading.Event()
 
@@ -54,7 +68,7 @@ class Host:
                     while self.supervisor.poll() is None and not over.wait(0.2):
                         pass
                     request_stop(self.supervisor)
-                over.wait(SECONDS_TO_RESTART)
+                over.wait(restart_seconds)
 
         thread = threading.Thread(target=keep_up)
         thread.start()
@@ -88,25 +102,29 @@ class Host:
 
 
 @contextlib.contextmanager
-def hosts(deployed: ServerFolder) -> Iterator[tuple[Host, dict[str, Host]]]:
+def hosts(
+    deployed: ServerFolder, own_disks: bool = False, restart_seconds: float = SECONDS_TO_RESTART
+) -> Iterator[tuple[Host, dict[str, Host]]]:
     """The server and the nodes, all connected."""
     with contextlib.ExitStack() as running:
-        server, nodes = Host(deployed.path, running), {}
+        server, nodes = Host(deployed.path, running, ["state", "runs"] * own_disks), {}
         server.ip(
             "link add hub type bridge", f"addr add {SERVER_ADDRESS}/24 dev hub", "link set hub up"
         )
-        server.start()
+        server.start(restart_seconds)
         server.await_log("Nodes may connect")
         for number, listed in enumerate(deployed.read().nodes, 2):
-            node = nodes[listed.client] = Host(node_folder(deployed, listed), running)
+            node = nodes[listed.client] = Host(
+                node_folder(deployed, listed), running, ["state"] * own_disks
+            )
             server.ip(
                 f"link add port{number} type veth peer name wire netns {node.namespace}",
                 f"link set port{number} master hub up",
             )
             node.ip(f"addr add 10.77.0.{number}/24 dev wire", "link set wire up")
-            if not (node.folder / ".venv").exists():
+            if (CLEAN / ".ready").exists() and not (node.folder / ".venv").exists():
                 (node.folder / ".venv").symlink_to(CLEAN)
-            node.start()
+            node.start(restart_seconds)
         for node in nodes.values():
             node.await_log("SuperNode ID")
         yield server, nodes
@@ -115,15 +133,15 @@ def hosts(deployed: ServerFolder) -> Iterator[tuple[Host, dict[str, Host]]]:
 class Command:
     """One of the operator's, on the server."""
 
-    def __init__(self, server: Host, *command: object, cwd: Path | None = None) -> None:
+    def __init__(self, server: Host, *command: object) -> None:
         self.process = subprocess.Popen(
             server.inside(*command),
-            cwd=cwd,
             env=server.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
+        server._running.callback(self.process.kill)
         self._lines: queue.Queue[str | None] = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()
 
