@@ -52,7 +52,7 @@ class Drill:
             each.read_bytes().count(b'"query.unmask"') if each.exists() else 0 for each in logs
         )
 
-    def await_progress(self, patience=600):
+    def await_progress(self, patience=300):
         """Return the seconds until every site has been in two more sums, or the run has ended."""
         started, before = time.monotonic(), self.replies
         while self.replies < before + 2 and not self.is_finished:

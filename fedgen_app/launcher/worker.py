@@ -1,12 +1,12 @@
 """A worker is a fork of the executor that answers the messages of one run, and of no other."""
 
+import mmap
 import multiprocessing
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-
-import psutil
+from pathlib import Path
 
 from fedgen_app.transport.flower_internals.tasks import Task
 
@@ -55,14 +55,14 @@ class Workers:
 
     def _work(self, executors: Connection, own: Connection) -> None:
         executors.close()  # so that the executor's end is this one's too
-        process = psutil.Process()
-        limit = _unshared(process) + MAX_GROWTH
+        limit = _own_bytes() + MAX_GROWTH
         with suppress(EOFError, BrokenPipeError):
             while True:
                 self._carry_out(own.recv())
-                own.send(_unshared(process) < limit)
+                own.send(_own_bytes() < limit)
 
 
-def _unshared(process: psutil.Process) -> int:
-    memory = process.memory_info()
-    return int(memory.rss - memory.shared)
+def _own_bytes() -> int:
+    """Return this process's resident memory, without the files that it has mapped."""
+    _, resident, of_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - of_files) * mmap.PAGESIZE
