@@ -44,7 +44,7 @@ _UNIT = """\
 Description=fedgen {folder}
 Wants=network-online.target
 After=network-online.target
-# After a crash the server refuses a node for up to a minute, so never stop trying.
+# A full disk or a wrong clock may pass, so never stop trying.
 StartLimitIntervalSec=0
 
 [Service]
@@ -114,7 +114,8 @@ the account that runs start.sh.
 3. In this folder, as the account that runs start.sh:
 
   .venv/bin/fedgen deploy run .        trains as config.yaml says, into runs/
-  .venv/bin/fedgen resume runs/NAME    goes on after an interruption
+  .venv/bin/fedgen deploy status .     shows the sites, the round and what it waits for
+  .venv/bin/fedgen deploy stop .       stops it, as it otherwise resumes by itself
 
 """
 

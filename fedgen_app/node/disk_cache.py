@@ -1,4 +1,4 @@
-"""A real node caches on its disk, since each message there starts a new process.
+"""A real node caches on its disk, since its worker may give way to another at any message.
 
 With its rows encoded here, a message that trains reads no file of the user's and loads no reader.
 """

@@ -37,7 +37,7 @@ from fedgen_app.queries.secure import UNMASK
 from fedgen_app.transport.jobs import Job, Outcome, RunSpec, Unpacked, pack_outcomes, unpack_jobs
 
 # A handler takes the node, Flower's context and the clients' requests, and gives a reply for each.
-# It is imported only when needed, because a real node starts a process for every message.
+# It is imported only when needed, so that a real node's worker loads no more than it uses.
 HANDLERS: dict[Query[Any, Any], str] = {
     schema.PROFILE_COLUMNS: "schema_handlers:profile_columns",
     schema.SKETCH: "schema_handlers:sketch",

@@ -13,7 +13,7 @@ from fedgen_app.config.privacy import Policy
 from fedgen_app.privacy.identity import SignedKey
 from fedgen_app.transport.flower_internals import FIRST_NODE_ID, UNREACHABLE, assign_message_id
 from fedgen_app.transport.jobs import ABSENT, FAILED, Job, Outcome, pack_jobs, unpack_outcomes
-from fedgen_app.transport.polling_grid import WAIT_SHOWN, PollingGrid, pause
+from fedgen_app.transport.polling_grid import PollingGrid, pause
 from fedgen_app.transport.registry import TIMEOUTS_UNTIL_LOST, ClientRegistry
 
 OFFLINE = "its node is offline"
@@ -178,7 +178,7 @@ class ClientGrid(PollingGrid):
 
     def _while_waiting(self, seconds: float) -> None:
         """Probe the nodes that owe a reply. They answer in order, so that shows a lost message."""
-        if seconds < WAIT_SHOWN or not (self._in_flight and self.registry.has_own_data):
+        if not (self._in_flight and self.registry.has_own_data):
             return
         owed = [each for _, enclosed in self._in_flight.values() for each in enclosed]
         names = sorted({self.clients[each.metadata.dst_node_id].name for each in owed})

@@ -10,7 +10,6 @@ from flwr.serverapp import Grid
 from fedgen_app.transport.flower_internals import Run
 
 MIN_PAUSE, MAX_PAUSE = 0.005, 0.5
-WAIT_SHOWN = 2  # seconds, after which `fedgen deploy status` says what a run waits for
 
 
 def pause(since: float, asked: float | None = None) -> None:
@@ -50,12 +49,11 @@ class PollingGrid(Grid):
         message_ids = list(self.push_messages(messages))
         replies: dict[str, Message] = {}
         while True:
-            asked = time.monotonic()
+            self._while_waiting((asked := time.monotonic()) - started)
             for reply in self.pull_messages([each for each in message_ids if each not in replies]):
                 replies[reply.metadata.reply_to_message_id] = reply
             if len(replies) == len(message_ids) or time.monotonic() >= deadline:
                 return [replies[each] for each in message_ids if each in replies]
-            self._while_waiting(time.monotonic() - started)
             pause(started, asked)
 
     def _while_waiting(self, seconds: float) -> None:

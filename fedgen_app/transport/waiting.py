@@ -9,7 +9,7 @@ from fedgen_app.common.formatting import join_limited, list_reasons, print_lines
 from fedgen_app.common.normalize import name_key
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.queries.clients import ClientInfo
-from fedgen_app.transport.polling_grid import WAIT_SHOWN, pause
+from fedgen_app.transport.polling_grid import pause
 from fedgen_app.transport.registry import ClientRegistry
 
 QUIET_SECONDS = 15
@@ -33,7 +33,7 @@ def wait_for_nodes(registry: ClientRegistry, data: DataSettings) -> None:
         missing = sorted({name for name in expected if name_key(name) not in present})
         if _all_connected(registry, missing) or waited >= federation.connect_timeout:
             break
-        if waited > WAIT_SHOWN:
+        if missing:
             registry.on_wait(f"for sites to connect. {_status(registry, missing)}".rstrip("."))
         if waited > QUIET_SECONDS and missing and shown != _status(registry, missing):
             shown = _status(registry, missing)

@@ -1,6 +1,7 @@
 """A deployed run finishes by itself through faults, or its parties end with the fix."""
 
 import os
+import re
 import shutil
 import ssl
 import subprocess
@@ -39,9 +40,9 @@ def test_a_run_outlasts_a_cut_a_full_disk_and_a_reboot_of_the_server(tmp_path):
         drill.await_progress()
         drill.await_progress()
         with drill.cut("a"):
-            time.sleep(3)
+            time.sleep(1)
             status = drill.operate("status").stdout
-        assert "for a to answer" in status
+        assert re.search(r"It has waited \d+ s for a(, b)? to (answer|come back)", status)
         assert "Run run is " in status
         drill.await_progress()
         with drill.full_disk("b"):

@@ -287,7 +287,6 @@ def test_the_checkpoint_names_the_clients_in_the_order_of_their_ids(clinics):
 def test_a_message_that_is_lost_on_the_way_is_noticed_and_sent_again(
     clinics, calm_run, monkeypatch, kind
 ):
-    monkeypatch.setattr(client_grid, "WAIT_SHOWN", 0)
     monkeypatch.setattr(client_grid, "FIRST_PROBE_SECONDS", 0.05)
     fleet, request, waits = clinics.fleet(), clinics.deployed(EVERYONE), []
     pull, lost = fleet.pull_messages, []

@@ -19,7 +19,7 @@ from flwr.supercore.task_identity import TaskIdentity
 __all__ = ["Run"]
 
 PREFER_WAIT = ("prefer", "wait=10")  # the header of RFC 7240 that asks for a long poll
-PIECE_SECONDS = 0.02  # where Flower waits a second
+PIECE_SECONDS = {"initial_backoff": 0.02, "backoff_cap": 1}  # where Flower waits 1 and 10
 CLOCK_AHEAD, CLOCK_BEHIND = SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE  # that a node's may be
 FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
 # A SuperLink replies with these errors in place of a node that it cannot reach.
@@ -54,4 +54,4 @@ def prefer_long_polls(grid: Grid) -> None:
 
 def pull_promptly(module: dict[str, Any]) -> None:
     """Have the module ask again soon for a piece of a message that is still being pushed."""
-    module["pull_objects"] = partial(module["pull_objects"], initial_backoff=PIECE_SECONDS)
+    module["pull_objects"] = partial(module["pull_objects"], **PIECE_SECONDS)
