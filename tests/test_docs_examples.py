@@ -91,7 +91,7 @@ def test_the_readmes_config_is_whole_and_its_commands_run(tmp_path, monkeypatch)
         if not line.startswith("fedgen deploy try"):
             app(shlex.split(line, comments=True)[1:], standalone_mode=False)
     assert Finished(tmp_path / "runs/mine").summary["test_auc"] > 0.85
-    assert len(list(tmp_path.glob("runs/*/report.html"))) == 3
+    assert len(list(tmp_path.glob("runs/*/report.html"))) == 4
     assert (tmp_path / "deployment/server").is_dir()
 
 

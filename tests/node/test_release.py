@@ -60,7 +60,7 @@ def test_a_whole_run_sends_nothing_that_was_not_released(clinics, monkeypatch):
     monkeypatch.setattr(dispatch, "pack_outcomes", lambda each: sent.extend(each) or pack(each))
     linear, private = {"model": {"name": "linear", "hidden": None}}, {"privacy.epsilon": 500}
     for settings in (
-        {"strategy": "lgfl", "threshold": "f1", "rounds": 2},
+        {"strategy": "lgfl", "threshold": "f1", "rounds": 2, "evaluation.importance": True},
         linear | PLAIN_SUMS,
         private,
         private | {"data.test-clients": []},

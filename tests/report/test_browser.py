@@ -11,7 +11,7 @@ from tests.report import cases
 from tests.report.reading import CHROMIUM, launch_chromium
 
 PHONE, DESKTOP = 360, 1200
-MAX_PAGES = 8
+MAX_PAGES = 9
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
 

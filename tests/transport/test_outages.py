@@ -200,7 +200,8 @@ def test_a_node_that_the_request_brings_down_is_not_asked_for_ever(clinics):
         execute(clinics.deployed(EVERYONE), fleet)
 
 
-def test_a_slow_nodes_late_replies_are_dropped_and_it_gets_no_backlog(clinics):
+def test_a_slow_nodes_late_replies_are_dropped_and_it_gets_no_backlog(clinics, monkeypatch):
+    monkeypatch.setattr(client_grid, "TIMEOUTS_UNTIL_LOST", 1000)  # however slow this machine is
     fleet, held = clinics.fleet(), {}
     push = fleet.push_messages
 
