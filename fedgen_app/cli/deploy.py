@@ -162,7 +162,7 @@ def remove(
     folder: ServerArgument,
     client: Annotated[str, typer.Argument(metavar="NAME", help="The site.")],
 ) -> None:
-    """Revoke a site's key for good, and wait for that site no more."""
+    """Revoke a site's key, and wait for that site no more."""
     from fedgen_app.deploy.server_folder import ServerFolder
     from fedgen_app.deploy.upkeep import remove_node
 

@@ -72,13 +72,13 @@ def _serving(server: ServerFolder) -> Iterator[tuple[Control, Process]]:
 
 
 def _command(server: ServerFolder, manifest: Manifest) -> list[object]:
+    # Without a database, which would take most of a round. The folder has the keys and the runs.
     options = {
         "--host": LOOPBACK,
         "--port": manifest.control_port,
         "--ssl-ca-certfile": server.authority,
         "--ssl-certfile": server.certificate,
         "--ssl-keyfile": server.key,
-        "--database": server.state / "superlink.db",
     }
     flags = ["--enable-supernode-auth", "--disable-runtime-dependency-installation"]
     return [
@@ -129,7 +129,7 @@ def _sync_keys(registry: Control, manifest: Manifest) -> None:
             registry.register(key, name)
             print_lines(f"Registered the key of {client}.")
         except httpx.HTTPError:  # the other sites can still connect
-            print_lines(f"The SuperLink refuses {client}'s key. If it was listed before, renew it.")
+            print_lines(f"The SuperLink refuses {client}'s key. Restart to list it again.")
 
 
 def _follow_manifest(server: ServerFolder, control: Control, seen: bytes) -> bytes:

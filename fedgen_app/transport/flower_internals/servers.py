@@ -1,5 +1,6 @@
 """Run Flower's own SuperLink and SuperNode, with a guard around their ports and shorter waits."""
 
+import hashlib
 import importlib
 import os
 import threading
@@ -39,8 +40,29 @@ def run_superlink(guard: Guard) -> None:
         threading.Thread(target=watch, args=[lifespan], daemon=True).start()
 
     module.SuperLinkLifespan.startup = start_and_watch
+    _name_nodes_by_key()
     _guard(main, guard)
     module.flower_superlink()
+
+
+def _name_nodes_by_key() -> None:
+    """Derive a node's id from its key, so that it stays valid when the SuperLink restarts."""
+    from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
+
+    states: Any = InMemoryLinkState
+    create_node = states.create_node
+
+    def create_named(state: Any, *values: Any, **named: Any) -> int:
+        drawn = create_node(state, *values, **named)
+        with state.lock:
+            node = state.nodes.pop(drawn)
+            node.node_id = int.from_bytes(hashlib.sha256(node.public_key).digest()[:8])
+            state.nodes[node.node_id] = node
+            state.node_public_key_to_node_id[node.public_key] = node.node_id
+            state.owner_to_node_ids[node.owner_aid] ^= {drawn, node.node_id}
+        return int(node.node_id)
+
+    states.create_node = create_named
 
 
 def run_supernode(
