@@ -5,6 +5,7 @@ interface for nodes checks every request's signature itself.
 """
 
 import ssl
+from asyncio import CancelledError
 from functools import partial
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def create_app(upstream: httpx.AsyncClient) -> Starlette:
                 body += chunk
             headers = _end_to_end(request.headers.items())
             reply = await upstream.post(path, content=bytes(body), headers=headers)
-        except (httpx.TransportError, ClientDisconnect):
+        except (httpx.TransportError, ClientDisconnect, CancelledError):  # the last on a shutdown
             return PlainTextResponse("The SuperLink is not answering.", 503)  # nodes try again
         return Response(reply.content, reply.status_code, _end_to_end(reply.headers.multi_items()))
 
