@@ -46,13 +46,13 @@ def test_a_local_run_needs_neither_ray_nor_seglearns_code(tmp_path):
     assert not loaded & {"ray", "seglearn", "sklearn"}
 
 
-def test_flowers_private_names_stay_in_one_file():
+def test_flowers_private_names_stay_in_one_package():
     public = ("flwr.app ", "flwr.clientapp ", "flwr.serverapp ", "flwr.serverapp.strategy ")
     users = {
-        file.name
+        file.parent.name
         for file in PACKAGE.rglob("*.py")
         for line in file.read_text().splitlines()
         if line.strip().startswith(("from flwr", "import flwr"))
         and not any(name in line for name in public)
     }
-    assert users == {"flower_internals.py"}
+    assert users == {"flower_internals"}

@@ -55,10 +55,13 @@ def test_a_simulations_replies_need_no_packing(run):
     assert (packed.sha256, packed.metrics) == (unpacked.sha256, unpacked.metrics)
 
 
-def test_shared_arrays_travel_once():
-    record = ArrayRecord([np.zeros(1000)])
+@pytest.mark.parametrize("size", [1000, 10**6])
+def test_shared_arrays_travel_once(size):
+    record = ArrayRecord([np.arange(size, dtype=float)])
     envelope = pack(None, [RecordDict({"a": ArrayRecord(dict(record))}) for _ in range(5)])
-    assert len(envelope["payload"]["bytes"].data) == len(record["0"].data)
+    assert len(envelope) == 1 + (size > 1000)  # Flower cuts only an array into pieces
+    sent = envelope["manifest"].get("bytes") or envelope["payload"]["bytes"].data
+    assert sent == record["0"].data == unpack(envelope)[1][4]["a"]["0"].data
 
 
 def adding_grid(nodes, seen):

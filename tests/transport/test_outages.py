@@ -301,7 +301,7 @@ def test_a_message_that_is_lost_on_the_way_is_noticed_and_sent_again(
 
     monkeypatch.setattr(fleet, "pull_messages", lose_one)
     finished = execute(request, fleet)
-    assert f"for c to answer {kind}" in waits
+    assert any(f"c to answer {kind}" in str(each) for each in waits)
     assert (finished.sha256, finished.metrics) == (
         calm_run(EVERYONE).sha256,
         calm_run(EVERYONE).metrics,
