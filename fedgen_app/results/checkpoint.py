@@ -64,7 +64,6 @@ class Lineage:
 
     run: str
     weights_sha256: str
-    rows: int  # that it trained on
     rounds: int  # that its model has behind it
     expected: dict[str, Any] | None  # at a new site
     masked: dict[str, dict[str, Any]]  # the audit's entries, of features masked whole or in part

@@ -103,7 +103,6 @@ class EarlierRun:
         return Lineage(
             run=self.folder.path.name,
             weights_sha256=self.model.sha256,
-            rows=self.model.schema.task.training_rows,
             rounds=summary["delivered_round"] + (before.rounds if before else 0),
             expected=summary["expected_at_new_site"],
             masked=absent

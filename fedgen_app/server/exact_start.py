@@ -1,7 +1,6 @@
 """Ask the training sites for the sums that give the exact pooled fit."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -9,13 +8,10 @@ from fedgen_app.builders.exact_start import Reader, fit_start
 from fedgen_app.builders.network import initial_network
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.models.state import MASKS, ModelState
-from fedgen_app.models.wide_deep import ADDITIVE
 from fedgen_app.queries.training import OFFSET, REGRESSION_SUMS
 from fedgen_app.server.federation import RunFederation
 from fedgen_app.training.pooled_fit import SiteRows
 from fedgen_app.transport.exchange import ask
-
-MUCH_MORE = 1.5
 
 
 def exact_start(
@@ -28,10 +24,7 @@ def exact_start(
     grid, settings, left_out = run.grid, run.settings, dict[str, str]()
     masks = {} if state.masks is None else {MASKS: state.masks}
     is_correction = continues and run.recipe.network == "wide-deep"
-    if is_correction and run.progress.lineage:
-        # With far more rows than before, the earlier fit is a poorer prior than none.
-        if run.schema.task.training_rows >= MUCH_MORE * run.progress.lineage.rows:
-            state = replace(state, buffers=state.buffers | {ADDITIVE: 0 * state.buffers[ADDITIVE]})
+    if is_correction:
         masks |= {OFFSET + name: each for name, each in state.network_arrays.items()}
     counts = {name: grid.clients[node].rows for name, node in grid.training.items()}
     # The fit takes each secure sum for one site, under the name of its first.
