@@ -112,10 +112,22 @@ def run_supernode(
     pull_promptly(loop)
     command.start_client_internal = start_without_superexec
     loop.update(time=SimpleNamespace(sleep=sleep), _pull_and_store_message=pull_and_announce)
+    loop.update(_push_messages=partial(push_until_answered, loop["_push_messages"]))
     connection.update(NodeAuthHttpInterceptor=Interceptor)
     for module in (connection, vars(heartbeat)):
         module.update(HEARTBEAT_DEFAULT_INTERVAL=HEARTBEAT_SECONDS)
     flower_supernode()
+
+
+def push_until_answered(push: Callable[..., None], state: Any, **options: Any) -> None:
+    """Push replies until none is owed, where Flower stops at the first that it finds.
+
+    That one may answer a message whose receipt failed. Every later reply would then wait for
+    the message after its own.
+    """
+    push(state=state, **options)
+    while state.msg_store:
+        push(state=state, **options)
 
 
 def _guard(module: Any, guard: Guard) -> None:
