@@ -3,11 +3,12 @@
 import time
 
 from flwr.app import Error, Message, Metadata, RecordDict
+from flwr.supercore.constant import TaskType
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 from flwr.supernode import start_client_internal as loop
 from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
 
-from fedgen_app.transport.flower_internals.servers import push_until_answered
+from fedgen_app.transport.flower_internals.servers import push_until_answered, tasks_withheld
 
 
 def instruction(name):
@@ -34,3 +35,11 @@ def test_a_reply_to_a_dropped_message_does_not_hold_back_the_next():
     state.store_message(current)
     push_until_answered(loop._push_messages, state, object_store=store, send=send, push_object=None)
     assert sent == ["dropped", "current"]
+
+
+def test_a_task_is_claimed_only_once_its_message_has_arrived():
+    state = InMemoryNodeState(InMemoryObjectStore())
+    with tasks_withheld(state):
+        task = state.create_task(task_type=TaskType.CLIENT_APP, run_id=1, fab_hash="code")
+        assert state.claim_task(task) is None
+    assert state.claim_task(task)

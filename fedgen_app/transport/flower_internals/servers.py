@@ -5,7 +5,8 @@ import importlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -91,7 +92,9 @@ def run_supernode(
 
     def pull_and_announce(**options: Any) -> Any:
         times["asked"] = time.monotonic()
-        if (run := pull(**options)) is not None:
+        with tasks_withheld(options["state"]):
+            run = pull(**options)
+        if run is not None:
             times["received"] = time.monotonic()
             on_task()
         return run
@@ -117,6 +120,16 @@ def run_supernode(
     for module in (connection, vars(heartbeat)):
         module.update(HEARTBEAT_DEFAULT_INTERVAL=HEARTBEAT_SECONDS)
     flower_supernode()
+
+
+@contextmanager
+def tasks_withheld(state: Any) -> Iterator[None]:
+    """Let no task be claimed meanwhile, as Flower offers one before its message has arrived."""
+    state.claim_task = lambda *_: None
+    try:
+        yield
+    finally:
+        del state.claim_task
 
 
 def push_until_answered(push: Callable[..., None], state: Any, **options: Any) -> None:
