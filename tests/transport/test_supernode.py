@@ -2,13 +2,14 @@
 
 import time
 
+import pytest
 from flwr.app import Error, Message, Metadata, RecordDict
 from flwr.supercore.constant import TaskType
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 from flwr.supernode import start_client_internal as loop
 from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
 
-from fedgen_app.transport.flower_internals.servers import push_until_answered, tasks_withheld
+from fedgen_app.transport.flower_internals.servers import pull_whole_or_nothing, push_until_answered
 
 
 def instruction(name):
@@ -37,9 +38,15 @@ def test_a_reply_to_a_dropped_message_does_not_hold_back_the_next():
     assert sent == ["dropped", "current"]
 
 
-def test_a_task_is_claimed_only_once_its_message_has_arrived():
-    state = InMemoryNodeState(InMemoryObjectStore())
-    with tasks_withheld(state):
-        task = state.create_task(task_type=TaskType.CLIENT_APP, run_id=1, fab_hash="code")
-        assert state.claim_task(task) is None
-    assert state.claim_task(task)
+@pytest.mark.parametrize("run", [1, None], ids=["arrives", "its run ends on the way"])
+def test_a_task_is_offered_only_for_a_message_that_has_arrived(run):
+    state, tasks = InMemoryNodeState(InMemoryObjectStore()), []
+
+    def pull(state):
+        tasks.append(state.create_task(task_type=TaskType.CLIENT_APP, run_id=1, fab_hash="code"))
+        state.store_message(instruction("message"))
+        assert state.claim_task(tasks[0]) is None
+        return run
+
+    assert pull_whole_or_nothing(pull, state) == run
+    assert bool(state.claim_task(tasks[0])) == bool(state.get_messages_legacy()) == (run == 1)

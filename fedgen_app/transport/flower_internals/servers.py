@@ -5,13 +5,13 @@ import importlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import httpx
+from flwr.common.constant import Status, SubStatus
 
 from fedgen_app.transport.flower_internals import pull_promptly
 
@@ -42,6 +42,7 @@ def run_superlink(guard: Guard) -> None:
 
     module.SuperLinkLifespan.startup = start_and_watch
     _name_nodes_by_key()
+    _refuse_unlisted_keys()
     _guard(main, guard)
     module.flower_superlink()
 
@@ -64,6 +65,21 @@ def _name_nodes_by_key() -> None:
         return int(node.node_id)
 
     states.create_node = create_named
+
+
+def _refuse_unlisted_keys() -> None:
+    """Answer 401, where Flower answers as it does to a listed node that need only try again."""
+    from flwr.supercore.error import ApiErrorCode, FlowerError
+    from flwr.superlink.servicer.fleet import fleet_handlers
+
+    activate = fleet_handlers.activate_node
+
+    def activate_listed(request: Any, state: Any) -> Any:
+        if state.get_node_id_by_public_key(request.public_key) is None:
+            raise FlowerError(ApiErrorCode.ACCOUNT_AUTHENTICATION_FAILED, "The key is not listed.")
+        return activate(request, state)
+
+    vars(fleet_handlers).update(activate_node=activate_listed)
 
 
 def run_supernode(
@@ -92,9 +108,7 @@ def run_supernode(
 
     def pull_and_announce(**options: Any) -> Any:
         times["asked"] = time.monotonic()
-        with tasks_withheld(options["state"]):
-            run = pull(**options)
-        if run is not None:
+        if (run := pull_whole_or_nothing(pull, **options)) is not None:
             times["received"] = time.monotonic()
             on_task()
         return run
@@ -122,12 +136,21 @@ def run_supernode(
     flower_supernode()
 
 
-@contextmanager
-def tasks_withheld(state: Any) -> Iterator[None]:
-    """Let no task be claimed meanwhile, as Flower offers one before its message has arrived."""
+def pull_whole_or_nothing(pull: Callable[..., Any], state: Any, **options: Any) -> Any:
+    """Pull a message, and offer its task only once it has arrived whole.
+
+    Flower offers the task first, and keeps both if the run ends meanwhile. A worker would then
+    wait for the rest for ever.
+    """
     state.claim_task = lambda *_: None
     try:
-        yield
+        if (run := pull(state=state, **options)) is None and state.msg_store:
+            for message in list(state.msg_store):
+                state.object_store.delete(message)
+            state.delete_messages()
+            for task in state.get_tasks(statuses=[Status.PENDING]):
+                state.finish_task(task.task_id, SubStatus.FAILED, "Its message never arrived.")
+        return run
     finally:
         del state.claim_task
 
@@ -135,8 +158,8 @@ def tasks_withheld(state: Any) -> Iterator[None]:
 def push_until_answered(push: Callable[..., None], state: Any, **options: Any) -> None:
     """Push replies until none is owed, where Flower stops at the first that it finds.
 
-    That one may answer a message whose receipt failed. Every later reply would then wait for
-    the message after its own.
+    If that one answers an earlier message, every later reply would wait for the message after
+    its own.
     """
     push(state=state, **options)
     while state.msg_store:

@@ -71,7 +71,7 @@ def test_what_the_server_relays_cannot_be_read_without_the_recipients_key(study,
 
     seen = [file.read_bytes() for file in finished.folder.path.iterdir()]
     for content in (message.content for pair in edge.relayed for message in pair):
-        seen += [content["payload"]["bytes"].data, content["manifest"]["json"].encode()]
+        seen += [content["manifest"]["bytes"], content["manifest"]["json"].encode()]
     seen = b"".join(seen)
     assert finished.model.state.weights["0.weight"].tobytes() in seen  # the search can find things
     assert not [each for each in secrets if each in seen or each.hex().encode() in seen]
