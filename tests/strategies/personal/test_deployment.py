@@ -236,7 +236,7 @@ def test_a_phases_reviews_reach_a_node_in_one_message_with_each_model_once(study
     sent = [(content, jobs) for content, jobs in sent if any(asks(j, REVIEW.name) for j in jobs)]
     assert [len(jobs) for _, jobs in sent] == [2, 2]
     payloads = ChainMap(*(each.request.payloads for each in edge.requests(REVIEW.name)))
-    sizes = {len(content["payload"]["bytes"].data) for content, _ in sent}
+    sizes = {len(content["manifest"]["bytes"]) for content, _ in sent}
     assert sizes == {sum(map(len, payloads.values()))}
     assert finished.summary["personal"]["left_out"] == []
 
