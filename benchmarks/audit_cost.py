@@ -39,8 +39,9 @@ class Metered(LocalGrid):
 
     def pull_messages(self, message_ids):
         replies = super().pull_messages(message_ids)
-        packed = (pack_outcomes(unpack_outcomes(each.content)) for each in replies)
-        self.sent[self._stage] += sum(each["payload"].count_bytes() for each in packed)
+        for packed in (pack_outcomes(unpack_outcomes(each.content)) for each in replies):
+            large = sum(each.count_bytes() for each in packed.array_records.values())
+            self.sent[self._stage] += large + len(packed["manifest"].get("bytes", b""))
         return replies
 
 
