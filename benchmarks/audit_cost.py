@@ -15,6 +15,7 @@ from fedgen_app.client_app import app
 from fedgen_app.config.sources import load_settings
 from fedgen_app.server.experiment import run_experiment
 from fedgen_app.server.request import RunRequest
+from fedgen_app.transport.envelope import payload_of
 from fedgen_app.transport.jobs import pack_outcomes, unpack_jobs, unpack_outcomes
 from fedgen_app.transport.local_grid import LocalGrid
 
@@ -39,9 +40,8 @@ class Metered(LocalGrid):
 
     def pull_messages(self, message_ids):
         replies = super().pull_messages(message_ids)
-        for packed in (pack_outcomes(unpack_outcomes(each.content)) for each in replies):
-            large = sum(each.count_bytes() for each in packed.array_records.values())
-            self.sent[self._stage] += large + len(packed["manifest"].get("bytes", b""))
+        packed = (pack_outcomes(unpack_outcomes(each.content)) for each in replies)
+        self.sent[self._stage] += sum(len(payload_of(each)) for each in packed)
         return replies
 
 

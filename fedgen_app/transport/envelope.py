@@ -46,11 +46,15 @@ def pack(header: Any, contents: Sequence[RecordDict]) -> RecordDict:
     return RecordDict({"manifest": ConfigRecord({"json": manifest}), "payload": payload})
 
 
+def payload_of(envelope: RecordDict) -> bytes:
+    """Return the envelope's bytes, whether they travel in its manifest or as an array."""
+    inline: Any = envelope.config_records["manifest"].get("bytes")
+    return envelope.array_records["payload"]["bytes"].data if inline is None else inline
+
+
 def unpack(envelope: RecordDict) -> tuple[Any, list[RecordDict]]:
     header, described, lengths = json.loads(str(envelope.config_records["manifest"]["json"]))
-    payload: Any = envelope.config_records["manifest"].get("bytes")
-    if payload is None:
-        payload = envelope.array_records["payload"]["bytes"].data
+    payload = payload_of(envelope)
     chunks = [payload[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
 
     def restore(value: Any) -> Any:

@@ -13,6 +13,7 @@ from fedgen_app.node.personal import reviewer
 from fedgen_app.privacy.sealing import new_secret, unseal
 from fedgen_app.queries.personal import ADAPT, ENROL, REVIEW, SELECT, TEST_PERSONAL
 from fedgen_app.server.request import RunRequest
+from fedgen_app.transport.envelope import payload_of
 from fedgen_app.transport.jobs import unpack_jobs
 from tests.strategies.personal.federation import Edge, Study, asks, site
 from tests.support import execute, tapped_grid
@@ -71,7 +72,7 @@ def test_what_the_server_relays_cannot_be_read_without_the_recipients_key(study,
 
     seen = [file.read_bytes() for file in finished.folder.path.iterdir()]
     for content in (message.content for pair in edge.relayed for message in pair):
-        seen += [content["manifest"]["bytes"], content["manifest"]["json"].encode()]
+        seen += [payload_of(content), content["manifest"]["json"].encode()]
     seen = b"".join(seen)
     assert finished.model.state.weights["0.weight"].tobytes() in seen  # the search can find things
     assert not [each for each in secrets if each in seen or each.hex().encode() in seen]
@@ -236,7 +237,7 @@ def test_a_phases_reviews_reach_a_node_in_one_message_with_each_model_once(study
     sent = [(content, jobs) for content, jobs in sent if any(asks(j, REVIEW.name) for j in jobs)]
     assert [len(jobs) for _, jobs in sent] == [2, 2]
     payloads = ChainMap(*(each.request.payloads for each in edge.requests(REVIEW.name)))
-    sizes = {len(content["manifest"]["bytes"]) for content, _ in sent}
+    sizes = {len(payload_of(content)) for content, _ in sent}
     assert sizes == {sum(map(len, payloads.values()))}
     assert finished.summary["personal"]["left_out"] == []
 
