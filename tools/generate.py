@@ -9,21 +9,43 @@ from fedgen_app.config.yaml_text import format_inline
 from fedgen_app.server.request import declared_keys
 
 PROJECT = Path(__file__).parents[1]
+COMMON_KEYS = {
+    "config": "a YAML file's absolute path, or a preset; watch if not given",
+    "out": "the results folder; a new one in runs/ if not given",
+    "strategy": "fedgen, fedavg, fedprox, finetune, lgfl, ...",
+    "rounds": "the number of training rounds",
+    "seed": "it fixes the result",
+    "model": "wide-deep, linear, mlp, cnn, ...",
+    "privacy.epsilon": "the budget of differential privacy, such as 3",
+    "resume": "a run's folder to continue; give no other key with it",
+}
 
 
 def generated() -> dict[Path, str]:
     """Return each file's text as it should be."""
-    keys = [f'"{key}" = ""' for key in declared_keys()]
     rows = [
         f"| `{key}` | `{format_inline(field.default)}` | {field.description} |"
         for key, field in value_keys().items()
         if key.partition(".")[0] in GLOBAL_STRATEGIES
     ]
     blocks = {
-        PROJECT / "pyproject.toml": ("[tool.flwr.app.config]", keys),
+        PROJECT / "pyproject.toml": ("[tool.flwr.app.config]", _run_config_lines()),
         PROJECT / "docs/settings.md": ("| `strategy-options` |", rows),
     }
     return {file: _with_block(file.read_text(), *block) for file, block in blocks.items()}
+
+
+def _run_config_lines() -> list[str]:
+    declared = {key: f'"{key}" = ""' for key in declared_keys()}
+    common = {declared.pop(key): comment for key, comment in COMMON_KEYS.items()}
+    width = max(map(len, common))
+    return [
+        "# These are the keys that most runs change.",
+        *(f"{line:<{width}}  # {comment}" for line, comment in common.items()),
+        "#",
+        "# All the others follow, as `make generate` writes them. docs/settings.md describes each.",
+        *declared.values(),
+    ]
 
 
 def _with_block(text: str, heading: str, lines: list[str]) -> str:
