@@ -1,15 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# The demonstrations do without the tests' tools and the large extras, unless they are there.
+CORE := .venv/.core
+RUNNABLE := $(if $(wildcard $(READY)),$(READY),$(CORE))
+
+# pip's output goes to a log, which is shown whole if it fails.
+LOG := .venv/install.log
+install = $(BIN)/pip install --disable-pip-version-check $(1) >$(LOG) 2>&1 || { cat $(LOG) >&2; exit 1; }
 
 NODE := .venv/node
 NODE_READY := $(NODE)/.ready
 
-.PHONY: run test gpu lint generate setup node-setup
+.PHONY: run demo test gpu lint generate setup node-setup
 
 # Passes options on, as in: make run ARGS="--set strategy=fedavg"
-run: $(READY)
-	$(BIN)/fedgen run --engine ray $(ARGS)
+run: $(RUNNABLE)
+	@$(BIN)/fedgen run --engine ray $(ARGS)
+
+demo: $(RUNNABLE)
+	@$(BIN)/fedgen demo $(ARGS)
 
 # Three workers keep two cores busy, since Flower's processes often wait. Many tests start Python
 # anew, which is quicker with bytecode.
@@ -50,9 +60,17 @@ $(NODE)/.torch: constraints.txt fedgen_app/deploy/packages.py
 	$(NODE)/bin/pip install --quiet $$(grep '^torch==' constraints.txt)
 	touch $@
 
-$(READY): pyproject.toml constraints.txt
+$(READY): $(CORE)
+	@echo "Installing the extras and the tools for development ..."
+	@$(call install,--constraint constraints.txt --editable '.[datasets,onnx,pretrained,dev]')
+	@touch $@
+
+$(CORE): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("fedgen needs Python 3.11 or newer. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $$(grep '^torch==' constraints.txt)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[datasets,onnx,pretrained,dev]'
-	touch $@
+	@echo "Setting up .venv, which takes a few minutes the first time. To watch: tail -F $(LOG)"
+	@$(PYTHON) -m venv .venv
+	@echo "Installing PyTorch ..."
+	@$(call install,$$(grep '^torch==' constraints.txt))
+	@echo "Installing Flower, Ray and fedgen ..."
+	@$(call install,--constraint constraints.txt --editable '.[onnx]')
+	@touch $@

@@ -79,6 +79,14 @@ def run(
 
 
 @app.command()
+def demo(out: OutOption = None) -> None:
+    """Go from real sites' files to a report, an explanation and an adapted model."""
+    from fedgen_app.cli.demo import run_demo
+
+    run_demo(out, lambda arguments: app(arguments, standalone_mode=False))
+
+
+@app.command()
 def compare(
     config: ConfigArgument = "watch",
     strategies: Annotated[

@@ -1,5 +1,6 @@
 import io
 from importlib import metadata
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -68,7 +69,9 @@ def test_an_altered_file_is_never_unpickled(tmp_path, monkeypatch):
     content = io.BytesIO()
     np.save(content, np.array(Trap(), dtype=object))
     (tmp_path / "watch.npy").write_bytes(content.getvalue())
-    monkeypatch.setattr(watch, "_locate", lambda: tmp_path / "watch.npy")
+    package = SimpleNamespace(locate_file=lambda name: tmp_path / "watch.npy")
+    monkeypatch.setattr(metadata, "distribution", lambda name: package)
+    watch._read.cache_clear()
     with pytest.raises(FedGenError, match=r"checksum.*seglearn==1\.2\.5"):
         watch.Watch(WindowSettings())
     assert not (tmp_path / "opened").exists()
@@ -79,6 +82,7 @@ def test_a_missing_package_is_named(monkeypatch):
         raise metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(metadata, "distribution", absent)
+    watch._read.cache_clear()
     with pytest.raises(FedGenError, match=r"pip install .*seglearn"):
         watch.Watch(WindowSettings())
 

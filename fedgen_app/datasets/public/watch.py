@@ -4,13 +4,10 @@ Burns, Leung, Hardisty, Whyne, Henry and McLachlin (2018), arXiv:1802.01489. The
 the BSD-licensed `seglearn` package.
 """
 
-import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,10 +16,10 @@ from numpy.typing import NDArray
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.data import WindowSettings
 from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.public.packaged import read_packaged
 from fedgen_app.datasets.table import Sequences, Split, Table
 
 SHA256 = "eb122f23cdf06ef6bd6c6c5312958ec5cf9d038e2e6d457b8081662c75a42537"
-REINSTALL = "Run: pip install --force-reinstall --no-deps seglearn==1.2.5"
 
 # Each split's range within a recording, in percent of its length.
 Ranges = dict[Split, tuple[int, int]]
@@ -38,7 +35,7 @@ class Recording:
 
 class Watch:
     def __init__(self, window: WindowSettings) -> None:
-        self._data = _read(_locate())
+        self._data = _read()
         self._window = window
         self._subjects = [f"subject-{number:02d}" for number in self._data["subject"]]
         self._tables: dict[str, dict[Split, Table]] = {}
@@ -105,19 +102,8 @@ def split_windows(
     return tables
 
 
-def _locate() -> Path:
-    # Importing the package would bring scikit-learn with it, only to open one file.
-    try:
-        package = metadata.distribution("seglearn")
-    except metadata.PackageNotFoundError:
-        raise FedGenError(f"The watch data comes with the seglearn package. {REINSTALL}") from None
-    return Path(str(package.locate_file("seglearn/data/watch_dataset.npy")))
-
-
 @cache
-def _read(file: Path) -> dict[str, Any]:
-    content = file.read_bytes() if file.is_file() else b""
-    if hashlib.sha256(content).hexdigest() != SHA256:
-        raise FedGenError(f"{file} is missing or fails its checksum. {REINSTALL}")
+def _read() -> dict[str, Any]:
     # The file is a pickle, so only the very bytes that passed the check are opened.
+    content = read_packaged("seglearn==1.2.5", "data/watch_dataset.npy", SHA256)
     return np.load(io.BytesIO(content), allow_pickle=True).item()
