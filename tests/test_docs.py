@@ -24,11 +24,14 @@ from tools.generate import generated
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
-def test_every_setting_is_listed_with_its_default():
+def test_every_setting_is_described_and_listed_with_its_default():
     page = (PROJECT / "docs/settings.md").read_text()
-    rows = re.findall(r"^\| `([\w.-]+)` \|(?: `(.*?)`)? \|", page, re.MULTILINE)
-    assert {key: parse_yaml(default, key) for key, default in rows} == {
-        key: None if field.is_required() else field.default
+    rows = re.findall(r"^\| `([\w.-]+)` \|(?: `(.*?)`)? \| (.+) \|$", page, re.MULTILINE)
+    assert {key: (parse_yaml(default, key), text) for key, default, text in rows} == {
+        key: (
+            None if field.is_required() or field.default in ([], {}) else field.default,
+            field.description,
+        )
         for key, field in walk(into_lists=True)
         if not is_section(field.annotation)
     }

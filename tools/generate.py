@@ -1,12 +1,10 @@
-"""Write what follows from the settings: Flower's run-config keys, and the strategies' doc rows."""
+"""Write what follows from the settings: Flower's run-config keys, and the manual's tables."""
 
 import re
 from pathlib import Path
 
-from fedgen_app.config.keys import value_keys
-from fedgen_app.config.names import GLOBAL_STRATEGIES
-from fedgen_app.config.yaml_text import format_inline
 from fedgen_app.server.request import declared_keys
+from tools.settings_page import with_tables
 
 PROJECT = Path(__file__).parents[1]
 COMMON_KEYS = {
@@ -23,16 +21,11 @@ COMMON_KEYS = {
 
 def generated() -> dict[Path, str]:
     """Return each file's text as it should be."""
-    rows = [
-        f"| `{key}` | `{format_inline(field.default)}` | {field.description} |"
-        for key, field in value_keys().items()
-        if key.partition(".")[0] in GLOBAL_STRATEGIES
-    ]
-    blocks = {
-        PROJECT / "pyproject.toml": ("[tool.flwr.app.config]", _run_config_lines()),
-        PROJECT / "docs/settings.md": ("| `strategy-options` |", rows),
+    project, page = PROJECT / "pyproject.toml", PROJECT / "docs/settings.md"
+    return {
+        project: _with_block(project.read_text(), "[tool.flwr.app.config]", _run_config_lines()),
+        page: with_tables(page.read_text()),
     }
-    return {file: _with_block(file.read_text(), *block) for file, block in blocks.items()}
 
 
 def _run_config_lines() -> list[str]:

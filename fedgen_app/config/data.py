@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedgen_app.common import limits
 from fedgen_app.common.normalize import setting_for, value_key
-from fedgen_app.config.section import BelowOne, Count, Positive, Section, Share, one_of
+from fedgen_app.config.section import BelowOne, Count, Positive, Section, Share, one_of, setting
 
 
 def _number_as_text(name: Any) -> Any:
@@ -43,21 +43,31 @@ WATCH_WINDOW = {"length": 100, "step": 50}
 class ReadSettings(Section):
     """These settings say how to parse a file. Any that is unset is inferred from the file."""
 
-    header: bool | None = None
-    columns: Names = []
-    rename: dict[str, Name] = {}
-    missing: dict[str, Names] = {}
-    decimal: Literal["point", "comma"] | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    skip_rows: list[Count | Annotated[str, Field(min_length=1)]] = []
-    time_zone: str | None = None
-    pivot_year: Annotated[int, Field(ge=1900, le=2200)] | None = None
-    fill_down: Names = []
-    recode: dict[str, dict[str, Name | None]] = {}
-    factors: dict[str, float] = {}
-    offsets: dict[str, float] = {}
+    header: bool | None = setting(
+        None, "`false` if files have none; `true`, with `columns`, replaces theirs"
+    )
+    columns: Names = setting([], "Names for the columns of files without a header")
+    rename: dict[str, Name] = setting({}, "New names by old. Other settings use the new ones.")
+    missing: dict[str, Names] = setting(
+        {}, "More values that mean missing: a list, or lists by column"
+    )
+    decimal: Literal["point", "comma"] | None = setting(None, "`point` or `comma`")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = setting(None, "`dmy`, `mdy` or `ymd`")
+    encoding: str | None = setting(None, "Such as `cp1250`, for files without a byte-order mark")
+    sheet: str | None = setting(None, "The sheet of a workbook")
+    skip_rows: list[Count | Annotated[str, Field(min_length=1)]] = setting(
+        [], "Rows to leave out, by number or first words. A model keeps only the words."
+    )
+    time_zone: str | None = setting(None, "Such as `Europe/Berlin`, for times without an offset")
+    pivot_year: Annotated[int, Field(ge=1900, le=2200)] | None = setting(
+        None, "The last year that two digits can mean"
+    )
+    fill_down: Names = setting([], "Columns whose empty cells repeat the value above")
+    recode: dict[str, dict[str, Name | None]] = setting(
+        {}, "By column: new values by old. `null` is missing."
+    )
+    factors: dict[str, float] = setting({}, "By column: a multiplier")
+    offsets: dict[str, float] = setting({}, "By column: what is then added")
 
     @field_validator("skip_rows", mode="before")
     @classmethod
@@ -108,16 +118,26 @@ class ReadSettings(Section):
 
 
 class WindowSettings(Section):
-    length: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
-    step: Count | None = None
+    length: Annotated[int, Field(ge=2, le=1_000_000)] | None = setting(
+        None, "Rows in a [window](tasks.md#windows); 100 for `watch`"
+    )
+    step: Count | None = setting(
+        None, "Rows between windows; half the length, or less with a horizon"
+    )
     horizon: Annotated[
         Horizon
         | Annotated[list[Annotated[Horizon, Field(ge=1)]], Field(min_length=1, max_length=100)],
         one_of("a number of rows, or up to 100 of them above 0, as in [1, 6, 24]"),
-    ] = 0
-    season: Count | None = None
-    max_gap: Positive | None = None
-    interval: Positive | None = None
+    ] = setting(0, "Rows from a window's last to its label. A quantity may have a list.")
+    season: Count | None = setting(
+        None, "Rows in a season; else the shortest of a day, week or year to hold several"
+    )
+    max_gap: Positive | None = setting(
+        None, "The longest step that a window spans, in seconds or a numeric time's unit"
+    )
+    interval: Positive | None = setting(
+        None, "The time between a window's readings, for sites that sample faster"
+    )
 
     @property
     def horizons(self) -> list[int]:
@@ -139,78 +159,120 @@ class WindowSettings(Section):
 
 
 class PartitionSettings(Section):
-    clients: Annotated[int, Field(ge=1, le=limits.CLIENTS)] | None = None
-    method: Literal["iid", "dirichlet"] = "iid"
-    alpha: Positive = 0.5
+    clients: Annotated[int, Field(ge=1, le=limits.CLIENTS)] | None = setting(
+        None, "How many clients to make up"
+    )
+    method: Literal["iid", "dirichlet"] = setting("iid", "Or `dirichlet`, for skewed classes")
+    alpha: Positive = setting(0.5, "The Dirichlet concentration; lower is more skewed")
 
 
 class TextSettings(Section):
-    buckets: Annotated[int, Field(ge=2, le=limits.INPUTS)] = 4096
-    model: Name | None = None
-    revision: Name | None = None
+    buckets: Annotated[int, Field(ge=2, le=limits.INPUTS)] = setting(
+        4096, "Inputs of a hashed bag of words"
+    )
+    model: Name | None = setting(None, "A sentence-embedding model, in place of that")
+    revision: Name | None = setting(None, "Its branch, tag or commit")
 
 
 class ImageSettings(Section):
-    size: Annotated[int, Field(ge=4, le=512)] = 32
-    model: Name | None = None
-    revision: Name | None = None
+    size: Annotated[int, Field(ge=4, le=512)] = setting(32, "The side that images are resized to")
+    model: Name | None = setting(None, "A pretrained backbone, in place of the small CNN")
+    revision: Name | None = setting(None, "Its branch, tag or commit")
 
 
 class ShortcutSettings(Section):
-    name: Name
-    train: Annotated[list[Share], Field(min_length=1)] = [0.8, 0.9]
-    test: Share = 0.1
+    name: Name = Field(description="The new feature's name")
+    train: Annotated[list[Share], Field(min_length=1)] = setting(
+        [0.8, 0.9], "How often it agrees with the label, dealt to clients in turn"
+    )
+    test: Share = setting(0.1, "How often it agrees at unseen sites")
 
 
 class DataSettings(ReadSettings):
-    dataset: Literal["watch"] | None = None
-    train: Names = []
-    test: Names = []
-    label: Name = "label"
-    task: TaskName | None = None
-    duration: Name | None = None
+    dataset: Literal["watch"] | None = setting(None, "`watch`, in place of files")
+    train: Names = setting([], "The training sites' [files](own-data.md#files)")
+    test: Names = setting([], "Files of unseen sites")
+    label: Name = setting(
+        "label", "A column, or a [comparison](own-data.md#labels) such as `num > 0`"
+    )
+    task: TaskName | None = setting(
+        None, "`classification`, `regression` or `survival`; else [inferred](tasks.md)"
+    )
+    duration: Name | None = setting(
+        None, "For survival: the column with the time to the event or to censoring"
+    )
     survival_times: Annotated[
         list[Positive], BeforeValidator(lambda times: times if isinstance(times, list) else [times])
-    ] = []
-    classes: Annotated[Names, Field(max_length=limits.CLASSES)] = []
-    positive: Name | None = None
-    match_case: bool = False
+    ] = setting([], "When `predict` gives survival; else near the quartiles of follow-up")
+    classes: Annotated[Names, Field(max_length=limits.CLASSES)] = setting(
+        [], "Every class, in order. Rows of any other are not trained on."
+    )
+    positive: Name | None = setting(
+        None, "Of two classes; else the one that says yes, or the rarer"
+    )
+    match_case: bool = setting(
+        False, "Whether `a` and `A`, or `1.1` and `1.10`, are different values"
+    )
 
-    filter: Names = []
-    weight: Name | None = None
+    filter: Names = setting([], "[Comparisons](own-data.md#labels) that a row must meet")
+    weight: Name | None = setting(None, "A column of row weights")
 
-    client: Name | None = None
+    client: Name | None = setting(None, "A column that names each row's site")
     partition: PartitionSettings = PartitionSettings()
-    test_clients: Names = []
-    skip_clients: Names = []
-    sites: dict[Name, ReadSettings] = {}
-    allow_shift: Names = []
+    test_clients: Names = setting([], "Clients held out as unseen sites")
+    skip_clients: Names = setting([], "Clients that take no part")
+    sites: dict[Name, ReadSettings] = setting(
+        {}, "By site: [its own names, units and codes](own-data.md#sites-that-differ)"
+    )
+    allow_shift: Names = setting(
+        [], "Columns that really differ between sites, and so raise no question"
+    )
 
-    group: Names = []
-    time: Annotated[Names, Field(max_length=6)] = []
-    split: Literal["auto", "random"] = "auto"
-    validation_share: BelowOne = 0.1
-    test_share: BelowOne = 0.2
+    group: Names = setting([], "Columns whose rows stay in one split, such as a patient's number")
+    time: Annotated[Names, Field(max_length=6)] = setting(
+        [], "The columns that give each row's time"
+    )
+    split: Literal["auto", "random"] = setting(
+        "auto", "Or `random`, which does not look for [dependent rows](own-data.md#splits)"
+    )
+    validation_share: BelowOne = setting(0.1, "Of a training client's rows")
+    test_share: BelowOne = setting(0.2, "Of a training client's rows")
 
-    features: Names = []
-    ignore: Names = []
-    types: dict[str, ColumnType] = {}
-    scaling: Literal["robust", "standard"] = "robust"
-    min_count: Count = 5
+    features: Names = setting([], "The only columns to learn from; if empty, all")
+    ignore: Names = setting([], "Columns to leave out")
+    types: dict[str, ColumnType] = setting(
+        {}, "[Types](own-data.md#columns) by column, in place of those inferred"
+    )
+    scaling: Literal["robust", "standard"] = setting(
+        "robust", "Or `standard`: every value's mean and deviation, clipped at 100 deviations"
+    )
+    min_count: Count = setting(
+        5, "People who must share a value before it leaves a site; at least `min-cell`"
+    )
     text: TextSettings = TextSettings()
     image: ImageSettings = ImageSettings()
 
-    summaries: Literal["basic", "rich"] = "basic"
-    recording: Names = []
+    summaries: Literal["basic", "rich"] = setting(
+        "basic", "Or `rich`, which adds rhythm and shape to a signal's summaries"
+    )
+    recording: Names = setting([], "Columns that name each unbroken series")
     window: WindowSettings = WindowSettings()
-    case: Names = []
-    prefix: Count | None = None
-    derive: Literal["ever", "next", "remaining-time"] | None = None
-    keep_decided: bool = False
+    case: Names = setting([], "Columns that name each [trace](tasks.md#event-logs)")
+    prefix: Count | None = setting(
+        None, "How many of a trace's first events the model sees; else all"
+    )
+    derive: Literal["ever", "next", "remaining-time"] | None = setting(
+        None, "`ever`, `next` or `remaining-time`"
+    )
+    keep_decided: bool = setting(False, "Whether `ever` keeps prefixes whose outcome is known")
 
-    inject: list[ShortcutSettings] = []
-    inject_layout: Literal["per-client", "mixed"] = "per-client"
-    label_noise: BelowOne = 0.0
+    inject: list[ShortcutSettings] = setting(
+        [], "Shortcuts to inject: a list, each with the next three keys"
+    )
+    inject_layout: Literal["per-client", "mixed"] = setting(
+        "per-client", "Or `mixed`: every client has all the training rates"
+    )
+    label_noise: BelowOne = setting(0.0, "Share of all rows whose label becomes another class")
 
     _by_cell: bool = False
 

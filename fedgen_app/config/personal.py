@@ -16,16 +16,22 @@ REFITS: tuple[Refit, ...] = get_args(Refit)  # in the order of their rounds
 
 
 class PersonalSettings(section.Section):
-    rounds: section.Count = 8
-    epochs: section.Count | None = None
-    learning_rate: section.Positive | None = None
-    metric: Metric | None = None
+    rounds: section.Count = section.setting(8, "Rounds of gradient descent, at most")
+    epochs: section.Count | None = section.setting(
+        None, "Epochs in each; else as much work as in a global round"
+    )
+    learning_rate: section.Positive | None = section.setting(
+        None, "Else a tenth of `training.learning-rate`"
+    )
+    metric: Metric | None = section.setting(
+        None, "`brier`, `balanced-accuracy`, or `accuracy` as with `lgfl.floor` or `enough`"
+    )
 
 
 class AdaptationSettings(section.Section):
     """A strategy with these settings adapts the global model that `base` trains."""
 
-    base: str = "fedgen"
+    base: str = section.setting("fedgen", "The strategy that trains the global model")
 
     @field_validator("base")
     @classmethod
@@ -44,30 +50,54 @@ register("local", PERSONALIZED, personal=True)
 
 @register("finetune", PERSONALIZED, personal=True)
 class FineTuneSettings(AdaptationSettings):
-    layers: Literal["all", "head"] = "all"
+    layers: Literal["all", "head"] = section.setting("all", "Or `head`")
 
 
 @register("ditto", PERSONALIZED, personal=True)
 class DittoSettings(AdaptationSettings):
-    proximal_weight: Annotated[float, Field(ge=0, alias="lambda")] = 0.1
+    proximal_weight: Annotated[float, Field(ge=0, alias="lambda")] = section.setting(
+        0.1, "Strength of the pull towards the global model"
+    )
 
 
 @register("lgfl", "fedgen_app.strategies.lgfl:LGFL", personal=True)
 class LGFLSettings(AdaptationSettings):
-    method: Literal["finetune", "ditto"] = "finetune"
-    alpha: section.NonNegative = 0.5
-    beta: section.NonNegative = 0.5
-    blends: Annotated[list[section.BelowOne], Field(max_length=20)] = [0.0, 0.25, 0.5, 0.75]
-    refits: list[Refit] = [*REFITS]
-    distillation: section.NonNegative = 1.0
-    standard_errors: section.NonNegative = 1.0
-    floor: section.Share = 0.0
-    patience: section.Count | None = 3
-    enough: section.Positive | None = None
-    election: Literal["least-similar", "random"] = "random"
-    reviewers: section.Count | None = None
-    max_load: Annotated[float, Field(ge=1, le=1e6)] = 1.2
-    min_rows: section.Count = 10
+    method: Literal["finetune", "ditto"] = section.setting(
+        "finetune", "Or `ditto`: how clients adapt it"
+    )
+    alpha: section.NonNegative = section.setting(0.5, "Weight of a client's own score")
+    beta: section.NonNegative = section.setting(0.5, "Weight of its reviewers' mean score")
+    blends: Annotated[list[section.BelowOne], Field(max_length=20)] = section.setting(
+        [0.0, 0.25, 0.5, 0.75], "Shares of a round's weights that are candidates too"
+    )
+    refits: list[Refit] = section.setting(
+        [*REFITS], "Cheap candidates, each with a round of its own"
+    )
+    distillation: section.NonNegative = section.setting(
+        1.0, "Weight of the global model's predictions in the loss"
+    )
+    standard_errors: section.NonNegative = section.setting(
+        1.0, "By how many a candidate's gain at home is discounted"
+    )
+    floor: section.Share = section.setting(
+        0.0, "Share of the global model's score with reviewers that a candidate must keep"
+    )
+    patience: section.Count | None = section.setting(
+        3, "A client stops after so many rounds with no better candidate"
+    )
+    enough: section.Positive | None = section.setting(
+        None, "A client stops once its weighted score reaches this"
+    )
+    election: Literal["least-similar", "random"] = section.setting("random", "Or `least-similar`")
+    reviewers: section.Count | None = section.setting(
+        None, "For each client; else 10 random or 5 elected"
+    )
+    max_load: Annotated[float, Field(ge=1, le=1e6)] = section.setting(
+        1.2, "A reviewer's most work, as a multiple of an even share"
+    )
+    min_rows: section.Count = section.setting(
+        10, "A client with fewer validation rows does not review"
+    )
 
     @model_validator(mode="after")
     def _check_weights(self) -> Self:

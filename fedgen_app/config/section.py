@@ -28,6 +28,11 @@ class Section(BaseModel):
     )
 
 
+def setting(default: Any, description: str) -> Any:
+    """Declare a setting, with the description that the manual shows."""
+    return Field(default=default, description=description)
+
+
 def keys_of(section: type[Section]) -> list[str]:
     return [str(field.alias) for field in section.model_fields.values()]
 

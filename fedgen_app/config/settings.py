@@ -1,4 +1,4 @@
-"""Declare each setting's type, range and default. `docs/settings.md` is checked against this."""
+"""Declare each setting's type, range, default and description."""
 
 import json
 import math
@@ -23,6 +23,7 @@ from fedgen_app.config.section import (
     Share,
     check_name,
     one_of,
+    setting,
 )
 from fedgen_app.config.strategies import STRATEGIES, FedGenSettings
 
@@ -62,11 +63,18 @@ FIXED_ROUNDS = 10  # where validation cannot say when to stop
 
 
 class ModelSettings(Section):
-    name: ModelName = "auto"
-    hidden: list[Count] | None = None
-    windows: Literal["summaries", "raw"] | None = None
-    penalty: Positive | None = None
-    options: Options = {}
+    name: ModelName = setting(
+        "auto",
+        "A [network](training.md#networks) by name or import path. `model: cnn` is short for this.",
+    )
+    hidden: list[Count] | None = setting(None, "Layer widths, in place of the network's own")
+    windows: Literal["summaries", "raw"] | None = setting(
+        None, "`summaries`, or `raw` as for `cnn` and `gru`"
+    )
+    penalty: Positive | None = setting(
+        None, "The exact fit's ridge penalty: scikit-learn's `1 / C` on standardised inputs"
+    )
+    options: Options = setting({}, "Keyword arguments for your own model")
 
     @model_validator(mode="after")
     def _fits_built_in(self) -> Self:
@@ -92,14 +100,25 @@ class ModelSettings(Section):
 
 
 class TrainingSettings(Section):
-    epochs: Count | None = None
-    steps: Count | None = None
-    batch_size: Count | None = None
-    optimizer: Literal["adam", "sgd", "rmsprop"] | None = None
-    learning_rate: Positive = 0.003
-    weight_decay: NonNegative | None = None
-    exact_start: bool | None = None
-    class_weights: ClassWeights = None
+    epochs: Count | None = setting(
+        None, "Passes over a client's rows each round; 1 unless there are `steps`"
+    )
+    steps: Count | None = setting(None, "Optimiser steps each round; 20 for `wide-deep`")
+    batch_size: Count | None = setting(None, "64 for `wide-deep`, else 32")
+    optimizer: Literal["adam", "sgd", "rmsprop"] | None = setting(
+        None, "`rmsprop` for `wide-deep`, else `adam`; or `sgd`. The last two restart each round."
+    )
+    learning_rate: Positive = setting(0.003, "Of local training")
+    weight_decay: NonNegative | None = setting(
+        None, "As in AdamW. For `wide-deep` 0.3, falling beyond 5,000 rows; else 0."
+    )
+    exact_start: bool | None = setting(
+        None,
+        "Whether to begin with round 0's exact fit; else wherever that is safe",
+    )
+    class_weights: ClassWeights = setting(
+        None, "`balanced`, or weights by class. They move predictions, not probabilities."
+    )
 
     @model_validator(mode="after")
     def _epochs_or_steps(self) -> Self:
@@ -116,12 +135,16 @@ def override_epochs_and_steps(training: dict[str, Any]) -> dict[str, Any]:
 
 
 class FederationSettings(Section):
-    participation: PositiveShare = 1.0
-    connect_timeout: Positive = 300.0
-    round_timeout: Positive = 3600.0
-    clients: Names = []
-    quorum: Share = 0.0
-    max_rows: Count = 1_000_000_000
+    participation: PositiveShare = setting(1.0, "Share of the clients sampled each round")
+    connect_timeout: Positive = setting(
+        300.0, "Seconds to wait for nodes at the start, and for one to come back"
+    )
+    round_timeout: Positive = setting(3600.0, "Seconds to wait for replies. Keep it above 120.")
+    clients: Names = setting([], "Real nodes to wait for at the start")
+    quorum: Share = setting(
+        0.0, "Share of those asked that a round needs; at least one. 0.5 in a deployment."
+    )
+    max_rows: Count = setting(1_000_000_000, "A client that claims more is refused")
 
     def quorum_size(self, clients: int) -> int:
         """Return how many of the clients make a quorum."""
@@ -129,18 +152,30 @@ class FederationSettings(Section):
 
 
 class AggregationSettings(Section):
-    method: Literal["mean", "median", "trimmed-mean"] = "mean"
-    trim: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
-    clip_norm: Positive | None = None
-    momentum: BelowOne | None = None
-    smoothing: BelowOne | None = None
+    method: Literal["mean", "median", "trimmed-mean"] = setting(
+        "mean", "Or `median` or `trimmed-mean`, which ignore row counts"
+    )
+    trim: Annotated[float, Field(gt=0, lt=0.5)] = setting(
+        0.2, "Share of clients dropped at each end, rounded up"
+    )
+    clip_norm: Positive | None = setting(None, "The largest L2 norm of a client's update")
+    momentum: BelowOne | None = setting(
+        None, "Server momentum; 0.8 for `wide-deep` unless the strategy has its own"
+    )
+    smoothing: BelowOne | None = setting(
+        None, "Decay of the delivered average of weights; 0.7 for `wide-deep`"
+    )
 
 
 class EvaluationSettings(Section):
-    folds: Annotated[int, Field(ge=0, le=20)] = 3
-    local_models: bool = True
-    reduced_models: bool = True
-    importance: bool = True
+    folds: Annotated[int, Field(ge=0, le=20)] = setting(
+        3, "Folds of sites, for the score at a new site; 0 for none"
+    )
+    local_models: bool = setting(True, "Whether each site also trains alone, to show its gain")
+    reduced_models: bool = setting(
+        True, "Whether to train again without leaks, and without unverified features"
+    )
+    importance: bool = setting(True, "Whether the report shows what the model relies on")
 
     @pydantic.field_validator("folds")
     @classmethod
@@ -151,8 +186,10 @@ class EvaluationSettings(Section):
 
 
 class TrackSettings(Section):
-    dissimilarity: bool = False
-    test: bool = False
+    dissimilarity: bool = setting(
+        False, "Record B-local dissimilarity, for which clients send a gradient"
+    )
+    test: bool = setting(False, "Record each round's test score, only to plot it")
 
 
 def _with_strategy_sections(root: Root) -> Root:
@@ -165,18 +202,32 @@ def _with_strategy_sections(root: Root) -> Root:
 
 @_with_strategy_sections
 class Settings(Section):
-    format_version: int = CONFIG_FORMAT
+    format_version: int = setting(
+        CONFIG_FORMAT, "Runs write it, so that a stored config keeps its release's defaults"
+    )
     data: DataSettings
     model: Annotated[ModelSettings, Field(validate_default=True)] = ModelSettings()
-    strategy: StrategyName = "fedgen"
-    from_: Annotated[str | None, Field(alias="from", min_length=1)] = None
-    rounds: Count = 100
-    patience: Count | None = 10
-    deliver: Literal["best", "last"] = "best"
-    calibrate: bool = True
-    seed: int = 0
-    threshold: Threshold = None
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    strategy: StrategyName = setting(
+        "fedgen", "A [strategy](training.md#strategies) by name or import path"
+    )
+    from_: Annotated[str | None, Field(alias="from", min_length=1)] = setting(
+        None, "An earlier run's folder, [to update](using-a-model.md#updating)"
+    )
+    rounds: Count = setting(100, "At most; 10 with `local` or `fedgen.guard: false`")
+    patience: Count | None = setting(
+        10, "Rounds without a lower validation loss before it stops; `null` if you give `rounds`"
+    )
+    deliver: Literal["best", "last"] = setting(
+        "best", "The round of least validation loss, or `last` as with `fedgen.guard: false`"
+    )
+    calibrate: bool = setting(True, "Whether the probabilities of classes are recalibrated")
+    seed: int = setting(0, "Fixes all randomness but keys and privacy noise")
+    threshold: Threshold = setting(
+        None, "`{sensitivity: 0.9}`, `{precision: 0.9}`, `f1`, `balanced-accuracy` or a probability"
+    )
+    device: Literal["auto", "cpu", "cuda", "mps"] = setting(
+        "auto", "`cpu`, `cuda` or `mps`. `auto` trains on CUDA if there is any."
+    )
     training: TrainingSettings = TrainingSettings()
     federation: FederationSettings = FederationSettings()
     aggregation: AggregationSettings = AggregationSettings()
@@ -189,7 +240,7 @@ class Settings(Section):
     lgfl: personal_config.LGFLSettings = personal_config.LGFLSettings()
     finetune: personal_config.FineTuneSettings = personal_config.FineTuneSettings()
     ditto: personal_config.DittoSettings = personal_config.DittoSettings()
-    strategy_options: Options = {}
+    strategy_options: Options = setting({}, "Keyword arguments for your own strategy")
 
     @property
     def global_strategy(self) -> str | None:

@@ -12,7 +12,15 @@ from pydantic import Field, model_validator
 
 from fedgen_app.common.normalize import column_key
 from fedgen_app.config.data import Names
-from fedgen_app.config.section import BelowOne, NonNegative, Positive, PositiveShare, Section, Share
+from fedgen_app.config.section import (
+    BelowOne,
+    NonNegative,
+    Positive,
+    PositiveShare,
+    Section,
+    Share,
+    setting,
+)
 
 Registered = TypeVar("Registered", bound=type[Section])
 
@@ -39,10 +47,6 @@ def register(name: str, import_path: str, **traits: Any) -> Callable[[Registered
         return section
 
     return add_section
-
-
-def setting(default: Any, description: str) -> Any:
-    return Field(default=default, description=description)
 
 
 @register("fedgen", "fedgen_app.strategies.fedgen:FedGen")
