@@ -2,7 +2,7 @@
 
 from fedgen_app.launcher.long_polls import LongPolls
 from fedgen_app.launcher.same_user import SameUserOnly
-from fedgen_app.transport.flower_internals.servers import run_superlink
+from fedgen_app.transport.flower_internals.superlink import run_superlink
 
 if __name__ == "__main__":
     run_superlink(lambda app: SameUserOnly(LongPolls(app)))

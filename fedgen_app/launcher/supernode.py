@@ -16,7 +16,7 @@ from fedgen_app.launcher import connection
 from fedgen_app.launcher.bundles import approved_folder
 from fedgen_app.launcher.same_user import SameUserOnly, require_socket_list
 from fedgen_app.node.release import log_error
-from fedgen_app.transport.flower_internals.servers import run_supernode
+from fedgen_app.transport.flower_internals.supernode import run_supernode
 
 RESTART_SECONDS = 1
 

@@ -9,7 +9,10 @@ from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectSto
 from flwr.supernode import start_client_internal as loop
 from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
 
-from fedgen_app.transport.flower_internals.servers import pull_whole_or_nothing, push_until_answered
+from fedgen_app.transport.flower_internals.supernode import (
+    pull_whole_or_nothing,
+    push_until_answered,
+)
 
 
 def instruction(name):
