@@ -4,6 +4,9 @@
 
 A part is a data set, `long` or `hundred`. Every run is added to RECORD.jsonl, and none that is
 there is repeated.
+
+At the unseen sites a shortcut agrees with the label in 10% of rows, and a marker is random. Every
+method has the same settings, untuned. All the parts take about an hour.
 """
 
 import contextlib

@@ -2,7 +2,7 @@
 
 Every table has `label` (0, 1, ...), `moment` and `unseen`, and `site` if the data has sites of its
 own. A window is one row with a list per channel, so that an extra column can be added to it.
-docs/audit-results.md credits the data.
+docs/paper.md credits the data.
 """
 
 import os

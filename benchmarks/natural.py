@@ -4,6 +4,9 @@ pip install lightgbm
 FEDGEN_DATA=... python benchmarks/natural.py [--seeds 5] [--record FILE] [NAME...]
 
 Each folder under FEDGEN_DATA has a task.yaml that names its label, sites and features.
+
+Its keys are `file`, `label`, `site`, `heldout_sites` and `features`, and any `group`, `time` or
+`duration`. The features leave out all that is known only after the outcome.
 """
 
 import argparse

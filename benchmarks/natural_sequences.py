@@ -1,6 +1,9 @@
 """The default beside a plain MLP on text, event logs and series, at natural unseen sites.
 
 FEDGEN_DATA=... python benchmarks/natural_sequences.py
+
+The encodings of signals and events, and the `mlp` as the default for logs, were chosen on this data.
+The sentences are by Kotzias, Denil, de Freitas and Smyth 2015 (CC BY 4.0).
 """
 
 from statistics import fmean

@@ -1,6 +1,8 @@
 """How the settings of `configs/` and `air` were chosen, without their test rows.
 
 Air and HAR hold out some of their training sites instead. BPIC uses validation rows.
+
+HAR's test subjects were scored twice on the way, so `own_data.py` flatters it a little.
 """
 
 import sys

@@ -5,6 +5,9 @@ without shortcuts picks the rounds and the learning rate, which every method the
 method that has a strength gets three values of it.
 
 python benchmarks/paper_tuning.py training | strengths [PRESET]...
+
+The stand-ins are ten clients for the texts, five people for HAR, the third quarter of the time for
+water, and the fourth municipality for BPIC. MiniLM was the only text encoder that was tried.
 """
 
 import json

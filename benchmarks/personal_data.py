@@ -2,7 +2,7 @@
 
 Each CIFAR set is cut in two: the presets' 30,000 images to measure on, and the other 20,000 to tune
 on. Each table is cut by site, and those that its task.yaml holds out are the ones to tune on. So no
-row that chose a setting is ever a test row. docs/personal-results.md credits the data.
+row that chose a setting is ever a test row. docs/paper.md credits the data.
 """
 
 import os

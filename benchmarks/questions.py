@@ -2,6 +2,8 @@
 
 Each table with natural sites is read with its own choice of features and roles, with nothing but
 its label, sites and leaks named, and with every site held out in turn. Give `-v` for the texts.
+
+The thresholds were chosen on this data, so other clean data may raise more.
 """
 
 import os

@@ -39,8 +39,12 @@ SMALL = NO_EXTRAS | {
 
 
 def blocks(page, language):
-    """Return the code blocks of a page of the docs."""
-    return re.findall(rf"```{language}\n(.*?)```", (PROJECT / page).read_text(), re.DOTALL)
+    """Return the code blocks of a page of the docs, or of one section, as in `page.md#Title`."""
+    path, _, title = str(page).partition("#")
+    text = (PROJECT / path).read_text()
+    if title:
+        text = text.split(f"\n## {title}\n")[1].split("\n## ")[0]
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 class Finished:

@@ -6,11 +6,14 @@ import re
 import pytest
 import typer
 from flwr.common.config import parse_config_args
+from mkdocs.commands.build import build
+from mkdocs.config import load_config
 
 from fedgen_app.audit.reasons import Reason
 from fedgen_app.cli import app
 from fedgen_app.common import limits
 from fedgen_app.config.keys import is_section, walk
+from fedgen_app.config.privacy import Policy
 from fedgen_app.config.section import keys_of
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import parse_yaml
@@ -45,13 +48,12 @@ def test_every_key_of_a_nodes_config_is_described():
     pages = "".join(
         (PROJECT / f"docs/{name}.md").read_text() for name in ("deployment", "personal")
     )
-    assert [
-        key for key in keys_of(NodeConfig) + keys_of(Consent) if f"| `{key}` |" not in pages
-    ] == []
+    own = {*keys_of(NodeConfig), *keys_of(Consent)} - {*keys_of(Policy)}  # which are settings too
+    assert own <= {*re.findall(r"`(.+?)`", "".join(re.findall(r"^\|.*?\|", pages, re.MULTILINE)))}
 
 
 def test_the_example_of_robust_aggregation_is_valid():
-    section = parse_yaml(blocks("docs/faults.md", "yaml")[0], "faults.md")
+    section = parse_yaml(blocks("docs/training.md#Strategies", "yaml")[0], "training.md")
     assert load_settings(section).aggregation.method == "trimmed-mean"
 
 
@@ -64,8 +66,22 @@ def test_every_output_key_is_described(default_run):
     assert [name for name in names if f"`{name}`" not in page] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def test_the_site_builds_with_no_broken_link_and_can_be_searched(tmp_path):
+    build(load_config(str(PROJECT / "mkdocs.yml"), site_dir=str(tmp_path)))
+    index = json.loads((tmp_path / "search/search_index.json").read_text())["docs"]
+    assert "privacy/#differential-privacy" in [each["location"] for each in index]
+
+
+def test_the_code_names_only_pages_that_exist():
+    files = [each for kind in ("py", "yaml") for each in PROJECT.glob(f"[!.]*/**/*.{kind}")]
+    named = {page for each in files for page in re.findall(r"docs/[\w-]+\.md", each.read_text())}
+    assert named
+    assert [page for page in named if not (PROJECT / page).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md", "tests/README.md"])
+def test_links_from_outside_the_site_lead_somewhere(name):
+    page = PROJECT / name
     for target, anchor in re.findall(r"\]\(([\w./-]+\.md)#?([\w-]*)\)", page.read_text()):
         headings = re.findall(r"^#+ (.+)$", (page.parent / target).read_text(), re.MULTILINE)
         assert anchor in [

@@ -14,9 +14,9 @@ from fedgen_app.config.sources import load_settings
 from tests.support import FEDGEN, PROJECT, Finished, blocks
 
 
-def test_the_readmes_commands_run(tmp_path, monkeypatch):
+def test_the_demonstrations_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    lines = "".join(blocks("README.md", "sh")).splitlines()
+    lines = "".join(blocks("docs/try.md#Two demonstrations", "sh")).splitlines()
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("fedgen ")]
     for command in commands:
         app(command[1:], standalone_mode=False)
@@ -26,9 +26,9 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
 
 def test_the_comparisons_run_as_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for line in blocks("docs/comparing.md", "sh")[0].splitlines():
+    for line in blocks("docs/training.md#Comparing", "sh")[0].splitlines():
         app(shlex.split(line)[1:], standalone_mode=False)
-    page, folders = (PROJECT / "docs/comparing.md").read_text(), sorted(tmp_path.glob("runs/*"))
+    page, folders = (PROJECT / "docs/results.md").read_text(), sorted(tmp_path.glob("runs/*"))
     assert len(folders) == 2
     names = [each.name for each in folders[0].iterdir()]
     names += (folders[0] / "runs.csv").read_text().splitlines()[0].split(",")[1:]
@@ -36,7 +36,7 @@ def test_the_comparisons_run_as_written(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/strategies.md", "docs/data-and-models.md", "docs/personal.md"]
+    "page", ["docs/extending.md#Your own strategy", "docs/extending.md#Your own model", "docs/personal.md"]
 )
 def test_the_example_configs_run(tmp_path, monkeypatch, page):
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -61,7 +61,7 @@ def test_the_reports_commands_run(tmp_path, monkeypatch):
 
 
 def test_the_worked_example_adds_a_strategy_that_keeps_the_contract(tmp_path):
-    page, copy = "docs/extending.md", tmp_path / "fedgen"
+    page, copy = "docs/extending.md#A built-in strategy", tmp_path / "fedgen"
     shutil.copytree(PROJECT, copy, ignore=shutil.ignore_patterns(".*", "runs", "__pycache__"))
     for code in blocks(page, "python"):  # one new file, and one addition to another
         with (copy / code.split()[1]).open("a") as file:
@@ -91,12 +91,12 @@ def test_the_readmes_config_is_whole_and_its_commands_run(tmp_path, monkeypatch)
         if not line.startswith("fedgen deploy try"):
             app(shlex.split(line, comments=True)[1:], standalone_mode=False)
     assert Finished(tmp_path / "runs/mine").summary["test_auc"] > 0.85
-    assert len(list(tmp_path.glob("runs/*/report.html"))) == 4
+    assert len(list(tmp_path.glob("runs/*/report.html"))) == 2
     assert (tmp_path / "deployment/server").is_dir()
 
 
 def test_the_tutorial_runs_as_written(tmp_path):
-    page, folder = "docs/tutorial.md", tmp_path / "examples" / "pumps"
+    page, folder = "docs/try.md#Tutorial", tmp_path / "examples" / "pumps"
     shutil.copytree(
         PROJECT / "examples/pumps", folder, ignore=shutil.ignore_patterns("runs", "*.yaml")
     )

@@ -1,10 +1,10 @@
-"""Whatever docs/guarantees.md names as evidence exists."""
+"""Whatever README.md here names as evidence exists."""
 
 import re
 
 from tests.support import PROJECT
 
-PAGE = (PROJECT / "docs/guarantees.md").read_text("utf-8")
+PAGE = (PROJECT / "tests/README.md").read_text("utf-8")
 
 
 def named_in(text):

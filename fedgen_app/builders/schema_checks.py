@@ -24,5 +24,5 @@ def check_against_schema(settings: Settings, schema: Schema) -> None:
         holds = "images" if len(schema.row_shape) == 3 else "no sequences"
         raise FedGenError(
             f"The {settings.model.name} cannot read this data, which has {holds}. Remove the "
-            "model setting, or see docs/sequences.md."
+            "model setting, or see docs/tasks.md."
         )

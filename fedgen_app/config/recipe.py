@@ -7,7 +7,8 @@ from fedgen_app.config.settings import Settings, TrainingSettings
 from fedgen_app.config.strategies import STRATEGIES
 
 BATCH_SIZE = 32
-# docs/default-model.md says how the defaults of `wide-deep` were chosen.
+# These were chosen on 30 tables: the training sites of benchmarks/natural.py, other public tables
+# and a made-up one.
 WIDE_DEEP_STEPS, WIDE_DEEP_BATCH_SIZE = 20, 64
 WEIGHT_DECAY, FULL_DECAY_ROWS = 0.3, 5000  # like any prior, it counts for less with more rows
 MOMENTUM, SMOOTHING = 0.8, 0.7

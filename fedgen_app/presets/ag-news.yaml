@@ -2,7 +2,7 @@
 # FedGen paper.
 # Licence: for research and other non-commercial use.
 # Unlike the paper: texts are MiniLM's vectors, where it names no encoder.
-# docs/presets.md has the differences that all the presets share, and how the settings were chosen.
+# docs/paper.md has the differences that all the presets share, and how the settings were chosen.
 data:
   train: public://ag_news/train.parquet
   test: public://ag_news/test.parquet

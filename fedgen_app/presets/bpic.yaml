@@ -3,12 +3,12 @@
 # Licence: 4TU General Terms of Use.
 # Unlike the FedGen paper: this is a stand-in for BPIC 2018. The label is the fee, and not a process
 # variant. The fifth municipality is unseen, and the others' cases are dealt to the clients evenly.
-# docs/presets.md has the differences that all the presets share, and how the settings were chosen.
+# docs/paper.md has the differences that all the presets share, and how the settings were chosen.
 data:
   train: public://bpic2015/BPIC15_[1-4].xes.gz
   test: public://bpic2015/BPIC15_5.xes.gz
   label: case:SUMleges > 500
-  case: [] # a case gives several examples, as in the paper
+  case: [] # a case gives several examples, as in the paper, or the audit would have too few
   recording: case:concept:name
   window: {length: 20, step: 4, max-gap: 1.0e+12} # no pause ends a case
   features: [concept:name, time:timestamp, case:parts]

@@ -1,7 +1,7 @@
 # Ten kinds of object in small photographs (Krizhevsky 2009). Each client has its own mix of them,
 # and ends with a personal model that others have reviewed. Nothing is injected.
 # Licence: none stated, but a citation is requested.
-# It is the task of docs/personal-results.md. docs/presets.md says where the two differ.
+# It is a task of benchmarks/personal.py.
 data:
   train: public://cifar10-cut/train.parquet
   partition: {clients: 20, method: dirichlet, alpha: 0.3}

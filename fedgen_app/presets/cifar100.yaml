@@ -1,7 +1,7 @@
 # A hundred kinds of object in small photographs (Krizhevsky 2009), as a frozen ResNet-18's vectors.
 # Each client has its own mix of them, and ends with a personal model. Nothing is injected.
 # Licence: none stated, but a citation is requested.
-# It is the task of docs/personal-results.md. docs/presets.md says where the two differ.
+# It is a task of benchmarks/personal.py.
 data:
   train: public://cifar100-vectors/train.parquet
   label: fine_label

@@ -3,7 +3,7 @@
 # Licence: CC BY 4.0, but its README forbids commercial use.
 # Unlike the FedGen paper: the MLP reads 33 summaries of each channel, where it names no encoding.
 # It counts two shortcuts and describes one, so the second is our own, drawn independently.
-# docs/presets.md has the differences that all the presets share, and how the settings were chosen.
+# docs/paper.md has the differences that all the presets share, and how the settings were chosen.
 data:
   train: public://uci_har/train.parquet
   test: public://uci_har/test.parquet

@@ -3,7 +3,7 @@
 # Licence: none stated.
 # Unlike the paper: texts are MiniLM's vectors, where it names no encoder. A quarter of the labels
 # are flipped, which it does not mention but its figures imply.
-# docs/presets.md has the differences that all the presets share, and how the settings were chosen.
+# docs/paper.md has the differences that all the presets share, and how the settings were chosen.
 data:
   train: public://sst2/train.parquet
   test: public://sst2/validation.parquet

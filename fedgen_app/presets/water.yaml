@@ -4,7 +4,7 @@
 # Unlike the FedGen paper: this is a stand-in, as its data cannot be identified. There is one
 # waterworks, so the clients are made up, and the unseen site is the last quarter of the time. Normal
 # minutes are thinned to as many as the events, which leaves about 3,300 rows where it has 132,227.
-# docs/presets.md has the differences that all the presets share, and how the settings were chosen.
+# docs/paper.md has the differences that all the presets share, and how the settings were chosen.
 data:
   train: [public://water/early.parquet, public://water/middle.parquet]
   test: public://water/late.parquet

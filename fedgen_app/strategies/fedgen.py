@@ -8,12 +8,18 @@ The server averages weights and masks by row count.
 Under the guard, `initialize` runs the shortcut audit, which opens or closes every mask. Then none
 is left to learn, and clients minimise cross-entropy alone unless `l1` or `penalty` is set.
 
-Departures from the paper, each explained in docs/strategies.md:
-- Its "epoch" is read as one step, and its warm-up as a share of a client's steps.
-- Its penalty, equation 7, is read as IRMv1's.
+Departures from the paper, which gives no hyper-parameters:
+- Its "epoch" is read as one step, and its warm-up as a share of a client's steps, so that a small
+  client's masks move too.
+- Its penalty, equation 7, is read as IRMv1's, from two half-batches so that it is unbiased.
 - A round starts from the averaged masks, not from 1, or averaging them would do nothing.
-- Variances are divided by their mean (`normalise`).
-- An averaged mask below `close-below` becomes exactly zero, and stays so.
+- Variances are divided by their mean (`normalise`). Their size depends on the network and grows in
+  training, and a large `alpha` would drive every mask down.
+- An averaged mask below `close-below` becomes exactly zero, and stays so. An unused feature's
+  variance falls, so its mask would reopen.
+
+The running mean starts each round at zero, so `v` mostly measures the size of a feature's weights.
+`alpha` therefore has a narrow useful range, and in long runs real features close too.
 """
 
 import logging

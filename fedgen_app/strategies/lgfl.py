@@ -5,13 +5,17 @@ reviewers score it on theirs (gamma). It keeps the candidate with the highest
 `alpha * rho + beta * gamma`. Reviewers are drawn at random, or elected as the clients whose last
 updates were least like its own.
 
-Departures from the paper, each explained in docs/personal.md:
+Departures from the paper:
 - The global model, and blends of it with each round's weights, are candidates too (`blends`).
-- The first rounds are cheap refits (`refits`), and later ones are distilled (`distillation`).
+  Unless the learning rate is tuned, one round already forgets much.
+- The first rounds are cheap refits (`refits`), and later ones are distilled (`distillation`). With
+  classes they aim at a mixture of the client's class shares and the federation's.
 - A gain at home is discounted by its uncertainty (`standard-errors`).
 - A candidate must not clearly trail the model that the client trains alone.
-- A candidate must keep a share of the global model's score with the reviewers (`floor`).
-- No client reviews much more than its share (`max-load`).
+- A candidate must keep a share of the global model's score with the reviewers (`floor`). That holds
+  on their validation rows, so on new rows it is an estimate.
+- No client reviews much more than its share (`max-load`), or an unusual site would review everyone.
+- Reviewers are random by default, since the least similar are harsher than the rest as a whole.
 """
 
 from collections.abc import Iterable, Mapping

@@ -30,7 +30,7 @@ from fedgen_app.strategies.personal.summary import list_candidates, summarise_pe
 from fedgen_app.strategies.wrapper import Wrapper
 from fedgen_app.training.selection import SelectionRule
 
-RATE_DIVISOR = 10  # of the global learning rate. docs/personal-results.md has the comparison.
+RATE_DIVISOR = 10  # of the global learning rate. benchmarks/personal_tuning.py chose it.
 
 
 class Personalized(Wrapper):

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgen_app.common.arrays import Array
 
-# docs/privacy-methods.md says how these were chosen.
+# These were chosen on held-out rows of the training sites of benchmarks/privacy.py.
 STEPS, MOMENTUM, RATE = 12, 0.6, 0.5
 DAMPING, MIN_DAMPING = 0.5, 0.02  # of the noise's largest eigenvalue, and of a unit variance
 MAX_GRAM_WIDTH, MAX_DIRECTIONS = 1500, 100

@@ -221,11 +221,11 @@ def test_the_pages_examples_run_and_the_first_needs_no_fedgen(homes, monkeypatch
     (folder / "examples").symlink_to(PROJECT / "examples")
     command = blocks("docs/serving.md", "sh")[0].splitlines()[-1]
     app(command.split()[1:], standalone_mode=False)
-    alone, with_frame, with_sklearn = blocks("docs/serving.md", "python")
+    alone, with_sklearn = blocks("docs/serving.md", "python")
     program = f"{alone}\nimport sys; assert not {{'torch', 'fedgen_app'}} & {{*sys.modules}}"
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
-    exec(alone + with_frame, names := {})
-    expected = homes.predict(names["rows"])[["prediction", "lower", "upper"]]
+    exec(alone, names := {})
+    expected = homes.predict(pd.DataFrame(names["columns"]))[["prediction", "lower", "upper"]]
     np.testing.assert_allclose(names["predictions"], expected, rtol=1e-5)
     exec(with_sklearn, {})
     assert "'area'" in capsys.readouterr().out

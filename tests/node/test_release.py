@@ -40,13 +40,10 @@ def declared():
             yield from (each for each in values if isinstance(each, Query))
 
 
-def test_every_query_has_one_name_a_handler_and_its_rule_in_the_docs():
-    everything, page = set(declared()), (PROJECT / "docs/architecture.md").read_text()
+def test_every_query_has_one_name_and_a_handler():
+    everything = set(declared())
     assert everything == {LIST_CLIENTS, *dispatch.HANDLERS}
     assert len({each.name for each in everything}) == len(everything)
-    rows = [line.split("|") for line in page.splitlines() if line.startswith("| `")]
-    for query in everything:
-        assert [row[2].strip() for row in rows if f"`{query.name}`" in row[1]] == [query.release]
 
 
 def test_a_whole_run_sends_nothing_that_was_not_released(clinics, monkeypatch):

@@ -1,4 +1,8 @@
-"""The catalogue gives each public data set's authors, licence, downloads and file layout."""
+"""The catalogue gives each public data set's authors, licence, downloads and file layout.
+
+The images' addresses and checksums are those that other public loaders give, and are untried.
+CIFAR's versions for Python are pickles, so the binary ones are read.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

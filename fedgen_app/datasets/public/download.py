@@ -18,7 +18,7 @@ CONNECT_TIMEOUT, READ_TIMEOUT = 10, 60  # seconds
 def download(name: str, folder: Path) -> None:
     data = CATALOGUE[name]
     warn(f"downloading {name} ({data.credit}; licence: {data.licence}). It is kept for later runs.")
-    advice = f"Or set FEDGEN_DATA to a folder that holds {name}/, as docs/presets.md describes."
+    advice = f"Or set FEDGEN_DATA to a folder that holds {name}/, as docs/paper.md describes."
     files = {each.name: _fetch(each, advice) for each in data.downloads}
     try:
         data.write_files(files, folder)
