@@ -12,7 +12,7 @@ install = $(BIN)/pip install --disable-pip-version-check $(1) >$(LOG) 2>&1 || { 
 NODE := .venv/node
 NODE_READY := $(NODE)/.ready
 
-.PHONY: run demo test gpu lint generate setup node-setup
+.PHONY: run demo test gpu lint docs generate setup node-setup
 
 # Passes options on, as in: make run ARGS="--set strategy=fedavg"
 run: $(RUNNABLE)
@@ -42,7 +42,11 @@ lint: $(READY)
 
 setup: $(READY)
 
-# After a change to the settings: Flower's keys in pyproject.toml, and rows of docs/settings.md.
+# To read it with its search, run: .venv/bin/mkdocs serve
+docs: $(READY)
+	$(BIN)/mkdocs build
+
+# After a change to the settings: Flower's keys in pyproject.toml, and the tables of docs/settings.md.
 generate: $(READY)
 	$(BIN)/python -m tools.generate
 

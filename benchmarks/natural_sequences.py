@@ -2,7 +2,7 @@
 
 FEDGEN_DATA=... python benchmarks/natural_sequences.py
 
-The encodings of signals and events, and the `mlp` as the default for logs, were chosen on this data.
+The encodings of signals and events, and the `mlp` for logs, were chosen on this data.
 The sentences are by Kotzias, Denil, de Freitas and Smyth 2015 (CC BY 4.0).
 """
 

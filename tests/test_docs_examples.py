@@ -36,7 +36,8 @@ def test_the_comparisons_run_as_written(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/extending.md#Your own strategy", "docs/extending.md#Your own model", "docs/personal.md"]
+    "page",
+    ["docs/extending.md#Your own strategy", "docs/extending.md#Your own model", "docs/personal.md"],
 )
 def test_the_example_configs_run(tmp_path, monkeypatch, page):
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -10,9 +10,9 @@ A hit is a row that a feature's own linear model classifies correctly. A suspect
 - Sites disagree about it, or blocks of time do: Cochran's Q of its hit rate and of d' or a slope,
   with Holm's correction over the run.
 
-Label skew cancels, as hits are set against each class's own rate. Near-copies would hide each other,
-so they are judged as one. A sequence is judged by its latest reading if that passes the first two
-tests. The cost of masking is what a linear model loses, and a network may lose more or less.
+Label skew cancels, as hits are set against each class's own rate. Near-copies would hide each
+other, so they are judged as one. A sequence is judged by its latest reading if that passes the
+first two tests. The cost of masking is what a linear model loses, which is only a guide.
 
 The evidence against a suspect is weak in these cases, in which real causes differ too:
 

@@ -19,7 +19,7 @@ from fedgen_app.queries.clients import LIST_CLIENTS
 from fedgen_app.training.selection import Choice
 from fedgen_app.transport.jobs import CANNOT_WRITE, FAILED, RunSpec
 from tests.fleet import DEFAULT_MODEL, PLAIN_SUMS, SHOWING
-from tests.support import PROJECT, execute
+from tests.support import execute
 
 SEALED = {personal.MODEL: seal(b"weights", [public_key(new_secret())], ["model"])}
 
