@@ -16,7 +16,7 @@ from fedgen_app.datasets.columns.notices import schema_notices
 from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.continuation import Continuation
 from fedgen_app.datasets.differences.compare import build_references, compare
-from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_notices, shared_fractions
+from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_findings, shared_fractions
 from fedgen_app.datasets.plan import Plan, agree_plan
 from fedgen_app.datasets.pooling import round_weight
 from fedgen_app.datasets.questions import Findings, Question, merge_notices, raise_questions
@@ -99,10 +99,12 @@ def inspect(
     questions += [each for site in checks.values() for each in site.findings.questions]
     found |= {name: checks[name].findings for name in checks if name not in found}
     sketches = {name: each.sketches for name, each in checks.items()}
-    is_one_site = bool(data.partition.clients)
-    overlaps = list(overlap_notices(sketches, set(sites.unseen), data.noun, is_one_site))
-    notices = overlaps + merge_notices({name: each.notices for name, each in found.items()})
-    warnings = overlaps + merge_notices({name: each.warnings for name, each in found.items()})
+    overlaps = overlap_findings(sketches, set(sites.unseen), data)
+    questions += overlaps.questions
+    notices = overlaps.notices + merge_notices({name: each.notices for name, each in found.items()})
+    warnings = overlaps.warnings + merge_notices(
+        {name: each.warnings for name, each in found.items()}
+    )
     notices = [*schema_notices(schema, described.exact), *notices]
     notices += earlier.notices(schema) if earlier else []
     return Inspection(schema, questions, notices, warnings)

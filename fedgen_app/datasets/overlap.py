@@ -7,7 +7,7 @@ sample of the hashes.
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from statistics import median_high
 
 import numpy as np
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, RootModel, field_validator
 
 from fedgen_app.common.formatting import join_limited
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.questions import Answer, Findings, Question
 
 Hashes = NDArray[np.uint64]
 
@@ -23,6 +25,7 @@ SAMPLE_SIZE, COMMONEST = 2_048, 20
 WHOLE_ROWS = ""  # in place of a column's name
 PAIRS_SHOWN = 4
 MIN_COPIED_SHARE = 0.04  # fewer equal rows may be coincidence
+COINCIDENCE = Answer(condition="If they are equal by chance", setting="split", value="random")
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -96,19 +99,23 @@ def shared_fractions(sketches: Sketches) -> dict[str, float]:
     return shares
 
 
-def overlap_notices(
-    sketches: Sketches, unseen: set[str], noun: str, is_pooled: bool
-) -> Iterator[str]:
-    """Name the sites that share people or rows. Training clients of one partitioned pool may."""
+def overlap_findings(sketches: Sketches, unseen: set[str], data: DataSettings) -> Findings:
+    """Name the sites that share people or rows. Training clients of one partitioned pool may.
+
+    Sites may number their people alike, but copied rows surely flatter a score, and so stop a run.
+    """
+    found = Findings()
     for column, sites in _by_column(sketches).items():
         samples = {site: _decode(sites[site].smallest) for site in sites}
         pairs = _common_values(samples, 0 if column else MIN_COPIED_SHARE)
-        pairs = {each: pairs[each] for each in pairs if not is_pooled or unseen & {*each}}
+        pairs = {
+            each: pairs[each] for each in pairs if not data.partition.clients or unseen & {*each}
+        }
         if not pairs:
             continue
         ranked = sorted(pairs, key=lambda pair: (unseen.isdisjoint(pair), -pairs[pair]))
         parts = [f"{one} and {other} share {pairs[one, other]:,}" for one, other in ranked]
-        what = f"The same values of '{column}'" if column else f"Identical {noun}s"
+        what = f"The same values of '{column}'" if column else f"Identical {data.noun}s"
         effect = (
             "the score at an unseen site is too high"
             if not unseen.isdisjoint(ranked[0])
@@ -116,7 +123,13 @@ def overlap_notices(
         )
         condition = "If they name the same people, " if column else "So "
         pairs_named = join_limited(parts, PAIRS_SHOWN)
-        yield f"{what} are at more than one site: {pairs_named}. {condition}{effect}."
+        text = f"{what} are at more than one site: {pairs_named}. {condition}{effect}."
+        if column or data.split == "random" or all(unseen >= {*each} for each in pairs):
+            found.extend(Findings.warning(text))
+        else:
+            fix = "Keep each in one site's files, or name a file of copies in data.skip-clients."
+            found.questions.append(Question(problem=f"{text} {fix}", answers=[COINCIDENCE]))
+    return found
 
 
 def _common_values(samples: Mapping[str, Hashes], min_share: float) -> dict[tuple[str, str], int]:

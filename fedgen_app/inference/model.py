@@ -102,11 +102,12 @@ class Model:
                 f"No label is one of the model's classes ({join_limited(self.classes, 10)}); the "
                 f"first is '{labels[0]}'. Spell them as in training."
             )
-        counts = []
+        counts, clusters = [], new.clusters
         for model, own in fallback.models_by_row(new):
             naive = None if table.naive is None else task.encode_forecasts(table.naive[own])
             outputs = model.logits(select_rows(table.columns, own))
-            counts.append(task.counts(outputs, targets[own], model.threshold, RowInfo(naive=naive)))
+            info = RowInfo(None if clusters is None else clusters[own], naive)
+            counts.append(task.counts(outputs, targets[own], model.threshold, info))
         metrics = task.metrics(task.total(counts)) | {"drift": measure_drift(new)}
         return metrics | ({"adapted": True} if self._saved.adaptation else {})
 

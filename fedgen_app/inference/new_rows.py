@@ -27,6 +27,7 @@ from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet import Sheet
 from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.questions import Question, raise_questions
+from fedgen_app.datasets.rows.clusters import known_clusters
 from fedgen_app.datasets.rows.conditions import passing_rows
 from fedgen_app.datasets.rows.examples import Examples
 from fedgen_app.datasets.rows.labels import LabelRule
@@ -173,6 +174,15 @@ class NewRows:
         names = [*self._data.group[-1:], *self.model.schema.plan.groups, *self._data.case[-1:]]
         name = next(filter(self.has, names), None)
         return None if name is None else self._file.read(name, "hash")[self.examples.last_rows]
+
+    @property
+    def clusters(self) -> NDArray[Any] | None:
+        """Return the clusters of examples that depend on each other, as a run's test has them."""
+        if (people := self.people) is not None:
+            return people
+        return known_clusters(
+            self._timeline.placed(self.table, self.examples, self._plan), self._data
+        )
 
     @property
     def may_shift_label(self) -> bool:

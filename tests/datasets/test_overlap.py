@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgen_app.datasets.overlap import hash_texts, overlap_notices, sketch
+from fedgen_app.common.errors import FedGenError
+from fedgen_app.config.data import DataSettings
+from fedgen_app.datasets.overlap import hash_texts, overlap_findings, sketch
 from tests.support import execute
 from tests.tables import Read, patients, three_sites, write_sites
 
@@ -41,11 +43,16 @@ def test_nodes_find_shared_people_and_send_neither_identifiers_nor_plain_hashes(
     assert sketches[0].isdisjoint(sketches[1])  # each run has its own key
 
 
-def test_copied_rows_are_found_without_any_identifier(tmp_path):
+def test_copied_rows_stop_a_run_unless_they_are_said_to_be_chance(tmp_path):
     data = three_sites(tmp_path) | {"ignore": "patient_id"}
     assert "more than one site" not in Read(data).notices
     write_sites(tmp_path, c=pd.concat([patients(seed=2), patients(seed=0)[:30]]).iloc[:, ::-1])
-    assert "Identical rows are at more than one site: a and c share 30." in Read(data).notices
+    found = "Identical rows are at more than one site: a and c share 30."
+    for held_out in ([], ["c"]):
+        with pytest.raises(FedGenError, match=f"(?s){found}.*data.split: random"):
+            Read(data | {"test-clients": held_out})
+    assert found in Read(data | {"split": "random"}).notices
+    assert found in Read(data | {"test-clients": ["a", "c"]}).notices
 
 
 def test_sites_that_each_count_their_rows_from_one_share_nobody(tmp_path):
@@ -58,6 +65,6 @@ def test_sites_that_each_count_their_rows_from_one_share_nobody(tmp_path):
 def test_a_sample_of_the_hashes_estimates_the_count():
     hashes, key = hash_texts([str(each) for each in range(90_000)]), bytes(16)
     sketches = {"a": {"x": sketch(hashes[:50_000], key)}, "b": {"x": sketch(hashes[30_000:], key)}}
-    [notice] = overlap_notices(sketches, set(), "row", is_pooled=False)
+    [notice] = overlap_findings(sketches, set(), DataSettings(train="a.csv")).notices
     count = int(re.search(r"share ([\d,]+)", notice)[1].replace(",", ""))
     assert count == pytest.approx(len(np.intersect1d(hashes[:50_000], hashes[30_000:])), rel=0.1)

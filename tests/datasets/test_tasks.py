@@ -237,11 +237,28 @@ def test_an_activity_that_one_trace_repeats_is_no_class(tmp_path):
     assert len(found.schema.task.classes) == 6
 
 
+@pytest.mark.parametrize("keeps_running", [True, False])
+def test_cases_that_the_logs_end_cuts_short_do_not_bias_the_remaining_time(tmp_path, keeps_running):
+    def log(seed):
+        lasts = np.random.default_rng(seed).choice([4, 40], 200)
+        events = [(day, day + at) for day, last in enumerate(lasts) for at in (0, 1, 2, last)]
+        frame = pd.DataFrame(events, columns=["case", "time"]).assign(step=[*"ABCD"] * 200)
+        known = frame.time if keeps_running else frame.groupby("case").time.transform("max")
+        return frame[known < 200], lasts
+
+    (first, _), (cut, lasts) = log(0), log(1)
+    data = write_sites(tmp_path, a=first, u=cut) | {"case": "case", "time": "time", "prefix": 1}
+    found = Read(data | {"derive": "remaining-time", "test-clients": "u"})
+    assert found.table("u", "test").labels[:, 0].tolist() == lasts[:160].tolist()
+    assert "too near the log's end" in found.notices
+
+
 def test_a_filter_on_a_cases_attribute_keeps_all_its_events(tmp_path):
     def with_state(log):
         return log.assign(state=log.activity.map({"Pay": "paid", "Reject": "refused"}))
 
-    data = claims(tmp_path, with_state) | {"derive": "remaining-time", "filter": "state == paid"}
+    data = claims(tmp_path, with_state) | {"filter": "state == paid"}
+    data |= {"derive": "next", "label": "activity"}
     paid = (
         pd.read_csv(data["train"])
         .query("office == 'west'")

@@ -68,7 +68,7 @@ def test_every_key_of_the_summary_is_described(runs, name):
 def test_evaluate_repeats_the_runs_scores(runs, name, capsys):
     finished, task = runs[name], runs[name].model.schema.task
     found = fedgen_app.load(finished.folder.path).evaluate(rows_at(name))
-    for key in (task.headline_name, task.score_name, "rows"):
+    for key in (task.headline_name, f"{task.headline_name}_interval", task.score_name, "rows"):
         assert found[key] == pytest.approx(finished.summary[f"test_{key}"], rel=1e-5)
     command = ["evaluate", str(finished.folder.path), example_data(name)["train"]]
     app(command, standalone_mode=False)

@@ -175,15 +175,11 @@ class FileDataset:
 
     def table(self, client: str, held_out: bool, split: Split, plan: Plan) -> Table:
         timeline, splits = self._client(client).timeline, self._split(client, held_out, plan)
-        examples, windows = splits.examples[split], bool(self._data.window.length)
-        overlap = math.ceil((self._data.window.length or 1) / timeline.stride(plan))
-        table = replace(examples.table(plan, self._data), interval=timeline.interval)
+        examples = splits.examples[split]
+        table = timeline.placed(examples.table(plan, self._data), examples, plan)
         return replace(
             table,
-            groups=None if held_out else self._disclosure_units(splits, examples, overlap),
-            overlap=overlap,
-            times=timeline.times[examples.first_rows] if self._data.time or windows else None,
-            recordings=timeline.sequence_ids[examples.first_rows] if windows else None,
+            groups=None if held_out else self._disclosure_units(splits, examples, table.overlap),
             by_people=splits.by_people,
             weights=self._weights(examples) if self._data.weight and split != "test" else None,
         )

@@ -1,7 +1,7 @@
 """Order a client's rows, and cut them into examples."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from typing import NoReturn
@@ -19,8 +19,8 @@ from fedgen_app.datasets.rows.forecasts import naive_forecasts
 from fedgen_app.datasets.rows.label_values import Labels, has_label, read_labels
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.times import has_dates, read_times
-from fedgen_app.datasets.rows.traces import decided_labels, labelled_prefixes
-from fedgen_app.datasets.table import DAY, Indices
+from fedgen_app.datasets.rows.traces import decided_labels, had_time_to_finish, labelled_prefixes
+from fedgen_app.datasets.table import DAY, Indices, Table
 
 GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
 STEP_TOLERANCE = 1.05  # an interval within this factor of the step needs no resampling
@@ -84,6 +84,17 @@ class Timeline:
             return examples[kept]
         return examples
 
+    def placed(self, table: Table, examples: Examples, plan: Plan) -> Table:
+        """Return the examples' table with their times, recordings and overlap."""
+        length, rows = self.data.window.length, examples.first_rows
+        return replace(
+            table,
+            interval=self.interval,
+            overlap=math.ceil((length or 1) / self.stride(plan)),
+            times=self.times[rows] if self.data.time or length else None,
+            recordings=self.sequence_ids[rows] if length else None,
+        )
+
     def varies(self, name: str) -> bool:
         """Tell whether a column takes two values within one recording or case."""
         if not (self.data.window.length or self.data.case):
@@ -107,6 +118,8 @@ class Timeline:
         if labelled and data.derive:
             is_time, unit = data.derive == "remaining-time", DAY if self.has_dates else 1
             values = self.times / unit if is_time else read_labels(self.records, plan)
+            if data.time and data.derive != "next":
+                starts, sizes = self._finished(starts, sizes)
             starts, visible, labels, notices = labelled_prefixes(values[order], starts, sizes, data)
             self.notices += notices
         elif labelled:
@@ -114,6 +127,15 @@ class Timeline:
         elif data.derive == "ever":
             labels = decided_labels(read_labels(self.records, plan)[order], starts, sizes)
         return Examples(self.records, order, starts, visible, labels)
+
+    def _finished(self, starts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
+        kept = had_time_to_finish(self.times[self.order], starts, sizes)
+        if late := int((~kept).sum()):
+            self.notices.append(
+                f"left out {pluralize(late, 'trace')} that began too near the log's end to be sure "
+                "of finishing."
+            )
+        return starts[kept], sizes[kept]
 
     def _windows(self, plan: Plan, labelled: bool, parts: Indices | None) -> Examples:
         window = self.data.window

@@ -11,12 +11,30 @@ from fedgen_app.datasets.rows.label_values import Labels
 from fedgen_app.datasets.rows.labels import OUTCOMES
 from fedgen_app.datasets.table import Indices
 
+# A trace may be unfinished if the log ends sooner after its start than this share of traces last.
+FINISHED_SHARE, MIN_TRACES = 0.95, 20
+END_QUANTILE = 0.999  # of the events' times, so that a mistyped year does not move the log's end
+
 
 class Prefixes(NamedTuple):
     starts: Indices
     lengths: Indices
     labels: Labels
     notices: list[str]
+
+
+def had_time_to_finish(times: Array, starts: Indices, sizes: Indices) -> Array:
+    """Flag the traces that began long enough before the log ends, and at least the earlier half.
+
+    A log shows its last cases cut short or, if it holds only closed ones, just the quick ones.
+    Choosing by the start alone removes both biases, and needs no final activity.
+    """
+    firsts, lasts = times[starts], times[starts + sizes - 1]
+    if len(starts) < MIN_TRACES:
+        return np.ones(len(starts), dtype=bool)
+    is_early = firsts <= np.median(firsts)
+    duration = np.quantile((lasts - firsts)[is_early], FINISHED_SHARE)
+    return is_early | (firsts + duration <= np.quantile(times, END_QUANTILE, method="higher"))
 
 
 def labelled_prefixes(
