@@ -113,7 +113,8 @@ def flwr_run(app: Path, keys: str, nodes: int, cpus_per_worker: int) -> str:
     federation = f"num-supernodes={nodes} client-resources-num-cpus={cpus_per_worker}"
     arguments = ["--stream", "--run-config", keys, "--federation-config", federation]
     with private_superlink() as superlink:
-        return flwr(superlink.environment, "run", ".", *arguments, cwd=app, capture=True).decode()
+        superlink.wait()
+        return flwr(superlink.environment, "run", ".", *arguments, cwd=app)
 
 
 def _gaps(times: list[float]) -> list[float]:

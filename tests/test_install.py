@@ -1,6 +1,8 @@
 """What is shipped: the wheel, Flower's bundle, and the extras."""
 
+import filecmp
 import importlib
+import os
 import re
 import shutil
 import subprocess
@@ -67,6 +69,23 @@ def test_the_wheel_does_the_main_job_without_ray_and_names_what_else_it_needs(
         assert refused.returncode == 1
         assert command in refused.stderr
         assert "Traceback" not in refused.stderr
+
+
+def test_a_git_url_installs_the_same_program_as_the_wheel(clone, installed, tmp_path):
+    repository, target = tmp_path / "fedgen.git", tmp_path / "packages"
+    subprocess.run(["git", "init", "--quiet", "--bare", repository], check=True)
+    git = ["git", "--git-dir", repository, "--work-tree", clone]
+    git += ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
+    subprocess.run([*git, "-c", f"core.excludesFile={PROJECT}/.gitignore", "add", "."], check=True)
+    subprocess.run([*git, "commit", "--quiet", "--message", "All"], check=True)
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile"]
+    pip += ["--no-build-isolation", "--target", target, f"git+{repository.as_uri()}"]
+    subprocess.run(pip, check=True)
+    [packages] = installed.parents[1].glob("lib/python*/site-packages")
+    assert filecmp.cmpfiles(target, packages, SOURCE, shallow=False)[1:] == ([], [])
+    command, environment = [target / "bin/fedgen", "check"], os.environ | {"PYTHONPATH": target}
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert output.startswith("8 training sites, 2 unseen sites")
 
 
 def test_the_bundle_holds_all_the_code_and_nothing_else(clone, tmp_path):

@@ -68,13 +68,14 @@ def run(
     gpu_share: GpuShareOption = 0,
 ) -> None:
     """Train a model, and test it at sites it never saw."""
+    from fedgen_app.cli.progress_bar import progress_bar
     from fedgen_app.engines.launch import launch
     from fedgen_app.results.folder import RunFolder
     from fedgen_app.server.request import RunRequest
 
     config = config or (str(RunFolder.existing(earlier).config) if earlier else "watch")
     request = RunRequest.fresh(read_settings(config, assignments, earlier), out)
-    with resumable(request.folder.config):
+    with resumable(request.folder.config), progress_bar():
         launch(request, engine, nodes, gpu_share)
 
 
@@ -131,6 +132,7 @@ def resume(
     jobs: JobsOption = 1,
 ) -> None:
     """Continue an interrupted run from its last completed round, or a comparison."""
+    from fedgen_app.cli.progress_bar import progress_bar
     from fedgen_app.comparison.folder import ComparisonFolder
     from fedgen_app.deploy.server_folder import MANIFEST, ServerFolder
     from fedgen_app.deploy.submit import submit
@@ -154,7 +156,8 @@ def resume(
         if server:
             submit(request, server)
         else:
-            launch(request, engine, nodes, gpu_share)
+            with progress_bar():
+                launch(request, engine, nodes, gpu_share)
 
 
 @app.command()

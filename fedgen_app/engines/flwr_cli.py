@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from importlib import metadata
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import tomli_w
 
@@ -15,16 +16,16 @@ COMPONENTS = {"serverapp": "fedgen_app.server_app:app", "clientapp": "fedgen_app
 FINISHED = "finished:completed"
 
 
-def flwr(
-    environment: dict[str, str], *arguments: str, cwd: Path | None = None, capture: bool = False
-) -> bytes:
-    """Run `flwr` with the arguments, and return its output if `capture` is set."""
+def flwr(environment: dict[str, str], *arguments: str, cwd: Path) -> str:
+    """Run `flwr` with the arguments, and return its output. A failure's message has all of it."""
     program = shutil.which("flwr", path=environment["PATH"]) or "flwr"
-    stdout = subprocess.PIPE if capture else None
-    finished = subprocess.run([program, *arguments], cwd=cwd, env=environment, stdout=stdout)
+    finished = subprocess.run(
+        [program, *arguments], cwd=cwd, env=environment, stdout=PIPE, stderr=STDOUT
+    )
+    output = finished.stdout.decode(errors="replace")
     if finished.returncode:
-        raise FedGenError(f"'flwr {arguments[0]}' failed. The cause is in the log above.")
-    return finished.stdout
+        raise FedGenError(f"'flwr {arguments[0]}' failed:\n{output.rstrip()}")
+    return output
 
 
 def write_run_config(request: RunRequest, scratch: Path) -> Path:

@@ -1,20 +1,19 @@
 """Carry out a request on this machine, with either engine."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.progress import Step, show_step
 from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.engines.cluster import check_reachable, cluster_address
+from fedgen_app.engines.garbage import rare_garbage_collection
 from fedgen_app.engines.preflight import check_before_start, check_code
 from fedgen_app.engines.simulation import run_on_ray
 from fedgen_app.server.request import RunRequest
 
 DEFAULT_NODES = {"local": 1, "ray": 2}
 SMALLEST_GPU_SHARE = 0.01
-ALLOCATIONS_PER_SCAN = 20_000
 
 
 def launch(
@@ -33,7 +32,7 @@ def launch(
         )
     settings, nodes, on_ray = request.settings, nodes or DEFAULT_NODES[engine], engine == "ray"
     with (
-        _rare_garbage_collection(),
+        rare_garbage_collection(),
         request.claimed() as request,  # first of all, so that even an early kill can be resumed
         closing(
             Sites(settings.data, settings.seed, shared=on_ray, files=files, device=settings.device)
@@ -52,20 +51,10 @@ def launch(
         if on_ray:
             run_on_ray(request, nodes, gpu_share)
         else:
+            show_step(Step("Starting"))
             from fedgen_app.engines.local import run_locally
 
             run_locally(request, sites, nodes)
-
-
-@contextmanager
-def _rare_garbage_collection() -> Iterator[None]:
-    """Scan for cycles less often. Imports and clients make millions of objects, which all stay."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(thresholds[0] and max(thresholds[0], ALLOCATIONS_PER_SCAN))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _require_gpu() -> None:

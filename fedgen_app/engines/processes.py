@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeAlias
 
-STARTUP_SECONDS = 120
+STARTUP_SECONDS, FOLLOW_SECONDS = 120, 0.05
 LOG_LINES_SHOWN = 10
 
 Process: TypeAlias = "subprocess.Popen[bytes]"
@@ -54,9 +54,23 @@ def wait_until(is_ready: Callable[[str], bool], process: Process, log: Path) -> 
         while process.poll() is None and time.monotonic() < deadline:
             if is_ready(text := text + output.read()):
                 return None
-            time.sleep(0.1)
+            time.sleep(FOLLOW_SECONDS)
         lines = (text + output.read()).splitlines()[-LOG_LINES_SHOWN:]
     return "\n".join(lines) or "It printed nothing."
+
+
+def follow(log: Path, process: Process) -> Iterator[str]:
+    """Yield the log's lines as they are written, until the process has ended."""
+    with log.open("rb") as output:
+        line, is_running = b"", True
+        while is_running:
+            is_running = process.poll() is None  # before reading, or the last lines could be lost
+            while (line := line + output.readline()).endswith(b"\n"):
+                yield line.decode(errors="replace")
+                line = b""
+            time.sleep(FOLLOW_SECONDS * is_running)
+    if line:
+        yield line.decode(errors="replace") + "\n"
 
 
 def free_port() -> int:

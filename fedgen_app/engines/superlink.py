@@ -7,9 +7,10 @@ import os
 import site
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fedgen_app.common.errors import FedGenError
@@ -29,10 +30,13 @@ QUIET = {
 class SuperLink:
     scratch: Path
     environment: dict[str, str]  # in which `flwr` commands reach it
+    address: str
+    wait: Callable[[], None]  # until it answers
 
 
 @contextmanager
-def private_superlink() -> Iterator[SuperLink]:
+def private_superlink(*options: str) -> Iterator[SuperLink]:
+    """Yield a SuperLink that is still starting. `options` are more of its command's."""
     # Ray puts sockets here, and a socket's path may be only about 100 characters long.
     scratch = Path(tempfile.mkdtemp(prefix="fedgen-", dir="/tmp" if os.name == "posix" else None))
     environment, port = isolated_environment(scratch), free_port()
@@ -43,11 +47,11 @@ def private_superlink() -> Iterator[SuperLink]:
         f'[superlink.private]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
     )
     command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
-    command += ["--port", str(port), "--disable-runtime-dependency-installation"]
+    command += ["--port", str(port), "--disable-runtime-dependency-installation", *options]
     log = scratch / "output.log"
     with supervised(command, environment, log, scratch) as supervisor:
-        wait_for_port(port, supervisor, log)
-        yield SuperLink(scratch, environment)
+        wait = partial(wait_for_port, port, supervisor, log)
+        yield SuperLink(scratch, environment, f"127.0.0.1:{port}", wait)
 
 
 def isolated_environment(home: Path) -> dict[str, str]:

@@ -21,7 +21,8 @@ PR_SET_CHILD_SUBREAPER = 36
 GRACE_SECONDS = 2
 
 
-def supervise(folder: str, command: list[str]) -> None:
+def supervise(folder: str, command: list[str]) -> int:
+    """Return the exit code of a command that ended by itself, as a shell would, and else 0."""
     if sys.platform == "linux":
         # Orphans then become this process's children, rather than vanishing from its tree.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -29,7 +30,8 @@ def supervise(folder: str, command: list[str]) -> None:
     parent = threading.Thread(target=os.read, args=(sys.stdin.fileno(), 1), daemon=True)
     parent.start()
     while parent.is_alive() and child.poll() is None:
-        parent.join(timeout=0.2)
+        parent.join(timeout=0.1)
+    code = child.returncode or 0
     if folder:
         # Nothing there needs saving. A server that outlived its workers would record a round
         # without their clients, so all are frozen before any is killed.
@@ -40,6 +42,7 @@ def supervise(folder: str, command: list[str]) -> None:
         pass
     if folder:
         shutil.rmtree(folder, ignore_errors=True)
+    return code if code >= 0 else 128 - code
 
 
 def _end_descendants(end: Callable[[psutil.Process], None], timeout: float = GRACE_SECONDS) -> bool:
@@ -53,4 +56,4 @@ def _end_descendants(end: Callable[[psutil.Process], None], timeout: float = GRA
 
 
 if __name__ == "__main__":
-    supervise(sys.argv[1], sys.argv[2:])
+    sys.exit(supervise(sys.argv[1], sys.argv[2:]))

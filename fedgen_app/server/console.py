@@ -1,4 +1,4 @@
-"""A run prints plain lines, which read the same in a terminal and in Flower's log stream."""
+"""Print a run's messages as plain lines, which suit a terminal, a pipe and Flower's log stream."""
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
@@ -19,6 +19,7 @@ from fedgen_app.common.formatting import (
     show_notices,
 )
 from fedgen_app.common.metrics import metric_of
+from fedgen_app.common.progress import Step, show_step
 from fedgen_app.config.notes import leak_advice, recipe_notes, reviewer_notes, settings_notes
 from fedgen_app.config.recipe import Recipe
 from fedgen_app.config.settings import Settings
@@ -65,6 +66,7 @@ def announce(
         f"Writing to {folder}",
         "",
     )
+    show_step(Step("Preparing the first round"))
 
 
 def show_start(start: Mapping[str, Any] | None, recipe: Recipe) -> None:
@@ -98,7 +100,11 @@ def show_round(number: int, settings: Settings, result: RoundResult, model: Save
         parts.append(f"{len(suppressed)} masked")
     if not result.trained:
         parts.append("the strategy left the model unchanged")
-    print_lines("  ".join(parts))
+    line, limit = "  ".join(parts), None if settings.patience else settings.rounds
+    if result.clipped or result.left_out or not result.trained:  # which must stay on the screen
+        print_lines(line)
+    else:
+        show_step(Step(line, number, limit, is_logged=True))
     if result.clipped:
         print_lines(f"  Clipped the update of {_names(result.clipped)}")
     if result.left_out:
@@ -128,6 +134,7 @@ def show_result(
             "", *personal_lines(summary["personal"], task.score_name, task.site_metric_name)
         )
     print_lines(f"Results: {folder.path}")
+    show_step(Step("Writing the report"))
 
 
 def _show_protection(privacy: Mapping[str, Any]) -> None:

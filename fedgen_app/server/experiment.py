@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 from fedgen_app.builders.network import initial_state, stacking_for
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.plugins import is_import_path
+from fedgen_app.common.progress import Step, show_step
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.build import find_network
 from fedgen_app.report.run_page import write_and_announce, write_report
@@ -178,6 +179,7 @@ def _deliver_and_test(run: RunFederation, main: ModelTraining) -> dict[str, Any]
         metrics["importance"] = feature_importance(run)
     from_strategy = main.finalize(model.state)
 
+    show_step(Step("Testing"))
     tested = main.loop.test(rounds, model.state, model.threshold)
     metrics |= summary.test_metrics(run, tested)
     if run.earlier:

@@ -13,6 +13,7 @@ from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.common.formatting import list_reasons, print_lines
 from fedgen_app.common.normalize import column_key
+from fedgen_app.common.progress import Step, show_step
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.columns.notices import left_out_notices
 from fedgen_app.datasets.features.media import Words
@@ -119,11 +120,11 @@ class PrivateRun:
             descent.advance(change, steps)
             self._record(descent.step, replies, time.perf_counter() - started)
             self._keep(descent=vars(descent))
-            print_lines(
-                f"Round {descent.step:>{len(str(steps))}}/{steps}  epsilon {sums.epsilon:.2f}"
-            )
+            line = f"Round {descent.step:>{len(str(steps))}}/{steps}  epsilon {sums.epsilon:.2f}"
             if replies.errors:
-                print_lines(f"  Left out {list_reasons(replies.left_out)}")
+                print_lines(line, f"  Left out {list_reasons(replies.left_out)}")
+            else:
+                show_step(Step(line, descent.step, steps, is_logged=True))
         state = replace(run.progress.state, masks=self.masks.get(MASKS))
         run.progress.state = with_fitted(
             self.network, state, descent.average, np.ones(self.width - 1)

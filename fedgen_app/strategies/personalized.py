@@ -15,6 +15,7 @@ from typing import Any
 from flwr.serverapp.strategy import Strategy
 
 from fedgen_app.common.formatting import print_lines
+from fedgen_app.common.progress import Step, show_step
 from fedgen_app.config.personal import REFITS
 from fedgen_app.config.settings import Settings
 from fedgen_app.models.state import ModelState
@@ -59,7 +60,8 @@ class Personalized(Wrapper):
         while not loop.is_done:
             adapted, reviews = loop.run_round()
             federation.checkpoint()
-            print_lines(console.round_line(progress, method, adapted, reviews))
+            line = console.round_line(progress, method, adapted, reviews)
+            show_step(Step(line, len(progress.seconds), method.rounds, is_logged=True))
             console.show_exclusions(progress.left_out[shown:])
             shown = len(progress.left_out)
         results = loop.select()

@@ -29,6 +29,7 @@ from tests.tables import patients, write_sites
 
 pytestmark = pytest.mark.flower
 
+FLOWERS_LOG = r"INFO|WARNING|Successfully|SuperLink|\x1b|\x1e"
 QUANTITY = {"data.label": "dose", "threshold": None}
 SURVIVAL = {"data.label": "outcome == ill", "data.duration": "dose"}
 
@@ -85,6 +86,7 @@ def test_a_bare_flwr_run_of_lgfl_agrees_with_the_local_grid(tmp_path, home, defa
 
 def test_the_ray_engine_runs_a_users_files_on_more_nodes_than_clients(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDGEN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("FLWR_LOG_LEVEL", "INFO")
     folder = tmp_path / "user's wörk"
     folder.mkdir()
     (folder / "ray_example.py").write_text(
@@ -110,8 +112,10 @@ def test_a_failed_run_exits_non_zero_and_leaves_no_process(tmp_path):
     command = on_ray(tmp_path, "run", "--set", "model=examples:FailsInTraining", "--nodes", "1")
     assert command.wait() == 1
     assert command.survivors() == []
-    assert "Error: No client finished round 1. subject-01" in command.log.read_text()
-    assert "Traceback" not in command.log.read_text()
+    output = command.log.read_text()
+    assert output.splitlines()[-1].startswith("Error: No client finished round 1. subject-01")
+    assert output.count("Error: No client") == 1
+    assert not re.search(f"Traceback|{FLOWERS_LOG}", output)
 
 
 def test_a_killed_run_leaves_no_process_and_resumes_on_a_cluster(
@@ -138,7 +142,11 @@ def test_a_killed_run_leaves_no_process_and_resumes_on_a_cluster(
         launch(RunRequest.resumed(tmp_path / "out"), "ray", nodes=4, gpu_share=0.6)
         workers = [each.read_text() for each in home.glob("ray/session_latest/logs/worker-*.out")]
     assert sum("actor_name:ClientAppActor" in each for each in workers) == 1
-    assert "Resuming after round" in capfd.readouterr().out
+    output = capfd.readouterr().out
+    assert "Resuming after round" in output
+    assert "Round 40/40" in output
+    assert output.splitlines()[-1] == f"Report: {tmp_path / 'out/report.html'}"
+    assert not re.search(FLOWERS_LOG, output)
     assert_same_model(Finished(tmp_path / "out"), run({"rounds": 40}))
 
 
