@@ -58,15 +58,15 @@ class Basis(nn.Module):
                 at_zero = min(max(-low * slope, 0), 1)
                 columns.append((index, slope, -low * slope - at_zero, -at_zero, 1 - at_zero))
         sources, *lines = zip(*columns, strict=True)
-        is_squashed = [each.factor is None for each in inputs]
+        bends = [LIMIT**-2 if each.factor is None else 0.0 for each in inputs]
         self.sources = nn.Buffer(torch.tensor(sources), persistent=False)
         self.lines = nn.Buffer(torch.tensor(lines, dtype=torch.float32), persistent=False)
-        self.is_squashed = nn.Buffer(torch.tensor(is_squashed), persistent=False)
+        self.bends = nn.Buffer(torch.tensor(bends), persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        values = torch.where(self.is_squashed, squash(inputs), inputs)
-        slope, shift, low, high = self.lines
-        if len(self.sources) == len(self.is_squashed):
+        values = inputs * (inputs * self.bends * inputs + 1).rsqrt_()  # `squash`, where it bends
+        slope, shift, low, high = self.lines.unbind()
+        if self.sources.shape == self.bends.shape:
             return values * slope
         repeated = values.flatten(0, -2).index_select(1, self.sources).view(*values.shape[:-1], -1)
         return torch.addcmul(shift, repeated, slope).clamp(low, high)
@@ -111,8 +111,9 @@ class WideDeep(nn.Module):
         """Return the factors on the inputs of a layer, as `[..., units]`."""
         width = self._widths[depth]
         masks = self.patterns[min(depth, 1)].unfold(0, width, 1)
-        rows = (offsets.flatten() + depth * LAYER_SHIFT) % OFFSETS
-        return masks.index_select(0, rows).view(*offsets.shape, -1)
+        return torch.embedding(
+            masks, (offsets + depth * LAYER_SHIFT) % OFFSETS if depth else offsets
+        )
 
     def with_additive(self, state: ModelState, weights: Array, squares: Array) -> ModelState:
         """Set the additive model, and scale each of the network's inputs by its importance there.

@@ -165,7 +165,8 @@ def stacked_batches(
     while unfinished := [each for each in schedules if len(each.sizes) > first]:
         # Rows are fetched for a block of steps at once: few calls, and no copy of all the data.
         steps = max(1, NUMBERS_AT_ONCE // (len(unfinished) * width * sample.numel()))
-        parts = [Schedule(*(part[first : first + steps] for part in each)) for each in unfinished]
+        within = slice(first, first + steps)
+        parts = [Schedule(indices[within], sizes[within]) for indices, sizes in unfinished]
         block, sizes = _fetch_block(clients, parts, sample, class_weights)
         by_step = (each.unbind(1) for each in block if each is not None)
         for step_sizes, *tensors in zip(sizes.T, *by_step, strict=True):
@@ -188,17 +189,19 @@ def _fetch_block(
     flat = [each.indices.reshape(-1) for each in schedules]
     # One transfer for all, since each synchronises the device.
     moved = torch.from_numpy(np.concatenate(flat)).to(sample.device)
-    for index, indices in enumerate(moved.split_with_sizes(list(map(len, flat)))):
-        client = clients[index]
-        sizes[index, : len(schedules[index].sizes)] = schedules[index].sizes
-        own = np.s_[index, : len(flat[index])]
-        torch.index_select(client.targets, 0, indices, out=targets[own])
+    by_client = moved.split_with_sizes(list(map(len, flat))), inputs.unbind(), targets.unbind()
+    for index, (indices, own_inputs, own_targets) in enumerate(zip(*by_client, strict=True)):
+        client, count = clients[index], len(flat[index])
+        sizes[index, : count // width] = schedules[index].sizes
+        if count < steps * width:
+            own_inputs, own_targets = own_inputs[:count], own_targets[:count]
+        torch.index_select(client.targets, 0, indices, out=own_targets)
         if given is not None and client.own_weights is not None:
-            given[own] = client.own_weights[indices]
+            given[index, :count] = client.own_weights[indices]
         if isinstance(client.inputs, Tensor):
-            torch.index_select(client.inputs, 0, indices, out=inputs[own])
+            torch.index_select(client.inputs, 0, indices, out=own_inputs)
         else:
-            inputs[own] = client.inputs[flat[index]]
+            own_inputs.copy_(client.inputs[flat[index]])
     inputs, targets = (torch.unflatten(each, 1, (steps, width)) for each in (inputs, targets))
     valid = torch.from_numpy(np.arange(width) < sizes[..., None]).to(sample)
     row_weights = valid if weights is None else valid * weights[targets]

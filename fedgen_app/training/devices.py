@@ -9,7 +9,7 @@ import torch
 from fedgen_app.common.errors import FedGenError
 
 # A stack's weights and activations. This many per thread stay in a processor's last-level cache.
-NUMBERS_PER_THREAD, MAX_THREADS = 2**19, 8
+NUMBERS_PER_THREAD, MAX_THREADS = 2**20, 8
 # An upper bound for each of those numbers, with gradients, optimiser state and autograd's graph.
 BYTES_PER_NUMBER = 128
 # Shares of a GPU's free memory. The rest is for whatever else runs there.

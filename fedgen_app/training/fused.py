@@ -1,7 +1,8 @@
 """Train a stack of linear layers and ReLUs, or of `wide-deep`, with hand-written gradients.
 
 Activations are `[clients, units, batch]`: products are fastest that way round, and a softmax over
-few classes still fills the processor's vectors.
+few classes still fills the processor's vectors. Those that dropout multiplies are transposed views,
+so that they lie in memory as its masks do.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from fedgen_app.training.batches import Batch
 from fedgen_app.training.objectives import Step, Term
 from fedgen_app.training.stack import Stack
 
-relu_backward = torch.ops.aten.threshold_backward.default
+relu_backward = torch.ops.aten.threshold_backward.grad_input
 
 
 class FusedStack(Stack):
@@ -25,29 +26,31 @@ class FusedStack(Stack):
         self._gradient = torch.empty_like(self.weights)
         self._narrow(len(states))
         if isinstance(self.network, WideDeep):
-            self._additive, self._input_scale = (
+            additive, input_scale = (
                 self.weights.new_tensor(np.array([each.buffers[name] for each in states]))
                 for name in (ADDITIVE, INPUT_SCALE)
             )
+            self._additive = additive[:, :-1].mT.contiguous(), additive[:, -1, :, None]
+            self._input_scale = input_scale[:, None]
         _, last_bias = self._layers[-1]
         self._classes = torch.arange(last_bias.shape[1], device=self.weights.device)[:, None]
 
     def differentiate(self, batch: Batch, terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
-        if batch.inputs.shape[0] != self._gradient.shape[0]:
-            self._narrow(len(batch.inputs))
+        if (clients := batch.inputs.shape[0]) != self._gradient.shape[0]:
+            self._narrow(clients)
         *hidden, (last_weight, last_bias) = self._layers
-        activations, dropout, rate = [batch.inputs.mT], [], 0.0
         if isinstance(network := self.network, WideDeep) and batch.offsets is not None:
-            basis, additive = network.basis(batch.inputs), self._additive[: len(batch.inputs)]
-            last_bias = last_bias + torch.baddbmm(additive[:, -1:], basis, additive[:, :-1]).mT
-            rate = network.hidden_dropout
-            first, *dropout = (
-                network.dropout(at, batch.offsets).mT for at in range(len(self._layers))
-            )
-            activations = [basis.mul_(self._input_scale[: len(basis), None]).mT.mul_(first)]
-        for depth, (weight, bias) in enumerate(hidden):
-            values = torch.baddbmm(bias, weight, activations[-1]).relu_()
-            activations.append(values.mul_(dropout[depth]) if dropout else values)
+            basis, (slopes, intercepts) = network.basis(batch.inputs), self._additive
+            last_bias = torch.baddbmm(last_bias + intercepts[:clients], slopes[:clients], basis.mT)
+            values = basis.mul_(self._input_scale[:clients]).mul_(network.dropout(0, batch.offsets))
+            activations, scale = [values.mT], 1 / (1 - network.hidden_dropout)
+            for depth, (weight, bias) in enumerate(hidden, 1):
+                values = torch.baddbmm(bias.mT, values, weight.mT).relu_()
+                activations.append(values.mul_(network.dropout(depth, batch.offsets)).mT)
+        else:
+            activations, scale = [batch.inputs.mT], 1
+            for weight, bias in hidden:
+                activations.append(torch.baddbmm(bias, weight, activations[-1]).relu_())
         logits = torch.baddbmm(last_bias, last_weight, activations[-1])
 
         step = self._step(logits.mT, batch, self._active)
@@ -59,8 +62,7 @@ class FusedStack(Stack):
             activation = activations.pop()
             parts += [delta.sum(dim=2), torch.bmm(delta, activation.mT).flatten(1)]
             if activations:  # the inputs need no gradient
-                delta = relu_backward(torch.bmm(weight.mT, delta), activation, 0)
-                delta = delta.mul_(1 / (1 - rate)) if dropout else delta
+                delta = _backward(delta, weight, activation, scale)
         torch.cat(parts[::-1], dim=1, out=self._gradient)
         for term in terms:
             term.add_to_weights(step, self._gradient)
@@ -96,3 +98,13 @@ class FusedStack(Stack):
         views = list(self.named(self._active).values())
         pairs = zip(views[::2], views[1::2], strict=True)
         self._layers = [(weight, bias[..., None]) for weight, bias in pairs]
+
+
+def _backward(delta: Tensor, weight: Tensor, inputs: Tensor, scale: float) -> Tensor:
+    """Return the gradient before the ReLU that gave a layer its `inputs`, laid out as they are."""
+    if inputs.is_contiguous():
+        product = torch.baddbmm(inputs, weight.mT, delta, beta=0, alpha=scale)
+    else:
+        product = torch.baddbmm(inputs.mT, delta.mT, weight, beta=0, alpha=scale).mT
+    masked: Tensor = relu_backward(product, inputs, 0, grad_input=product)
+    return masked

@@ -48,25 +48,31 @@ class RMSprop:
     """
 
     SHARED_STEPS = 50  # for which the shared mean square counts
+    FIXED: dict[str, Any] = {"lr_decay": 0, "weight_decay": 0, "eps": 0, "maximize": False}
 
     def __init__(self, weights: Tensor, learning_rate: float) -> None:
         self.weights, self.learning_rate = weights, learning_rate
-        self.sums, self.steps, self.earlier = torch.zeros_like(weights), 0, 0
-        self._root = torch.empty_like(weights)
+        self.steps, self.earlier = 0, 0
+        # They start above zero, which could not be divided by.
+        self._sums, self._count = torch.full_like(weights, EPSILON**2), weights.new_ones(()).float()
 
     def start_from(self, mean_squares: Tensor) -> None:
-        self.sums, self.earlier = mean_squares * self.SHARED_STEPS, self.SHARED_STEPS
+        self._sums.add_(mean_squares, alpha=self.SHARED_STEPS)
+        self.earlier = self.SHARED_STEPS
 
     def step(self, gradient: Tensor) -> None:
-        active, self.steps = len(gradient), self.steps + 1
-        sums = self.sums[:active].addcmul_(gradient, gradient)
-        # The square root of zero is slow to take.
-        root = torch.add(sums, EPSILON**2, out=self._root[:active]).sqrt_()
+        active, self.steps = gradient.shape[0], self.steps + 1
+        weights, sums = self.weights[:active], self._sums[:active]
         rate = self.learning_rate * math.sqrt(self.earlier + self.steps)
-        self.weights[:active].addcdiv_(gradient, root, value=-rate)
+        if weights.is_cpu:  # where Adagrad's kernel does the same in one pass
+            tensors = [weights], [gradient], [sums], [self._count]
+            torch._fused_adagrad_(*tensors, lr=rate, **self.FIXED)
+        else:
+            weights.addcdiv_(gradient, sums.addcmul_(gradient, gradient).sqrt(), value=-rate)
 
     def mean_squares(self, step_counts: list[int]) -> Tensor:
-        return self.sums / (self.sums.new_tensor(step_counts)[:, None] + self.earlier)
+        steps = self._sums.new_tensor(step_counts)[:, None] + self.earlier
+        return (self._sums - EPSILON**2).div_(steps)
 
 
 OPTIMIZERS: dict[str, type[Adam | SGD | RMSprop]] = {"adam": Adam, "sgd": SGD, "rmsprop": RMSprop}

@@ -67,7 +67,8 @@ class Stack(ABC):
 
     def unflatten(self, flat: Tensor) -> list[Arrays]:
         named = {name: each.numpy() for name, each in self.named(flat.cpu()).items()}
-        return [{name: named[name][client, ...] for name in named} for client in range(len(flat))]
+        clients = range(flat.shape[0])
+        return [{name: each[client, ...] for name, each in named.items()} for client in clients]
 
     def states(self) -> list[ModelState]:
         masks = [None] * len(self.weights) if self.masks is None else self.masks.cpu().numpy()

@@ -20,7 +20,7 @@ from fedgen_app.tasks.base import Task
 from fedgen_app.training.batches import LocalWork, Rows, Schedule, stacked_batches
 from fedgen_app.training.devices import keep_freed_memory, seeded_torch, stack_capacity
 from fedgen_app.training.fused import FusedStack
-from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
+from fedgen_app.training.masks import MaskRule, MaskUpdater, input_gates
 from fedgen_app.training.objectives import Term
 from fedgen_app.training.optimizers import OPTIMIZERS, RMSprop
 from fedgen_app.training.stack import BatchedStack, SingleStack, Stack
@@ -80,7 +80,7 @@ class Trainer:
     ) -> Iterator[tuple[int, TrainResult]]:
         """Yield each job's index and result, stack by stack, so that not all need be held."""
         stack = STACKS[self.stacking](self.network, config.task)
-        jobs = [replace(job, start=job.start or start) for job in jobs]
+        jobs = [job if job.start else replace(job, start=start) for job in jobs]
         for indices in self._stacks(jobs, config.work):
             group = [jobs[index] for index in indices]
             # A network that draws random numbers is never stacked, so the first seed is its own.
@@ -135,14 +135,16 @@ class Trainer:
         clients, padded = [job.rows for job in group], self.stacking != "lone"
         seeds = [job.seed for job in group]
         terms = [term.for_clients(seeds, stack.weights.device) for term in config.terms]
+        gates = None
 
         for step, batch in enumerate(stacked_batches(clients, schedules, class_weights, padded)):
             active, width = batch.valid.shape
             if offsets is not None:
-                batch = batch._replace(offsets=offsets[:active, step, :width])
+                batch = batch._replace(offsets=offsets[step, :active, :width])
             if stack.masks is not None:
-                gated = apply_masks(batch.inputs, stack.masks[:active], self.feature_of)
-                batch = batch._replace(inputs=gated)
+                if gates is None or updater is not None:
+                    gates = input_gates(stack.masks, self.feature_of, batch.inputs.ndim)
+                batch = batch._replace(inputs=batch.inputs * gates[:active])
             loss, gradient = stack.differentiate(batch, terms)
             if any(decays):
                 stack.weights[:active].mul_(kept[:active])
@@ -159,9 +161,10 @@ class Trainer:
 
 
 def _dropout_offsets(jobs: Sequence[ClientJob], schedules: Sequence[Schedule]) -> Tensor:
-    """Draw `[clients, steps, batch]` offsets, each client's from its own seed."""
-    offsets = np.zeros((len(jobs), *schedules[0].indices.shape), dtype=np.int64)
-    for own, job, (indices, _) in zip(offsets, jobs, schedules, strict=True):
+    """Draw `[steps, clients, batch]` offsets, each client's from its own seed."""
+    steps, width = schedules[0].indices.shape
+    offsets = np.zeros((steps, len(jobs), width), dtype=np.int64)
+    for own, job, (indices, _) in zip(offsets.swapaxes(0, 1), jobs, schedules, strict=True):
         generator = np.random.default_rng(derive_seed(job.seed, "dropout"))
         own[: len(indices)] = generator.integers(OFFSETS, size=indices.shape)
     return torch.from_numpy(offsets)
