@@ -30,6 +30,7 @@ def normalize_text(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
+@lru_cache(maxsize=256)  # every client asks for its few classes
 def value_key(text: str, match_case: bool = False, keep_zeros: bool = False) -> str:
     """Return a category's or class's canonical form: `Red ` is `red`, and `1,0` and `01` are `1`.
 

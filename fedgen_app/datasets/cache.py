@@ -61,8 +61,9 @@ def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
 
 def write_private(file: Path, content: bytes) -> None:
     """Write an entry that never expires. Its name must follow from its content."""
-    file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     if not file.exists():
+        if not (folder := file.parent).is_dir():
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         partial = file.with_suffix(f".{os.getpid()}.partial")
         partial.write_bytes(content)
         partial.replace(file)

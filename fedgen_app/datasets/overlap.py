@@ -8,7 +8,9 @@ import base64
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from statistics import median_high
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,18 +71,18 @@ def number_repeats(hashes: Hashes) -> Hashes:
 
 def mix_bits(bits: Hashes) -> Hashes:
     """Spread every bit over the whole word, so that sums of hashes seldom collide."""
-    mixed = (bits ^ (bits >> np.uint64(31))) * GOLDEN_RATIO
-    return mixed ^ (mixed >> np.uint64(29))
+    mixed = bits ^ (bits >> 31)
+    mixed *= GOLDEN_RATIO
+    mixed ^= mixed >> 29
+    return mixed
 
 
 def sketch(hashes: Hashes, key: bytes) -> Sketch:
-    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-
     distinct, counts = np.unique(hashes[hashes != 0], return_counts=True)
     # One block for each value makes AES a keyed pseudorandom function.
-    blocks = np.column_stack([distinct, np.zeros_like(distinct)]).astype("<u8").tobytes()
-    encrypted = Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(blocks)
-    keyed = np.frombuffer(encrypted, "<u8")[::2]
+    blocks = np.zeros((len(distinct), 2), "<u8")
+    blocks[:, 0] = distinct
+    keyed = np.frombuffer(_cipher(key).encryptor().update(blocks.tobytes()), "<u8")[::2]
     commonest = keyed[np.argsort(-counts, kind="stable")[:COMMONEST]]
     return Sketch(smallest=_encode(keyed), commonest=_encode(commonest))
 
@@ -155,6 +157,13 @@ def _by_column(sketches: Sketches) -> dict[str, dict[str, Sketch]]:
         for column, each in columns.items():
             by_column.setdefault(column, {})[site] = each
     return by_column
+
+
+@lru_cache(maxsize=1)
+def _cipher(key: bytes) -> Any:
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+    return Cipher(algorithms.AES(key), modes.ECB())
 
 
 def _encode(hashes: Hashes) -> str:

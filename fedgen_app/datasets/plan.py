@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from statistics import median, median_low
 from typing import Annotated, Literal
@@ -20,6 +20,7 @@ from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.columns.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.columns.roles import feature_keys, profiled_keys
 from fedgen_app.datasets.encoders.revisions import FOLDER_PREFIX
+from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.questions import Answer, Question
 
 NAMES_SHOWN = 4
@@ -202,6 +203,15 @@ def is_same_plan(one: Plan, other: Plan) -> bool:
     return is_equal
 
 
+def column_names(plan: Plan) -> frozenset[str]:
+    return _names_of(plan.columns)
+
+
+@memoise_last
+def _names_of(columns: list[PlannedColumn]) -> frozenset[str]:
+    return frozenset(each.name for each in columns)
+
+
 def is_pandas_index(name: str) -> bool:
     """Tell whether this is a row index that pandas saved in a Parquet or Arrow file."""
     return bool(_PANDAS_INDEX.fullmatch(name))
@@ -227,12 +237,18 @@ def rename_questions(names: dict[str, str], plan: Plan, data: DataSettings) -> I
 
 def _collect_evidence(reports: Mapping[str, ColumnReport]) -> dict[str, ColumnEvidence]:
     seen: dict[str, dict[ColumnProfile, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for site, report in reports.items():
-        for profile in report.profiles:
-            seen[column_key(profile.name)][profile].append(site)
+    # The clients of one file mostly have one report.
+    for _, alike in groupby(reports, lambda site: reports[site].profiles):
+        sites = list(alike)
+        counts = Counter(reports[sites[0]].profiles)  # a profile comes once for each file
+        for profile, files in counts.items():
+            named = sites if files == 1 else [site for site in sites for _ in range(files)]
+            seen[column_key(profile.name)][profile] += named
     evidence = {}
     for key in sorted(seen):
-        names = Counter(profile.name for profile, sites in seen[key].items() for _ in sites)
+        names = Counter[str]()
+        for profile, sites in seen[key].items():
+            names[profile.name] += len(sites)
         evidence[key] = ColumnEvidence(names.most_common(1)[0][0], seen[key])
     return evidence
 

@@ -139,7 +139,7 @@ class Schema(BaseModel):
     def prepare(self, columns: Columns) -> "CompactRows":
         names, block = prepare_numbers(self.features, columns)
         if len(names) == len(self.features):
-            return CompactRows(self, [*block[..., None]], block.T)
+            return CompactRows(self, block[..., None], block.T)
         ready = dict(zip(names, block[..., None], strict=True))
         parts = [
             ready[each.name]
@@ -178,7 +178,7 @@ class CompactRows:
     """These rows expand when indexed, since one-hots, words and pixels are far larger as inputs."""
 
     schema: Schema
-    parts: list[Any]
+    parts: Any  # by feature
     inputs: Inputs | None = None  # all of them, if the parts are the columns of one array
 
     def __len__(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import TYPE_CHECKING, Protocol, cast
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from fedgen_app.common.arrays import Array
 from fedgen_app.common.errors import FedGenError, suggest
@@ -37,7 +37,7 @@ class SiteCheck(BaseModel):
     """A site sends this reply once the schema is agreed."""
 
     rows: dict[str, NonNegativeInt] = {}  # by split, now that linked rows stay together
-    findings: Findings = Findings()
+    findings: Findings = Field(default_factory=Findings)
     sketches: dict[str, Sketch] = {}
     split_record: str = ""
 

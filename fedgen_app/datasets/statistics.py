@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import compress
 from typing import Annotated, get_args
 
-from pydantic import AfterValidator, BaseModel, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, Field, GetPydanticSchema, PlainSerializer
 
 from fedgen_app.audit.disclosure import count_subjects
 from fedgen_app.common.errors import FedGenError
@@ -18,9 +18,9 @@ from fedgen_app.datasets.features.categorical import Category, Events
 from fedgen_app.datasets.features.media import Pixels, Words
 from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Date, Number, Signal, Vector
-from fedgen_app.datasets.features.packed import PackedStatistics, interned_mapping, unpacked
+from fedgen_app.datasets.features.packed import PackedStatistics, Row, interned_mapping
 from fedgen_app.datasets.label_statistics import LabelStatistics, describe_labels
-from fedgen_app.datasets.plan import Plan
+from fedgen_app.datasets.plan import Plan, column_names
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.table import Kind, Table
 from fedgen_app.tasks.class_labels import shareable_classes
@@ -29,6 +29,11 @@ AnyFeature = Signal | Category | Number | Mixed | Date | Vector | Events | Words
 FEATURES: dict[Kind, type[Feature]] = {
     each.model_fields["kind"].default: each for each in get_args(AnyFeature)
 }
+SentFeatures = Mapping[str, Annotated[Row | Statistics, Field(union_mode="left_to_right")]]
+
+
+def _as_sent(features: Mapping[str, Statistics]) -> SentFeatures:
+    return features.as_sent() if isinstance(features, PackedStatistics) else dict(features)
 
 
 class SiteStatistics(BaseModel):
@@ -39,17 +44,17 @@ class SiteStatistics(BaseModel):
     kinds: Annotated[Mapping[str, Kind], AfterValidator(interned_mapping)]
     features: Annotated[
         Mapping[str, Statistics],
+        GetPydanticSchema(lambda _, schema_of: schema_of(SentFeatures)),
         AfterValidator(PackedStatistics),
-        PlainSerializer(unpacked, return_type=dict[str, Statistics]),
+        PlainSerializer(_as_sent, return_type=SentFeatures),
     ]
     people: int | None = None  # their number, if each is known to have several rows
     interval: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None  # as in a Table
-    findings: Findings = Findings()  # on how its cells were read
+    findings: Findings = Field(default_factory=Findings)  # on how its cells were read
 
     def validation_error(self, plan: Plan) -> str | None:
         """Return why these cannot be the statistics of any rows, or None if they can."""
-        planned = {column.name for column in plan.columns}
-        if self.features.keys() != self.kinds.keys() or planned - self.kinds.keys():
+        if self.features.keys() != self.kinds.keys() or not self.kinds.keys() >= column_names(plan):
             return "its statistics are of other columns"
         if min(self.classes.values(), default=0) < 0 or sum(self.classes.values()) > self.rows:
             return f"its classes do not add up to its {self.rows} rows"
@@ -97,7 +102,6 @@ def describe_table(
     numbers = describe_numbers(table, context)
     people = table.groups if table.by_people else None
     has_classes = plan.task == "classification"
-    lagged = {each.name: replace(context, lags=each.lags) for each in plan.columns if each.lags}
     has_only_numbers = bool(numbers) and len(numbers) == len(table.kinds)
     found = SiteStatistics(
         rows=len(table),
@@ -111,13 +115,19 @@ def describe_table(
         kinds=dict(table.kinds),
         people=None if people is None else count_subjects(people),
         interval=table.interval,
-        features={
-            name: numbers.get(name)
-            or FEATURES[kind].describe(table.columns[name], lagged.get(name, context))
-            for name, kind in table.kinds.items()
-            if not has_only_numbers
-        },
+        features={} if has_only_numbers else _describe_columns(table, context, plan, numbers),
     )
     if has_only_numbers:  # they are packed already
         found.features = numbers
     return found
+
+
+def _describe_columns(
+    table: Table, context: Context, plan: Plan, known: Mapping[str, Statistics]
+) -> dict[str, Statistics]:
+    lagged = {each.name: replace(context, lags=each.lags) for each in plan.columns if each.lags}
+    return {
+        name: known.get(name)
+        or FEATURES[kind].describe(table.columns[name], lagged.get(name, context))
+        for name, kind in table.kinds.items()
+    }

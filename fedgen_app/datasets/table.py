@@ -9,6 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.datasets.memo import memoise_last
+
 DAY = 86_400  # dates are held as seconds since 1970
 MAX_BLOCK_CELLS = 2**20  # a larger table goes column by column, so that it is not held twice
 
@@ -101,6 +103,26 @@ class BlockColumns(Columns):
         """Return number columns as `[columns, rows]`."""
 
 
+class StackedColumns(BlockColumns):
+    """These number columns are the rows of one array, which `rows` gives by name."""
+
+    def __init__(self, rows: Mapping[str, int], array: NDArray[np.float64]) -> None:
+        self._rows, self._array = rows, array
+
+    def __getitem__(self, name: str) -> Values:
+        return self._array[self._rows[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def block(self, names: Sequence[str]) -> NDArray[np.float64]:
+        indices = np.fromiter(map(self._rows.__getitem__, names), np.intp, len(names))
+        return self._array.take(indices, axis=0)
+
+
 def stack_columns(columns: Columns, names: Sequence[str]) -> NDArray[np.float64]:
     """Return a copy of number columns as `[columns, rows]`."""
     if isinstance(columns, BlockColumns):
@@ -131,6 +153,11 @@ class Table:
     def latest(self) -> NDArray[Any] | None:
         """Return the label's last value in each window of a forecast."""
         return None if self.naive is None else self.naive[:, 0, 0]
+
+
+@memoise_last
+def names_by_kind(kinds: Mapping[str, Kind]) -> dict[Kind, list[str]]:
+    return {kind: [name for name in kinds if kinds[name] == kind] for kind in set(kinds.values())}
 
 
 def select_rows(columns: Columns, rows: Indices) -> Columns:

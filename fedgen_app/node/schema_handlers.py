@@ -37,10 +37,11 @@ def profile_columns(
     node: Node, context: Context, requests: Requests[ProfileRequest]
 ) -> Iterator[ColumnReport]:
     for client, request in requests:
-        sealed = (
-            _draw_hashing_key(node.keyring(context), request.readers) if request.readers else ""
-        )
-        yield node.sites.profile_columns(client).model_copy(update={"sealed_key": sealed})
+        report = node.sites.profile_columns(client)
+        if request.readers:
+            sealed = _draw_hashing_key(node.keyring(context), request.readers)
+            report = report.model_copy(update={"sealed_key": sealed})
+        yield report
 
 
 def sketch(

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, Field, InstanceOf
 
+from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.queries.records import ARRAYS, CONFIG, from_record, record_in, to_record
 from fedgen_app.queries.summation import Summation
 
@@ -66,7 +68,7 @@ def encode(value: object) -> RecordDict:
         return value
     if not isinstance(value, BaseModel):
         return RecordDict({ARRAYS: to_record(cast(Any, value))})
-    text = value.model_dump_json(exclude_defaults=True)
+    text = (_dump_frozen if _is_frozen(type(value)) else _dump)(value)
     content = RecordDict({CONFIG: ConfigRecord({JSON: text})})
     if isinstance(value, WithPayloads):
         content[PAYLOADS] = ConfigRecord({key: bytes(each) for key, each in value.payloads.items()})
@@ -76,10 +78,27 @@ def encode(value: object) -> RecordDict:
 def decode(kind: type[Reply], content: RecordDict) -> Reply:
     value: object = content
     if issubclass(kind, BaseModel):
-        value = kind.model_validate_json(str(record_in(content, CONFIG, ConfigRecord)[JSON]))
+        text = str(record_in(content, CONFIG, ConfigRecord)[JSON])
+        value = (_parse_frozen if _is_frozen(kind) else _parse)(kind, text)
         if isinstance(value, WithPayloads):
             payloads = record_in(content, PAYLOADS, ConfigRecord).items()
             value.payloads = {name: each for name, each in payloads if isinstance(each, bytes)}
     elif kind is not RecordDict:
         value = from_record(record_in(content, ARRAYS, ArrayRecord))
     return cast(Reply, value)
+
+
+def _is_frozen(kind: type[BaseModel]) -> bool:
+    return kind.model_config.get("frozen", False)
+
+
+def _dump(value: BaseModel) -> str:
+    return value.model_dump_json(exclude_defaults=True)
+
+
+def _parse(kind: type[BaseModel], text: str) -> BaseModel:
+    return kind.model_validate_json(text)
+
+
+# Many clients may give the same reply. One that cannot be changed can be shared among them.
+_dump_frozen, _parse_frozen = memoise_last(_dump), lru_cache(maxsize=1)(_parse)

@@ -1,6 +1,7 @@
 """Thousands of sites can be read, since numbers go in blocks and statistics are packed."""
 
 import gc
+import json
 import tracemalloc
 from dataclasses import asdict
 
@@ -22,7 +23,7 @@ from fedgen_app.datasets.features.packed import PackedStatistics
 from fedgen_app.datasets.files.singles import widen
 from fedgen_app.datasets.linking import duplicates, links
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.rows import row_keys
+from fedgen_app.datasets.rows import number_block, row_keys
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
 from fedgen_app.datasets.table import Table
@@ -152,6 +153,60 @@ def test_packed_statistics_come_back_as_they_were():
     site = SiteStatistics(rows=4, classes={}, kinds={}, features=statistics)
     assert site.model_dump()["features"] == {name: asdict(statistics[name]) for name in statistics}
     assert SiteStatistics.model_validate_json(site.model_dump_json()) == site
+
+
+@pytest.fixture
+def wide():
+    scalars = {
+        f"x{at}": Statistics(0.5, 9, [at / 7], [2.0], outliers=1, quantiles=[0.1] * (at % 2 * 3))
+        for at in range(packed.MIN_COLUMNS_AS_ROWS)
+    }
+    features = {"ward": Statistics(counts={"x": 3})} | scalars
+    kinds = dict.fromkeys(features, "number") | {"ward": "category"}
+    return features, SiteStatistics(rows=9, classes={}, kinds=kinds, features=features)
+
+
+def test_a_wide_tables_statistics_travel_as_rows_and_come_back_as_they_were(wide):
+    features, site = wide
+    sent = site.model_dump_json(exclude_defaults=True)
+    assert json.loads(sent)["features"]["x0"] == [0.5, 9, 1, 0, 0, 2]
+    received = SiteStatistics.model_validate_json(sent)
+    assert list(received.features.items()) == list(features.items())
+    assert not received.validation_error(Plan())
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [
+        ([0, 9], "too few or too many"),
+        ([0, 9, 0, 0, 0, 1, *range(8)], "too few or too many"),
+        ([0, 8.5, 0, 0, 0, 1], "no whole number"),
+        ([0, 9, -1, 0, 0, 1], "no whole number"),
+        ([0, 9, 0, np.nan, 0, 1], "no whole number"),
+        ([0, 10, 0, 0, 0, 1], "'x0' are impossible"),
+        ([0, 9, 0, 0, np.nan, 1], "'x0' are impossible"),
+        ([0, 9, 0, 0, 0, 1, 1, 2], "'x0' are impossible"),
+    ],
+)
+def test_an_impossible_row_of_statistics_is_refused(wide, row, problem):
+    sent = json.loads(wide[1].model_dump_json())
+    sent["features"]["x0"] = row
+    try:
+        found = SiteStatistics.model_validate_json(json.dumps(sent)).validation_error(Plan())
+    except ValueError as error:
+        found = str(error)
+    assert problem in found
+
+
+def test_rows_that_are_read_ahead_are_those_that_were_asked_for(monkeypatch):
+    monkeypatch.setattr(number_block, "CELLS_READ_AHEAD", 60)
+    columns = np.arange(300.0).reshape(3, 100)
+    block = number_block.NumberBlock(list(columns))
+    in_turn = np.array_split(np.arange(100), 16)
+    for rows in [*in_turn, *in_turn[::-1], np.array([99, 0]), np.arange(0), *in_turn]:
+        taken = block.take(rows[::-1])
+        assert np.array_equal(taken, columns[:, rows[::-1]])
+        taken[:] = -1  # it is the caller's to change
 
 
 def test_a_further_site_takes_little_memory_for_each_column(tmp_path):

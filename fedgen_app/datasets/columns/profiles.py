@@ -68,7 +68,7 @@ class ColumnProfile:
     length: int | None = None  # of lists that all have the same
 
 
-class ColumnReport(BaseModel):
+class ColumnReport(BaseModel, frozen=True):
     """The report is a training site's first reply, with a profile of each column."""
 
     profiles: list[Annotated[ColumnProfile, AfterValidator(interned)]] = []

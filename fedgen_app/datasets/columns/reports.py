@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,12 @@ def client_report(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport
     """Join the reports of a client's files, and mark the columns that vary within a recording."""
     profiles = [each for report in files for each in report.profiles]
     if timeline.data.client:
-        profiles = [_restrict_to_client(each, timeline.records) for each in profiles]
+        profiles = [
+            _restrict_to_client(each, timeline.records) if each.content == "category" else each
+            for each in profiles
+        ]
+    if timeline.data.noun == "row" and len(files) == 1 and profiles == files[0].profiles:
+        return files[0]  # which its clients share, so that it is encoded and parsed once
     if timeline.data.noun != "row":
         profiles = [
             replace(each, varies=each.content in MAY_VARY and timeline.varies(each.name))
@@ -58,7 +64,7 @@ def client_report(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport
 
 def _restrict_to_client(profile: ColumnProfile, records: Records) -> ColumnProfile:
     """Drop the trait `many` if this client of a pooled file has few values, such as its wards."""
-    if profile.content != "category" or "many" not in profile.traits:
+    if "many" not in profile.traits:
         return profile
     are_few = len(np.unique(records.read(profile.name, "hash"))) < MIN_PEOPLE
     return replace(profile, traits=profile.traits - {"many"}) if are_few else profile
@@ -96,10 +102,10 @@ def file_report(file: SiteFile) -> ColumnReport:
 
 def _label_report(file: SiteFile, rows: Indices | slice) -> ColumnReport:
     """Judge the label at its site, before any of its values could leave as the name of a class."""
-    data, report = file.data, ColumnReport()
+    data, found = file.data, dict[str, Any](label_kind="classes")
     rule, task = LabelRule.parse(data.label, file.sheet.names), data.given_task
     if data.derive == "remaining-time":
-        return report
+        return ColumnReport()
     classes = Counter(file.labels[rows].tolist())
     del classes[""]
     if data.derive == "ever" and not rule.operator:
@@ -109,20 +115,22 @@ def _label_report(file: SiteFile, rows: Indices | slice) -> ColumnReport:
     if task != "classification" and (data.duration or not rule.operator):
         file.require(name := data.duration or data.label, "data.duration")
         profile = profile_column(column := file.column(name), rows, data.min_count)
-        report.label = ColumnProfile(name, "number", unit=profile.unit, magnitude=profile.magnitude)
+        found["label"] = ColumnProfile(
+            name, "number", unit=profile.unit, magnitude=profile.magnitude
+        )
         is_code = profile.traits & {"padded", "lettered"}
         if task or (profile.content == "number" and not is_code):
             values = file.read(column.name, "number", LENIENT)[rows]
             values = np.sort(values[~np.isnan(values)])
             is_declared = setting_for(name, data.types, None) in ("number", "log")
             is_quantity = task or (is_declared and len(classes) > 2)
-            report.label_kind = "quantity" if is_quantity else kind_of_numbers(values)
-            if data.inject and (found := quantiles(values[None], data.min_count)[0]):
-                report.label_median = found[len(found) // 2]
-    if report.label_kind == "classes":
+            found["label_kind"] = "quantity" if is_quantity else kind_of_numbers(values)
+            if data.inject and (edges := quantiles(values[None], data.min_count)[0]):
+                found["label_median"] = edges[len(edges) // 2]
+    if found["label_kind"] == "classes":
         check_discrete(classes, file.sheet.source, data)
-        report.label_keeps_zeros = zeros_matter(classes)
-    return report
+        found["label_keeps_zeros"] = zeros_matter(classes)
+    return ColumnReport(**found)
 
 
 def label_questions(file: SiteFile, is_numeric: bool) -> list[Question]:

@@ -27,6 +27,7 @@ from fedgen_app.datasets.features.categorical import UNKNOWN, Categorical, Categ
 from fedgen_app.datasets.features.packed import PackedStatistics, by_columns
 from fedgen_app.datasets.features.robust import Matrix
 from fedgen_app.datasets.memo import memoise_last
+from fedgen_app.datasets.plan import column_names
 from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.statistics import SiteStatistics
@@ -62,7 +63,7 @@ def compare(
 ) -> Findings:
     """Compare a training site or, with `new_rows`, rows that the model was not trained on."""
     references, found, trains = schema.references, Findings(), new_rows is None
-    planned = {column.name for column in schema.plan.columns} or set(schema.names)
+    planned = column_names(schema.plan) or frozenset(schema.names)
     alike = _alike_numbers(own, references) if trains else []
     columns = {name: own.features[name] for name in own.features.keys() - alike}
     compared = planned.intersection(columns).difference(unused, schema.plan.groups)

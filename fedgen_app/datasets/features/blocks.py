@@ -12,11 +12,11 @@ from fedgen_app.datasets.features.numeric import Number, bounded, describe_block
 from fedgen_app.datasets.features.packed import PackedStatistics
 from fedgen_app.datasets.features.robust import Matrix
 from fedgen_app.datasets.memo import memoise_last
-from fedgen_app.datasets.table import MAX_BLOCK_CELLS, Columns, Table, stack_columns
+from fedgen_app.datasets.table import MAX_BLOCK_CELLS, Columns, Table, names_by_kind, stack_columns
 
 
 def describe_numbers(table: Table, context: Context) -> Mapping[str, Statistics]:
-    names = [name for name, kind in table.kinds.items() if kind == "number"]
+    names = names_by_kind(table.kinds).get("number", [])
     if (block := _block(table.columns, names)) is None:
         return {}
     return PackedStatistics.of_scalars(names, describe_block(block, context))

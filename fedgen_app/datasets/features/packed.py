@@ -1,7 +1,8 @@
 """Store the column statistics of thousands of sites compactly, or they outweigh the rows."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, KeysView, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from math import isnan
 from typing import Any, TypeVar
 
@@ -13,9 +14,12 @@ from fedgen_app.datasets.features.base import CODE_BITS, Statistics
 from fedgen_app.datasets.features.robust import MAX_BINS, Matrix
 
 Value = TypeVar("Value", bound=Hashable)
+# A scalar column's missing share, count, outliers, codes, mean, variance and any quantiles.
+Row = list[float]
 
-FIELDS, MIN_STACKED_SITES = 6 + MAX_BINS - 1, 32
-_PLACEHOLDER, _PADDING = Statistics(mean=[0], variance=[0]), [np.nan] * (MAX_BINS - 1)
+FIELDS, MIN_STACKED_SITES, MIN_COLUMNS_AS_ROWS = 6 + MAX_BINS - 1, 32, 32
+_PLACEHOLDER, _PADDING = [0.0] * 6, [np.nan] * FIELDS
+_last_mapping: list[Mapping[str, Any]] = [{}]
 
 
 @lru_cache(maxsize=2 * limits.COLUMNS)
@@ -25,7 +29,9 @@ def interned(value: Value) -> Value:
 
 
 def interned_mapping(mapping: Mapping[str, Value]) -> Mapping[str, Value]:
-    return _as_dict(tuple(mapping.items()))
+    if mapping != _last_mapping[0] or [*mapping] != [*_last_mapping[0]]:  # quicker than hashing
+        _last_mapping[0] = _as_dict(tuple(mapping.items()))
+    return _last_mapping[0]
 
 
 @lru_cache(maxsize=16)
@@ -41,23 +47,26 @@ def _positions(*names: str) -> dict[str, int]:
 class PackedStatistics(Mapping[str, Statistics]):
     """This mapping stores the statistics of each scalar column as one row of an array."""
 
-    def __init__(self, by_name: Mapping[str, Statistics]) -> None:
-        self._indices = _positions(*by_name)
-        self._others = {name: each for name, each in by_name.items() if not _is_scalar(each)}
-        values: list[float] = []
+    def __init__(self, by_name: Mapping[str, Row | Statistics]) -> None:
+        self._indices, self._others = _positions(*by_name), dict[str, Statistics]()
+        rows = []
         for name, each in by_name.items():
-            own = _PLACEHOLDER if name in self._others else each
-            values += own.missing, own.count, own.outliers, own.codes, own.mean[0], own.variance[0]
-            values += own.quantiles
-            values += _PADDING[len(own.quantiles) :]
-        self._array = _trimmed(np.fromiter(values, float, len(values)).reshape(-1, FIELDS))
+            if isinstance(each, list):
+                rows.append(each)
+            elif _is_scalar(each):
+                rows.append(_pack(each))
+            else:
+                self._others[name] = each
+                rows.append(_PLACEHOLDER)
+        self._array = _as_array(rows)
 
     @classmethod
     def of_scalars(cls, names: Sequence[str], scalars: "Scalars") -> "PackedStatistics":
         if not scalars.counts.all():
             return cls(dict(zip(names, scalars.shared(), strict=True)))
-        packed = cls({})
-        packed._indices, packed._array = _positions(*names), _trimmed(scalars._array)
+        packed = cls.__new__(cls)
+        packed._indices, packed._others = _positions(*names), {}
+        packed._array = _trimmed(scalars._array)
         return packed
 
     def __getitem__(self, name: str) -> Statistics:
@@ -73,6 +82,18 @@ class PackedStatistics(Mapping[str, Statistics]):
     def scalars(self) -> "Scalars":
         """Return an entry for each column. One that is not scalar has a count of 0."""
         return Scalars(self._array)
+
+    def as_sent(self) -> Mapping[str, Row | Statistics]:
+        """Give a wide table's scalar columns as rows, since the fields' names cost the most."""
+        if len(self) < MIN_COLUMNS_AS_ROWS:
+            return self.unpacked()
+        rows = self._array.tolist()
+        for index in np.flatnonzero(np.isnan(self._array[:, -1])):
+            rows[index][6:] = [each for each in rows[index][6:] if not isnan(each)]
+        return dict(zip(self._indices, rows, strict=True)) | self._others
+
+    def keys(self) -> KeysView[str]:
+        return self._indices.keys()
 
     def __contains__(self, name: object) -> bool:
         return name in self._indices
@@ -136,17 +157,31 @@ def by_columns(sites: Sequence[Mapping[str, Statistics]]) -> Callable[[str], Seq
     )
 
 
-def unpacked(features: Mapping[str, Statistics]) -> dict[str, Statistics]:
-    return features.unpacked() if isinstance(features, PackedStatistics) else dict(features)
-
-
 def _trimmed(array: Matrix) -> Matrix:
     """Drop the padding that every column has."""
     used = np.flatnonzero(~np.isnan(array[:, 6:]).all(axis=0))
     return array[:, : 6 + used.max(initial=-1) + 1].copy()
 
 
-def _unpack(row: list[float]) -> Statistics:
+def _pack(stats: Statistics) -> Row:
+    counts = stats.count, stats.outliers, stats.codes
+    return [stats.missing, *counts, *stats.mean, *stats.variance, *stats.quantiles]
+
+
+def _as_array(rows: list[Row]) -> Matrix:
+    """Raise unless each is the row of some `Statistics`, since a site may send anything."""
+    lengths = {6, *map(len, rows)}
+    if min(lengths) < 6 or (width := max(lengths)) > FIELDS:
+        raise ValueError("a column has too few or too many statistics")
+    padded = (each if len(each) == width else each + _PADDING[len(each) : width] for each in rows)
+    array = np.fromiter(chain.from_iterable(padded), float, len(rows) * width).reshape(-1, width)
+    counts = array[:, 1:4]
+    if (counts != np.rint(counts).clip(0, 2**53)).any():
+        raise ValueError("a count is no whole number")
+    return array
+
+
+def _unpack(row: Row) -> Statistics:
     missing, count, outliers, codes, mean, variance, *edges = row
     quantiles = [each for each in edges if not isnan(each)] if isnan(sum(edges)) else edges
     return Statistics(

@@ -73,15 +73,17 @@ def padded_quantiles(ordered: Matrix, min_count: int) -> Matrix:
     count = _present_count(ordered)
     found = np.full((len(count), MAX_BINS - 1), np.nan)
     for bins in (MAX_BINS, 4, 2):
-        is_finest = (count < 2 * bins * min_count) | (bins == MAX_BINS)
-        if not len(columns := np.flatnonzero((count >= bins * min_count) & is_finest)):
-            continue
-        firsts = count[columns, None] * np.arange(1, bins) // bins - min_count // 2
-        near = ordered[columns[:, None, None], firsts[..., None] + np.arange(min_count)]
-        # Beside a run of equal values, the mean would show the one that differs.
-        middle = near[..., min_count // 2]
-        is_tied = (near == middle[..., None]).sum(axis=2) >= max(min_count - SOLVABLE, 2)
-        found[columns, : bins - 1] = np.where(is_tied, middle, near.mean(axis=2))
+        if len(columns := np.flatnonzero(count >= bins * min_count)):
+            firsts = np.arange(1, bins)[:, None] * count[columns] // bins - min_count // 2
+            # The neighbours come first, since numpy is slow to reduce a short last axis.
+            near = ordered[columns, firsts + np.arange(min_count)[:, None, None]]
+            # Beside a run of equal values, the mean would show the one that differs.
+            middle = near[min_count // 2]
+            is_tied = (near == middle).sum(axis=0) >= max(min_count - SOLVABLE, 2)
+            found[columns, : bins - 1] = np.where(is_tied, middle, sum(near) / min_count).T
+            if len(columns) == len(count):
+                break
+            count[columns] = 0
     return found
 
 
@@ -111,8 +113,10 @@ def _share_below(points: Matrix, edges: Matrix) -> Matrix:
     edges = np.hstack([edges[:, :1] - 2 * steps[:, :1], edges, edges[:, -1:] + 2 * steps[:, -1:]])
     filled = np.zeros((len(edges), len(points)))
     for low, high in zip(edges.T[:-1, :, None], edges.T[1:, :, None], strict=True):
-        share = np.divide(points - low, high - low, out=1.0 * (points >= high), where=high > low)
-        filled += share.clip(0, 1)
+        share, is_jump = points - low, ~(high > low)
+        share /= np.where(is_jump, 1, high - low)
+        share[is_jump[:, 0]] = points >= high[is_jump[:, 0]]
+        filled += share.clip(0, 1, out=share)
     return filled / (edges.shape[1] - 1)
 
 

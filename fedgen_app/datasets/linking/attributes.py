@@ -1,6 +1,7 @@
 """Link rows that agree in several attributes at once, as one person's age, height and sex do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +17,14 @@ KEY, RICH, VARIED = 0.08, 0.1, 0.7
 AGREEING = 0.35  # of the pairs with one key, the rest being other people's by chance
 
 
-def shared_attributes(words: Sequence[Hashes], numbers: Sequence[NDArray[np.float64]]) -> Edges:
+def shared_attributes(words: Sequence[Hashes], columns: Iterable[NDArray[np.float64]]) -> Edges:
     """Join the rows that agree in a set of columns far more often than chance allows.
 
     Pairs of rows are found by a key, which is a word or a whole number. One attribute must be a
     number that is unrelated to it, since a code also fixes its description and its chapter.
     """
-    words, numbers = words[:COLUMNS_COMPARED], numbers[:COLUMNS_COMPARED]
-    is_whole = [all(map(float.is_integer, each[:3].tolist())) for each in numbers]
+    words, numbers = words[:COLUMNS_COMPARED], [*islice(columns, COLUMNS_COMPARED)]
+    is_whole = [e[0].is_integer() and all(map(float.is_integer, e[:3].tolist())) for e in numbers]
     is_coarse = [True] * len(words) + is_whole
     if len(is_coarse) <= MIN_ATTRIBUTES or not (numbers and any(is_coarse)):
         return NO_EDGES

@@ -1,6 +1,8 @@
 """Link rows that are copies of each other, exactly or but for a little noise."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,23 +56,28 @@ def near_duplicates(points: Points) -> Edges:
     return np.hstack(edges)
 
 
+@lru_cache(maxsize=256)
+def evenly_spaced(rows: int, count: int) -> Indices:
+    return np.linspace(0, rows - 1, count).astype(int)
+
+
 def _cluster_radius(points: Points) -> float | None:
     """Return the distance that separates a row's own cluster from the rest, if there is a gap.
 
     Among independent rows of intrinsic dimension d, j * d * log(r[j + 1] / r[j]) is a standard
     exponential variable, where r[j] is the distance to the j-th neighbour (Levina and Bickel 2004).
     """
-    probes = points[np.linspace(0, len(points) - 1, ROWS_PROBED).astype(int)]
+    probes = points[evenly_spaced(len(points), ROWS_PROBED)]
     nearest = np.empty((len(probes), 0), np.float32)
     for start in range(0, len(points), ROWS_AT_ONCE):
         distances = _squared_distances(probes, points[start : start + ROWS_AT_ONCE])
         nearest = np.partition(np.hstack([nearest, distances]), NEIGHBOURS)[:, : NEIGHBOURS + 1]
-    radii = np.sqrt(np.sort(nearest.clip(min=1e-8), axis=1)[:, 1:])
-    steps = np.log(radii[:, 1:] / radii[:, :-1]).clip(max=3) * np.arange(1, NEIGHBOURS)
-    typical_step = float(np.median(steps[:, LARGEST_CLUSTER:].mean(axis=1)))
+    radii = np.sqrt(np.maximum(np.sort(nearest, axis=1)[:, 1:], 1e-8))
+    steps = np.minimum(np.log(radii[:, 1:] / radii[:, :-1]), 3) * np.arange(1, NEIGHBOURS)
+    typical_step = median(steps[:, LARGEST_CLUSTER:].mean(axis=1).tolist())
     dimension = min(1 / max(typical_step, 1e-6), points.shape[1])
     last = steps[:, :LARGEST_CLUSTER].argmax(axis=1)
-    found = np.flatnonzero(steps[range(len(steps)), last] * dimension > SIGNIFICANT_GAP)
+    found = np.flatnonzero(steps[np.arange(len(steps)), last] * dimension > SIGNIFICANT_GAP)
     if len(found) < CLUSTERED_SHARE * len(probes):
         return None
     inner, outer = radii[found, last[found]], radii[found, last[found] + 1]

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,8 +32,10 @@ from fedgen_app.datasets.table import (
     Indices,
     Kind,
     Sequences,
+    StackedColumns,
     Table,
     Values,
+    names_by_kind,
     select_columns,
     stack_columns,
 )
@@ -41,6 +43,7 @@ from fedgen_app.datasets.table import (
 COLUMNS_COMPARED, ROWS_SAMPLED, MIN_VALUES = 32, 64, 8
 MIN_PEOPLE, MIN_UNITS = 3, 10
 CELLS_IN_CACHE = 2**14
+HASHED_APART = {*get_args(Kind)} - {"number", "date"}
 NOTICE_SHARE = 0.02  # of the rows
 TO_TURN_OFF = "If they are independent, set data.split: random."
 _BIRTH_NAME = re.compile(r"birth|\b(dob|born)\b")
@@ -98,8 +101,7 @@ class LinkFinder:
     def row_hashes(self) -> Hashes:
         """Hash each row's features, less any dates and counters among them."""
         hashes = np.zeros(len(self.examples), dtype=np.uint64)
-        numbers = [*filter({*self._numbers}.__contains__, self._table.kinds)]
-        weights = mix_bits(np.arange(1, len(numbers) + 1, dtype=np.uint64)) | np.uint64(1)
+        numbers, weights = self._names.planned, self._names.weights
         size = max(1, CELLS_IN_CACHE // len(hashes))
         for start in range(0, len(numbers), size):
             bits = hash_floats(stack_columns(self._numbers, numbers[start : start + size]))
@@ -189,14 +191,19 @@ class LinkFinder:
     @cached_property
     def _numbers(self) -> Columns:
         """Return the number columns that are no counters, in the file's order."""
-        columns, header = self._table.columns, self.timeline.records.files[0].sheet.names
-        planned, in_file = _number_names(self.plan, self._table.kinds, header)
-        if not 0 < len(planned) * len(self.examples) <= MAX_BLOCK_CELLS:
-            return select_columns(columns, in_file)
-        by_name = dict(zip(planned, stack_columns(columns, planned), strict=True))
-        return {name: by_name[name] for name in in_file}
+        columns, names = self._table.columns, self._names
+        if not 0 < len(names.planned) * len(self.examples) <= MAX_BLOCK_CELLS:
+            return select_columns(columns, list(names.in_file))
+        return StackedColumns(names.in_file, stack_columns(columns, names.planned))
+
+    @cached_property
+    def _names(self) -> "_NumberNames":
+        header = self.timeline.records.files[0].sheet.names
+        return _number_names(self.plan, self._table.kinds, header)
 
     def _of_kind(self, *kinds: str) -> list[str]:
+        if names_by_kind(self._table.kinds).keys().isdisjoint(kinds):
+            return []
         return [name for name, kind in self._table.kinds.items() if kind in kinds]
 
     def _hashes(self, name: str) -> Hashes:
@@ -209,15 +216,15 @@ class LinkFinder:
     def _shared_attributes(self) -> Edges:
         words = list(map(self._hashes, self._of_kind("category")))
         mixed = [self._table.columns[name]["number"] for name in self._of_kind("mixed")]
-        return shared_attributes(words, [*mixed, *self._numbers.values()])
+        return shared_attributes(words, chain(mixed, self._numbers.values()))
 
     def _other_hashes(self) -> Iterator[tuple[Hashes, bool]]:
-        for name, kind in self._table.kinds.items():
-            if kind in ("category", "words"):
+        for name in self._of_kind(*HASHED_APART):
+            if (kind := self._table.kinds[name]) in ("category", "words"):
                 yield self._hashes(name), kind == "words"
             elif kind == "mixed":
                 yield hash_floats(self._table.columns[name]["number"]), False
-            elif kind not in ("number", "date"):
+            else:
                 yield hash_texts(list(row_contents(self._table.columns[name]))), kind != "events"
 
     @cached_property
@@ -242,7 +249,7 @@ class LinkFinder:
                 yield np.asarray(lists, dtype=np.float64)
             elif len(lengths := np.unique(lists.lengths[lists.lengths > 0])) == 1:
                 yield lists.last(int(lengths[0]), np.nan)
-        if names := _most_with_one_stem(*self._numbers):
+        if names := self._names.of_one_stem:
             windows = empty_array((len(names), len(self.examples)), np.float64)
             size = max(1, MAX_BLOCK_CELLS // len(self.examples))
             for at in range(0, len(names), size):
@@ -260,35 +267,35 @@ class LinkFinder:
                     yield name, times
 
 
-@memoise_last
-def _number_names(
-    plan: Plan, kinds: Mapping[str, Kind], header: Mapping[str, str]
-) -> tuple[list[str], list[str]]:
-    """List the number columns that are no counters, in the plan's order and in the file's."""
-    positions = {key: index for index, key in enumerate(header)}
-    names = [name for name in kinds if kinds[name] == "number" and name not in plan.counters]
-    return names, sorted(names, key=lambda name: positions.get(column_key(name), 0))
+class _NumberNames:
+    """These are the number columns that are no counters, which are the same for many clients."""
+
+    def __init__(self, plan: Plan, kinds: Mapping[str, Kind], header: Mapping[str, str]) -> None:
+        self.planned = [n for n in kinds if kinds[n] == "number" and n not in plan.counters]
+        self.weights = mix_bits(np.arange(1, len(self.planned) + 1, dtype=np.uint64)) | np.uint64(1)
+        positions = {key: index for index, key in enumerate(header)}
+        ordered = sorted(enumerate(self.planned), key=lambda e: positions.get(column_key(e[1]), 0))
+        self.in_file = {name: index for index, name in ordered}  # with its place among `planned`
+        stems = defaultdict(list)
+        for name in self.in_file:
+            stems[_DIGITS.sub("", name)].append(name)
+        self.of_one_stem: list[str] = max(stems.values(), key=len, default=[])
 
 
-@lru_cache(maxsize=1)
-def _most_with_one_stem(*names: str) -> list[str]:
-    stems = defaultdict(list)
-    for name in names:
-        stems[_DIGITS.sub("", name)].append(name)
-    return max(stems.values(), key=len, default=[])
+_number_names = memoise_last(_NumberNames)
 
 
 def _has_many_values(values: NDArray[np.float64]) -> bool:
     """Look at the first few values before all, since those mostly settle it."""
-    parts = (values[:MIN_VALUES], values)
-    return any(len({0, *each.tolist()}) > MIN_VALUES for each in parts)
+    first = values[:MIN_VALUES].tolist()
+    return len({0, *first}) > MIN_VALUES or len({0, *values.tolist()}) > MIN_VALUES
 
 
 def _standardised(block: NDArray[np.float64], step: int) -> Points:
     """Scale `[columns, rows]` by a sample's quantiles, or an outlier would take all the weight."""
     sample = np.sort(block[:, ::step], axis=1)
     last = np.maximum(np.isfinite(sample).sum(axis=1, keepdims=True) - 1, 0)
-    low, middle, high = np.take_along_axis(sample, last * [1, 5, 9] // 10, axis=1).T[..., None]
+    low, middle, high = sample[np.arange(len(block))[:, None], last * [1, 5, 9] // 10].T[..., None]
     block -= middle
     block *= 2.5 / np.where(high > low, high - low, np.inf)
     points = block.clip(-5, 5, out=block).astype(np.float32)

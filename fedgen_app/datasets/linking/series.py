@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.datasets.linking.duplicates import Points
+from fedgen_app.datasets.linking.duplicates import Points, evenly_spaced
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges
 from fedgen_app.datasets.overlap import hash_floats, mix_bits
 from fedgen_app.datasets.table import Indices
@@ -57,7 +57,7 @@ def is_series(order: Indices, points: Points, labels: Indices | None) -> bool:
     lag = len(order) // 5
     indices = np.arange(0, len(order) - lag, max(1, len(order) // PAIRS_SAMPLED))
     rows, others = order[indices], (order[indices + 1], order[indices + lag])
-    near, far = (((points[rows] - points[each]) ** 2).mean(axis=0) / 2 for each in others)
+    near, far = ((points[rows] - points[np.array(others)]) ** 2).mean(axis=1) / 2
     alike = np.count_nonzero((near < NEIGHBOURS_DIFFER) & (far - near > DISTANT_GAIN))
     if alike and alike >= min(max(points.shape[1] / 3, 2), points.shape[1]):
         return True
@@ -71,12 +71,14 @@ def is_series(order: Indices, points: Points, labels: Indices | None) -> bool:
 def _seem_to_overlap(windows: Numbers, size: int) -> bool:
     """Look for a few rows' first readings within other rows, which is quick."""
     misses = 0
-    probes = np.linspace(0, len(windows) - 1, WINDOWS_PROBED + 2)[1:-1].astype(int)
-    for head in windows[probes, :size]:
-        later = windows.T[1 : windows.shape[1] - size + 1]
-        steps, rows = np.divmod(np.flatnonzero(later == head[0]), len(windows))
-        found = (windows[rows[:, None], steps[:, None] + 1 + np.arange(size)] == head).all(axis=1)
-        misses += not (len(set(head.tolist())) > 2 and 0 < found.sum() <= windows.shape[1])
+    later = windows.T[1 : windows.shape[1] - size + 1]
+    for head in windows[evenly_spaced(len(windows), WINDOWS_PROBED + 2)[1:-1], :size]:
+        found = 0
+        if (begins := later == head[0]).any():
+            steps, rows = np.divmod(np.flatnonzero(begins), len(windows))
+            stretches = windows[rows[:, None], steps[:, None] + 1 + np.arange(size)]
+            found = (stretches == head).all(axis=1).sum()
+        misses += not (0 < found <= windows.shape[1] and len(set(head.tolist())) > 2)
         if 2 * misses > WINDOWS_PROBED:
             return False
     return True

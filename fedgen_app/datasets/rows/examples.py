@@ -82,7 +82,7 @@ class Examples:
 
     def block(self, columns: Sequence[PlannedColumn]) -> NDArray[np.float64]:
         """Return columns of the kind `number` as `[columns, examples]`."""
-        if self._are_rows and all(column.type != "elapsed" for column in columns):
+        if self._are_rows and _are_in_files(columns):
             return self.records.read_block(columns, self.last_rows)
         return np.array([self.values(column, "number") for column in columns], dtype=np.float64)
 
@@ -100,6 +100,11 @@ class Examples:
         if self._are_rows or kind not in ("number", "mixed", "date", "category", "words"):
             return read(None if self._are_all_rows else self.last_rows)
         return last_present(read(self.order), self.starts, self.lengths)
+
+
+@memoise_last
+def _are_in_files(columns: Sequence[PlannedColumn]) -> bool:
+    return all(column.type != "elapsed" for column in columns)
 
 
 class _Layout:

@@ -26,7 +26,7 @@ class Records:
         return cls([(file, np.arange(len(file.sheet))) for file in files])
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return sum(len(rows) for _, rows in self.pieces)
 
     @property
     def files(self) -> list[SiteFile]:
@@ -61,8 +61,7 @@ class Records:
         if len(self.pieces) > 1:
             return np.array([self.read(c.name, c.type, rows, c.parsing) for c in columns], float)
         [(file, own)] = self.pieces
-        chosen = own if rows is None else own[rows]
-        return np.array([values[chosen] for values in file.read_planned(columns)], float)
+        return file.read_block(columns, own if rows is None else own[rows])
 
     def identify(self, columns: Sequence[str], setting: str) -> tuple[list[str], Indices]:
         """Return the distinct values of `columns` taken together, and each row's index in them."""

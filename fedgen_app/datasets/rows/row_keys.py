@@ -1,8 +1,10 @@
 """Hash a site's rows in several ways, so that a later run knows them though the files changed."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from fedgen_app.datasets.rows.examples import NUMERIC
 from fedgen_app.datasets.rows.label_values import read_labels
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.timeline import Timeline
-from fedgen_app.datasets.table import MAX_BLOCK_CELLS, MIXED, Indices, Values
+from fedgen_app.datasets.table import MAX_BLOCK_CELLS, MIXED, Values
 
 MIN_DISTINCT = 0.95  # of a site's rows, for equal values to mean the same row
 READINGS_HASHED = 8  # in a row, since a single reading often comes again
@@ -69,15 +71,16 @@ class RowKeys:
         ids = [_salted(records.read(name, "hash"), name) for name in names]
         parts, lost = empty_array((PARTS + 1, len(records)), np.uint64), set()
         parts[:] = 0
-        indices, numbers, salts = _plain_numbers(recipe, _header(records))
-        others = dict(enumerate(recipe.features))
+        numbers, salts, by_part, rest = _plain_numbers(recipe, _header(records))
+        others: Iterable[int] = range(len(recipe.features))
         if 0 < len(numbers) * len(records) <= MAX_BLOCK_CELLS:
             with suppress(FedGenError):
                 block = mix_bits(_hash_numbers(records.read_block(numbers)) ^ salts)
-                for part in range(PARTS):
-                    parts[part] = block[indices % PARTS == part].sum(axis=0)
-                others = {index: others[index] for index in others.keys() - indices.tolist()}
-        for index, column in others.items():
+                for part, rows in enumerate(by_part):
+                    block[rows].sum(axis=0, out=parts[part])
+                others = rest
+        for index in others:
+            column = recipe.features[index]
             is_alike = _conversions(records, column.name) == recipe.conversions.get(column.name, "")
             if is_alike and (hashes := _column_hashes(records, column)) is not None:
                 parts[index % PARTS] += mix_bits(hashes ^ _salt(column.name))
@@ -103,7 +106,8 @@ class RowKeys:
 
 def distinct(hashes: Hashes) -> float:
     """Return the share of the hashes that repeat no other."""
-    return (1 + np.count_nonzero(np.diff(np.sort(hashes)))) / len(hashes)
+    ordered = np.sort(hashes)
+    return (1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))) / len(hashes)
 
 
 @memoise_last
@@ -121,16 +125,21 @@ def _full_recipe(plan: Plan, data: DataSettings, header: dict[str, str]) -> Reci
 @memoise_last
 def _plain_numbers(
     recipe: Recipe, header: dict[str, str]
-) -> tuple[Indices, list[PlannedColumn], Hashes]:
-    """Return the numbers that are read as the recipe has them, with their indices and salts."""
+) -> tuple[list[PlannedColumn], Hashes, list[slice], list[int]]:
+    """Return the numbers that are read as the recipe has them, with their salts and parts.
+
+    The indices of the other features come last.
+    """
     found = {
         index: each
-        for index, each in enumerate(recipe.features)
+        for index, each in sorted(enumerate(recipe.features), key=lambda e: e[0] % PARTS)
         if each.type in NUMERIC
         and header.get(column_key(each.name)) == recipe.conversions.get(each.name, "")
     }
     salts = np.array([_salt(each.name) for each in found.values()], np.uint64)
-    return np.array([*found]), [*found.values()], salts[:, None]
+    ends = np.searchsorted([index % PARTS for index in found], range(PARTS + 1))
+    rest = [index for index in range(len(recipe.features)) if index not in found]
+    return [*found.values()], salts[:, None], list(starmap(slice, pairwise(ends))), rest
 
 
 @memoise_last

@@ -27,7 +27,8 @@ from fedgen_app.datasets.columns.roles import outcome_columns, role_columns
 from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
 from fedgen_app.datasets.rows.conditions import apply_rule, passing_rows
 from fedgen_app.datasets.rows.labels import OUTCOMES, LabelRule
-from fedgen_app.datasets.table import MIXED, Sequences, Values
+from fedgen_app.datasets.rows.number_block import NumberBlock
+from fedgen_app.datasets.table import MIXED, Indices, Sequences, Values
 
 if TYPE_CHECKING:
     from fedgen_app.datasets.encoders.pretrained import Encoder
@@ -63,7 +64,7 @@ class SiteFile:
         self.is_plain_under: Plan | None = None  # a plan whose columns gave no finding
         self._values: dict[Hashable, Values] = {}
         self._columns_read: dict[Hashable, Column] = {}
-        self._planned: tuple[Sequence[PlannedColumn], list[Values]] = (), []
+        self._planned: tuple[Sequence[PlannedColumn], NumberBlock] | None = None
         self.sheet = apply_fill_down(sheet, self.reading.fill_down)
         for rows, section in self._sections:
             self.sheet = apply_recode(self.sheet, section.recode, rows)
@@ -111,11 +112,12 @@ class SiteFile:
             self._columns_read[key] = column
         return self._values[key]
 
-    def read_planned(self, columns: Sequence["PlannedColumn"]) -> list[Values]:
-        """Read these columns. Every client of the file asks for the very same sequence."""
-        if self._planned[0] is not columns:
-            self._planned = columns, [self.read(c.name, c.type, c.parsing) for c in columns]
-        return self._planned[1]
+    def read_block(self, columns: Sequence["PlannedColumn"], rows: Indices) -> NDArray[np.float64]:
+        """Read numbers as `[columns, rows]`. Every client asks for the very same sequence."""
+        if not self._planned or self._planned[0] is not columns:
+            values = [self.read(each.name, each.type, each.parsing) for each in columns]
+            self._planned = columns, NumberBlock(values)
+        return self._planned[1].take(rows)
 
     def parsed_column(self, name: str, kind: str, parsing: Parsing | None) -> Column:
         """Return the column with what reading it has shown, such as its sentinels."""
@@ -164,7 +166,7 @@ class SiteFile:
             sheet, table=sheet.table.filter(kept), rows=sheet.rows[kept], notices=notices
         )
         self._sections = [(rows[kept], section) for rows, section in self._sections]
-        self._values, self._columns_read, self._planned = {}, {}, ((), [])
+        self._values, self._columns_read, self._planned = {}, {}, None
 
     @cached_property
     def _readers(self) -> dict[str, Callable[[Column], Values]]:

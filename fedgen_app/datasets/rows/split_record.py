@@ -99,4 +99,4 @@ def _compressed(*recipes: str) -> bytes:
 
 
 def _file(name: str) -> Path:
-    return cache_folder() / "splits" / f"{name}.safetensors"
+    return cache_folder() / f"splits/{name}.safetensors"

@@ -3,6 +3,8 @@
 Labels play no part, except that a series whose classes follow one another is cut class by class.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -156,4 +158,9 @@ def _split_recordings(timeline: Timeline, seed: int) -> Indices:
 
 
 def _shuffled(count: int, seed: int) -> Indices:
-    return np.random.default_rng(derive_seed(seed, "split")).permutation(count)
+    return np.random.default_rng(_seed_sequence(seed)).permutation(count)
+
+
+@lru_cache(maxsize=1)
+def _seed_sequence(seed: int) -> np.random.SeedSequence:
+    return np.random.SeedSequence(derive_seed(seed, "split"))
