@@ -105,7 +105,8 @@ class WideDeep(nn.Module):
         for depth, layer in enumerate(self.layers):
             values = values.relu() if depth else values
             values = layer(values if offsets is None else values * self.dropout(depth, offsets))
-        return values + torch.addmm(self.additive[-1], basis, self.additive[:-1])
+        slopes = self.additive[:-1].T.contiguous()  # a product with few columns is slow otherwise
+        return values + nn.functional.linear(basis, slopes, self.additive[-1])
 
     def dropout(self, depth: int, offsets: Tensor) -> Tensor:
         """Return the factors on the inputs of a layer, as `[..., units]`."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, cast
 
 from flwr.app import Context
 
+from fedgen_app.common.arrays import Array
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.config.compatibility import privacy_conflict
@@ -45,6 +46,8 @@ class Node:
             raise FedGenError(conflict)
         self._run_id, self._run_spec = run_id, run_spec
         self.audit_rows: dict[str, AuditRows] = {}  # by client, until training begins
+        self.hidden_rows: dict[str, Array] = {}  # by client, for the exact fit's sums
+        self._row_counts: dict[str, dict[Split, int]] = {}
 
     @cached_property
     def sites(self) -> Sites:
@@ -118,7 +121,9 @@ class Node:
         return ClientRuntime(self.settings, self.schema, stacking, self.encode, self.cache_size)
 
     def row_counts(self, client: str) -> dict[Split, int]:
-        return self.sites.row_counts(client, self._plan)
+        if client not in self._row_counts:
+            self._row_counts[client] = self.sites.row_counts(client, self._plan)
+        return self._row_counts[client]
 
     @property
     def _plan(self) -> Plan:

@@ -16,7 +16,9 @@ def sums(node: Node, _: Context, requests: Requests[Arrays]) -> Iterator[Arrays]
     """Reply with the sums. Only `linear`, which must be exact, has every row's inputs in them."""
     is_exact = node.runtime.recipe.network == "linear"
     for client, request in requests:
-        yield sums_at(node, client, request, None if is_exact else _in_rare_class(node, client))
+        if not (is_exact or client in node.hidden_rows):
+            node.hidden_rows[client] = _in_rare_class(node, client)
+        yield sums_at(node, client, request, node.hidden_rows.get(client))
 
 
 def sums_at(node: Node, client: str, request: Arrays, hidden: Array | None = None) -> Arrays:

@@ -59,9 +59,10 @@ class ClientRuntime:
         network, task = self._network, self._schema.task
         gates = None if masks is None else torch.tensor(masks, device=self.device)[None]
         trained = Scorer.of(network, self._feature_of, offset) if offset else None
+        masking = Scorer(network, self._feature_of, gates)
 
         def design(inputs: torch.Tensor) -> torch.Tensor:
-            gated = Scorer(network, self._feature_of, gates).gated(inputs)
+            gated = masking.gated(inputs)
             columns = network.basis(gated) if isinstance(network, WideDeep) else gated
             return (
                 columns if trained is None else torch.cat([columns, trained.logits(gated)], dim=1)

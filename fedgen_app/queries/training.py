@@ -6,10 +6,11 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
-from flwr.app import ArrayRecord, MessageType, RecordDict
+from flwr.app import Array, ArrayRecord, MessageType, RecordDict
 
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.metrics import metric_of
+from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.models.state import CLOSED, MASKS, OPEN
 from fedgen_app.queries import records, summation
 from fedgen_app.queries.arrays import view_of
@@ -17,24 +18,32 @@ from fedgen_app.queries.base import Query, Release
 from fedgen_app.queries.clients import ClientInfo
 from fedgen_app.tasks.base import Task
 
+Record = Mapping[str, Array]
+
 OFFSET = "offset/"  # begins the keys of a model whose outputs a regression adds to
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def _validate_update(request: RecordDict, reply: RecordDict, client: ClientInfo) -> str | None:
-    models = records.arrays_in(request)
-    reports_loss = records.config_in(request).get(records.REPORT_LOSS)
-    losses = {"loss", records.START_LOSS} if reports_loss else {"loss"}
+    models, losses = _expected_update(request)
     if problem := _check_metrics(reply, client, "train", {*models}, losses):
         return problem
     for name, sent in models.items():
-        returned = records.record_in(reply, name, ArrayRecord)
+        returned = dict(records.record_in(reply, name, ArrayRecord).items())
         problem = check_arrays(returned, sent, is_buffer=name == records.BUFFERS)
         if problem := problem or _check_masks(returned, sent):
             return f"its reply {problem}"
         if name == records.SQUARES and any((view_of(e) < 0).any() for e in returned.values()):
             return "its reply has a negative mean square"
     return None
+
+
+@memoise_last
+def _expected_update(request: RecordDict) -> tuple[dict[str, dict[str, Array]], set[str]]:
+    """Return the arrays and the losses that a reply must have. Most clients share a request."""
+    reports_loss = records.config_in(request).get(records.REPORT_LOSS)
+    models = {name: dict(each.items()) for name, each in records.arrays_in(request).items()}
+    return models, {"loss", records.START_LOSS} if reports_loss else {"loss"}
 
 
 def _validate_scores(
@@ -183,7 +192,7 @@ CONTRIBUTIONS: Query[RecordDict, Arrays] = Query(
 )
 
 
-def check_arrays(record: ArrayRecord, template: ArrayRecord, is_buffer: bool = False) -> str | None:
+def check_arrays(record: Record, template: Record, is_buffer: bool = False) -> str | None:
     """Say how `record` fails to be a finite model of `template`'s shapes and types."""
     if missing := template.keys() - record.keys():
         return f"lacks the array '{min(missing)}'"
@@ -198,9 +207,10 @@ def check_arrays(record: ArrayRecord, template: ArrayRecord, is_buffer: bool = F
         if values.dtype not in (sent, "float32" if sent == "float64" else sent):
             return f"has '{name}' as {values.dtype}, not {sent}"
         valid = np.isfinite(values)
-        if is_buffer:  # which may keep its infinities, as an attention mask does
-            valid |= values == view_of(template[name])
-        if not valid.all():
+        if np.count_nonzero(valid) == valid.size:
+            continue
+        # A buffer may keep its infinities, as an attention mask does.
+        if not (is_buffer and (valid | (values == view_of(template[name]))).all()):
             return f"has NaN or infinity in '{name}'"
     return None
 
@@ -230,7 +240,7 @@ def _check_rows(claimed: object, client: ClientInfo, *splits: str) -> str | None
     return f"it claims {claimed} {' and '.join(splits)} rows, and declared {declared}"
 
 
-def _check_masks(record: ArrayRecord, template: ArrayRecord) -> str | None:
+def _check_masks(record: Record, template: Record) -> str | None:
     if MASKS not in template:
         return None
     before = view_of(template[MASKS])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -31,7 +32,7 @@ def encode_tensors(state: ModelState, header: dict[str, Any], **others: Arrays) 
         for name, values in arrays.items():
             tensors[_key(group, name)] = np.asarray(values, order="C")
             layout[group].append(name)
-    text = json.dumps({"format_version": TENSORS_FORMAT, "groups": layout, **header})
+    text = to_json({"format_version": TENSORS_FORMAT, "groups": layout, **header}).decode()
     return save(tensors, metadata={"fedgen": text, CHECKSUM: checksum(tensors, text)})
 
 

@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord, Message, MetricRecord
 from numpy.typing import NDArray
 
 from fedgen_app.common.arrays import Arrays
-from fedgen_app.queries.records import ROW_COUNT, START_LOSS, arrays_in, metrics_in, views_of
+from fedgen_app.queries.records import ROW_COUNT, START_LOSS, metrics_in, record_in, views_of
 
 Aggregated = tuple[ArrayRecord | None, MetricRecord | None]  # what `aggregate_train` returns
 
@@ -22,7 +22,7 @@ def start_losses(replies: Sequence[Message]) -> NDArray[np.float64]:
 
 
 def arrays_from(replies: Sequence[Message], record: str) -> list[Arrays]:
-    return [views_of(arrays_in(reply.content)[record]) for reply in replies]
+    return [views_of(record_in(reply.content, record, ArrayRecord)) for reply in replies]
 
 
 def average_arrays(clients: Sequence[Arrays], rows: Sequence[float]) -> Arrays:

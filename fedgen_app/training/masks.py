@@ -25,13 +25,8 @@ class MaskRule:
     normalise: bool
 
 
-def apply_masks(inputs: Tensor, masks: Tensor, feature_of: Tensor) -> Tensor:
-    """Gate `[clients, ..., inputs]` by `[clients, features]`, alike at every row and time step."""
-    return inputs * input_gates(masks, feature_of, inputs.ndim)
-
-
 def input_gates(masks: Tensor, feature_of: Tensor, axes: int) -> Tensor:
-    """Return the factors on `[clients, ..., inputs]`, which has so many axes."""
+    """Turn `[clients, features]` into factors on `[clients, ..., inputs]`, with so many axes."""
     # Written out, because `sigmoid` rounds a tensor's last few numbers differently from the rest.
     gates = (masks > -SATURATION) / (1 + torch.exp(-masks.clamp(-SATURATION, SATURATION)))
     return gates.index_select(1, feature_of).view(len(gates), *[1] * (axes - 2), -1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from fedgen_app.models.state import ModelState, load_state
 from fedgen_app.tasks.base import Task
 from fedgen_app.training.batches import NUMBERS_AT_ONCE, Inputs, Rows
 from fedgen_app.training.layers import StackedFn
-from fedgen_app.training.masks import apply_masks
+from fedgen_app.training.masks import input_gates
 
 MAX_CHUNK_ROWS = 1024
 # A product of very few rows rounds differently, so this many are added to every pool.
@@ -100,9 +101,11 @@ class Scorer:
             yield PoolOutputs(logits[:rows].cpu().numpy(), targets.cpu().numpy(), starts, weights)
 
     def gated(self, inputs: Tensor) -> Tensor:
-        if self.masks is None:
-            return inputs
-        return apply_masks(inputs[None], self.masks, self.feature_of)[0]
+        return inputs if self._gates is None else inputs * self._gates
+
+    @cached_property
+    def _gates(self) -> Tensor | None:
+        return None if self.masks is None else input_gates(self.masks, self.feature_of, 2)[0]
 
     def _forward(self, inputs: Tensor) -> Tensor:
         with torch.no_grad():

@@ -9,7 +9,7 @@ import torch
 from fedgen_app.models.state import CLOSED
 from fedgen_app.tasks.classification import Classification
 from fedgen_app.training.batches import LocalWork
-from fedgen_app.training.masks import MaskRule, MaskUpdater, apply_masks
+from fedgen_app.training.masks import MaskRule, MaskUpdater, input_gates
 from fedgen_app.training.objectives import L1, InvariancePenalty, Proximal, Step, mean_loss
 
 LN3 = math.log(3)
@@ -113,7 +113,9 @@ def test_a_closed_mask_stays_closed_and_leaves_the_mean():
 
 def test_a_mask_gates_its_feature_at_every_time_step():
     windows = torch.full((1, 2, 5, 4), 8.0)
-    gated = apply_masks(windows, torch.tensor([[0.0, CLOSED, LN3]]), torch.tensor([0, 1, 1, 2]))
+    gated = windows * input_gates(
+        torch.tensor([[0.0, CLOSED, LN3]]), torch.tensor([0, 1, 1, 2]), windows.ndim
+    )
     torch.testing.assert_close(gated, torch.tensor([4.0, 0, 0, 6]).expand(1, 2, 5, 4))
     assert not gated[..., 1:3].any()
 
