@@ -1,5 +1,7 @@
 """Define the `fedgen` commands. Each imports what it needs, so that help is instant."""
 
+import atexit
+import gc
 import io
 import json
 import shlex
@@ -325,6 +327,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     typer.core.HAS_RICH = False  # or its plain help has a backslash before every bracket
+    atexit.register(gc.freeze)  # or searching all of torch for cycles delays the exit
     try:
         app()
     except (FedGenError, OSError) as error:
