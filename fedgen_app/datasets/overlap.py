@@ -71,9 +71,9 @@ def number_repeats(hashes: Hashes) -> Hashes:
 
 def mix_bits(bits: Hashes) -> Hashes:
     """Spread every bit over the whole word, so that sums of hashes seldom collide."""
-    mixed = bits ^ (bits >> 31)
+    mixed = bits ^ (bits >> np.uint64(31))
     mixed *= GOLDEN_RATIO
-    mixed ^= mixed >> 29
+    mixed ^= mixed >> np.uint64(29)
     return mixed
 
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from fedgen_app.common.errors import FedGenError, closest, suggest
 from fedgen_app.common.formatting import join_limited
+from fedgen_app.common.memo import memoise_last
 from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import CONVERSIONS, EVERY_COLUMN, ColumnType, DataSettings, TaskName
 from fedgen_app.datasets.columns.evidence import ColumnEvidence, Role
@@ -20,7 +21,6 @@ from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.columns.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.columns.roles import feature_keys, profiled_keys
 from fedgen_app.datasets.encoders.revisions import FOLDER_PREFIX
-from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.questions import Answer, Question
 
 NAMES_SHOWN = 4

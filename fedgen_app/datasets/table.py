@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.datasets.memo import memoise_last
+from fedgen_app.common.memo import memoise_last
 
 DAY = 86_400  # dates are held as seconds since 1970
 MAX_BLOCK_CELLS = 2**20  # a larger table goes column by column, so that it is not held twice

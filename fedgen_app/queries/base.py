@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, Field, InstanceOf
 
-from fedgen_app.datasets.memo import memoise_last
+from fedgen_app.common.memo import memoise_last
 from fedgen_app.queries.records import ARRAYS, CONFIG, from_record, record_in, to_record
 from fedgen_app.queries.summation import Summation
 

@@ -9,8 +9,8 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, MessageType, RecordDict
 
 from fedgen_app.common.arrays import Arrays
+from fedgen_app.common.memo import memoise_last
 from fedgen_app.common.metrics import metric_of
-from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.models.state import CLOSED, MASKS, OPEN
 from fedgen_app.queries import records, summation
 from fedgen_app.queries.arrays import view_of

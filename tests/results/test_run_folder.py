@@ -147,7 +147,7 @@ def test_foreign_damaged_and_newer_files_are_refused(tmp_path, default_run):
 def test_one_changed_bit_anywhere_is_noticed(tmp_path, default_run, name):
     content = getattr(default_run.folder, name).read_bytes()
     header = int.from_bytes(content[:8], "little")
-    digit = content.index(b'\\"scale\\": [') + len(b'\\"scale\\": [')
+    digit = content.index(b'\\"scale\\":[') + len(b'\\"scale\\":[')
     for offset in [digit, content.index(b'"sha256"') + 1, header + 40, len(content) - 4]:
         damaged = bytearray(content)
         damaged[offset] ^= 1
@@ -155,7 +155,7 @@ def test_one_changed_bit_anywhere_is_noticed(tmp_path, default_run, name):
         with pytest.raises(FedGenError, match=r"damaged.*checksum.*Restore it"):
             (SavedModel if name == "model" else Checkpoint).read(tmp_path / "file")
     (tmp_path / "file").write_bytes(
-        content.replace(b'format_version\\": 4', b'format_version\\": 2', 1)
+        content.replace(b'format_version\\":4', b'format_version\\":2', 1)
     )
     with pytest.raises(FedGenError, match="checksum"):  # though that format had none
         SavedModel.read(tmp_path / "file")

@@ -11,6 +11,7 @@ from statistics import median_low
 import numpy as np
 
 from fedgen_app.common.formatting import join_limited, pluralize
+from fedgen_app.common.memo import memoise_last
 from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
 from fedgen_app.datasets.differences.categories import class_keys, compare_classes, compare_values
@@ -26,7 +27,6 @@ from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.features.categorical import UNKNOWN, Categorical, Category
 from fedgen_app.datasets.features.packed import PackedStatistics, by_columns
 from fedgen_app.datasets.features.robust import Matrix
-from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.plan import column_names
 from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.schema import Schema

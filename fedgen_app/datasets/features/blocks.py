@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from fedgen_app.common.memo import memoise_last
 from fedgen_app.datasets.features.base import Context, Feature, Inputs, Statistics, as_divisor
 from fedgen_app.datasets.features.numeric import Number, bounded, describe_block
 from fedgen_app.datasets.features.packed import PackedStatistics
 from fedgen_app.datasets.features.robust import Matrix
-from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.table import MAX_BLOCK_CELLS, Columns, Table, names_by_kind, stack_columns
 
 

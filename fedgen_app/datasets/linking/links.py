@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.memo import memoise_last
 from fedgen_app.common.normalize import column_key
 from fedgen_app.datasets.linking import graph
 from fedgen_app.datasets.linking.attributes import shared_attributes
 from fedgen_app.datasets.linking.duplicates import Points, exact_duplicates, near_duplicates
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, components, edges_between_equal
 from fedgen_app.datasets.linking.series import bursts, is_series, overlapping_windows
-from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.memory_maps import empty_array
 from fedgen_app.datasets.overlap import Hashes, hash_floats, hash_texts, mix_bits
 from fedgen_app.datasets.plan import Plan

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.common.arrays import factorize
+from fedgen_app.common.memo import memoise_last
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.rows.forecasts import clock
 from fedgen_app.datasets.rows.label_values import Labels, has_label

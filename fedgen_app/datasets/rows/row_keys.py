@@ -12,11 +12,11 @@ from pydantic import BaseModel
 
 from fedgen_app.common.arrays import factorize
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.memo import memoise_last
 from fedgen_app.common.normalize import column_key, name_key
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.linking.links import row_contents
-from fedgen_app.datasets.memo import memoise_last
 from fedgen_app.datasets.memory_maps import empty_array
 from fedgen_app.datasets.overlap import Hashes, hash_floats, hash_texts, mix_bits, number_repeats
 from fedgen_app.datasets.plan import Plan, PlannedColumn
