@@ -24,7 +24,7 @@ PRECISION = 0.25  # of a weak prior, which keeps a fit finite where the classes 
 
 
 @dataclass(frozen=True)
-class Questions:
+class CheckInputs:
     """A model is `[design columns + 1, classes]`."""
 
     classes: Array
@@ -40,7 +40,7 @@ class Check:
     areas: Array  # each model's AUC, and then their weight
 
     @classmethod
-    def of(cls, sample: Sample, sketch: Sketch, design: Design, asked: Questions) -> "Check":
+    def of(cls, sample: Sample, sketch: Sketch, design: Design, asked: CheckInputs) -> "Check":
         columns = design.apply(sample, sketch)
         labels = np.searchsorted(asked.classes, sample.labels)
         kept = in_large_cells(sample.cells, sample.subjects, sample.min_count)

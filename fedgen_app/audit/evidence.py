@@ -9,7 +9,7 @@ from fedgen_app.audit.binning import EMPTY
 from fedgen_app.audit.disagreement import MIN_HIT_SPREAD, Disagreement
 from fedgen_app.audit.features import Features
 from fedgen_app.audit.follow_up import FollowUp, Support
-from fedgen_app.audit.leaks import Leak, Way
+from fedgen_app.audit.leaks import Leak, LeakKind
 from fedgen_app.audit.measure import FeatureStats, Measurements
 from fedgen_app.audit.reasons import VERDICTS, Reason
 from fedgen_app.audit.reference import reference_of
@@ -43,10 +43,10 @@ WHY = {
 
 RELATED_SHORTCUT = "It predicts well, and sites disagree widely about it, but not about the others."
 HOW = {
-    Way.ALONE: "Alone it reaches {score}",
-    Way.EMPTY: "Whether it is empty all but settles the label: alone it reaches {score}",
-    Way.PARTLY: "Some of its values settle the label, in {share:.0%} of one class's rows",
-    Way.TOGETHER: "With {partners} it reaches {score}",
+    LeakKind.ALONE: "Alone it reaches {score}",
+    LeakKind.EMPTY: "Whether it is empty all but settles the label: alone it reaches {score}",
+    LeakKind.PARTLY: "Some of its values settle the label, in {share:.0%} of one class's rows",
+    LeakKind.TOGETHER: "With {partners} it reaches {score}",
 }
 
 
@@ -98,7 +98,7 @@ def _describe_leak(
 ) -> dict[str, Any]:
     counts = further.curves[index].counts if index in further.curves else np.zeros(1)
     empty = float(counts[EMPTY].sum() / max(counts.sum(), 1))
-    return {"way": leak.way.value, "with": _partners(leak, index, names), "empty": empty}
+    return {"way": leak.kind.value, "with": _partners(leak, index, names), "empty": empty}
 
 
 def _partners(leak: Leak, index: int, names: Sequence[str]) -> list[str]:
@@ -109,7 +109,7 @@ def _how(leak: Leak, index: int, features: Features) -> str:
     metric = "an R²" if features.are_bins else "an AUC"
     partners = ", ".join(_partners(leak, index, features.names))
     score = f"{metric} of {leak.score:.3f}"
-    how = HOW[leak.way].format(score=score, share=leak.score, partners=partners)
+    how = HOW[leak.kind].format(score=score, share=leak.score, partners=partners)
     return f"{how}. A simple model of the other features has {metric} of {leak.rest:.3f}."
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from fedgen_app.audit import CHECK, HISTOGRAMS, MOMENTS
-from fedgen_app.audit.checks import Check, Questions
+from fedgen_app.audit.checks import Check, CheckInputs
 from fedgen_app.audit.curves import Curve, features_to_bin
 from fedgen_app.audit.features import UNBOUNDED, Features
 from fedgen_app.audit.invariance import Invariance, compare_slopes
@@ -79,7 +79,7 @@ def follow_up(
     checked = [at for at in chain(*disputed) if at in curves and _is_one_value(found, features, at)]
     checked, asked = checked[:MAX_CHECKED], [] if fits.is_quantity else models
     shape = (-1, len(fits.owners) + 1, len(classes))
-    questions = Questions(
+    questions = CheckInputs(
         classes,
         np.array(checked, dtype=np.int64),
         np.concatenate([np.empty((0, len(classes))), *(curves[at].log_odds for at in checked)]),

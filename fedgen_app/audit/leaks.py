@@ -38,7 +38,7 @@ MIN_ROWS = 20  # in a class that is not the commonest
 MIN_UNITS = 5  # of the rounding, in the exceptions that the sites' label rates would give
 
 
-class Way(StrEnum):
+class LeakKind(StrEnum):
     ALONE = "alone"
     EMPTY = "empty"
     PARTLY = "partly"
@@ -47,7 +47,7 @@ class Way(StrEnum):
 
 @dataclass(frozen=True)
 class Leak:
-    way: Way
+    kind: LeakKind
     score: float  # the R² or AUC of its set or, for a part, the share of the class that it settles
     group: Group
     rest: float = 0  # the R² or AUC of a simple model of the features that are no candidates
@@ -84,10 +84,10 @@ class LeakSearch:
         found, place = self._singles, 0
         if self._set:
             singles = [found[at] for at in self._set if at in found]
-            best = max((each.score for each in singles if each.way != Way.PARTLY), default=0)
+            best = max((each.score for each in singles if each.kind != LeakKind.PARTLY), default=0)
             allowed = SET_ERROR if self._fits.is_quantity else SET_AUC_ERROR
             if self._error(scores[1]) <= min(allowed, self._error(best) / NEEDED - MIN_LEAD):
-                together = Leak(Way.TOGETHER, scores[1], self._set)
+                together = Leak(LeakKind.TOGETHER, scores[1], self._set)
                 found, place = found | dict.fromkeys(self._set, together), 2
         if not (found and {*self._fits.owners.tolist()} - {*found, *self._out}):
             return {}
@@ -96,7 +96,7 @@ class LeakSearch:
 
         def is_ahead(feature: int, leak: Leak) -> bool:
             own = self._singles.get(feature, leak)
-            is_whole = own.way in (Way.ALONE, Way.EMPTY)
+            is_whole = own.kind in (LeakKind.ALONE, LeakKind.EMPTY)
             needed = AHEAD * self._error(max(own.score, leak.score)) if is_whole else EASY
             return self._error(rest) >= needed + MIN_LEAD
 
@@ -118,7 +118,7 @@ class LeakSearch:
         if self._fits.is_quantity:
             errors = {at: self._unexplained([at]) for at in self._bounded}
             small = {at: error for at, error in errors.items() if error <= QUANTITY_ERROR}
-            return {at: Leak(Way.ALONE, 1 - error, (at,)) for at, error in small.items()}
+            return {at: Leak(LeakKind.ALONE, 1 - error, (at,)) for at, error in small.items()}
         found = {at: _by_curve(curve, at, self._positive) for at, curve in self._curves.items()}
         return {at: leak for at, leak in found.items() if leak}
 
@@ -165,10 +165,12 @@ def _by_curve(curve: Curve, feature: int, positive: int | None) -> Leak | None:
     allowed = BINARY_ERROR if len(rows) == 2 else MULTICLASS_ERROR
     if 2 * (1 - curve.auc) <= allowed and curve.auc - 2 * error >= SURE_AUC:
         empty = ratio(counts[EMPTY], rows)
-        return Leak(Way.EMPTY if np.ptp(empty) > 0.9 else Way.ALONE, curve.auc, (feature,))
+        return Leak(
+            LeakKind.EMPTY if np.ptp(empty) > 0.9 else LeakKind.ALONE, curve.auc, (feature,)
+        )
     # Of many classes, an honest feature often settles one.
     coverage = _settled_share(curve, positive) if len(rows) == 2 else 0
-    return Leak(Way.PARTLY, coverage, (feature,)) if coverage else None
+    return Leak(LeakKind.PARTLY, coverage, (feature,)) if coverage else None
 
 
 def _settled_share(curve: Curve, positive: int | None) -> float:

@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 from typing import TypeVar
 
 from fedgen_app.audit import CHECK, HISTOGRAMS, MOMENTS, PROFILE, SCATTER, TOKENS
-from fedgen_app.audit.checks import Check, Questions
+from fedgen_app.audit.checks import Check, CheckInputs
 from fedgen_app.audit.curves import site_histograms
 from fedgen_app.audit.moments import Design, Moments
 from fedgen_app.audit.profiles import Profile
@@ -15,7 +15,7 @@ from fedgen_app.audit.tokens import TokenCounts
 from fedgen_app.audit.trials import Probes, Trial
 from fedgen_app.common.arrays import Arrays
 
-Request = TypeVar("Request", Sketch, Probes, Design, Questions)
+Request = TypeVar("Request", Sketch, Probes, Design, CheckInputs)
 
 
 def site_statistics(stage: str, sample: Sample, request: Arrays) -> Arrays:
@@ -33,7 +33,7 @@ def site_statistics(stage: str, sample: Sample, request: Arrays) -> Arrays:
     if stage == MOMENTS:
         return vars(Moments.of(sample, read(Sketch), read(Design)))
     if stage == CHECK:
-        return vars(Check.of(sample, read(Sketch), read(Design), read(Questions)))
+        return vars(Check.of(sample, read(Sketch), read(Design), read(CheckInputs)))
     if sample.quantities is not None:
         inputs = without_label_within_bins(sample.inputs.copy(), sample.quantities, sample.labels)
         sample = replace(sample, inputs=inputs)

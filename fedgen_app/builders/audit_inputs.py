@@ -17,7 +17,6 @@ from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Date, Number, Numeric, Signal, Vector
 from fedgen_app.datasets.features.summaries import LAST_INDEX, SUMMARIES
 from fedgen_app.datasets.schema import Schema
-from fedgen_app.tasks.regression import Regression
 
 CHUNK_SIZE, EVENT = 2**22, 1
 CLIP_AT = 5  # standard deviations, so that an outlier counts for little
@@ -72,7 +71,7 @@ def audit_features(schema: Schema) -> Features:
         [binning_of(each, bool(schema.steps)) for each in schema.features],
         list(map(_count_tokens, schema.features)),
         {each.name: each.values for each in schema.features if isinstance(each, Events)},
-        isinstance(schema.task, Regression),
+        schema.task.has_quantities,
         getattr(schema.task, "positive", EVENT),
     )
 

@@ -7,7 +7,6 @@ from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Number, Numeric, Signal
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.wide_deep import InputSpec
-from fedgen_app.tasks.regression import Regression
 
 WORD_FACTOR = 3  # which brings a word of a short text to about 1, like a category
 TYPICAL_EVENTS = 16
@@ -17,7 +16,7 @@ MAX_BINS = 4096  # over all numbers. A wider table gets fewer bins for each.
 
 def input_specs(schema: Schema) -> list[InputSpec]:
     specs = [spec for feature in schema.features for spec in _specs_of(feature)]
-    if isinstance(schema.task, Regression):  # a quantity goes on rising where a risk levels off
+    if schema.task.has_quantities:  # a quantity goes on rising where a risk levels off
         specs = [InputSpec(each.factor or 1, each.quantiles) for each in specs]
     for chosen in (slice(None), slice(1, None, 2)):  # the octiles, or else the quartiles
         fewer = [InputSpec(each.factor, each.quantiles[chosen]) for each in specs]

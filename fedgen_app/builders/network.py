@@ -17,7 +17,6 @@ from fedgen_app.datasets.schema import Schema
 from fedgen_app.models.build import build_network
 from fedgen_app.models.state import CLOSED, ModelState, read_state
 from fedgen_app.models.wide_deep import DROPOUT, REGRESSION_DROPOUT, WideDeep
-from fedgen_app.tasks.regression import Regression
 from fedgen_app.training.devices import seeded_torch
 from fedgen_app.training.stacking import Stacking, choose_stacking
 
@@ -26,7 +25,7 @@ def initial_network(model: ModelSettings, schema: Schema, seed: int) -> nn.Modul
     name = model.network_for(len(schema.row_shape))
     with seeded_torch(derive_seed(seed, "network"), torch.device("cpu")):
         if name == "wide-deep":
-            rates = REGRESSION_DROPOUT if isinstance(schema.task, Regression) else DROPOUT
+            rates = REGRESSION_DROPOUT if schema.task.has_quantities else DROPOUT
             return WideDeep(
                 input_specs(schema), schema.task.outputs, rates=rates, **model.arguments
             )

@@ -1,7 +1,9 @@
 """Say how each metric is named, written and ranked."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ _METRICS = {
 
 def metric_of(key: str) -> Metric:
     return _METRICS.get(key) or Metric(key.replace("_", " "))
+
+
+def seconds_per_round(seconds: Sequence[float]) -> float:
+    """Return the median, without the first round if there are others, since it includes imports."""
+    return median(seconds[1:] or seconds or [0])
 
 
 def format_quantity(value: float) -> str:

@@ -22,7 +22,6 @@ from fedgen_app.inference.relations import (
 from fedgen_app.results.adaptation import Adaptation, Doubt, binning_for
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.tasks.classification import Classification
-from fedgen_app.tasks.regression import Regression
 from fedgen_app.tasks.residuals import NORMAL_MARGIN
 
 MIN_ROWS, MAX_ROWS, MAX_VALUES = 200, 20_000, 2**25
@@ -109,9 +108,8 @@ class _Site:
         if task.has_classes:
             self._predicted = softmax(self._outputs, axis=1)
         else:
-            latest = None
-            if isinstance(task, Regression) and task.reads_latest:
-                latest = task.starting_values(table.latest, len(table))[rows]
+            latest = task.starting_values(table.latest, len(table))
+            latest = None if latest is None else latest[rows]
             predicted = task.predict(self._outputs, None, latest=latest)
             ranks = rankdata(predicted.get("risk", predicted["prediction"]))
             self._predicted = ndtri(ranks / (count + 1))[:, None]  # as risks are often skewed
@@ -119,8 +117,7 @@ class _Site:
     @property
     def can_reweight(self) -> bool:
         task = self.base.schema.task
-        is_plain = isinstance(task, Regression) and not (task.power or task.changes)
-        return task.has_classes or (is_plain and task.outputs == 1)
+        return task.has_classes or task.is_affine
 
     def estimate(self, doubt: Doubt) -> Estimate:
         binning, trained = binning_for(self.base.schema, doubt.name), np.array(doubt.likelihoods)

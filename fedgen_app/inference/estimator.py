@@ -13,6 +13,7 @@ from fedgen_app.datasets.table import select_rows
 from fedgen_app.inference.fallback import models_by_row
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.results.saved_model import SavedModel
+from fedgen_app.tasks.base import CERTAIN_LOGIT
 from fedgen_app.tasks.life_tables import concordance
 
 try:
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from fedgen_app.inference.model import Model
 
 NAMES_SHOWN = 8
-CERTAIN = 1000  # a logit
 
 
 class FittedEstimator(BaseEstimator):  # type: ignore[misc]
@@ -103,7 +103,7 @@ class FedGenClassifier(ClassifierMixin, FittedEstimator):  # type: ignore[misc]
     def __init__(self, model: "Model", saved: SavedModel, client: str | None) -> None:
         super().__init__(model, saved, client)
         task = saved.schema.task
-        labels = task.predict(CERTAIN * np.eye(task.outputs), None, typed=True)["prediction"]
+        labels = task.predict(CERTAIN_LOGIT * np.eye(task.outputs), None, typed=True)["prediction"]
         self.classes_, order = np.unique(_as_labels(labels), return_index=True)
         self._probabilities = [f"probability_{task.classes[index]}" for index in order]
 

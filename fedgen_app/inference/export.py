@@ -8,7 +8,6 @@ from fedgen_app.common.migrations import TENSORS_FORMAT
 from fedgen_app.inference.onnx_network import check_network, network_to_onnx
 from fedgen_app.results.folder import write_atomic
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.tasks.classification import Classification
 
 
 def export_onnx(
@@ -37,7 +36,7 @@ def export_onnx(
             "format_version": TENSORS_FORMAT,
             "schema": model.schema.model_dump(),
             "threshold": model.threshold,
-            "columns": task.classes if isinstance(task, Classification) else task.columns,
+            "columns": task.columns,
         }
         onnx.helper.set_model_props(graph, {"fedgen": json.dumps(metadata)})
     write_atomic(file, graph.SerializeToString())

@@ -20,14 +20,12 @@ from fedgen_app.inference.model_store import ModelStore
 from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.results.folder import WITHOUT_LEAKS, RunFolder
 from fedgen_app.results.saved_model import SavedModel
-from fedgen_app.tasks.base import RowInfo
+from fedgen_app.tasks.base import CERTAIN_LOGIT, RowInfo
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Overrides = Mapping[str, Any] | None
-
-CERTAIN = 1000  # a logit
 
 
 def _warn(notice: str) -> None:
@@ -202,7 +200,7 @@ class Model:
             outputs = model.logits(select_rows(new.table.columns, rows))
             if model.reading.derive == "ever":  # what has happened needs no prediction
                 known = task.encode_targets(new.table.labels[rows])
-                outputs[known >= 0] = CERTAIN * np.eye(task.outputs)[known[known >= 0]]
+                outputs[known >= 0] = CERTAIN_LOGIT * np.eye(task.outputs)[known[known >= 0]]
             latest = None if new.latest is None else new.latest[rows]
             parts.append(task.predict(outputs, model.threshold, typed, latest))
             if explain:

@@ -39,7 +39,6 @@ from fedgen_app.datasets.table import Indices, Table, is_empty
 from fedgen_app.inference.frames import lost_by_pandas
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.tasks.base import Task
-from fedgen_app.tasks.regression import Regression
 
 OFTEN_EMPTY = 0.2
 ROWS_DESCRIBED = 20_000
@@ -84,10 +83,7 @@ class NewRows:
     @property
     def latest(self) -> NDArray[Any] | None:
         """Return the values that the forecasts start from, if the model is of that kind."""
-        task = self.model.schema.task
-        if not (isinstance(task, Regression) and task.reads_latest):
-            return None
-        return task.starting_values(self.table.latest, len(self.table))
+        return self.model.schema.task.starting_values(self.table.latest, len(self.table))
 
     @property
     def row_numbers(self) -> Indices:
@@ -229,7 +225,7 @@ class NewRows:
         return change_data(
             stored.model_copy(update={"sites": sites}),
             self.overrides,
-            isinstance(self.model.schema.task, Regression),
+            self.model.schema.task.has_quantities,
         )
 
     @cached_property

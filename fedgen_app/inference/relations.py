@@ -11,7 +11,7 @@ from fedgen_app.common.arrays import Array
 
 ALPHA, Z = 0.001, 3.3
 # The share of a feature's variance that the others may explain, given the prediction. A model of
-# several classes confuses some of them in ways that its own inputs foretell.
+# several classes confuses some of them in ways that its own inputs predict.
 MAX_DEPENDENCE, MAX_DEPENDENCE_OF_SEVERAL = 0.1, 0.25
 ROWS_PER_COLUMN, MAX_COLUMNS = 20, 100
 AS_TRAINED = 0.15

@@ -14,7 +14,6 @@ from fedgen_app.datasets.rows.clusters import cluster_rows, concatenate_known
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
 from fedgen_app.datasets.table import Split, Table, select_rows
-from fedgen_app.tasks.regression import Regression
 
 AUDITED: tuple[Split, ...] = ("train", "validation")
 MAX_ROWS, MAX_VALUES = 20_000, 2**24  # per site, shared evenly among its classes
@@ -54,7 +53,7 @@ class AuditRows:
         no_inputs = np.empty(0), np.empty(0), np.empty(0)
         outline = Sample(*no_inputs, labels, class_rows, units, clusters, blocks, data.min_count)
         binnings = [binning_of(each, bool(schema.steps)) for each in schema.features]
-        quantities = targets[rows, 0] if isinstance(task, Regression) else None
+        quantities = targets[rows, 0] if task.has_quantities else None
         outline = replace(outline, binnings=binnings, quantities=quantities)
         return cls(schema, parts, replace(outline, has_groups=tables[0].by_people))
 

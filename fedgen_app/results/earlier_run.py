@@ -93,7 +93,7 @@ class EarlierRun:
 
     def lineage(self, changes: dict[str, Any]) -> Lineage:
         summary, before = self.folder.read_summary(), self.progress.lineage
-        audited = self.folder.read_audit().get("features", {})
+        audited = self.folder.audited_features()
         # A mask outlasts a run that did without its column.
         absent = {n: e for n, e in (before.masked if before else {}).items() if n not in audited}
         named = [

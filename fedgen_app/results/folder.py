@@ -149,6 +149,10 @@ class RunFolder:
         with wrap_errors(f"{self.audit} is damaged. {fix}"):
             return migrations.migrate_audit(parse_json(self.audit.read_bytes(), self.audit, fix))
 
+    def audited_features(self) -> dict[str, Any]:
+        """Return the audit's entry for each feature, or none if the run had no audit."""
+        return self.read_audit().get("features", {})
+
     def _require_empty(self) -> None:
         """Refuse any contents but those of a run that was killed while claiming the folder."""
         if {*self.path.iterdir()} - {self._lock, _partial(self.config)}:

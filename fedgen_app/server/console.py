@@ -125,7 +125,7 @@ def show_result(
 ) -> None:
     if summary["weights_sha256"]:
         _show_scores(summary, task)
-        _show_masks(summary, audited := folder.read_audit().get("features", {}))
+        _show_masks(summary, audited := folder.audited_features())
         if leaks := undecided(audited, LEAK):
             print_lines(*leak_advice(settings, leaks))
     _show_protection(summary["privacy"])

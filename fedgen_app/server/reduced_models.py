@@ -35,7 +35,7 @@ Train = Callable[[RunFederation, ModelTraining], None]
 
 def train_reduced_models(run: RunFederation, train: Train) -> dict[str, Any] | None:
     """Give the run its reduced models. Return the scores without leaks, if there are any."""
-    features = run.folder.read_audit().get("features", {})
+    features = run.folder.audited_features()
     audited = {name: entry for name, entry in features.items() if not entry["named_in"]}
     kept = {name: entry for name, entry in audited.items() if not entry["masked"]}
     leaks = undecided(features, LEAK)

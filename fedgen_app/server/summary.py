@@ -1,12 +1,11 @@
 """Build the contents of `summary.json`. docs/results.md describes each key."""
 
-from statistics import median
 from typing import Any
 
 from fedgen_app.common.arrays import Arrays
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.common.formatting import join_limited, list_reasons
-from fedgen_app.common.metrics import metric_of
+from fedgen_app.common.metrics import metric_of, seconds_per_round
 from fedgen_app.results.best import Best
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.results.scores import OWN_TEST_ROWS, UNSEEN_SITES
@@ -19,7 +18,7 @@ from fedgen_app.transport.exchange import Replies
 def describe_run(run: RunFederation) -> dict[str, Any]:
     """Return every key, with no metric of a global model filled in."""
     settings, progress, task, model = run.settings, run.progress, run.schema.task, run.delivered
-    audited = run.folder.read_audit().get("features", {})
+    audited = run.folder.audited_features()
     calibration = model.state.calibration
     return {
         "strategy": settings.strategy,
@@ -56,7 +55,7 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "coefficients": None,
         "importance": None,
         "earlier": None,
-        "seconds_per_round": median(progress.seconds[1:] or progress.seconds or [0]),
+        "seconds_per_round": seconds_per_round(progress.seconds),
         "stacking": progress.stacking,
         "weights_sha256": None,
         "best": None,

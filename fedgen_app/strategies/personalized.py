@@ -9,12 +9,12 @@ Departure from Ditto's paper: `w` is the finished global model, and is not train
 
 import shutil
 from collections.abc import Mapping
-from statistics import median
 from typing import Any
 
 from flwr.serverapp.strategy import Strategy
 
 from fedgen_app.common.formatting import print_lines
+from fedgen_app.common.metrics import seconds_per_round
 from fedgen_app.common.progress import Step, show_step
 from fedgen_app.config.personal import REFITS
 from fedgen_app.config.settings import Settings
@@ -76,7 +76,7 @@ class Personalized(Wrapper):
             key, seconds = "unseen" if results.unseen else "own", progress.seconds
             summary[f"test_{federation.score_name}"] = personal[key]
             summary["rounds_completed"] = len(seconds)
-            summary["seconds_per_round"] = median(seconds[1:] or seconds)
+            summary["seconds_per_round"] = seconds_per_round(seconds)
         return summary
 
     def state_dict(self) -> State:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 Metrics = dict[str, Any]
 
+CERTAIN_LOGIT = 1000  # a class with it has a probability of exactly 1
+
 
 class RowInfo(NamedTuple):
     """This is what a site knows of the rows that it scores, besides their targets."""
@@ -59,6 +61,8 @@ class Task(Protocol):
     has_classes: ClassVar[bool]
     # Whether predictions come with intervals, which are best calibrated at held-out sites.
     has_intervals: ClassVar[bool]
+    # Whether the first column of targets is a measured quantity.
+    has_quantities: ClassVar[bool]
 
     @property
     def classes(self) -> list[str]:
@@ -77,6 +81,14 @@ class Task(Protocol):
         """Tell whether predictions start from `latest`."""
 
     @property
+    def is_affine(self) -> bool:
+        """Tell whether there is one output, of which the prediction is an affine function."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Return the names of the columns that `activation` gives."""
+
+    @property
     def training_rows(self) -> int:
         """Return the number of rows that the task was agreed from."""
 
@@ -89,6 +101,9 @@ class Task(Protocol):
 
     def encode_forecasts(self, naive: Array) -> Array:
         """Encode naive forecasts, `[rows, baselines, horizons]`, as labels are."""
+
+    def starting_values(self, latest: Array | None, rows: int) -> Array | None:
+        """Return the value that each row's prediction starts from, or None if they have none."""
 
     def is_known(self, targets: Array) -> Array:
         """Flag the rows that can be learnt from. The others are still scored."""

@@ -47,6 +47,7 @@ class Classification(BaseModel):
     export_name: ClassVar[str] = "probabilities"
     has_classes: ClassVar[bool] = True
     has_intervals: ClassVar[bool] = False
+    has_quantities: ClassVar[bool] = False
 
     @classmethod
     def agree(
@@ -91,6 +92,14 @@ class Classification(BaseModel):
         return False
 
     @property
+    def is_affine(self) -> bool:
+        return False
+
+    @property
+    def columns(self) -> list[str]:
+        return self.classes
+
+    @property
     def training_rows(self) -> int:
         return sum(self.class_rows)
 
@@ -104,6 +113,9 @@ class Classification(BaseModel):
 
     def encode_forecasts(self, naive: Array) -> Array:
         return self.encode_targets(naive.reshape(-1)).reshape(naive.shape)
+
+    def starting_values(self, latest: Array | None, rows: int) -> Array | None:
+        return None
 
     def is_known(self, targets: Array) -> Array:
         return targets >= 0

@@ -28,8 +28,7 @@ class NumericTask(BaseModel, ABC):
 
     @property
     @abstractmethod
-    def columns(self) -> list[str]:
-        """Return the names of the columns that `activation` gives."""
+    def columns(self) -> list[str]: ...
 
     @abstractmethod
     def activation(self, outputs: "Tensor", latest: "Tensor | None" = None) -> "Tensor": ...
@@ -46,12 +45,19 @@ class NumericTask(BaseModel, ABC):
     def classes(self) -> list[str]:
         return []
 
+    @property
+    def is_affine(self) -> bool:
+        return False
+
     def matches(self, stored: object) -> bool:
         """Tell whether a stored run agreed this task, to within rounding."""
         if not isinstance(stored, type(self)):
             return False
         ours, theirs = (_numbers(each) for each in (self, stored))
         return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-6, atol=1e-12)
+
+    def starting_values(self, latest: Array | None, rows: int) -> Array | None:
+        return None
 
     def is_known(self, targets: Array) -> Array:
         return np.ones(len(targets), dtype=bool)

@@ -57,6 +57,7 @@ class Regression(NumericTask):
     )
     effect_name: ClassVar[str] = "coefficient"
     has_intervals: ClassVar[bool] = True
+    has_quantities: ClassVar[bool] = True
 
     def __str__(self) -> str:
         if self.horizons == [0]:
@@ -76,6 +77,10 @@ class Regression(NumericTask):
         return bool(self.changes)
 
     @property
+    def is_affine(self) -> bool:
+        return self.outputs == 1 and not (self.power or self.changes)
+
+    @property
     def strata(self) -> int:
         return len(self.cuts) + 1
 
@@ -85,11 +90,12 @@ class Regression(NumericTask):
         return [name + each for each in suffixes for name in ("prediction", "lower", "upper")]
 
     def encode_targets(self, labels: Array, latest: Array | None = None) -> Array:
-        return self.encode_forecasts(
-            np.column_stack([labels, self.starting_values(latest, len(labels))])
-        )
+        return self.encode_forecasts(np.column_stack([labels, self._filled(latest, len(labels))]))
 
-    def starting_values(self, latest: Array | None, rows: int) -> Array:
+    def starting_values(self, latest: Array | None, rows: int) -> Array | None:
+        return self._filled(latest, rows) if self.reads_latest else None
+
+    def _filled(self, latest: Array | None, rows: int) -> Array:
         """Return `latest`, with the training mean for a window that has no reading."""
         return np.full(rows, self.mean) if latest is None else np.nan_to_num(latest, nan=self.mean)
 

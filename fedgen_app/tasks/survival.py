@@ -57,6 +57,7 @@ class Survival(NumericTask):
     )
     effect_name: ClassVar[str] = "hazard_ratio"
     has_intervals: ClassVar[bool] = False
+    has_quantities: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return "survival"

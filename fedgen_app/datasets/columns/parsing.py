@@ -23,4 +23,5 @@ class Parsing(BaseModel):
     revision: str | None = None  # of the pretrained encoder
 
 
+AS_WRITTEN = Parsing(finds_sentinels=False)
 BY_CELL = Parsing(by_cell=True, lenient=True, finds_sentinels=False)

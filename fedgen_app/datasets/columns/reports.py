@@ -11,13 +11,12 @@ from fedgen_app.common.normalize import name_key, setting_for, zeros_matter
 from fedgen_app.datasets.cells.profile import profile_column
 from fedgen_app.datasets.cells.sentinels import distinct_values, find_sentinels, is_common_number
 from fedgen_app.datasets.columns.label_kinds import kind_of_numbers
-from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.columns.parsing import AS_WRITTEN, Parsing
 from fedgen_app.datasets.columns.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.columns.roles import feature_keys, profiled_keys
 from fedgen_app.datasets.encoders.revisions import current_revision
 from fedgen_app.datasets.features.robust import quantiles
 from fedgen_app.datasets.questions import Answer, Question
-from fedgen_app.datasets.rows.conditions import AS_WRITTEN
 from fedgen_app.datasets.rows.forecasts import usual_season
 from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
 from fedgen_app.datasets.rows.records import Records

@@ -10,13 +10,12 @@ from fedgen_app.common.normalize import BOOLEANS, is_boolean_pair, value_key
 from fedgen_app.datasets.cells.column import ANSWERS
 from fedgen_app.datasets.cells.dates import read_dates
 from fedgen_app.datasets.cells.numbers import Flags
-from fedgen_app.datasets.columns.parsing import BY_CELL, Parsing
+from fedgen_app.datasets.columns.parsing import AS_WRITTEN, BY_CELL
 from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
 
 if TYPE_CHECKING:
     from fedgen_app.datasets.rows.site_file import SiteFile
 
-AS_WRITTEN = Parsing(finds_sentinels=False)
 _JOINED = re.compile(r"[<>=\]].*(\s(and|or)\s|[&|,;]).*([<>=]|\sin\s*\[)", re.IGNORECASE)
 FILTER_EXAMPLES = "'age >= 18', 'date < 2024-01-01' or 'ward in [A, B]'"
 

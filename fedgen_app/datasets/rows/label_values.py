@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from fedgen_app.common.normalize import BOOLEANS, value_key
 from fedgen_app.datasets.cells.numbers import Numbers
+from fedgen_app.datasets.columns.parsing import AS_WRITTEN
 from fedgen_app.datasets.plan import Plan
-from fedgen_app.datasets.rows.conditions import AS_WRITTEN
 from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import SiteFile

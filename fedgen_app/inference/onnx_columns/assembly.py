@@ -29,8 +29,7 @@ def raw_columns_to_onnx(model: SavedModel, client: str | None) -> Any:
         other_values, other_classes = _predict(model.reduced(model.without_leaks), encoded)
         values = lacking.as_column().where(other_values, values)
         classes = classes and lacking.where(other_classes, classes)
-    width = len(task.classes if isinstance(task, Classification) else task.columns)
-    outputs = [graph.output(values, task.export_name, FLOAT, width)]
+    outputs = [graph.output(values, task.export_name, FLOAT, len(task.columns))]
     if classes:
         outputs.append(graph.output(graph.constant(task.classes)[classes], "prediction", STRING))
     probe.check_predictions(finished := graph.to_model(outputs))

@@ -8,7 +8,7 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.common.normalize import as_number, column_key, setting_for
 from fedgen_app.config.data import EVERY_COLUMN, DataSettings, ReadSettings
-from fedgen_app.datasets.columns.parsing import Parsing
+from fedgen_app.datasets.columns.parsing import AS_WRITTEN, Parsing
 from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Category
 from fedgen_app.datasets.features.mixed import Mixed
@@ -18,7 +18,6 @@ from fedgen_app.datasets.plan import PlannedColumn
 from fedgen_app.results.saved_model import SavedModel
 
 NAMES_SHOWN = 6
-AS_WRITTEN = Parsing(finds_sentinels=False)
 UNSUPPORTED = {"text": "free text", "image": "images", "list": "series", "tokens": "lists of words"}
 
 
