@@ -56,7 +56,7 @@ def test_whole_numbers_that_may_be_either_raise_a_question(tmp_path, make):
 
 def test_quantities_are_read_as_each_site_writes_them(tmp_path):
     a = patients(ROWS).assign(outcome=np.random.default_rng(0).normal(2000, 300, ROWS).round(1))
-    data = write_sites(tmp_path, a=a, c=a.assign(outcome=a.outcome / 1000))
+    data = write_sites(tmp_path, a=a, c=a.assign(outcome=a.outcome / 1000)) | {"split": "random"}
     a.to_csv(tmp_path / "b.csv", index=False, sep=";", decimal=",")
     found = Read(answered(data, questions_about(data)))
     for name in "bc":
@@ -201,7 +201,8 @@ def test_a_traces_prefixes_stay_in_one_split_and_count_as_one(data):
     found = Read(example_data("log") | data)
     tables = [found.table("north", split) for split in SPLITS]
     traces = [{*each.columns["activity"].starts} for each in tables]
-    assert sum(map(len, traces)) == len(set.union(*traces)) == 120
+    finished = 120 if "time" in data else 115  # only times show which began too late
+    assert sum(map(len, traces)) == len(set.union(*traces)) == finished
     assert len({*tables[0].groups}) == len(traces[0]) < len(tables[0])
 
 
@@ -220,7 +221,8 @@ def test_without_a_step_a_forecasts_windows_end_at_every_hour(tmp_path, rows):
 def test_a_small_site_does_not_make_numbered_classes_a_quantity(tmp_path):
     a = patients(780).assign(outcome=np.arange(780) % 26)
     c = patients(100, 1).assign(outcome=np.random.default_rng(0).integers(26, size=100))
-    assert len(Read(write_sites(tmp_path, a=a, b=a, c=c)).schema.task.classes) == 26
+    b = patients(780, 2).assign(outcome=a.outcome)
+    assert len(Read(write_sites(tmp_path, a=a, b=b, c=c)).schema.task.classes) == 26
 
 
 def claims(folder, change):
