@@ -65,18 +65,19 @@ class Question(BaseModel):
 class Findings(BaseModel):
     """A question stops the work, and a notice does not."""
 
-    questions: list[Question] = []
-    notices: list[str] = []
-    warnings: list[str] = []  # those notices that may explain a bad score
+    # Factories, since pydantic is slow to copy a default, and each client has many of these.
+    questions: list[Question] = Field(default_factory=list)
+    notices: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)  # those notices that may explain a bad score
 
     @classmethod
     def warning(cls, notice: str) -> "Findings":
         return cls(notices=[notice], warnings=[notice])
 
     def extend(self, other: "Findings") -> None:
-        self.questions += other.questions
-        self.notices += other.notices
-        self.warnings += other.warnings
+        self.questions.extend(other.questions)
+        self.notices.extend(other.notices)
+        self.warnings.extend(other.warnings)
 
     def at_site(self, site: str) -> "Findings":
         """Name the site in each question that does not name its file."""

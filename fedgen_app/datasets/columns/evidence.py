@@ -170,7 +170,9 @@ class ColumnEvidence:
     @cached_property
     def units(self) -> list[str]:
         """List the units that follow its numbers, the commonest first."""
-        counts = Counter(each.unit for each in self._profiles)
+        counts = Counter[str]()
+        for profile, sites in self._nonempty.items():
+            counts[profile.unit] += len(sites)
         return [unit for unit, _ in counts.most_common() if unit]
 
     @property
@@ -281,4 +283,7 @@ class ColumnEvidence:
 
     @cached_property
     def _traits(self) -> Counter[Trait]:
-        return Counter(trait for each in self._profiles for trait in each.traits)
+        counts = Counter[Trait]()
+        for profile, sites in self._nonempty.items():
+            counts.update(dict.fromkeys(profile.traits, len(sites)))
+        return counts

@@ -69,9 +69,8 @@ def compare(
     compared = planned.intersection(columns).difference(unused, schema.plan.groups)
     varying = [True] * len(alike) + [bool(e.variance[0]) for e in columns.values() if e.count]
     others_vary = 2 * sum(varying) > len(varying)
-    for feature in schema.features if compared else ():
-        name, reference = feature.name, references.columns.get(feature.name)
-        if name not in compared or not reference:
+    for feature in [each for each in schema.features if each.name in compared] if compared else ():
+        if not (reference := references.columns.get(name := feature.name)):
             continue
         stats, kind = columns[name], own.kinds[name]
         if kind == "signal":

@@ -175,7 +175,10 @@ def spreads_of(scalars: Scalars) -> Matrix:
 
 
 def _octiles(sites: Sequence[Statistics]) -> list[float]:
-    sample = list(sites[:: math.ceil(len(sites) / SITES_POOLED)])
+    sample = sites[:: math.ceil(len(sites) / SITES_POOLED)]
+    if isinstance(sample, Scalars) and not np.isnan(sample.quantiles).any():
+        return pool_quantiles(sample.quantiles.tolist(), sample.counts.tolist())
+    sample = list(sample)
     return pool_quantiles([each.quantiles for each in sample], [each.count for each in sample])
 
 

@@ -49,16 +49,15 @@ class PackedStatistics(Mapping[str, Statistics]):
 
     def __init__(self, by_name: Mapping[str, Row | Statistics]) -> None:
         self._indices, self._others = _positions(*by_name), dict[str, Statistics]()
-        rows = []
-        for name, each in by_name.items():
-            if isinstance(each, list):
-                rows.append(each)
-            elif _is_scalar(each):
-                rows.append(_pack(each))
-            else:
-                self._others[name] = each
-                rows.append(_PLACEHOLDER)
+        rows = [e if isinstance(e, list) else self._row(name, e) for name, e in by_name.items()]
         self._array = _as_array(rows)
+
+    def _row(self, name: str, stats: Statistics) -> Row:
+        if not _is_scalar(stats):
+            self._others[name] = stats
+            return _PLACEHOLDER
+        counts = stats.count, stats.outliers, stats.codes
+        return [stats.missing, *counts, *stats.mean, *stats.variance, *stats.quantiles]
 
     @classmethod
     def of_scalars(cls, names: Sequence[str], scalars: "Scalars") -> "PackedStatistics":
@@ -163,18 +162,14 @@ def _trimmed(array: Matrix) -> Matrix:
     return array[:, : 6 + used.max(initial=-1) + 1].copy()
 
 
-def _pack(stats: Statistics) -> Row:
-    counts = stats.count, stats.outliers, stats.codes
-    return [stats.missing, *counts, *stats.mean, *stats.variance, *stats.quantiles]
-
-
 def _as_array(rows: list[Row]) -> Matrix:
     """Raise unless each is the row of some `Statistics`, since a site may send anything."""
-    lengths = {6, *map(len, rows)}
+    lengths = set(map(len, rows)) or {6}
     if min(lengths) < 6 or (width := max(lengths)) > FIELDS:
         raise ValueError("a column has too few or too many statistics")
-    padded = (each if len(each) == width else each + _PADDING[len(each) : width] for each in rows)
-    array = np.fromiter(chain.from_iterable(padded), float, len(rows) * width).reshape(-1, width)
+    if len(lengths) > 1:
+        rows = [each + _PADDING[len(each) : width] for each in rows]
+    array = np.fromiter(chain.from_iterable(rows), float, len(rows) * width).reshape(-1, width)
     counts = array[:, 1:4]
     if (counts != np.rint(counts).clip(0, 2**53)).any():
         raise ValueError("a count is no whole number")

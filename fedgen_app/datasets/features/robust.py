@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,18 +91,18 @@ def pool_quantiles(sites: Sequence[Sequence[float]], weights: Sequence[float]) -
     present = [(own, weight) for own, weight in zip(sites, weights, strict=True) if own]
     if not present:
         return []
-    points = np.unique(np.concatenate([own for own, _ in present]))
-    points = points[:: max(1, len(points) // POINTS_INTERPOLATED)]
-    below = np.zeros(len(points))
+    groups = []  # the quantiles and weights of the sites that have equally many
     for bins in {len(own) + 1 for own, _ in present}:
-        alike = [(own, weight) for own, weight in present if len(own) + 1 == bins]
-        shares = _share_below(points, np.array([own for own, _ in alike]))
-        below += np.array([weight for _, weight in alike]) @ shares
+        edges, alike = zip(*(each for each in present if len(each[0]) + 1 == bins), strict=True)
+        groups.append((np.array(edges), np.array(alike)))
+    points = np.unique(np.concatenate([edges.ravel() for edges, _ in groups]))
+    points = points[:: max(1, len(points) // POINTS_INTERPOLATED)]
+    below = sum(alike @ _share_below(points, edges) for edges, alike in groups)
     levels = np.arange(1, MAX_BINS) / MAX_BINS * sum(weight for _, weight in present)
     pooled = np.interp(levels, below, points)
     # A value that fills several bins is a jump, with nothing between it and the value below.
-    reached = points[np.minimum(below.searchsorted(levels * (1 - 1e-9)), len(points) - 1)]
-    tied = [value for own, _ in present for value, after in pairwise(own) if value == after]
+    reached = points[np.minimum(np.searchsorted(below, levels * (1 - 1e-9)), len(points) - 1)]
+    tied = np.concatenate([edges[:, 1:][edges[:, 1:] == edges[:, :-1]] for edges, _ in groups])
     return list(np.where(np.isin(reached, tied), reached, pooled).tolist())
 
 
