@@ -2,6 +2,7 @@
 
 from flwr.app import Error, Message
 
+from fedgen_app.node.approved_config import config_text
 from fedgen_app.queries.records import ROUND
 from fedgen_app.transport.flower_internals import UNREACHABLE
 from fedgen_app.transport.jobs import unpack_jobs
@@ -43,6 +44,11 @@ class Clinics(Runner):
             for name, file in self.files.items()
         }
         return Fleet(self.parent / f"nodes-{self.count}", configs | changes, tap, offline)
+
+    def approving(self, request):
+        """Return the part of a node's config by which its owner approves the run's settings."""
+        (file := self.parent / "approved.yaml").write_text(config_text(request.settings.data))
+        return {"approved-config": str(file)}
 
     @staticmethod
     def restarted(fleet):

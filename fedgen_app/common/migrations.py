@@ -92,7 +92,7 @@ def migrate_summary(summary: Json) -> Json:
         "gain_by_site",
         "coefficients",
     )
-    added += ("privacy", "without_leaks")
+    added += ("privacy", "without_leaks", "subgroups", "data", "software")
     tested: tuple[str, ...] = (
         "auc_interval",
         "auc_interval_over",
@@ -103,6 +103,8 @@ def migrate_summary(summary: Json) -> Json:
     tested += ("baselines",)
     summary = dict.fromkeys([*added, *(f"test_{key}" for key in tested)]) | summary
     summary = {"deliver": "last", "delivered_round": summary["rounds_completed"]} | summary
+    if privacy := summary["privacy"]:
+        privacy |= {"real_nodes": None, "kept_back": {}} | privacy
     if personal := summary.get("personal"):
         personal |= {"site_metric": None, "selected_by": None} | personal
         for client in personal["clients"].values():

@@ -57,6 +57,7 @@ def privacy_conflict(settings: Settings) -> str | None:
             data.partition.clients or data.inject or data.label_noise
         ),
         "cannot start from an earlier model, which has no such guarantee": settings.from_,
+        "has no budget for data.subgroups": data.subgroups,
         "has no budget for track.test": settings.track.test,
     }
     return next(

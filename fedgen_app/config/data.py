@@ -37,6 +37,7 @@ XES_CASE, XES_TIME, XES_ACTIVITY = "case:concept:name", "time:timestamp", "conce
 # These change values, and so may differ between the clients of one file.
 CONVERSIONS = ("recode", "factors", "offsets")
 PLACEHOLDER = "FILL-IN"  # in a suggested recoding, where the data does not show the new value
+MAX_SUBGROUPS, MAX_SUBGROUP_VALUES = 10, 20  # entries of `subgroups`, and the values of one
 WATCH_WINDOW = {"length": 100, "step": 50}
 
 
@@ -216,6 +217,9 @@ class DataSettings(ReadSettings):
 
     filter: Names = setting([], "[Comparisons](own-data.md#labels) that a row must meet")
     weight: Name | None = setting(None, "A column of row weights")
+    subgroups: Annotated[Names, Field(max_length=MAX_SUBGROUPS)] = setting(
+        [], "Columns or comparisons by which the model card splits the test scores"
+    )
 
     client: Name | None = setting(None, "A column that names each row's site")
     partition: PartitionSettings = PartitionSettings()

@@ -21,7 +21,8 @@ SITE = re.compile(rf"data\.sites\.(.+?)\.(?:{'|'.join(keys_of(ReadSettings))})(?
 # Keys whose values are names, however much they look like numbers or booleans. `*` is for keys.
 NAMES = re.compile(
     r"data\.(train|test|label|classes|positive|client|(test|skip)-clients|group|time|features"
-    r"|duration|weight|filter|ignore|recording|case|allow-shift|(text|image)\.revision|sites\.\*)"
+    r"|duration|weight|filter|subgroups|ignore|recording|case|allow-shift|sites\.\*"
+    r"|(text|image)\.revision)"
     r"|from|fedgen\.(trust|drop)|federation\.clients"
     r"|data\.(sites\..+\.)?(columns|fill-down|sheet|encoding|missing|(rename|missing|recode)\..+)"
     r"|(data\.types|data\.(sites\..+\.)?(factors|offsets)|training\.class-weights)\.\*"

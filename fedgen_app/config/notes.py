@@ -67,6 +67,8 @@ def settings_notes(settings: Settings, raw_windows: bool) -> Iterator[str]:
         yield "Note: model.options is unused. It is for a model given by import path."
     if strategy == "local" and settings.track.model_dump(exclude_defaults=True):
         yield "Note: track is unused. It follows a global model, and local has none."
+    if strategy == "local" and settings.data.subgroups:
+        yield "Note: data.subgroups is unused. It scores a global model, and local has none."
     fedgen = settings.fedgen
     changed = list(fedgen.model_dump(exclude_defaults=True))
     if strategy == "fedgen" and fedgen.guard:

@@ -9,17 +9,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol, TypeVar
 
-from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
-from fedgen_app.common.formatting import list_reasons
+from fedgen_app.common.errors import FedGenError, ResumableError, suggest, wrap_errors
+from fedgen_app.common.formatting import join_limited, list_reasons
+from fedgen_app.common.normalize import column_key
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.columns.notices import schema_notices
 from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.continuation import Continuation
-from fedgen_app.datasets.differences.compare import build_references, compare
+from fedgen_app.datasets.differences.compare import add_missing_shares, build_references, compare
 from fedgen_app.datasets.overlap import KEY_BYTES, Sketches, overlap_findings, shared_fractions
 from fedgen_app.datasets.plan import Plan, agree_plan
 from fedgen_app.datasets.pooling import round_weight
 from fedgen_app.datasets.questions import Findings, Question, merge_notices, raise_questions
+from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import SiteCheck, Sites, too_few_rows
 from fedgen_app.datasets.statistics import SiteStatistics, check_consistent
@@ -86,6 +88,7 @@ def inspect(
         raise
     statistics = described.comparable
     schema.references = build_references(schema, (statistics or described.exact).values())
+    add_missing_shares(schema.references, described.exact.values())
     found = {name: Findings(notices=each.notices) for name, each in findings.items()}
     # Partitioned clients are one site, and the built-in data is known to be sound.
     if (len(statistics) > 1 or earlier) and data.train and not data.partition.clients:
@@ -97,6 +100,8 @@ def inspect(
     questions += [each for site in found.values() for each in site.questions]
     checks = sites.check(schema, only_unseen=bool(questions))
     questions += [each for site in checks.values() for each in site.findings.questions]
+    absent = _absent_subgroups(checks, sites.unseen, reports)
+    questions += absent.questions
     found |= {name: checks[name].findings for name in checks if name not in found}
     sketches = {name: each.sketches for name, each in checks.items()}
     overlaps = overlap_findings(sketches, set(sites.unseen), data)
@@ -105,9 +110,28 @@ def inspect(
     warnings = overlaps.warnings + merge_notices(
         {name: each.warnings for name, each in found.items()}
     )
-    notices = [*schema_notices(schema, described.exact), *notices]
+    notices = [*schema_notices(schema, described.exact), *notices, *absent.notices]
     notices += earlier.notices(schema) if earlier else []
     return Inspection(schema, questions, notices, warnings)
+
+
+def _absent_subgroups(
+    checks: Mapping[str, SiteCheck], unseen: Collection[str], reports: Mapping[str, ColumnReport]
+) -> Findings:
+    """Ask about a subgroup's column that no tested site has, and note one that only some lack."""
+    tested, found = [name for name in checks if name in unseen or not unseen], Findings()
+    for entry in dict.fromkeys(each for name in tested for each in checks[name].absent_subgroups):
+        column = LabelRule.parse(entry).column
+        lacking = [name for name in tested if entry in checks[name].absent_subgroups]
+        problem = f"data.subgroups: there is no column '{column}' at {join_limited(lacking, 4)}."
+        if lacking != tested:
+            found.notices.append(f"{problem} The other sites give the results by it.")
+            continue
+        names = {each.name: None for report in reports.values() for each in report.profiles}
+        is_known = column_key(column) in map(column_key, names)
+        fix = "Remove it, as the test rows are there." if is_known else suggest(column, names)
+        found.questions.append(Question(problem=f"{problem} {fix}", is_located=True))
+    return found
 
 
 def agree_schema(

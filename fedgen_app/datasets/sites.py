@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import TYPE_CHECKING, Protocol, cast
 
+import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from fedgen_app.common.arrays import Array
@@ -31,6 +32,7 @@ from fedgen_app.datasets.table import Kind, Split, Table
 
 if TYPE_CHECKING:
     from fedgen_app.datasets.rows.dataset import FileDataset
+    from fedgen_app.datasets.rows.subgroups import Subgroups
 
 
 class SiteCheck(BaseModel):
@@ -40,6 +42,7 @@ class SiteCheck(BaseModel):
     findings: Findings = Field(default_factory=Findings)
     sketches: dict[str, Sketch] = {}
     split_record: str = ""
+    absent_subgroups: list[str] = []
 
 
 def too_few_rows(counts: Mapping[Split, int], held_out: bool, settings: Settings) -> str | None:
@@ -156,6 +159,13 @@ class Sites:
             return self._files.unseen_people(name, plan)
         return table.groups if table.by_people else None
 
+    def subgroups(self, name: str, plan: Plan) -> "Subgroups":
+        """Return the client's test rows in each subgroup whose sums may leave the site."""
+        table = self.table(name, "test", plan)
+        if (people := self.people(name, table, plan)) is None:
+            people = np.arange(len(table)) // table.overlap  # windows that share readings are one
+        return self._files.subgroups(name, self.is_held_out(name), plan, people)
+
     def sketch(self, name: str, columns: list[str], key: bytes) -> dict[str, Sketch]:
         hashes = self._files.hashes(name, columns)
         return {column: sketch(each, key) for column, each in hashes.items()}
@@ -179,6 +189,8 @@ class Sites:
             asked = {each.column for each in found.findings.questions}
             rows = table if held_out else None
             found.findings.extend(compare(schema, statistics, self._settings, name, rows, asked))
+        if self._settings.subgroups:
+            found.absent_subgroups = self._files.absent_subgroups(name)
         if not found.findings.questions:
             found.rows = dict(self.row_counts(name, schema.plan).items())
             if key and not self._settings.dataset:

@@ -20,7 +20,7 @@ from fedgen_app.node.deployed import DeployedNode
 from fedgen_app.node.release import PROTECTION, Asked, WithheldError, check_permission
 from fedgen_app.node.send_log import IN_THE_CLEAR
 from fedgen_app.privacy.accounting import cost_of
-from fedgen_app.queries import personal, private, schema, training
+from fedgen_app.queries import personal, private, schema, subgroups, training
 from fedgen_app.queries.audit import AUDIT, WORDS
 from fedgen_app.queries.base import Query, Release
 from fedgen_app.queries.clients import LIST_CLIENTS
@@ -79,6 +79,8 @@ def _lines(site: SiteFolder, settings: Settings) -> Iterator[str]:
         yield from budget_lines(site)
     elif not node.is_held_out(name):
         yield from _named_values(node, name)
+    if settings.data.subgroups and node.policy.release_scores:
+        yield from _subgroups(node, name)
 
 
 def _queries(node: DeployedNode, name: str, is_secure: bool) -> Queries:
@@ -107,6 +109,10 @@ def _queries(node: DeployedNode, name: str, is_secure: bool) -> Queries:
         found += [training.TEST, *[training.TEST_LOCAL] * settings.evaluation.local_models]
         is_alone = node.policy.release_scores and node.row_counts(name)["test"] >= node.min_cell
         found += [training.TEST_TOGETHER] * (not is_alone)
+        if settings.data.subgroups:
+            found += [subgroups.SUBGROUP_VALUES]
+            found += [subgroups.SUBGROUP_SUMS] * (is_secure or not is_unseen)
+            found += [subgroups.UNSEEN_SUBGROUP_SUMS] * is_unseen
     if settings.strategy in PERSONAL_STRATEGIES:
         found += [
             personal.ENROL,
@@ -142,3 +148,14 @@ def _named_values(node: DeployedNode, name: str) -> Iterator[str]:
             yield f"  {column}: {join_limited(named, VALUES_SHOWN)}"
     for column, why in plan.left_out_reasons.items():
         yield f"  {column}: none, as it {why}"
+
+
+def _subgroups(node: DeployedNode, name: str) -> Iterator[str]:
+    """List the subgroups whose sums would leave, if the rows are split as this site alone would."""
+    data = node.settings.data
+    plan = agree_plan({name: node.sites.profile_columns(name)}, data, lambda _: {})[0]
+    shown = node.sites.subgroups(name, plan)
+    yield f"These subgroups of the test {data.noun}s would be scored, with their sizes:"
+    for entry in data.subgroups:
+        sizes = [f"{value!r} {len(rows):,}" for value, rows in shown.get(entry, {}).items()]
+        yield f"  {entry}: {', '.join(sizes) or 'none'}"

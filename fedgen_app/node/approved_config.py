@@ -1,6 +1,7 @@
 """A node reads its files only as its owner approved, since some settings could single out a row.
 
 `skip-rows` can make any row the header, whose names leave. `filter` can ask yes or no of any cell.
+The `subgroups` of two runs could differ by one row.
 Under a budget every data setting counts, as an error that one causes has no noise.
 """
 
@@ -15,7 +16,7 @@ from fedgen_app.config.yaml_text import format_yaml
 from fedgen_app.results.folder import wrap_write_errors, write_atomic
 
 PENDING = Path("pending/config.yaml")  # in a node's state folder
-CHOOSE_ROWS = {"header", "skip-rows", "sheet", "encoding", "filter"}
+CHOOSE_ROWS = {"header", "skip-rows", "sheet", "encoding", "filter", "subgroups"}
 # The node replaces these with its own, or never reads them.
 UNREAD = {"train", "test", "partition", "test-clients", "skip-clients", "allow-shift", "min-count"}
 KEYS_SHOWN = 6

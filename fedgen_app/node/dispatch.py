@@ -28,7 +28,7 @@ from fedgen_app.node.release import (
     release_error,
 )
 from fedgen_app.node.simulated import OWN_DATA, simulated_node
-from fedgen_app.queries import personal, private, schema, training
+from fedgen_app.queries import personal, private, schema, subgroups, training
 from fedgen_app.queries.audit import AUDIT, WORDS
 from fedgen_app.queries.base import Query, decode
 from fedgen_app.queries.clients import LIST_CLIENTS
@@ -66,6 +66,9 @@ HANDLERS: dict[Query[Any, Any], str] = {
     training.INFORMATION: "regression_handlers:information",
     training.CONTRIBUTIONS: "contribution_handler:contributions",
     training.TEST_LOCAL: "local_model:train_and_test",
+    subgroups.SUBGROUP_VALUES: "subgroup_handlers:values",
+    subgroups.SUBGROUP_SUMS: "subgroup_handlers:sums",
+    subgroups.UNSEEN_SUBGROUP_SUMS: "subgroup_handlers:unseen_sums",
     personal.ENROL: "personal.context:enrol",
     personal.ADAPT: "personal.author:adapt",
     personal.REVIEW: "personal.reviewer:review",

@@ -115,8 +115,8 @@ CHECK = Query(
     CheckRequest,
     SiteCheck,
     _validate_check,
-    contents="the numbers of rows by split, one hash of which rows those are and, with "
-    "release-checks, keyed hashes of identifiers and rows, and how any "
-    "column differs from the training sites'",
+    contents="the numbers of rows by split, one hash of which rows those are, any column of "
+    "data.subgroups that is absent and, with release-checks, keyed hashes of identifiers and rows, "
+    "and how any column differs from the training sites'",
     for_unseen_sites=True,
 )

@@ -7,7 +7,7 @@ import numpy as np
 from flwr.app import MetricRecord, RecordDict
 
 from fedgen_app.common.arrays import Arrays
-from fedgen_app.privacy.fixed_point import NARROW, WIDE, FixedPoint
+from fedgen_app.privacy.fixed_point import NARROW, WIDE, WIDEST, FixedPoint
 from fedgen_app.queries import records
 from fedgen_app.queries.records import METRICS, ROW_COUNT, to_record, views_of
 from fedgen_app.tasks.base import Task
@@ -106,3 +106,4 @@ def _like(sent: Any, mean: Any, record: str) -> Any:
 UPDATES, SCORES = _Means(NARROW, "update"), _Means(WIDE, "validation")
 VALIDATION_COUNTS, TEST_COUNTS = _Counts(WIDE, "calibration"), _Counts(WIDE, "test")
 FIT, CONTRIBUTIONS = Summation(WIDE, "fit"), _AtModel(WIDE, "contributions")
+SUBGROUPS = _AtModel(WIDEST, "subgroups")

@@ -25,7 +25,7 @@ from fedgen_app.results.saved_model import REDUCED, SavedModel
 # These `data` settings decide what the model's inputs and outputs mean.
 FIXED = ["label", "duration", "derive", "match-case", "summaries", "text", "image", "dataset"]
 FIXED_IN_WINDOW = ["length", "horizon", "interval"]
-OF_NO_SPLIT = {"train", "test", "test_clients", "skip_clients", "allow_shift"}
+OF_NO_SPLIT = {"train", "test", "test_clients", "skip_clients", "allow_shift", "subgroups"}
 
 
 @dataclass(frozen=True)

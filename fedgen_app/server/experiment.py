@@ -31,6 +31,7 @@ from fedgen_app.server.request import RunRequest
 from fedgen_app.server.resumption import read_checkpoint, reconnect
 from fedgen_app.server.schema_agreement import agree_schema, connect
 from fedgen_app.server.site_folds import SiteFolds
+from fedgen_app.server.subgroups import score_subgroups
 from fedgen_app.server.update import compare_with_earlier, keeps_earlier_weights
 from fedgen_app.strategies.registry import build_strategy
 from fedgen_app.transport.client_grid import ClientGrid
@@ -182,6 +183,8 @@ def _deliver_and_test(run: RunFederation, main: ModelTraining) -> dict[str, Any]
     show_step(Step("Testing"))
     tested = main.loop.test(rounds, model.state, model.threshold)
     metrics |= summary.test_metrics(run, tested)
+    if run.settings.data.subgroups:
+        metrics["subgroups"] = score_subgroups(run)
     if run.earlier:
         metrics["earlier"] = compare_with_earlier(run, main.loop, tested)
     sites = [name for name in tested.alone.by_client if name not in run.grid.unseen]

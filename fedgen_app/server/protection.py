@@ -107,7 +107,11 @@ def protection_notices(grid: ClientGrid, settings: Settings) -> Iterator[str]:
 
 def describe_protection(grid: ClientGrid, settings: Settings) -> dict[str, Any]:
     """Return the summary's `privacy`, as it is without differential privacy."""
+    policies = {name: grid.policy_of(name).model_dump() for name in sorted(grid.nodes_by_name)}
+    refused = {name: [k for k in each if each[k] is False] for name, each in policies.items()}
     return {
+        "real_nodes": grid.registry.has_own_data,
+        "kept_back": {name: keys for name, keys in refused.items() if keys},
         "secure_aggregation": bool(grid.cohorts),
         "cohorts": grid.cohorts,
         "sitting_out": grid.registry.sitting_out,

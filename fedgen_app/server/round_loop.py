@@ -153,7 +153,7 @@ class RoundLoop:
 
     def test(self, number: int, state: ModelState, threshold: float | None) -> Tested:
         """Ask every client. No strategy sees the replies."""
-        grid, request = self._grid, _test_request(number, state, threshold)
+        grid, request = self._grid, test_request(number, state, threshold)
         names = self._with_rows("test", grid.clients).values()
         alone = ask(grid, TEST, dict.fromkeys(names, request), task=self._task)
         others = sorted(name for name in alone.withheld if name in grid.unseen or not grid.unseen)
@@ -167,7 +167,7 @@ class RoundLoop:
         self, number: int, state: ModelState, threshold: float | None, sites: Sequence[str]
     ) -> Replies[Arrays]:
         """Have the sites each train alone, for at most `number` rounds, and test that model."""
-        requests = dict.fromkeys(sites, _test_request(number, state, threshold))
+        requests = dict.fromkeys(sites, test_request(number, state, threshold))
         return ask(self._grid, TEST_LOCAL, requests, task=self._task)
 
     def _validation(self, number: int, replies: Replies[RecordDict]) -> Validation:
@@ -238,7 +238,7 @@ class RoundLoop:
         return self._strategy.aggregate_train(number, state, replies, combined)
 
 
-def _test_request(number: int, state: ModelState, threshold: float | None) -> RecordDict:
+def test_request(number: int, state: ModelState, threshold: float | None) -> RecordDict:
     content = ModelPayload.of(number, state).content()
     if threshold is not None:
         content[THRESHOLD] = ConfigRecord({THRESHOLD: threshold})

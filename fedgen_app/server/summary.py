@@ -1,5 +1,7 @@
 """Build the contents of `summary.json`. docs/results.md describes each key."""
 
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from fedgen_app.common.arrays import Arrays
@@ -12,6 +14,7 @@ from fedgen_app.results.scores import OWN_TEST_ROWS, UNSEEN_SITES
 from fedgen_app.server.federation import RunFederation
 from fedgen_app.server.protection import describe_protection
 from fedgen_app.server.round_loop import Tested
+from fedgen_app.server.training_data import describe_data
 from fedgen_app.transport.exchange import Replies
 
 
@@ -33,6 +36,7 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         f"validation_{task.score_name}": None,
         "threshold": model.threshold,
         "features": run.schema.names,
+        "data": describe_data(run),
         "columns_left_out": run.schema.plan.left_out_reasons,
         "notices": progress.notices,
         "warnings": progress.warnings,
@@ -54,6 +58,7 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "gain_by_site": None,
         "coefficients": None,
         "importance": None,
+        "subgroups": None,
         "earlier": None,
         "seconds_per_round": seconds_per_round(progress.seconds),
         "stacking": progress.stacking,
@@ -62,7 +67,17 @@ def describe_run(run: RunFederation) -> dict[str, Any]:
         "clients": {},
         "untested": {},
         "privacy": describe_protection(run.grid, settings),
+        "software": _versions(),
     }
+
+
+def _versions() -> dict[str, str]:
+    """Return the server's versions. Under `flwr run`, fedgen itself may not be installed."""
+    versions = {}
+    for name in ("fedgen", "flwr", "torch"):
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions
 
 
 def validation_metrics(run: RunFederation) -> dict[str, Any]:

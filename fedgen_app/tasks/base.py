@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from fedgen_app.common.arrays import Array, Arrays
+from fedgen_app.tasks.weighted_means import Mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,6 +55,8 @@ class Task(Protocol):
     site_metric_name: ClassVar[str]
     # The metrics that are reported for each site.
     metric_names: ClassVar[tuple[str, ...]]
+    # Those that are reported for each subgroup.
+    subgroup_metrics: ClassVar[tuple[str, ...]]
     # What a linear model's coefficient is reported as, and what the ONNX graph's output is called.
     effect_name: ClassVar[str]
     export_name: ClassVar[str]
@@ -171,6 +174,11 @@ class Task(Protocol):
         info: RowInfo = INDEPENDENT_ROWS,
     ) -> Arrays:
         """Return the additive statistics that a site sends in place of its predictions."""
+
+    def subgroup_means(
+        self, outputs: Array, targets: Array, threshold: float | None, units: Array
+    ) -> dict[str, Mean]:
+        """Return those of `subgroup_metrics` that the rows define. `units` are independent."""
 
     def total(self, counts: Iterable[Arrays]) -> Arrays:
         """Add up several sites' counts."""

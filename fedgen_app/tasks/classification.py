@@ -18,6 +18,7 @@ from fedgen_app.tasks.base import INDEPENDENT_ROWS, Contrast, Metrics, RowInfo
 from fedgen_app.tasks.class_counts import ClassificationCounts, softmax
 from fedgen_app.tasks.intervals import format_interval
 from fedgen_app.tasks.score_histograms import CENTRES, best_threshold, sigmoid
+from fedgen_app.tasks.weighted_means import Mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -42,6 +43,10 @@ class Classification(BaseModel):
         *("accuracy", "balanced_accuracy", "macro_f1", "auc", "auc_interval", "auc_interval_over"),
         *("brier", "calibration_slope", "mean_predicted", "mean_observed", "reliability"),
         "baselines",
+    )
+    subgroup_metrics: ClassVar[tuple[str, ...]] = (
+        *("auc", "accuracy", "brier", "mean_predicted", "mean_observed"),
+        *("sensitivity", "specificity"),
     )
     effect_name: ClassVar[str] = "odds_ratio"
     export_name: ClassVar[str] = "probabilities"
@@ -208,6 +213,26 @@ class Classification(BaseModel):
         return ClassificationCounts.of(
             outputs, targets, predicted, info.clusters, info.naive
         ).arrays
+
+    def subgroup_means(
+        self, outputs: Array, targets: Array, threshold: float | None, units: Array
+    ) -> dict[str, Mean]:
+        predicted, rows = self.predicted(outputs, threshold), len(targets)
+        found = ClassificationCounts.of(outputs, targets, predicted, units)
+        means = {"accuracy": Mean(rows, found.accuracy), "brier": Mean(rows, found.brier)}
+        if found.auc is not None:
+            pairs, variance = (rows**2 - found.actual @ found.actual) / 2, found.variances.max()
+            rare_rows = rows - found.actual.max()
+            means["auc"] = Mean.of_pairs(pairs, found.auc, variance / rows**2, rare_rows)
+        if self.positive is None:
+            return means
+        is_positive, is_flagged = targets == self.positive, predicted == self.positive
+        return means | {
+            "mean_predicted": Mean.of(softmax(outputs)[:, self.positive]),
+            "mean_observed": Mean.of(is_positive),
+            "sensitivity": Mean.of(is_flagged[is_positive]),
+            "specificity": Mean.of(~is_flagged[~is_positive]),
+        }
 
     def total(self, counts: Iterable[Arrays]) -> Arrays:
         return ClassificationCounts.total([ClassificationCounts(**each) for each in counts]).arrays

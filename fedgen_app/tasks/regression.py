@@ -22,7 +22,13 @@ from fedgen_app.tasks import baselines, residuals
 from fedgen_app.tasks.base import INDEPENDENT_ROWS, Contrast, Metrics, RowInfo
 from fedgen_app.tasks.intervals import format_interval
 from fedgen_app.tasks.numeric import MAX_LOG, NumericTask, as_tensor, bounded_exp
-from fedgen_app.tasks.regression_counts import RegressionCounts, count_shapes, error_counts
+from fedgen_app.tasks.regression_counts import (
+    RegressionCounts,
+    count_shapes,
+    error_counts,
+    is_covered,
+)
+from fedgen_app.tasks.weighted_means import Mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,6 +60,9 @@ class Regression(NumericTask):
     metric_names: ClassVar[tuple[str, ...]] = (
         *("mae", "mae_interval", "rmse", "r2", "r2_interval", "r2_interval_over"),
         *("interval_coverage", "interval_width", "baselines"),
+    )
+    subgroup_metrics: ClassVar[tuple[str, ...]] = (
+        *("mae", "squared_error", "interval_coverage", "mean_predicted", "mean_observed"),
     )
     effect_name: ClassVar[str] = "coefficient"
     has_intervals: ClassVar[bool] = True
@@ -147,6 +156,21 @@ class Regression(NumericTask):
         counts = error_counts(bounds.numpy(), labels.numpy(), mean, info)
         return counts | {
             "residuals": residuals.histograms(stabilised.numpy()[: counts["sizes"][2]])
+        }
+
+    def subgroup_means(
+        self, outputs: Array, targets: Array, threshold: float | None, units: Array
+    ) -> dict[str, Mean]:
+        bounds = self._bounds(as_tensor(outputs), as_tensor(targets[:, -1:])).numpy()
+        (predicted, lower, upper), labels = np.moveaxis(bounds, 2, 0), targets[:, :-1]
+        errors = (predicted - labels) * self.scale
+        return {
+            "mae": Mean.of(np.abs(errors).mean(axis=1), units),
+            "squared_error": Mean.of(np.square(errors).mean(axis=1)),
+            "interval_coverage": Mean.of(is_covered(labels, lower, upper).mean(axis=1)),
+            # These are of the first horizon, as those of two would differ by single readings.
+            "mean_predicted": Mean.of(predicted[:, 0] * self.scale + self.centre),
+            "mean_observed": Mean.of(labels[:, 0].astype(np.float64) * self.scale + self.centre),
         }
 
     def metrics(self, counts: Arrays, sites: Iterable[Arrays] = ()) -> Metrics:

@@ -40,6 +40,10 @@ def count_shapes(horizons: int) -> dict[str, tuple[int, ...]]:
     }
 
 
+def is_covered(labels: Array, lower: Array, upper: Array) -> Array:
+    return (lower <= labels + 1e-6) & (labels - 1e-6 <= upper)
+
+
 def error_counts(bounds: Array, labels: Array, mean: float, info: RowInfo) -> Arrays:
     """Sum up predictions with their bounds, `[rows, horizons, 3]`, against their labels.
 
@@ -49,7 +53,7 @@ def error_counts(bounds: Array, labels: Array, mean: float, info: RowInfo) -> Ar
     predicted, lower, upper = np.moveaxis(bounds, 2, 0)
     errors, rows = predicted - labels, len(labels)
     shown = np.arange(rows * info.fills_a_cell(np.arange(rows)))
-    covered = (lower <= labels + 1e-6) & (labels - 1e-6 <= upper)
+    covered = is_covered(labels, lower, upper)
     guesses = np.full((rows, len(BASELINES), labels.shape[1]), mean if len(shown) else np.nan)
     guesses[:, : len(NAIVE)] = np.nan if info.naive is None else info.naive
     misses, exists = guesses - labels[:, None], ~np.isnan(guesses)

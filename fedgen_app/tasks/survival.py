@@ -17,7 +17,14 @@ from fedgen_app.tasks.base import INDEPENDENT_ROWS, Contrast, Metrics, RowInfo
 from fedgen_app.tasks.intervals import format_interval
 from fedgen_app.tasks.life_tables import censoring_weights
 from fedgen_app.tasks.numeric import MAX_LOG, NumericTask, as_tensor, bounded_exp
-from fedgen_app.tasks.survival_counts import SurvivalCounts, count_shapes, integral, site_counts
+from fedgen_app.tasks.survival_counts import (
+    SurvivalCounts,
+    count_pairs,
+    count_shapes,
+    integral,
+    site_counts,
+)
+from fedgen_app.tasks.weighted_means import Mean
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,6 +61,10 @@ class Survival(NumericTask):
     site_metric_name: ClassVar[str] = "c_index"
     metric_names: ClassVar[tuple[str, ...]] = (
         *("c_index", "c_index_interval", "c_index_interval_over", "integrated_brier", "events"),
+    )
+    # The last two are the expected and the observed events per row, within its follow-up.
+    subgroup_metrics: ClassVar[tuple[str, ...]] = (
+        *("c_index", "integrated_brier", "mean_predicted", "mean_observed"),
     )
     effect_name: ClassVar[str] = "hazard_ratio"
     has_intervals: ClassVar[bool] = False
@@ -143,6 +154,24 @@ class Survival(NumericTask):
         brier = np.stack([*errors, reached]).sum(axis=1)
         labels = targets[:, :2].astype(np.float64)
         return site_counts(labels, risks[:, 0], survival, info) | {"brier": brier}
+
+    def subgroup_means(
+        self, outputs: Array, targets: Array, threshold: float | None, units: Array
+    ) -> dict[str, Mean]:
+        logs, (times, events) = as_tensor(outputs), targets[:, :2].astype(np.float64).T
+        ratios = bounded_exp(logs @ self._basis(logs).T)[0]
+        expected = (self._expected(as_tensor(times)[:, None]) * ratios).sum(dim=1).numpy()
+        means = {
+            "integrated_brier": Mean.of(self.row_scores(outputs, targets, threshold)),
+            "mean_predicted": Mean.of(expected),
+            "mean_observed": Mean.of(events),
+        }
+        risks = self._risks(logs).numpy()[:, 0]
+        (concordant, pairs), variance = count_pairs(times, events, risks, units)
+        if not pairs:
+            return means
+        share = concordant / pairs
+        return means | {"c_index": Mean.of_pairs(pairs, share, variance / pairs**2, events.sum())}
 
     def to_dense(self, counts: Arrays) -> Arrays:
         """Without its cells, a site has only the pairs among its own rows."""

@@ -55,11 +55,17 @@ def time_cells(
     return events, cells if sum(map(len, cells)) == len(labels) else []
 
 
+def count_pairs(times: Array, events: Array, risks: Array, units: Array) -> tuple[Array, float]:
+    """Return the concordant and the comparable pairs, and the former's variance over the units."""
+    by_row = concordance(times, events, risks, np.ones(len(times)))
+    pairs = by_row.sum(axis=1) / 2
+    influences = np.bincount(units, by_row[0] - pairs[0] / max(pairs[1], 1) * by_row[1])
+    return pairs, float(influences @ influences)
+
+
 def site_counts(labels: Array, risks: Array, survival: Array, info: RowInfo) -> Arrays:
     (times, events), rows = labels.T, len(labels)
-    by_row = concordance(times, events, risks, np.ones(rows))
-    exact, units = by_row.sum(axis=1) / 2, cluster_codes(info.clusters, rows)
-    influences = np.bincount(units, by_row[0] - exact[0] / max(exact[1], 1) * by_row[1])
+    exact, variance = count_pairs(times, events, risks, units := cluster_codes(info.clusters, rows))
     shown, members = time_cells(labels, info, risks)
     is_rounded = not members or (shown != events).any()
     columns = [times, shown, risks, risks**2, np.full(rows, is_rounded), survival]
@@ -67,7 +73,7 @@ def site_counts(labels: Array, risks: Array, survival: Array, info: RowInfo) -> 
     return {
         "sizes": np.array([rows, units.max() + 1, 1]),
         "pairs": np.array([exact, _pairs_between(cells)]),
-        "variance": np.array([influences @ influences]),
+        "variance": np.array([variance]),
         "cells": cells,
     }
 

@@ -177,7 +177,7 @@ def test_settings_that_could_single_out_a_row_wait_for_the_owner(deployment):
     with pytest.raises(FedGenError, match=r"a: .* not approved .*a\.header, data\.sites\.a\.skip"):
         deployment.run(as_header)
     assert {each.query for each in send_log.read(deployment.nodes / "a/state")} == {"query.clients"}
-    filtered = {"data.filter": "dose > 20", "rounds": 1}
+    filtered = {"data.filter": "dose > 20", "data.subgroups": "smoker", "rounds": 1}
     assert "would refuse this run for now" in deployment.preview("a", filtered)
     with pytest.raises(FedGenError, match=r"data\.filter.*site\.sh approve"):
         deployment.run(filtered)
@@ -185,6 +185,11 @@ def test_settings_that_could_single_out_a_row_wait_for_the_owner(deployment):
         assert re.search(r"\n\+.*dose > 20", deployment.site(name, "approve", typed="y\n"))
         assert "Nothing else is waiting" in deployment.site(name, "approve")
     assert deployment.run(filtered | {"data.ignore": "ward"}).summary["rounds_completed"] == 1
+    preview = deployment.preview("u", filtered)
+    assert re.search(r"\n  smoker: 'no' \d+, 'yes' \d+\n", preview)
+    for query in ("query.subgroups", "evaluate.unseen_subgroups"):
+        assert f"  {query}\n" in preview
+        assert query in deployment.site("u", "log")
 
 
 def test_a_founder_without_a_key_is_shown_and_lapses_when_the_owner_accepts_any(deployment):

@@ -56,13 +56,16 @@ def test_a_whole_run_sends_nothing_that_was_not_released(clinics, monkeypatch):
     monkeypatch.setattr(dispatch, "release", recording)
     monkeypatch.setattr(dispatch, "pack_outcomes", lambda each: sent.extend(each) or pack(each))
     linear, private = {"model": {"name": "linear", "hidden": None}}, {"privacy.epsilon": 500}
+    by_ward = {"data.subgroups": "ward"}
     for settings in (
-        {"strategy": "lgfl", "threshold": "f1", "rounds": 2, "evaluation.importance": True},
-        linear | PLAIN_SUMS,
+        {"strategy": "lgfl", "threshold": "f1", "rounds": 2, "evaluation.importance": True}
+        | by_ward,
+        linear | PLAIN_SUMS | by_ward | {"data.test-clients": []},
         private,
         private | {"data.test-clients": []},
     ):
-        execute(clinics.deployed(DEFAULT_MODEL | settings), clinics.fleet(everywhere=SHOWING))
+        request = clinics.deployed(DEFAULT_MODEL | settings)
+        execute(request, clinics.fleet(everywhere=SHOWING | clinics.approving(request)))
     assert list(map(id, sent)) == [id(outcome) for _, outcome in passed]
     unused = {query.name for query in set(declared()) - dict(passed).keys()}
     by_data = {"query.sketch", "query.audit_tokens", "query.audit_words", "query.audit_check"}

@@ -25,7 +25,7 @@ from fedgen_app.datasets.differences.reference import (
 )
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.features.categorical import UNKNOWN, Categorical, Category
-from fedgen_app.datasets.features.packed import PackedStatistics, by_columns
+from fedgen_app.datasets.features.packed import PackedStatistics, Scalars, by_columns
 from fedgen_app.datasets.features.robust import Matrix
 from fedgen_app.datasets.plan import column_names
 from fedgen_app.datasets.questions import Answer, Findings, Question
@@ -51,6 +51,17 @@ def build_references(schema: Schema, sites: Collection[SiteStatistics]) -> Refer
         label=Reference.of(labels, rows, "number") if labels else None,
         interval=median_low(intervals) if 2 * len(intervals) > len(sites) else None,
     )
+
+
+def add_missing_shares(references: References, sites: Collection[SiteStatistics]) -> None:
+    """Note the share of each column that is missing over these sites together."""
+    rows, kinds = [site.rows for site in sites], next(iter(sites)).kinds
+    by_column = by_columns([site.features for site in sites])
+    for name, reference in references.columns.items():
+        if kinds[name] not in ("events", "words", "pixels"):
+            own = by_column(name)
+            shares = own.missing if isinstance(own, Scalars) else [each.missing for each in own]
+            reference.missing = float(np.dot(shares, rows) / sum(rows))
 
 
 def compare(

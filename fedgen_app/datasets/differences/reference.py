@@ -85,6 +85,7 @@ class Vocabulary(BaseModel):
 class Reference(BaseModel):
     """A reference describes one column at the training sites."""
 
+    missing: float | None = None  # the share of all the sites' values, if they count it
     most_missing: float = 1  # the share of a site's values
     location: Location | None = None
     sites: int = 0  # that have numbers

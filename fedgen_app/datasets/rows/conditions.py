@@ -46,22 +46,27 @@ def apply_rule(file: "SiteFile", rule: LabelRule, setting: str) -> tuple[Flags, 
     return is_listed != (rule.operator in ("!=", "not in")), values == ""
 
 
+def apply_condition(file: "SiteFile", condition: str, setting: str) -> tuple[Flags, Flags]:
+    """Do as `apply_rule`, for a text that must be a single comparison."""
+    if not (rule := LabelRule.parse(condition)).operator:
+        raise FedGenError(
+            f"{setting}: '{condition}' compares nothing. Write as in {FILTER_EXAMPLES}."
+        )
+    if _JOINED.search(condition):
+        raise FedGenError(
+            f"{setting}: '{condition}' joins comparisons. List each on its own. For one of several "
+            "values, write 'ward in [A, B]'."
+        )
+    return apply_rule(file, rule, setting)
+
+
 def passing_rows(file: "SiteFile", conditions: list[str]) -> Flags:
     """Flag the rows that meet all the conditions. As in SQL, a missing cell meets none."""
     passes = np.ones(len(file.sheet), dtype=bool)
     for condition in conditions:
-        if not (rule := LabelRule.parse(condition)).operator:
-            raise FedGenError(
-                f"data.filter: '{condition}' compares nothing. Write as in {FILTER_EXAMPLES}."
-            )
-        if _JOINED.search(condition):
-            raise FedGenError(
-                f"data.filter: '{condition}' joins comparisons. List each on its own, since a row "
-                "must meet all. For one of several values, write 'ward in [A, B]'."
-            )
-        holds, missing = apply_rule(file, rule, "data.filter")
-        holds = holds & ~missing
-        passes &= _by_case(file, rule.column, holds) if file.data.case and missing.any() else holds
+        holds, missing = apply_condition(file, condition, "data.filter")
+        holds, column = holds & ~missing, LabelRule.parse(condition).column
+        passes &= _by_case(file, column, holds) if file.data.case and missing.any() else holds
     return passes
 
 

@@ -31,6 +31,7 @@ from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.rows.split_record import NEW
 from fedgen_app.datasets.rows.splits import split_by_hash, split_examples, split_readings
+from fedgen_app.datasets.rows.subgroups import Subgroups, read_subgroup, shareable_subgroups
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.table import SPLITS, Indices, Kind, Split, Table
 
@@ -190,6 +191,17 @@ class FileDataset:
             return None
         examples = self._split(client, True, plan).examples["test"]
         return LinkFinder(self._client(client).timeline, examples, plan).links().units
+
+    def absent_subgroups(self, client: str) -> list[str]:
+        """Return the entries of `data.subgroups` whose column it lacks, or raise for a bad one."""
+        records = self._client(client).timeline.records
+        return [each for each in self._data.subgroups if read_subgroup(records, each) is None]
+
+    def subgroups(self, client: str, held_out: bool, plan: Plan, people: Indices) -> Subgroups:
+        examples = self._split(client, held_out, plan).examples["test"]
+        by_row = {each: read_subgroup(examples.records, each) for each in self._data.subgroups}
+        values = {n: examples.last_values(each) for n, each in by_row.items() if each is not None}
+        return shareable_subgroups(values, people, self._data.min_count)
 
     def record_splits(self, client: str, plan: Plan) -> str:
         """Store which rows a training client uses for what, and return the record's name."""
