@@ -39,6 +39,8 @@ _METRICS = {
     "mae": Metric("MAE", "", lower_is_better=True, high=math.inf),
     "rmse": Metric("RMSE", "", lower_is_better=True, high=math.inf),
     "brier": Metric("Brier score", ".4f", lower_is_better=True, high=2),
+    "calibration_slope": Metric("calibration slope", ".2f", low=-math.inf, high=math.inf),
+    "macro_f1": Metric("macro F1", ".3f"),
     "c_index": Metric("C-index", ".3f"),
     # Weighting for censoring can take a few rows' mean above 1.
     "integrated_brier": Metric("integrated Brier score", ".3f", True, high=math.inf),

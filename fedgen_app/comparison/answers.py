@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 from markupsafe import Markup
 
+from fedgen_app.audit.advice import undecided
 from fedgen_app.audit.reasons import UNVERIFIED
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.comparison.plan import ORACLE
 from fedgen_app.comparison.ranking import label
 from fedgen_app.comparison.results import Results
-from fedgen_app.report import html, sites, verdicts
+from fedgen_app.report import columns, html, sites, verdicts
 from fedgen_app.report.html import Content
 from fedgen_app.report.stored import Record, StoredRun
 
@@ -45,16 +46,22 @@ def unverified_answer(results: Results) -> Content:
     if not any(run.folder.audit.exists() for _, run in results.finished):
         advice = html.aside("For an audit, add ", html.code("fedgen"), " to the strategies.")
         return html.answer(question, html.p("All of them: no run had an audit."), advice)
-    undecided: set[str] = set()
 
     def unverified(run: StoredRun) -> dict[str, str]:
         entries = {name: e for name, e in run.audited.items() if e["verdict"] == UNVERIFIED}
-        undecided.update(name for name, e in entries.items() if not (e["masked"] or e["named_in"]))
         return {name: _status(entry) for name, entry in entries.items()}
 
     if not (lines := _count_over_runs(results, unverified)):
         return html.answer(question, html.p("None."), html.aside(verdicts.AUDIT_LIMITATION))
-    return html.answer(question, html.bullets(lines), undecided and html.p(verdicts.HOW_TO_DECIDE))
+    return html.answer(question, html.bullets(lines))
+
+
+def unverified_action(results: Results) -> Content:
+    # A fresh StoredRun keeps a thousand audits from staying in memory.
+    audits = (StoredRun(run.folder).audited for _, run in results.finished)
+    names = [*dict.fromkeys(name for each in audits for name in undecided(each, UNVERIFIED))]
+    listing = html.p(html.names(names))
+    return names and columns.unverified_action(results.finished[0][1], names, listing)
 
 
 def _status(entry: Record) -> str:
@@ -110,10 +117,10 @@ def sites_answer(results: Results) -> Content:
     return html.answer(sites.QUESTION, lead, worst)
 
 
-def failures_answer(results: Results) -> Content:
+def failures_action(results: Results) -> Content:
     failed = [trial.title for trial, run in results.planned if not run.folder.summary.exists()]
-    return failed and html.answer(
-        "Did anything go wrong?",
-        html.p(f"The results lack {pluralize(len(failed), 'run')}: ", html.names(failed), "."),
-        html.p("To try again and see why, run in this folder: ", html.code("fedgen resume .")),
+    return failed and html.action(
+        "A run did not finish",
+        (f"The results lack {pluralize(len(failed), 'run')}: ", html.names(failed), "."),
+        {"To try again and see why:": "fedgen resume ."},
     )

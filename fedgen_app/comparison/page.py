@@ -44,17 +44,20 @@ def _page(results: Results, name: str) -> bytes:
         answers.masked_answer(results),
         answers.unverified_answer(results),
         answers.sites_answer(results),
-        notices.warnings_answer(results.runs_of(results.leader)[0][1]) if results.leader else None,
-        answers.failures_answer(results),
+    ]
+    actions = [
+        answers.unverified_action(results),
+        notices.warnings_action(results.runs_of(results.leader)[0][1]) if results.leader else None,
+        answers.failures_action(results),
     ]
     sections = {
-        metric: _scores_section(results, metric),
+        f"{metric} by strategy": _scores_section(results, metric),
         "Features": _from_one_run(results, features.evidence_section),
         "Masks": _from_one_run(results, features.masks_figure),
         "Learning curves": _curves_section(results, metric),
         "Sites": _sites_section(results, metric),
         task.section_title: _from_one_run(results, lambda run: task_report(run).section()),
-        "Personal models": _from_one_run(results, personal.personal_section),
+        personal.HEADING: _from_one_run(results, _personal_section),
         "Who took part": _from_one_run(results, training.participation_section),
         "Notes on the data": _from_one_run(results, notices.notices_section),
         "Every run": _runs_section(results, metric),
@@ -65,7 +68,7 @@ def _page(results: Results, name: str) -> bytes:
     seeds = pluralize(len({trial.settings.seed for trial in trials}), "seed")
     title = f"Strategies compared for {run_page.describe_goal(trials[0].settings)}"
     subtitle = ["Comparison ", html.name(name), ": ", strategies, f", with {seeds}."]
-    return html.page(title, subtitle, summary, sections)
+    return html.page(title, subtitle, summary, actions, sections, printed=next(iter(sections)))
 
 
 def _scores_section(results: Results, metric: str) -> Iterator[Content]:
@@ -96,6 +99,10 @@ def _from_one_run(results: Results, section: Callable[[StoredRun], Content]) -> 
         if content := html.render(section(run)):
             return html.aside("From one run: ", _link(trial.title, run), "."), content
     return None
+
+
+def _personal_section(run: StoredRun) -> Content:
+    return personal.personal_part(run), personal.personal_section(run)
 
 
 def _curves_section(results: Results, metric: str) -> Content:

@@ -31,7 +31,7 @@ def write_adapted(model: SavedModel, source: Path, target: RunFolder) -> None:
         adaptation |= {"labels": model.adaptation.fit, "weights_sha256": model.sha256}
         summary = run.read_summary() | {"adaptation": adaptation}
         write_atomic(target.summary, as_json(summary).encode())
-        for file in (run.config, run.metrics, run.audit, run.candidates):
+        for file in (run.config, run.metrics, run.audit, run.candidates, run.card):
             with suppress(FileNotFoundError):
                 shutil.copyfile(file, target.path / file.name)
     write_report(target)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.metrics import Metric, metric_of
 from fedgen_app.report import html
 from fedgen_app.report.html import Content
@@ -38,10 +37,7 @@ def advice_table(run: StoredRun) -> Iterator[Content]:
         html.code("fedgen predict DIR FILE --client SITE"),
         " uses its choice. A site that did not train uses the global model.",
     )
-    headers = ["Site", "Use", "Why"]
-    yield html.table(headers, rows[:SITES_SHOWN])
-    if more := rows[SITES_SHOWN:]:
-        yield html.details(pluralize(len(more), "more site"), html.table(headers, more))
+    yield html.long_table(["Site", "Use", "Why"], rows, SITES_SHOWN, "site")
 
 
 def selection_metric(run: StoredRun) -> Metric:

@@ -3,13 +3,18 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from fedgen_app.common.formatting import join_limited
 from fedgen_app.common.normalize import column_key
+from fedgen_app.config.yaml_text import format_inline
 from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.report import html
-from fedgen_app.report.html import Content
+from fedgen_app.report.html import Content, Verdict
 from fedgen_app.report.stored import Record, StoredRun
-from fedgen_app.tasks.baselines import BASELINES, NAIVE, format_naive, format_unbeaten, unbeaten
+from fedgen_app.tasks.baselines import BASELINES, NAIVE, format_unbeaten, unbeaten
 
+Row = tuple[Content, str, str]  # what is compared, the baseline's score and the model's
+
+QUESTION = "Does it beat the baseline?"
 HEADERS = {
     "persistence": "Persistence",
     "seasonal_naive": "Seasonal naive",
@@ -21,24 +26,43 @@ GLOSSARY = {
 }
 
 
-def baseline_notes(run: StoredRun) -> Iterator[Content]:
-    """Yield the naive forecasts' scores, and say plainly if the model is no better than one."""
-    summary, score = run.summary, run.score_name
-    found = summary["test_baselines"] or {}
-    season = "seasonal_naive" in found and f" A season is {summary['season']:,} readings."
-    if lines := " ".join(format_naive(found, score)):
-        yield html.p(lines, season or None)
-    label = LabelRule.parse(run.settings.data.label).column
-    is_blind = NAIVE.keys() & unbeaten(found, score) and column_key(label) not in map(
-        column_key, summary["features"]
-    )
-    advice = " It does not see the past of ", html.name(label), ". List that in data.features."
-    for line in format_unbeaten(found, score):
-        yield html.p(html.strong(line), advice if is_blind else None)
-    horizons = summary.get("test_by_horizon") or {}
-    lost = [key for key, each in horizons.items() if unbeaten(each["baselines"], score)]
-    if lost and not unbeaten(found, score):
-        yield html.p(html.strong(f"At horizon {', '.join(lost)} it does not beat every baseline."))
+def naive_rows(run: StoredRun) -> list[Row]:
+    """Set each baseline's score beside the model's, on the rows where that baseline exists."""
+    name, write = run.metric.name, run.metric.format
+    return [
+        (f"{HEADERS[key]}, {name}", write(each[run.score_name]), write(each["model"]))
+        for key, each in (run.summary["test_baselines"] or {}).items()
+    ]
+
+
+def naive_verdict(run: StoredRun) -> Verdict | None:
+    """Say plainly if the model is no better than a naive prediction, at any horizon."""
+    if text := " ".join(format_unbeaten(run.summary["test_baselines"], run.score_name)):
+        return Verdict("No", text, html.BAD)
+    horizons = run.summary.get("test_by_horizon") or {}
+    lost = [key for key, each in horizons.items() if unbeaten(each["baselines"], run.score_name)]
+    text = f"At horizon {join_limited(lost, html.NAMES_SHOWN)} it does not beat every baseline."
+    return Verdict("In part", text, html.WARN) if lost else None
+
+
+def season_note(run: StoredRun) -> Content:
+    has_season = "seasonal_naive" in (run.summary["test_baselines"] or {})
+    return f" A season is {run.summary['season']:,} readings." if has_season else None
+
+
+def baseline_action(run: StoredRun, text: Content) -> Content:
+    data, lines = run.settings.data, {"To see which columns it reads:": "fedgen check config.yaml"}
+    label = LabelRule.parse(data.label).column
+    is_beaten = NAIVE.keys() & unbeaten(run.summary["test_baselines"], run.score_name)
+    if is_beaten and column_key(label) not in map(column_key, run.summary["features"]):
+        text = text, " It does not see the past of ", html.name(label), "."
+        ignored = [each for each in data.ignore if column_key(each) != column_key(label)]
+        listed = [*(data.features or run.summary["features"]), label]
+        key, names = ("ignore", ignored) if ignored != data.ignore else ("features", listed)
+        lines = {"To give it that:": f"data.{key}: {format_inline(names)}"}
+    elif data.window.length:
+        lines["To give it a longer past:"] = f"data.window.length: {2 * data.window.length}"
+    return html.action("A baseline does as well", text, lines)
 
 
 def baseline_cells(run: StoredRun, baselines: Record | None, names: Sequence[str]) -> list[str]:

@@ -5,46 +5,66 @@ from collections.abc import Iterator
 from fedgen_app.common.formatting import format_score
 from fedgen_app.report import html
 from fedgen_app.report.axes import Axis
-from fedgen_app.report.html import Content, percent
+from fedgen_app.report.html import Content, Verdict, percent
 from fedgen_app.report.plots import Plot
 from fedgen_app.report.stored import Record, StoredRun
 
-QUESTION = "Can its probabilities be trusted?"
 GOOD_SLOPES = 0.8, 1.25
 MAX_ODDS_RATIO = 1.25  # between the mean probability and the frequency
 MIN_ROWS = 50  # outside the commonest class, for a verdict
 SITES_SHOWN = 12
 
 
-def calibration_answer(run: StoredRun) -> Content:
+def calibration_notes(run: StoredRun) -> Iterator[Content]:
     summary = run.summary
     if summary["test_brier"] is None:
-        return None
-    slope, brier = summary["test_calibration_slope"], summary["test_brier"]
-    shares = [each["rows"] / summary["test_rows"] for each in summary["test_by_class"].values()]
-    constant = (1 - sum(each**2 for each in shares)) / (2 if len(shares) == 2 else 1)
-    predicted, observed = summary["test_mean_predicted"], summary["test_mean_observed"]
-    return html.answer(
-        QUESTION,
-        html.p(html.strong(_verdict(summary, summary["test_rows"] * (1 - max(shares))))),
-        None
-        if predicted is None
-        else html.p(
-            ("The mean probability of ", html.name(summary["positive_class"])),
+        return
+    if (predicted := summary["test_mean_predicted"]) is not None:
+        observed = summary["test_mean_observed"]
+        yield html.p(
+            ("The mean probability of class ", html.name(summary["positive_class"])),
             f" is {percent(predicted)}, and its frequency {percent(observed)}.",
-        ),
-        html.p(
-            None if slope is None else f"The calibration slope is {slope:.2f}, where 1 is ideal. ",
-            f"The Brier score is {brier:.3f}. Giving every {run.noun} the same probabilities gets ",
-            f"{constant:.3f} at best.",
-        ),
+        )
+    slope = summary["test_calibration_slope"]
+    yield html.p(
+        None if slope is None else f"The calibration slope is {slope:.2f}, where 1 is ideal. ",
+        f"The Brier score is {summary['test_brier']:.3f}, against {_constant_brier(summary):.3f} ",
+        "without features.",
     )
 
 
-def _verdict(summary: Record, informative_rows: float) -> str:
+def calibration_facts(run: StoredRun) -> dict[str, str]:
+    summary = run.summary
+    if summary["test_brier"] is None:
+        return {}
+    facts = {"Calibration slope": _slope(summary)}
+    if predicted := summary["test_mean_predicted"]:
+        observed = summary["test_mean_observed"]
+        facts |= {"Mean predicted": percent(predicted), "Observed": percent(observed)}
+        facts["Observed over expected"] = f"{observed / predicted:.2f}"
+    return facts | {
+        "Brier score": f"{summary['test_brier']:.3f}",
+        "Brier score without features": f"{_constant_brier(summary):.3f}",
+    }
+
+
+def _class_shares(summary: Record) -> list[float]:
+    return [each["rows"] / summary["test_rows"] for each in summary["test_by_class"].values()]
+
+
+def _constant_brier(summary: Record) -> float:
+    """Return the best Brier score of giving every row the same probabilities."""
+    shares = _class_shares(summary)
+    return (1 - sum(each**2 for each in shares)) / (2 if len(shares) == 2 else 1)
+
+
+def calibration_verdict(run: StoredRun) -> Verdict:
+    summary = run.summary
+    if summary["test_brier"] is None:
+        return Verdict("Not measured", "This run stored no figures on that.")
     slope = summary["test_calibration_slope"]
-    if slope is None or informative_rows < MIN_ROWS:
-        return "These test rows are too few, or too easy, to tell."
+    if slope is None or summary["test_rows"] * (1 - max(_class_shares(summary))) < MIN_ROWS:
+        return Verdict("Unclear", "The test rows are too few, or too easy, to tell.", html.WARN)
     faults = []
     if (predicted := summary["test_mean_predicted"]) is not None:
         observed = summary["test_mean_observed"]
@@ -54,9 +74,14 @@ def _verdict(summary: Record, informative_rows: float) -> str:
     faults += ["too extreme"] * (slope < GOOD_SLOPES[0]) + ["too cautious"] * (
         slope > GOOD_SLOPES[1]
     )
-    return (
-        f"On the test rows they are {' and '.join(faults)}." if faults else "On the test rows, yes."
-    )
+    if faults:
+        return Verdict("No", f"On {run.scope} they are {' and '.join(faults)}.", html.BAD)
+    return Verdict("Yes", f"They are well calibrated on {run.scope}.", html.GOOD)
+
+
+def calibration_figure(run: StoredRun) -> Content:
+    scope = "the unseen sites" if run.has_unseen else "the training sites"
+    return run.summary["test_reliability"] and _curve(f"Reliability at {scope}", run.summary)
 
 
 def calibration_section(run: StoredRun) -> Iterator[Content]:
@@ -70,8 +95,7 @@ def calibration_section(run: StoredRun) -> Iterator[Content]:
         ". On the dashed line, what was predicted is what happened. ",
         "The model was calibrated without these rows." if summary["calibration"] else None,
     )
-    scope = "the unseen sites" if run.has_unseen else "the training sites"
-    yield html.cards([_curve(f"Reliability at {scope}", summary)])
+    yield html.cards([calibration_figure(run)])
     clients = summary["clients"]
     ranked = sorted(
         clients, key=lambda name: (not clients[name]["unseen"], -clients[name]["test_rows"])

@@ -4,35 +4,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from fedgen_app.common.formatting import pluralize
-from fedgen_app.report import calibration, html
+from fedgen_app.common.formatting import format_score, metric_title, pluralize
+from fedgen_app.config.yaml_text import format_inline
+from fedgen_app.report import baselines, calibration, html
 from fedgen_app.report.axes import Axis
-from fedgen_app.report.baselines import baseline_notes, comparison_note
-from fedgen_app.report.html import Content, percent
+from fedgen_app.report.html import Content, Verdict, percent
 from fedgen_app.report.plots import Plot
 from fedgen_app.report.stored import Record, StoredRun
 from fedgen_app.report.task_report import Ranked, TaskReport
 
 MIN_GAIN = 0.05  # over the majority-class baseline
-IMBALANCE = 0.15  # by which the majority class exceeds a uniform share
 LOW_RECALL = 1 / 3
 MIN_SITE_ROWS, MIN_SITE_GAP = 50, 0.1  # to warn of a site's accuracy above its balanced accuracy
 MIN_REVERSAL = 0.02  # to warn that balanced accuracy ranks another strategy first
 MAX_MATRIX_CLASSES = 16
 MAX_NAMED_COLUMNS = 4  # with more, a column is headed by its class's number
 ERRORS_SHOWN = 10
-RARE_CLASS_ADVICE = (
-    " To raise a rare class's recall, at the cost of false positives, set ",
-    html.code("training.class-weights: balanced"),
-    " or, with two classes, ",
-    html.code("threshold: {sensitivity: 0.8}"),
-    ".",
-)
 
 
 class ClassificationReport(TaskReport):
     section_title = "Classes"
     loss_name = "Cross-entropy"
+    linear_model = "Logistic regression"
+    discrimination_metrics = ("auc", "accuracy", "balanced_accuracy", "macro_f1")
     site_columns = {"balanced_accuracy": "Balanced accuracy", "auc": "AUC"}
     comparison_columns = {"balanced_accuracy": "Balanced", "auc": "AUC"}
     glossary = {
@@ -54,30 +48,106 @@ class ClassificationReport(TaskReport):
         self.by_class: dict[str, Record] = run.summary["test_by_class"] or {}
         self.rows = {name: each["rows"] for name, each in self.by_class.items() if each["rows"]}
 
-    def score_notes(self) -> Iterator[Content]:
+    def baseline_verdict(self) -> Verdict:
+        """Compare by both accuracies: with a rare class, a useful model may lose on the plain."""
         if not self.rows:
-            return
-        note = "are of a class that the model never learned, and count as wrong."
-        unknown = self._unknown_rows()
-        is_headline = self.run.headline_name == "accuracy"
-        yield html.p(
-            None if is_headline else f"Its accuracy is {percent(self.summary['test_accuracy'])}. ",
-            f"{unknown:,} {note} " if unknown else None,
-            self._baseline_note(),
-        )
-        yield baseline_notes(self.run)
-        yield self._lowest_recall_note()
-        if (threshold := self.summary["threshold"]) is not None:
-            positive = self.summary["positive_class"]
-            recall, precision = (
-                percent(self.by_class[positive][k]) for k in ("recall", "precision")
+            accuracy = f"Its accuracy is {percent(self.run.test_score)}, but this run stored no "
+            return Verdict("Not measured", f"{accuracy}counts by class.")
+        commonest = html.name(max(self.rows, key=self.rows.__getitem__))
+        majority = "always predicting the majority class, ", commonest
+        if len(self.rows) == 1:
+            return Verdict(
+                "Unclear",
+                ("The test rows have one class, so nothing beats ", majority, "."),
+                html.WARN,
             )
-            rule = f" from a probability of {threshold:.3g}, its threshold. "
-            reached = f"Its sensitivity is then {recall}, and its precision {precision}."
-            yield html.p("It predicts ", html.name(positive), rule, reached)
+        if verdict := baselines.naive_verdict(self.run):
+            return verdict
+        accuracy, balanced = self.summary["test_accuracy"], self.summary["test_balanced_accuracy"]
+        if max(accuracy - self._baseline(), balanced - 1 / len(self.rows)) >= MIN_GAIN:
+            return Verdict("Yes", ("It beats ", majority, "."), html.GOOD)
+        lowest_auc, _ = self.summary["test_auc_interval"] or (0, 0)
+        if lowest_auc >= 0.5 + MIN_GAIN:  # as with any good model of a rare event
+            text = "Its probabilities say more than its predicted classes, which hardly beat "
+            return Verdict("In AUC", (text, majority, "."), html.GOOD)
+        return Verdict("No", ("It is little or no better than ", majority, "."), html.BAD)
 
-    def calibration_answer(self) -> Content:
-        return calibration.calibration_answer(self.run)
+    def baseline_rows(self) -> list[baselines.Row]:
+        if not self.rows:
+            return []
+        guesses = {
+            "auc": 0.5,
+            "accuracy": self._baseline(),
+            "balanced_accuracy": 1 / len(self.rows),
+        }
+        rows: list[baselines.Row] = [
+            (metric_title(key), format_score(key, guess), format_score(key, score))
+            for key, guess in guesses.items()
+            if (score := self.summary[f"test_{key}"]) is not None
+        ]
+        return rows + baselines.naive_rows(self.run)
+
+    def actions(self) -> Iterator[Content]:
+        yield from super().actions()
+        if self.by_class and (unknown := self._unknown_rows()):
+            classes = format_inline([*self.by_class, "CLASS"])
+            yield html.action(
+                "A class is unknown to the model",
+                f"{unknown:,} of the test {self.run.noun}s are of a class that the model never "
+                "learned, and count as wrong.",
+                {"If it is too rare at each site to be named:": f"data.classes: {classes}"},
+            )
+        settings = self.run.settings
+        if len(self.rows) < 2 or settings.training.class_weights or settings.threshold:
+            return
+        name = min(self.rows, key=lambda name: self.by_class[name]["recall"])
+        is_rare = self.rows[name] < self.summary["test_rows"] / len(self.rows)
+        if is_rare and self.by_class[name]["recall"] < LOW_RECALL:
+            lines = {"To weigh every class alike:": "training.class-weights: balanced"}
+            if name == self.summary["positive_class"]:
+                lines = {"To find about 80% of them:": "threshold: {sensitivity: 0.8}"} | lines
+            cost = " Finding more costs false positives."
+            yield html.action("A rare class is mostly missed", (self._lowest_recall(), cost), lines)
+
+    def output(self) -> Content:
+        rule = self._threshold_note() or "It predicts the likeliest class, after any class weights."
+        return "A probability for each class. ", rule
+
+    def rates(self) -> dict[str, str]:
+        if (positive := self.summary.get("positive_class")) not in self.by_class:
+            return {}
+        [other] = (each for name, each in self.by_class.items() if name != positive)
+        own = self.by_class[positive]
+        return {
+            "Sensitivity": percent(own["recall"]),
+            "Specificity": percent(other["recall"]),
+            "Positive predictive value": percent(own["precision"]),
+            "Negative predictive value": percent(other["precision"]),
+        }
+
+    def site_outcome(self, scores: Record) -> dict[str, str]:
+        is_binary = self.summary.get("positive_class") is not None
+        return {"With the outcome": percent(scores.get("test_mean_observed"))} if is_binary else {}
+
+    def subgroup_cells(self, scores: Record) -> dict[str, str]:
+        headers = {"accuracy": "Accuracy"}
+        if self.summary["positive_class"] is not None:
+            headers = {"mean_predicted": "Mean predicted", "mean_observed": "Observed"}
+            headers |= {"sensitivity": "Sensitivity", "specificity": "Specificity"}
+        cells = {header: percent(scores[key]) for key, header in headers.items()}
+        return cells | {"Brier score": f"{scores['brier']:.3f}"}
+
+    def calibration_verdict(self) -> Verdict:
+        return calibration.calibration_verdict(self.run)
+
+    def calibration_notes(self) -> Content:
+        return calibration.calibration_notes(self.run)
+
+    def calibration_facts(self) -> dict[str, str]:
+        return calibration.calibration_facts(self.run)
+
+    def calibration_figure(self) -> Content:
+        return calibration.calibration_figure(self.run)
 
     def calibration_section(self) -> Content:
         return calibration.calibration_section(self.run)
@@ -105,15 +175,15 @@ class ClassificationReport(TaskReport):
 
     @classmethod
     def ranking_note(cls, runs: Sequence[StoredRun], ranked: Ranked) -> Content:
-        return cls._rare_class_note(runs, ranked), comparison_note(runs)
+        return cls._rare_class_note(runs, ranked), baselines.comparison_note(runs)
 
     @classmethod
     def _rare_class_note(cls, runs: Sequence[StoredRun], ranked: Ranked) -> Content:
         """Warn if a comparison's leader wins by ignoring a rare class."""
-        baselines = [report._baseline() for report in map(cls, runs) if report.rows]
-        if not baselines or not ranked[0][1]["balanced_accuracy"]:
+        majorities = [report._baseline() for report in map(cls, runs) if report.rows]
+        if not majorities or not ranked[0][1]["balanced_accuracy"]:
             return None
-        baseline = f"The majority-class baseline gets {percent(fmean(baselines))}. "
+        baseline = f"The majority-class baseline gets {percent(fmean(majorities))}. "
         balanced = [(metrics["balanced_accuracy"], label) for label, metrics in ranked]
         means = [(fmean(seeds), label) for seeds, label in balanced if seeds]
         leader, (best, label) = means[0][0], max(means, key=lambda each: each[0])
@@ -131,21 +201,28 @@ class ClassificationReport(TaskReport):
             return
         auc, balanced = self.summary["test_auc"], self.summary["test_balanced_accuracy"]
         yield html.p(
-            f"These metrics are on {self.scope}. ",
+            f"These metrics are on {self.run.scope}. ",
             "Those are all of one class, so balanced accuracy and AUC are undefined. "
             if balanced is None
             else f"Balanced accuracy is {percent(balanced)}. ",
             f"Macro F1 is {self.summary['test_macro_f1']:.3f}",
             "." if auc is None else f", and AUC {auc:.3f}.",
         )
+        notes = [
+            self._lowest_recall(),
+            " ",
+            self._threshold_note(),
+            baselines.season_note(self.run),
+        ]
+        yield html.p(notes)
         is_large = len(self.by_class) > MAX_MATRIX_CLASSES
         if all("predicted_as" in each for each in self.by_class.values()):
             yield self._confusion_plot() if is_large else self._confusion_table()
         else:
             yield html.aside("This run stored no confusion matrix. 'fedgen resume' adds it.")
         if unknown := self._unknown_rows():
-            note = f"Not shown, and counted as wrong: {unknown:,} of a class that the model lacks."
-            yield html.aside(note)
+            note = "of a class that the model never learned."
+            yield html.aside(f"Not shown, and counted as wrong: {unknown:,} {note}")
         rows = (
             [label, f"{each['rows']:,}", percent(each["recall"]), percent(each["precision"])]
             for label, each in zip(self._labels(), self.by_class.values(), strict=True)
@@ -159,38 +236,18 @@ class ClassificationReport(TaskReport):
     def _baseline(self) -> float:
         return max(self.rows.values()) / self.summary["test_rows"]
 
-    def _baseline_note(self) -> Iterator[Content]:
-        """Compare by both accuracies: with a rare class, a useful model may lose on the plain."""
-        majority = html.name(max(self.rows, key=self.rows.__getitem__))
-        baseline, uniform = self._baseline(), 1 / len(self.rows)
-        yield "The majority-class baseline, always ", majority, f", gets {percent(baseline)}. "
-        if len(self.rows) == 1:
-            return
-        accuracy, balanced = self.summary["test_accuracy"], self.summary["test_balanced_accuracy"]
-        if baseline >= uniform + IMBALANCE or accuracy <= baseline:
-            yield f"In balanced accuracy, that gets {percent(uniform)} and the model "
-            yield f"{percent(balanced)}. "
-        if max(accuracy - baseline, balanced - uniform) >= MIN_GAIN:
-            return
-        lowest_auc, _ = self.summary["test_auc_interval"] or (0, 0)
-        if lowest_auc >= 0.5 + MIN_GAIN:  # as with any good model of a rare event
-            yield "So its probabilities say more than its predicted classes do."
-        else:
-            yield html.strong("So the model is little or no better than the baseline.")
-
-    def _lowest_recall_note(self) -> Content:
-        name = min(self.rows, key=lambda name: self.by_class[name]["recall"])
-        recall, rows, settings = self.by_class[name]["recall"], self.rows[name], self.run.settings
-        if len(self.rows) == 1 or recall == 1:
+    def _lowest_recall(self) -> Content:
+        name = min(self.rows, key=lambda name: self.by_class[name]["recall"], default=None)
+        if name is None or len(self.rows) == 1 or (recall := self.by_class[name]["recall"]) == 1:
             return None
-        found = f"finds {recall:.0%} of those {pluralize(rows, self.run.noun)}."
-        is_low, is_rare = recall < LOW_RECALL, rows < self.summary["test_rows"] / len(self.rows)
-        is_adjusted = settings.training.class_weights or settings.threshold
-        return html.p(
-            ("Recall is lowest for ", html.name(name), ": the model "),
-            html.strong(found) if is_low else found,
-            RARE_CLASS_ADVICE if is_low and is_rare and not is_adjusted else None,
-        )
+        found = f"finds {recall:.0%} of those {pluralize(self.rows[name], self.run.noun)}."
+        return "Recall is lowest for class ", html.name(name), f": the model {found}"
+
+    def _threshold_note(self) -> Content:
+        if (threshold := self.summary["threshold"]) is None:
+            return None
+        rule = f" from a probability of {threshold:.3g}, its threshold."
+        return "It predicts ", html.name(self.summary["positive_class"]), rule
 
     def _labels(self) -> list[tuple[str, Content]]:
         """Return each class's number, which is empty if there are few classes, and its name."""

@@ -8,6 +8,7 @@ from fedgen_app.report.html import Content
 from fedgen_app.report.row_plots import Estimate, axis_for, plot_intervals, plot_sites
 from fedgen_app.report.stored import StoredRun
 
+HEADING = "The next site"
 SHARED_SHORTCUTS = "A shortcut that all the training sites share raises this estimate too."
 ONE_SOURCE = " These sites were cut from one file by data.partition, so a real one may differ more."
 
@@ -17,10 +18,10 @@ def expected_note(run: StoredRun, leads: bool = False) -> Content:
         return None
     metric = expected["metric"]
     score, low, high = (format_score(metric, expected[key]) for key in ("score", "low", "high"))
-    source = html.tag("a", "Held-out training sites", href="#the-next-site")
+    source = html.link("Held-out training sites", HEADING)
     if leads:
         text = f" {metric_name(metric)} is expected, from {low} to {high}. No site was unseen. "
-        return html.p(html.strong(score, "big"), text, source, " give this estimate.")
+        return html.lead(score, text, source, " give this estimate.")
     return html.p(
         source, f" suggest {metric_name(metric)} {score} at the next site, from {low} to {high}."
     )

@@ -13,6 +13,7 @@ from fedgen_app.report.plots import Plot, Point
 from fedgen_app.report.row_plots import MAX_ROWS
 from fedgen_app.report.stored import Record, StoredRun
 
+HEADING = "Personal models"
 SITES_SHOWN = 12
 MAX_LABEL_LENGTH = 4  # of tick labels that fit side by side in a small plot
 SCOPES = {
@@ -24,8 +25,17 @@ GLOBAL, CHOSEN = "The global model", "The chosen model"
 MODEL_KEYS = [(legend_dot("hollow plain"), GLOBAL), (legend_dot("chosen", 5), CHOSEN)]
 
 
-def personal_answer(run: StoredRun) -> Content:
-    return run.personal and html.answer("What do the personal models gain?", _summarize(run))
+def choice_note(run: StoredRun) -> Content:
+    if not (run.personal.get("global") and (clients := run.personal["clients"].values())):
+        return None
+    own = sum(client["round"] > 0 for client in clients)
+    count = f"Of {pluralize(len(clients), 'site')}, {own:,} should use "
+    rest = f" and {len(clients) - own:,} the global one."
+    return html.p(count, html.link("a personal model", HEADING), rest)
+
+
+def personal_part(run: StoredRun) -> Content:
+    return run.personal and html.part("What do the personal models gain?", _summarize(run))
 
 
 def _summarize(run: StoredRun) -> Iterator[Content]:
@@ -38,13 +48,7 @@ def _summarize(run: StoredRun) -> Iterator[Content]:
             if scores[scope] is not None
         ]
         yield rows and html.table([f"Mean {metric.name}", *models], rows)
-    if personal["global"] and (clients := personal["clients"].values()):
-        own = sum(client["round"] > 0 for client in clients)
-        yield html.p(
-            f"Of {pluralize(len(clients), 'site')}, {own:,} should use a personal model and ",
-            f"{len(clients) - own:,} the global one. ",
-            html.tag("a", "See which, and why.", href="#personal-models"),
-        )
+    yield choice_note(run)
     if withheld := personal["withheld"]:
         yield html.aside(
             ("Scores stay private at ", html.names(withheld), ". A site shows them here "),

@@ -7,13 +7,13 @@ from fedgen_app.common.formatting import format_score
 from fedgen_app.common.metrics import format_quantity
 from fedgen_app.report import baselines, html
 from fedgen_app.report.axes import Axis, legend, legend_dot, legend_line
-from fedgen_app.report.html import Content, percent
+from fedgen_app.report.html import Content, Verdict, percent
 from fedgen_app.report.plots import Curve, Plot
 from fedgen_app.report.row_plots import Estimate, axis_for, plot_sites
-from fedgen_app.report.stored import StoredRun
+from fedgen_app.report.stored import Record, StoredRun
 from fedgen_app.report.task_report import Ranked, TaskReport
+from fedgen_app.tasks.baselines import BASELINES
 
-QUESTION = "Can its intervals be trusted?"
 TARGET, GOOD_COVERAGE = 0.9, (0.86, 0.94)
 MIN_ROWS = 100  # for a verdict on the coverage
 SOURCES = {
@@ -27,6 +27,8 @@ SOURCES = {
 class RegressionReport(TaskReport):
     section_title, calibration_title = "Errors", "Intervals"
     loss_name = "Loss"
+    calibrated, linear_model = "intervals", "Linear or log-linear regression"
+    discrimination_metrics = ("r2", "mae", "rmse")
     site_columns = {"rmse": "RMSE", "r2": "R²", "interval_coverage": "Coverage"}
     comparison_columns = site_columns
     glossary = {
@@ -37,36 +39,55 @@ class RegressionReport(TaskReport):
         TaskReport.feature_metric: "How well that feature alone tells a label's quartile.",
     }
 
-    def score_notes(self) -> Iterator[Content]:
-        summary, data = self.summary, self.run.settings.data
-        mae, rmse = (format_quantity(summary[f"test_{key}"]) for key in ("mae", "rmse"))
-        unit = " Those are days, if the times are dates." if data.derive else None
-        against = None
-        if mean := summary["test_baselines"].get("mean"):
-            scores = (format_quantity(mean[key]) for key in ("mae", "rmse"))
-            against = " Always predicting the training mean gets {} and {}.".format(*scores)
-        yield html.p(f"Its MAE is {mae}, and its RMSE {rmse}.", against, unit)
-        yield baselines.baseline_notes(self.run)
+    def baseline_verdict(self) -> Verdict:
+        if not (found := self.summary["test_baselines"]):
+            return Verdict("Not measured", "No site showed a baseline's errors.")
+        if verdict := baselines.naive_verdict(self.run):
+            return verdict
+        name = max(found, key=lambda name: found[name]["model"] / found[name]["mae"])
+        own, best = found[name]["model"], found[name]["mae"]
+        text = f"Its MAE is {1 - own / best:.0%} lower than that of {BASELINES[name]}"
+        _, highest = self.summary["test_mae_interval"] or (0, 0)
+        if highest - self.summary["test_mae"] >= best - own:
+            return Verdict("Unclear", f"{text}, which may be chance.", html.WARN)
+        return Verdict("Yes", f"{text}.", html.GOOD)
 
-    def calibration_answer(self) -> Content:
+    def baseline_rows(self) -> list[baselines.Row]:
+        return baselines.naive_rows(self.run)
+
+    def output(self) -> Content:
+        days = " Those are days, if the times are dates." if self.run.settings.data.derive else ""
+        return f"A value in the label's unit, with a {TARGET:.0%} prediction interval.{days}"
+
+    def subgroup_cells(self, scores: Record) -> dict[str, str]:
+        headers = {"rmse": "RMSE", "mean_predicted": "Mean predicted", "mean_observed": "Observed"}
+        cells = {header: format_quantity(scores[key]) for key, header in headers.items()}
+        return cells | {"Coverage": percent(scores["interval_coverage"])}
+
+    def calibration_verdict(self) -> Verdict:
         if (coverage := self.summary["test_interval_coverage"]) is None:
-            return None
-        verdict = "On the test rows, yes."
+            return Verdict("Not measured", "This run stored no figures on that.")
         if self.summary["test_rows"] < MIN_ROWS:
-            verdict = "These test rows are too few to tell."
-        elif not GOOD_COVERAGE[0] <= coverage <= GOOD_COVERAGE[1]:
-            verdict = f"On the test rows they are too {'narrow' if coverage < TARGET else 'wide'}."
+            return Verdict("Unclear", "The test rows are too few to tell.", html.WARN)
+        if GOOD_COVERAGE[0] <= coverage <= GOOD_COVERAGE[1]:
+            return Verdict("Yes", f"They hold on {self.run.scope}.", html.GOOD)
+        fault = "narrow" if coverage < TARGET else "wide"
+        return Verdict("No", f"On {self.run.scope} they are too {fault}.", html.BAD)
+
+    def calibration_notes(self) -> Iterator[Content]:
+        if (coverage := self.summary["test_interval_coverage"]) is None:
+            return
         width = self.summary["test_interval_width"]
-        return html.answer(
-            QUESTION,
-            html.p(html.strong(verdict)),
-            html.p(
-                f"They aim to cover {TARGET:.0%} of the labels, and cover {percent(coverage)} on ",
-                f"{self.scope}.",
-                None if width is None else f" On average they are {format_quantity(width)} wide.",
-            ),
-            html.aside(SOURCES[self.summary["calibrated_on"]]),
+        yield html.p(
+            f"They aim to cover {TARGET:.0%} of the labels, and cover {percent(coverage)}.",
+            None if width is None else f" On average they are {format_quantity(width)} wide.",
         )
+        yield html.aside(SOURCES[self.summary["calibrated_on"]])
+
+    def calibration_facts(self) -> dict[str, str]:
+        coverage, width = (self.summary[f"test_interval_{key}"] for key in ("coverage", "width"))
+        facts = {f"Coverage of the {TARGET:.0%} intervals": percent(coverage)}
+        return facts | ({"Their mean width": format_quantity(width)} if width else {})
 
     def calibration_section(self) -> Content:
         estimates = [
@@ -83,20 +104,28 @@ class RegressionReport(TaskReport):
         return html.figure("Each site's coverage", plot, note)
 
     def section(self) -> Iterator[Content]:
+        if self.summary["test_mae"] is None:
+            return
+        mae, rmse = (format_quantity(self.summary[f"test_{key}"]) for key in ("mae", "rmse"))
+        days = " Those are days, if the times are dates." if self.run.settings.data.derive else None
+        yield html.p(
+            f"On {self.run.scope} its MAE is {mae}, and its RMSE {rmse}.",
+            (days, baselines.season_note(self.run)),
+        )
         if not self.summary["test_error_histogram"]:
             return
         horizons = self.summary["test_by_horizon"] or {}
         nearest = f", {next(iter(horizons))} ahead" if len(horizons) > 1 else ""
-        yield html.p(f"These are on {self.scope}{nearest}. No single one leaves its site.")
-        yield html.cards([self._observed_figure(), self._errors_figure()])
+        yield html.p(f"The plots are of those errors{nearest}. No single one leaves its site.")
+        yield html.cards([self.calibration_figure(), self._errors_figure()])
         yield self._horizons() if len(horizons) > 1 else None
 
     @classmethod
     def ranking_note(cls, runs: Sequence[StoredRun], ranked: Ranked) -> Content:
         return baselines.comparison_note(runs)
 
-    def _observed_figure(self) -> Content:
-        if len(bins := self.summary["test_by_prediction"]) < 2:
+    def calibration_figure(self) -> Content:
+        if len(bins := self.summary["test_by_prediction"] or []) < 2:
             return None
         lower, upper, observed = (
             [(each["predicted"], each[key]) for each in bins]

@@ -1,4 +1,4 @@
-"""A run's report gives short answers first, and then the plots behind them."""
+"""A run's report gives six short answers, then what to do, and folds the details below."""
 
 import shlex
 from collections.abc import Callable
@@ -8,13 +8,15 @@ from fedgen_app.common.errors import FedGenError, ResumableError, wrap_errors
 from fedgen_app.common.formatting import pluralize, print_lines
 from fedgen_app.config.settings import Settings
 from fedgen_app.report import (
+    adaptation,
     baselines,
     coefficients,
+    columns,
     features,
     gains,
     html,
     importance,
-    leaks,
+    model_card,
     new_site,
     notices,
     personal,
@@ -82,33 +84,41 @@ def describe_goal(settings: Settings) -> str:
 def _page(run: StoredRun) -> bytes:
     settings, task = run.settings, task_report(run)
     answers = [
-        leaks.adaptation_answer(run),
         score.score_answer(run),
-        update.update_answer(run),
-        leaks.leaks_answer(run),
+        task.baseline_answer(),
         task.calibration_answer(),
-        verdicts.masked_answer(run),
-        verdicts.unverified_answer(run),
-        sites.sites_answer(run),
+        columns.columns_answer(run),
         gains.gains_answer(run),
-        personal.personal_answer(run),
         privacy.privacy_answer(run),
-        notices.warnings_answer(run),
-        training.failures_answer(run),
+    ]
+    actions = [
+        *columns.column_actions(run),
+        notices.warnings_action(run),
+        *task.actions(),
+        gains.gains_action(run),
+        score.unseen_site_action(run),
+        training.failures_action(run),
+        privacy.privacy_action(run),
     ]
     sections: dict[str, html.Content] = {
-        coefficients.effect_of(run).heading: coefficients.coefficients_section(run),
-        "Against the earlier model": update.update_section(run),
-        "What the model relies on": importance.importance_section(run),
-        "Features": [features.evidence_section(run), features.masks_figure(run)],
-        "Learning curves": training.curves_section(run),
-        "Sites": sites.sites_section(run),
-        "The next site": new_site.new_site_section(run),
-        "Gain from joining": gains.gains_section(run),
-        task.calibration_title: task.calibration_section(),
+        adaptation.HEADING: adaptation.adaptation_section(run),
+        update.HEADING: update.update_section(run),
+        model_card.HEADING: model_card.model_card(run),
+        "Sites": [sites.worst_sites_part(run), sites.sites_section(run)],
+        new_site.HEADING: new_site.new_site_section(run),
         task.section_title: task.section(),
-        "Personal models": personal.personal_section(run),
-        "Who took part": training.participation_section(run),
+        task.calibration_title: task.calibration_section(),
+        columns.HEADING: [
+            (verdicts.masked_part(run), verdicts.unverified_part(run)),
+            (features.evidence_section(run), features.masks_figure(run)),
+        ],
+        "What the model relies on": importance.importance_section(run),
+        coefficients.effect_of(run).heading: coefficients.coefficients_section(run),
+        gains.HEADING: gains.gains_section(run),
+        personal.HEADING: [personal.personal_part(run), personal.personal_section(run)],
+        privacy.HEADING: privacy.privacy_section(run),
+        "Learning curves": training.curves_section(run),
+        training.HEADING: training.participation_section(run),
         "Notes on the data": notices.notices_section(run),
         "Glossary": glossary(
             task.glossary | (baselines.GLOSSARY if settings.data.window.horizon else {})
@@ -121,6 +131,8 @@ def _page(run: StoredRun) -> bytes:
     subtitle = [
         ("Run ", html.name(run.folder.path.name), f": {' and '.join(strategies)}, "),
         f"{length}, seed {settings.seed}. ",
-        ("Test data chose nothing. Every setting is in ", html.code("config.yaml"), ".", caveat),
+        ("Test data chose nothing.", caveat),
+        (adaptation.adaptation_note(run), update.update_note(run)),
     ]
-    return html.page(f"{model} for {describe_goal(settings)}", subtitle, answers, sections)
+    title = f"{model} for {describe_goal(settings)}"
+    return html.page(title, subtitle, answers, actions, sections, model_card.HEADING)

@@ -1,82 +1,115 @@
-"""A report's first answer gives the model's test score, in plain words."""
+"""A report's first answer gives the model's score at a new site."""
+
+from collections.abc import Iterator
 
 from fedgen_app.common.formatting import format_score, metric_name, pluralize
-from fedgen_app.report.html import Content, answer, aside, code, p, strong
-from fedgen_app.report.leaks import without_leaks_note
+from fedgen_app.config.yaml_text import format_inline
+from fedgen_app.report import html
+from fedgen_app.report.html import Content
 from fedgen_app.report.new_site import expected_note
-from fedgen_app.report.privacy import is_private
 from fedgen_app.report.sites import pooled_score, ranked_sites
 from fedgen_app.report.stored import StoredRun
-from fedgen_app.report.tasks import task_report
 
-QUESTION = "How well does it do at sites it never saw?"
-FEW_SITES = 5
+QUESTION = "How good is it at a new site?"
+FEW_SITES, NAMES_SHOWN = 5, 2
 LARGE_DROP = 0.1
-HOW_TO_MEASURE = aside(
-    "To measure it, give data.test, or run this in the report's folder: ",
-    code("fedgen compare config.yaml --leave-one-site-out"),
-)
 
 
 def score_answer(run: StoredRun) -> Content:
+    is_measured = run.has_unseen or run.summary["expected_at_new_site"]
+    is_sound = is_measured and run.test_score is not None and not run.summary["without_leaks"]
+    more = "Sites" if ranked_sites(run) else None
+    return html.answer(QUESTION, _paragraphs(run), tone="" if is_sound else html.WARN, more=more)
+
+
+def unseen_site_action(run: StoredRun) -> Content:
+    if run.has_unseen:
+        return None
+    data, lines = run.settings.data, dict[str, str]()
+    if run.has_real_nodes:
+        lines["To have a site only test, in its node.toml:"] = "unseen = true"
+    elif not data.dataset:
+        lines["To test on another site's file:"] = "data.test: NEW-SITE.csv"
+    if (len(run.sites) > 2 or data.dataset) and not data.partition.clients:
+        name = max(run.sites, default="SITE")
+        lines["To hold out one of these:"] = f"data.test-clients: {format_inline([name])}"
+        if not (run.is_private or run.has_real_nodes):
+            lines["To hold out each in turn:"] = "fedgen compare config.yaml --leave-one-site-out"
+    return html.action(
+        "No site was unseen", "The test rows come from the sites that the model knows.", lines
+    )
+
+
+def _paragraphs(run: StoredRun) -> Iterator[Content]:
     if (score := run.test_score) is None:
-        return answer(QUESTION, p("Not measured: no site shared a score."))
+        yield html.lead("Not measured", ": no site shared a score.")
+        return
     if not run.has_global_model:
         own_rows = "on their own test rows. No site was unseen"
         scope = "at unseen sites" if run.has_unseen else own_rows
-        text = f" is the mean {run.metric.name} of the sites' own models {scope}. "
-        return answer(
-            QUESTION, p(strong(run.metric.format(score), "big"), text, "There is no global model.")
-        )
-    sites, notes = ranked_sites(run), task_report(run).score_notes()
-    tested = [site for site in sites if site.unseen == run.has_unseen]
-    rows = pluralize(run.summary.get("test_rows") or sum(site.rows for site in tested), run.noun)
-    if is_private(run):
-        rows = (
-            f"about {run.summary['test_rows']:,} {'people' if run.settings.data.group else 'rows'}"
-        )
-    count = run.summary.get("test_sites", len(tested))
-    metric = run.headline_name
+        text = f" is the mean {run.metric.name} of the sites' own models {scope}."
+        yield html.lead(run.metric.format(score), text), html.p("There is no global model.")
+        return
+    tested = [site for site in ranked_sites(run) if site.unseen == run.has_unseen]
+    total = run.summary.get("test_rows") or sum(site.rows for site in tested)
+    rows = pluralize(total, run.noun)
+    if run.is_private:
+        rows = f"about {total:,} {'people' if run.settings.data.group else 'rows'}"
+    metric, count = run.headline_name, run.summary.get("test_sites", len(tested))
     value = format_score(metric, run.summary[f"test_{metric}"])
     if not run.has_unseen:
-        text = f"On {rows} that the training sites held out, its {metric_name(metric)} is {value}"
-        result = p(text, _interval(run), ". ")
-        if run.summary["expected_at_new_site"]:
-            return answer(
-                QUESTION, expected_note(run, leads=True), without_leaks_note(run), result, notes
-            )
-        warning = p(strong("Not measured: every site took part in training."))
-        risk = p("A new site may do much worse.")
-        return answer(
-            QUESTION, warning, result, without_leaks_note(run), notes, risk, HOW_TO_MEASURE
+        yield expected_note(run, leads=True) or html.lead(
+            "Not measured", ": every site took part in training. A new site may do much worse."
         )
+        yield _without_leaks_note(run)
+        text = f"On {rows} that the training sites held out, its {metric_name(metric)} is {value}"
+        yield html.p(text, _interval(run), ".")
+        return
     scope = f"on {rows} at {pluralize(count, 'site')} that took no part in training"
+    yield html.lead(value, f" {metric_name(metric)}", _interval(run), f", {scope}.")
+    # There is room for only one of these, so the gravest goes first.
+    yield _without_leaks_note(run) or _drop_note(run, score) or _range_note(run)
     few = f"With only {pluralize(count, 'unseen site')}, expect the next one to differ."
-    return answer(
-        QUESTION,
-        p(strong(value, "big"), f" {metric_name(metric)}", _interval(run), f", {scope}."),
-        without_leaks_note(run),
-        notes,
-        _training_sites_note(run, score, pooled_score([s for s in sites if not s.unseen])),
-        expected_note(run) or (aside(few) if count < FEW_SITES else None),
-    )
+    yield expected_note(run) or (html.aside(few) if count < FEW_SITES else None)
 
 
 def _interval(run: StoredRun) -> Content:
     if not (limits := run.summary.get(f"test_{run.headline_name}_interval")):
         return None
     low, high = (format_score(run.headline_name, each) for each in limits)
-    over = run.summary.get(f"test_{run.headline_name}_interval_over", "rows")
-    return f" (95% interval {low} to {high}, over {f'{run.noun}s' if over == 'rows' else over})"
+    return f" (95% interval {low} to {high})"
 
 
-def _training_sites_note(run: StoredRun, unseen: float, training: float | None) -> Content:
-    if training is None:
+def _range_note(run: StoredRun) -> Content:
+    metric, clients = run.site_metric_name, run.summary["clients"].values()
+    scores = [v for e in clients if e["unseen"] and (v := e.get(f"test_{metric}")) is not None]
+    if len(scores) < 2:
         return None
-    drop = training - unseen
-    loss = (
-        f", so it loses {100 * drop:.0f} points away from them"
-        if drop >= LARGE_DROP and run.metric.in_percent
-        else ""
+    low, high = (format_score(metric, pick(scores)) for pick in (min, max))
+    return html.p(f"By site, the {metric_name(metric)} runs from {low} to {high}.")
+
+
+def _drop_note(run: StoredRun, unseen: float) -> Content:
+    training = pooled_score([site for site in ranked_sites(run) if not site.unseen])
+    if training is None or training - unseen < LARGE_DROP or not run.metric.in_percent:
+        return None
+    return html.p(
+        f"Its {run.metric.name} is {100 * (training - unseen):.0f} points lower there than at the ",
+        "training sites.",
     )
-    return p(f"At the training sites its {run.metric.name} is {run.metric.format(training)}{loss}.")
+
+
+def _without_leaks_note(run: StoredRun) -> Content:
+    """Give the headline's second score, of the same kind as its first."""
+    if not (without := run.summary["without_leaks"]):
+        return None
+    metric, score = run.headline_name, without[f"test_{run.headline_name}"]
+    if not run.has_unseen and run.summary["expected_at_new_site"]:
+        expected = without["expected_at_new_site"] or {"metric": metric, "score": score}
+        metric, score = expected["metric"], expected["score"]
+    gives = "gives" if len(without["features"]) == 1 else "give"
+    return html.p(
+        html.strong(format_score(metric, score)),
+        (f" {metric_name(metric)} without ", html.names(without["features"], NAMES_SHOWN)),
+        f", which {gives} the answer away. Other figures are of the full model.",
+    )

@@ -75,9 +75,9 @@ def significantly_lower(sites: Sequence[Site]) -> list[Site]:
     return [site for site in sites if site.rows and site.interval(ALPHA / len(sites))[1] < pooled]
 
 
-def sites_answer(run: StoredRun) -> Content:
+def worst_sites_part(run: StoredRun) -> Content:
     if not (sites := ranked_sites(run)) and run.has_global_model:
-        return html.answer(QUESTION, html.p("Not known: the sites' scores left only as a total."))
+        return html.part(QUESTION, html.p("Not known: the sites' scores left only as a total."))
     personal = run.personal.get("clients", {}) if run.has_global_model else {}
 
     def line(site: Site) -> Content:
@@ -89,7 +89,7 @@ def sites_answer(run: StoredRun) -> Content:
         return site.label, f": {run.metric.format(site.score)}{rows}{adapted}"
 
     worst = html.bullets([line(site) for site in sites[:WORST_SHOWN]])
-    return html.answer(QUESTION, html.p(f"By {run.metric.name}:"), worst, _notes(run, sites))
+    return html.part(QUESTION, html.p(f"By {run.metric.name}:"), worst, _notes(run, sites))
 
 
 def _notes(run: StoredRun, sites: Sequence[Site]) -> Iterator[Content]:

@@ -72,6 +72,28 @@ class StoredRun:
         return bool(self.summary["weights_sha256"])
 
     @property
+    def is_private(self) -> bool:
+        return bool(self.settings.privacy.epsilon)
+
+    @property
+    def has_real_nodes(self) -> bool:
+        return bool((self.summary["privacy"] or {}).get("real_nodes"))
+
+    @cached_property
+    def sites(self) -> dict[str, Record]:
+        """Return every site or, for an earlier release's run, those that were tested."""
+        if data := self.summary["data"]:
+            return dict(data["sites"])
+        clients = self.summary["clients"].items()
+        return {name: {"unseen": each["unseen"], "rows": None} for name, each in clients}
+
+    @property
+    def scope(self) -> str:
+        """Say which rows the test scores are of."""
+        whose = "the unseen sites'" if self.has_unseen else "the training sites' test"
+        return f"{whose} {self.noun}s"
+
+    @property
     def noun(self) -> str:
         return self.settings.data.noun
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from fedgen_app.common.formatting import join_limited, pluralize
+from fedgen_app.config.yaml_text import format_inline
 from fedgen_app.report import html
 from fedgen_app.report.axes import Axis
 from fedgen_app.report.html import Content
@@ -13,6 +14,7 @@ from fedgen_app.report.row_plots import plot_timelines
 from fedgen_app.report.stored import Record, StoredRun
 from fedgen_app.report.tasks import task_report
 
+HEADING = "Who took part"
 PRESENT, MISSED, CLIPPED = "present", "missed", "clipped"
 STATES = {PRESENT: "Trained", MISSED: "Missed, or left out", CLIPPED: "Update clipped"}
 SITES_SHOWN, FAILURES_SHOWN, RANGES_SHOWN = 20, 10, 12
@@ -34,13 +36,13 @@ def curves_section(run: StoredRun) -> Iterator[Content]:
         return
     yield html.p(
         f"Validation is on {run.noun}s that the training sites held out. ",
-        _delivery_note(run),
+        delivery_note(run),
         task.curves_note(),
     )
     yield html.cards(html.figure(title, plot) for title, plot in plots.items() if plot)
 
 
-def _delivery_note(run: StoredRun) -> Iterator[Content]:
+def delivery_note(run: StoredRun) -> Iterator[Content]:
     best, delivered, start = (run.summary[key] for key in ("best", "delivered_round", "start"))
     if start and (loss := start.get("validation", {}).get("loss")) is not None:
         yield f"Round 0 is the additive model, with a validation loss of {loss:.3f}. "
@@ -54,12 +56,20 @@ def _delivery_note(run: StoredRun) -> Iterator[Content]:
         yield f"Round {best['round']} validated best, and is in best.safetensors."
 
 
-def failures_answer(run: StoredRun) -> Content:
-    names = list(dict.fromkeys(name for name, *_ in _failures(run)))
-    link = html.tag("a", "Who took part", href="#who-took-part")
+def failures_action(run: StoredRun) -> Content:
+    if not (reasons := {(name, why) for name, _, _, why in _failures(run)}):
+        return None
+    names, federation = sorted({name for name, _ in reasons}), run.settings.federation
+    lines = {}
+    if federation.quorum < 1 and any(record["left_out"] for record in run.rounds):
+        lines["To have every round wait for all the sites:"] = "federation.quorum: 1"
+    if any(why.startswith("no reply within") for _, why in reasons):
+        lines["To wait longer:"] = f"federation.round-timeout: {2 * federation.round_timeout:g}"
+    skipped = format_inline([*run.settings.data.skip_clients, *names])
+    lines["To go on without:"] = f"data.skip-clients: {skipped}"
     text = f"At some point {pluralize(len(names), 'site')} gave no usable reply: "
-    content = html.p(text, html.names(names), ". See ", link, ".")
-    return names and html.answer("Did anything go wrong?", content)
+    why = ". ", html.link(HEADING, HEADING), " says when and why."
+    return html.action("A site was left out", (text, html.names(names), why), lines)
 
 
 def participation_section(run: StoredRun) -> Iterator[Content]:
@@ -72,9 +82,7 @@ def participation_section(run: StoredRun) -> Iterator[Content]:
         [html.name(name), f"{stage} {_format_ranges(numbers)}", reason]
         for (name, stage, reason), numbers in rounds.items()
     ]
-    yield rows and html.table(headers, rows[:FAILURES_SHOWN])
-    if more := rows[FAILURES_SHOWN:]:
-        yield html.details(f"{len(more):,} more", html.table(headers, more))
+    yield html.long_table(headers, rows, FAILURES_SHOWN, "failure")
 
 
 def _participation_figures(rounds: Sequence[Record]) -> Iterator[Content]:

@@ -10,7 +10,7 @@ from fedgen_app.report.html import Content
 from fedgen_app.report.row_plots import MAX_ROWS, Estimate, axis_for, plot_intervals
 from fedgen_app.report.stored import Record, StoredRun
 
-QUESTION = "Is it better than the earlier model?"
+HEADING = "Against the earlier model"
 CHANGES = {
     "new_sites": "New sites",
     "new_columns": "New columns",
@@ -32,29 +32,24 @@ COMPARED = (
 )
 
 
-def update_answer(run: StoredRun) -> Content:
+def update_note(run: StoredRun) -> Content:
     if not (earlier := run.summary.get("earlier")):
         return None
-    changes = [
-        (f"{what}: ", html.names([*earlier[k]])) for k, what in CHANGES.items() if earlier[k]
-    ]
-    kept = "No further training lowered the validation loss, so the earlier weights are kept."
-    return html.answer(
-        QUESTION,
-        _verdict(run, earlier),
-        html.p(kept) if earlier["kept"] else None,
-        html.bullets(changes),
-        html.aside(
-            "It started from ",
-            html.name(earlier["run"]),
-            f", which trained on none of the test {run.noun}s.",
-        ),
-    )
+    return " ", html.link(HEADING, HEADING), ": ", _verdict(run, earlier)
 
 
 def update_section(run: StoredRun) -> Iterator[Content]:
     if not (earlier := run.summary.get("earlier")):
         return
+    kept = " No further training lowered the validation loss, so the earlier weights are kept."
+    yield html.p(
+        (_verdict(run, earlier), " It started from ", html.name(earlier["run"])),
+        f", which trained on none of the test {run.noun}s.",
+        kept if earlier["kept"] else None,
+    )
+    yield html.bullets(
+        [(f"{what}: ", html.names([*earlier[k]])) for k, what in CHANGES.items() if earlier[k]]
+    )
     models = earlier, run.summary
     keys = [k for k in COMPARED if all(e.get(f"test_{k}") is not None for e in models)]
     rows = ([metric_title(k), *(format_score(k, e[f"test_{k}"]) for e in models)] for k in keys)
@@ -83,7 +78,7 @@ def _verdict(run: StoredRun, earlier: Record) -> Content:
     metric = run.headline_name
     before, after = earlier[f"test_{metric}"], run.summary[f"test_{metric}"]
     if before is None:
-        return html.p("The two were not tested at the same sites, so only single sites compare.")
+        return "The two were not tested at the same sites, so only single sites compare."
     old, new = format_score(metric, before), format_score(metric, after)
     low, high = run.summary.get(f"test_{metric}_interval") or (after, after)
     word = "Better" if metric_of(metric).merit(after - before) > 0 else "Worse"
@@ -91,7 +86,7 @@ def _verdict(run: StoredRun, earlier: Record) -> Content:
         "The same" if old == new else f"Slightly {word.lower()}" if low <= before <= high else word
     )
     rows = pluralize(earlier["test_rows"], f"test {run.noun}")
-    return html.p(
+    return (
         html.strong(f"{verdict}."),
         f" On the same {rows}, the {metric_name(metric)} goes from {old} to {new}.",
     )

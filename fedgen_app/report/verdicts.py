@@ -1,14 +1,13 @@
-"""These answers say which features were masked and why, and which remain unverified."""
+"""These parts of a report say which features were masked and why, and which remain unverified."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from fedgen_app.audit.advice import ADAPT_COMMAND, describe_tokens
-from fedgen_app.audit.reasons import SHORTCUT, UNVERIFIED, Reason
+from fedgen_app.audit.advice import describe_tokens
+from fedgen_app.audit.reasons import LEAK, SHORTCUT, UNVERIFIED, Reason
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.report import html
 from fedgen_app.report.html import Content
-from fedgen_app.report.privacy import is_private
 from fedgen_app.report.row_plots import MAX_ROWS
 from fedgen_app.report.stored import Record, StoredRun
 
@@ -37,12 +36,6 @@ PRIVATE_NOTE = (
     "fedgen.drop names is masked, and the model may rely on any other shortcut."
 )
 AUDIT_LIMITATION = "A shortcut that is closely correlated with the real features passes the audit."
-HOW_TO_DECIDE = (
-    "Ask how each is recorded. If it will mean the same at a new site, name it in ",
-    (html.code("fedgen.trust"), ". If not, name it in ", html.code("fedgen.drop")),
-    " and run again.",
-)
-HOW_TO_ADAPT = "Or let each new site settle it from its own rows, without labels: "
 
 
 def why_masked(entry: Record) -> str:
@@ -50,6 +43,10 @@ def why_masked(entry: Record) -> str:
         return "is named in fedgen.drop"
     if entry["verdict"] == UNVERIFIED:
         return "is unverified, and fedgen.unverified asks to mask those"
+    return REASONS[entry["reason"]]
+
+
+def why_unverified(entry: Record) -> str:
     return REASONS[entry["reason"]]
 
 
@@ -70,8 +67,8 @@ def describe_group(names: list[str], reason: str) -> Content:
     return html.names(names), f": {'each' if len(names) > 1 else 'it'} {reason}."
 
 
-def masked_answer(run: StoredRun) -> Content:
-    return html.answer(MASKED_QUESTION, _masked(run), injected_note(run.summary["injected"]))
+def masked_part(run: StoredRun) -> Content:
+    return html.part(MASKED_QUESTION, _masked(run), injected_note(run.summary["injected"]))
 
 
 def _masked(run: StoredRun) -> Content:
@@ -84,7 +81,7 @@ def _masked(run: StoredRun) -> Content:
     count = f"{len(masked):,} of {features}, which the model cannot see."
     if not run.audited:
         listing = (count, " Masked: ", html.names(masked), ".") if masked else "None."
-        return html.p(listing), html.p(PRIVATE_NOTE if is_private(run) else UNAUDITED_NOTE)
+        return html.p(listing), html.p(PRIVATE_NOTE if run.is_private else UNAUDITED_NOTE)
     entries = {name: entry for name, entry in run.audited.items() if entry["masked"]}
     shortcuts = [name for name, entry in run.audited.items() if entry["verdict"] == SHORTCUT]
     found = [name for name in shortcuts if name in entries]
@@ -102,42 +99,38 @@ def _masked(run: StoredRun) -> Content:
     none = "None." if trusted else f"None. The audit found no clear shortcut among {features}."
     return [
         html.p(count if masked else "No whole column." if within else none),
-        html.bullets(_explain(entries, why_masked)),
+        html.bullets(explain(entries, why_masked)),
         found and html.p(subject, " is a shortcut: it is likely to mislead at a new site."),
         within,
         trusted and html.p("Shortcuts that fedgen.trust keeps in use: ", html.names(trusted), "."),
     ]
 
 
-def unverified_answer(run: StoredRun) -> Content:
+def unverified_part(run: StoredRun) -> Content:
     if not run.audited:
-        command = html.code("fedgen audit config.yaml")
-        advice = html.aside("For the evidence, run this in the report's folder: ", command)
-        return html.answer(
-            UNVERIFIED_QUESTION,
-            html.p("All of them: this run had no audit."),
-            None if is_private(run) else advice,
-        )
+        return html.part(UNVERIFIED_QUESTION, html.p("All of them: this run had no audit."))
     entries = {name: e for name, e in run.audited.items() if e["verdict"] == UNVERIFIED}
     masked = [name for name, e in entries.items() if e["masked"]]
     trusted = [name for name, e in entries.items() if e["named_in"] and not e["masked"]]
-    undecided = {name: e for name, e in entries.items() if not (e["named_in"] or e["masked"])}
+    undecided = [name for name, e in entries.items() if not (e["named_in"] or e["masked"])]
     features = pluralize(len(entries), "feature")
     lead = f"For {features}, the data cannot tell what will happen at a new site."
-    warning = html.strong(f"The model uses {'these' if len(undecided) > 1 else 'it'}. ")
-    return html.answer(
+    leaks = [n for n, e in run.audited.items() if (e["verdict"], e["named_in"]) == (LEAK, "trust")]
+    return html.part(
         UNVERIFIED_QUESTION,
         html.p(lead if entries else "None."),
-        html.bullets(_explain(undecided, lambda entry: REASONS[entry["reason"]])),
-        undecided and html.p(warning, HOW_TO_DECIDE),
-        undecided and html.p(HOW_TO_ADAPT, html.code(ADAPT_COMMAND)),
+        undecided
+        and html.p(
+            "Awaiting ", html.link("your decision", html.ACTIONS), ": ", html.names(undecided), "."
+        ),
         trusted and html.p("In use, by fedgen.trust: ", html.names(trusted), "."),
         masked and html.p("Masked, and so harmless: ", html.names(masked), "."),
+        leaks and html.p("Known in time, by fedgen.trust: ", html.names(leaks), "."),
         html.aside(_limitations(run.audited)),
     )
 
 
-def _explain(entries: dict[str, Record], why: Callable[[Record], str]) -> list[Content]:
+def explain(entries: dict[str, Record], why: Callable[[Record], str]) -> list[Content]:
     """Return a line for each feature or, if there are many, for each reason."""
     if len(entries) <= html.NAMES_SHOWN:
         return [(html.name(n), f" {why(e)}", _site_range(e), ".") for n, e in entries.items()]

@@ -37,6 +37,7 @@ class RunFolder:
         self.protection = self.path / "privacy.json"
         self.waiting = self.path / "waiting.txt"
         self.report = self.path / "report.html"
+        self.card = self.path / "card.yaml"  # which the user writes
         self.candidates = self.path / "candidates.jsonl"
         self.personal = self.path / "personal"
         self.personal_work = self.personal / "work"

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedgen_app.datasets.differences.reference import Reference
 from fedgen_app.datasets.features.categorical import Category
+from fedgen_app.datasets.features.numeric import Number
 from fedgen_app.datasets.features.robust import MAX_BINS
 from fedgen_app.server.federation import RunFederation
 from fedgen_app.tasks.classification import Classification
@@ -53,8 +54,11 @@ def _quartiles(reference: Reference, is_logarithm: bool = False) -> list[float] 
 
 def _shares(feature: Any, is_boolean: bool) -> dict[str, float] | None:
     """Return the commonest values' shares of the rows."""
-    if is_boolean and feature.kind == "number":
-        return {"yes": feature.mean[0] * (1 - feature.marks_missing * feature.mean[-1])}
+    if isinstance(feature, Number):
+        mean, present = feature.mean[0], 1 - feature.marks_missing * feature.mean[-1]
+        # Only zeros and ones have this variance.
+        is_binary = 0 < mean < 1 and np.isclose(feature.scale[0] ** 2, mean * (1 - mean))
+        return {"yes" if is_boolean else "1": mean * present} if is_boolean or is_binary else None
     if not isinstance(feature, Category) or feature.is_hashed:
         return None
     shares = {name: share for name, share in zip(feature.values, feature.mean, strict=True) if name}

@@ -221,7 +221,10 @@ class Classification(BaseModel):
         found = ClassificationCounts.of(outputs, targets, predicted, units)
         means = {"accuracy": Mean(rows, found.accuracy), "brier": Mean(rows, found.brier)}
         if found.auc is not None:
-            pairs, variance = (rows**2 - found.actual @ found.actual) / 2, found.variances.max()
+            pairs, variance = (
+                (rows**2 - int(found.actual @ found.actual)) / 2,
+                found.variances.max(),
+            )
             rare_rows = rows - found.actual.max()
             means["auc"] = Mean.of_pairs(pairs, found.auc, variance / rows**2, rare_rows)
         if self.positive is None:

@@ -47,7 +47,7 @@ def test_a_template_phrase_is_named_and_masked_without_the_rest_of_its_column(tm
     assert predicted["prediction"].tolist() == [0, 1]
     pd.testing.assert_frame_equal(model.predict(plain + f" {PHRASE}"), predicted)
     assert not model.suppressed
-    for text in (capsys.readouterr().out, Report(model.folder).answer("masked")):
+    for text in (capsys.readouterr().out, Report(model.folder).part("masked")):
         assert "Masked within note: " in text
         assert "'forwarded'" in text
     assert names(audit(config)["note"]) == set(PHRASE.split())

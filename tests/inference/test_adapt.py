@@ -92,7 +92,7 @@ def test_where_the_rows_cannot_tell_it_does_without_the_feature(shipped, tmp_pat
     model, rows = shipped("category", 2), UNSAFE[relation]()
     adapted = model.adapt(rows.drop(columns="y"), tmp_path / "adapted")
     assert adapted.summary["adaptation"]["features"]["x"]["relation"] == relation
-    assert "That is the safe choice" in Report(adapted.folder).answer("adapted")
+    assert "That is the safe choice" in Report(adapted.folder).sections["How it was adapted"]
     dropped = fedgen_app.load(model.folder / "without-unverified")
     pd.testing.assert_frame_equal(adapted.predict(rows), dropped.predict(rows))
 
@@ -177,7 +177,7 @@ def test_an_empty_cell_of_a_category_says_nothing():
 
 def test_the_command_sends_nothing_and_leaves_the_run_alone(shipped, tmp_path, capsys, monkeypatch):
     run, rows = shipped("category", 2).folder, site("category", 2, "reversed")
-    assert "fedgen adapt" in Report(run).answer("unverified")
+    assert "fedgen adapt" in Report(run).action("unverified")
     before = {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
     monkeypatch.setattr(socket, "socket", None)
     for name, frame in {"with": rows, "without": rows.drop(columns="y")}.items():
@@ -191,7 +191,7 @@ def test_the_command_sends_nothing_and_leaves_the_run_alone(shipped, tmp_path, c
     assert one["adaptation"]["features"] == other["adaptation"]["features"]
     assert (one["adaptation"]["labels"]["rows"], other["adaptation"]["labels"]) == (2000, None)
     assert one["test_auc"] == json.loads(before[run / "summary.json"])["test_auc"]
-    assert "of the model as shipped" in Report(tmp_path / "with").answer("adapted")
+    assert "of the model as shipped" in Report(tmp_path / "with").text
     app(["evaluate", str(tmp_path / "with"), str(tmp_path / "with.csv")], standalone_mode=False)
     assert "of the adapted model" in capsys.readouterr().out
 

@@ -43,7 +43,7 @@ def test_the_second_score_is_that_of_a_run_without_the_column(trained):
     assert (model.summary["verdicts"][LEAK], without["features"]) == ("leak", [LEAK])
     assert without["test_auc"] == dropped.summary["test_auc"] < 0.95 < model.summary["test_auc"]
     assert dropped.summary["without_leaks"] is None
-    headline = Report(model.folder).answer("How well")
+    headline = Report(model.folder).answer("How good")
     assert f"{without['test_auc']:.3f} AUC without {LEAK}" in headline
 
 
@@ -53,7 +53,7 @@ def test_each_line_of_config_that_it_prints_settles_the_question(trained, tmp_pa
     output = capsys.readouterr().out
     assert re.search(rf"AUC at unseen sites: .*\nAUC without {LEAK}: 0\.", output)
     for number, line in enumerate(lines := re.findall(r"  (fedgen\.\w+: .*)", output)):
-        assert line in Report(tmp_path / "first").answer("away")
+        assert line in Report(tmp_path / "first").action("away")
         (file := tmp_path / f"{number}.yaml").write_text(f"{format_yaml(config)}{line}\n")
         summary = fedgen_app.run(file, QUICK, out=tmp_path / str(number)).summary
         assert summary["without_leaks"] is None
@@ -90,7 +90,7 @@ def test_if_the_other_columns_predict_nothing_it_stops_and_asks(tmp_path):
     study.frame[["a", "b", "c", "d"]] = study.noise(4)
     study.frame["y"] = study.frame["a"] + study.frame["b"]
     model = fedgen_app.run(study.config(tmp_path), {"rounds": 1}, out=tmp_path / "run")
-    assert "no better than the baseline" in Report(model.folder).answer("away")
+    assert "no better than the baseline" in Report(model.folder).action("away")
     with pytest.raises(FedGenError, match=r"for 'b', which.*no better than the baseline"):
         model.predict(study.frame.drop(columns="b"))
     assert (

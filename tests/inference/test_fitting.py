@@ -125,6 +125,6 @@ def test_the_commands_and_the_report_say_what_was_done(trained, tmp_path, capsys
     app(["adapt", str(trained().folder), str(file), "--out", str(out)], standalone_mode=False)
     done = "Recalibrated on 200 labelled rows. Fine-tuning brought no clear gain. Cross-validated"
     assert done in capsys.readouterr().out
-    assert done in Report(out).answer("adapted")
+    assert done in Report(out).sections["How it was adapted"]
     app(["evaluate", str(out), str(file)], standalone_mode=False)
     assert "It was fitted to 200 labelled rows" in capsys.readouterr().out

@@ -18,6 +18,7 @@ SITES = [
     "東京 &amp; {x} $a$",
 ]
 CLASSES = ["</table><h1>ill", "=1+1 & 'well'"]
+BY_STAGE = {"data.subgroups": ["stage", "age >= 65"]}
 LEAK = "</svg><svg onload=alert(2)>"
 
 
@@ -52,7 +53,7 @@ def hostile_config(out):
 
 
 def hostile_names(out):
-    fedgen_app.run(hostile_config(out), out=out)
+    fedgen_app.run(hostile_config(out), {"data.subgroups": [SCRIPT, "x0 > 0"]}, out=out)
 
 
 def hostile_leak_adapted(out):
@@ -121,7 +122,7 @@ def prices_by_least_squares(out):
 
 
 def survival(out):
-    fedgen_app.run({"data": example_data("survival"), "rounds": 3}, out=out)
+    fedgen_app.run({"data": example_data("survival"), "rounds": 3}, BY_STAGE, out=out)
 
 
 CASES = [

@@ -15,18 +15,23 @@ def launch_chromium(playwright):
 
 
 def words(markup):
-    spaced = re.sub(r"(?s)<style>.*?</style>|</(p|h\d|li|t[dh]|div)>", " ", str(markup))
+    spaced = re.sub(r"(?s)<style>.*?</style>|</(p|h\d|li|[dt][dht]|div)>", " ", str(markup))
+    spaced = re.sub(r'(<code class="line">.*?</code>)', r"\1 ", spaced)
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())
 
 
 class Report:
-    """A report has the text of its `answers` by question, and of its `sections` by heading."""
+    """A report has the text of its answers, actions, sections and their parts, by heading."""
 
     def __init__(self, folder):
         self.html = (folder / "report.html").read_text("utf-8")
         self.text = words(self.html)
-        self.answers = dict(self._headed("article"))
-        self.sections = dict(self._headed("section"))
+        self.answers = self._headed(r"<article[^>]*><h2>(.*?)</h2>(.*?)</article>")
+        self.actions = self._headed(r'<article class="action"><h3>(.*?)</h3>(.*?)</article>')
+        self.parts = self._headed(r"<article(?: id[^>]*)?><h3>(.*?)</h3>(.*?)</article>")
+        self.sections = self._headed(r"<summary><h2>(.*?)</h2></summary>(.*?)</section>")
+        lines = re.findall(r'<code class="line">(.*?)</code>', self.html, re.DOTALL)
+        self.lines = list(map(html.unescape, lines))
 
     @classmethod
     def rebuilt(cls, folder):
@@ -34,9 +39,18 @@ class Report:
         return cls(folder)
 
     def answer(self, word):
-        [text] = [text for question, text in self.answers.items() if word in question]
-        return text
+        return _only(self.answers, word)
 
-    def _headed(self, tag):
-        found = re.findall(rf"<{tag}[^>]*><h2>(.*?)</h2>(.*?)</{tag}>", self.html, re.DOTALL)
-        return [(head, words(body)) for head, body in found]
+    def action(self, word):
+        return _only(self.actions, word)
+
+    def part(self, word):
+        return _only(self.parts, word)
+
+    def _headed(self, pattern):
+        return {head: words(body) for head, body in re.findall(pattern, self.html, re.DOTALL)}
+
+
+def _only(texts, word):
+    [text] = [text for heading, text in texts.items() if word in heading]
+    return text

@@ -11,7 +11,8 @@ from tests.report import cases
 from tests.report.reading import CHROMIUM, launch_chromium
 
 PHONE, DESKTOP = 360, 1200
-MAX_PAGES = 9
+LAPTOP = {"width": 1280, "height": 720}
+MAX_PAGES, MAX_PAGES_FOLDED = 9, 6
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
 
@@ -59,9 +60,16 @@ def visit(browser, tmp_path):
 @pytest.mark.parametrize("case", cases.CASES)
 def test_a_report_is_readable_on_any_screen_and_on_paper(made, visit, case):
     page = visit(made(case))
-    assert page.locator("h2").first.inner_text().endswith(("never saw?", "adapted to this site?"))
-    most = MAX_PAGES + (case is cases.hostile_names)
-    assert 1 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= most
+    assert page.locator("h2").first.inner_text().endswith(("a new site?", "never saw?"))
+    page.set_viewport_size(LAPTOP)
+    answers = page.locator("#answers").bounding_box()
+    assert answers["y"] + answers["height"] <= LAPTOP["height"]
+    assert 2 <= count_pages(page) <= MAX_PAGES_FOLDED
+    # The folds apart from the model card have a limit of their own.
+    page.evaluate("document.querySelectorAll('.fold').forEach(each => each.open = true)")
+    hiding = page.add_style_tag(content=".printed { display: none }")
+    assert count_pages(page) <= MAX_PAGES + (case is cases.hostile_names)
+    hiding.evaluate("each => each.remove()")
     for width in (DESKTOP, PHONE):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(OFF_THE_PAGE) == []
@@ -85,7 +93,8 @@ def test_names_stay_text(made, visit, case):
 
 def test_an_error_bar_is_drawn_where_the_axis_says(made, visit):
     folder = made(cases.outages)
-    figure = visit(folder).locator("#sites figure", has_text="Each site's accuracy")
+    (page := visit(folder)).locator("article", has_text="a new site?").locator(".more").click()
+    figure = page.locator("#sites figure", has_text="Each site's accuracy")
     ticks = {
         float(each.text_content().rstrip("%")): centre(each)
         for each in figure.locator("text").all()
@@ -100,6 +109,10 @@ def test_an_error_bar_is_drawn_where_the_axis_says(made, visit):
     score = float(row.locator("span").last.inner_text().rstrip("%"))
     interval = binomtest(round(score * 1.2), 120).proportion_ci(method="wilson")
     assert drawn == pytest.approx([100 * interval.low, score, 100 * interval.high], abs=0.3)
+
+
+def count_pages(page):
+    return len(re.findall(rb"/Type /Page\b", page.pdf(format="A4")))
 
 
 def centre(element):

@@ -18,6 +18,7 @@ def test_the_leader_is_that_of_the_table_and_each_run_has_its_own_report(made):
     assert "In 2 of 2 runs of fedgen, and 2 of 2 runs of lgfl" in report.answer("masked")
     assert "free to use any shortcut: fedavg." in report.answer("masked")
     assert cases.LEAK in report.answer("unverified")
+    assert f"fedgen.drop: [{cases.LEAK}]" in report.lines
     links = set(re.findall(r'href="(runs/.*?)"', report.html))
     assert [(folder / link).is_file() for link in links] == [True] * 6
 
@@ -43,7 +44,7 @@ def test_runs_that_did_not_finish_are_named(made, tmp_path):
     copy = shutil.copytree(made(cases.comparison), tmp_path / "copy")
     summaries = sorted(copy.glob("runs/*/summary.json"))
     summaries.pop(0).unlink()
-    assert "The results lack 1 run: fedavg (seed 0)." in Report.rebuilt(copy).answer("wrong")
+    assert "The results lack 1 run: fedavg (seed 0)." in Report.rebuilt(copy).action("not finish")
     for file in summaries:
         file.unlink()
     assert Report.rebuilt(copy).answer("best") == "Not measured: no strategy has a score."

@@ -21,15 +21,17 @@ FINISHED = sorted(str(file.parent.relative_to(STORED)) for file in STORED.rglob(
 def test_the_default_runs_report_opens_with_its_answers(default_run):
     report, summary = Report(default_run.folder.path), default_run.summary
     assert len(report.answers) == 6
-    assert report.answer("never saw").startswith(f"{summary['test_auc']:.3f} AUC (95% interval")
-    assert f"on {summary['test_rows']:,} windows at 2 sites" in report.answer("never saw")
-    assert f"Its accuracy is {summary['test_accuracy']:.1%}" in report.answer("never saw")
-    assert report.answer("masked").startswith("2 of 8 features")
+    assert report.answer("new site").startswith(f"{summary['test_auc']:.3f} AUC (95% interval")
+    assert f"on {summary['test_rows']:,} windows at 2 sites" in report.answer("new site")
+    assert f"{summary['test_accuracy']:.1%} Balanced accuracy" in report.answer("baseline")
+    assert report.answer("decision").startswith("None.")
+    assert report.answer("left").startswith("No rows")
+    assert report.part("masked").startswith("2 of 8 features")
     for name in summary["injected"]:
-        assert f"{name} predicts the label well, but not equally well" in report.answer("masked")
-    assert report.answer("unverified").startswith("None.")
+        assert f"{name} predicts the label well, but not equally well" in report.part("masked")
+    assert report.part("unverified").startswith("None.")
     worst = min(summary["clients"], key=lambda name: summary["clients"][name]["test_accuracy"])
-    assert report.answer("worst").startswith(f"By accuracy: {worst}")
+    assert report.part("worst").startswith(f"By accuracy: {worst}")
 
 
 def test_the_confusion_matrix_is_that_of_the_models_predictions(made):
@@ -41,36 +43,40 @@ def test_the_confusion_matrix_is_that_of_the_models_predictions(made):
 
 
 def test_an_unverified_feature_is_named_with_what_to_do(made):
-    answer = Report(made(cases.hostile_names)).answer("unverified")
+    report = Report(made(cases.hostile_names))
+    assert f"May not hold at a new site: {cases.LEAK}" in report.answer("decision")
+    answer = report.action("unverified")
     assert cases.LEAK in answer
     assert "The model uses it." in answer
-    assert "fedgen.drop" in answer
+    assert f"fedgen.drop: [{cases.LEAK}]" in answer
 
 
 def test_the_users_own_decisions_are_told_apart_from_the_audits(run):
     overrides = {"fedgen.trust": ["injected-strap"], "fedgen.drop": ["wz"], "rounds": 1}
     finished = run(overrides | {"data.skip-clients": [], "data.window.step": 50})
-    answer = Report(finished.folder.path).answer("masked")
+    answer = Report(finished.folder.path).part("masked")
     assert "wz is named in fedgen.drop" in answer
     assert "keeps in use: injected-strap." in answer
 
 
 def test_without_an_unseen_site_no_score_passes_for_one(made):
     report = Report(made(cases.five_thousand_features))
-    assert report.answer("never saw").startswith("Not measured: every site took part in training.")
+    assert report.answer("new site").startswith("Not measured: every site took part in training.")
     assert "stamp 0% Mean of 4,999 in use 100%" in report.sections["Features"]
 
 
 def test_without_an_audit_nothing_passes_for_verified(made):
     report = Report(made(cases.hundred_classes))
-    assert "No audit backs this." in report.answer("masked")
-    assert report.answer("unverified").startswith("All of them")
-    assert "of a class that the model never learned" in report.answer("never saw")
+    assert "No audit backs this." in report.part("masked")
+    assert report.part("unverified").startswith("All of them")
+    assert report.answer("decision").startswith("Not checked.")
+    assert "fedgen.guard: true" in report.lines
+    assert "of a class that the model never learned" in report.action("unknown")
 
 
 def test_who_missed_which_round_is_shown_with_the_reason(made):
     report = Report(made(cases.outages))
-    assert "1 site gave no usable reply: b" in report.answer("wrong")
+    assert "1 site gave no usable reply: b" in report.action("left out")
     assert "b Round 2-3 its node is offline" in report.sections["Who took part"]
     assert '<rect x="25%" y="15%" width="50%" height="70%" class="missed">' in report.html
 
@@ -98,7 +104,10 @@ def test_a_rebuild_needs_no_model_and_gives_the_same_page(made, tmp_path, case):
 def test_a_folder_of_an_earlier_release_gets_a_report(tmp_path, name):
     copy = shutil.copytree(STORED / name, tmp_path / "run")
     accuracy = Finished(copy).summary["test_accuracy"]
-    assert f"{accuracy:.1%}" in Report.rebuilt(copy).answer("never saw")
+    report = Report.rebuilt(copy)
+    assert len(report.answers) == 6
+    assert f"{accuracy:.1%}" in report.answer("new site") + report.answer("baseline")
+    assert f"Accuracy {accuracy:.1%}" in report.part("Discrimination")
 
 
 def test_resuming_adds_the_confusion_matrix_that_an_earlier_release_did_not_store(tmp_path):

@@ -10,7 +10,7 @@ from fedgen_app.cli import app
 from tests.report.cases import config_for, made_up
 from tests.report.reading import Report
 
-VERDICT, ADVICE = "little or no better than the baseline", "training.class-weights"
+VERDICT, ADVICE = "little or no better than always", "training.class-weights: balanced"
 
 
 def reported(frame, out, **settings):
@@ -38,19 +38,23 @@ def shifted_at_d():
 def test_a_model_that_finds_a_rare_class_is_not_taken_for_the_baseline(tmp_path):
     frame, balanced = with_a_rare_class(), {"class-weights": "balanced", "learning-rate": 0.03}
     baseline = (frame.query("site == 'd'").outcome == "well").mean()
-    idle = reported(frame, tmp_path / "idle").answer("never saw")
-    assert f"majority-class baseline, always well, gets {baseline:.1%}" in idle
-    assert "its probabilities say more than its predicted classes do" in idle
-    assert ADVICE in idle
+    idle = reported(frame, tmp_path / "idle")
+    assert "the majority class, well. Baseline Model AUC 0.500" in idle.answer("baseline")
+    assert f"Accuracy {baseline:.1%}" in idle.answer("baseline")
+    assert "Its probabilities say more than its predicted classes" in idle.answer("baseline")
+    assert ADVICE in idle.action("rare class")
     noise = frame.assign(outcome=np.random.default_rng(0).permutation(frame.outcome))
-    assert VERDICT in reported(noise, tmp_path / "noise").answer("never saw")
+    useless = reported(noise, tmp_path / "noise")
+    assert VERDICT in useless.answer("baseline")
+    assert VERDICT in useless.action("baseline")
 
-    useful = reported(frame, tmp_path / "useful", training=balanced).answer("never saw")
+    useful = reported(frame, tmp_path / "useful", training=balanced)
     summary = json.loads((tmp_path / "useful/summary.json").read_text())
     assert summary["test_accuracy"] < baseline
-    assert f"that gets 50.0% and the model {summary['test_balanced_accuracy']:.1%}" in useful
-    assert VERDICT not in useful
-    assert ADVICE not in useful
+    assert useful.answer("baseline").startswith("Yes.")
+    balanced_row = f"Balanced accuracy 50.0% {summary['test_balanced_accuracy']:.1%}"
+    assert balanced_row in useful.answer("baseline")
+    assert ADVICE not in useful.text
 
 
 def test_a_site_that_scores_well_by_its_classes_alone_is_named(tmp_path):
@@ -60,7 +64,7 @@ def test_a_site_that_scores_well_by_its_classes_alone_is_named(tmp_path):
         x0=lambda rows: rows.x0.where(rows.site != "d", 3),
         x1=lambda rows: rows.x1.where(rows.site != "d", 3),
     )
-    answer = reported(frame, tmp_path / "out").answer("worst")
+    answer = reported(frame, tmp_path / "out").part("worst")
     assert not answer.startswith("d ")
     assert "By balanced accuracy, the worst is d, at 50.0%." in answer
 
@@ -68,7 +72,7 @@ def test_a_site_that_scores_well_by_its_classes_alone_is_named(tmp_path):
 def test_a_site_with_one_class_has_no_balanced_accuracy(tmp_path, capsys):
     frame = made_up(list("abcd"), 300).drop(columns="stamp")
     frame = frame.query("site != 'd' or outcome == 'well'")
-    answer = reported(frame, tmp_path / "out").answer("worst")
+    answer = reported(frame, tmp_path / "out").part("worst")
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert summary["test_balanced_accuracy"] is None
     assert summary["clients"]["d"]["test_balanced_accuracy"] is None
@@ -96,18 +100,21 @@ def test_a_lead_that_rests_on_a_shortcut_is_called_so(tmp_path):
 
 def test_a_shift_at_an_unseen_site_is_among_the_answers(tmp_path):
     expected = "d: distribution shift: 'x0'"
-    assert expected in reported(shifted_at_d(), tmp_path / "run").answer("as you meant")
+    report = reported(shifted_at_d(), tmp_path / "run")
+    assert expected in report.action("as you meant")
+    assert "Looks different at some site: x0" in report.answer("decision")
+    assert "data.ignore: [x0]" in report.lines
     app(["resume", str(tmp_path / "run")], standalone_mode=False)
     assert Report(tmp_path / "run").text.count(expected) == 1
     report = compared(shifted_at_d(), tmp_path / "both", "--strategies", "fedavg")
-    assert expected in report.answer("as you meant")
+    assert expected in report.action("as you meant")
 
 
 def test_a_threshold_is_named(tmp_path):
     report = reported(made_up(list("abcd"), 100), tmp_path / "out", threshold=0.7)
-    assert "from a probability of 0.7," in report.answer("never saw")
+    assert "from a probability of 0.7," in report.part("Method")
     assert "without the threshold" in report.sections["Learning curves"]
-    assert not [question for question in report.answers if "as you meant" in question]
+    assert not [question for question in report.actions if "as you meant" in question]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +137,7 @@ def test_a_dropped_feature_needs_no_decision_but_stays_in_strategies_without_mas
     options = ["--strategies", "fedavg,fedgen"]
     report = compared(frame, tmp_path / "out", *options, fedgen={"drop": ["leak"]})
     assert "leak: it is masked, and so harmless" in report.answer("unverified")
-    assert "run again" not in report.answer("unverified")
+    assert not [finding for finding in report.actions if "unverified" in finding]
     assert "That includes leak, since fedgen.drop needs masks" in report.answer("masked")
     [own] = (Report(each.parent) for each in tmp_path.glob("out/runs/*/audit.json"))
-    assert "stamp is a shortcut" in own.answer("masked")
+    assert "stamp is a shortcut" in own.part("masked")

@@ -328,7 +328,7 @@ def test_a_model_that_loses_to_persistence_is_called_so(tmp_path, capsys, is_cla
     expected = (labels[4:] == labels[3:-1]) if is_class else np.abs(labels[4:] - labels[3:-1])
     found = finished.summary["test_baselines"]["persistence"]
     assert found["accuracy" if is_class else "mae"] == pytest.approx(expected.mean(), rel=1e-5)
-    answer = Report(finished.folder.path).answer("never saw")
+    answer = Report(finished.folder.path).action("baseline")
     assert "does not see the past of outcome" in answer
     for text in (answer, capsys.readouterr().out):
         assert "The model does not beat persistence" in text

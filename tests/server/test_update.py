@@ -50,7 +50,7 @@ def test_one_more_round_on_the_same_data_loses_nothing(tmp_path, name):
     assert new.get("test_interval_coverage", 1) > old.get("test_interval_coverage", 1) - 0.02
     assert new["expected_at_new_site"]
     assert files_in(earlier.folder.path) == before
-    assert "On the same" in Report(updated.folder.path).answer("earlier model")
+    assert "On the same" in Report(updated.folder.path).sections["Against the earlier model"]
 
 
 @pytest.mark.parametrize("network", ["auto", "mlp", "linear"])
@@ -78,7 +78,7 @@ def test_new_columns_categories_and_gaps_start_at_no_effect_and_are_learnt(tmp_p
     pd.testing.assert_frame_equal(carried, expected, atol=1e-5)
     assert updated.summary["test_auc"] > found["test_auc"] + 0.07
     assert fedgen_app.load(updated.folder.path).drift(rows) == {}
-    assert Report(updated.folder.path).answer("earlier model").startswith("Better.")
+    assert Report(updated.folder.path).sections["Against the earlier model"].startswith("Better.")
 
 
 def test_a_few_new_rows_alone_do_not_make_it_forget(tmp_path):
