@@ -116,7 +116,12 @@ def _summary_with_task(summary: Json) -> Json:
     for client in summary.get("clients", {}).values():
         if client.get("test_auc") is None:  # one class only, or neither metric was stored
             client["test_balanced_accuracy"] = None
-    added = {"task": "classification", "notices": [], "warnings": _warnings(summary)}
+    added = {
+        "features": [*summary["gates"]],
+        "task": "classification",
+        "notices": [],
+        "warnings": _warnings(summary),
+    }
     return (
         added | {"verdicts": {}, "threshold": None, "best": None, "test_by_class": None} | summary
     )

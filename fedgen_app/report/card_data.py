@@ -16,7 +16,7 @@ IMPUTATION = (
     "column has gaps in training. A missing category is a value of its own, where that is common. "
     "Only rows without a label are left out."
 )
-NOT_STORED = "This run's release did not store more."
+NOT_STORED = "This run's release stored no description of them."
 
 
 def data_facts(run: StoredRun) -> Content:
@@ -75,7 +75,8 @@ def sites_table(run: StoredRun) -> Iterator[Content]:
 def predictors(run: StoredRun) -> Iterator[Content]:
     summary = run.summary
     if not summary["data"]:
-        yield html.p(html.names(summary["features"], PREDICTORS_SHOWN), f". {NOT_STORED}")
+        names = summary["features"] and (html.names(summary["features"], PREDICTORS_SHOWN), ". ")
+        yield html.p(names, NOT_STORED)
         return
     masked = {*summary["suppressed"]}
     rows = [

@@ -165,7 +165,7 @@ rect { stroke-width: 0; shape-rendering: crispEdges; }
 }
 @page { margin: 14mm; }
 @media print {
-  html { font-size: 13px; }
+  html { font-size: 12px; }
   body { font-size: 1rem; }
   main { padding: 0; }
   nav, .more, .fold:not([open], .printed) { display: none; }

@@ -64,6 +64,6 @@ def test_every_finding_has_lines_that_a_config_takes(made, case):
     lines = [each for each in report.lines if not each.startswith("fedgen ")]
     assert actions
     assert lines
-    plain = load_settings({"data.train": "rows.csv"})
+    config = str(min(made(case).rglob("config.yaml"), key=lambda file: len(file.parts)))
     for line in lines:
-        assert load_settings({"data.train": "rows.csv"} | parse_yaml(line, "", is_name)) != plain
+        assert load_settings(config, parse_yaml(line, "", is_name)) != load_settings(config)
