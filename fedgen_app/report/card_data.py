@@ -1,6 +1,7 @@
 """These parts of the model card describe the data, the sites and the predictors."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 from fedgen_app.common.formatting import format_score, metric_title, pluralize
 from fedgen_app.common.metrics import format_quantity
@@ -63,11 +64,16 @@ def sites_table(run: StoredRun) -> Iterator[Content]:
     headers = ["Site", "Training", "Validation", "Test", *task.site_outcome({})]
     headers.append(f"{metric_title(metric)} (95% interval)")
     ranked = sorted(sites, key=lambda name: not sites[name]["unseen"])
-    yield html.long_table(headers, [*map(row, ranked)], SITES_SHOWN, "site")
-    yield html.aside(
-        f"Counts are of {run.noun}s. Outcomes and scores are of each site's test {run.noun}s. ",
-        "Under differential privacy a training site shows neither." if run.is_private else None,
-    )
+    silent = [n for n in ranked if not (sites[n]["rows"] or n in run.summary["clients"])]
+    if rows := [row(name) for name in ranked if name not in silent]:
+        yield _table(headers, rows, SITES_SHOWN, "site")
+        noun = run.noun
+        yield html.aside(
+            f"Counts are of {noun}s. Outcomes and scores are of each site's test {noun}s."
+        )
+    if silent:
+        text = "Under differential privacy these sites show neither their size nor a score: "
+        yield html.p(text, html.names(silent, SITES_SHOWN), ".")
     if names := [*(run.summary["privacy"] or {}).get("sitting_out", ())]:
         yield html.p("Sat the run out: ", html.names(names), ".")
 
@@ -89,15 +95,25 @@ def predictors(run: StoredRun) -> Iterator[Content]:
         for name, each in summary["data"]["features"].items()
     ]
     headers = ["Predictor", "Read as", "Median (quartiles), or shares", "Missing", "At worst site"]
-    yield html.long_table(headers, rows, PREDICTORS_SHOWN, "predictor")
-    yield html.aside(
-        f"These describe the training {run.noun}s. Quartiles are approximate, as they are pooled ",
-        "from the sites' own. ",
-        "Under differential privacy no site says what is missing." if run.is_private else None,
-    )
+    if run.is_private:
+        yield html.p(html.names(summary["features"], PREDICTORS_SHOWN), ".")
+        yield html.aside("Under differential privacy no site describes them, or what is missing.")
+    else:
+        yield _table(headers, rows, PREDICTORS_SHOWN, "predictor")
+        yield html.aside(
+            f"These describe the training {run.noun}s. Any quartiles are approximate, as they are "
+            "pooled from the sites' own."
+        )
     yield html.p(IMPUTATION)
     left_out = summary["columns_left_out"].items()
     yield html.bullets([(html.name(name), f" is left out: it {why}.") for name, why in left_out])
+
+
+def _table(headers: list[str], rows: list[list[Content]], limit: int, noun: str) -> Content:
+    """Leave out the columns that have nothing to show."""
+    filled = [any(cell != "-" for cell in column) for column in zip(*rows, strict=True)]
+    kept = [[*compress(row, filled)] for row in rows]
+    return html.long_table([*compress(headers, filled)], kept, limit, noun)
 
 
 def _outcome(run: StoredRun, stored: Record) -> Content:

@@ -64,7 +64,9 @@ def joined(items: Sequence[Content], limit: int = NAMES_SHOWN) -> Markup:
 
 
 def estimate(metric: str, value: float | None, interval: Sequence[float] | None) -> Content:
-    limits = " to ".join(format_score(metric, each) for each in interval or ())
+    """Write a score with its interval. That of a single group has no width, and says nothing."""
+    ends = interval if interval and interval[0] < interval[1] else ()
+    limits = " to ".join(format_score(metric, each) for each in ends)
     return format_score(metric, value), limits and (" ", tag("span", f"({limits})", class_="soft"))
 
 

@@ -16,6 +16,7 @@ li + li { margin-top: .3rem; }
 a { color: var(--blue); }
 bdi { font-weight: 600; white-space: pre-wrap; }
 table bdi, .short { display: inline-block; max-width: 100%; }
+:is(p, li, dd) .short { display: inline; white-space: pre; }
 code { font: .88em ui-monospace, monospace; background: #e8ebef; padding: .1em .25em; }
 dt { font-weight: 600; margin-top: .4rem; break-after: avoid; }
 dd { margin: 0; color: var(--soft); }
@@ -69,8 +70,9 @@ summary { color: var(--blue); cursor: pointer; }
 .fold > summary h2 { display: inline; margin-left: .3rem; font-size: 1.05rem; color: var(--ink); }
 .fold > section { max-width: 64rem; padding-bottom: 1.2rem; scroll-margin-top: 3.5rem; }
 .fold > section > article:first-child > h3 { margin-top: .4rem; }
+.printed > section { font-size: .9rem; }
 .facts { display: grid; grid-template-columns: 11rem minmax(0, 1fr); gap: .3rem 1rem;
-  max-width: none; font-size: .9rem; }
+  max-width: none; }
 .facts dt { margin: 0; }
 .facts dd { color: inherit; }
 .statement { white-space: pre-line; }

@@ -41,7 +41,7 @@ def _results(run: StoredRun, overall: Record, groups: dict[str, Record]) -> Iter
     task, metric = task_report(run), run.site_metric_name
     labelled: list[tuple[Content, Record]] = [("All", overall)]
     labelled += [
-        ((html.name(entry), ": ", html.name(value) if value else "missing"), scores)
+        (html.name(f"{entry}: {value or 'missing'}"), scores)
         for entry, values in groups.items()
         for value, scores in values.items()
     ]

@@ -23,7 +23,7 @@ def test_the_card_describes_the_training_rows(clinics):
     ill = (rows.outcome == "ill").sum()
     assert f"ill: {ill} ({ill / 360:.1%})" in report.part("Data")
     assert "360 rows at 3 sites" in report.part("Data")
-    assert "u unseen - - 120" in report.part("Sites")
+    assert "u unseen - 120" in report.part("Sites")
     predictors = report.part("Predictors")
     assert f"{rows.cost.isna().mean():.1%}" in predictors.partition("cost")[2].partition("dose")[0]
     assert f"a: {(rows.ward == 'a').mean():.1%}" in predictors
