@@ -21,9 +21,10 @@ def progress_bar() -> Iterator[None]:
     if not (sys.stdout.isatty() and console.is_interactive):
         yield
         return
-    text = Column(no_wrap=True, overflow="crop", ratio=1)
+    is_ascii = console.options.ascii_only
+    text = Column(no_wrap=True, overflow="crop" if is_ascii else "ellipsis", ratio=1)
     progress = Progress(
-        SpinnerColumn("line" if console.options.ascii_only else "dots"),
+        SpinnerColumn("line" if is_ascii else "dots"),
         TimeElapsedColumn(),
         BarColumn(BAR_WIDTH),
         TextColumn("{task.description}", markup=False, table_column=text),

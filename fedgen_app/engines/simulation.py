@@ -36,8 +36,9 @@ def run_on_ray(request: RunRequest, nodes: int, gpu_share: float = 0) -> None:
             superlink.wait()
             flwr(superlink.environment, "run", ".", *arguments, cwd=app)
             message = relay(follow(log, process))
-    if code := process.returncode:
-        message = message or f"The simulation ended with exit code {code}. Any cause is above."
+    # Flower exits with 0 when a signal stops it.
+    if (code := process.returncode) or not request.folder.summary.exists():
+        message = message or f"The simulation ended early, with code {code}. Any cause is above."
         raise (ResumableError if code == executor.EXIT_RESUMABLE else FedGenError)(message)
     if message:  # which the user's own code printed
         print(f"{ERROR}{message}", flush=True)

@@ -101,10 +101,10 @@ def show_round(number: int, settings: Settings, result: RoundResult, model: Save
     if not result.trained:
         parts.append("the strategy left the model unchanged")
     line, limit = "  ".join(parts), None if settings.patience else settings.rounds
-    if result.clipped or result.left_out or not result.trained:  # which must stay on the screen
+    # The last round stays on the screen, as does one in which something happened.
+    if stays := number == limit or result.clipped or result.left_out or not result.trained:
         print_lines(line)
-    else:
-        show_step(Step(line, number, limit, is_logged=True))
+    show_step(Step(line, number, limit, is_logged=not stays))
     if result.clipped:
         print_lines(f"  Clipped the update of {_names(result.clipped)}")
     if result.left_out:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-POLL_SECONDS = 0.05
+POLL_SECONDS, MAX_WAIT_SECONDS = 0.05, 300
 OWN_WORKER_MODULE = "flwr.simulation.ray_transport.ray_actor"
 
 
@@ -67,12 +67,14 @@ def _next_token(address: str) -> str:
 
     request = AcquireTaskRequest(supported_task_types=[TaskType.SIMULATION])
     client = RuntimeHttpClient.from_server_address(address, True, None, [])
+    deadline = time.monotonic() + MAX_WAIT_SECONDS
     with contextlib.closing(client):
-        while True:
+        while time.monotonic() < deadline:
             with contextlib.suppress(httpx.TransportError):  # the SuperLink is still starting
                 if token := client.AcquireTask(request).token:
                     return str(token)
             time.sleep(POLL_SECONDS)
+    sys.exit(f"The SuperLink at {address} offered no run.")
 
 
 def _dispatch_promptly() -> None:
