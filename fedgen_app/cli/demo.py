@@ -95,7 +95,7 @@ def _explain_riskiest(flights: pd.DataFrame, predictions: pd.DataFrame) -> Itera
     largest = parts.abs().nlargest(CONTRIBUTIONS_SHOWN).index
     yield (
         f"The highest risk is {risks[row]:.0%}, on line {row + 2}. That flight's delay was "
-        f"{flights.at[row, 'delay']} minutes. These add most to its log-odds:"
+        f"{flights.at[row, 'delay']} minutes. These move its log-odds most:"
     )
     cells = flights.loc[row].fillna("empty")
     yield from format_table(
