@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
+import torch
 from runs import print_table
 
 from tests.faults import Drill
@@ -44,6 +45,7 @@ FAULTS: dict[str, Callable[[Drill, str], None]] = {
 
 def endure(faults: list[str], seed: int) -> Outcome:
     """Run the default model again and again, until every fault has hit a run."""
+    torch.set_num_threads(1)  # as several simulations share the cores
     generator, healed, matches, left = random.Random(seed), [], [], list(faults)
     with tempfile.TemporaryDirectory() as work, contextlib.ExitStack() as running:
         frames = {name: patients(400, seed=seed + ord(name)) for name in SITES}
