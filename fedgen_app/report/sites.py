@@ -25,6 +25,7 @@ class Site:
     rows: int  # or 0, if they were not stored
     score: float
     limits: list[float] | None = None  # its interval, if it is no share of the rows
+    effective_rows: float | None = None  # if they were stored
 
     @property
     def label(self) -> Content:
@@ -39,8 +40,9 @@ class Site:
         if self.limits or not self.rows:
             low, high = self.limits or (self.score, self.score)
             return low, high
+        rows = self.effective_rows or self.rows
         # scipy's binomtest takes 100 times as long per site, and a second to import.
-        z2_per_row, p = NormalDist().inv_cdf(alpha / 2) ** 2 / self.rows, self.score
+        z2_per_row, p = NormalDist().inv_cdf(alpha / 2) ** 2 / rows, self.score
         margin = math.sqrt(z2_per_row * p * (1 - p) + z2_per_row**2 / 4)
         low, high = ((p + z2_per_row / 2 + each) / (1 + z2_per_row) for each in (-margin, margin))
         return min(low, p), max(high, p)  # rounding could leave a score of 100% outside
@@ -53,10 +55,11 @@ def ranked_sites(run: StoredRun) -> list[Site]:
     def limits(client: Record) -> list[float] | None:
         return None if run.metric.in_percent else client.get(f"{key}_interval", [client[key]] * 2)
 
-    sites = [
-        Site(name, client["unseen"], client["test_rows"], client[key], limits(client))
-        for name, client in run.summary["clients"].items()
-    ] or [
+    def site(name: str, client: Record) -> Site:
+        rows, effective = client["test_rows"], client.get("test_effective_rows")
+        return Site(name, client["unseen"], rows, client[key], limits(client), effective)
+
+    sites = [site(*each) for each in run.summary["clients"].items()] or [
         Site(name, False, 0, client["own"])
         for name, client in run.personal.get("clients", {}).items()
         if client["own"] is not None
@@ -157,8 +160,10 @@ def sites_section(run: StoredRun) -> Iterator[Content]:
     plot = plot_sites(estimates, axis_for(estimates, metric), reference, _labels(run))
     model = "the global model" if run.has_global_model else "its own model"
     note = html.aside(
-        f"Bars are 95% confidence intervals. They assume independent {run.noun}s, and are too ",
-        "narrow where those overlap or repeat.",
+        "Bars are 95% confidence intervals.",
+        ""
+        if any(e.limits or e.effective_rows for e in sites)
+        else f" They assume independent {run.noun}s.",
     )
     title = f"Each site's {run.metric.name} with {model}"
     yield html.figure(title, plot, note if any(e.low < e.high for e in estimates) else None)

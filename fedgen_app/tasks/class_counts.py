@@ -22,7 +22,8 @@ from fedgen_app.tasks.score_histograms import BINS, EDGES, influences, is_ranked
 
 Counts = NDArray[np.int64]
 
-SUMS = ("squared_error", "scaled_losses", "variances", "naive_hits")  # the fields of floats
+# The fields of floats.
+SUMS = ("squared_error", "scaled_losses", "variances", "hit_variances", "naive_hits")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class ClassificationCounts:
     scaled_losses: Array  # with over two classes, the summed loss at each of `SCALES`
     # The AUC's variance over clusters, and as the histogram gives it, times the squared rows.
     variances: Array
+    hit_variances: Array  # of the number of correct predictions, over clusters and over rows
     naive_hits: Array  # of a forecast, as `baseline_sums` gives them
 
     @classmethod
@@ -63,6 +65,7 @@ class ClassificationCounts:
             squared_error=np.square(softmax(logits) - is_own).sum().reshape(1),
             scaled_losses=_scaled_losses(logits[labels >= 0], labels[labels >= 0]),
             variances=np.zeros(2),
+            hit_variances=_hit_variances(predicted == labels, units),
             naive_hits=_naive_hits(labels, predicted, naive),
         )
         by_cell = influences(counts.histogram)
@@ -112,7 +115,7 @@ class ClassificationCounts:
             and 0 < self.clusters[0] <= self.actual.sum()
             and self.squared_error[0] <= 2 * self.actual.sum()
             and self.scaled_losses.shape == (len(SCALES) * (classes > 2),)
-            and self.variances.shape == (2,)
+            and self.variances.shape == self.hit_variances.shape == (2,)
             and self.naive_hits.shape == (len(NAIVE), 1, 3)
             and (self.naive_hits <= np.minimum(self.naive_hits[..., :1], self.actual.sum())).all()
             and self.pairs.shape == self.pair_sizes.shape == (len(self.pairs),)
@@ -160,6 +163,14 @@ class ClassificationCounts:
     @property
     def accuracy(self) -> float:
         return float(self.correct.sum() / self.actual.sum())
+
+    @property
+    def effective_rows(self) -> float:
+        """Return how many independent rows would give the accuracy as precisely."""
+        (clustered, plain), rows, clusters = self.hit_variances, self.actual.sum(), self.clusters[0]
+        if not plain:  # all are right or all wrong, so every cluster's rows agree
+            return float(clusters if clusters > 1 else rows)
+        return float(rows / max(clustered / plain, 1))
 
     @property
     def balanced_accuracy(self) -> float | None:
@@ -215,6 +226,12 @@ class ClassificationCounts:
     def _dense_histogram(self) -> Array:
         classes = len(self.actual) - 1
         return np.bincount(self.cells, self.sizes, classes * 2 * BINS).reshape(classes, 2, BINS)
+
+
+def _hit_variances(hits: Array, units: Counts) -> Array:
+    residuals = hits - hits.mean()
+    by_cluster = np.bincount(units, residuals)
+    return np.array([by_cluster @ by_cluster, residuals @ residuals])
 
 
 def _naive_hits(labels: Counts, predicted: Counts, naive: Array | None) -> Array:

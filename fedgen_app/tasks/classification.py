@@ -42,7 +42,7 @@ class Classification(BaseModel):
     metric_names: ClassVar[tuple[str, ...]] = (
         *("accuracy", "balanced_accuracy", "macro_f1", "auc", "auc_interval", "auc_interval_over"),
         *("brier", "calibration_slope", "mean_predicted", "mean_observed", "reliability"),
-        "baselines",
+        *("effective_rows", "baselines"),
     )
     subgroup_metrics: ClassVar[tuple[str, ...]] = (
         *("auc", "accuracy", "brier", "mean_predicted", "mean_observed"),
@@ -262,6 +262,7 @@ class Classification(BaseModel):
             **{
                 name: getattr(found, name) for name in ("accuracy", "balanced_accuracy", "macro_f1")
             },
+            "effective_rows": found.effective_rows,
             "auc": found.auc,
             "auc_interval": interval,
             "auc_interval_over": over,

@@ -119,6 +119,7 @@ class _Classes(PrivateScores[Classification]):
             "squared_error": errors.sum().reshape(1),
             "scaled_losses": np.zeros(len(SCALES) * (classes > 2)),
             "variances": np.array([plain + excess, plain]) * rows**2,
+            "hit_variances": np.zeros(2),
             "naive_hits": np.zeros((len(NAIVE), 1, 3)),
         }
         return self.task.from_dense(dense)

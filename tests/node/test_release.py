@@ -14,7 +14,7 @@ from fedgen_app.node.release import Asked, release, release_error
 from fedgen_app.node.simulated import SimulatedNode
 from fedgen_app.privacy.sealing import new_secret, public_key, seal
 from fedgen_app.queries import personal, training
-from fedgen_app.queries.base import Query, decode
+from fedgen_app.queries.base import Query, Release, decode
 from fedgen_app.queries.clients import LIST_CLIENTS
 from fedgen_app.training.selection import Choice
 from fedgen_app.transport.jobs import CANNOT_WRITE, FAILED, RunSpec
@@ -44,6 +44,21 @@ def test_every_query_has_one_name_and_a_handler():
     everything = set(declared())
     assert everything == {LIST_CLIENTS, *dispatch.HANDLERS}
     assert len({each.name for each in everything}) == len(everything)
+
+
+def test_the_server_reads_only_these_replies_one_site_at_a_time():
+    audit = ["check", "histograms", "moments", "profile", "scatter", "tokens", "trial", "words"]
+    schema = ["check", "clients", "columns", "enrol", "outline", "sketch", "subgroups"]
+    scores = ["evaluate.held_out", "evaluate.test", "evaluate.unseen_subgroups", "train.local"]
+    names = {rule: {q.name for q in declared() if q.release == rule} for rule in Release}
+    assert names[Release.PER_SITE] == {
+        *(f"query.audit_{each}" for each in audit),
+        *(f"query.{each}" for each in schema),
+        *scores,
+    }
+    assert names[Release.PUBLIC] == {"query.header"}
+    assert names[Release.OPT_IN] == {"evaluate.test_personal", "train.select"}
+    assert names[Release.UPDATE] == {"query.describe"}
 
 
 def test_a_whole_run_sends_nothing_that_was_not_released(clinics, monkeypatch):

@@ -22,6 +22,11 @@ def test_a_sites_interval_is_wilsons(hits, rows):
     assert Site("a", False, rows, hits / rows).interval() == pytest.approx(expected, abs=1e-12)
 
 
+def test_a_sites_interval_is_that_of_its_effective_rows():
+    expected = binomtest(30, 40).proportion_ci(method="wilson")
+    assert Site("a", False, 400, 0.75, effective_rows=40).interval() == pytest.approx(expected)
+
+
 def test_of_a_thousand_small_sites_only_the_truly_bad_one_is_named():
     scores = np.random.default_rng(0).binomial(30, 0.7, size=1000) / 30
     sites = [Site(str(at), False, 30, score) for at, score in enumerate(scores)]

@@ -39,6 +39,15 @@ def test_copies_of_a_persons_row_do_not_narrow_the_interval():
     assert np.ptp(ungrouped) < 0.45 * np.ptp(once)
 
 
+def test_copies_of_a_persons_row_count_as_one_effective_row():
+    logits, labels = scored(0, 2, rows=200)
+    people = np.arange(len(labels)).repeat(6)
+    copied = logits[people], labels[people], logits[people].argmax(axis=1)
+    assert ClassificationCounts.of(*copied, people).effective_rows == pytest.approx(len(labels))
+    assert ClassificationCounts.of(*copied).effective_rows == pytest.approx(len(people))
+    assert counted(*copied[:2], people).effective_rows == len(labels)
+
+
 def test_the_interval_over_sites_covers_the_auc_of_all_sites():
     generator = np.random.default_rng(0)
 
