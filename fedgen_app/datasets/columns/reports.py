@@ -145,11 +145,11 @@ def label_questions(file: SiteFile, is_numeric: bool) -> list[Question]:
     elif rule.bound is not None:
         values = file.read(rule.column, "number", AS_WRITTEN)
     else:
-        labels = file.labels.tolist()
-        numbers = {each for each in set(labels) if each.lstrip("-").isdecimal()}
-        if not (numbers := numbers - {*file.data.classes}):
+        labels = file.cached("label counts", lambda: Counter(file.labels.tolist()))
+        numbers = [each for each in labels.keys() - data.classes if each.lstrip("-").isdecimal()]
+        if not numbers:
             return []
-        values = np.array([float(each) for each in labels if each in numbers])
+        values = np.repeat(list(map(float, numbers)), [labels[each] for each in numbers])
     distinct, counts = distinct_values(values)
     codes = list(filter(is_common_number, find_sentinels(distinct, counts)))
     if rule.bound is None:
