@@ -7,9 +7,12 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.int64]
+Numbers = NDArray[np.float64]
 
 
-def factorize(values: Array) -> tuple[list[Any], NDArray[np.int64]]:
+def factorize(values: Array) -> tuple[list[Any], Indices]:
     """Return the distinct values in order of appearance, and each value's index among them."""
     items = values.tolist()
     indices = {value: index for index, value in enumerate(dict.fromkeys(items))}

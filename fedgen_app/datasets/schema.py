@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field, model_serializer, model_validator
 
 from fedgen_app.common import limits
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.config.data import DataSettings
@@ -26,7 +27,7 @@ from fedgen_app.datasets.label_statistics import agree_regression, agree_surviva
 from fedgen_app.datasets.memory_maps import stored
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.statistics import FEATURES, AnyFeature, SiteStatistics
-from fedgen_app.datasets.table import Columns, Indices
+from fedgen_app.datasets.table import Columns
 from fedgen_app.tasks.classification import Classification
 from fedgen_app.tasks.registry import AnyTask
 

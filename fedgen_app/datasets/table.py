@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.memo import memoise_last
 
 DAY = 86_400  # dates are held as seconds since 1970
@@ -16,7 +17,6 @@ MAX_BLOCK_CELLS = 2**20  # a larger table goes column by column, so that it is n
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
-Indices = NDArray[np.int64]
 Kind = Literal[
     "number", "mixed", "date", "vector", "signal", "category", "events", "words", "pixels"
 ]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.errors import CellError, FedGenError, closest, suggest
 from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import column_key, normalize_text
@@ -35,7 +36,7 @@ from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import ONLY_BLANKS, SiteFile, build_request
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.statistics import SiteStatistics, describe_table
-from fedgen_app.datasets.table import Indices, Table, is_empty
+from fedgen_app.datasets.table import Table, is_empty
 from fedgen_app.inference.frames import lost_by_pandas
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.tasks.base import Task

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-Indices = NDArray[np.int64]
+from fedgen_app.common.arrays import Indices
 
 NUMBERS_AT_ONCE = 2**22
 

@@ -11,18 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgen_app.common import normalize
+from fedgen_app.common.arrays import Flags, Indices, Numbers
 from fedgen_app.common.errors import CellError, Choices, FedGenError
 from fedgen_app.common.normalize import MISSING, MISSING_AMONG_NUMBERS, column_key, value_key
 from fedgen_app.config.data import EVERY_COLUMN, ReadSettings
 from fedgen_app.datasets.cells import numbers, sentinels
 from fedgen_app.datasets.cells.dates import from_epoch, has_offset, read_date_column, read_dates
 from fedgen_app.datasets.cells.measurements import PERCENT, read_measurements, to_agreed_scale
-from fedgen_app.datasets.cells.numbers import DecimalMark, Flags, Numbers
+from fedgen_app.datasets.cells.numbers import DecimalMark
 from fedgen_app.datasets.cells.zones import to_utc
 from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.files.sheet import Sheet
 from fedgen_app.datasets.overlap import Hashes, mix_bits
-from fedgen_app.datasets.table import Indices
 
 IF_MISSING = "If it means 'missing', add it to data.missing"
 MAX_MAGNITUDE = 1e150  # its square must be finite

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgen_app.datasets.cells.numbers import Flags, Numbers
+from fedgen_app.common.arrays import Flags, Numbers
 from fedgen_app.datasets.table import DAY
 
 _NAMES = "january february march april may june july august september october november december"

@@ -12,10 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from fedgen_app.common.arrays import Indices, Numbers
 from fedgen_app.common.errors import LONGEST_CELL_SHOWN, CellError
 from fedgen_app.datasets.cells.column import Column
-from fedgen_app.datasets.cells.numbers import Numbers
-from fedgen_app.datasets.table import Indices
 
 IMAGES_SAMPLED = 50
 WHITE_LEVELS = (1, 255, 1023, 4095, 16_383, 65_535)

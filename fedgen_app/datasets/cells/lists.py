@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedgen_app.common.arrays import Numbers
 from fedgen_app.common.normalize import MISSING
 from fedgen_app.datasets.cells.column import MAX_MAGNITUDE, Column
-from fedgen_app.datasets.cells.numbers import Numbers
 from fedgen_app.datasets.table import Sequences
 
 _ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|\'([^\']*)\'|([^,;"\']+)')

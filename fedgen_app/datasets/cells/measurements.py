@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgen_app.datasets.cells.numbers import Flags, Numbers, ParsedNumbers, read_numbers
+from fedgen_app.common.arrays import Flags, Numbers
+from fedgen_app.datasets.cells.numbers import ParsedNumbers, read_numbers
 from fedgen_app.datasets.cells.units import factor_between
 from fedgen_app.datasets.columns.parsing import Parsing
 

@@ -8,12 +8,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Flags, Numbers
 from fedgen_app.common.normalize import MISSING
 
-Numbers = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 DecimalMark = Literal["point", "comma"]
 
 _WITH_POINT = (

@@ -13,16 +13,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedgen_app.common import normalize
+from fedgen_app.common.arrays import Indices, Numbers
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.cells import lists, sentinels
 from fedgen_app.datasets.cells.column import Column
 from fedgen_app.datasets.cells.dates import from_calendar, from_epoch, read_date_column
 from fedgen_app.datasets.cells.measurements import PERCENT, read_measurements
-from fedgen_app.datasets.cells.numbers import Numbers, read_numbers
+from fedgen_app.datasets.cells.numbers import read_numbers
 from fedgen_app.datasets.columns.profiles import ColumnProfile, Content, Trait
 from fedgen_app.datasets.features.summaries import are_series
 from fedgen_app.datasets.files.locate import IMAGES
-from fedgen_app.datasets.table import DAY, Indices
+from fedgen_app.datasets.table import DAY
 
 TEXTS_SAMPLED, LISTS_SAMPLED = 100, 500
 FEW, MANY, MIN_COUNTER_VALUES = 20, 8, 10

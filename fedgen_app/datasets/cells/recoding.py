@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedgen_app.common.arrays import Flags
 from fedgen_app.common.normalize import normalize_text, value_key
 from fedgen_app.config.data import ReadSettings
 from fedgen_app.datasets.cells.column import Column
-from fedgen_app.datasets.cells.numbers import Flags, cast_if_numeric
+from fedgen_app.datasets.cells.numbers import cast_if_numeric
 from fedgen_app.datasets.files.sheet import Sheet
 
 Replacements = Mapping[str, str | None]

@@ -6,8 +6,8 @@ from itertools import compress, takewhile
 
 import numpy as np
 
-from fedgen_app.datasets.cells.numbers import Numbers
-from fedgen_app.datasets.table import DAY, Indices
+from fedgen_app.common.arrays import Indices, Numbers
+from fedgen_app.datasets.table import DAY
 
 VALUES_EXAMINED = 5  # at each end: there may be several codes, and typos beyond them
 MIN_REPEATS, MIN_OTHERS, MAX_CODES = 5, 10, 20

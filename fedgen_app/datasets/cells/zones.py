@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgen_app.datasets.cells.numbers import Numbers
+from fedgen_app.common.arrays import Numbers
 
 # There is one zone for each rule of daylight saving time that many people live under.
 COMMON_ZONES = (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.normalize import column_key
@@ -14,7 +15,6 @@ from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.questions import Answer, Findings, Question
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import SiteFile
-from fedgen_app.datasets.table import Indices
 
 MAX_UNREADABLE_SHARE = 0.2  # from this share of the rows on, they raise a question
 

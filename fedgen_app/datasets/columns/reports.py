@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import name_key, setting_for, zeros_matter
 from fedgen_app.datasets.cells.profile import profile_column
@@ -22,7 +23,6 @@ from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.rows.timeline import Timeline
-from fedgen_app.datasets.table import Indices
 from fedgen_app.tasks.class_labels import check_discrete
 
 MAY_VARY = ("number", "date", "boolean", "category", "text")

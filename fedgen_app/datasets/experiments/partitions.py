@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.config.data import PartitionSettings
-from fedgen_app.datasets.table import Indices, rows_by_code
+from fedgen_app.datasets.table import rows_by_code
 
 # Enough for a training, a validation and a test row.
 MIN_UNITS = 10

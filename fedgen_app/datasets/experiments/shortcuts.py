@@ -7,8 +7,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.table import Indices, Table
+from fedgen_app.datasets.table import Table
 from fedgen_app.tasks.class_labels import class_indices
 
 

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from fedgen_app.audit.disclosure import count_subjects
+from fedgen_app.common.arrays import Indices
 from fedgen_app.config.data import DataSettings
-from fedgen_app.datasets.table import Indices, Sequences, Values
+from fedgen_app.datasets.table import Sequences, Values
 
 Inputs = NDArray[np.float32]
 

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.common import limits
-from fedgen_app.common.arrays import factorize
+from fedgen_app.common.arrays import Indices, factorize
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.features import base
 from fedgen_app.datasets.features.base import Context, Inputs, Reports, Standardised, Statistics
-from fedgen_app.datasets.table import Indices, Sequences, Values
+from fedgen_app.datasets.table import Sequences, Values
 
 UNKNOWN = -1
 BUCKETS = 2048

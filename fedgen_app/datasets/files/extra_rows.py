@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedgen_app.common.arrays import Numbers
 from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import MISSING, MISSING_AMONG_NUMBERS
-from fedgen_app.datasets.cells.numbers import Numbers, read_numbers
+from fedgen_app.datasets.cells.numbers import read_numbers
 from fedgen_app.datasets.files.sheet import ReadRequest, Sheet, SheetBuilder
 
 MAX_UNIT_ROWS, ROWS_COMPARED = 4, 40

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgen_app.common import limits
+from fedgen_app.common.arrays import Indices, Numbers
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import column_key, normalize_text
 from fedgen_app.config.data import ReadSettings
 from fedgen_app.datasets.cells import numbers
-from fedgen_app.datasets.cells.numbers import DecimalMark, Numbers
+from fedgen_app.datasets.cells.numbers import DecimalMark
 from fedgen_app.datasets.files.singles import widen
 from fedgen_app.datasets.memory_maps import is_large, stored
-from fedgen_app.datasets.table import Indices
 
 UNNAMED = "unnamed-"
 MAX_NAME_LENGTH = 1_000

@@ -7,9 +7,9 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, edges_between_equal
 from fedgen_app.datasets.overlap import Hashes
-from fedgen_app.datasets.table import Indices
 
 Points = NDArray[np.float32]  # [rows, standardised columns]
 

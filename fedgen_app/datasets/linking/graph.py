@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.datasets.table import Indices
+from fedgen_app.common.arrays import Indices
 
 Edges = NDArray[np.int64]  # [2, edges]
 NO_EDGES: Edges = np.empty((2, 0), dtype=np.int64)

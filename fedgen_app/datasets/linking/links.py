@@ -12,6 +12,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.memo import memoise_last
 from fedgen_app.common.normalize import column_key
@@ -29,7 +30,6 @@ from fedgen_app.datasets.table import (
     DAY,
     MAX_BLOCK_CELLS,
     Columns,
-    Indices,
     Kind,
     Sequences,
     StackedColumns,

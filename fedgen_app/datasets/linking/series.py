@@ -1,14 +1,11 @@
 """Detect rows that are really a series: overlapping windows, or readings close in time."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Indices, Numbers
 from fedgen_app.datasets.linking.duplicates import Points, evenly_spaced
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges
 from fedgen_app.datasets.overlap import hash_floats, mix_bits
-from fedgen_app.datasets.table import Indices
-
-Numbers = NDArray[np.float64]
 
 SHORTEST_WINDOW, LONGEST_MATCH, WINDOWS_PROBED = 4, 16, 6
 MIN_ROWS, PAIRS_SAMPLED = 60, 500

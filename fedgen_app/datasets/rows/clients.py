@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedgen_app.common import limits
-from fedgen_app.common.arrays import factorize
+from fedgen_app.common.arrays import Indices, factorize
 from fedgen_app.common.errors import FedGenError, PrivateError, suggest
 from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.normalize import as_number, name_key, value_key
@@ -29,7 +29,7 @@ from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.rows.timeline import Timeline
-from fedgen_app.datasets.table import Indices, rows_by_code
+from fedgen_app.datasets.table import rows_by_code
 
 Clients = dict[str, Callable[[], Records]]
 Opener = Callable[[str, DataSettings, str], SiteFile]  # takes a source and its site's name

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedgen_app.common.arrays import Flags
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import BOOLEANS, is_boolean_pair, value_key
 from fedgen_app.datasets.cells.column import ANSWERS
 from fedgen_app.datasets.cells.dates import read_dates
-from fedgen_app.datasets.cells.numbers import Flags
 from fedgen_app.datasets.columns.parsing import AS_WRITTEN, BY_CELL
 from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
 

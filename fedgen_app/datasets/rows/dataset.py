@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.normalize import value_key
@@ -33,7 +34,7 @@ from fedgen_app.datasets.rows.split_record import NEW
 from fedgen_app.datasets.rows.splits import split_by_hash, split_examples, split_readings
 from fedgen_app.datasets.rows.subgroups import Subgroups, read_subgroup, shareable_subgroups
 from fedgen_app.datasets.rows.timeline import Timeline
-from fedgen_app.datasets.table import SPLITS, Indices, Kind, Split, Table
+from fedgen_app.datasets.table import SPLITS, Kind, Split, Table
 
 # From this many people per `min-count` on, a statistic must rest on enough people, and not rows.
 PEOPLE_PER_MIN_COUNT = 2

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.datasets.fingerprint import fingerprint, stat_files
 from fedgen_app.datasets.linking.links import Links
 from fedgen_app.datasets.plan import EarlierSite, Plan
@@ -14,7 +15,7 @@ from fedgen_app.datasets.rows.row_keys import MIN_DISTINCT, Recipe, RowKeys, dis
 from fedgen_app.datasets.rows.split_record import NEW, SplitRecord
 from fedgen_app.datasets.rows.splits import without_overlap
 from fedgen_app.datasets.rows.timeline import Timeline
-from fedgen_app.datasets.table import SPLITS, Indices
+from fedgen_app.datasets.table import SPLITS
 
 TRAIN, TEST = SPLITS.index("train"), SPLITS.index("test")
 BEYOND_CHANCE, NEARLY_ALL = 3, 0.8  # a factor on the share of rows that match, and a share

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import factorize
+from fedgen_app.common.arrays import Indices, factorize
 from fedgen_app.common.memo import memoise_last
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.plan import Plan, PlannedColumn
@@ -16,15 +16,7 @@ from fedgen_app.datasets.rows.forecasts import clock
 from fedgen_app.datasets.rows.label_values import Labels, has_label
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.times import read_times
-from fedgen_app.datasets.table import (
-    MIXED,
-    BlockColumns,
-    Indices,
-    Kind,
-    Sequences,
-    Table,
-    Values,
-)
+from fedgen_app.datasets.table import MIXED, BlockColumns, Kind, Sequences, Table, Values
 
 NUMERIC = ("number", "log", "boolean", "elapsed")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fedgen_app.common.arrays import Array
+from fedgen_app.common.arrays import Array, Indices
 from fedgen_app.datasets.rows.label_values import Labels, has_label
-from fedgen_app.datasets.table import DAY, Indices
+from fedgen_app.datasets.table import DAY
 
 CYCLES = (DAY, 7 * DAY, 365.25 * DAY)
 HARMONICS = 3

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Numbers
 from fedgen_app.common.normalize import BOOLEANS, value_key
-from fedgen_app.datasets.cells.numbers import Numbers
 from fedgen_app.datasets.columns.parsing import AS_WRITTEN
 from fedgen_app.datasets.plan import Plan
 from fedgen_app.datasets.rows.labels import LabelRule

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.datasets.table import Indices
+from fedgen_app.common.arrays import Indices
 
 CELLS_READ_AHEAD = 2**17
 

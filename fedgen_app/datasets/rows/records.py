@@ -8,13 +8,13 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import factorize
+from fedgen_app.common.arrays import Indices, factorize
 from fedgen_app.common.errors import Choices
 from fedgen_app.common.normalize import name_key
 from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.plan import PlannedColumn
 from fedgen_app.datasets.rows.site_file import SiteFile
-from fedgen_app.datasets.table import Indices, Sequences, Values
+from fedgen_app.datasets.table import Sequences, Values
 
 
 @dataclass(frozen=True)

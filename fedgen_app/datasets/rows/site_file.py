@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.errors import FedGenError, PrivateError, suggest
 from fedgen_app.common.normalize import (
     MISSING,
@@ -28,7 +29,7 @@ from fedgen_app.datasets.files.sheet import ReadRequest, Sheet
 from fedgen_app.datasets.rows.conditions import apply_rule, passing_rows
 from fedgen_app.datasets.rows.labels import OUTCOMES, LabelRule
 from fedgen_app.datasets.rows.number_block import NumberBlock
-from fedgen_app.datasets.table import MIXED, Indices, Sequences, Values
+from fedgen_app.datasets.table import MIXED, Sequences, Values
 
 if TYPE_CHECKING:
     from fedgen_app.datasets.encoders.pretrained import Encoder

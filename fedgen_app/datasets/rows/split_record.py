@@ -18,10 +18,10 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.datasets.cache import cache_folder, write_private
 from fedgen_app.datasets.overlap import Hashes
 from fedgen_app.datasets.rows.row_keys import Recipe, RowKeys
-from fedgen_app.datasets.table import Indices
 
 NEW = 3  # in place of a split's index, for a row that no record has
 

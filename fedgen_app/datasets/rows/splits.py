@@ -6,17 +6,14 @@ Labels play no part, except that a series whose classes follow one another is cu
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fedgen_app.common.arrays import Indices, Numbers
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.linking.links import Links
 from fedgen_app.datasets.overlap import mix_bits, number_repeats
 from fedgen_app.datasets.rows.examples import Examples
 from fedgen_app.datasets.rows.timeline import Timeline
-from fedgen_app.datasets.table import Indices
-
-Numbers = NDArray[np.float64]
 
 # With this many groups each is assigned by its name's hash, and so alike at every site.
 MIN_GROUPS_FOR_HASHING = 30

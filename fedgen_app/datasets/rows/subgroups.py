@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from fedgen_app.common.arrays import Array, factorize
+from fedgen_app.common.arrays import Array, Indices, factorize
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import MAX_SUBGROUP_VALUES
@@ -19,7 +19,6 @@ from fedgen_app.datasets.rows.conditions import apply_condition
 from fedgen_app.datasets.rows.labels import LabelRule
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import SiteFile
-from fedgen_app.datasets.table import Indices
 
 SETTING = "data.subgroups"
 ANSWERS = np.array(["no", "yes", ""], dtype=object)

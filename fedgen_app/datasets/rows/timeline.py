@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen_app.common.arrays import factorize
+from fedgen_app.common.arrays import Indices, factorize
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.config.data import XES_CASE, DataSettings
 from fedgen_app.datasets.cells.zones import zone_where_ambiguous
@@ -20,7 +20,7 @@ from fedgen_app.datasets.rows.label_values import Labels, has_label, read_labels
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.times import has_dates, read_times
 from fedgen_app.datasets.rows.traces import decided_labels, had_time_to_finish, labelled_prefixes
-from fedgen_app.datasets.table import DAY, Indices, Table
+from fedgen_app.datasets.table import DAY, Table
 
 GAP_FACTOR = 1.5  # times the usual step: one lost reading is a gap, and a little jitter is not
 STEP_TOLERANCE = 1.05  # an interval within this factor of the step needs no resampling

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fedgen_app.common.arrays import Numbers
 from fedgen_app.common.normalize import column_key
 from fedgen_app.datasets.cells.dates import from_calendar
-from fedgen_app.datasets.cells.numbers import Numbers
 from fedgen_app.datasets.cells.profile import holds_dates
 from fedgen_app.datasets.cells.zones import to_utc
 from fedgen_app.datasets.rows.site_file import SiteFile

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgen_app.common.arrays import Array
+from fedgen_app.common.arrays import Array, Indices
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.rows.label_values import Labels
 from fedgen_app.datasets.rows.labels import OUTCOMES
-from fedgen_app.datasets.table import Indices
 
 # A trace may be unfinished if the log ends sooner after its start than this share of traces last.
 FINISHED_SHARE, MIN_TRACES = 0.95, 20
