@@ -5,6 +5,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false # it would load from another host
+extra_css: [site.css]
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -13,10 +14,10 @@ validation:
 nav:
   - Home: index.md
   - Try it: try.md
-  - Bring your data: [own-data.md, tasks.md]
+  - Bring your data: [{Files and columns: own-data.md}, {Other tasks: tasks.md}]
   - Train: [training.md, personal.md, running.md]
-  - Read the report: [report.md, audit.md]
-  - Use the model: [using-a-model.md, serving.md]
-  - Go live: [deployment.md, privacy.md]
+  - Read the report: [{Answers and the model card: report.md}, audit.md]
+  - Use the model: [{Predict and adapt: using-a-model.md}, serving.md]
+  - Deploy: [{Server and sites: deployment.md}, privacy.md]
   - Research: [paper.md, extending.md]
   - Reference: [settings.md, results.md, benchmarks.md]
