@@ -56,7 +56,9 @@ def test_a_run_that_stops_at_any_write_resumes_to_the_same_result(clinics, monke
 
 def test_a_full_disk_says_how_to_go_on(clinics, tmp_path):
     folder = clinics({"rounds": 1}).folder
-    limited = f"trap '' XFSZ; ulimit -f 8; exec '{FEDGEN}' run '{folder.config}' --out out"
+    # Python would write truncated bytecode, and every later import of those modules would fail.
+    limited = "export PYTHONDONTWRITEBYTECODE=1; trap '' XFSZ; ulimit -f 8; "
+    limited += f"exec '{FEDGEN}' run '{folder.config}' --out out"
     result = subprocess.run(["sh", "-c", limited], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.startswith("Error: Cannot write")
