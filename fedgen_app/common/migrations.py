@@ -103,6 +103,7 @@ def migrate_summary(summary: Json) -> Json:
     tested += ("baselines",)
     summary = dict.fromkeys([*added, *(f"test_{key}" for key in tested)]) | summary
     summary = {"deliver": "last", "delivered_round": summary["rounds_completed"]} | summary
+    summary = {"calibrated_on": summary["calibration"] and "validation-rows"} | summary
     if privacy := summary["privacy"]:
         privacy |= {"real_nodes": None, "kept_back": {}} | privacy
     if personal := summary.get("personal"):

@@ -25,7 +25,6 @@ def data_facts(run: StoredRun) -> Content:
     trained = sum(not each["unseen"] for each in run.sites.values())
     unseen = len(run.sites) - trained
     tested = pluralize(unseen, "unseen site") if run.has_unseen else "the training sites"
-    about = "About " if run.is_private else ""
     training, test = stored.get("training_rows"), summary.get("test_rows")
     return html.facts(
         {
@@ -33,10 +32,10 @@ def data_facts(run: StoredRun) -> Content:
             "One example": _example(run),
             "Training": training
             and (
-                f"{about}{pluralize(training, run.noun)} at {pluralize(trained, 'site')}, for ",
+                f"{run.count(training).capitalize()} at {pluralize(trained, 'site')}, for ",
                 f"{pluralize(stored['inputs'], 'input')} after encoding.",
             ),
-            "Test": test and f"{about}{pluralize(test, run.noun)} at {tested}.",
+            "Test": test and f"{run.count(test).capitalize()} at {tested}.",
             "Split": _split(run),
             "Rows kept": data.filter and ("Those with ", html.names(data.filter), "."),
             "Weights": data.weight and ("Training rows count by ", html.name(data.weight), "."),
@@ -84,6 +83,7 @@ def predictors(run: StoredRun) -> Iterator[Content]:
         names = summary["features"] and (html.names(summary["features"], PREDICTORS_SHOWN), ". ")
         yield html.p(names, NOT_STORED)
         return
+    types = {each["type"] for each in summary["data"]["features"].values()}
     masked = {*summary["suppressed"]}
     rows = [
         [
@@ -102,7 +102,8 @@ def predictors(run: StoredRun) -> Iterator[Content]:
         yield _table(headers, rows, PREDICTORS_SHOWN, "predictor")
         yield html.aside(
             f"These describe the training {run.noun}s. Any quartiles are approximate, as they are "
-            "pooled from the sites' own."
+            "pooled from the sites' own.",
+            " Among numbers, a word counts as missing." if "mixed" in types else None,
         )
     yield html.p(IMPUTATION)
     left_out = summary["columns_left_out"].items()

@@ -32,7 +32,7 @@ def method_facts(run: StoredRun) -> Content:
             "Model selection": _selection(run),
             "Predictor selection": _predictor_selection(run),
             "Class imbalance": _imbalance(run) if summary["task"] == "classification" else None,
-            "Recalibration": CALIBRATED_ON.get(summary.get("calibrated_on", ""), "None."),
+            "Recalibration": CALIBRATED_ON.get(summary["calibrated_on"], "None."),
             "Output": task.output(),
             "Updated from": summary.get("earlier") and html.name(summary["earlier"]["run"]),
             "Privacy": _privacy(run),
@@ -66,12 +66,13 @@ def _training(run: StoredRun) -> Content:
     settings, start, rounds = run.settings, run.summary["start"], run.summary["rounds_completed"]
     if run.is_private:
         return f"{pluralize(rounds, 'step')} of gradient descent on clipped, noisy gradients."
-    penalty = (start or {}).get("penalty")
+    is_plain = run.summary.get("model") == "linear" and not settings.model.penalty
+    penalty = None if is_plain else (start or {}).get("penalty")
     ridge = f", with a ridge penalty of {format_quantity(penalty)}" if penalty else ""
     strategy = html.name(settings.global_strategy or settings.strategy)
     return [
         start and f"An exact fit from sums over the sites{ridge}. ",
-        (f"{pluralize(rounds, 'round')} of the strategy ", strategy, ". ") if rounds else None,
+        ("The strategy ", strategy, f" ran for {pluralize(rounds, 'round')}. ") if rounds else None,
         ("Then personal models, by ", html.name(settings.strategy), ".")
         if run.personal and run.has_global_model
         else None,

@@ -28,7 +28,7 @@ def gains_answer(run: StoredRun) -> Content:
     )
     ahead, behind = sum(each["gain"] > 0 for each in gains.values()), _clearly_behind(gains)
     level = sum(each["gain"] == 0 for each in gains.values())
-    ties = f", and {level:,} as well" if level else ""
+    ties = f", and {level:,} tied" if level else ""
     is_error = metric_of(metric).lower_is_better
     margin = f"{CLEAR_SHARE:.0%}" if is_error else f"{100 * CLEAR_LOSS:.0f} points"
     return html.answer(

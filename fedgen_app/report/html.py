@@ -65,8 +65,8 @@ def joined(items: Sequence[Content], limit: int = NAMES_SHOWN) -> Markup:
 
 def estimate(metric: str, value: float | None, interval: Sequence[float] | None) -> Content:
     """Write a score with its interval. That of a single group has no width, and says nothing."""
-    ends = interval if interval and interval[0] < interval[1] else ()
-    limits = " to ".join(format_score(metric, each) for each in ends)
+    ends = dict.fromkeys(format_score(metric, each) for each in interval or ())
+    limits = " to ".join(ends) if len(ends) > 1 else ""
     return format_score(metric, value), limits and (" ", tag("span", f"({limits})", class_="soft"))
 
 
@@ -159,8 +159,8 @@ def answer(question: str, *content: Content, tone: str = "", more: str | None = 
     return tag("article", tag("h2", question), content, details, class_=tone)
 
 
-def part(heading: str, *content: Content, id: str = "") -> Markup:
-    return tag("article", tag("h3", heading), content, id=id)
+def part(heading: str, *content: Content) -> Markup:
+    return tag("article", tag("h3", heading), content)
 
 
 def action(

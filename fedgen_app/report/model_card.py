@@ -32,7 +32,7 @@ def model_card(run: StoredRun) -> Iterator[Content]:
         "What a run cannot know": statements.statements_part(run),
     }
     for heading, content in parts.items():
-        yield html.part(heading, content, id=html.anchor(f"card {heading}"))
+        yield html.part(heading, content)
 
 
 def _discrimination(run: StoredRun) -> Iterator[Content]:

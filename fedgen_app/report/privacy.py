@@ -71,9 +71,8 @@ def privacy_section(run: StoredRun) -> Iterator[Content]:
         yield html.bullets([each[0].upper() + each[1:] for each in privacy["left_out"]], 10)
     else:
         yield html.p(
-            f"A value or a cell with under {run.settings.data.min_count} rows or people stayed at "
-            "its site. "
-            if run.settings.data.min_count > 1
+            f"A site named only the values that {least} or more of its rows or people have. "
+            if (least := run.settings.data.min_count) > 1
             else None,
             "A model and its sums can still reveal rows. The only formal guarantee is ",
             ("differential privacy, as with ", html.code("privacy.epsilon: 3"), "."),

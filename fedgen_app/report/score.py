@@ -51,10 +51,7 @@ def _paragraphs(run: StoredRun) -> Iterator[Content]:
         yield html.lead(run.metric.format(score), text), html.p("There is no global model.")
         return
     tested = [site for site in ranked_sites(run) if site.unseen == run.has_unseen]
-    total = run.summary.get("test_rows") or sum(site.rows for site in tested)
-    rows = pluralize(total, run.noun)
-    if run.is_private:
-        rows = f"about {total:,} {'people' if run.settings.data.group else 'rows'}"
+    rows = run.count(run.summary.get("test_rows") or sum(site.rows for site in tested))
     metric, count = run.headline_name, run.summary.get("test_sites", len(tested))
     value = format_score(metric, run.summary[f"test_{metric}"])
     if not run.has_unseen:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.metrics import Metric, metric_of
 from fedgen_app.common.migrations import migrate_round
 from fedgen_app.config.keys import is_name
@@ -118,6 +119,12 @@ class StoredRun:
     @property
     def test_score(self) -> float | None:
         return self.summary[f"test_{self.score_name}"]
+
+    def count(self, examples: int) -> str:
+        """Write a number of examples. Differential privacy counts each person once, with noise."""
+        if not self.is_private:
+            return pluralize(examples, self.noun)
+        return f"about {examples:,} {'people' if self.settings.data.group else 'rows'}"
 
     def curve(self, part: str, key: str) -> list[Point]:
         """Return a metric by round. A custom strategy may log anything, so keep only numbers."""

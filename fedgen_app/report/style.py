@@ -73,7 +73,7 @@ summary { color: var(--blue); cursor: pointer; }
 .printed > section { font-size: .9rem; }
 .facts { display: grid; grid-template-columns: 11rem minmax(0, 1fr); gap: .3rem 1rem;
   max-width: none; }
-.facts dt { margin: 0; }
+.facts dt { margin: 0; break-after: auto; }
 .facts dd { color: inherit; }
 .statement { white-space: pre-line; }
 .paper { display: none; }

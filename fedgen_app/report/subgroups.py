@@ -12,8 +12,8 @@ from fedgen_app.report.tasks import task_report
 
 EXAMPLE = "data.subgroups: [COLUMN, 'COLUMN >= 65']"
 WITHIN_SITES = (
-    "The {} here compares only rows of the same site, so it can differ from the headline's. It is "
-    "lower in any subgroup that a strong predictor defines. "
+    "The {} here compares only rows of the same site, so it can differ from the headline's. It "
+    "tends to be lower in a subgroup that a strong predictor defines. "
 )
 
 
@@ -72,8 +72,8 @@ def _results(run: StoredRun, overall: Record, groups: dict[str, Record]) -> Iter
     yield html.aside(
         f"These are on {run.scope}. ",
         None if metric_of(metric).lower_is_better else WITHIN_SITES.format(metric_name(metric)),
-        "The counts fall short of the total where a site kept back a small subgroup, and enough "
-        "other rows to hide it (min-cell)."
+        "The counts fall short of the total where a site lacks the column, or kept back rows so "
+        "that no subtraction shows a few people (min-cell)."
         if is_short
         else None,
     )

@@ -19,13 +19,16 @@ def describe_data(run: RunFederation) -> dict[str, Any]:
     schema, task, is_private = run.schema, run.schema.task, bool(run.settings.privacy.epsilon)
     types, references = {each.name: each.type for each in schema.plan.columns}, schema.references
     clients = sorted(run.grid.clients.values(), key=lambda each: each.name)
+    all_compared = all(run.grid.policy_of(name).release_checks for name in run.grid.training)
     features = {}
     for feature in schema.latest_features or schema.features:
         kind, reference = types.get(feature.name), references.columns.get(feature.name, Reference())
         features[feature.name] = {
             "type": feature.kind if feature.kind in ("signal", "events") else kind or feature.kind,
             "missing": reference.missing,
-            "most_missing": None if reference.missing is None else reference.most_missing,
+            "most_missing": reference.most_missing
+            if all_compared and reference.missing is not None
+            else None,
             "quartiles": _quartiles(reference, kind == "log")
             if kind in ("number", "log")
             else None,

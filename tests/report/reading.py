@@ -28,7 +28,7 @@ class Report:
         self.text = words(self.html)
         self.answers = self._headed(r"<article[^>]*><h2>(.*?)</h2>(.*?)</article>")
         self.actions = self._headed(r'<article class="action"><h3>(.*?)</h3>(.*?)</article>')
-        self.parts = self._headed(r"<article(?: id[^>]*)?><h3>(.*?)</h3>(.*?)</article>")
+        self.parts = self._headed(r"<article><h3>(.*?)</h3>(.*?)</article>")
         self.sections = self._headed(r"<summary><h2>(.*?)</h2></summary>(.*?)</section>")
         lines = re.findall(r'<code class="line">(.*?)</code>', self.html, re.DOTALL)
         self.lines = list(map(html.unescape, lines))

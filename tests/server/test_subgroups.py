@@ -169,6 +169,16 @@ def test_a_bad_entry_stops_the_run_before_training(tmp_path, entry, message):
     assert message in questions_about(data | {"subgroups": entry})
 
 
+def test_a_column_that_only_some_sites_have_gives_their_results(clinics):
+    patients(seed=2).assign(arm=[*"xy"] * 60).to_csv(clinics.files["c"], index=False)
+    overrides = {"data.subgroups": "arm", "data.ignore": "arm", "rounds": 1}
+    with pytest.raises(FedGenError, match=r"no column 'arm' at u\. Remove it"):
+        clinics(overrides)
+    summary = clinics(overrides | {"data.test-clients": []}).summary
+    assert sum(each["rows"] for each in summary["subgroups"]["groups"]["arm"].values()) == 24
+    assert any("no column 'arm' at a, b, u." in each for each in summary["notices"])
+
+
 def test_differential_privacy_refuses_them(clinics):
     with pytest.raises(FedGenError, match=r"privacy\.epsilon has no budget for data\.subgroups"):
         clinics.request({"data.subgroups": "smoker", "privacy.epsilon": 3, "model.name": "auto"})

@@ -32,7 +32,9 @@ def read_subgroup(records: Records, entry: str) -> Array | None:
     """Return each row's value, with "" for a missing one, or None if no file has the column."""
     if not any(file.has(LabelRule.parse(entry, file.sheet.names).column) for file in records.files):
         return None
-    values: Array = records.gather(partial(_read, entry=entry))
+    values: Array = records.gather(
+        lambda file: file.cached((SETTING, entry), partial(_read, file, entry))
+    )
     if len({*values.tolist()} - {""}) > MAX_SUBGROUP_VALUES:
         raise FedGenError(
             f"{SETTING}: '{entry}' has over {MAX_SUBGROUP_VALUES} values. Compare it instead, as "
