@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from fedgen_app.cli.draft_times import series_time
 from fedgen_app.common.errors import FedGenError, suggest
 from fedgen_app.common.formatting import pluralize
 from fedgen_app.common.normalize import column_key
@@ -44,7 +45,8 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
     if label:
         _check_label(LabelRule.parse(label, sheet.names), sheet)
     comment = "the column to predict, or a test such as 'score > 3'" if label else GUESS
-    label = label or _likely_label(guesses)
+    is_timed_log = not label and XES_CASE in guesses and XES_TIME in guesses
+    label = label or ("" if is_timed_log else _likely_label(guesses))
 
     def count_distinct(name: str) -> int:
         return len(Column(sheet, name, reading).distinct[0])
@@ -58,10 +60,14 @@ def draft_config(patterns: Sequence[str], label: str | None, folder: Path) -> st
         "# Drafted by 'fedgen init'. Try it with 'fedgen check', then 'fedgen run'.",
         "data:",
         _line("train", _relative_paths(patterns, folder), pluralize(len(sources), "file")),
-        _line("label", label, comment),
+        _line("label", label, comment) if label else _line("derive", "remaining-time", GUESS),
         *([header] if reading.header is False else []),
         *_client_lines(sources, site, is_constant=site is not None and count_distinct(site) == 1),
-        *_optional_lines(guesses, group=max(repeated, key=count_distinct, default=None)),
+        *(
+            _log_lines(guesses, has_label=bool(label))
+            if XES_CASE in guesses
+            else _optional_lines(sheet, guesses, max(repeated, key=count_distinct, default=None))
+        ),
         "",
         "  # How the first file reads. To change a type, uncomment this line and that one.",
         "  # types:",
@@ -145,23 +151,36 @@ def _client_lines(sources: Sequence[str], site: str | None, is_constant: bool) -
     yield _line("# test", "new-site.csv", "files from sites that take no part in training")
 
 
-def _optional_lines(guesses: dict[str, str], group: str | None) -> Iterator[str]:
-    if XES_CASE in guesses:
-        yield _line("case", XES_CASE, "each trace is one example")
-        if XES_TIME in guesses:
-            yield _line("time", XES_TIME, "orders a trace's events")
+def _log_lines(guesses: dict[str, str], has_label: bool) -> Iterator[str]:
+    yield _line("case", XES_CASE, "each trace is one example")
+    if XES_TIME in guesses:
+        yield _line("time", XES_TIME, "orders a trace's events")
+    if has_label:
         yield _line("# derive", "remaining-time", "or next, or ever: a label from later events")
-        yield _line("# prefix", 10, "predict from a case's first events alone")
-        yield _line("# features", ["concept:name"], "omit whatever is known only at a case's end")
+    else:
+        yield _line("# label", "COLUMN", "for derive: next or ever, or without derive")
+    yield _line("# prefix", 10, "predict from a case's first events alone")
+
+
+def _optional_lines(sheet: Sheet, guesses: dict[str, str], group: str | None) -> Iterator[str]:
+    if series := series_time(sheet, guesses):
+        names, season = series
+        window = {"length": season or 12, "horizon": [1, season] if season else 1}
+        yield _line("# time", names if names[1:] else names[0], "the rows follow at a regular step")
+        yield _line("# window", window, "with time, forecasts so many readings ahead")
+        yield _line("# recording", "COLUMN", "names each series, if a site has several")
         return
-    time = next((name for name in guesses if guesses[name] == "date"), "time")
+    time = next((name for name in guesses if guesses[name] == "date"), None)
     if group:
         yield _line("# group", group, "keeps one person's rows in one split; runs detect this one")
     else:
         yield _line("# group", "COLUMN", "keeps a person's rows in one split, if there are several")
     yield _line("# duration", "COLUMN", "for survival; the label then says if the event was seen")
-    yield _line("# time", time, "test on each site's latest rows")
-    yield _line("# window", {"length": 24, "step": 12}, "cut into windows; add horizon to forecast")
+    yield _line("# time", time or "COLUMN", "test on each site's latest rows")
+    yield _line("# window", {"length": 24}, "cut into windows; add horizon to forecast")
+    if time:
+        yield _line("# case", group or "COLUMN", "with time, if the rows are the events of cases")
+        yield _line("# derive", "remaining-time", "or next, or ever: a label from later events")
 
 
 def _type_line(name: str, guess: str) -> str:

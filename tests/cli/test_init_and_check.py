@@ -86,3 +86,13 @@ def test_a_draft_keeps_a_public_address(tmp_path, fedgen, monkeypatch):
     three_sites(tmp_path / "sst2")
     fedgen("init", "public://sst2/*.csv", "--out", "configs/my.yaml")
     assert load_settings("configs/my.yaml").data.train == ["public://sst2/*.csv"]
+
+
+def test_a_draft_for_a_series_forecasts_once_its_lines_are_uncommented(tmp_path, fedgen):
+    times = pd.date_range("2024-01-25", periods=400, freq="h")
+    parts = {"a": times.year, "b": times.month, "c": times.day, "d": times.hour}
+    write_sites(tmp_path, all=pd.DataFrame(parts | {"kw": times.hour + 0.5}))
+    draft = fedgen("init", "all.csv", "--label", "kw")
+    (tmp_path / "my.yaml").write_text(re.sub(r"# (time:|window:)", r"\1", draft))
+    data = load_settings("my.yaml").data
+    assert (data.time, data.window.horizons, data.window.step) == ([*"abcd"], [1, 24], None)
