@@ -69,7 +69,8 @@ def audit_features(schema: Schema) -> Features:
         schema.plan.left_out_reasons,
         classes,
         [binning_of(each, bool(schema.steps)) for each in schema.features],
-        list(map(_count_tokens, schema.features)),
+        # A forecast's windows overlap, and its categories, such as the wind's direction, are local.
+        [0 if schema.plan.own_past else _count_tokens(each) for each in schema.features],
         {each.name: each.values for each in schema.features if isinstance(each, Events)},
         schema.task.has_quantities,
         getattr(schema.task, "positive", EVENT),

@@ -15,7 +15,7 @@ from fedgen_app.datasets.features.base import Feature
 from fedgen_app.datasets.features.categorical import Categorical
 from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Numeric
-from fedgen_app.datasets.plan import EarlierSite, Plan
+from fedgen_app.datasets.plan import EarlierSite, Plan, join_periods
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.tasks.classification import Classification
 from fedgen_app.tasks.registry import AnyTask
@@ -50,6 +50,7 @@ class Continuation:
             columns.append(column)
         kept = {key: getattr(earlier, key) for key in OF_THE_LABEL}
         plan = fresh.model_copy(update=kept | {"columns": columns, "earlier": self.sites})
+        plan.learnt_period = join_periods([earlier.learnt_period, fresh.learnt_period])
         # The same files give the same split only if the same columns link their rows.
         if plan.model_dump(include=OF_THE_SPLIT) != earlier.model_dump(include=OF_THE_SPLIT):
             plan.earlier = {

@@ -26,7 +26,9 @@ from fedgen_app.datasets.questions import Answer, Question
 NAMES_SHOWN = 4
 LAGS, MAX_LABEL_LAGS = 3, 200
 MIN_SHARED_CODES = 0.8  # of a site's commonest values; measurements coincide far less
-LeftOut = Literal["identifier", "people", "index", "empty", "unreadable", "rare", "noise"]
+LeftOut = Literal[
+    "identifier", "people", "index", "empty", "unreadable", "rare", "noise", "hindsight"
+]
 LEFT_OUT: dict[str, str] = {
     "identifier": "looks like a row identifier",
     "people": "looks like an identifier of people or things, and its values stay at their site",
@@ -35,9 +37,11 @@ LEFT_OUT: dict[str, str] = {
     "unreadable": "holds nested or binary values",
     "rare": "has no value in enough rows or groups at a site (data.min-count)",
     "noise": "has too few rows of any value or size to show through the noise of privacy.epsilon",
+    "hindsight": "seems to be known only later in a case (data.features can keep it)",
 }
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
+Period = tuple[float, float]  # in seconds since 1970
 # For each of some columns, the share of a site's commonest values that other sites have too.
 MeasureSharing = Callable[[list[str]], Mapping[str, float]]
 
@@ -71,6 +75,7 @@ class Plan(BaseModel):
     label_median: float | None = None  # above which a quantity agrees with an injected shortcut
     season: int = 0  # the readings in one, or 0 in a stored forecast that had no baselines
     own_past: str | None = None  # the label's column, if it is a feature of a quantity's forecast
+    learnt_period: Period | None = None  # in which some site's readings train a forecast
     label_keeps_zeros: bool = False  # whether 042 and 0042 are two classes
     robust: bool = False  # whether scaling leaves outliers out
     linked: bool = False  # whether rows that depend on each other stay in one split
@@ -128,6 +133,8 @@ def agree_plan(
         is_ditto = found.type == "category" and found.most("ditto")
         if not declared and (reason := _exclusion_reason(found, roles[key], data)):
             plan.left_out[found.name] = reason
+        elif found.any("hindsight") and key not in map(column_key, data.features):
+            plan.left_out[found.name] = "hindsight"
         elif question := _type_question(found, roles[key], declared):
             questions.append(question)
         elif not declared and data.noun == "row" and is_ditto:
@@ -135,6 +142,8 @@ def agree_plan(
         else:
             shared = shares.get(found.name, 0)
             column = _plan_column(found, roles[key], declared, key in partial, shared)
+            if data.case and not declared and column.per_step and found.numbers_things:
+                column.type, column.parsing = "category", found.parsing("category", False)
             if column.parsing and (revision := revisions.get(column.type)):
                 column.parsing = column.parsing.model_copy(update={"revision": revision})
             plan.columns.append(column)
@@ -148,6 +157,8 @@ def agree_plan(
         for key, role in roles.items()
         if role in (Role.IDENTIFIER, Role.ROW_IDENTIFIER)
         and not (evidence[key].most("counter") or evidence[key].most("gappy"))
+        # Series that begin together number their readings alike, from wherever they were cut.
+        and not (data.window.length and evidence[key].most("increasing", "unique"))
     ]
     plan.counters = [names[key] for key in wanted if evidence[key].most("unique", "whole")]
     if plan.linked:
@@ -164,6 +175,7 @@ def _plan_label(plan: Plan, reports: Mapping[str, ColumnReport], data: DataSetti
         plan.season = (
             window.season or median_low(each.season for each in sites) or window.length or 1
         )
+        plan.learnt_period = join_periods(each.learnt_period for each in sites)
     if plan.task == "classification":
         if len(window.horizons) > 1:
             raise FedGenError("data.window.horizon: classes take one horizon. Make a run for each.")
@@ -176,6 +188,11 @@ def _plan_label(plan: Plan, reports: Mapping[str, ColumnReport], data: DataSetti
     plan.label_parsing = Parsing(finds_sentinels=False, unit=found.unit, magnitude=found.magnitude)
     if medians := [each.label_median for each in sites if each.label_median is not None]:
         plan.label_median = median(medians)
+
+
+def join_periods(periods: Iterable[Period | None]) -> Period | None:
+    times = [time for each in periods if each for time in each]
+    return (min(times), max(times)) if times else None
 
 
 def _plan_forecast(plan: Plan, data: DataSettings, names: Mapping[str, str], dated: bool) -> None:

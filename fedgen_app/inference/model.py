@@ -219,7 +219,7 @@ class Model:
 
     def _read(self, rows: Any, client: str | None, overrides: Overrides, labelled: bool) -> NewRows:
         saved, notices = self._store.model_for(client)
-        new = NewRows(saved, rows, client, overrides or {}, labelled)
+        new = NewRows(saved, rows, client, overrides or {}, labelled, is_test=labelled)
         if unfilled := fallback.unfilled_leaks(new):
             reduced, notice = fallback.fall_back(saved, unfilled, self.folder)
             new, notices = replace(new, model=reduced), [*notices, notice]

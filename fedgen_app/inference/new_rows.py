@@ -31,7 +31,9 @@ from fedgen_app.datasets.questions import Question, raise_questions
 from fedgen_app.datasets.rows.clusters import known_clusters
 from fedgen_app.datasets.rows.conditions import passing_rows
 from fedgen_app.datasets.rows.examples import Examples
+from fedgen_app.datasets.rows.forecast_times import forecast_times
 from fedgen_app.datasets.rows.labels import LabelRule
+from fedgen_app.datasets.rows.learnt_period import at_other_times
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import ONLY_BLANKS, SiteFile, build_request
 from fedgen_app.datasets.rows.timeline import Timeline
@@ -55,6 +57,7 @@ class NewRows:
     client: str | None
     overrides: Mapping[str, Any]
     labelled: bool
+    is_test: bool = False  # then a forecast leaves out the times that it learnt from
 
     @cached_property
     def examples(self) -> Examples:
@@ -65,10 +68,14 @@ class NewRows:
             length = window.length and (window.span if self.labelled else window.length)
             need = f"{length} rows in a row" if length else "rows"
             need += " with a label" if self.labelled else ""
+            notices = " ".join(each[0].upper() + each[1:] for each in self._timeline.notices)
             raise FedGenError(
                 f"{self._file.sheet.source} has no {self._data.noun} to use. It needs {need}. "
-                f"{' '.join(self._timeline.notices)}".strip()
+                f"{notices}".strip()
             )
+        if self.is_test:
+            examples, found = at_other_times(self._timeline, examples, self.model.schema.plan)
+            self._timeline.notices += found
         return examples
 
     @cached_property
@@ -105,7 +112,7 @@ class NewRows:
         if self._data.window.length:
             found["first_row"] = file.sheet.rows[self.examples.first_rows]
             found["last_row"] = self.row_numbers
-        return found
+        return found | forecast_times(self._timeline, self.examples)
 
     def check(self) -> list[str]:
         """Raise one error with every question about the rows, or else return the notices."""

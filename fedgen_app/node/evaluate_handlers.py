@@ -33,11 +33,17 @@ def count(split: Split, node: Node, _: Context, requests: Requests[RecordDict]) 
 
 
 def count_held_out(node: Node, _: Context, requests: Requests[RecordDict]) -> Iterator[Arrays]:
-    """Reply with the counts of a model that did not train here. Test rows take no part."""
+    """Reply with the counts of a model that did not train here. Test rows take no part.
+
+    A forecast is scored on the validation rows, as the other sites trained on the earlier times.
+    """
+    is_forecast = bool(node.schema.plan.learnt_period)
     for request, clients in by_request(requests):
         state, parts = model_in(request)[1], defaultdict(list)
         for split in HELD_OUT_SPLITS:
             names = [each for each in clients if node.row_counts(each)[split]]
+            if is_forecast and split == "train":
+                names = [each for each in names if not node.row_counts(each)["validation"]]
             for name, counts in zip(names, node.runtime.counts(state, names, split), strict=True):
                 parts[name].append(counts)
         yield from (node.schema.task.total(parts[each]) for each in clients)

@@ -73,7 +73,7 @@ PROFILE_COLUMNS = Query(
     Release.PER_SITE,
     ProfileRequest,
     ColumnReport,
-    contents="each column's name, type, unit and order of magnitude",
+    contents="each column's name, type, unit and order of magnitude, and a forecast's period",
 )
 SKETCH = Query(
     "query.sketch",

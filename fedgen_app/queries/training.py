@@ -60,6 +60,14 @@ def _validate_counts(
     return _check_rows(rows, client, *splits)
 
 
+def _validate_held_out(
+    request: RecordDict, reply: Arrays, client: ClientInfo, task: Task
+) -> str | None:
+    """Accept the validation rows alone too, which are what a forecast is scored on."""
+    problem = _validate_counts(HELD_OUT_SPLITS, request, reply, client, task)
+    return _validate_counts(("validation",), request, reply, client, task) and problem
+
+
 def _validate_sums(request: Arrays, reply: Arrays, client: ClientInfo) -> str | None:
     count, width, _ = shape = request["weights"].shape
     expected = dict.fromkeys(["loss", "training", "validation"], (count,)) | {"gradient": shape}
@@ -152,7 +160,7 @@ COUNT_HELD_OUT: Query[RecordDict, Arrays] = Query(
     Release.PER_SITE,
     RecordDict,
     dict,
-    partial(_validate_counts, HELD_OUT_SPLITS),
+    _validate_held_out,
     contents=f"for a model that did not train here, on the training and validation rows: {COUNTS}",
     permission="release_scores",
 )

@@ -127,7 +127,8 @@ def test_a_filter_gives_the_result_of_the_file_without_those_rows(tmp_path, cond
 def series(folder, labels, **window):
     frame = pd.DataFrame({"outcome": labels, "other": np.sin(np.arange(len(labels)))})
     frame["time"] = pd.date_range("2025-01-01", periods=len(frame), freq="6h")
-    data = write_sites(folder, a=frame, u=frame) | {"time": "time", "test-clients": "u"}
+    later = frame.assign(time=frame.time + pd.Timedelta(weeks=10))
+    data = write_sites(folder, a=frame, u=later) | {"time": "time", "test-clients": "u"}
     return Read(data | {"window": {"length": 3, "step": 1} | window, "min-count": 1})
 
 

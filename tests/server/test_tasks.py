@@ -92,7 +92,10 @@ def test_predictions_need_no_label_and_give_the_reported_scores(runs):
     assert len(found) == len(rows) - 23
     for column, horizon in [("prediction", 1), ("prediction_6", 6)]:
         errors = found[column][:-6].to_numpy() - rows.kw[23 + horizon :][: len(found) - 6]
-        assert errors.abs().mean() == pytest.approx(by_horizon[str(horizon)]["mae"], rel=1e-5)
+        tested = errors.abs()[-load.summary["test_rows"] :]  # after the training sites' times
+        assert tested.mean() == pytest.approx(by_horizon[str(horizon)]["mae"], rel=1e-5)
+    assert load.summary["test_rows"] == pytest.approx(0.2 * len(rows), rel=0.1)
+    assert [*pd.to_datetime(found.forecast_time_6[:-6])] == [*pd.to_datetime(rows.time[29:])]
 
     rows = rows_at("survival")
     found = patients.predict(rows[["age", "stage"]])

@@ -207,6 +207,11 @@ class ColumnEvidence:
         return self.any("odd-sentinel") or any(0 in each.sentinels for each in self.sites)
 
     @property
+    def numbers_things(self) -> bool:
+        """Tell whether it repeats a few scattered whole numbers, as a log's staff numbers are."""
+        return self.type == "mixed" and self.most("whole", "sparse") and not self.any("words")
+
+    @property
     def may_be_decimal_codes(self) -> bool:
         """Tell whether it repeats scattered numbers with fractions, as ICD-9 does."""
         return self.type == "number" and self.most("scattered")

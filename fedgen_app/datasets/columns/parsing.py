@@ -25,3 +25,4 @@ class Parsing(BaseModel):
 
 AS_WRITTEN = Parsing(finds_sentinels=False)
 BY_CELL = Parsing(by_cell=True, lenient=True, finds_sentinels=False)
+LENIENT = Parsing(lenient=True, finds_sentinels=False)

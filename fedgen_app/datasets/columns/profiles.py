@@ -50,6 +50,7 @@ Trait = Literal[
     "contact",  # its words are street or e-mail addresses, or telephone numbers
     "proper-names",  # its values are two or three capitalised words
     "short-years",  # its dates have years of two digits
+    "hindsight",  # in an event log, it seems to be filled in after the events that carry it
 ]
 
 
@@ -78,6 +79,7 @@ class ColumnReport(BaseModel, frozen=True):
     label_median: FiniteFloat | None = None  # only if shortcuts are to be injected
     has_dates: bool = False  # whether a forecast's times are dates
     season: NonNegativeInt = 0  # the readings in a day, a week or a year of those
+    learnt_period: tuple[FiniteFloat, FiniteFloat] | None = None  # of those, rounded
     revisions: dict[str, str] = {}  # of the pretrained encoders, by `text` and `image`
     questions: list[Question] = []
     sealed_key: str = ""  # for hashing identifiers, from the one site that was asked for it

@@ -11,8 +11,9 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import name_key, setting_for, zeros_matter
 from fedgen_app.datasets.cells.profile import profile_column
 from fedgen_app.datasets.cells.sentinels import distinct_values, find_sentinels, is_common_number
+from fedgen_app.datasets.columns.hindsight import Hindsight
 from fedgen_app.datasets.columns.label_kinds import kind_of_numbers
-from fedgen_app.datasets.columns.parsing import AS_WRITTEN, Parsing
+from fedgen_app.datasets.columns.parsing import AS_WRITTEN, LENIENT
 from fedgen_app.datasets.columns.profiles import ColumnProfile, ColumnReport
 from fedgen_app.datasets.columns.roles import feature_keys, profiled_keys
 from fedgen_app.datasets.encoders.revisions import current_revision
@@ -20,6 +21,7 @@ from fedgen_app.datasets.features.robust import quantiles
 from fedgen_app.datasets.questions import Answer, Question
 from fedgen_app.datasets.rows.forecasts import usual_season
 from fedgen_app.datasets.rows.labels import COMPARISONS, LabelRule
+from fedgen_app.datasets.rows.learnt_period import learnt_period
 from fedgen_app.datasets.rows.records import Records
 from fedgen_app.datasets.rows.site_file import SiteFile
 from fedgen_app.datasets.rows.timeline import Timeline
@@ -28,7 +30,6 @@ from fedgen_app.tasks.class_labels import check_discrete
 MAY_VARY = ("number", "date", "boolean", "category", "text")
 MIN_MISSING_LABEL_CODE = 77
 MIN_PEOPLE = 5
-LENIENT = Parsing(lenient=True, finds_sentinels=False)
 
 
 def client_report(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport:
@@ -46,6 +47,12 @@ def client_report(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport
             replace(each, varies=each.content in MAY_VARY and timeline.varies(each.name))
             for each in profiles
         ]
+    if timeline.data.derive or timeline.data.prefix:
+        is_late = Hindsight(timeline, profiles).shows_in
+        profiles = [
+            replace(each, traits=each.traits | {"hindsight"}) if is_late(each) else each
+            for each in profiles
+        ]
     kinds = {each.label_kind for each in files}
     has_dates = bool(timeline.data.window.horizon) and timeline.has_dates
     return ColumnReport(
@@ -56,6 +63,7 @@ def client_report(timeline: Timeline, files: list[ColumnReport]) -> ColumnReport
         label_median=files[0].label_median,
         has_dates=has_dates,
         season=usual_season(timeline.interval) if has_dates and timeline.interval else 0,
+        learnt_period=learnt_period(timeline) if has_dates else None,
         revisions=files[0].revisions,
         questions=[each for report in files for each in report.questions],
     )

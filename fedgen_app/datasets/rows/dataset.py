@@ -27,6 +27,7 @@ from fedgen_app.datasets.rows.earlier_splits import EarlierSplits
 from fedgen_app.datasets.rows.examples import Examples, feature_kind
 from fedgen_app.datasets.rows.label_values import read_weights
 from fedgen_app.datasets.rows.labels import LabelRule
+from fedgen_app.datasets.rows.learnt_period import at_other_times
 from fedgen_app.datasets.rows.recent import RecentFiles
 from fedgen_app.datasets.rows.single_client import SingleClient
 from fedgen_app.datasets.rows.site_file import SiteFile
@@ -255,7 +256,8 @@ class FileDataset:
         known = self._splits.get(
             key := (client, plan.linked, plan.split_by_hash, not plan.earlier, own.labelling(plan))
         )
-        if known and (not (plan.linked or plan.earlier) or is_same_plan(known.plan, plan)):
+        needs_plan = plan.linked or plan.earlier or plan.learnt_period
+        if known and (not needs_plan or is_same_plan(known.plan, plan)):
             return known
         examples = own.examples(plan)
         if held_out or not len(examples):
@@ -304,8 +306,8 @@ class FileDataset:
         return self._earlier
 
     def _split_unseen(self, client: str, plan: Plan) -> _Splits:
-        own, noun, notices = self._client(client), self._data.noun, list[str]()
-        examples = own.examples(plan)
+        own, noun = self._client(client), self._data.noun
+        examples, notices = at_other_times(own.timeline, own.examples(plan), plan)
         if plan.earlier and len(examples):
             seen = self._earlier_splits(plan).were_seen(own.timeline, examples)
             if seen.all():

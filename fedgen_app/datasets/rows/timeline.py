@@ -68,6 +68,11 @@ class Timeline:
     def order(self) -> Indices:
         return np.lexsort((self.times, self.sequence_ids))
 
+    @cached_property
+    def traces(self) -> tuple[Indices, Indices]:
+        """Return where in `order` each case starts, and its number of events."""
+        return _runs(np.diff(self.sequence_ids[self.order]) != 0)
+
     def examples(self, plan: Plan, labelled: bool, parts: Indices | None = None) -> Examples:
         """Return the examples. No window spans two `parts`, which give each row a number."""
         if self.data.window.length:
@@ -113,7 +118,7 @@ class Timeline:
 
     def _traces(self, plan: Plan, labelled: bool) -> Examples:
         data, order = self.data, self.order
-        starts, sizes = _runs(np.diff(self.sequence_ids[order]) != 0)
+        starts, sizes = self.traces
         visible, labels = np.minimum(sizes, data.prefix or sizes), self._blanks(len(sizes), plan)
         if labelled and data.derive:
             is_time, unit = data.derive == "remaining-time", DAY if self.has_dates else 1
@@ -205,10 +210,15 @@ class Timeline:
     @cached_property
     def interval(self) -> float | None:
         """Return the time between the readings of a window, if most follow at that step."""
+        return self.regular_step and float(f"{self.regular_step:.6g}")
+
+    @cached_property
+    def regular_step(self) -> float | None:
+        """Return `interval` without its rounding."""
         if not (self.data.window.length and (step := self._median_step)):
             return None
         is_regular = (np.abs(self._steps / step - 1) < 0.25).mean() > 0.6
-        return float(f"{step * self.downsampling:.6g}") if is_regular else None
+        return step * self.downsampling if is_regular else None
 
     @cached_property
     def _steps(self) -> NDArray[np.float64]:
