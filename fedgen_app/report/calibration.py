@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from fedgen_app.common.formatting import format_score
 from fedgen_app.report import html
 from fedgen_app.report.axes import Axis
@@ -12,7 +14,7 @@ from fedgen_app.report.stored import Record, StoredRun
 GOOD_SLOPES = 0.8, 1.25
 MAX_ODDS_RATIO = 1.25  # between the mean probability and the frequency
 MIN_ROWS = 50  # outside the commonest class, for a verdict
-SITES_SHOWN = 12
+SITES_SHOWN, STANDARD_ERRORS = 12, 1.96
 
 
 def calibration_notes(run: StoredRun) -> Iterator[Content]:
@@ -65,18 +67,38 @@ def calibration_verdict(run: StoredRun) -> Verdict:
     slope = summary["test_calibration_slope"]
     if slope is None or summary["test_rows"] * (1 - max(_class_shares(summary))) < MIN_ROWS:
         return Verdict("Unclear", "The test rows are too few, or too easy, to tell.", html.WARN)
-    faults = []
+    mean_error, slope_error = _standard_errors(summary)
+    faults: dict[str, bool] = {}  # whether each is beyond sampling error
     if (predicted := summary["test_mean_predicted"]) is not None:
         observed = summary["test_mean_observed"]
-        ours, true = predicted * (1 - observed), observed * (1 - predicted)
-        faults += ["too high on average"] * (ours > MAX_ODDS_RATIO * true)
-        faults += ["too low on average"] * (true > MAX_ODDS_RATIO * ours)
-    faults += ["too extreme"] * (slope < GOOD_SLOPES[0]) + ["too cautious"] * (
-        slope > GOOD_SLOPES[1]
-    )
+        odds = sorted([predicted * (1 - observed), observed * (1 - predicted)])
+        if odds[1] > MAX_ODDS_RATIO * odds[0]:
+            fault = f"too {'high' if predicted > observed else 'low'} on average"
+            faults[fault] = abs(predicted - observed) > STANDARD_ERRORS * mean_error
+    if not GOOD_SLOPES[0] <= slope <= GOOD_SLOPES[1]:
+        fault = "too extreme" if slope < 1 else "too cautious"
+        faults[fault] = abs(slope - 1) > STANDARD_ERRORS * slope_error
+    if clear := [fault for fault, is_clear in faults.items() if is_clear]:
+        return Verdict("No", f"On {run.scope} they are {' and '.join(clear)}.", html.BAD)
     if faults:
-        return Verdict("No", f"On {run.scope} they are {' and '.join(faults)}.", html.BAD)
+        text = f"They look {' and '.join(faults)}, but within sampling error."
+        return Verdict("Unclear", text, html.WARN)
     return Verdict("Yes", f"They are well calibrated on {run.scope}.", html.GOOD)
+
+
+def _standard_errors(summary: Record) -> tuple[float, float]:
+    """Return those of the observed frequency and of the slope, if the probabilities were true."""
+    if len(bins := summary["test_reliability"] or ()) < 2:
+        return 0, 0
+    rows, risks = (np.array([each[key] for each in bins]) for key in ("rows", "predicted"))
+    risks = risks.clip(1e-4, 1 - 1e-4)
+    information, log_odds = rows * risks * (1 - risks), np.log(risks / (1 - risks))
+    spread = information @ (log_odds - np.average(log_odds, weights=information)) ** 2
+    design_effect = summary["test_rows"] / (
+        summary.get("test_effective_rows") or summary["test_rows"]
+    )
+    variances = information.sum() / rows.sum() ** 2, 1 / max(spread, 1e-9)
+    return tuple(np.sqrt(design_effect * np.array(variances)).tolist())
 
 
 def calibration_figure(run: StoredRun) -> Content:

@@ -15,7 +15,7 @@ Counts = TypeVar("Counts")
 
 CONFIDENCE, NEW_SITE_COVERAGE = 0.95, 0.9
 NEAREST_TO_EDGE, TINY = 0.001, 1e-12  # a perfect score has infinite log-odds
-MAX_LOG = 50
+MAX_LOG, RUNS = 50, 3
 MIN_SITES_RESAMPLED, MAX_BLOCKS = 3, 20
 
 
@@ -62,7 +62,11 @@ def without_each_block(sites: Sequence[Counts]) -> list[list[Counts]]:
 
 
 def cluster_codes(clusters: Array | None, rows: int) -> Array:
-    return np.arange(rows) if clusters is None else np.unique_inverse(clusters)[1]
+    """Number the rows' clusters. A single one shows no variance, so it is cut into a few runs."""
+    if clusters is None:
+        return np.arange(rows)
+    codes = np.unique_inverse(clusters)[1]
+    return codes if codes.any() else np.arange(rows) * min(RUNS, rows) // max(rows, 1)
 
 
 def prediction_interval(scores: Sequence[float], metric: Metric = PROPORTION) -> Interval:

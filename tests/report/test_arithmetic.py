@@ -1,5 +1,7 @@
 """The report's own arithmetic must match scipy's, and cases with a known answer."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +11,9 @@ from scipy.stats import binomtest, ttest_ind
 from fedgen_app.comparison.ranking import differ_significantly
 from fedgen_app.report import html
 from fedgen_app.report.axes import MAX_TICKS, Axis
+from fedgen_app.report.calibration import calibration_verdict
 from fedgen_app.report.sites import Site, significantly_lower
+from fedgen_app.tasks.classification import Classification
 from tests.audit.synthetic import Study
 from tests.report.reading import words
 
@@ -37,6 +41,20 @@ def test_of_a_thousand_small_sites_only_the_truly_bad_one_is_named():
 
 def test_a_site_that_is_always_right_is_never_significantly_lower():
     assert significantly_lower([Site(str(rows), False, rows, 1.0) for rows in range(1, 400)]) == []
+
+
+@pytest.mark.parametrize(("rows", "shift", "alarms"), [(130, 0, range(10)), (3000, 0.5, [60])])
+def test_probabilities_are_called_wrong_only_beyond_sampling_error(rows, shift, alarms):
+    task, generator = Classification(classes=["no", "yes"], positive=1), np.random.default_rng(0)
+
+    def tone():
+        log_odds = generator.normal(size=rows)
+        labels = (generator.logistic(size=rows) < log_odds) * 1
+        counts = task.counts(np.column_stack([0 * log_odds, log_odds + shift]), labels, None)
+        summary = {f"test_{key}": value for key, value in task.metrics(counts).items()}
+        return calibration_verdict(SimpleNamespace(summary=summary, scope="rows")).tone
+
+    assert [tone() for _ in range(60)].count(html.BAD) in alarms
 
 
 def test_a_lead_is_judged_by_welchs_test():

@@ -39,6 +39,12 @@ def test_copies_of_a_persons_row_do_not_narrow_the_interval():
     assert np.ptp(ungrouped) < 0.45 * np.ptp(once)
 
 
+def test_one_cluster_gives_a_wide_interval_and_not_a_point():
+    logits, labels = scored(0, 2, rows=200)
+    (low, high), _ = counted(logits, labels, np.zeros(len(labels))).auc_interval()
+    assert high - low > np.ptp(counted(logits, labels).auc_interval()[0])
+
+
 def test_copies_of_a_persons_row_count_as_one_effective_row():
     logits, labels = scored(0, 2, rows=200)
     people = np.arange(len(labels)).repeat(6)
