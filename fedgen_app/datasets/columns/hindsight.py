@@ -8,13 +8,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fedgen_app.common.arrays import Array
+from fedgen_app.common.arrays import Array, Indices
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.columns.parsing import LENIENT
 from fedgen_app.datasets.columns.profiles import ColumnProfile
 from fedgen_app.datasets.rows.timeline import Timeline
 from fedgen_app.datasets.rows.traces import END_QUANTILE, MIN_TRACES
-from fedgen_app.datasets.table import Indices
 
 FUTURE_SHARE = 0.05  # of a column's dates
 SAME_RANKS = 0.98  # Spearman's correlation, from which a number restates another
