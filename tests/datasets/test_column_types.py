@@ -83,6 +83,15 @@ def test_types_are_inferred(tmp_path, name, values, expected):
         ("post code", lambda site: drawn([f"QUILL{site} {n}JA" for n in range(20)]), "people"),
         ("stay_id", lambda site: drawn(range(1, 41), site), "people"),
         ("x", lambda site: 10**8 * (site + 1) + np.arange(ROWS) * 197, "identifier"),
+        ("x", lambda site: 3 * 10**9 + (np.arange(ROWS) * 37 % ROWS) ** 4 + site, "identifier"),
+        (
+            "x",
+            lambda site: drawn(
+                [f"Quill{a}{b}" for a in "abcdefghijk" for b in "lmnopqrstuvw"], site
+            ),
+            "people",
+        ),
+        ("surname", lambda site: drawn([f"Quill{n}" for n in "abcdefghijkl"], site), "people"),
         ("x", lambda site: [""] * ROWS, "empty"),
     ],
 )

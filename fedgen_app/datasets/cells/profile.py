@@ -27,7 +27,7 @@ from fedgen_app.datasets.table import DAY
 
 TEXTS_SAMPLED, LISTS_SAMPLED = 100, 500
 FEW, MANY, MIN_COUNTER_VALUES = 20, 8, 10
-MAX_FLAT_VALUES = 32
+MAX_FLAT_VALUES, MIN_NAMES = 32, 100
 YEAR = 365.2425 * DAY
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # scripts without word spaces
 _LETTERED = re.compile(r"[A-Za-z]{1,2}[\d.]{2,}|[\d.]+[A-Za-z][\dA-Za-z.]{0,3}")
@@ -138,6 +138,9 @@ def _profile_texts(
             traits["consecutive"] = len(numbers) > 2 and _are_consecutive(numbers)
         traits["keep-zeros"] = traits.get("numbers") and normalize.zeros_matter(texts.to_pylist())
     traits["proper-names"] = 5 * sum(map(_is_proper_name, sample)) > 4 * len(sample)
+    if len(texts) >= MIN_NAMES and 2 * counts[counts < min_count].sum() > counts.sum():
+        are_names = sum(each[:1].isupper() and not _DIGITS.search(each) for each in sample)
+        traits["rare-names"] = 5 * are_names > 4 * len(sample)
     return _profile(column, "category", traits)
 
 
@@ -215,7 +218,8 @@ def _profile_numbers(
             ends, mean = min(counts[0], counts[-1]), counts.mean()
             traits["flat"] = ends >= max(min_count, mean / 3) and counts.max() < 2 * mean
         is_narrow = distinct[0] > max(1e7, 100 * (distinct[-1] - distinct[0]))
-        traits["serial"] = is_narrow and from_epoch(distinct) is None
+        is_serial = is_narrow or 1e9 <= distinct[0] <= distinct[-1] < 1e10
+        traits["serial"] = is_serial and from_epoch(distinct) is None
         traits["counter"] = distinct[0] <= 1 and traits["unique"]
         traits["increasing"] = size == len(values) and (np.diff(values) > 0).all()
     magnitude = None

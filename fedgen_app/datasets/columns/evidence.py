@@ -115,7 +115,7 @@ class ColumnEvidence:
     @cached_property
     def names_people(self) -> bool:
         """Tell whether its values show it to name people, or its name and values do together."""
-        if self.most("contact"):
+        if self.most("contact") or self.most("rare-names"):
             return True
         if thing := _NAMED_AS_THING.fullmatch(self._name_words):
             is_numbered = self.most("consecutive") or (thing["numbered"] and self.most("many"))
@@ -128,9 +128,8 @@ class ColumnEvidence:
             varied = self.most("many") or (is_numbered and self.most("consecutive"))
             return self.most("whole") and varied
         varied = self.most("many") or self.most("consecutive")
-        return (self.most("digits") and varied) or (
-            self.most("proper-names") and (varied or "name" in self._name_words)
-        )
+        clues = self.most("proper-names") + ("name" in self._name_words) + varied
+        return (self.most("digits") and varied) or clues >= 2
 
     @property
     def may_be_identifier(self) -> bool:

@@ -38,7 +38,7 @@ Trait = Literal[
     "flat",  # it has a dozen or two of whole numbers, which are about equally common
     "consecutive",  # its numbers, or those within its words, count up without gaps
     "counter",  # and they begin at 0 or 1, with one row for each
-    "serial",  # its numbers have eight digits or more, and all begin alike
+    "serial",  # its numbers have eight digits or more and all begin alike, or ten digits each
     "increasing",  # each row's number is above the one before
     "contiguous",  # the rows of each value follow one another
     "padded",  # some numbers have leading zeros
@@ -49,6 +49,7 @@ Trait = Literal[
     "digits",  # most of its words hold a digit
     "contact",  # its words are street or e-mail addresses, or telephone numbers
     "proper-names",  # its values are two or three capitalised words
+    "rare-names",  # they are a hundred capitalised words or more, and most cells hold a rare one
     "short-years",  # its dates have years of two digits
     "hindsight",  # in an event log, it seems to be filled in after the events that carry it
 ]
