@@ -64,6 +64,16 @@ def test_a_site_is_asked_about_and_the_answer_restores_its_rows(tmp_path, case, 
     assert column in Read(data | {"allow-shift": column}).types
 
 
+def test_pounds_are_not_taken_for_fahrenheit(tmp_path):
+    def weighed(seed, mean, spread):
+        return visits(seed=seed).assign(mass=np.random.default_rng(seed).normal(mean, spread, 240))
+
+    sites = {name: weighed(seed, 77, 15) for seed, name in enumerate("abc")}
+    questions = questions_about(write_sites(tmp_path, **sites, d=weighed(3, 168, 30)))
+    assert "d.factors.mass: 0.45359\n" in questions
+    assert "If it is a temperature, its factor is 0.555556" in questions
+
+
 @pytest.mark.parametrize("rows", [9, 9000])
 @pytest.mark.parametrize("case", DIFFERENCES)
 def test_new_rows_are_asked_about_however_few(model, case, rows):

@@ -89,7 +89,14 @@ class NumberComparison:
             return None
         condition = "If its unit differs (check this estimate)"
         problem = f"is {_format(own)}, against {_format(usual)} {self._where}."
-        if temperature and not self._fits_better(self._likely_factor(), *temperature):
+        rivals = (each for each in CONVERSIONS if temperature and self._is_explained_by(each, 0))
+        if temperature and (rival := min(rivals, key=self._misfit, default=None)):
+            # Only a temperature above 50 °C looks like this, and weights in pounds are commoner.
+            factor, offset = float(f"{rival:.5g}"), 0.0
+            problem += " If it is a temperature, its factor is {:g} and its offset {:g}.".format(
+                *temperature
+            )
+        elif temperature and not self._fits_better(self._likely_factor(), *temperature):
             factor, offset = temperature
         elif self._is_far() and own.spread and abs(math.log(self._ratio)) < math.log(1.4):
             factor, offset = 1, float(f"{usual.centre - own.centre:.3g}")
@@ -105,6 +112,9 @@ class NumberComparison:
                 rounded = float(f"{value:.6g}")
                 answers.append(self._answer("and" if answers else condition, setting, rounded))
         return self._question(problem, *answers)
+
+    def _misfit(self, factor: float) -> float:
+        return abs(self.own.centre * factor - self.usual.centre)
 
     def _fits_better(self, plain: float, factor: float, offset: float) -> bool:
         """Tell whether a known factor explains the mean better than a temperature's scale."""
