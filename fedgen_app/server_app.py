@@ -22,7 +22,8 @@ def main(grid: Grid, context: Context) -> None:
     except FedGenError as error:
         print(f"Error: {error}", file=sys.stderr, flush=True)
         # Only an exception makes Flower mark a run as failed, but a traceback would bury the fix.
-        logging.getLogger("flwr").addFilter(lambda record: not record.exc_info)
+        # So would Flower's own word of an unhandled exception.
+        logging.getLogger("flwr").addFilter(lambda record: record.levelno < logging.ERROR)
         raise RuntimeError(
             f"{CAN_RESUME if isinstance(error, ResumableError) else CANNOT_RESUME} {error}"
         ) from None

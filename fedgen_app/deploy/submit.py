@@ -80,7 +80,7 @@ class Follower:
                 return
             failure = f"Flower reports the run as '{state.status}'. Any cause is in the log above."
             if CANNOT_RESUME in state.details:
-                raise FedGenError(failure)
+                raise FedGenError("The run has stopped, for the reason above.")
             if self._progress() != progress:
                 pause, crashes = FIRST_PAUSE, 0
             is_known = CAN_RESUME in state.details or state == SERVER_AWAY

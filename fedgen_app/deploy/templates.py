@@ -82,7 +82,7 @@ It runs only the code in app/, whatever a run brings, and sends only what node.t
 It makes its own identity key in state/, where it also keeps its send log and its spent privacy
 budget. Keep that folder. As the account that runs the node:
 
-  ./site.sh preview CONFIG    what a run would make this site send
+  ./site.sh preview CONFIG    what a run of the server's config.yaml would make this site send
   ./site.sh log               what it has sent
   ./site.sh peers             the sites' identity keys, to compare with theirs
   ./site.sh approve           inspect and approve an upgrade, or other data settings
