@@ -307,11 +307,15 @@ def export(
         bool,
         typer.Option("--raw-columns", help="Take one input per column, as your files have it."),
     ] = False,
+    rows: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Rows that spell out a private model's categories."),
+    ] = None,
 ) -> None:
     """Write a run's model as ONNX, checked against onnxruntime."""
     from fedgen_app.inference.model import Model
 
-    file = Model(folder, warn).export(out, client, raw_columns)
+    file = Model(folder, warn).export(out, client, raw_columns, rows)
     print_lines(f"Wrote {file}. onnxruntime gives the same predictions.")
 
 

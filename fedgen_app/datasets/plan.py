@@ -123,7 +123,7 @@ def agree_plan(
     incomplete = (key for key in wanted if len(sites_with[key]) < len(reports))
     partial = {key: sites_with[key] for key in incomplete if not is_pandas_index(names[key])}
     revisions, questions = _agree_revisions(reports, data)
-    questions += _paired_columns(partial, names)
+    questions += paired_columns(partial, names)
     to_fill: list[str] = []
     for key in wanted:
         found = evidence[key]
@@ -369,7 +369,7 @@ def check_names(data: DataSettings, names: Mapping[str, str]) -> None:
                 raise FedGenError(f"{problem} {suggest(name, names.values())}")
 
 
-def _paired_columns(partial: dict[str, set[str]], names: Mapping[str, str]) -> Iterator[Question]:
+def paired_columns(partial: dict[str, set[str]], names: Mapping[str, str]) -> Iterator[Question]:
     """Ask about pairs of columns that no site has both of, since they are likely one column."""
     unpaired = dict(sorted(partial.items(), key=lambda item: -len(item[1])))
     while unpaired:

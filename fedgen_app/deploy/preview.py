@@ -88,8 +88,8 @@ def _queries(node: DeployedNode, name: str, is_secure: bool) -> Queries:
     settings, is_unseen = node.settings, node.is_held_out(name)
     found: Queries = []
     if settings.privacy.epsilon:
-        found += [private.HEADER, private.HISTOGRAMS, private.LETTERS, private.GRAM]
-        found += [private.GRADIENT, private.FITTED_SCORES, private.TEST_SCORES]
+        found += [private.HEADER, private.HISTOGRAMS, private.LETTERS, private.SITE_HISTOGRAMS]
+        found += [private.GRAM, private.GRADIENT, private.FITTED_SCORES, private.TEST_SCORES]
         if is_unseen:
             found = [private.UNSEEN_SCORES, *[private.TEST_SCORES] * is_secure]
         return [LIST_CLIENTS, *found, *[UNMASK] * is_secure]

@@ -152,16 +152,23 @@ class Model:
         return np.concatenate([inputs, column], axis=-1, dtype=np.float32)
 
     def export(
-        self, file: str | Path | None = None, client: str | None = None, raw_columns: bool = False
+        self,
+        file: str | Path | None = None,
+        client: str | None = None,
+        raw_columns: bool = False,
+        rows: Any = None,
     ) -> Path:
         """Write the model as ONNX, by default beside its safetensors file.
 
-        With `raw_columns` the graph takes the user's columns, and encodes them itself.
+        With `raw_columns` the graph takes the user's columns, and encodes them itself. A model
+        trained under `privacy.epsilon` then needs `rows`, which spell out its categories.
         """
         from fedgen_app.inference.export import export_onnx
 
         if client and client not in (known := self._saved.clients):
             raise FedGenError(f"The model knows no client '{client}'. {suggest(client, known)}")
+        if rows is not None and not raw_columns:
+            raise FedGenError("--rows is for --raw-columns. Give both, or neither.")
         saved, notices = self._store.model_for(client)
         for notice in notices:
             self._notify(notice)
@@ -172,7 +179,10 @@ class Model:
         personal = self._store.file_for(client).absolute().with_suffix(".onnx")
         default = personal if saved.record else self.folder / "model.onnx"
         target = Path(file).expanduser() if file else default
-        export_onnx(saved, target, raw_columns=raw_columns, client=client)
+        new = None if rows is None else NewRows(saved, rows, client, {}, labelled=False)
+        for notice in new.check() if new else ():
+            self._notify(notice)
+        export_onnx(saved, target, raw_columns, client, new)
         return target
 
     def as_estimator(self, client: str | None = None) -> Any:

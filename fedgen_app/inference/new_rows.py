@@ -17,6 +17,7 @@ from fedgen_app.common.normalize import column_key, normalize_text
 from fedgen_app.config.data import CONVERSIONS, DataSettings, ReadSettings
 from fedgen_app.config.sources import change_data
 from fedgen_app.datasets.columns.findings import read_columns
+from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.columns.reports import label_questions
 from fedgen_app.datasets.columns.roles import role_columns
 from fedgen_app.datasets.differences.compare import compare
@@ -100,6 +101,9 @@ class NewRows:
 
     def has(self, name: str) -> bool:
         return self._file.has(name)
+
+    def as_categories(self, name: str, parsing: Parsing) -> NDArray[Any]:
+        return np.asarray(self._file.read(name, "category", parsing))
 
     def identifiers(self) -> dict[str, NDArray[Any]]:
         """Return the columns by which a user can tell which row, window or trace each one is."""

@@ -46,6 +46,7 @@ HANDLERS: dict[Query[Any, Any], str] = {
     schema.SCALING: "schema_handlers:scaling",
     private.HEADER: "private_handlers:header",
     private.HISTOGRAMS: "private_handlers:histograms",
+    private.SITE_HISTOGRAMS: "private_handlers:histograms",
     private.LETTERS: "private_handlers:letters",
     private.GRAM: "private_handlers:gram",
     private.GRADIENT: "private_handlers:gradient",

@@ -53,6 +53,12 @@ def _noisy(name: str, contents: str, **traits: object) -> Query[NoisyRequest, Ar
 
 HEADER = Query("query.header", Release.PUBLIC, Empty, ColumnNames, contents="the columns' names")
 HISTOGRAMS = _noisy("query.histograms", "counts of rows by type, size, range or hashed value")
+SITE_HISTOGRAMS = _noisy(
+    "query.site_histograms",
+    "counts of this site's rows by range or hashed value, to find other units and codes",
+    summation=None,
+    permission="release_checks",
+)
 LETTERS = _noisy("query.letters", "counts of the letters in the names of the common classes")
 GRAM = _noisy("train.noisy_gram", "the products of the inputs, clipped and summed")
 GRADIENT = _noisy("train.noisy_gradient", "the rows' gradients, clipped and summed")

@@ -10,6 +10,7 @@ from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.config.privacy import PrivacySettings
+from fedgen_app.datasets.private.comparison import MAX_ERROR
 from fedgen_app.datasets.private.histograms import LONGEST_CLASS, SYMBOLS, Histogram
 from fedgen_app.privacy.accounting import ROUNDING, cost_of, epsilon_of
 from fedgen_app.privacy.noise import noise_sharers
@@ -17,6 +18,7 @@ from fedgen_app.queries.base import Query
 from fedgen_app.queries.private import (
     HISTOGRAMS,
     LETTERS,
+    SITE_HISTOGRAMS,
     SUMS,
     TEST_SCORES,
     UNSEEN_SCORES,
@@ -55,14 +57,7 @@ class NoisySums:
         self, query: Query[NoisyRequest, Arrays], request: NoisyRequest, cost: float, size: int
     ) -> tuple[Array, float, Replies[Arrays]]:
         """Return the training sites' sum, and the standard deviation of its noise."""
-        if (cost := min(cost, self.left)) < ROUNDING * self.total:
-            raise FedGenError(
-                "Interruptions have used up this run's privacy.epsilon. Start a new run, if the "
-                "sites' budgets allow one."
-            )
-        self._wait_for(self.grid.training)
-        self.protection.spent += cost
-        self.protection.write()
+        cost = self._spend(cost)
         request, sites = request.model_copy(update={"cost": cost}), self.grid.training
         replies = ask(self.grid, query, dict.fromkeys(sites, request), size=size)
         replies.require(self.grid.federation.quorum_size(len(sites)), "gave its noisy sums")
@@ -99,9 +94,36 @@ class NoisySums:
         sums, noise, _ = self.ask(HISTOGRAMS, request, cost, sum(sizes))
         return np.split(scale * sums, np.cumsum(sizes)[:-1]), scale * noise
 
+    def by_site(
+        self, histograms: Sequence[Histogram], share: float, enough: float, rows: float
+    ) -> tuple[dict[str, list[Array]], float]:
+        """Return the sites' own histograms, or none if the noise would hide a site of `rows`."""
+        grid, sizes, scale = self.grid, [each.size for each in histograms], len(histograms) ** 0.5
+        sites = [name for name in grid.training if grid.policy_of(name).release_checks]
+        cost = min(share * self.total, (scale / enough) ** 2)
+        if len(sites) < 2 or scale / cost**0.5 > MAX_ERROR * rows:
+            return {}, 0
+        request = NoisyRequest(histograms=[*histograms], cost=self._spend(cost))
+        replies = ask(grid, SITE_HISTOGRAMS, dict.fromkeys(sites, request), size=sum(sizes))
+        ends = np.cumsum(sizes)[:-1]
+        found = {name: np.split(scale * e[SUMS], ends) for name, e in replies.by_client.items()}
+        return found, scale / request.cost**0.5
+
     def letters(self, buckets: list[int], share: float, enough: float) -> tuple[Array, float]:
         size, cost = len(buckets) * LONGEST_CLASS * SYMBOLS, self._cost(share, enough)
         return self.ask(LETTERS, NoisyRequest(buckets=buckets), cost, size)[:2]
+
+    def _spend(self, cost: float) -> float:
+        """Write down the cost, or what is left if that is less, and return it."""
+        if (cost := min(cost, self.left)) < ROUNDING * self.total:
+            raise FedGenError(
+                "Interruptions have used up this run's privacy.epsilon. Start a new run, if the "
+                "sites' budgets allow one."
+            )
+        self._wait_for(self.grid.training)
+        self.protection.spent += cost
+        self.protection.write()
+        return cost
 
     def _wait_for(self, names: Collection[str]) -> None:
         """Stop before a cost is written down, if none of the sites is there to be asked."""

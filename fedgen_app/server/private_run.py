@@ -12,7 +12,6 @@ from fedgen_app.builders.schema_checks import check_against_schema
 from fedgen_app.common.arrays import Array, Arrays
 from fedgen_app.common.errors import FedGenError, ResumableError
 from fedgen_app.common.formatting import list_reasons, print_lines
-from fedgen_app.common.normalize import column_key
 from fedgen_app.common.progress import Step, show_step
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.columns.notices import left_out_notices
@@ -39,7 +38,7 @@ GRAM_SHARE, CALIBRATION_SHARE, TEST_SHARE = 0.04, 0.06, 0.15
 UNTESTED = "The model is saved, but it could not be tested."
 LEFT_OUT = [
     "the shortcut audit",
-    "the checks that sites agree in units and share no people",
+    "the check that sites share no people",
     "the network beside the additive model",
     "validation scores",
     "the estimate at a new site",
@@ -52,8 +51,7 @@ def begin_privately(sums: NoisySums, settings: Settings) -> Checkpoint:
     grid, data = sums.grid, settings.data
     replies = ask(grid, queries.HEADER, dict.fromkeys(grid.training, Empty()))
     replies.require(grid.federation.quorum_size(len(grid.training)), "named its columns")
-    columns = {column_key(name): name for each in replies.by_client.values() for name in each.names}
-    schema = agree_privately(sums, columns, data)
+    schema = agree_privately(sums, {site: e.names for site, e in replies.by_client.items()}, data)
     if isinstance(schema.task, Classification):
         schema.task.decide_by(settings.training.class_weights)
     check_against_schema(settings, schema)

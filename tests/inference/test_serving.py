@@ -23,7 +23,6 @@ from sksurv.util import Surv
 import fedgen_app
 from fedgen_app.cli import app
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.datasets.features.categorical import Category
 from fedgen_app.inference.export import export_onnx
 from fedgen_app.inference.onnx_columns import encoding
 from fedgen_app.results.adaptation import Adaptation
@@ -233,10 +232,9 @@ def test_the_pages_examples_run_and_the_first_needs_no_fedgen(homes, monkeypatch
 
 def test_columns_that_it_cannot_match_are_refused_by_name(model, default_run, tmp_path):
     saved = SavedModel.read(model.folder / "model.safetensors")
-    next(each for each in saved.schema.features if isinstance(each, Category)).is_hashed = True
     unmasked = replace(saved.state, masks=None)
     zoned = saved.data.model_copy(update={"time_zone": "Europe/Berlin"})
-    named = r"'note' \(free text\); 'seen' \(dates in a time zone\); 'ward' \(categories, which"
+    named = r"'note' \(free text\); 'seen' \(dates in a time zone\)"
     with pytest.raises(FedGenError, match=f"{named}.*data.ignore"):
         export_onnx(replace(saved, state=unmasked, data=zoned), tmp_path / "m.onnx", True)
     windows = fedgen_app.load(default_run.folder.path)

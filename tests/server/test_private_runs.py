@@ -76,11 +76,17 @@ def test_each_task_comes_close_to_the_run_without_noise(tmp_path, task, metric, 
 
 
 def test_the_noise_that_was_really_drawn_gives_the_epsilon_of_the_summary(tmp_path, deviations):
-    summary = Hospitals(tmp_path)({"data.test-clients": []}).summary
+    def note(job, client, outcome):
+        asked.extend([job.message_type] * (len(deviations) - len(asked)))
+
+    hospitals, asked = Hospitals(tmp_path), []
+    summary = execute(hospitals.deployed({"data.test-clients": []}), hospitals.fleet(note)).summary
     by_sum = np.reshape(deviations, (-1, 4))
     assert (by_sum == by_sum[:, :1]).all()
-    # Three of the four sites' shares must be enough.
-    found = reference_epsilon(by_sum[:, 0] * 3**0.5, 1e-5)
+    # Three of the four sites' shares must be enough, except in the reply that each sends alone.
+    sharers = np.where(np.array(asked[::4]) == private.SITE_HISTOGRAMS.name, 1, 3)
+    assert (sharers == 1).sum() == 1
+    found = reference_epsilon(by_sum[:, 0] * sharers**0.5, 1e-5)
     assert summary["privacy"]["epsilon"] == pytest.approx(found, abs=0.01)
     assert (summary["clients"], summary["test_sites"]) == ({}, 4)
 

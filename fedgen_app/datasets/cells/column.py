@@ -17,7 +17,12 @@ from fedgen_app.common.normalize import MISSING, MISSING_AMONG_NUMBERS, column_k
 from fedgen_app.config.data import EVERY_COLUMN, ReadSettings
 from fedgen_app.datasets.cells import numbers, sentinels
 from fedgen_app.datasets.cells.dates import from_epoch, has_offset, read_date_column, read_dates
-from fedgen_app.datasets.cells.measurements import PERCENT, read_measurements, to_agreed_scale
+from fedgen_app.datasets.cells.measurements import (
+    PERCENT,
+    read_each_measurement,
+    read_measurements,
+    to_agreed_scale,
+)
 from fedgen_app.datasets.cells.numbers import DecimalMark
 from fedgen_app.datasets.cells.zones import to_utc
 from fedgen_app.datasets.columns.parsing import Parsing
@@ -150,10 +155,16 @@ class Column:
 
     def _numbers_by_cell(self) -> Numbers:
         texts, codes = self.distinct
-        values = numbers.read_numbers(texts).with_mark(self.reading.decimal)
+        mark = self.reading.decimal or next(iter(self.sheet.marks), None)
+        parsed = read_each_measurement(texts)
+        # A file's separator says what 1,234 is, and leaves 1.234 as it stands.
+        has_comma = pc.match_substring(texts, ",").to_numpy(zero_copy_only=False)
+        values = np.where(has_comma, parsed.with_mark(mark), parsed.with_mark(self.reading.decimal))
         for at in np.flatnonzero(np.isnan(values)):
             values[at] = ANSWERS.get(texts[at].as_py().strip().lower(), np.nan)
         is_lost = self.are_missing(texts, MISSING_AMONG_NUMBERS) | (np.abs(values) > MAX_MAGNITUDE)
+        if self.parsing and self.has_sentinels:
+            is_lost |= np.isin(values, self.parsing.sentinels)
         return self.without_markers(np.where(is_lost, np.nan, values))[codes]
 
     def cache_sentinels(self, found: list[float], rows: int) -> None:

@@ -61,6 +61,17 @@ def read_measurements(texts: pa.Array, agreed_unit: str | None = None) -> Measur
     return Measurements(parsed, censored, in_percent, PERCENT if in_percent.any() else unit)
 
 
+def read_each_measurement(texts: pa.Array) -> ParsedNumbers:
+    """Read limits and a laboratory's flags, but no unit, since that would take the other texts."""
+    texts = pc.replace_substring_regex(texts, _WRAPPED, r"\1\2")
+    is_below = pc.match_substring_regex(texts, "^[<≤]").to_numpy(zero_copy_only=False)
+    parsed = read_numbers(pc.replace_substring_regex(texts, r"^[<>≤≥]=? ?| (HH?|LL?)$|[*↑↓]$", ""))
+    halved = (
+        np.where(is_below & (each > 0), each / 2, each) for each in (parsed.point, parsed.comma)
+    )
+    return ParsedNumbers(*halved)
+
+
 def _dominant_unit(suffixes: Counter[str], cells: int, agreed: str) -> str:
     """Return the unit that most cells have or can be converted to, or "" for none."""
     if agreed and any(factor_between(each, agreed) for each in suffixes):

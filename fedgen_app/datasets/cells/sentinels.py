@@ -19,6 +19,10 @@ _COMMON_SENTINEL = re.compile(
 _INTEGER_LIMITS = {255, -127, -128} | {
     sign * (2**bits - less) for bits in (15, 16, 31, 32) for less in (0, 1) for sign in (1, -1)
 }
+# Where a cell is read alone, these are sentinels if they lie far from the training mean: by so many
+# standard deviations below or above it. Real values have long tails, but mostly upwards.
+NINES = (-99.0, *(sign * (10.0**digits - 1) for digits in range(3, 10) for sign in (-1, 1)))
+FAR, FAR_ABOVE = 6, 30
 _PLAUSIBLE_DATES = np.array(["1901-01-02", "2099-01-01"], "datetime64[s]").astype(float)
 
 

@@ -63,11 +63,34 @@ def compare_values(
         return Findings(questions=[_question(name, problem, pairs)])
     expected = reference.unnamed * max(rows, unknown_rows or 0)
     if unknown_rows and (unknown_rows > 2 * expected or reference.unnamed == 1):
-        return Findings.warning(
-            f"'{name}' has values that training lacks, in {unknown_rows:,} of its rows. They count "
-            "as none of the others."
-        )
+        return _lacking_in_training(name, unknown_rows)
     return Findings()
+
+
+def compare_hashed(
+    name: str, counts: dict[str, int], reference: Reference, known: Collection[str]
+) -> Findings:
+    """Compare new rows with a private model, which can tell its values but cannot list them."""
+    foreign = sorted(counts.keys() - {"", *known}, key=lambda each: (-counts[each], each))
+    rows, unknown = sum(counts.values()) - counts.get("", 0), sum(counts[e] for e in foreign)
+    # The noise hides a few rare values, which are then none of the others in training too.
+    usual = reference.unnamed + FREQUENT
+    if unknown <= 2 * usual * rows:
+        return Findings()
+    expected = usual * rows
+    is_sure = usual**unknown < ALPHA and unknown > expected + 4 * expected**0.5
+    if is_sure and unknown > 4 * FREQUENT * rows and reference.unnamed < MAJORITY / 2:
+        problem = f"'{name}' has {_listed(foreign)}, which the model does not know."
+        pairs = dict.fromkeys(foreign[:VALUES_SHOWN], PLACEHOLDER)
+        return Findings(questions=[_question(name, problem, pairs)])
+    return _lacking_in_training(name, unknown)
+
+
+def _lacking_in_training(name: str, rows: int) -> Findings:
+    return Findings.warning(
+        f"'{name}' has values that training lacks, in {rows:,} of its rows. They count as none of "
+        "the others."
+    )
 
 
 def compare_classes(

@@ -14,7 +14,12 @@ from fedgen_app.common.formatting import join_limited, pluralize
 from fedgen_app.common.memo import memoise_last
 from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import TEST_SUFFIX, DataSettings
-from fedgen_app.datasets.differences.categories import class_keys, compare_classes, compare_values
+from fedgen_app.datasets.differences.categories import (
+    class_keys,
+    compare_classes,
+    compare_hashed,
+    compare_values,
+)
 from fedgen_app.datasets.differences.numbers import MANY_ROWS, NumberComparison, is_alike
 from fedgen_app.datasets.differences.reference import (
     Location,
@@ -174,6 +179,8 @@ def _check_values(
     feature: Categorical, own: Statistics, reference: Reference, new_rows: Table | None
 ) -> Findings:
     unknown = None
+    if isinstance(feature, Category) and feature.is_hashed:
+        return compare_hashed(feature.name, own.counts, reference, feature.named(own.counts).values)
     if new_rows is not None and isinstance(feature, Category):
         values = new_rows.columns[feature.name]
         unknown = int(((feature.prepare(values, None) == UNKNOWN) & (values != "")).sum())

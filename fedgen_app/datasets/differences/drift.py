@@ -14,7 +14,7 @@ import numpy as np
 from fedgen_app.common.metrics import format_quantity
 from fedgen_app.datasets.differences.reference import Reference, shares_of
 from fedgen_app.datasets.features.base import Feature, Statistics, as_divisor
-from fedgen_app.datasets.features.categorical import Category, Events
+from fedgen_app.datasets.features.categorical import UNNAMED, Category, Events
 from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Number, Numeric, Signal, Vector
 from fedgen_app.datasets.features.summaries import STD_INDEX
@@ -79,6 +79,7 @@ def _changes(
         if feature.category:
             yield from _category_changes(feature.category, own, rows)
     elif isinstance(feature, Category):
+        feature = feature.named(own.counts)
         yield from _category_changes(feature, own, rows)
         known = {*feature.values, ""}
         unknown = sum(count for value, count in own.counts.items() if value not in known) / rows
@@ -100,6 +101,7 @@ def _category_changes(feature: Category, own: Statistics, rows: int) -> Iterator
     unnamed = max(1 - sum(feature.mean), 0)  # the rows whose value was too rare at their site
     for value, share in zip(feature.values, feature.mean, strict=True):
         what = f"is {value!r}" if value else "is empty"
+        what = "has one of its hashed values" if value.startswith(UNNAMED) else what
         yield _share_change(what, own.counts.get(value, 0) / rows, share, unnamed)
 
 

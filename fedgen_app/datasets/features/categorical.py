@@ -5,6 +5,7 @@ A value that is rare at a site stays there. One that no site names is encoded as
 
 import hashlib
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -20,6 +21,7 @@ from fedgen_app.datasets.table import Sequences, Values
 
 UNKNOWN = -1
 BUCKETS = 2048
+UNNAMED = "\ufffd"  # begins the stand-in for a value that is known only by its bucket
 
 
 def bucket_of(value: str) -> int:
@@ -74,6 +76,16 @@ class Category(Categorical):
         counts = _common(distinct, codes, np.arange(len(codes)), context)
         missing = (codes == distinct.index("")).mean() if "" in distinct else 0
         return Statistics(counts=counts, missing=float(missing))
+
+    def named(self, counts: Mapping[str, int]) -> Self:
+        """Return the feature with each bucket named by the commonest of these values in it."""
+        if not self.is_hashed:
+            return self
+        names = {
+            str(bucket_of(each)): each for each in ["", *sorted(counts, key=counts.__getitem__)]
+        }
+        values = [names.get(bucket, UNNAMED + bucket) for bucket in self.values]
+        return self.model_copy(update={"values": values, "is_hashed": False})
 
     def prepare(self, values: Values, steps: int | None) -> Any:
         return self._codes(values)

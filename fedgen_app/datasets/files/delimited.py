@@ -52,6 +52,8 @@ def read_delimited(file: Path, request: ReadRequest) -> Sheet:
     defaults_to_point = separator == "," or not any(separator in line for line in head)
     sheet = read_grid(str(file), rows, request, defaults_to_point, parse_body)
     sheet.notices.extend(notices)
+    if request.by_cell and separator == ";":  # the layout shows the mark, where no cell may
+        sheet.marks.append("comma")
     return sheet
 
 

@@ -4,7 +4,7 @@ A category is known by its hash's bucket alone, so no value's name leaves a site
 common classes are spelt out, byte by byte, from sums over all the sites.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -12,24 +12,30 @@ import numpy as np
 
 from fedgen_app.common.arrays import Array
 from fedgen_app.common.errors import FedGenError
-from fedgen_app.common.normalize import setting_for
+from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import DataSettings, TaskName
+from fedgen_app.datasets.cells.sentinels import FAR, FAR_ABOVE, NINES
 from fedgen_app.datasets.columns.roles import feature_keys
+from fedgen_app.datasets.differences.reference import References
 from fedgen_app.datasets.features.base import Feature, Statistics, indicator_scale
 from fedgen_app.datasets.features.categorical import Category
 from fedgen_app.datasets.features.media import Words
 from fedgen_app.datasets.features.numeric import Number
 from fedgen_app.datasets.label_statistics import LabelStatistics, agree_regression, agree_survival
 from fedgen_app.datasets.plan import check_names, is_pandas_index
+from fedgen_app.datasets.private.comparison import Compared, header_questions, site_questions
 from fedgen_app.datasets.private.estimates import CERTAIN, Distribution, denoised
 from fedgen_app.datasets.private.histograms import (
     WORD,
     ZERO,
     Histogram,
     class_bucket,
+    label_bucket,
     spell,
 )
 from fedgen_app.datasets.private.plans import private_plan
+from fedgen_app.datasets.private.references import category_reference, number_reference
+from fedgen_app.datasets.questions import Question, raise_questions
 from fedgen_app.datasets.rows.labels import OUTCOMES, LabelRule
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.tasks.class_labels import MANY_CLASSES
@@ -41,6 +47,7 @@ from fedgen_app.tasks.registry import AnyTask
 CLASSES_SHARES, SPELLING_SHARE, LIFE_TABLE_SHARE = (0.01, 0.08), 0.08, 0.04
 CENSUS_SHARE, ZOOM_SHARES = 0.1, (0.1, 0.04, 0.02, 0.01)
 ENOUGH = 1 / 400
+COMPARISON_SHARE, ENOUGH_TO_COMPARE = 0.04, 1 / 40  # the second is of one site's rows
 MIN_COVERED = 0.7  # of the rows, by the values of a label that is taken to hold classes
 MIN_ROWS, AMPLE_ROWS = 10, 100  # in standard deviations of their count's noise
 MAX_FLAG_SCALE = 0.5
@@ -53,12 +60,20 @@ class NoisySums(Protocol):
         self, histograms: Sequence[Histogram], share: float, enough: float = 0
     ) -> tuple[list[Array], float]: ...
 
+    def by_site(
+        self, histograms: Sequence[Histogram], share: float, enough: float, rows: float
+    ) -> tuple[dict[str, list[Array]], float]: ...
+
     def letters(self, buckets: list[int], share: float, enough: float) -> tuple[Array, float]: ...
 
 
-def agree_privately(sums: NoisySums, columns: Mapping[str, str], data: DataSettings) -> Schema:
-    """Return the schema for the `columns`, which are the sites' names for them by key."""
+def agree_privately(
+    sums: NoisySums, headers: Mapping[str, list[str]], data: DataSettings
+) -> Schema:
+    """Return the schema, given the names of each site's columns."""
+    columns = {column_key(name): name for header in headers.values() for name in header}
     check_names(data, columns)
+    _ask(header_questions(headers, columns, data), data)  # before any budget is spent
     agreement = _Agreement(sums, data)
     classes = agreement.count_classes()
     task_name: TaskName = data.given_task or "classification"
@@ -72,12 +87,20 @@ def agree_privately(sums: NoisySums, columns: Mapping[str, str], data: DataSetti
     agreement.zoom()
     features = [each for name in names for each in agreement.feature(name)]
     task = agreement.task(task_name, label, classes)
-    plan = private_plan({each.name: agreement.types[each.name] for each in features}, task_name)
+    types = {each.name: agreement.types[each.name] for each in features}
+    plan = private_plan(types, task_name, {name: agreement.sentinels(name) for name in types})
     kept = {each.name for each in features}
     plan.left_out = {n: "index" if is_pandas_index(n) else "noise" for n in names if n not in kept}
     if not features:
         raise FedGenError(f"The noise hides every column. {_too_few(agreement.rows, data)}")
-    return Schema(task=task, features=features, steps=None, plan=plan)  # type: ignore[arg-type]
+    _ask(agreement.compare_sites(features, task, label, len(headers)), data)
+    references = agreement.references(features)
+    return Schema(task=task, features=features, steps=None, plan=plan, references=references)  # type: ignore[arg-type]
+
+
+def _ask(questions: Iterable[Question], data: DataSettings) -> None:
+    allowed = set(map(column_key, data.allow_shift))
+    raise_questions([e for e in questions if column_key(e.column) not in allowed], data.allow_shift)
 
 
 @dataclass
@@ -170,6 +193,43 @@ class _Agreement:
             if self.has_bins and not found.is_flag:
                 number.quantiles = found.quantiles().tolist()
             yield number
+
+    def sentinels(self, name: str) -> tuple[float, ...]:
+        if not (found := self.numbers.get(name)):
+            return ()
+        values, (mean, spread) = np.array(NINES), found.moments
+        if self.types[name] == "log":
+            values = np.sign(values) * np.log1p(np.abs(values))
+        is_far = (values < mean - FAR * spread) | (values > mean + FAR_ABOVE * spread)
+        return tuple(np.compress(is_far, NINES).tolist())
+
+    def references(self, features: list[Feature]) -> References:
+        found = {e.name: category_reference(e) for e in features if isinstance(e, Category)}
+        numbers = {name: number_reference(each, self.rows) for name, each in self.numbers.items()}
+        found |= {each.name: numbers[each.name] for each in features if each.name in numbers}
+        return References(columns=found)
+
+    def compare_sites(
+        self, features: list[Feature], task: AnyTask, label: str, sites: int
+    ) -> Iterator[Question]:
+        columns = [
+            Compared(
+                e.name, Histogram(kind="values", column=e.name, buckets=[*map(int, e.values)]), True
+            )
+            for e in features
+            if isinstance(e, Category)
+        ]
+        for name, found in self.numbers.items():
+            edges = found.edges[1:-1][found.counts[:-1] + found.counts[1:] > 0]
+            edges = edges if found.are_digits else np.unique(found.quantiles())
+            columns.append(Compared(name, self._histogram("edges", name, edges), found.are_digits))
+        if task.has_classes:
+            buckets = sorted({label_bucket(name, self.data) for name in task.classes})
+            columns.append(Compared(label, Histogram(kind="labels", buckets=buckets), True))
+        if sites > 1 and columns:
+            asked, rows = [each.histogram for each in columns], self.rows / sites
+            found_at = self.sums.by_site(asked, COMPARISON_SHARE, ENOUGH_TO_COMPARE * rows, rows)
+            yield from site_questions(columns, *found_at)
 
     def task(self, name: TaskName, label: str, classes: dict[int, float]) -> AnyTask:
         data, rows = self.data, round(self.rows)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from fedgen_app.common.arrays import Array
-from fedgen_app.datasets.private.histograms import CENSUS_EDGES, EMPTY, NUMBERS, ONE, ZERO
+from fedgen_app.datasets.private.histograms import CENSUS_EDGES, DIGITS, EMPTY, NUMBERS, WORD, ZERO
 
 # In standard deviations of the noise: a bin that stands alone, and one beside such a bin.
 CERTAIN, LIKELY = 4.0, 1.5
@@ -30,25 +30,26 @@ class Distribution:
     edges: Array
     counts: Array  # between the edges
     missing: float  # rows
-    is_flag: bool = False  # whether it has only 0 and 1
+    are_digits: bool = False  # so that each bin has one value, in its middle
     is_final: bool = False
 
     @classmethod
     def from_census(cls, census: Array, noise: float) -> Self | None:
         """Return None if noise hides all of the column's numbers."""
-        zeros, ones = (each * (each > CERTAIN * noise) for each in census[[ZERO, ONE]])
-        counts = np.array(census[NUMBERS + 1 : -1])
-        missing = max(census[EMPTY] * (census[EMPTY] > 2 * noise), 0)
+        digits, counts = denoised(census[ZERO:NUMBERS], noise), np.array(census[NUMBERS + 1 : -1])
+        missing = sum(
+            census[at] for at, least in ((EMPTY, 2), (WORD, 3)) if census[at] > least * noise
+        )
         if not (counts > CERTAIN * noise).any():
-            flags = census[[ZERO, ONE]].clip(min=noise / 2)
-            return (
-                cls(np.array([-0.5, 0.5, 1.5]), flags, missing, True, True)
-                if zeros + ones
-                else None
-            )
-        for value, count in ((0, zeros), (1, ones)):
-            counts[CENSUS_EDGES.searchsorted(value, "right") - 1] += count
+            edges = np.append(DIGITS, len(DIGITS)) - 0.5
+            return cls(edges, digits, missing, True, True) if digits.any() else None
+        np.add.at(counts, CENSUS_EDGES.searchsorted(DIGITS, "right") - 1, digits)
         return cls(CENSUS_EDGES, denoised(counts, noise), missing)
+
+    @property
+    def is_flag(self) -> bool:
+        """Tell whether it has two neighbouring digits at most, such as 0 and 1."""
+        return self.are_digits and bool(np.ptp(self.counts.nonzero()) <= 1)
 
     def zoomed(self) -> Array:
         """Return the edges of the next histogram, which span the bins that hold the values."""
@@ -77,6 +78,6 @@ class Distribution:
     def moments(self) -> tuple[float, float]:
         """Return the mean and the standard deviation."""
         middles, shares = (self.edges[1:] + self.edges[:-1]) / 2, self.counts / self.counts.sum()
-        within = 0 if self.is_flag else np.diff(self.edges) ** 2 / 12
+        within = 0 if self.are_digits else np.diff(self.edges) ** 2 / 12
         mean = float(shares @ middles)
         return mean, float(shares @ ((middles - mean) ** 2 + within)) ** 0.5

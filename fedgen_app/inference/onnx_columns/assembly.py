@@ -4,18 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from fedgen_app.inference.new_rows import NewRows
 from fedgen_app.inference.onnx_columns.checks import Probe
 from fedgen_app.inference.onnx_columns.encoding import Encoder
 from fedgen_app.inference.onnx_columns.graph import DOUBLE, FLOAT, OPSET, STRING, Graph, Value
 from fedgen_app.inference.onnx_columns.inputs import plan_inputs
+from fedgen_app.inference.onnx_columns.unhashing import spelt_out
 from fedgen_app.inference.onnx_network import network_to_onnx
 from fedgen_app.results.saved_model import SavedModel
 from fedgen_app.tasks.classification import Classification
 
 
-def raw_columns_to_onnx(model: SavedModel, client: str | None) -> Any:
+def raw_columns_to_onnx(model: SavedModel, client: str | None, rows: NewRows | None) -> Any:
     """Return the graph, once it has agreed with `predict`."""
-    inputs, task = plan_inputs(model, client), model.schema.task
+    model, others = spelt_out(rows) if rows else (model, {})
+    inputs, task = plan_inputs(model, client, others), model.schema.task
     probe, graph = Probe(model, inputs, client), Graph(inputs.names)
     encoder = Encoder(graph, inputs, model.schema)
     encoded = encoder.encode(absent=probe.encoded[0])

@@ -117,7 +117,14 @@ class CellReader:
         feature = self.column.feature
         assert isinstance(feature, Category)
         is_missing = self._are_missing(texts, MISSING)
-        return Cells(None, self._codes(is_missing.where("", texts), feature), ~is_missing)
+        codes = self._codes(is_missing.where("", texts), feature)
+        if (others := self.column.others) is not None:
+            is_known = matches(
+                texts, [spellings_of(e, self.column.match_case) for e in ["", *others]]
+            )
+            is_new = codes.equals(UNKNOWN) & ~is_missing & ~is_known
+            codes += self._stop(is_new, "a value that --rows lacked. Export with it").cast(INT64)
+        return Cells(None, codes, ~is_missing)
 
     def _booleans(self, texts: Value) -> Cells:
         truths = texts.graph.constant([*map(float, BOOLEANS.values()), np.nan])

@@ -15,6 +15,7 @@ from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import Numeric
 from fedgen_app.datasets.files.sheet import ReadRequest
 from fedgen_app.datasets.plan import PlannedColumn
+from fedgen_app.inference.onnx_columns.unhashing import Others
 from fedgen_app.results.saved_model import SavedModel
 
 NAMES_SHOWN = 6
@@ -40,6 +41,7 @@ class RawColumn:
     sections: list[Section]  # the file's own comes first
     match_case: bool
     names_client: bool
+    others: list[str] | None  # if a category is unnamed, the values that are known not to be it
 
     @property
     def reading(self) -> ReadSettings:
@@ -68,7 +70,7 @@ class RawColumn:
     @property
     def has_sentinels(self) -> bool:
         are_real = setting_for(self.feature.name, self.reading.missing, None) == []
-        return self.parsing.finds_sentinels and not are_real
+        return (self.parsing.finds_sentinels or self.parsing.by_cell) and not are_real
 
     @property
     def fills_down(self) -> bool:
@@ -94,7 +96,7 @@ class RawInputs:
         return list(dict.fromkeys(filter(None, [*names, self.client_column])))
 
 
-def plan_inputs(model: SavedModel, client: str | None) -> RawInputs:
+def plan_inputs(model: SavedModel, client: str | None, known_others: Others) -> RawInputs:
     data, schema = model.reading, model.schema
     leaks = model.without_leaks.features if model.without_leaks else []
     closed = {name for name, gate in model.gates.items() if not gate} - {*model.reweighted, *leaks}
@@ -117,6 +119,7 @@ def plan_inputs(model: SavedModel, client: str | None) -> RawInputs:
             sections=sections,
             match_case=data.match_case,
             names_client=bool(others) and column_key(feature.name) == column_key(by_row or ""),
+            others=known_others.get(feature.name),
         )
         columns.append(column)
     _refuse_unsupported(columns, data)
@@ -153,15 +156,21 @@ def _refuse_unsupported(columns: list[RawColumn], data: DataSettings) -> None:
             f"{retrain if can_do_without else ''}."
         )
 
+    hashed = [
+        repr(e.name) for e in columns if isinstance(e.feature, Category) and e.feature.is_hashed
+    ]
+    if hashed:
+        raise FedGenError(
+            f"Under privacy.epsilon the model has only hashes of the values of "
+            f"{join_limited(hashed, NAMES_SHOWN)}. Give --rows FILE, with rows that spell them out."
+        )
+
 
 def _unsupported_content(column: RawColumn, data: DataSettings) -> str | None:
-    feature = column.feature
     if data.noun != "row":
         return "windows of readings" if data.window.length else "the events of a case"
     if column.type in UNSUPPORTED:
         return UNSUPPORTED[column.type]
-    if isinstance(feature, Category) and feature.is_hashed:
-        return "categories, which privacy.epsilon hashes"
     if column.type == "date" and column.reading.time_zone:
         return "dates in a time zone"
     return None

@@ -9,7 +9,7 @@ import pandas as pd
 from fedgen_app.common.arrays import Array
 from fedgen_app.common.normalize import BOOLEANS, THOUSANDS
 from fedgen_app.datasets.cells.measurements import PERCENT
-from fedgen_app.datasets.features.categorical import Category
+from fedgen_app.datasets.features.categorical import UNNAMED, Category
 from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.features.numeric import CLIP_AT
 from fedgen_app.inference.onnx_columns.inputs import RawColumn, RawInputs
@@ -46,7 +46,7 @@ def feeds_of(rows: pd.DataFrame) -> dict[str, Array]:
 
 def _ordinary_cells(column: RawColumn, count: int, generator: np.random.Generator) -> list[Any]:
     if isinstance(column.feature, Category):
-        return list(generator.choice(column.feature.values, count).tolist())
+        return list(generator.choice(_named(column.feature) or [""], count).tolist())
     if column.type == "boolean":
         return list(generator.choice(["yes", "no"], count).tolist())
     return _cells_at(column, generator.normal(size=(count, _length(column))))
@@ -57,7 +57,7 @@ def _odd_cells(column: RawColumn, generator: np.random.Generator) -> list[Any]:
     feature, parsing = column.feature, column.parsing
     old = [value for each in column.sections for value in column.recoding(each)]
     category = feature.category if isinstance(feature, Mixed) else feature
-    known = category.values if isinstance(category, Category) else []
+    known = _named(category) if isinstance(category, Category) else []
     known = generator.permutation(known)[:MAX_VALUES].tolist()
     cells: list[Any] = []
     if column.type == "boolean":
@@ -71,9 +71,14 @@ def _odd_cells(column: RawColumn, generator: np.random.Generator) -> list[Any]:
         respelt = [f" {unicodedata.normalize('NFD', each.upper())} " for each in known]
         respelt = respelt if column.type != "mixed" else [f" {each} " for each in known]
         unseen = [UNSEEN] if parsing.lenient or column.type == "category" else []
+        unseen = unseen if column.others is None else column.others[:MAX_VALUES]
         return ["", "N/A", *column.markers, *old, *known, *respelt, *unseen, *cells]
     codes = pd.to_numeric(pd.Series([*column.markers, *old], dtype=object), errors="coerce")
     return [*_written(column, np.outer([np.nan, *codes], np.ones(_length(column)))), *cells]
+
+
+def _named(category: Category) -> list[str]:
+    return [each for each in category.values if not each.startswith(UNNAMED)]
 
 
 def _length(column: RawColumn) -> int:

@@ -8,14 +8,12 @@ import math
 import numpy as np
 
 from fedgen_app.common.normalize import as_number
+from fedgen_app.datasets.cells.sentinels import FAR, FAR_ABOVE, NINES
 from fedgen_app.datasets.features.mixed import Mixed
 from fedgen_app.datasets.table import DAY
 from fedgen_app.inference.onnx_columns.graph import Value
 from fedgen_app.inference.onnx_columns.inputs import RawColumn
 
-NINES = [sign * (10.0**digits - 1) for digits in range(3, 10) for sign in (-1, 1)]
-# In standard deviations from the training mean. Real values have long tails, but mostly upwards.
-FAR, FAR_ABOVE = 6, 30
 PLAUSIBLE_DATES = np.array(["1901-01-02", "2099-01-01"], "datetime64[s]").astype(float)
 
 
@@ -27,7 +25,7 @@ def sentinels_of(column: RawColumn) -> list[float]:
     if isinstance(feature, Mixed) and feature.category and not column.parsing.codes:
         numbers = (as_number(each) for each in feature.category.values if "," not in each)
         found |= {each for each in numbers if each is not None}
-    if column.type in ("number", "log", "mixed"):
+    if column.type in ("number", "log", "mixed") and column.parsing.finds_sentinels:
         found |= {each for each in NINES if _is_far(column, each)}
     return sorted(found)
 

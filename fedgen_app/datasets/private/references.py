@@ -1,0 +1,25 @@
+"""Describe all the training rows as one site, so that new rows can be compared with them."""
+
+import numpy as np
+
+from fedgen_app.datasets.differences.reference import Location, Reference
+from fedgen_app.datasets.features.categorical import Category, bucket_of
+from fedgen_app.datasets.private.estimates import TAIL, Distribution
+
+
+def category_reference(feature: Category) -> Reference:
+    empty = dict(zip(feature.values, feature.mean, strict=True)).get(str(bucket_of("")), 0)
+    return Reference(most_missing=max(empty, TAIL), unnamed=max(1 - sum(feature.mean), 0))
+
+
+def number_reference(found: Distribution, rows: float) -> Reference:
+    """Allow for as many empty cells and outliers as the noise may have hidden."""
+    octiles = found.quantiles().round() if found.are_digits else found.quantiles()
+    return Reference(
+        most_missing=max(found.missing / rows, TAIL),
+        location=Location(*found.moments, octiles[0], octiles[-1]),
+        sites=1,
+        outliers=(0, TAIL),
+        quantiles=octiles.tolist(),
+        codes=int((2 << np.flatnonzero(found.counts)).sum()) if found.are_digits else 0,
+    )
