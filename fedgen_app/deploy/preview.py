@@ -130,7 +130,9 @@ def _protection(query: Query[Any, Any], node: DeployedNode, is_secure: bool) -> 
         parts.append(
             f"masked: the server reads only a sum over {node.policy.min_sites} sites or more"
         )
-    return "; ".join(parts) or PROTECTION.get(query.release, IN_THE_CLEAR)
+    else:
+        parts.append(PROTECTION.get(query.release, IN_THE_CLEAR))
+    return "; ".join(parts)
 
 
 def _named_values(node: DeployedNode, name: str) -> Iterator[str]:

@@ -91,6 +91,7 @@ def release(query: Query[Any, Any], result: Any, context: Context, asked: Asked)
         spent = node.charge(context, asked.client, cost)
         result = {name: with_noise(each, (cost * sharers) ** -0.5) for name, each in result.items()}
         needed, protection = max(needed, sharers), [f"with noise, {spent}"]
+        protection += [] if secure else [IN_THE_CLEAR]
     if secure:
         result = secure.mask(asked.client, asked.request, result, node.task, needed)
         others = join_limited([n for n in secure.session.names if n != asked.client], NAMES_SHOWN)

@@ -8,7 +8,7 @@ import fedgen_app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.private.comparison import Compared, site_questions
 from fedgen_app.datasets.private.histograms import Histogram
-from fedgen_app.node import release
+from fedgen_app.node import release, send_log
 from fedgen_app.queries import private
 from tests.privacy.studies import Hospitals, visits
 from tests.support import execute
@@ -119,6 +119,10 @@ def test_a_site_may_keep_its_own_histograms(tmp_path):
     fleet = hospitals.fleet(b={"release-checks": False})
     execute(hospitals.deployed(QUICK), fleet)
     assert {site for site, name in fleet.asked if name == private.SITE_HISTOGRAMS.name} == {*"ac"}
+    [sent] = [
+        e for e in send_log.read(tmp_path / "nodes/a") if e.query == private.SITE_HISTOGRAMS.name
+    ]
+    assert sent.protection.endswith(send_log.IN_THE_CLEAR)
 
 
 def test_another_name_for_a_column_costs_no_budget(tmp_path):
