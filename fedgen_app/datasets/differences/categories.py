@@ -23,6 +23,7 @@ def compare_values(
     reference: Reference,
     known: Collection[str],
     unknown_rows: int | None,
+    is_sequence: bool = False,  # then a row counts once for each of its values
 ) -> Findings:
     """Compare a column. `unknown_rows` lack a `known` value, and are None for a training site."""
     own, usual = shares_of(counts), reference.vocabulary
@@ -63,7 +64,7 @@ def compare_values(
         return Findings(questions=[_question(name, problem, pairs)])
     expected = reference.unnamed * max(rows, unknown_rows or 0)
     if unknown_rows and (unknown_rows > 2 * expected or reference.unnamed == 1):
-        return _lacking_in_training(name, unknown_rows)
+        return _lacking_in_training(name, None if is_sequence else unknown_rows)
     return Findings()
 
 
@@ -86,10 +87,10 @@ def compare_hashed(
     return _lacking_in_training(name, unknown)
 
 
-def _lacking_in_training(name: str, rows: int) -> Findings:
+def _lacking_in_training(name: str, rows: int | None) -> Findings:
+    amount = f", in {rows:,} of its rows" if rows else ""
     return Findings.warning(
-        f"'{name}' has values that training lacks, in {rows:,} of its rows. They count as none of "
-        "the others."
+        f"'{name}' has values that training lacks{amount}. They count as none of the others."
     )
 
 

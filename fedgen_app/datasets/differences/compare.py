@@ -186,7 +186,8 @@ def _check_values(
         unknown = int(((feature.prepare(values, None) == UNKNOWN) & (values != "")).sum())
     elif new_rows is not None:
         unknown = sum(own.counts[value] for value in own.counts.keys() - {"", *feature.values})
-    return compare_values(feature.name, own.counts, reference, set(feature.values), unknown)
+    known, is_sequence = set(feature.values), not isinstance(feature, Category)
+    return compare_values(feature.name, own.counts, reference, known, unknown, is_sequence)
 
 
 def _check_classes(
