@@ -61,6 +61,10 @@ def audit_features(schema: Schema) -> Features:
             return UNBOUNDED
         return SIGNAL if isinstance(feature, Signal) else SCALAR
 
+    # A quantity's windows and prefixes overlap, and its level differs between sites. So an honest
+    # wind direction or activity would seem to predict at some sites only.
+    is_quantity = schema.plan.task == "regression"
+    stepwise = {each.name for each in schema.plan.columns if each.per_step and is_quantity}
     widths, sizes = list(map(width, schema.features)), list(map(size, schema.features))
     return Features(
         schema.names,
@@ -69,8 +73,7 @@ def audit_features(schema: Schema) -> Features:
         schema.plan.left_out_reasons,
         classes,
         [binning_of(each, bool(schema.steps)) for each in schema.features],
-        # A forecast's windows overlap, and its categories, such as the wind's direction, are local.
-        [0 if schema.plan.own_past else _count_tokens(each) for each in schema.features],
+        [0 if each.name in stepwise else _count_tokens(each) for each in schema.features],
         {each.name: each.values for each in schema.features if isinstance(each, Events)},
         schema.task.has_quantities,
         getattr(schema.task, "positive", EVENT),

@@ -12,6 +12,9 @@ BATCH_SIZE = 32
 WIDE_DEEP_STEPS, WIDE_DEEP_BATCH_SIZE = 20, 64
 WEIGHT_DECAY, FULL_DECAY_ROWS = 0.3, 5000  # like any prior, it counts for less with more rows
 MOMENTUM, SMOOTHING = 0.8, 0.7
+# An epoch over a log's prefixes shows each case dozens of times, and memorises its end before any
+# validation can stop that. So a round takes a step for this many prefixes, and at least 20.
+PREFIXES_PER_STEP = 4000
 FITTED_NETWORKS = ("wide-deep", "linear")  # which have a part that can be fitted exactly
 
 
@@ -37,6 +40,10 @@ class Recipe:
             "optimizer": "rmsprop" if is_wide_deep and registered else "adam",
             "weight_decay": WEIGHT_DECAY * min(FULL_DECAY_ROWS / max(rows, 1), 1) * is_wide_deep,
         }
+        data, is_long = settings.data, rows > PREFIXES_PER_STEP and not training.epochs
+        if data.derive == "remaining-time" and not data.prefix and is_long and not is_wide_deep:
+            steps = max(WIDE_DEEP_STEPS, rows // PREFIXES_PER_STEP)
+            defaults |= {"steps": steps, "batch_size": WIDE_DEEP_BATCH_SIZE}
         unset = {key: each for key, each in defaults.items() if getattr(training, key) is None}
         exact = network in FITTED_NETWORKS and _or(training.exact_start, not start_risk(settings))
         is_regression = exact and network == "linear"  # which the exact fit finishes

@@ -4,6 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedgen_app.builders.audit_inputs import audit_features
+from fedgen_app.config.recipe import Recipe
+from fedgen_app.config.sources import load_settings
 from tests.tables import Read, write_sites
 
 START, CASES = pd.Timestamp("2024-01-01"), 400
@@ -33,25 +36,43 @@ def tickets(keeps_running):
             for name, share in [("Open", 0), ("Check", 0.1), (last, 1)]
             if is_closed or (keeps_running and day + share * days < CASES)
         ]
+    log = pd.DataFrame(events)
+    track = log.ticket.map({f"T{day}": "abcdef"[generator.integers(6)] for day in range(CASES)})
+    answer = track.where(log.activity == "Check", "none")
     staff = generator.choice([560_872, 560_912, *range(2_670_601, 9_000_000, 700_001)], len(events))
-    return pd.DataFrame(events).assign(clerk=staff, time=lambda log: log.time.dt.round("s"))
+    return log.assign(clerk=staff, track=track, answer=answer, time=log.time.dt.round("s"))
 
 
 @pytest.mark.parametrize(
     ("keeps_running", "late"),
-    [(True, {"closed", "hours", "result", "state", "fee"}), (False, {"closed", "hours", "result"})],
+    [(True, "closed hours result track state fee"), (False, "closed hours result track")],
 )
 def test_attributes_from_a_cases_end_are_left_out_and_those_from_its_start_are_not(
     tmp_path, keeps_running, late
 ):
     found = Read(write_sites(tmp_path, a=tickets(keeps_running)) | LOG)
-    assert found.schema.plan.left_out == dict.fromkeys(late, "hindsight")
+    assert found.schema.plan.left_out == dict.fromkeys(late.split(), "hindsight")
     assert found.types["clerk"] == "category"
 
 
 def test_a_listed_attribute_is_kept(tmp_path):
     data = write_sites(tmp_path, a=tickets(True)) | LOG | {"features": ["activity", "fee"]}
     assert Read(data).schema.names == ["activity", "fee"]
+
+
+def test_a_round_shows_a_long_logs_cases_too_seldom_to_memorise_them():
+    def steps(rows, **others):
+        settings = load_settings({"data": {"train": "a.csv"} | LOG, **others})
+        return Recipe.of(settings, 1, rows).training.steps
+
+    assert [steps(1000), steps(50_000), steps(400_000)] == [None, 20, 100]
+    assert steps(50_000, training={"epochs": 1}) is None
+
+
+def test_no_single_activity_is_masked_for_the_remaining_time(tmp_path):
+    data = write_sites(tmp_path, a=tickets(False)) | LOG | {"features": ["activity"]}
+    assert audit_features(Read(data).schema).tokens == [0]
+    assert audit_features(Read(data | {"derive": "next", "label": "activity"}).schema).tokens == [2]
 
 
 def readings(first, count):

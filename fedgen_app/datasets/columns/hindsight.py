@@ -22,6 +22,7 @@ CASES_PER_VALUE = 10
 # Values mark the running cases if they are so many times as common there, by a log likelihood
 # ratio of so much, and together fill such a share of them.
 RATIO, MIN_LOG_RATIO, RUNNING_SHARE = 2.5, 8, 0.25
+REPEATED_SHARE = 0.5  # of the cases that have a value
 QUICKEST = 0.1  # of the finished cases, at least
 
 
@@ -41,7 +42,7 @@ class Hindsight:
             if profile.varies or not is_single or len(self._firsts) < MIN_TRACES:
                 return False
             codes = self._codes(profile.name, self._firsts)
-            if self._restates_last_event(codes):
+            if self._restates_last_event(codes) or self._repeats_later_event(profile.name):
                 return True
             if profile.content == "number":
                 numbers = self._records.read(profile.name, "number", self._firsts, LENIENT)
@@ -77,10 +78,32 @@ class Hindsight:
             for first, last in self._ends
         )
 
+    def _repeats_later_event(self, name: str) -> bool:
+        """Tell whether its value first shows on a later event, as an answer given there would."""
+        order, starts = self._timeline.order, self._timeline.traces[0]
+        values = self._records.read(name, "hash", self._firsts)
+
+        def share_later(of_cases: Array, column: str) -> float:
+            events = self._records.read(column, "hash", order)
+            is_same = (events == of_cases.repeat(self._sizes)) & (events != 0)
+            is_later = np.logical_or.reduceat(is_same, starts) & ~is_same[starts]
+            return float(is_later.sum() / max(np.count_nonzero(values), MIN_TRACES))
+
+        by_chance = np.random.default_rng(0).permutation(values)
+        return any(
+            (share := share_later(values, each)) >= REPEATED_SHARE
+            and share > RATIO * share_later(by_chance, each)
+            for each in self._changing
+        )
+
+    @cached_property
+    def _changing(self) -> set[str]:
+        return {each.name for each in self._profiles if each.varies and each.content != "date"}
+
     @cached_property
     def _ends(self) -> list[tuple[Indices, Indices]]:
         """Return the first and last values of each category that changes within a case."""
-        names = {each.name for each in self._profiles if each.varies and each.content != "date"}
+        names = self._changing
         pairs = ((self._codes(n, self._firsts), self._codes(n, self._lasts)) for n in names)
         return [each for each in pairs if CASES_PER_VALUE * each[1].max() < len(self._firsts)]
 
