@@ -104,14 +104,17 @@ def published():
         for name in CHANNELS:
             signal = lines(generator.normal(size=(60, 128)).round(3) + labels[:, None], "  ")
             har[f"UCI HAR Dataset/{split}/Inertial Signals/{name}_{split}.txt"] = signal
-    hours = pd.date_range("2013-03-01", periods=400, freq="h")
+    hours = pd.date_range("2013-03-01", periods=1200, freq="h")
     air = pd.DataFrame({part: getattr(hours, part) for part in ("year", "month", "day", "hour")})
-    air = air.assign(wd="N", **{name: generator.integers(1, 150, 400) for name in AIR})
+    air = air.assign(wd="N", **{name: generator.integers(1, 150, 1200) for name in AIR})
     stations = {
         f"PRSA/PRSA_Data_{name}_20130301-20170228.csv": air.assign(station=name).to_csv(index=False)
         for name in STATIONS
     }
-    heart = lines(np.column_stack([generator.integers(1, 4, (60, 13)), labels]), ",")
+    heart = {
+        each.name: lines(np.column_stack([generator.integers(1, 4, (60, 13)), labels]), ",")
+        for each in CATALOGUE["heart_disease"].downloads
+    }
     batches = {f"data_batch_{n}.bin": cifar(50, n) for n in (3, 1, 5, 2, 4)}
     batches["test_batch.bin"] = cifar(2, 9)
     hundred = {"train.bin": cifar(125, 4, 30) + cifar(125, 19, 99), "test.bin": cifar(2, 4, 30)}
@@ -127,7 +130,7 @@ def published():
         "1_gecco2018_water_quality.csv": readings(),
         "air.zip": zipped({"data.csv": "other", "PRSA2017.zip": zipped(stations)}),
         **{each.name: log() for each in CATALOGUE["bpic2015"].downloads},
-        **{each.name: heart for each in CATALOGUE["heart_disease"].downloads},
+        **heart,
     }
 
 
