@@ -103,8 +103,10 @@ class TrainingSettings(Section):
     epochs: Count | None = setting(
         None, "Passes over a client's rows each round; 1 unless there are `steps`"
     )
-    steps: Count | None = setting(None, "Optimiser steps each round; 20 for `wide-deep`")
-    batch_size: Count | None = setting(None, "64 for `wide-deep`, else 32")
+    steps: Count | None = setting(
+        None, "Optimiser steps each round; 20 for `wide-deep`, and for remaining time in large logs"
+    )
+    batch_size: Count | None = setting(None, "64 in those two cases, else 32")
     optimizer: Literal["adam", "sgd", "rmsprop"] | None = setting(
         None, "`rmsprop` for `wide-deep`, else `adam`; or `sgd`. The last two restart each round."
     )

@@ -104,7 +104,7 @@ def inspect(
     questions += absent.questions
     found |= {name: checks[name].findings for name in checks if name not in found}
     sketches = {name: each.sketches for name, each in checks.items()}
-    overlaps = overlap_findings(sketches, set(sites.unseen), data)
+    overlaps = overlap_findings(sketches, set(sites.unseen), data, len(plan.columns))
     questions += overlaps.questions
     notices = overlaps.notices + merge_notices({name: each.notices for name, each in found.items()})
     warnings = overlaps.warnings + merge_notices(

@@ -27,6 +27,8 @@ SAMPLE_SIZE, COMMONEST = 2_048, 20
 WHOLE_ROWS = ""  # in place of a column's name
 PAIRS_SHOWN = 4
 MIN_COPIED_SHARE = 0.04  # fewer equal rows may be coincidence
+# From these on, chance is ruled out.
+SURE_SHARE, SURE_ROWS, SURE_COLUMNS = 0.1, 10, 3
 COINCIDENCE = Answer(condition="If they are equal by chance", setting="split", value="random")
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
@@ -101,10 +103,13 @@ def shared_fractions(sketches: Sketches) -> dict[str, float]:
     return shares
 
 
-def overlap_findings(sketches: Sketches, unseen: set[str], data: DataSettings) -> Findings:
+def overlap_findings(
+    sketches: Sketches, unseen: set[str], data: DataSettings, columns: int
+) -> Findings:
     """Name the sites that share people or rows. Training clients of one partitioned pool may.
 
-    Sites may number their people alike, but copied rows surely flatter a score, and so stop a run.
+    Sites may number their people alike, and rows of few `columns` match by chance. Many copies of
+    wider rows surely flatter a score, and so stop a run.
     """
     found = Findings()
     for column, sites in _by_column(sketches).items():
@@ -126,7 +131,9 @@ def overlap_findings(sketches: Sketches, unseen: set[str], data: DataSettings) -
         condition = "If they name the same people, " if column else "So "
         pairs_named = join_limited(parts, PAIRS_SHOWN)
         text = f"{what} are at more than one site: {pairs_named}. {condition}{effect}."
-        if column or data.split == "random" or all(unseen >= {*each} for each in pairs):
+        are_copies = not column and columns >= SURE_COLUMNS and data.split != "random"
+        many = _common_values(samples, SURE_SHARE) if are_copies else {}
+        if not any(many.get(each, 0) >= SURE_ROWS and not unseen >= {*each} for each in pairs):
             found.extend(Findings.warning(text))
         else:
             fix = "Keep each in one site's files, or name a file of copies in data.skip-clients."

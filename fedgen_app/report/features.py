@@ -85,7 +85,7 @@ def _drift_plot(over_time: dict[str, list[float]], metric: str) -> Content:
 
 def masks_figure(run: StoredRun) -> Content:
     names = list(run.summary["gates"])
-    if not (names and run.rounds):
+    if not (names and run.rounds) or run.is_private:
         return None
     # A custom strategy may have no masks in its first rounds.
     gates = np.array([r["gates"] if len(r["gates"]) else np.ones(len(names)) for r in run.rounds]).T

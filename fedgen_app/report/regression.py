@@ -104,7 +104,7 @@ class RegressionReport(TaskReport):
         return html.figure("Each site's coverage", plot, note)
 
     def section(self) -> Iterator[Content]:
-        if self.summary["test_mae"] is None:
+        if self.summary["test_rmse"] is None:  # as without a global model
             return
         mae, rmse = (format_quantity(self.summary[f"test_{key}"]) for key in ("mae", "rmse"))
         days = " Those are days, if the times are dates." if self.run.settings.data.derive else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fedgen_app.common.formatting import format_score, metric_name, pluralize
+from fedgen_app.config.data import TEST_SUFFIX
 from fedgen_app.config.yaml_text import format_inline
 from fedgen_app.report import html
 from fedgen_app.report.html import Content
@@ -63,6 +64,8 @@ def _paragraphs(run: StoredRun) -> Iterator[Content]:
         yield html.p(text, _interval(run), ".")
         return
     scope = f"on {rows} at {pluralize(count, 'site')} that took no part in training"
+    if any(f"{name}{TEST_SUFFIX}" in run.summary["clients"] for name in run.sites):
+        scope = f"on {rows} in test files, some from training sites. A new site may do worse"
     yield html.lead(value, f" {metric_name(metric)}", _interval(run), f", {scope}.")
     # There is room for only one of these, so the gravest goes first.
     yield _without_leaks_note(run) or _drop_note(run, score) or _range_note(run)

@@ -120,8 +120,9 @@ def test_labels_in_any_spelling(read, ours, theirs, classes):
 
 def test_letter_case_can_tell_classes_apart(read):
     letters = B.assign(outcome=["a", "A", "b"] * 40)
-    assert len(read(letters, letters).schema.task.classes) == 2
-    assert read(letters, letters, **{"match-case": True}).schema.task.classes == ["A", "a", "b"]
+    others = patients(seed=5).assign(outcome=letters.outcome)
+    assert len(read(letters, others).schema.task.classes) == 2
+    assert read(letters, others, **{"match-case": True}).schema.task.classes == ["A", "a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -196,14 +197,14 @@ def test_booleans_are_read_in_any_spelling(read, label):
 def test_boolean_spellings_merge_but_three_answers_stay_three(read):
     for answers, classes in [(["Y", "N", "yes", "no"], 2), (["T", "F", "N"], 3), ([0, 1, "N"], 3)]:
         frame = B.assign(outcome=np.resize(answers, 120))
-        assert len(read(frame, frame).schema.task.classes) == classes
+        assert len(read(frame, frame, split="random").schema.task.classes) == classes
 
 
 def test_codes_that_differ_by_a_zero(read):
     frame = B.assign(outcome=["1.1", "1.10"] * 60, site=["2.1"] * 60 + ["2.10"] * 60)
-    found = read(frame, frame, client="site", **{"match-case": True})
+    found = read(frame, frame, client="site", split="random", **{"match-case": True})
     assert (found.schema.task.classes, found.sites.names) == (["1.1", "1.10"], ["2.1", "2.10"])
-    assert read(frame, frame).schema.task.classes == ["1.1", "1.10"]
+    assert read(frame, frame, split="random").schema.task.classes == ["1.1", "1.10"]
     with pytest.raises(FedGenError, match=r"twice.*match-case"):
         read(frame, frame, classes=["a", "A"])
 

@@ -116,8 +116,10 @@ def test_a_sites_test_file_shares_its_section_and_gets_a_notice(tmp_path):
     data = three_sites(tmp_path / "sites") | {"sites": {"a": {"factors": {"dose": 2}}}}
     halved = patients().eval("dose = dose / 2")
     write_sites(tmp_path / "sites", a=halved)
-    read = Read(data | {"test": write_sites(tmp_path / "later", a=halved)["train"]})
-    assert read.table("a-test", "test").columns["dose"].tolist() == patients()["dose"].tolist()
+    later = patients(seed=7)
+    test = write_sites(tmp_path / "later", a=later.eval("dose = dose / 2"))["train"]
+    read = Read(data | {"test": test})
+    assert read.table("a-test", "test").columns["dose"].tolist() == later["dose"].tolist()
     assert "data.test has rows of a, which also trains" in read.notices
 
 

@@ -220,7 +220,8 @@ def test_hugging_face_data_sets_by_address_and_from_disk(tmp_path, clean, monkey
 
     monkeypatch.setattr(datasets, "load_dataset", lambda *args: {("me/ward", "v2"): splits}[args])
     address = "hf://me/ward?config=v2"
-    read = Read({"train": address, "test": f"{address}&split=other", "label": "outcome"})
+    data = {"train": address, "test": f"{address}&split=other", "label": "outcome"}
+    read = Read(data | {"split": "random"})  # since the test rows are copies
     assert read.schema.task.classes == ["ill", "well"]
     assert (read.sites.names, len(read.table("ward-test", "test"))) == (["ward", "ward-test"], 30)
 

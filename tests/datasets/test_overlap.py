@@ -52,6 +52,7 @@ def test_copied_rows_stop_a_run_unless_they_are_said_to_be_chance(tmp_path):
         with pytest.raises(FedGenError, match=f"(?s){found}.*data.split: random"):
             Read(data | {"test-clients": held_out})
     assert found in Read(data | {"split": "random"}).notices
+    assert found in Read(data | {"features": ["dose", "cost"]}).notices
     assert found in Read(data | {"test-clients": ["a", "c"]}).notices
 
 
@@ -65,6 +66,6 @@ def test_sites_that_each_count_their_rows_from_one_share_nobody(tmp_path):
 def test_a_sample_of_the_hashes_estimates_the_count():
     hashes, key = hash_texts([str(each) for each in range(90_000)]), bytes(16)
     sketches = {"a": {"x": sketch(hashes[:50_000], key)}, "b": {"x": sketch(hashes[30_000:], key)}}
-    [notice] = overlap_findings(sketches, set(), DataSettings(train="a.csv")).notices
+    [notice] = overlap_findings(sketches, set(), DataSettings(train="a.csv"), 1).notices
     count = int(re.search(r"share ([\d,]+)", notice)[1].replace(",", ""))
     assert count == pytest.approx(len(np.intersect1d(hashes[:50_000], hashes[30_000:])), rel=0.1)

@@ -9,6 +9,8 @@ import fedgen_app
 from fedgen_app.cli import app
 from tests.report.cases import config_for, made_up
 from tests.report.reading import Report
+from tests.support import NO_EXTRAS
+from tests.tables import patients, three_sites, write_sites
 
 VERDICT, ADVICE = "little or no better than always", "training.class-weights: balanced"
 
@@ -33,6 +35,15 @@ def shifted_at_d():
     frame = made_up(list("abcd"), 300)
     frame.loc[frame.site == "d", "x0"] += 5
     return frame
+
+
+def test_a_training_sites_test_file_is_not_called_a_new_site(tmp_path):
+    later = write_sites(tmp_path / "later", a=patients(seed=7))["train"]
+    data = three_sites(tmp_path / "sites") | {"test": later}
+    fedgen_app.run({"data": data, "rounds": 1} | NO_EXTRAS, out=tmp_path / "out")
+    answer = Report(tmp_path / "out").answer("new site")
+    assert "some from training sites" in answer
+    assert "took no part" not in answer
 
 
 def test_a_model_that_finds_a_rare_class_is_not_taken_for_the_baseline(tmp_path):

@@ -16,7 +16,7 @@ from fedgen_app.cli import app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.config.sources import load_settings
 from fedgen_app.config.yaml_text import format_yaml
-from fedgen_app.datasets.public.watch import _locate, _read
+from fedgen_app.datasets.public.watch import _read
 from fedgen_app.queries.audit import AUDIT
 from fedgen_app.queries.records import ROUND
 from fedgen_app.server.request import RunRequest
@@ -134,7 +134,7 @@ def test_a_site_that_fails_is_left_out_of_the_audit_and_all_failing_ends_the_run
 
 @pytest.mark.parametrize("model", ["mlp", "cnn"])
 def test_three_channels_of_the_watch_raise_no_alarm(tmp_path, model):
-    data = _read(_locate())
+    data = _read()
     takes = enumerate(zip(data["X"], data["y"], data["subject"], strict=True))
     pd.concat(
         pd.DataFrame(readings[:, :3], columns=["ax", "ay", "az"]).assign(y=y, site=site, take=take)

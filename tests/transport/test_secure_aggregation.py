@@ -290,7 +290,8 @@ def test_the_outline_has_no_exact_mean_and_no_small_count(clinics):
             else []
         )
 
-    finished = execute(clinics.deployed({"rounds": 1}), clinics.fleet(tap))
+    with_copies = {"rounds": 1, "data.split": "random"}
+    finished = execute(clinics.deployed(with_copies), clinics.fleet(tap))
     assert (outlines[0].classes["yes"], finished.model.schema.task.class_rows[1]) == (5, 3)
     [dose] = [each for each in finished.model.schema.features if each.name == "dose"]
     assert outlines[0].features["dose"].mean == [np.round(dose.mean[0])] != dose.mean[:1]
