@@ -58,7 +58,8 @@ def test_fedgen_then_lgfl_on_three_nodes_matches_the_simulation(tmp_path):
 
     deployed = Finished(tmp_path / "out")
     assert (deployed.hashes, deployed.metrics) == (simulated.hashes, simulated.metrics)
-    for key in ("privacy", "gain_by_site", "calibration"):
+    assert deployed.summary["privacy"] == simulated.summary["privacy"] | {"real_nodes": True}
+    for key in ("gain_by_site", "calibration"):
         assert deployed.summary[key] == simulated.summary[key] is not None
     assert len(deployed.personal) == 3
     assert len({*deployed.hashes.values()}) > 1
