@@ -1,5 +1,7 @@
 """Under `privacy.epsilon`, a site that writes its values in another way spoils no model."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,7 +9,9 @@ import pytest
 import fedgen_app
 from fedgen_app.common.errors import FedGenError
 from fedgen_app.datasets.private.comparison import Compared, site_questions
+from fedgen_app.datasets.private.estimates import Distribution
 from fedgen_app.datasets.private.histograms import Histogram
+from fedgen_app.datasets.private.references import number_reference
 from fedgen_app.node import release, send_log
 from fedgen_app.queries import private
 from tests.privacy.studies import Hospitals, visits
@@ -156,3 +160,15 @@ def test_noise_and_real_shifts_raise_no_question(are_codes):
             for site, own in enumerate(shares)
         }
         assert not list(site_questions(columns, counts, 30))
+
+
+def test_a_spread_that_the_noise_hides_is_neither_shrunk_nor_compared():
+    coarse = Distribution(np.array([4.0, 16.0]), np.array([1000.0]), missing=0)
+    counts = np.array([0, 0, *[40.0] * 11, 560, 0])
+    found = coarse.updated(counts, noise=60)
+    assert (found.moments, found.is_final) == (coarse.moments, True)
+    assert number_reference(found, 1000).location is None
+    assert number_reference(coarse.updated(np.full(15, 72.0), noise=5), 1000).location
+    assert not number_reference(
+        replace(coarse.updated(np.full(15, 72.0), noise=5), noise=40), 1000
+    ).location

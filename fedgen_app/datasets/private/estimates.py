@@ -1,6 +1,6 @@
 """Estimate a number's distribution from noisy histograms, each zooming in on the one before."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from fedgen_app.datasets.private.histograms import CENSUS_EDGES, DIGITS, EMPTY, 
 CERTAIN, LIKELY = 4.0, 1.5
 BINS, TAIL = 12, 0.03
 MIN_SPAN = 0.3  # of a histogram's range, which its values must fill for it to be the last
+MIN_SHOWN = 0.8  # of the values, which must show through the noise for their spread to count
 OCTILES = np.arange(1, 8) / 8
 
 
@@ -32,6 +33,7 @@ class Distribution:
     missing: float  # rows
     are_digits: bool = False  # so that each bin has one value, in its middle
     is_final: bool = False
+    noise: float = 0  # the standard deviation of each count
 
     @classmethod
     def from_census(cls, census: Array, noise: float) -> Self | None:
@@ -42,9 +44,9 @@ class Distribution:
         )
         if not (counts > CERTAIN * noise).any():
             edges = np.append(DIGITS, len(DIGITS)) - 0.5
-            return cls(edges, digits, missing, True, True) if digits.any() else None
+            return cls(edges, digits, missing, True, True, noise) if digits.any() else None
         np.add.at(counts, CENSUS_EDGES.searchsorted(DIGITS, "right") - 1, digits)
-        return cls(CENSUS_EDGES, denoised(counts, noise), missing)
+        return cls(CENSUS_EDGES, denoised(counts, noise), missing, noise=noise)
 
     @property
     def is_flag(self) -> bool:
@@ -61,11 +63,12 @@ class Distribution:
         """Take the counts at the `zoomed` edges. Values beyond them get one more bin each side."""
         inner = self.zoomed()
         edges = np.concatenate([[2 * inner[0] - inner[1]], inner, [2 * inner[-1] - inner[-2]]])
-        if not (kept := denoised(counts[1:], noise, certain=3)).any():
-            return Distribution(self.edges, self.counts, self.missing, is_final=True)
+        kept = denoised(counts[1:], noise, certain=3)
+        if kept.sum() < MIN_SHOWN * self.counts.sum():  # or it would close in on the tallest bin
+            return replace(self, is_final=True)
         found = Distribution(edges, kept, self.missing)
         is_final = np.ptp(found.zoomed()) >= MIN_SPAN * np.ptp(inner)
-        return Distribution(edges, kept, self.missing, is_final=bool(is_final))
+        return Distribution(edges, kept, self.missing, is_final=bool(is_final), noise=noise)
 
     def quantiles(self, levels: Array = OCTILES) -> Array:
         filled = self.counts > 0

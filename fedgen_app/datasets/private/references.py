@@ -4,7 +4,7 @@ import numpy as np
 
 from fedgen_app.datasets.differences.reference import Location, Reference
 from fedgen_app.datasets.features.categorical import Category, bucket_of
-from fedgen_app.datasets.private.estimates import TAIL, Distribution
+from fedgen_app.datasets.private.estimates import MIN_SHOWN, TAIL, Distribution
 
 
 def category_reference(feature: Category) -> Reference:
@@ -14,6 +14,11 @@ def category_reference(feature: Category) -> Reference:
 
 def number_reference(found: Distribution, rows: float) -> Reference:
     """Allow for as many empty cells and outliers as the noise may have hidden."""
+    shown = found.counts.sum()
+    # Beside one tall bin, the noise hides the tails that make the spread.
+    is_spike = not found.are_digits and 2 * found.counts.max() > shown
+    if is_spike or shown < max(MIN_SHOWN * (rows - found.missing), found.noise / TAIL):
+        return Reference(most_missing=max(1 - shown / rows, found.missing / rows, TAIL))
     octiles = found.quantiles().round() if found.are_digits else found.quantiles()
     return Reference(
         most_missing=max(found.missing / rows, TAIL),
