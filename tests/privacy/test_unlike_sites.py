@@ -8,10 +8,12 @@ import pytest
 
 import fedgen_app
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.datasets.differences.categories import compare_hashed
+from fedgen_app.datasets.features.categorical import Category
 from fedgen_app.datasets.private.comparison import Compared, site_questions
 from fedgen_app.datasets.private.estimates import Distribution
 from fedgen_app.datasets.private.histograms import Histogram
-from fedgen_app.datasets.private.references import number_reference
+from fedgen_app.datasets.private.references import category_reference, number_reference
 from fedgen_app.node import release, send_log
 from fedgen_app.queries import private
 from tests.privacy.studies import Hospitals, visits
@@ -172,3 +174,11 @@ def test_a_spread_that_the_noise_hides_is_neither_shrunk_nor_compared():
     assert not number_reference(
         replace(coarse.updated(np.full(15, 72.0), noise=5), noise=40), 1000
     ).location
+
+
+@pytest.mark.parametrize(("error", "questions"), [(0.002, 1), (0.1, 0)])
+def test_an_unknown_value_raises_a_question_only_if_noise_cannot_have_hidden_it(error, questions):
+    feature = Category(name="x", values=["1", "2"], mean=[0.6, 0.4], scale=[1, 1], is_hashed=True)
+    counts = {"a": 400, "b": 300, "c": 300}
+    found = compare_hashed("x", counts, category_reference(feature, error), ["a", "b"])
+    assert len(found.questions) == questions

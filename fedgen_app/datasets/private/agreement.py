@@ -113,6 +113,7 @@ class _Agreement:
     types: dict[str, str] = field(default_factory=dict)
     numbers: dict[str, Distribution] = field(default_factory=dict)
     buckets: dict[str, Array] = field(default_factory=dict)
+    bucket_noise: float = 0
 
     def count_classes(self) -> dict[int, float]:
         """Count the rows, and those in each bucket that surely or by the settings holds a class."""
@@ -170,6 +171,7 @@ class _Agreement:
                 self.numbers[name] = self.numbers[name].updated(counts, noise)
             for name, counts in zip(categories, found[len(names) :], strict=True):
                 self.buckets[name] = counts * (counts > (CERTAIN + 0.3) * noise)
+                self.bucket_noise = noise
             categories = []
 
     def feature(self, name: str) -> Iterator[Feature]:
@@ -204,7 +206,8 @@ class _Agreement:
         return tuple(np.compress(is_far, NINES).tolist())
 
     def references(self, features: list[Feature]) -> References:
-        found = {e.name: category_reference(e) for e in features if isinstance(e, Category)}
+        error = self.bucket_noise / self.rows
+        found = {e.name: category_reference(e, error) for e in features if isinstance(e, Category)}
         numbers = {name: number_reference(each, self.rows) for name, each in self.numbers.items()}
         found |= {each.name: numbers[each.name] for each in features if each.name in numbers}
         return References(columns=found)

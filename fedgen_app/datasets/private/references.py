@@ -4,12 +4,14 @@ import numpy as np
 
 from fedgen_app.datasets.differences.reference import Location, Reference
 from fedgen_app.datasets.features.categorical import Category, bucket_of
-from fedgen_app.datasets.private.estimates import MIN_SHOWN, TAIL, Distribution
+from fedgen_app.datasets.private.estimates import CERTAIN, MIN_SHOWN, TAIL, Distribution
 
 
-def category_reference(feature: Category) -> Reference:
+def category_reference(feature: Category, error: float) -> Reference:
+    """Allow for values that the noise hid, whose standard deviation in a share is `error`."""
     empty = dict(zip(feature.values, feature.mean, strict=True)).get(str(bucket_of("")), 0)
-    return Reference(most_missing=max(empty, TAIL), unnamed=max(1 - sum(feature.mean), 0))
+    unnamed = max(1 - sum(feature.mean), 0) + CERTAIN * error
+    return Reference(most_missing=max(empty, TAIL), unnamed=min(unnamed, 1))
 
 
 def number_reference(found: Distribution, rows: float) -> Reference:
