@@ -120,5 +120,6 @@ if __name__ == "__main__":
         heads = ["No noise", *(f"ε = {each}" for each in EPSILONS), "Reported, off by"]
         print_table(["", *heads], map(private_row, tables, tables.values()))
         for epsilon in map(str, EPSILONS):
-            losses = [e["plain"] - e[epsilon]["exact"] for name in TARGETS for e in tables[name]]
+            runs = [e for name in TARGETS for e in tables[name] if "exact" in e[epsilon]]
+            losses = [each["plain"] - each[epsilon]["exact"] for each in runs]
             print(f"Mean loss of AUC at epsilon {epsilon}: {100 * fmean(losses):.2f} points")

@@ -42,12 +42,14 @@ def site_questions(
     sites = [site for site in counts if noise < MAX_ERROR * rows[site]]
     for index, column in enumerate(columns if len(sites) > 1 else ()):
         empty = {site: counts[site][index][0] / rows[site] for site in sites}
-        filled = {}
+        filled, usual = {}, np.median([*empty.values()])
         for site in sites:
             values = counts[site][index][1:]
             if noise < MAX_ERROR * (size := min(values.sum(), rows[site] * (1 - empty[site]))):
                 filled[site] = _Shares(values / values.sum(), noise / size, certain)
-            elif empty[site] > ALL_MISSING and np.median([*empty.values()]) < SELDOM_MISSING:
+            elif usual < SELDOM_MISSING and empty[site] > max(
+                ALL_MISSING, usual + 2 * certain * noise / rows[site]
+            ):
                 yield _empty_question(site, column.name)
         yield from _odd_sites(column, filled)
 
@@ -121,8 +123,11 @@ def _odd_sites(column: Compared, sites: dict[str, _Shares]) -> Iterator[Question
         return
     # Where the others vary too, as seasons do, it takes more to stand out.
     limit = float(np.clip(0.55 + 2 * np.quantile(away[away < APART], 0.75), APART, DISJOINT))
-    for site, own in sites.items():
-        if own.is_apart(usual, column.are_codes, limit):
+    odd = {site: own for site, own in sites.items() if own.is_apart(usual, column.are_codes, limit)}
+    ordinary = [each for site, each in sites.items() if site not in odd]
+    for site, own in odd.items():
+        # The coldest site still overlaps a cool one, and another unit overlaps none.
+        if column.are_codes or all(own.distance(each, False) > APART for each in ordinary):
             yield _question(site, column, own.shares - usual.shares)
 
 
