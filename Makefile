@@ -9,6 +9,9 @@ RUNNABLE := $(if $(wildcard $(READY)),$(READY),$(CORE))
 LOG := .venv/install.log
 install = $(BIN)/pip install --disable-pip-version-check $(1) >$(LOG) 2>&1 || { cat $(LOG) >&2; exit 1; }
 
+# In a variable, since `call` would split them at the commas.
+EXTRAS := datasets,onnx,pretrained,dev
+
 NODE := .venv/node
 NODE_READY := $(NODE)/.ready
 
@@ -66,7 +69,7 @@ $(NODE)/.torch: constraints.txt fedgen_app/deploy/packages.py
 
 $(READY): $(CORE)
 	@echo "Installing the extras and the tools for development ..."
-	@$(call install,--constraint constraints.txt --editable '.[datasets,onnx,pretrained,dev]')
+	@$(call install,--constraint constraints.txt --editable '.[$(EXTRAS)]')
 	@touch $@
 
 $(CORE): pyproject.toml constraints.txt
