@@ -236,9 +236,7 @@ def test_a_setting_without_effect_is_pointed_out(settings, unused):
 
 def test_each_personal_model_is_exported_beside_its_own_file(finished, monkeypatch):
     written = []
-    monkeypatch.setattr(
-        export, "export_onnx", lambda model, file, **_: written.append(model.sha256)
-    )
+    monkeypatch.setattr(export, "export_onnx", lambda model, *_: written.append(model.sha256))
     folder = finished.folder
     files = [
         fedgen_app.load(folder.path).export(client="a"),
