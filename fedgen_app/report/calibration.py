@@ -10,11 +10,12 @@ from fedgen_app.report.axes import Axis
 from fedgen_app.report.html import Content, Verdict, percent
 from fedgen_app.report.plots import Plot
 from fedgen_app.report.stored import Record, StoredRun
+from fedgen_app.tasks.intervals import Z_95
 
 GOOD_SLOPES = 0.8, 1.25
 MAX_ODDS_RATIO = 1.25  # between the mean probability and the frequency
 MIN_ROWS = 50  # outside the commonest class, for a verdict
-SITES_SHOWN, STANDARD_ERRORS = 12, 1.96
+SITES_SHOWN = 12
 
 
 def calibration_notes(run: StoredRun) -> Iterator[Content]:
@@ -74,10 +75,10 @@ def calibration_verdict(run: StoredRun) -> Verdict:
         odds = sorted([predicted * (1 - observed), observed * (1 - predicted)])
         if odds[1] > MAX_ODDS_RATIO * odds[0]:
             fault = f"too {'high' if predicted > observed else 'low'} on average"
-            faults[fault] = abs(predicted - observed) > STANDARD_ERRORS * mean_error
+            faults[fault] = abs(predicted - observed) > Z_95 * mean_error
     if not GOOD_SLOPES[0] <= slope <= GOOD_SLOPES[1]:
         fault = "too extreme" if slope < 1 else "too cautious"
-        faults[fault] = abs(slope - 1) > STANDARD_ERRORS * slope_error
+        faults[fault] = abs(slope - 1) > Z_95 * slope_error
     if clear := [fault for fault, is_clear in faults.items() if is_clear]:
         return Verdict("No", f"On {run.scope} they are {' and '.join(clear)}.", html.BAD)
     if faults:

@@ -16,10 +16,10 @@ from fedgen_app.report.row_plots import Estimate, Timeline, axis_for, plot_sites
 from fedgen_app.report.stored import Record, StoredRun
 from fedgen_app.report.tasks import task_report
 from fedgen_app.results.scores import SUPPRESSED_BELOW
+from fedgen_app.tasks.intervals import Z_95
 
 CARDS_SHOWN, MAX_CARDS = 4, 60
 DRIFTING_SITES_SHOWN, MASKS_SHOWN = 5, 15
-Z_95 = 1.96
 # Each shade, from the palest, has its lowest gate value and its legend label.
 SHADES = {0.95: "Open", 0.65: "", 0.35: "Half open", SUPPRESSED_BELOW: "", 0: "Masked"}
 

@@ -56,8 +56,11 @@ class RegressionReport(TaskReport):
         return baselines.naive_rows(self.run)
 
     def output(self) -> Content:
-        days = " Those are days, if the times are dates." if self.run.settings.data.derive else ""
-        return f"A value in the label's unit, with a {TARGET:.0%} prediction interval.{days}"
+        return f"A value in the label's unit, with a {TARGET:.0%} prediction interval.{self._days}"
+
+    @property
+    def _days(self) -> str:
+        return " Those are days, if the times are dates." if self.run.settings.data.derive else ""
 
     def subgroup_cells(self, scores: Record) -> dict[str, str]:
         headers = {"rmse": "RMSE", "mean_predicted": "Mean predicted", "mean_observed": "Observed"}
@@ -107,10 +110,9 @@ class RegressionReport(TaskReport):
         if self.summary["test_rmse"] is None:  # as without a global model
             return
         mae, rmse = (format_quantity(self.summary[f"test_{key}"]) for key in ("mae", "rmse"))
-        days = " Those are days, if the times are dates." if self.run.settings.data.derive else None
         yield html.p(
             f"On {self.run.scope} its MAE is {mae}, and its RMSE {rmse}.",
-            (days, baselines.season_note(self.run)),
+            (self._days, baselines.season_note(self.run)),
         )
         if not self.summary["test_error_histogram"]:
             return

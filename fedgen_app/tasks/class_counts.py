@@ -167,10 +167,10 @@ class ClassificationCounts:
     @property
     def effective_rows(self) -> float:
         """Return how many independent rows would give the accuracy as precisely."""
-        (clustered, plain), rows, clusters = self.hit_variances, self.actual.sum(), self.clusters[0]
+        clustered, plain = self.hit_variances
         if not plain:  # all are right or all wrong, so every cluster's rows agree
-            return float(clusters if clusters > 1 else rows)
-        return float(rows / max(clustered / plain, 1))
+            return float(self.clusters[0])
+        return float(self.actual.sum() / max(clustered / plain, 1))
 
     @property
     def balanced_accuracy(self) -> float | None:

@@ -14,6 +14,7 @@ Interval = list[float]
 Counts = TypeVar("Counts")
 
 CONFIDENCE, NEW_SITE_COVERAGE = 0.95, 0.9
+Z_95 = 1.96  # standard errors on each side of a 95% interval
 NEAREST_TO_EDGE, TINY = 0.001, 1e-12  # a perfect score has infinite log-odds
 MAX_LOG, RUNS = 50, 3
 MIN_SITES_RESAMPLED, MAX_BLOCKS = 3, 20
