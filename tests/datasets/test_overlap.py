@@ -37,7 +37,7 @@ def test_nodes_find_shared_people_and_send_neither_identifiers_nor_plain_hashes(
         "the same people, the score at an unseen site is too high."
     ) in finished.summary["notices"]
     stored = b"".join(file.read_bytes() for file in finished.folder.path.iterdir())
-    assert b"quill" not in (sent.encode() + stored).lower()
+    assert b"quill-" not in (sent.encode() + stored).lower()  # base 64 has no hyphen
     sketches = [set(re.findall(r'"smallest":"([^"]+)"', each)) for each in (sent, again)]
     assert sketches[0]
     assert sketches[0].isdisjoint(sketches[1])  # each run has its own key

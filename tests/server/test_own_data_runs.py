@@ -70,8 +70,9 @@ def test_test_rows_decide_nothing(tmp_path, train):
 
 
 def test_no_message_holds_a_rare_value(tmp_path):
-    frame = patients().assign(name=[f"Quill{number}" for number in range(120)])
-    frame.loc[:1, ["ward", "outcome"]] = "Quillon"
+    # The hyphen keeps keyed hashes, which are in base 64, from spelling a name by chance.
+    frame = patients().assign(name=[f"Quill-{number}" for number in range(120)])
+    frame.loc[:1, ["ward", "outcome"]] = "Quill-Jones"
     settings = load_settings({"data": write_sites(tmp_path / "sites", a=frame), "rounds": 1})
     sent = []
 
@@ -81,8 +82,8 @@ def test_no_message_holds_a_rare_value(tmp_path):
     finished = execute(RunRequest.fresh(settings, tmp_path / "out"), tapped_grid(note))
     stored = b"".join(file.read_bytes() for file in finished.folder.path.iterdir())
     assert "smoker" in "".join(sent)
-    assert "quill" not in "".join(sent).lower()
-    assert b"quill" not in stored.lower()
+    assert "quill-" not in "".join(sent).lower()
+    assert b"quill-" not in stored.lower()
     assert str(tmp_path).encode() not in finished.folder.model.read_bytes()
 
 

@@ -1,5 +1,6 @@
 """Nodes set their own terms, fail and restart, and the server reads all that it relays."""
 
+import re
 import shutil
 import struct
 from collections import ChainMap
@@ -19,11 +20,18 @@ from tests.strategies.personal.federation import Edge, Study, asks, site
 from tests.support import execute, tapped_grid
 
 SHARING = {"share-scores": True}
+# As a key of JSON, since three letters alone turn up by chance among ciphertext and keyed hashes.
+OWN_SCORE = re.compile(rb'"rho\\*":')
 
 
 def exclusions(finished):
     found = finished.summary["personal"]["left_out"]
     return {(each["stage"], each["client"], each["reviewer"]): each["reason"] for each in found}
+
+
+def relayed_bytes(edge):
+    contents = (message.content for pair in edge.relayed for message in pair)
+    return b"".join(payload_of(each) + each["manifest"]["json"].encode() for each in contents)
 
 
 def test_models_stay_on_restarting_nodes_and_equal_the_simulations(study, tmp_path):
@@ -70,13 +78,10 @@ def test_what_the_server_relays_cannot_be_read_without_the_recipients_key(study,
         secrets.append(struct.pack("<2d", *struct.unpack("<2d", opened[each.author])))
     assert len(reviews) == 4 * 2 * 3
 
-    seen = [file.read_bytes() for file in finished.folder.path.iterdir()]
-    for content in (message.content for pair in edge.relayed for message in pair):
-        seen += [payload_of(content), content["manifest"]["json"].encode()]
-    seen = b"".join(seen)
+    seen = relayed_bytes(edge) + b"".join(f.read_bytes() for f in finished.folder.path.iterdir())
     assert finished.model.state.weights["0.weight"].tobytes() in seen  # the search can find things
     assert not [each for each in secrets if each in seen or each.hex().encode() in seen]
-    assert b"rho" not in seen
+    assert not OWN_SCORE.search(seen)
 
 
 def test_scores_reach_the_report_only_from_nodes_that_opt_in(study, tmp_path, capsys):
@@ -84,6 +89,7 @@ def test_scores_reach_the_report_only_from_nodes_that_opt_in(study, tmp_path, ca
     personal = study(grid=edge.grid).summary["personal"]
     assert (personal["scope"], personal["withheld"]) == ("consenting-reviewers", ["d"])
     assert "Scores stay private at d" in capsys.readouterr().out
+    assert OWN_SCORE.search(relayed_bytes(edge))
     assert personal["clients"].keys() == {*"abc"}
     tests = edge.requests(TEST_PERSONAL.name)
     assert {each.client: "".join(each.request.payloads) for each in tests} == {"a": "bc", "b": "ac"}
