@@ -10,12 +10,13 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 from statistics import median_high
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, RootModel, field_validator
 
+from fedgen_app.common.arrays import Indices
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.questions import Answer, Findings, Question
@@ -26,6 +27,7 @@ KEY_BYTES = 16
 SAMPLE_SIZE, COMMONEST = 2_048, 20
 WHOLE_ROWS = ""  # in place of a column's name
 PAIRS_SHOWN = 4
+MAX_CHANCE_SHARE = 0.01  # of a site's rows, that repeat another
 MIN_COPIED_SHARE = 0.04  # fewer equal rows may be coincidence
 # From these on, chance is ruled out.
 SURE_SHARE, SURE_ROWS, SURE_COLUMNS = 0.1, 10, 3
@@ -79,6 +81,17 @@ def mix_bits(bits: Hashes) -> Hashes:
     return mixed
 
 
+def repeat_by_chance(rows: Hashes, units: Indices | None) -> bool:
+    """Tell whether independent rows are often equal here, as they then are across sites too.
+
+    Rows of one unit, such as a person's, may repeat, unless too few other rows are left to tell by.
+    """
+    distinct, independent = len(np.unique(rows)), len(rows)
+    if distinct < independent and units is not None and 2 * np.bincount(units).max() <= len(rows):
+        independent = len(np.unique(mix_bits(rows) + units.astype(np.uint64)))
+    return distinct < (1 - MAX_CHANCE_SHARE) * independent
+
+
 def sketch(hashes: Hashes, key: bytes) -> Sketch:
     distinct, counts = np.unique(hashes[hashes != 0], return_counts=True)
     # One block for each value makes AES a keyed pseudorandom function.
@@ -114,14 +127,16 @@ def overlap_findings(
     found = Findings()
     for column, sites in _by_column(sketches).items():
         samples = {site: _decode(sites[site].smallest) for site in sites}
-        pairs = _common_values(samples, 0 if column else MIN_COPIED_SHARE)
         pairs = {
-            each: pairs[each] for each in pairs if not data.partition.clients or unseen & {*each}
+            pair: each
+            for pair, each in _common_values(samples).items()
+            if (column or (each.sampled >= 3 and each.share >= MIN_COPIED_SHARE))
+            and (not data.partition.clients or unseen & {*pair})
         }
         if not pairs:
             continue
-        ranked = sorted(pairs, key=lambda pair: (unseen.isdisjoint(pair), -pairs[pair]))
-        parts = [f"{one} and {other} share {pairs[one, other]:,}" for one, other in ranked]
+        ranked = sorted(pairs, key=lambda pair: (unseen.isdisjoint(pair), -pairs[pair].estimate))
+        parts = [f"{one} and {other} share {pairs[one, other].estimate:,}" for one, other in ranked]
         what = f"The same values of '{column}'" if column else f"Identical {data.noun}s"
         effect = (
             "the score at an unseen site is too high"
@@ -132,8 +147,10 @@ def overlap_findings(
         pairs_named = join_limited(parts, PAIRS_SHOWN)
         text = f"{what} are at more than one site: {pairs_named}. {condition}{effect}."
         are_copies = not column and columns >= SURE_COLUMNS and data.split != "random"
-        many = _common_values(samples, SURE_SHARE) if are_copies else {}
-        if not any(many.get(each, 0) >= SURE_ROWS and not unseen >= {*each} for each in pairs):
+        trained = (each for pair, each in pairs.items() if not unseen >= {*pair})
+        if not (
+            are_copies and any(e.estimate >= SURE_ROWS and e.share >= SURE_SHARE for e in trained)
+        ):
             found.extend(Findings.warning(text))
         else:
             fix = "Keep each in one site's files, or name a file of copies in data.skip-clients."
@@ -141,7 +158,13 @@ def overlap_findings(
     return found
 
 
-def _common_values(samples: Mapping[str, Hashes], min_share: float) -> dict[tuple[str, str], int]:
+class _Common(NamedTuple):
+    estimate: int
+    sampled: int
+    share: float  # of the smaller sample
+
+
+def _common_values(samples: Mapping[str, Hashes]) -> dict[tuple[str, str], _Common]:
     """Estimate how many values pairs of sites share. One that many hold counts for neighbours."""
     names, sizes = list(samples), [len(each) for each in samples.values()]
     values, owners = np.concatenate(list(samples.values())), np.repeat(range(len(names)), sizes)
@@ -152,9 +175,12 @@ def _common_values(samples: Mapping[str, Hashes], min_share: float) -> dict[tupl
     # A full sample covers only the hashes below its largest.
     covered = [each[-1] / 2**64 if len(each) == SAMPLE_SIZE else 1 for each in samples.values()]
     return {
-        (names[one], names[other]): round(count / min(covered[one], covered[other]))
+        (names[one], names[other]): _Common(
+            round(count / min(covered[one], covered[other])),
+            count,
+            count / min(sizes[one], sizes[other]),
+        )
         for (one, other), count in pairs.items()
-        if not min_share or count >= max(3, min_share * min(sizes[one], sizes[other]))
     }
 
 

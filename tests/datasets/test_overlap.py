@@ -56,6 +56,34 @@ def test_copied_rows_stop_a_run_unless_they_are_said_to_be_chance(tmp_path):
     assert found in Read(data | {"test-clients": ["a", "c"]}).notices
 
 
+def coarse_rows(seed, rows, visits):
+    """Four columns have 1,400 combinations, and a tenth of the labels are missing."""
+    draw = np.random.default_rng(seed).integers
+    columns = {"age": draw(20, 90, rows), "sex": draw(2, size=rows), "grade": draw(5, size=rows)}
+    outcome = np.where(draw(10, size=rows), np.array(["ill", "well"])[draw(2, size=rows)], "")
+    return pd.DataFrame(columns).assign(
+        smoker=draw(2, size=rows),
+        outcome=outcome,
+        patient_id=100_000 * seed + np.arange(rows) // visits,
+    )
+
+
+@pytest.mark.parametrize("group", [[], ["patient_id"]])
+@pytest.mark.parametrize(("rows", "visits"), [(120, 2), (300, 5), (1500, 5), (600, 60)])
+def test_coarse_rows_of_different_people_are_no_copies(tmp_path, rows, visits, group):
+    frames = {name: coarse_rows(seed, rows, visits) for seed, name in enumerate("abc")}
+    assert "Identical" not in Read(write_sites(tmp_path, **frames) | {"group": group}).notices
+
+
+def test_copies_are_found_where_each_persons_row_repeats(tmp_path):
+    frames = {"a": patients(seed=0), "b": pd.concat([patients(seed=1), patients(seed=0)[:30]])}
+    for place, (name, frame) in enumerate(frames.items()):
+        numbered = frame.assign(patient_id=1_000 * place + np.arange(len(frame)))
+        frames[name] = pd.concat([numbered] * 3)
+    with pytest.raises(FedGenError, match=r"Identical rows .* a and b share 30\."):
+        Read(write_sites(tmp_path, **frames) | {"group": "patient_id"})
+
+
 def test_sites_that_each_count_their_rows_from_one_share_nobody(tmp_path):
     frames = {
         name: patients(seed=seed).assign(patient_id=range(1, 121)) for seed, name in enumerate("ab")

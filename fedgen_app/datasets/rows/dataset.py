@@ -19,7 +19,7 @@ from fedgen_app.datasets.columns.reports import client_report, file_report, labe
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet_cache import SheetCache
 from fedgen_app.datasets.linking.links import LinkFinder, Links
-from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes
+from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes, repeat_by_chance
 from fedgen_app.datasets.plan import UNPLANNED, Plan, is_same_plan, rename_questions
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.rows.clients import FileClients, SingleClientFiles
@@ -168,8 +168,8 @@ class FileDataset:
                 if rows is None
                 else rows
             )
-            independent = len(rows) if splits.units is None else len(np.unique(splits.units))
-            if 1 + np.count_nonzero(np.diff(np.sort(rows))) >= 0.99 * independent:
+            units = None if splits.units is None else splits.units[own.examples(plan).first_rows]
+            if not repeat_by_chance(rows, units):
                 found[WHOLE_ROWS] = rows
         return found
 
