@@ -8,6 +8,7 @@ from fedgen_app.common.formatting import format_table, join_limited, pluralize
 from fedgen_app.config.settings import Settings
 from fedgen_app.datasets.features.base import Statistics
 from fedgen_app.datasets.inspection import inspect_sites
+from fedgen_app.datasets.private.notices import private_run_notices
 from fedgen_app.datasets.questions import raise_questions
 from fedgen_app.datasets.schema import Schema
 from fedgen_app.datasets.sites import Sites
@@ -52,6 +53,8 @@ def report(settings: Settings, show_all: bool) -> Iterator[str]:
     site_notices = dict.fromkeys(notice for name in sites.names for notice in sites.notices(name))
     yield ""
     yield from (f"Note: {notice}" for notice in [*site_notices, *inspection.notices])
+    if settings.privacy.epsilon:
+        yield from (f"Note: {notice}" for notice in private_run_notices(schema.plan, data))
     raise_questions(questions, data.allow_shift)
     yield "The data can be read. To train on it, use 'fedgen run' in place of 'fedgen check'."
 

@@ -182,3 +182,11 @@ def test_an_unknown_value_raises_a_question_only_if_noise_cannot_have_hidden_it(
     counts = {"a": 400, "b": 300, "c": 300}
     found = compare_hashed("x", counts, category_reference(feature, error), ["a", "b"])
     assert len(found.questions) == questions
+
+
+def test_a_year_raises_no_question_however_noisy_its_counts():
+    generator, columns = np.random.default_rng(0), [Compared("x", Histogram(kind="rows"), True)]
+    years = 1750.0 * np.array([[0, 1, 0, 0]] * 4 + [[0, 0, 1, 0]] * 2)
+    for _ in range(300):
+        counts = {str(site): [own] for site, own in enumerate(generator.normal(years, 70))}
+        assert not list(site_questions(columns, counts, 70))

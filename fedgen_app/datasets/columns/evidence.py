@@ -9,8 +9,8 @@ from functools import cached_property
 from statistics import median, median_low
 from typing import Literal
 
-from fedgen_app.common.normalize import column_key
 from fedgen_app.config.data import ColumnType
+from fedgen_app.datasets.columns import names
 from fedgen_app.datasets.columns.parsing import Parsing
 from fedgen_app.datasets.columns.profiles import ColumnProfile, Content, Trait
 
@@ -20,28 +20,6 @@ InferredType = ColumnType | Literal["mixed", "empty", "unreadable"]
 MIN_SHARED_VALUES = 0.5  # of a site's commonest values, for them to be a vocabulary
 MIN_SENTINEL_SITES = 0.1  # the share of the sites that must use one, for it to hold at all
 BIT_DEPTH_RATIO = 3  # intensity ranges that differ by this factor have different bit depths
-_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_ID_SUFFIX = r"(id|no|nr|num|number|key|code|ref|#)"
-_PERSON = (
-    r"(patient|pat|pt|subject|subj|participant|person|individual|respondent|customer|client|user"
-    r"|member|student|employee|household|animal)"
-)
-_NAMED_AS_PERSON = re.compile(
-    rf"(.* )?{_PERSON} ?({_ID_SUFFIX}|name)?\.?|(.* )?(mrn|ssn|uuid|guid|e ?mail( address)?)"
-    r"|(first|last|full|family|given|sur) ?name|[ep]?id"
-    rf"|(.* )?(address|street|(tele)?phone|mobile|tel)( ?{_ID_SUFFIX})?\.?"
-)
-# A few of these are categories, and many that are numbered are like people.
-_NAMED_AS_THING = re.compile(
-    r"(.* )?(account|device|machine|unit|engine|vehicle|record|stay|case|encounter|admission"
-    rf"|episode|sample|specimen|session|lot|batch|order)(?P<numbered> ?{_ID_SUFFIX})?\.?"
-)
-_NAMED_AS_KEY = re.compile(
-    r".*[ .:](id|key|identifier)|(row|record|serial) ?(id|no|nr|number)?\.?|key|identifier|id .*"
-    r"|unnamed.*|#"
-)
-_NAMED_AS_NUMBERED = re.compile(r"(.*[ .:])?(idx|index|no|nr|number)\.?")
-_NAMED_AS_CODE = re.compile(r"(.*[ .:])?(zip|zipcode|post ?code|postal|plz|code|icd ?\d*)( ?\d+)?")
 
 
 class Role(Enum):
@@ -103,12 +81,12 @@ class ColumnEvidence:
         is_local = shared is not None and shared < MIN_SHARED_VALUES
         if self.names_people or (self.most("many") and self._are_identifiers(shared, is_number)):
             return Role.IDENTIFIER
-        is_named = self._is_named(_NAMED_AS_PERSON) and (not is_number or self.most("whole"))
+        is_named = self._is_named(names.NAMED_AS_PERSON) and (not is_number or self.most("whole"))
         if is_local and (is_named or self.most("proper-names")):
             return Role.IDENTIFIER
         in_blocks = self.most("contiguous") and not self.most("few")
         is_per_person = in_blocks or (is_local and self.most("whole"))
-        if is_number and is_per_person and not self._is_named(_NAMED_AS_CODE):
+        if is_number and is_per_person and not self._is_named(names.NAMED_AS_CODE):
             return Role.GROUPING_FEATURE
         return Role.FEATURE
 
@@ -117,14 +95,14 @@ class ColumnEvidence:
         """Tell whether its values show it to name people, or its name and values do together."""
         if self.most("contact") or self.most("rare-names"):
             return True
-        if thing := _NAMED_AS_THING.fullmatch(self._name_words):
+        if thing := names.NAMED_AS_THING.fullmatch(self._name_words):
             is_numbered = self.most("consecutive") or (thing["numbered"] and self.most("many"))
             is_code = self.most("whole") or self.most("digits")
             return bool(is_numbered and is_code and not self.most("few"))
-        if not self._is_named(_NAMED_AS_PERSON):
+        if not self._is_named(names.NAMED_AS_PERSON):
             return False
         if set(self.by_content) == {"number"}:
-            is_numbered = not re.fullmatch(rf"(.* )?{_PERSON}", self._name_words)
+            is_numbered = not self._is_named(names.NAMED_AS_BARE_PERSON)
             varied = self.most("many") or (is_numbered and self.most("consecutive"))
             return self.most("whole") and varied
         varied = self.most("many") or self.most("consecutive")
@@ -134,7 +112,7 @@ class ColumnEvidence:
     @property
     def may_be_identifier(self) -> bool:
         """Tell whether its role depends on what the sites have in common."""
-        is_named = self._is_named(_NAMED_AS_KEY) or self._is_named(_NAMED_AS_PERSON)
+        is_named = self._is_named(names.NAMED_AS_KEY) or self._is_named(names.NAMED_AS_PERSON)
         if set(self.by_content) == {"number"} and not is_named:
             # Sites that number their people apart soon pass a hundred.
             is_high = any((each.magnitude or 0) >= 2 for each in self._nonempty)
@@ -190,12 +168,12 @@ class ColumnEvidence:
         """Return `category` for codes, `number` for quantities, and `mixed` if it may be either."""
         is_whole, is_sparse = self.most("whole"), self.most("sparse")
         has_code_form = self.any("padded") or self.any("lettered")
-        is_named = self._is_named(_NAMED_AS_CODE) or self._is_named(_NAMED_AS_KEY)
+        is_named = self._is_named(names.NAMED_AS_CODE) or self._is_named(names.NAMED_AS_KEY)
         if is_named and (is_whole or is_sparse) and (self.most("repeated") or has_code_form):
             return "number" if self.most("binary") else "category"
         if self.any("keep-zeros") or (has_code_form and is_sparse):
             return "category"
-        if is_whole and self._is_named(_NAMED_AS_CODE):
+        if is_whole and self._is_named(names.NAMED_AS_CODE):
             return "category"
         is_mixed = self.any("words") or self._may_be_codes or self._has_doubtful_sentinel
         return "mixed" if is_mixed else "number"
@@ -224,7 +202,7 @@ class ColumnEvidence:
     def _type_of_numbers_and_words(self) -> InferredType | None:
         if "number" not in self.by_content or self._all_numbers_are("few", "sparse", "padded"):
             return "category"
-        if self.any("lettered") or self._is_named(_NAMED_AS_CODE):
+        if self.any("lettered") or self._is_named(names.NAMED_AS_CODE):
             return "category"
         # A small site may have too few numbers to outweigh its words.
         non_numeric = [each for each in self._nonempty if each.content != "number"]
@@ -236,19 +214,19 @@ class ColumnEvidence:
         if not self.most("unique"):
             return False
         if not is_number:
-            return not self._is_named(_NAMED_AS_CODE) or self._is_named(_NAMED_AS_PERSON)
-        is_named = self._is_named(_NAMED_AS_KEY) or self._is_named(_NAMED_AS_PERSON)
-        counts_up = self.most("increasing") and self._is_named(_NAMED_AS_NUMBERED)
+            return not self._is_named(names.NAMED_AS_CODE) or self._is_named(names.NAMED_AS_PERSON)
+        is_named = self._is_named(names.NAMED_AS_KEY) or self._is_named(names.NAMED_AS_PERSON)
+        counts_up = self.most("increasing") and self._is_named(names.NAMED_AS_NUMBERED)
         return self.most("whole") and (
             self.most("consecutive") or self.most("serial") or is_named or counts_up
         )
 
     def _are_identifiers(self, shared: float | None, is_number: bool) -> bool:
         """Tell many values that name people from a vocabulary, which sites would have in common."""
-        is_key, in_blocks = self._is_named(_NAMED_AS_KEY), self.most("contiguous")
+        is_key, in_blocks = self._is_named(names.NAMED_AS_KEY), self.most("contiguous")
         if is_number and not (is_key and self.most("whole")):
             return False
-        if self._is_named(_NAMED_AS_CODE):  # one with letters may be as fine as an address
+        if self._is_named(names.NAMED_AS_CODE):  # one with letters may be as fine as an address
             return not is_number and shared is not None and shared < MIN_SHARED_VALUES
         if in_blocks and (is_key or (self.most("consecutive") and not self.most("few"))):
             return True
@@ -274,7 +252,7 @@ class ColumnEvidence:
 
     @cached_property
     def _name_words(self) -> str:
-        return column_key(_CAMEL_CASE.sub(" ", self.name))
+        return names.name_words(self.name)
 
     @cached_property
     def _nonempty(self) -> dict[ColumnProfile, list[str]]:

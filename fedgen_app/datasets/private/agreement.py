@@ -15,6 +15,7 @@ from fedgen_app.common.errors import FedGenError
 from fedgen_app.common.normalize import column_key, setting_for
 from fedgen_app.config.data import DataSettings, TaskName
 from fedgen_app.datasets.cells.sentinels import FAR, FAR_ABOVE, NINES
+from fedgen_app.datasets.columns.names import is_named_as_identifier
 from fedgen_app.datasets.columns.roles import feature_keys
 from fedgen_app.datasets.differences.reference import References
 from fedgen_app.datasets.features.base import Feature, Statistics, indicator_scale
@@ -84,13 +85,18 @@ def agree_privately(
     agreement.take_census([*(n for n in names if not is_pandas_index(n)), *[label] * may_be_number])
     if task_name == "classification" and label in agreement.numbers:
         task_name = "regression"
+    identifiers = agreement.leave_out_identifiers(names)
     agreement.zoom()
     features = [each for name in names for each in agreement.feature(name)]
     task = agreement.task(task_name, label, classes)
     types = {each.name: agreement.types[each.name] for each in features}
     plan = private_plan(types, task_name, {name: agreement.sentinels(name) for name in types})
     kept = {each.name for each in features}
-    plan.left_out = {n: "index" if is_pandas_index(n) else "noise" for n in names if n not in kept}
+    plan.left_out = {
+        name: "index" if is_pandas_index(name) else "identifier" if name in identifiers else "noise"
+        for name in names
+        if name not in kept
+    }
     if not features:
         raise FedGenError(f"The noise hides every column. {_too_few(agreement.rows, data)}")
     _ask(agreement.compare_sites(features, task, label, len(headers)), data)
@@ -156,6 +162,24 @@ class _Agreement:
                 self.types[name] = "category"
             elif distribution := Distribution.from_census(census, noise):
                 self.numbers[name] = distribution
+
+    def leave_out_identifiers(self, names: list[str]) -> list[str]:
+        """Drop and return the columns that are named as identifiers, unless they seem to be codes.
+
+        No noisy sum shows that values never repeat, so the name and the census must do.
+        """
+        chosen = set(map(column_key, [*self.data.features, *self.data.types]))
+        found = [
+            name
+            for name in names
+            if name in self.numbers
+            and not self.numbers[name].are_digits
+            and is_named_as_identifier(name)
+            and column_key(name) not in chosen
+        ]
+        for name in found:
+            del self.numbers[name]
+        return found
 
     def zoom(self) -> None:
         """Narrow down each number's range. The first step also counts the categories."""

@@ -88,6 +88,10 @@ class _Shares:
     error: float  # the standard deviation of each
     certain: float  # in such deviations
 
+    @property
+    def may_be_constant(self) -> bool:
+        return bool(self.shares.max() > CONSTANT - self.certain * self.error)
+
     def distance(self, other: "_Shares", are_codes: bool) -> float:
         """Return the total variation distance for codes, and else Kolmogorov's."""
         gaps = self.shares - other.shares
@@ -118,7 +122,7 @@ def _odd_sites(column: Compared, sites: dict[str, _Shares]) -> Iterator[Question
     typical = int(distances.sum(axis=1).argmin())
     usual, away = sample[typical], distances[typical]
     # A column with one value at each site, such as a year, splits them into large camps.
-    is_constant = column.are_codes and all(each.shares.max() > CONSTANT for each in sample)
+    is_constant = column.are_codes and all(each.may_be_constant for each in sample)
     if (away < ALIKE).mean() < (0.75 if is_constant else 0.5):
         return
     # Where the others vary too, as seasons do, it takes more to stand out.
