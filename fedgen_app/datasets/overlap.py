@@ -148,9 +148,8 @@ def overlap_findings(
         text = f"{what} are at more than one site: {pairs_named}. {condition}{effect}."
         are_copies = not column and columns >= SURE_COLUMNS and data.split != "random"
         trained = (each for pair, each in pairs.items() if not unseen >= {*pair})
-        if not (
-            are_copies and any(e.estimate >= SURE_ROWS and e.share >= SURE_SHARE for e in trained)
-        ):
+        are_many = any(e.estimate >= SURE_ROWS and e.share >= SURE_SHARE for e in trained)
+        if not (are_copies and are_many):
             found.extend(Findings.warning(text))
         else:
             fix = "Keep each in one site's files, or name a file of copies in data.skip-clients."
