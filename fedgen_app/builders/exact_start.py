@@ -44,7 +44,7 @@ def fit_start(
     if isinstance(network, WideDeep):
         # A Hessian of few rows says much about each, and at home it costs more than it saves.
         gram_rows = {"site": len(start), "server": max(inputs, MIN_GRAM_ROWS)}.get(reader, 0)
-        likely = PENALTY_PER_INPUT * inputs if reader == "secure sum" and len(sites) == 1 else None
+        likely = PENALTY_PER_INPUT * inputs if len(sites) == 1 else None
         fit = fit_pooled(
             ask, sites, start, penalty, pooled_fit.AS_A_START, gram_rows, sloped, likely
         )

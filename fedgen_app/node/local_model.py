@@ -26,6 +26,9 @@ from fedgen_app.training.pooled_fit import SiteRows
 from fedgen_app.training.trainer import ClientJob
 
 CLIENTS_AT_ONCE = 64  # each holds several copies of the model
+# The federation falls back on round 0 if held-out sites prefer it. A site has none, and among its
+# few validation rows some round always wins by luck. So one must gain this much summed log loss.
+CLEAR_GAIN = 2.0
 
 
 @dataclass
@@ -122,9 +125,11 @@ def _train(node: Node, clients: list[str], start: ModelState, rounds: int) -> di
 
 def _validate(node: Node, client: str, own: _Progress, number: int) -> None:
     """Keep the round if it is the best so far, or if there is no choice to make."""
-    model, loss = own.server.smoothed(own.state), -math.inf
-    if node.settings.deliver == "best" and node.row_counts(client)["validation"]:
+    model, loss, task = own.server.smoothed(own.state), -math.inf, node.schema.task
+    if node.settings.deliver == "best" and (rows := node.row_counts(client)["validation"]):
         [pool] = node.runtime.score(model, [client], "validation")
-        [(_, loss, _)] = pool.means(node.schema.task)
+        [(_, loss, _)] = pool.means(task)
+        if number == 0 and task.has_classes:
+            loss -= CLEAR_GAIN / rows
     if loss <= own.best_loss:
         own.best, own.best_round, own.best_loss = model, number, loss

@@ -3,7 +3,7 @@
 Every candidate penalty is fitted in the same exchanges. Validation rows alone would favour a weak
 penalty that memorises the training sites, so each penalty is also fitted without each fold of
 sites. The choice minimises the mean validation loss plus the mean loss at the held-out sites.
-Within one secure sum there are no folds, and a prior keeps few validation rows from choosing alone.
+One site or secure sum has no folds, and a prior keeps few validation rows from choosing alone.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from fedgen_app.builders.exact_start import fit_start
+from fedgen_app.node import local_model
 from fedgen_app.training.trainer import Trainer
 from tests.fleet import DEFAULT_MODEL
 from tests.report.reading import Report
@@ -120,6 +122,32 @@ def test_a_small_site_gains_and_one_with_its_own_rule_does_not(tmp_path):
     assert gains["odd"]["gain"] < -0.05
     assert gains["odd"]["federated"] == finished.summary["clients"]["odd"]["test_auc"]
     assert "better alone: odd" in Report(finished.folder.path).answer("gain")
+
+
+def test_a_few_validation_rows_do_not_tune_a_sites_own_model_by_luck(tmp_path, monkeypatch):
+    """A baseline that is tuned worse than it could be would overstate the gain from joining."""
+    generator, sites = np.random.default_rng(0), [f"s{each}" for each in range(16)]
+    frame = cohort(1600, sites, log_odds=lambda f: (f.x0 - f.x1) / 2)
+    frame = frame.assign(**{f"noise{each}": generator.normal(size=1600) for each in range(20)})
+    penalties, states, train = [], [], local_model.train_alone
+
+    def fit(*arguments):
+        state, found = fit_start(*arguments)
+        penalties.append(found.penalty)
+        return state, found
+
+    def keep(*arguments):
+        states.extend(trained := list(train(*arguments)))
+        return trained
+
+    monkeypatch.setattr(local_model, "fit_start", fit)
+    monkeypatch.setattr(local_model, "train_alone", keep)
+    study(tmp_path, frame)({"strategy": "fedavg", "evaluation.local-models": True, "rounds": 8})
+    assert len(penalties) == len(states) == len(sites)
+    assert min(penalties) >= 2
+    assert max(penalties) <= 32
+    # The outcome is additive, so any round that won did so by chance.
+    assert sum(state.weights["layers.2.weight"].any() for _, state in states) <= 1
 
 
 def test_a_sites_own_model_is_what_it_would_get_by_running_alone(tmp_path):
