@@ -18,6 +18,7 @@ from fedgen_app.cli import deploy, site
 from fedgen_app.cli.options import ConfigArgument, FromOption, OutOption, SetOption, read_settings
 from fedgen_app.common.errors import FedGenError, resumable
 from fedgen_app.common.formatting import escape_controls, print_lines, warn
+from fedgen_app.common.threads import shorten_spin_waits
 
 app = typer.Typer(
     help="Federated models that keep working at sites they never saw.",
@@ -332,6 +333,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     typer.core.HAS_RICH = False  # or its plain help has a backslash before every bracket
     atexit.register(gc.freeze)  # or searching all of torch for cycles delays the exit
+    shorten_spin_waits()
     try:
         app()
     except (FedGenError, OSError) as error:

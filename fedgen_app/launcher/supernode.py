@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedgen_app.common.errors import FedGenError
+from fedgen_app.common.threads import shorten_spin_waits
 from fedgen_app.launcher import connection
 from fedgen_app.launcher.bundles import approved_folder
 from fedgen_app.launcher.same_user import SameUserOnly, require_socket_list
@@ -51,6 +52,7 @@ if __name__ == "__main__":
         require_socket_list()
     except FedGenError as error:
         sys.exit(f"Error: {error}")
+    shorten_spin_waits()
     executor = Executor()
     run_supernode(SameUserOnly, executor.start, executor.announce_task, connection.carry_out)
     # Flower returns only after an error, which it has logged, and its web server would live on.

@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -64,3 +65,15 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, default_run, stop):
     assert "Resuming after round" in fedgen("resume", out, cwd=tmp_path).stdout
     assert Finished(out).sha256 == default_run.sha256
     assert Finished(out).metrics == default_run.metrics
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere torch has another OpenMP")
+@pytest.mark.parametrize(("policy", "spins"), [(None, "300"), ("PASSIVE", "0")])
+def test_torchs_threads_spin_briefly_unless_the_user_chooses(tmp_path, monkeypatch, policy, spins):
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "VERBOSE")
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    if policy:
+        monkeypatch.setenv("OMP_WAIT_POLICY", policy)
+    shown = fedgen("predict", str(tmp_path), "none.csv", cwd=tmp_path).stderr
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown
