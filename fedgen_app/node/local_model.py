@@ -130,6 +130,6 @@ def _validate(node: Node, client: str, own: _Progress, number: int) -> None:
         [pool] = node.runtime.score(model, [client], "validation")
         [(_, loss, _)] = pool.means(task)
         if number == 0 and task.has_classes:
-            loss -= CLEAR_GAIN / rows
+            loss -= min(CLEAR_GAIN / rows, loss / 2)  # easy rows may have less to gain
     if loss <= own.best_loss:
         own.best, own.best_round, own.best_loss = model, number, loss
