@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, RootModel, field_validator
 
-from fedgen_app.common.arrays import Indices
 from fedgen_app.common.formatting import join_limited
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.questions import Answer, Findings, Question
@@ -27,7 +26,6 @@ KEY_BYTES = 16
 SAMPLE_SIZE, COMMONEST = 2_048, 20
 WHOLE_ROWS = ""  # in place of a column's name
 PAIRS_SHOWN = 4
-MAX_CHANCE_SHARE = 0.01  # of a site's rows, that repeat another
 MIN_COPIED_SHARE = 0.04  # fewer equal rows may be coincidence
 # From these on, chance is ruled out.
 SURE_SHARE, SURE_ROWS, SURE_COLUMNS = 0.1, 10, 3
@@ -79,17 +77,6 @@ def mix_bits(bits: Hashes) -> Hashes:
     mixed *= GOLDEN_RATIO
     mixed ^= mixed >> np.uint64(29)
     return mixed
-
-
-def repeat_by_chance(rows: Hashes, units: Indices | None) -> bool:
-    """Tell whether independent rows are often equal here, as they then are across sites too.
-
-    Rows of one unit, such as a person's, may repeat, unless too few other rows are left to tell by.
-    """
-    distinct, independent = len(np.unique(rows)), len(rows)
-    if distinct < independent and units is not None and 2 * np.bincount(units).max() <= len(rows):
-        independent = len(np.unique(mix_bits(rows) + units.astype(np.uint64)))
-    return distinct < (1 - MAX_CHANCE_SHARE) * independent
 
 
 def sketch(hashes: Hashes, key: bytes) -> Sketch:

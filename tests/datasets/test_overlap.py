@@ -75,6 +75,23 @@ def test_coarse_rows_of_different_people_are_no_copies(tmp_path, rows, visits, g
     assert "Identical" not in Read(write_sites(tmp_path, **frames) | {"group": group}).notices
 
 
+def test_rounded_readings_that_look_like_clusters_are_no_copies(tmp_path):
+    def readings(draw, rows=300):
+        columns = {
+            "heat": draw.normal(37, 0.4, rows).round(1),
+            "coma": np.where(draw.random(rows) < 0.8, 15, draw.integers(3, 15, rows)),
+            "visits": draw.poisson(0.7, rows),
+            "pain": draw.integers(1, 6, rows),
+            "level": np.where(draw.random(rows) < 0.7, np.nan, draw.normal(5, 1, rows).round(1)),
+        }
+        return pd.DataFrame(columns).assign(outcome=draw.choice(["ill", "well"], rows))
+
+    frames = {name: readings(np.random.default_rng(seed)) for seed, name in enumerate("ab")}
+    notices = Read(write_sites(tmp_path, **frames)).notices
+    assert "nearly identical rows stay in one split" in notices
+    assert "more than one site" not in notices
+
+
 def test_copies_are_found_where_each_persons_row_repeats(tmp_path):
     frames = {"a": patients(seed=0), "b": pd.concat([patients(seed=1), patients(seed=0)[:30]])}
     for place, (name, frame) in enumerate(frames.items()):

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen_app.common.arrays import Indices
-from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, edges_between_equal
+from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, components, edges_between_equal
 from fedgen_app.datasets.overlap import Hashes
 
 Points = NDArray[np.float32]  # [rows, standardised columns]
 
 ALPHA = 0.01  # for the test that equal rows are independent
+MIN_DISTINCT = 0.99  # of the independent rows, for a match at another site to mean a copy
 ROWS_PROBED, NEIGHBOURS, LARGEST_CLUSTER = 40, 48, 32
 MIN_COLUMNS, MIN_ROWS = 3, 60
 # A gap of this size has a p-value of exp(-8) at each neighbour, and must show in so many probes.
@@ -40,6 +41,15 @@ def exact_duplicates(rows: Hashes, columns: Iterable[tuple[Hashes, bool]]) -> Ed
     are_many = (copies > 1).sum() > 6 + 4 * np.minimum(expected, 1).sum()
     is_copy = (expected < 0.5) & (p_values < ALPHA / (1 if are_many else len(rows)))
     return edges_between_equal(rows, is_copy)
+
+
+def repeat_by_chance(rows: Hashes, columns: Iterable[tuple[Hashes, bool]]) -> bool:
+    """Tell whether rows that are no copies are often equal, as they then are across sites too."""
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(rows)))
+    if distinct >= MIN_DISTINCT * len(rows):
+        return False
+    originals = np.unique(components(exact_duplicates(rows, columns), len(rows)))
+    return bool(distinct < MIN_DISTINCT * len(originals))
 
 
 def near_duplicates(points: Points) -> Edges:

@@ -81,7 +81,7 @@ class LinkFinder:
         if not self.plan.linked or len(rows) < MIN_UNITS:
             return found
         if data.noun == "row":
-            self._link(exact_duplicates(self.row_hashes, self._column_hashes()), "copies of a row")
+            self._link(exact_duplicates(self.row_hashes, self.column_hashes()), "copies of a row")
         self._link_people()
         are_people = found.people is not None and 2 * found.shared.sum() > len(rows)
         if data.noun != "row" or data.group or are_people:
@@ -209,7 +209,7 @@ class LinkFinder:
     def _hashes(self, name: str) -> Hashes:
         return self.timeline.records.read(name, "hash", self.examples.last_rows)
 
-    def _column_hashes(self) -> Iterator[tuple[Hashes, bool]]:
+    def column_hashes(self) -> Iterator[tuple[Hashes, bool]]:
         yield from ((hash_floats(each), False) for each in self._numbers.values())
         yield from self._other_hashes()
 

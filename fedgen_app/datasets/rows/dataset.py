@@ -18,8 +18,9 @@ from fedgen_app.datasets.columns.profiles import ColumnReport
 from fedgen_app.datasets.columns.reports import client_report, file_report, label_questions
 from fedgen_app.datasets.files.read import read_source
 from fedgen_app.datasets.files.sheet_cache import SheetCache
+from fedgen_app.datasets.linking.duplicates import repeat_by_chance
 from fedgen_app.datasets.linking.links import LinkFinder, Links
-from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes, repeat_by_chance
+from fedgen_app.datasets.overlap import WHOLE_ROWS, Hashes
 from fedgen_app.datasets.plan import UNPLANNED, Plan, is_same_plan, rename_questions
 from fedgen_app.datasets.questions import Findings
 from fedgen_app.datasets.rows.clients import FileClients, SingleClientFiles
@@ -162,14 +163,9 @@ class FileDataset:
         own, splits = self._client(client), self._split(client, held_out, plan)
         found = self.hashes(client, [*plan.identifiers, *self._data.group[-1:]])
         if self._data.noun == "row" and plan.columns:
-            rows = splits.row_hashes
-            rows = (
-                LinkFinder(own.timeline, own.examples(plan), plan).row_hashes
-                if rows is None
-                else rows
-            )
-            units = None if splits.units is None else splits.units[own.examples(plan).first_rows]
-            if not repeat_by_chance(rows, units):
+            finder = LinkFinder(own.timeline, own.examples(plan), plan)
+            rows = finder.row_hashes if splits.row_hashes is None else splits.row_hashes
+            if not repeat_by_chance(rows, finder.column_hashes()):
                 found[WHOLE_ROWS] = rows
         return found
 
