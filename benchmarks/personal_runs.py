@@ -29,6 +29,7 @@ from fedgen_app.results.checkpoint import Checkpoint
 from fedgen_app.results.folder import RunFolder
 from fedgen_app.server.experiment import run_experiment
 from fedgen_app.server.request import RunRequest
+from fedgen_app.transport.envelope import payload_of
 from fedgen_app.transport.jobs import pack_outcomes, unpack_jobs, unpack_outcomes
 from fedgen_app.transport.local_grid import LocalGrid
 
@@ -56,9 +57,9 @@ class Metered(LocalGrid):
     def _deliver(self, message: Message) -> Message:
         reply, jobs = super()._deliver(message), unpack_jobs(message.content)[1]
         packed = pack_outcomes(unpack_outcomes(reply.content))  # as a real node would send it
-        records = [*message.content.values(), *packed.values()]
         self.sent[jobs[-1].message_type if jobs else "clients"] += sum(
-            record.count_bytes() for record in records
+            len(payload_of(each)) + len(each["manifest"]["json"])
+            for each in (message.content, packed)
         )
         return reply
 
