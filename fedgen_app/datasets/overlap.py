@@ -64,6 +64,12 @@ def hash_floats(values: NDArray[np.float64]) -> Hashes:
     return np.fmin(copy, np.inf, out=copy).view(np.uint64)
 
 
+def count_distinct(hashes: Hashes) -> int:
+    """Count by sorting, since `np.unique` takes far more memory on a large site."""
+    ordered = np.sort(hashes)
+    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+
+
 def number_repeats(hashes: Hashes) -> Hashes:
     """Return how many equal hashes come before each."""
     order, repeats = hashes.argsort(kind="stable"), np.empty(len(hashes), np.uint64)

@@ -3,17 +3,23 @@
 import numpy as np
 import pandas as pd
 
+from fedgen_app.node import release
 from fedgen_app.node.approved_config import config_text
 from tests.fleet import NOWHERE, Fleet
 from tests.support import Runner
 from tests.tables import write_sites
 
+QUICK = {"rounds": 2, "data.classes": ["Très malade", "Well"]}
 TASKS = {
     "classes": {"label": "outcome"},
     "grades": {"label": "grade"},
     "quantity": {"label": "pressure"},
     "survival": {"label": "died", "duration": "days"},
 }
+
+
+def seed_noise(monkeypatch):
+    monkeypatch.setattr(release, "with_noise", np.random.default_rng(0).normal)
 
 
 def visits(seed, rows):

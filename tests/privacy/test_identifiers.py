@@ -6,16 +6,13 @@ import pytest
 import fedgen_app
 from fedgen_app.cli.check import report
 from fedgen_app.datasets.columns.names import is_named_as_identifier
-from fedgen_app.node import release
-from tests.privacy.studies import Hospitals
-
-QUICK = {"rounds": 2, "data.classes": ["Très malade", "Well"]}
+from tests.privacy.studies import QUICK, Hospitals, seed_noise
 
 
 @pytest.fixture
 def hospitals(tmp_path, monkeypatch):
     """Each site numbers its rows apart, and the ill first, so that the number gives them away."""
-    monkeypatch.setattr(release, "with_noise", np.random.default_rng(0).normal)
+    seed_noise(monkeypatch)
     hospitals = Hospitals(tmp_path)
     del hospitals.base["data"]["features"]
     for place, (name, rows) in enumerate(hospitals.frames.items()):

@@ -14,16 +14,10 @@ from fedgen_app.datasets.private.comparison import Compared, site_questions
 from fedgen_app.datasets.private.estimates import Distribution
 from fedgen_app.datasets.private.histograms import Histogram
 from fedgen_app.datasets.private.references import category_reference, number_reference
-from fedgen_app.node import release, send_log
+from fedgen_app.node import send_log
 from fedgen_app.queries import private
-from tests.privacy.studies import Hospitals, visits
+from tests.privacy.studies import QUICK, Hospitals, seed_noise, visits
 from tests.support import execute
-
-QUICK = {"rounds": 2, "data.classes": ["Très malade", "Well"]}
-
-
-def seed_noise(monkeypatch):
-    monkeypatch.setattr(release, "with_noise", np.random.default_rng(0).normal)
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedgen_app.common.arrays import Indices
 from fedgen_app.datasets.linking.graph import NO_EDGES, Edges, components, edges_between_equal
-from fedgen_app.datasets.overlap import Hashes
+from fedgen_app.datasets.overlap import Hashes, count_distinct
 
 Points = NDArray[np.float32]  # [rows, standardised columns]
 
@@ -45,11 +45,11 @@ def exact_duplicates(rows: Hashes, columns: Iterable[tuple[Hashes, bool]]) -> Ed
 
 def repeat_by_chance(rows: Hashes, columns: Iterable[tuple[Hashes, bool]]) -> bool:
     """Tell whether rows that are no copies are often equal, as they then are across sites too."""
-    distinct = 1 + np.count_nonzero(np.diff(np.sort(rows)))
+    distinct = count_distinct(rows)
     if distinct >= MIN_DISTINCT * len(rows):
         return False
     originals = np.unique(components(exact_duplicates(rows, columns), len(rows)))
-    return bool(distinct < MIN_DISTINCT * len(originals))
+    return distinct < MIN_DISTINCT * len(originals)
 
 
 def near_duplicates(points: Points) -> Edges:

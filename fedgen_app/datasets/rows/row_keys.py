@@ -18,7 +18,14 @@ from fedgen_app.common.seeds import derive_seed
 from fedgen_app.config.data import DataSettings
 from fedgen_app.datasets.linking.links import row_contents
 from fedgen_app.datasets.memory_maps import empty_array
-from fedgen_app.datasets.overlap import Hashes, hash_floats, hash_texts, mix_bits, number_repeats
+from fedgen_app.datasets.overlap import (
+    Hashes,
+    count_distinct,
+    hash_floats,
+    hash_texts,
+    mix_bits,
+    number_repeats,
+)
 from fedgen_app.datasets.plan import Plan, PlannedColumn
 from fedgen_app.datasets.rows.examples import NUMERIC
 from fedgen_app.datasets.rows.label_values import read_labels
@@ -106,8 +113,7 @@ class RowKeys:
 
 def distinct(hashes: Hashes) -> float:
     """Return the share of the hashes that repeat no other."""
-    ordered = np.sort(hashes)
-    return (1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))) / len(hashes)
+    return count_distinct(hashes) / len(hashes)
 
 
 @memoise_last
